@@ -1,0 +1,1 @@
+"""The Flower ClientApp: its messages, its task clock and its durable state."""

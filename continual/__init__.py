@@ -1,0 +1,1 @@
+"""Continual learning without Flower: data, models and methods."""

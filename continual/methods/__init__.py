@@ -1,0 +1,1 @@
+"""Learning methods, each a client half and a server half."""

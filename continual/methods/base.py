@@ -1,0 +1,168 @@
+"""The contract between a learning method and the federation that runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from continual.data.types import Spec
+from continual.models.base import Architecture
+from continual.state import Arrays, Memory, State
+
+CPU = torch.device("cpu")
+
+# (inputs on the setup's device, the client's task that they come from) -> a score for each class
+Predictor = Callable[[Tensor, int], Tensor]
+
+
+class BadUpdate(Exception):
+    """A client's reply is not what was asked for."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What stays the same through a run."""
+
+    spec: Spec
+    capacity: int  # outputs of the classifier; classes are indices below it
+    architecture: Architecture
+    kind: str = "class"  # the scenario: class, task or domain
+    seed: int = 0
+    device: torch.device = CPU
+    bfloat16: bool = False
+    workers: int = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """One client's turn to train. It holds the current task's training data and no other."""
+
+    client: str
+    round: int
+    task: int
+    x: Tensor
+    y: Tensor
+    classes: tuple[int, ...]  # of the current task
+    known: tuple[int, ...]  # that the federation trained on in earlier rounds
+    shared: State  # from `Method.broadcast`
+    brief: State  # from `Method.brief`
+    state: State  # the client's own, empty at first
+
+
+class Trained(NamedTuple):
+    update: State  # goes to the server
+    state: State  # stays with the client
+
+
+@dataclass(frozen=True)
+class Update:
+    """A client's update as the server has it."""
+
+    client: str
+    task: int
+    classes: tuple[int, ...]
+    samples: int
+    state: State
+
+
+class Method(ABC):
+    """An entry of the `method` group: a frozen dataclass of options, with no state of its own."""
+
+    # Sends raw samples to the server, so a real site refuses to run it.
+    pools_data: ClassVar[bool] = False
+    # Predicts among all outputs, not only the classes trained so far.
+    answers_any_class: ClassVar[bool] = False
+
+    @property
+    def personal(self) -> bool:
+        """Whether `predictor` needs the client's own state."""
+        return False
+
+    # The server's half.
+
+    @abstractmethod
+    def initial(self, setup: Setup) -> State:
+        """The server's first state. UserError if the method cannot work in this setup."""
+
+    def broadcast(self, server: State) -> State:
+        """What every picked client needs to train."""
+        return server
+
+    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
+        """What only this picked client needs."""
+        return State()
+
+    @abstractmethod
+    def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        """Raise BadUpdate unless `aggregate` can use it. Its arrays are known to be finite."""
+
+    @abstractmethod
+    def aggregate(
+        self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
+    ) -> State:
+        """The server's next state, from at least one update, sorted by client."""
+
+    def release(self, server: State) -> State:
+        """What a client needs to predict."""
+        return server
+
+    def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
+        """Synthetic samples by class, where the method can make any."""
+        return {}
+
+    # The client's half.
+
+    @abstractmethod
+    def train(self, setup: Setup, job: Job) -> Trained: ...
+
+    def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
+        """Train several clients at the same time. One's failure is its own."""
+
+        def attempt(job: Job) -> Trained | Exception:
+            try:
+                return self.train(setup, job)
+            except Exception as error:
+                return error
+
+        if setup.workers == 1 or len(jobs) == 1:
+            return [attempt(job) for job in jobs]
+        threads = (torch.get_num_threads(),)
+        with ThreadPoolExecutor(setup.workers, "client", torch.set_num_threads, threads) as pool:
+            return list(pool.map(attempt, jobs))
+
+    @abstractmethod
+    def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
+        """`model` is from `release`. `own` is empty unless `personal`, or before training."""
+
+
+def require_like(arrays: Mapping[str, np.ndarray], template: Mapping[str, np.ndarray]) -> None:
+    """Raise BadUpdate unless the names, shapes and types are the template's."""
+    if odd := sorted(arrays.keys() ^ template.keys()):
+        raise BadUpdate(f"{'unexpected' if odd[0] in arrays else 'missing'} array {odd[0]!r}")
+    for name, array in arrays.items():
+        wanted = template[name]
+        if (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
+            raise BadUpdate(
+                f"array {name!r} is {array.dtype}{list(array.shape)}, "
+                f"not {wanted.dtype}{list(wanted.shape)}"
+            )
+        if name.endswith("running_var") and (array < 0).any():
+            raise BadUpdate(f"array {name!r} holds a negative variance")
+
+
+def average(models: Sequence[Mapping[str, np.ndarray]], weights: Sequence[float]) -> Arrays:
+    """The weighted mean of parameters and buffers. Integer buffers take the maximum."""
+    shares = [weight / sum(weights) for weight in weights]
+    merged = {}
+    for name, first in models[0].items():
+        if np.issubdtype(first.dtype, np.integer):
+            merged[name] = np.asarray(np.max([model[name] for model in models], axis=0))
+        else:
+            terms = (share * model[name] for share, model in zip(shares, models, strict=True))
+            merged[name] = np.asarray(sum(terms), dtype=first.dtype)
+    return merged

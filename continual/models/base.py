@@ -1,0 +1,30 @@
+"""What a model is: a backbone that makes features, and a generator of like samples."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from continual.data.types import Spec
+from continual.models.generators import default_generator
+
+
+class Architecture(ABC):
+    """An entry of the `model` group. Its layers draw no random numbers when they run."""
+
+    @abstractmethod
+    def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
+        """A network from samples to features, and their number. UserError if `spec` is unfit."""
+
+    def generator(self, spec: Spec, noise: int) -> nn.Module:
+        """A network from `noise` numbers to one sample, for generative replay."""
+        return default_generator(spec, noise)
+
+
+class Classifier(nn.Module):
+    def __init__(self, architecture: Architecture, spec: Spec, classes: int) -> None:
+        super().__init__()
+        self.backbone, features = architecture.backbone(spec)
+        self.head = nn.Linear(features, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.backbone(x))

@@ -1,0 +1,35 @@
+"""Randomness that follows from (seed, purpose, ...) alone, whatever ran before or beside it."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+_GLOBAL_GENERATOR = threading.RLock()
+
+
+def derive(seed: int, *keys: str | int) -> int:
+    digest = hashlib.sha256(json.dumps([seed, *keys]).encode()).digest()
+    return int.from_bytes(digest[:8]) >> 1
+
+
+def numpy_generator(seed: int, *keys: str | int) -> np.random.Generator:
+    return np.random.default_rng(derive(seed, *keys))
+
+
+def torch_generator(
+    seed: int, *keys: str | int, device: torch.device | None = None
+) -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive(seed, *keys))
+
+
+@contextmanager
+def seeded_layers(seed: int, *keys: str | int) -> Iterator[None]:
+    """Seed the layers built inside. They use torch's global generator, which threads share."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive(seed, *keys))
+        yield

@@ -1,0 +1,54 @@
+"""Explicit state: all that a method keeps, sends or stores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class State:
+    """Named arrays and JSON values. Never changed in place: a writer thread may be saving it."""
+
+    arrays: Arrays = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+
+class Memory(Protocol):
+    """States kept on disk by key, for what is large and seldom needed or changed."""
+
+    def get(self, key: str) -> State:
+        """The latest state under `key`, or an empty one."""
+
+    def put(self, key: str, state: State) -> None: ...
+
+
+def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
+
+
+def weights_of(module: torch.nn.Module) -> Arrays:
+    """A copy of the parameters and buffers."""
+    return {name: to_array(tensor) for name, tensor in module.state_dict().items()}
+
+
+def load_weights(module: torch.nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
+    module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})

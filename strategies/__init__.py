@@ -1,0 +1,1 @@
+"""The Flower strategy and the client selectors."""
