@@ -1,0 +1,22 @@
+"""The base of every data set that is read once and dealt out to clients."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from conf.schema import Scenario
+from continual.data.streams import simulated_streams
+from continual.data.types import Dataset, Streams
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSource(ABC):
+    """Subclass it as a frozen dataclass of options, and write `load`."""
+
+    path: str | None = None
+
+    @abstractmethod
+    def load(self, seed: int) -> Dataset:
+        """Read the data. The seed decides any splits that the files do not."""
+
+    def streams(self, scenario: Scenario, seed: int) -> Streams:
+        return simulated_streams(self.load(seed), scenario, seed)

@@ -1,0 +1,38 @@
+"""The 8×8 handwritten digits that come with scikit-learn (Alpaydin and Kaynak, UCI)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conf.errors import UserError
+from continual.data.base import DataSource
+from continual.data.files import existing, reading
+from continual.data.splitting import stratified
+from continual.data.types import Dataset, Spec, Split
+
+_CLASSES = tuple("0123456789")
+_DARKEST = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Digits(DataSource):
+    def load(self, seed: int) -> Dataset:
+        pixels, labels = self._embedded() if self.path is None else self._from_file()
+        images = np.round(pixels * (255 / _DARKEST)).astype(np.uint8).reshape(-1, 1, 8, 8)
+        splits = stratified(Split(images, labels.astype(np.int64)), _CLASSES, seed)
+        return Dataset(Spec("image", (1, 8, 8)), _CLASSES, *splits)
+
+    def _embedded(self) -> tuple[np.ndarray, np.ndarray]:
+        from sklearn.datasets import load_digits
+
+        return load_digits(return_X_y=True)
+
+    def _from_file(self) -> tuple[np.ndarray, np.ndarray]:
+        file = existing(self.path, "a file in the format of UCI's optdigits.tra")
+        if file.is_dir():
+            file = existing(file / "optdigits.tra", "optdigits.tra or its folder")
+        with reading(file, "UCI's optdigits"):
+            rows = np.loadtxt(file, delimiter=",", dtype=np.int64, ndmin=2)
+        if rows.shape[1] != 65 or rows.min() < 0 or rows.max() > _DARKEST or rows[:, -1].max() > 9:
+            raise UserError(f"Each line of {file} must hold 64 pixels from 0 to 16, then a digit.")
+        return rows[:, :-1], rows[:, -1]

@@ -1,0 +1,62 @@
+"""Parts and streams that point into a data set held in memory."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from conf.errors import UserError
+from continual.data.scaling import prepare
+from continual.data.shifts import Shift
+from continual.data.types import Dataset, Scaling, Spec, SplitName, Task
+
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class IndexedPart:
+    """Holds row numbers only, so that a thousand clients cost no more memory than one."""
+
+    label: str
+    logged_as: str
+    dataset: Dataset
+    rows: Mapping[SplitName, np.ndarray]
+    owner: str
+    # Names the validation and test rows, which other clients may hold too.
+    origin: Hashable
+    shift: Shift | None = None
+
+    def count(self, split: SplitName) -> int:
+        return len(self.rows[split])
+
+    def raw(self, split: SplitName) -> np.ndarray:
+        return getattr(self.dataset, split).x[self.rows[split]]
+
+    def inputs(self, split: SplitName, scaling: Scaling) -> np.ndarray:
+        inputs = prepare(self.dataset.spec, self.raw(split), scaling)
+        return self.shift.apply(self.dataset.spec, inputs) if self.shift else inputs
+
+    def key(self, split: SplitName) -> Hashable:
+        return split, self.origin, self.shift, self.owner if split == "train" else None
+
+
+@dataclass(frozen=True, eq=False)
+class FixedStreams:
+    spec: Spec
+    by_client: Mapping[str, Sequence[Task]]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def clients(self) -> Sequence[str]:
+        return tuple(self.by_client)
+
+    @property
+    def class_count(self) -> int:
+        streams = self.by_client.values()
+        return len({part.label for stream in streams for task in stream for part in task})
+
+    def tasks(self, client: str) -> Sequence[Task]:
+        if client not in self.by_client:
+            known = ", ".join(self.clients[:10])
+            raise UserError(f"The data has no client named {client!r}. Its clients: {known}.")
+        return self.by_client[client]

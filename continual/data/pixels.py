@@ -1,0 +1,24 @@
+"""Operations on batches of uint8 images (samples, channels, height, width)."""
+
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch.nn import functional
+
+Side = Annotated[int, Field(ge=4, le=512)]
+
+_CHUNK = 2048
+
+
+def resize(images: np.ndarray, size: int | None) -> np.ndarray:
+    """Bilinear and antialiased, to size × size; None keeps the size."""
+    if size is None or images.shape[2:] == (size, size):
+        return images
+    resized = np.empty((*images.shape[:2], size, size), dtype=np.uint8)
+    for start in range(0, len(images), _CHUNK):
+        chunk = torch.from_numpy(images[start : start + _CHUNK].astype(np.float32))
+        chunk = functional.interpolate(chunk, (size, size), mode="bilinear", antialias=True)
+        resized[start : start + _CHUNK] = chunk.round_().clamp_(0, 255).numpy()
+    return resized

@@ -1,0 +1,88 @@
+"""Which classes each simulated client meets in which task."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from conf.errors import UserError
+from conf.schema import Scenario
+from continual.data.shifts import Shift, domains
+from continual.data.types import Dataset
+from continual.seeding import numpy_generator
+
+
+class Lesson(NamedTuple):
+    """One class of one task, before it has samples."""
+
+    class_index: int
+    label: str
+    logged_as: str
+    shift: Shift | None = None
+
+
+Plan = list[list[Lesson]]
+
+
+def plan_tasks(
+    dataset: Dataset, clients: Sequence[str], scenario: Scenario, seed: int
+) -> dict[str, Plan]:
+    pool = _class_pool(dataset, scenario, seed)
+    if scenario.order == "own" and scenario.kind != "domain":
+        return {
+            client: _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes", client))
+            for client in clients
+        }
+    common = _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes"))
+    if _labels_return(scenario):
+        common = [_shifted(common[0], shift) for shift in domains(dataset.spec, scenario, seed)]
+    elif scenario.kind == "domain":
+        common = [_labelled_by_position(task) for task in common]
+    if scenario.order == "shared":
+        return dict.fromkeys(clients, common)
+    return {
+        client: [common[i] for i in numpy_generator(seed, "order", client).permutation(len(common))]
+        for client in clients
+    }
+
+
+def _labels_return(scenario: Scenario) -> bool:
+    return scenario.kind == "domain" and scenario.shift != "split"
+
+
+def _class_pool(dataset: Dataset, scenario: Scenario, seed: int) -> np.ndarray:
+    present = np.unique(dataset.train.y)
+    if scenario.classes is None:
+        return present
+    if scenario.classes > len(present):
+        raise UserError(
+            f"scenario.classes is {scenario.classes}, but the data has only {len(present)} classes."
+        )
+    return np.sort(numpy_generator(seed, "pool").permutation(present)[: scenario.classes])
+
+
+def _draw_tasks(
+    dataset: Dataset, pool: np.ndarray, scenario: Scenario, generator: np.random.Generator
+) -> Plan:
+    tasks = 1 if _labels_return(scenario) else scenario.tasks
+    needed = tasks * scenario.classes_per_task
+    if needed > len(pool):
+        limit = "the data has" if scenario.classes is None else "scenario.classes allows"
+        raise UserError(
+            f"{scenario.tasks} tasks of {scenario.classes_per_task} classes need {needed} classes, "
+            f"but {limit} only {len(pool)}. Lower scenario.tasks or scenario.classes_per_task."
+        )
+    drawn = generator.permutation(pool)[:needed].reshape(tasks, -1).tolist()
+    return [[Lesson(i, dataset.classes[i], dataset.classes[i]) for i in task] for task in drawn]
+
+
+def _shifted(task: list[Lesson], shift: Shift | None) -> list[Lesson]:
+    if shift is None:
+        return task
+    return [
+        lesson._replace(logged_as=f"{lesson.label}@{shift.name}", shift=shift) for lesson in task
+    ]
+
+
+def _labelled_by_position(task: list[Lesson]) -> list[Lesson]:
+    return [lesson._replace(label=f"position-{i}") for i, lesson in enumerate(task)]

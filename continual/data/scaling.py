@@ -1,0 +1,88 @@
+"""From raw samples to model inputs, with statistics that clients share instead of data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from continual.data.types import Scaling, Spec, Task
+
+# Three rows with one entry for each scaled column: the count of filled cells, their mean, and
+# the sum of their squared distances from it. Plain sums of squares would cancel for large means.
+Moments = list[list[float]]
+
+MAX_Z_SCORE = 10.0
+_MAX_COUNT = 1e12
+_MAX_VALUE = float(np.finfo(np.float32).max)
+
+
+def moments(spec: Spec, task: Task) -> Moments:
+    """The moments of a task's training samples; empty where the spec scales no column."""
+    if not spec.scaled:
+        return []
+    columns = list(spec.scaled)
+    values = np.concatenate([part.raw("train")[:, columns] for part in task], dtype=np.float64)
+    counts = (~np.isnan(values)).sum(axis=0).astype(np.float64)
+    means = np.nansum(values, axis=0) / np.maximum(counts, 1)
+    squares = np.nansum((values - means) ** 2, axis=0)
+    return [counts.tolist(), means.tolist(), squares.tolist()]
+
+
+def check_moments(spec: Spec, moments: object) -> None:
+    """Raise ValueError unless some float32 samples of this spec could have these moments."""
+    rows, width = (3 if spec.scaled else 0), len(spec.scaled)
+    if not (
+        isinstance(moments, list | tuple)
+        and len(moments) == rows
+        and all(isinstance(row, list | tuple) and len(row) == width for row in moments)
+        and all(type(value) in (int, float) for row in moments for value in row)
+    ):
+        raise ValueError(f"moments must be {rows} rows of {width} numbers")
+    if not rows:
+        return
+    try:
+        table = np.array(moments, dtype=np.float64)
+    except OverflowError:
+        raise ValueError("moments must be finite") from None
+    if not np.isfinite(table).all():
+        raise ValueError("moments must be finite")
+    counts, means, squares = table
+    if ((counts < 0) | (counts > _MAX_COUNT) | (counts != np.floor(counts))).any():
+        raise ValueError(f"the counts of moments must be whole numbers from 0 to {_MAX_COUNT:g}")
+    if (np.abs(means) > np.where(counts > 0, _MAX_VALUE, 0)).any():
+        raise ValueError("no samples have the means of these moments")
+    if ((squares < 0) | (squares > np.where(counts > 1, counts * _MAX_VALUE**2, 0))).any():
+        raise ValueError("no samples have the spread of these moments")
+
+
+def combine(spec: Spec, list_of_moments: Sequence[Moments]) -> Scaling:
+    """The scaling of all the samples together. A constant or empty column gets deviation 1."""
+    if not spec.scaled:
+        return Scaling()
+    table = np.array(list_of_moments, dtype=np.float64).reshape(-1, 3, len(spec.scaled))
+    counts, means, squares = table.transpose(1, 0, 2)
+    total = np.maximum(counts.sum(axis=0), 1)
+    mean = (counts * means).sum(axis=0) / total
+    deviation = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
+    # A spread this small is the rounding of the mean: float32 data cannot hold it.
+    deviation[deviation <= 1e-12 * np.abs(mean)] = 1.0
+    return Scaling(tuple(mean.tolist()), tuple(deviation.tolist()))
+
+
+def prepare(spec: Spec, raw: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """A batch of raw samples as models take them, in a new array."""
+    if spec.kind == "tokens":
+        return raw.astype(np.int64)
+    inputs = raw.astype(np.float32)
+    if spec.kind == "image":
+        return inputs / np.float32(127.5) - np.float32(1)
+    if len(scaling.mean) != len(spec.scaled):
+        raise ValueError(
+            f"the scaling has {len(scaling.mean)} columns, but the data has {len(spec.scaled)}"
+        )
+    if spec.scaled:
+        columns = list(spec.scaled)
+        scores = (inputs[:, columns] - np.array(scaling.mean)) / np.array(scaling.deviation)
+        # Later tasks may lie far outside the samples that the scaling came from.
+        inputs[:, columns] = np.clip(scores, -MAX_Z_SCORE, MAX_Z_SCORE)
+    inputs[np.isnan(inputs)] = 0
+    return inputs
