@@ -1,0 +1,48 @@
+"""Fairness and accuracy scores for continual federated learning, from an evaluation log.
+
+`Tracker` scores a federation round by round; `audit` scores a whole log at once. Both give the
+same figures. `fairness.statistics` compares runs and is imported apart, because SciPy is slow to
+load.
+"""
+
+from fairness.features import FEATURES, normalise, similarity
+from fairness.log import LOG_HEADER, LogError, Row, check_log, format_rows
+from fairness.reader import parse_log, read_log
+from fairness.scores import (
+    RoundScore,
+    fair_ratio,
+    jain_index,
+    pair_gaps,
+    relative_drop,
+    temporal_fairness,
+)
+from fairness.summary import Summary
+from fairness.thresholds import Thresholds
+from fairness.tracker import Standing, Tracker, replay
+from fairness.whole_log import Audit, audit
+
+__all__ = [
+    "FEATURES",
+    "LOG_HEADER",
+    "Audit",
+    "LogError",
+    "RoundScore",
+    "Row",
+    "Standing",
+    "Summary",
+    "Thresholds",
+    "Tracker",
+    "audit",
+    "check_log",
+    "fair_ratio",
+    "format_rows",
+    "jain_index",
+    "normalise",
+    "pair_gaps",
+    "parse_log",
+    "read_log",
+    "relative_drop",
+    "replay",
+    "similarity",
+    "temporal_fairness",
+]

@@ -1,0 +1,20 @@
+"""Names for the array types that the package passes around."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+def divide(numerator: Floats | Ints, denominator: Floats | Ints, fill: float = np.nan) -> Floats:
+    """Divide elementwise, giving `fill` where the denominator is 0."""
+    result = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), fill)
+    np.divide(numerator, denominator, out=result, where=denominator != 0)
+    return result
+
+
+def optional(value: float) -> float | None:
+    """Turn NaN, which marks an undefined value in an array, into None."""
+    return None if np.isnan(value) else float(value)

@@ -1,0 +1,146 @@
+"""The evaluation log: its rows, its rules and how it is written."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fairness.arrays import Bools
+
+COLUMNS = ("round", "client", "task", "selected", "class", "correct", "total")
+NAME_COLUMNS = ("client", "class")
+LOG_HEADER = ",".join(COLUMNS) + "\n"
+# Keeps every sum of counts exact in a float.
+MAX_NUMBER = 10**12
+_ESCAPED_STARTS = ("=", "+", "-", "@", "'")
+
+
+class LogError(ValueError):
+    """An evaluation log that cannot be scored. The message names the place and the cause."""
+
+
+class Row(NamedTuple):
+    """One client's test counts for one class (`label`) after one round."""
+
+    round: int
+    client: str
+    task: int
+    selected: bool
+    label: str
+    correct: int
+    total: int
+
+
+def escape_name(name: str) -> str:
+    """Put an apostrophe before a name that a spreadsheet would run, or a reader would trim."""
+    return "'" + name if _needs_escape(name) else name
+
+
+def unescape_name(cell: str) -> str:
+    """Undo `escape_name`. A cell that it did not write just loses the spaces around it."""
+    return cell[1:] if cell.startswith("'") and _needs_escape(cell[1:]) else cell.strip()
+
+
+def format_rows(rows: Iterable[Row]) -> str:
+    """The CSV lines, without `LOG_HEADER`, that `read_log` reads back as exactly these rows."""
+    return "".join(
+        f"{row.round},{_cell(row.client)},{row.task},{int(row.selected)},"
+        f"{_cell(row.label)},{row.correct},{row.total}\n"
+        for row in rows
+    )
+
+
+def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd.DataFrame:
+    """Return the log's seven columns in round order, without the rows whose total is 0.
+
+    Raises:
+        LogError: if a rule of the log is broken. It cites the index of `log` as the `unit`.
+    """
+    missing = [column for column in COLUMNS if column not in log.columns]
+    if missing:
+        raise LogError(f"{name} has no column named {', '.join(missing)}")
+    table = log[list(COLUMNS)]
+
+    def refuse(broken: Bools, cause: Callable[[int], str]) -> None:
+        if broken.any():
+            first = int(np.argmax(broken))
+            raise LogError(f"{name}, {unit} {table.index[first]}: {cause(first)}")
+
+    def check_values(column: str) -> None:
+        cells = table[column]
+        refuse(cells.isna().to_numpy(), lambda _: f"{column} is empty")
+        if column in NAME_COLUMNS:
+            return
+        lowest, highest = int(column == "task"), 1 if column == "selected" else MAX_NUMBER
+        values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64)
+        refuse(
+            ~((values >= lowest) & (values <= highest) & (values == np.floor(values))),
+            lambda at: (
+                f"{column} is {cells.iloc[at]}, but must be a whole number "
+                f"from {lowest} to {highest:,}"
+            ),
+        )
+
+    for column in COLUMNS:
+        check_values(column)
+    kinds = {column: "str" if column in NAME_COLUMNS else "int64" for column in COLUMNS}
+    table = table.astype(kinds).astype({"selected": bool})
+    table = table[table["total"] > 0].sort_values("round", kind="stable")
+
+    correct, total = table["correct"].to_numpy(), table["total"].to_numpy()
+    refuse(correct > total, lambda at: f"correct ({correct[at]}) is above total ({total[at]})")
+
+    rounds, clients = table["round"].to_numpy(), pd.factorize(table["client"])[0]
+
+    def who(at: int) -> str:
+        return f"client {table['client'].iloc[at]!r} in round {rounds[at]}"
+
+    position = pd.Series(np.arange(len(table)))
+    labels = pd.factorize(table["class"])[0]
+    original = position.groupby([rounds, clients, labels], sort=False).transform("first").to_numpy()
+    refuse(
+        original != position.to_numpy(),
+        lambda at: (
+            f"duplicate of {unit} {table.index[original[at]]}: {who(at)} has two rows for class "
+            f"{table['class'].iloc[at]!r}. A log holds one run, and each class once a round"
+        ),
+    )
+
+    # Each row is compared with the same client's row before it, or with itself if it is the first.
+    before = position.groupby(clients).shift().fillna(position).to_numpy(dtype=np.int64)
+    tasks, selected = table["task"].to_numpy(), table["selected"].to_numpy()
+
+    def check_constant(column: str, values: Bools) -> None:
+        refuse(
+            (rounds == rounds[before]) & (values != values[before]),
+            lambda at: (
+                f"{column} is {int(values[at])} for {who(at)}, but {int(values[before[at]])} on "
+                f"{unit} {table.index[before[at]]}. It describes the client, not the class"
+            ),
+        )
+
+    check_constant("task", tasks)
+    check_constant("selected", selected)
+    refuse(
+        tasks < tasks[before],
+        lambda at: (
+            f"task goes back from {tasks[before[at]]} to {tasks[at]} for {who(at)}. "
+            "A client's task never decreases"
+        ),
+    )
+    return table.reset_index(drop=True)
+
+
+def _needs_escape(name: str) -> bool:
+    return not name or name != name.strip() or name.startswith(_ESCAPED_STARTS)
+
+
+def _cell(name: str) -> str:
+    if "\0" in name:
+        raise LogError(f"the name {name!r} holds a NUL character, which a CSV file cannot")
+    cell = escape_name(name)
+    # Semicolons and tabs are quoted too: a spreadsheet may split on them and run what follows.
+    if any(mark in cell for mark in ',;\t"\r\n'):
+        return '"' + cell.replace('"', '""') + '"'
+    return cell

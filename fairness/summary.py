@@ -1,0 +1,87 @@
+"""The figures that describe a whole federation: AA, BWT, TA, participation and fairness."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairness.arrays import optional
+from fairness.scores import jain_index, temporal_fairness
+from fairness.thresholds import Thresholds
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A federation's results. A figure that is undefined is None, or left out of its mapping.
+
+    For one client, A[i, j] is its pooled accuracy on task i's classes at its last evaluation in
+    task j, and N is its last task. Federation figures are means over clients.
+
+    Attributes:
+        average_accuracy: AA = mean_i A[i, N].
+        worst_client_accuracy: the lowest AA of any client.
+        backward_transfer: BWT = mean_{i<N} (A[i, N] - A[i, i]).
+        temporal_accuracy: TA_j = mean_{i<=j} A[i, j], by task j.
+        temporal_fairness: the share of fair rounds, by "daf" or "dff" and then by task.
+        longest_wait: the most rounds in a row that any client was present but not selected.
+            A round in which it was absent neither counts nor ends the wait.
+        client_accuracy: each client's AA.
+        jain_index: Jain's index of the clients' selections per round present.
+        spread: the population standard deviation of the clients' AA.
+    """
+
+    average_accuracy: float | None
+    worst_client_accuracy: float | None
+    backward_transfer: float | None
+    temporal_accuracy: dict[int, float]
+    temporal_fairness: dict[str, dict[int, float]]
+    longest_wait: int
+    client_accuracy: dict[str, float]
+    jain_index: float | None
+    spread: float | None
+
+
+def summarise(
+    task_ends: pd.DataFrame,
+    participation: pd.DataFrame,
+    rounds: pd.DataFrame,
+    thresholds: Thresholds,
+) -> Summary:
+    """Reduce three tables to a `Summary`.
+
+    Args:
+        task_ends: the rows of each client's last evaluation in each of its tasks, with columns
+            client, task, class_task (the task that the class belongs to), correct and total.
+        participation: a row for each client, sorted by name: selections, rounds, longest_wait.
+        rounds: a row for each scored round: task, daf, dff.
+    """
+    counts = task_ends.groupby(["client", "task", "class_task"])[["correct", "total"]].sum()
+    cells = (counts["correct"] / counts["total"]).rename("accuracy").reset_index()
+    final = cells[cells["task"] == cells.groupby("client")["task"].transform("max")]
+    when_learnt = cells[cells["task"] == cells["class_task"]]
+    earlier = final[final["class_task"] < final["task"]].merge(
+        when_learnt, on=["client", "class_task"], suffixes=("", "_learnt")
+    )
+    transfer = (earlier["accuracy"] - earlier["accuracy_learnt"]).groupby(earlier["client"]).mean()
+    by_client = final.groupby("client")["accuracy"].mean()
+    by_task = cells.groupby(["task", "client"])["accuracy"].mean().groupby("task").mean()
+    seen = participation[participation["rounds"] > 0]
+    return Summary(
+        average_accuracy=optional(by_client.mean()),
+        worst_client_accuracy=optional(by_client.min()),
+        backward_transfer=optional(transfer.mean()),
+        temporal_accuracy=dict(zip(by_task.index.tolist(), by_task.tolist(), strict=True)),
+        temporal_fairness=fair_shares(rounds, thresholds),
+        longest_wait=int(np.max(participation["longest_wait"].to_numpy(), initial=0)),
+        client_accuracy=dict(zip(by_client.index.tolist(), by_client.tolist(), strict=True)),
+        jain_index=jain_index(seen["selections"] / seen["rounds"]),
+        spread=optional(by_client.std(ddof=0)),
+    )
+
+
+def fair_shares(rounds: pd.DataFrame, thresholds: Thresholds) -> dict[str, dict[int, float]]:
+    """Temporal fairness by DAF and by DFF, from a table of each round's task, daf and dff."""
+    return {
+        score: temporal_fairness(rounds["task"], rounds[score], thresholds.round_threshold)
+        for score in ("daf", "dff")
+    }

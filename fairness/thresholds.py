@@ -1,0 +1,38 @@
+"""The four parameters of the fairness scores."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+MAX_TREND_WINDOW = 10**9
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What counts as similar, as a fair pair and as a fair round.
+
+    Attributes:
+        pair_threshold: a pair is fair if its DAF or DFF value is below this.
+        round_threshold: a round is fair if at least this share of its judged pairs is fair.
+        min_similarity: pairs less similar than this are not judged.
+        trend_window: the rounds in each half of the `trend` feature.
+    """
+
+    pair_threshold: float = 0.1
+    round_threshold: float = 0.8
+    min_similarity: float = 0.0
+    trend_window: int = 5
+
+    def __post_init__(self) -> None:
+        # Two changes in accuracy can differ by up to 2; shares and cosines stop at 1.
+        for name, highest in (("pair_threshold", 2), ("round_threshold", 1), ("min_similarity", 1)):
+            value = getattr(self, name)
+            number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (number and 0 <= value <= highest):
+                raise ValueError(f"{name} must be a number from 0 to {highest}, not {value!r}")
+        window: object = self.trend_window
+        whole = isinstance(window, Integral) and not isinstance(window, bool)
+        if not (whole and 1 <= self.trend_window <= MAX_TREND_WINDOW):
+            raise ValueError(
+                f"trend_window must be a whole number from 1 to {MAX_TREND_WINDOW:,}, "
+                f"not {window!r}"
+            )

@@ -1,0 +1,38 @@
+"""The published cases, by both ways of scoring."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+
+from fairness import Thresholds, audit, read_log, replay
+
+CASES = [
+    ("identical-clients", "identical-clients", 0.0),
+    ("five-clients", "five-clients", 0.0),
+    ("five-clients", "five-clients-gated", 0.8),
+    ("churn-and-own-clocks", "churn-and-own-clocks", 0.0),
+    ("round-zero-and-missed-task", "round-zero-and-missed-task", 0.0),
+]
+
+
+def leaves(value, path=""):
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {path: value}
+    return {k: v for key, item in value.items() for k, v in leaves(item, f"{path}/{key}").items()}
+
+
+@pytest.mark.parametrize(("log_name", "result_name", "min_similarity"), CASES)
+def test_case(shared, log_name, result_name, min_similarity):
+    folder = shared / "fairness-cases"
+    log, thresholds = (
+        read_log(folder / f"{log_name}.csv"),
+        Thresholds(min_similarity=min_similarity),
+    )
+    expected = json.loads((folder / f"{result_name}.json").read_text())
+    result = audit(log, thresholds)
+    found = {key: result.to_dict()[key] for key in expected}
+    assert leaves(found) == pytest.approx(leaves(expected), abs=1e-9)
+    assert asdict(replay(log, thresholds).summary()) == asdict(result.summary)
