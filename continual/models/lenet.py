@@ -1,0 +1,64 @@
+"""LeNet-5 (LeCun et al., 1998), with ReLU and max pooling."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from conf.errors import UserError
+from conf.fields import Count
+from continual.data.types import Spec
+from continual.models.base import Architecture
+
+KERNEL = 5
+NATIVE_SIDE = 32
+NATIVE_MAP = 5
+
+
+class ChannelsLast(nn.Module):
+    """Max pooling on a CPU is several times faster in this memory layout."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.to(memory_format=torch.channels_last)
+
+
+@dataclass(frozen=True)
+class LeNet5(Architecture):
+    channels: tuple[Count, Count] = (6, 16)
+    widths: tuple[Count, Count] = (120, 84)
+
+    def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
+        if spec.kind != "image":
+            raise UserError(f"model=lenet5 takes images, but this data's kind is {spec.kind}")
+        colours, *sides = spec.shape
+        padding = KERNEL // 2 if min(sides) < NATIVE_SIDE else 0
+        height, width = (_map_side(side + 2 * padding) for side in sides)
+        if min(height, width) < 1:
+            raise UserError(
+                f"model=lenet5 needs images of at least 12×12, not {sides[0]}×{sides[1]}; "
+                "try model=mlp"
+            )
+        pooled = (min(height, NATIVE_MAP), min(width, NATIVE_MAP))
+        first, second = self.channels
+        # Pooling commutes with ReLU, and leaves it a quarter of the work.
+        layers = nn.Sequential(
+            ChannelsLast(),
+            nn.Conv2d(colours, first, KERNEL, padding=padding),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+            nn.Conv2d(first, second, KERNEL),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+            nn.Identity() if pooled == (height, width) else nn.AdaptiveAvgPool2d(pooled),
+            nn.Flatten(),
+            nn.Linear(second * pooled[0] * pooled[1], self.widths[0]),
+            nn.ReLU(),
+            nn.Linear(*self.widths),
+            nn.ReLU(),
+        )
+        return layers, self.widths[1]
+
+
+def _map_side(side: int) -> int:
+    """What two convolutions, each followed by pooling, leave of one side of an image."""
+    return ((side - KERNEL + 1) // 2 - KERNEL + 1) // 2

@@ -1,0 +1,51 @@
+"""Word embeddings, one LSTM layer, and the maximum of its outputs over the text."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from conf.errors import UserError
+from conf.fields import Count
+from continual.data.types import Spec
+from continual.models.base import Architecture
+
+PADDING = 0
+# Words that were never trained on keep their first vectors, so these must say next to nothing.
+EMBEDDING_DEVIATION = 0.05
+TEXTS_AT_ONCE = 128
+
+
+class TextReader(nn.Module):
+    def __init__(self, vocabulary: int, embedding: int, hidden: int) -> None:
+        super().__init__()
+        vectors = torch.randn(vocabulary, embedding) * EMBEDDING_DEVIATION
+        self.embedding = nn.Embedding.from_pretrained(vectors, freeze=False, padding_idx=PADDING)
+        self.lstm = nn.LSTM(embedding, hidden)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        lengths = (tokens != PADDING).sum(1).clamp(min=1)
+        if len(tokens) <= TEXTS_AT_ONCE:
+            return self._read(tokens, lengths)
+        # Texts of like length go together, so that little time is spent on padding.
+        order = lengths.argsort(stable=True)
+        groups = [self._read(tokens[group], lengths[group]) for group in order.split(TEXTS_AT_ONCE)]
+        return torch.cat(groups)[order.argsort()]
+
+    def _read(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        longest = int(lengths.max())
+        outputs, _ = self.lstm(self.embedding(tokens[:, :longest].T))
+        past_end = torch.arange(longest, device=tokens.device)[:, None] >= lengths
+        # Outputs lie in (-1, 1), so those past the end can never be the maximum.
+        return (outputs - 2.0 * past_end[..., None]).amax(0)
+
+
+@dataclass(frozen=True)
+class Lstm(Architecture):
+    embedding: Count = 8
+    hidden: Count = 32
+
+    def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
+        if spec.kind != "tokens":
+            raise UserError(f"model=lstm takes word sequences, but this data's kind is {spec.kind}")
+        return TextReader(spec.vocabulary, self.embedding, self.hidden), self.hidden

@@ -1,0 +1,37 @@
+"""torchvision's ResNet-18 (He et al., 2016), trained from scratch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import nn
+
+from conf.errors import UserError
+from continual.data.types import Spec
+from continual.models.base import Architecture
+
+LARGEST_SMALL_SIDE = 64
+
+
+@dataclass(frozen=True)
+class ResNet18(Architecture):
+    stem: Literal["auto", "small", "large"] = "auto"
+
+    def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
+        if spec.kind != "image":
+            raise UserError(f"model=resnet18 takes images, but this data's kind is {spec.kind}")
+        # torchvision takes seconds to import, which runs of other models should not pay.
+        from torchvision.models import resnet18
+
+        colours, *sides = spec.shape
+        small = max(sides) <= LARGEST_SMALL_SIDE if self.stem == "auto" else self.stem == "small"
+        kernel, stride = (3, 1) if small else (7, 2)
+        network = resnet18(weights=None)
+        network.conv1 = nn.Conv2d(
+            colours, network.conv1.out_channels, kernel, stride, kernel // 2, bias=False
+        )
+        nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
+        if small:
+            network.maxpool = nn.Identity()
+        features = network.fc.in_features
+        network.fc = nn.Identity()
+        return network, features
