@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from conf.schema import Scenario
+from continual.data.grouped import grouped_streams
 from continual.data.streams import simulated_streams
 from continual.data.types import Dataset, Streams
 
@@ -19,4 +20,7 @@ class DataSource(ABC):
         """Read the data. The seed decides any splits that the files do not."""
 
     def streams(self, scenario: Scenario, seed: int) -> Streams:
-        return simulated_streams(self.load(seed), scenario, seed)
+        dataset = self.load(seed)
+        if dataset.train.client is None and dataset.train.task is None:
+            return simulated_streams(dataset, scenario, seed)
+        return grouped_streams(dataset, scenario, seed)

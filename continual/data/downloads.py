@@ -37,3 +37,16 @@ def ensure_files(
             "or set data.path to the folder that holds them."
         ) from error
     return folder
+
+
+def download_files(name: str, base_url: str, files: Sequence[str]) -> Path:
+    """The cache's folder `name`, with each file from under `base_url`."""
+    folder = cache_folder() / name
+
+    def download() -> None:
+        from torch.hub import download_url_to_file
+
+        for file in files:
+            download_url_to_file(f"{base_url}/{file}", str(folder / file))
+
+    return ensure_files(folder, files, base_url, download)

@@ -1,6 +1,6 @@
 """Which classes each simulated client meets in which task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,27 @@ def plan_tasks(
         client: [common[i] for i in numpy_generator(seed, "order", client).permutation(len(common))]
         for client in clients
     }
+
+
+def plan_held_classes(
+    dataset: Dataset, held: Mapping[str, Set[int]], scenario: Scenario, seed: int
+) -> dict[str, Plan]:
+    """Plans for clients that hold only some classes, and so may get fewer or smaller tasks."""
+    if scenario.order != "own" or scenario.kind == "domain":
+        plans = plan_tasks(dataset, list(held), scenario, seed)
+        for client, plan in plans.items():
+            tasks = ([each for each in task if each.class_index in held[client]] for task in plan)
+            plans[client] = [task for task in tasks if task]
+        return plans
+    pool, size = _class_pool(dataset, scenario, seed), scenario.classes_per_task
+    plans = {}
+    for client, classes in held.items():
+        order = numpy_generator(seed, "classes", client).permutation(pool).tolist()
+        lessons = [Lesson(i, dataset.classes[i], dataset.classes[i]) for i in order if i in classes]
+        plans[client] = [lessons[i : i + size] for i in range(0, len(lessons), size)][
+            : scenario.tasks
+        ]
+    return plans
 
 
 def _labels_return(scenario: Scenario) -> bool:

@@ -1,0 +1,44 @@
+"""Writes simulated streams as site folders, to rehearse a real federation on public data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conf.errors import UserError
+from continual.data.parts import SPLITS
+from continual.data.types import Scaling, Streams, Task
+
+
+def write_sites(streams: Streams, folder: Path) -> None:
+    """Write `folder`/CLIENT/task-N.npz, from which `data=sites` gives the same streams.
+
+    Domain shifts are written into the pixels, so rotated images are rounded to 8 bits.
+    """
+    if streams.spec.kind != "image":
+        raise UserError(f"Only images can be written as sites, not {streams.spec.kind} data.")
+    for client in streams.clients:
+        if Path(client).name != client or client.startswith("."):
+            raise UserError(f"The client name {client!r} cannot be a folder's name. Rename it.")
+        if any((folder / client).glob("*")):
+            raise UserError(f"{folder / client} already holds data. Choose another folder.")
+    for client in streams.clients:
+        (folder / client).mkdir(parents=True, exist_ok=True)
+        for number, task in enumerate(streams.tasks(client), 1):
+            # A running site ignores the file until it is whole.
+            unfinished = folder / client / f"task-{number}.part"
+            with unfinished.open("wb") as file:
+                np.savez_compressed(file, **_arrays(task))
+            unfinished.replace(unfinished.with_suffix(".npz"))
+
+
+def _arrays(task: Task) -> dict[str, Any]:
+    arrays = {
+        "class_names": np.array([part.label for part in task]),
+        "logged_names": np.array([part.logged_as for part in task]),
+    }
+    for split in SPLITS:
+        inputs = np.concatenate([part.inputs(split, Scaling()) for part in task])
+        arrays[f"x_{split}"] = np.round((inputs + 1) * 127.5).astype(np.uint8)
+        arrays[f"y_{split}"] = np.repeat(np.arange(len(task)), [part.count(split) for part in task])
+    return arrays

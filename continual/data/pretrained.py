@@ -1,0 +1,119 @@
+"""Runs Hugging Face models on the CPU: safetensors only, and never their own code."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from conf.errors import UserError
+from continual.seeding import seeded_layers
+
+FILES = ("*.json", "*.txt", "*.model", "*.safetensors")
+
+_BATCH = 32
+
+
+def encode_texts(encoder: str, texts: Sequence[str], length: int) -> np.ndarray:
+    """The mean of the last layer over each text's first `length` word pieces."""
+    with _explained(encoder, "text"), torch.inference_mode():
+        from transformers import AutoTokenizer
+
+        folder = _folder(encoder)
+        model, _ = _model(folder)
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        limit = min(length + tokenizer.num_special_tokens_to_add(), tokenizer.model_max_length)
+        # Batches of like length waste little on padding.
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        vectors = []
+        for start in range(0, len(order), _BATCH):
+            batch = [texts[row] for row in order[start : start + _BATCH]]
+            tokens = tokenizer(
+                batch, padding=True, truncation=True, max_length=limit, return_tensors="pt"
+            )
+            mask = tokens["attention_mask"][..., None]
+            hidden = model(**tokens).last_hidden_state
+            vectors.append((hidden * mask).sum(1) / mask.sum(1).clamp(min=1))
+        return torch.cat(vectors).numpy()[np.argsort(order)]
+
+
+def encode_images(encoder: str, images: np.ndarray) -> np.ndarray:
+    """The pooled output, after the model's own resizing and normalising."""
+    with _explained(encoder, "images"), torch.inference_mode():
+        from PIL import Image
+        from transformers import AutoImageProcessor
+
+        folder = _folder(encoder)
+        model, has_pooler = _model(folder)
+        model.to(memory_format=torch.channels_last)
+        processor = AutoImageProcessor.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
+        vectors = []
+        for start in range(0, len(images), _BATCH):
+            batch = [
+                Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
+                for image in images[start : start + _BATCH]
+            ]
+            inputs = processor([image.convert("RGB") for image in batch], return_tensors="pt")
+            output = model(pixel_values=inputs["pixel_values"])
+            pooled = getattr(output, "pooler_output", None) if has_pooler else None
+            vector = output.last_hidden_state[:, 0] if pooled is None else pooled
+            vectors.append(vector.flatten(1).clone())
+        return torch.cat(vectors).numpy()
+
+
+@contextmanager
+def _explained(encoder: str, inputs: str) -> Iterator[None]:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        yield
+    except ImportError as error:
+        raise UserError(
+            f"data.encoder needs an optional extra: pip install 'faircfl[encoders]' ({error})"
+        ) from error
+    except Exception as error:
+        raise UserError(
+            f"Cannot encode {inputs} with {encoder}: {error}\nSet data.encoder to the hub name or "
+            f"folder of a model for {inputs} that has safetensors weights and no code of its own."
+        ) from error
+
+
+def _folder(encoder: str) -> Path:
+    folder = Path(encoder).expanduser()
+    if not folder.is_dir():
+        if folder.is_absolute() or encoder.startswith("."):
+            raise FileNotFoundError("there is no such folder")
+        from huggingface_hub import snapshot_download
+
+        # Loading by name could also ask a conversion service for missing safetensors.
+        folder = Path(snapshot_download(encoder, allow_patterns=FILES, ignore_patterns="*/*"))
+    if not any(folder.glob("*.safetensors")):
+        raise FileNotFoundError("it has no .safetensors file")
+    return folder
+
+
+def _model(folder: Path) -> tuple[Any, bool]:
+    """The model, and whether its pooling layer is trained: classifiers are saved without one."""
+    from transformers import AutoModel
+
+    with seeded_layers(0, "encoder"):
+        model, report = AutoModel.from_pretrained(
+            folder,
+            use_safetensors=True,
+            trust_remote_code=False,
+            local_files_only=True,
+            dtype=torch.float32,
+            output_loading_info=True,
+        )
+    if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"its files lack {len(untrained)} weights, such as {untrained[0]}")
+    return model.eval(), not report["missing_keys"]

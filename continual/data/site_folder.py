@@ -1,0 +1,123 @@
+"""One site's folder as a task stream that grows when an entry arrives."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from conf.errors import UserError
+from continual.data.files import entries, reading
+from continual.data.grouped import logged_name
+from continual.data.images import files_under
+from continual.data.names import listed
+from continual.data.parts import SPLITS, IndexedPart
+from continual.data.tables.reader import Kinds
+from continual.data.types import Dataset, Spec, Task
+
+
+@dataclass(frozen=True)
+class Entry:
+    dataset: Dataset
+    logged_names: tuple[str, ...]  # one for each class
+    kinds: Kinds | None  # how a table's columns were read
+
+
+@dataclass(frozen=True, eq=False)
+class SiteFolder:
+    name: str
+    folder: Path
+    # Parses an entry, given the site's first one.
+    read: Callable[[Path, Entry | None], Entry]
+    _cache: dict[Path, tuple[Hashable, Entry]] = field(default_factory=dict)
+
+    def tasks(self) -> "SiteTasks":
+        return SiteTasks(self, entries(self.folder))
+
+    def spec(self) -> Spec | None:
+        paths = entries(self.folder)
+        return self.entry(paths[0], paths[0])[1].dataset.spec if paths else None
+
+    def notes(self) -> Iterator[tuple[str, str]]:
+        paths = entries(self.folder)
+        for path in paths:
+            yield from ((path.name, note) for note in self.entry(path, paths[0])[1].dataset.notes)
+
+    def entry(self, path: Path, first_path: Path) -> tuple[Hashable, Entry]:
+        """An entry and its version. It is parsed again only if it or the first one changed."""
+        first_version, first = (
+            (None, None) if path == first_path else self.entry(first_path, first_path)
+        )
+        with reading(path, "a task"):
+            stats = [(str(file), file.stat()) for file in files_under(path)]
+        version = first_version, tuple((name, s.st_mtime_ns, s.st_size) for name, s in stats)
+        if path not in self._cache or self._cache[path][0] != version:
+            entry = self.read(path, first)
+            if first and entry.dataset.spec != first.dataset.spec:
+                raise UserError(
+                    f"{path} differs from the site's first task, {first_path.name}: "
+                    f"{difference(entry.dataset.spec, first.dataset.spec)}"
+                )
+            self._cache[path] = version, entry
+        return self._cache[path]
+
+
+class SiteTasks(Sequence[Task]):
+    """The entries at one moment. Task i needs those before it, to tell which labels return."""
+
+    def __init__(self, site: SiteFolder, paths: Sequence[Path]) -> None:
+        self._site = site
+        self._paths = paths
+        self._built: list[Task] = []
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    @overload
+    def __getitem__(self, index: int) -> Task: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Task]: ...
+
+    def __getitem__(self, index: int | slice) -> Task | Sequence[Task]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        position = range(len(self))[index]
+        for path in self._paths[len(self._built) : position + 1]:
+            self._built.append(self._task(path))
+        return self._built[position]
+
+    def _task(self, path: Path) -> Task:
+        version, entry = self._site.entry(path, self._paths[0])
+        dataset, site = entry.dataset, self._site.name
+        logged = {part.logged_as for task in self._built for part in task}
+        parts = []
+        for i in np.unique(dataset.train.y).tolist():
+            name = logged_name(
+                entry.logged_names[i], path.name if path.is_dir() else path.stem, logged
+            )
+            logged.add(name)
+            rows = {split: np.flatnonzero(getattr(dataset, split).y == i) for split in SPLITS}
+            origin = site, version, i
+            parts.append(IndexedPart(dataset.classes[i], name, dataset, rows, site, origin))
+        return tuple(parts)
+
+
+def difference(found: Spec, expected: Spec) -> str:
+    """How two specs differ, and the fix."""
+    fix = (
+        "Use the same columns, and name their kind in data.numeric, binary, categorical or ignore."
+    )
+    if found.kind == expected.kind and found.columns != expected.columns:
+        differing = set(found.columns) ^ set(expected.columns)
+        names = sorted({name.rsplit("[", 1)[0] for name in differing})
+        return f"{listed(names)} is missing from one, or of another kind. {fix}"
+    if (found.kind, found.shape) != (expected.kind, expected.shape):
+        return (
+            f"{found.kind} samples of shape {found.shape}, not {expected.kind} samples of shape "
+            f"{expected.shape}. Give all tasks one form; data.size resizes images."
+        )
+    positions = sorted(set(found.scaled) ^ set(expected.scaled))
+    columns = listed(found.columns[i] if found.columns else f"feature {i}" for i in positions)
+    return f"{columns} holds only 0 and 1 in one of them, and other numbers in the other. {fix}"

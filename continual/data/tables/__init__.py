@@ -1,0 +1,1 @@
+"""From a table file to samples: its cells, their numbers, the columns' kinds, the features."""

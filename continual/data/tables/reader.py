@@ -1,0 +1,162 @@
+"""A table's cells as samples, by the options that `table` and `sites` share."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from conf.errors import UserError
+from continual.data.names import folded, listed, numbered
+from continual.data.samples import Samples, check_class_count
+from continual.data.tables.cells import Cells, Column, as_name, as_text
+from continual.data.tables.features import Block, feature_blocks, side_by_side
+from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
+from continual.data.tables.numbers import is_missing
+from continual.data.types import Split
+from continual.data.words import TextOptions
+
+# The kind of each column that is not the label, text, client or task, by folded name.
+Kinds = Mapping[str, Kind]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(TextOptions):
+    label: str = "label"
+    text: str | None = None
+    numeric: tuple[str, ...] = ()
+    binary: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    category_width: Annotated[int, Field(ge=16, le=1024)] = 32
+    decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+def read_samples(
+    cells: Cells,
+    options: TableOptions,
+    *,
+    client: str | None = None,
+    task: str | None = None,
+    like: Kinds | None = None,
+) -> tuple[Samples, Kinds]:
+    """The samples, and how each column was read. `like` reads them as an earlier table's were."""
+    named = {"label": options.label, "text": options.text, "client": client, "task": task}
+    roles = {role: name for role, name in named.items() if name is not None}
+    forced = _forced_kinds(cells, options, roles)
+    columns, skipped = _complete_rows(cells, roles, needs_text=options.encoder is None)
+    special = {role: columns.pop(folded(name)) for role, name in roles.items()}
+    if like is not None and set(like) != set(columns):
+        raise UserError(
+            f"The columns of {cells.file} differ from those of the site's first task. "
+            f"New: {listed(sorted(columns.keys() - like)) or 'none'}. "
+            f"Missing: {listed(sorted(like.keys() - columns.keys())) or 'none'}. Make them match."
+        )
+    classes, labels = numbered(special["label"].strings(as_name))
+    check_class_count(classes)
+    kinds = like or {key: forced.get(key) or infer_kind(columns[key]) for key in sorted(columns)}
+    texts = special["text"].strings(as_text) if "text" in special else None
+    spec, x = _inputs(cells, columns, kinds, texts, options)
+    clients = np.array(special["client"].strings(as_name)) if client is not None else None
+    tasks, in_task = numbered(special["task"].strings(as_name)) if task is not None else ((), None)
+    notes = [
+        *cells.notes,
+        *skipped,
+        *_class_notes(special["label"], classes),
+        *(f"{role.capitalize()}: {special[role].name}." for role in special if role != "label"),
+        *([f"Tasks, in this order: {listed(tasks)}."] if tasks else []),
+        *_column_notes(columns, kinds),
+    ]
+    rows = Split(x, labels, clients, in_task)
+    return Samples(spec, classes, rows, texts=texts, tasks=tasks, notes=tuple(notes)), kinds
+
+
+def _forced_kinds(cells: Cells, options: TableOptions, roles: Mapping[str, str]) -> Kinds:
+    lists = {
+        "numeric": (Kind.NUMBER, options.numeric),
+        "binary": (Kind.BINARY, options.binary),
+        "categorical": (Kind.CATEGORY, options.categorical),
+        "ignore": (Kind.IGNORED, options.ignore),
+    }
+    uses = [*roles.items(), *((option, n) for option, (_, names) in lists.items() for n in names)]
+    used_by: dict[str, str] = {}
+    for option, name in uses:
+        cells.column(name, f"data.{option}")
+        if (other := used_by.setdefault(folded(name), option)) != option:
+            raise UserError(f"data.{other} and data.{option} both name {name!r}. Keep one.")
+    return {folded(name): kind for kind, names in lists.values() for name in names}
+
+
+def _complete_rows(
+    cells: Cells, roles: Mapping[str, str], needs_text: bool
+) -> tuple[dict[str, Column], list[str]]:
+    columns, notes = dict(cells.columns), []
+    for role, name in roles.items():
+        column = columns[folded(name)]
+        # "NA" and "None" can be classes, but not among classes that are numbers.
+        of_numbers = role == "label" and all(
+            is_missing(cell) or as_name(cell).isdecimal() for cell in column.values
+        )
+        blank = [not as_name(cell) or (of_numbers and is_missing(cell)) for cell in column.values]
+        empty = np.array(blank)[column.codes]
+        if not empty.any() or (role == "text" and not needs_text):
+            continue
+        if empty.all():
+            raise UserError(f"{cells.file}: column {column.name!r} (data.{role}) is empty.")
+        if role in ("client", "task"):
+            raise column.error(column.values[blank.index(True)], f"names no {role}. Fill it in.")
+        lines = listed(column.lines[empty], 5)
+        notes.append(f"Skipped {empty.sum()} rows with no {role} (lines {lines}).")
+        columns = {key: each.take(np.flatnonzero(~empty)) for key, each in columns.items()}
+    return columns, notes
+
+
+def _inputs(
+    cells: Cells,
+    columns: Mapping[str, Column],
+    kinds: Kinds,
+    texts: list[str] | None,
+    options: TableOptions,
+) -> Block:
+    used = {key: column for key, column in columns.items() if kinds[key] in FEATURE_KINDS}
+    if texts is None and options.encoder is not None:
+        raise UserError("data.encoder needs text. Set data.text to the column that holds it.")
+    if texts is None and not used:
+        raise UserError(
+            f"{cells.file} has no column to learn from. {' '.join(_column_notes(columns, kinds))} "
+            "Name one in data.text, data.numeric or data.categorical."
+        )
+    if texts is not None and not used:
+        return options.encode_texts(texts)
+    if texts is not None and options.encoder is None:
+        raise UserError(
+            f"{cells.file} has text and other columns, which a model of words cannot take "
+            "together. Set data.encoder to use both, or leave the others out with "
+            f"data.ignore={[column.name for column in used.values()]}."
+        )
+    blocks = feature_blocks(used, kinds, options.decimal, options.category_width)
+    return side_by_side(blocks if texts is None else [*blocks, options.encode_texts(texts)])
+
+
+def _class_notes(label: Column, classes: tuple[str, ...]) -> list[str]:
+    notes = [f"Label: {label.name}, with {len(classes)} classes: {listed(classes)}."]
+    spellings = Counter(map(folded, classes))
+    if alike := [name for name in classes if spellings[folded(name)] > 1]:
+        notes.append(f"These labels differ only in case, and stay apart: {listed(alike)}.")
+    return notes
+
+
+def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
+    def described(key: str) -> str:
+        column = columns[key]
+        is_empty = (lambda cell: cell == "") if kinds[key] is Kind.CATEGORY else is_missing
+        empty = np.array([is_empty(cell) for cell in column.values])[column.codes].sum()
+        name = column.name or "the unnamed column"
+        return f"{name} ({empty} empty)" if empty and kinds[key] in FEATURE_KINDS else name
+
+    by_kind = {kind: [described(key) for key in kinds if kinds[key] is kind] for kind in Kind}
+    return [f"{kind.value}: {listed(names, 100)}." for kind, names in by_kind.items() if names]
