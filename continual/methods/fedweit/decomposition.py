@@ -1,0 +1,123 @@
+"""One client's weights for each task: θ = B ⊙ m + A + Σ α A_other.
+
+B is the client's base, shared by its tasks. A task has its own mask m (the sigmoid of one logit
+for each unit), adaptive weights A, and attention α over other clients' adaptive weights.
+
+The loss adds sparsity · (|m|₁ + Σ_i |A_i|₁) and, for each earlier task i, drift ·
+|B ⊙ m_i + A_i - anchor_i|², the anchor being B ⊙ m_i + A_i as it stood when the current task began.
+For a given B the best A_i has a closed form, so earlier tasks store their anchor and are solved
+rather than trained.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softshrink
+
+from continual.methods.fedweit.sparse import Layout
+from continual.methods.network import Network
+from continual.state import Arrays, State, prefixed, to_array, under
+
+# Masks start nearly open, where the sigmoid still has a slope.
+FIRST_MASK_LOGIT = 2.0
+
+
+@dataclass(frozen=True)
+class TaskWeights:
+    classes: tuple[int, ...]
+    logits: Tensor
+    own: Tensor  # A for the current task, the anchor for an earlier one
+    attention: Tensor
+    knowledge: Arrays  # other clients' A, in sparse form, under "0", "1", ...
+    buffers: Arrays
+
+    @cached_property
+    def others(self) -> Tensor:
+        """The knowledge as a matrix, with one row for each number of the attention."""
+        rows = np.zeros((len(self.attention), len(self.own)), np.float32)
+        for number, row in enumerate(rows):
+            row[self.knowledge[f"{number}.indices"]] = self.knowledge[f"{number}.values"]
+        return torch.from_numpy(rows).to(self.own.device)
+
+
+class Decomposition:
+    def __init__(self, network: Network, state: State, sparsity: float, drift: float) -> None:
+        self.network = network
+        self.layout = Layout.of(network.shapes)
+        self.sparsity, self.drift = sparsity, drift
+        self.current: int | None = state.values.get("current")
+        self.tasks: dict[int, TaskWeights] = {}
+        fresh = self.current is None
+        self.base = (
+            network.initial_weights.clone() if fresh else network.tensor(state.arrays["base"])
+        )
+        for task, classes in state.values.get("tasks", []):
+            arrays = under(f"task.{task}", state.arrays)
+            self.tasks[task] = TaskWeights(
+                tuple(classes),
+                network.tensor(arrays["logits"]),
+                network.tensor(arrays["own"]),
+                network.tensor(arrays["attention"]),
+                under("knowledge", arrays),
+                under("buffers", arrays),
+            )
+
+    def state(self) -> State:
+        arrays = {"base": to_array(self.base)}
+        for task, part in self.tasks.items():
+            learnt = {"logits": part.logits, "own": part.own, "attention": part.attention}
+            arrays |= prefixed(f"task.{task}", {name: to_array(t) for name, t in learnt.items()})
+            arrays |= prefixed(f"task.{task}.knowledge", part.knowledge)
+            arrays |= prefixed(f"task.{task}.buffers", part.buffers)
+        tasks = [[task, list(part.classes)] for task, part in self.tasks.items()]
+        return State(arrays, {"current": self.current, "tasks": tasks})
+
+    def mask(self, task: int) -> Tensor:
+        return self.layout.spread(self.tasks[task].logits.sigmoid())
+
+    def adaptive(self, task: int) -> Tensor:
+        own = self.tasks[task].own
+        if task == self.current:
+            return own
+        return softshrink(own - self.base * self.mask(task), self.sparsity / (2 * self.drift))
+
+    def weights(self, task: int) -> Tensor:
+        part = self.tasks[task]
+        weights = torch.addcmul(self.adaptive(task), self.base, self.mask(task))
+        return weights + part.attention @ part.others if len(part.attention) else weights
+
+    def drift_gradient(self, mask: Tensor, anchor: Tensor) -> Tensor:
+        """The gradient for B of an earlier task's two penalties, with its A at its best."""
+        moved = (self.base.detach() * mask).sub_(anchor)
+        return moved.mul_(2 * self.drift).clamp_(-self.sparsity, self.sparsity).mul_(mask)
+
+    def enter(self, task: int, classes: tuple[int, ...], knowledge: State) -> None:
+        """Make `task` the current one and load its buffers. A new task takes in the knowledge."""
+        if self.current is not None:
+            self.network.load_buffers(self.tasks.get(task, self.tasks[self.current]).buffers)
+        if task == self.current:
+            return
+        for number, part in self.tasks.items():
+            own = self.adaptive(number)
+            if number != task:
+                own = torch.addcmul(own, self.base, self.mask(number))
+            self.tasks[number] = replace(part, own=own)
+        self.current = task
+        if task not in self.tasks:
+            self.tasks[task] = TaskWeights(
+                classes,
+                self.base.new_full((self.layout.units,), FIRST_MASK_LOGIT),
+                torch.zeros_like(self.base),
+                self.base.new_zeros(knowledge.values.get("entries", 0)),
+                knowledge.arrays,
+                self.network.buffers(),
+            )
+
+    def take_base(self, shared: Arrays) -> None:
+        """Overwrite the units of B that the server sent."""
+        base = to_array(self.base)
+        base[self.layout.covered(shared["units"])] = shared["values"]
+        self.base = self.network.tensor(base)

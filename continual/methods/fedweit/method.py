@@ -1,0 +1,174 @@
+"""FedWeIT's server, its clients' training, and prediction with or without the task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conf.errors import UserError
+from conf.fields import Positive, Share, Weight, Whole
+from continual.methods.base import BadUpdate, Job, Predictor, Setup, Trained, Update
+from continual.methods.descent import Descent, require_plain
+from continual.methods.fedweit.decomposition import Decomposition
+from continual.methods.fedweit.sparse import Layout, largest_entries
+from continual.methods.network import Network
+from continual.seeding import numpy_generator
+from continual.state import Arrays, Memory, State, prefixed, to_array, under
+
+# The score of a class that none of the client's tasks held.
+NEVER_LEARNT = -1e9
+
+
+@dataclass(frozen=True)
+class FedWeit(Descent):
+    sparsity: Weight = 0.001
+    drift: Positive = 100.0
+    base_share: Share = 0.7
+    adaptive_share: Share = 0.03
+    knowledge_size: Whole = 4
+
+    @property
+    def personal(self) -> bool:
+        return True
+
+    # The server holds the latest mean of the bases, and the tasks that each client has reported.
+    # Their adaptive weights, the knowledge base, are in its memory.
+
+    def initial(self, setup: Setup) -> State:
+        layout = Layout.of(Network(setup).shapes)
+        if layout.size > np.iinfo(np.int32).max:
+            raise UserError(f"method=fedweit cannot index a model of {layout.size:,} weights")
+        nothing = np.packbits(np.zeros(layout.units, bool))
+        base: Arrays = {"units": nothing, "values": np.zeros(0, np.float32)}
+        return State(base, {"layout": layout.blocks, "reported": {}})
+
+    def broadcast(self, server: State) -> State:
+        return State(server.arrays)
+
+    def release(self, server: State) -> State:
+        return State()
+
+    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
+        """A sample of the other clients' adaptive weights, until this one has reported the task."""
+        reported = server.values["reported"]
+        if task in reported.get(client, []):
+            return State()
+        keys = [
+            _key(name, t) for name in sorted(reported) if name != client for t in reported[name]
+        ]
+        order = numpy_generator(setup.seed, "knowledge", task, client).permutation(len(keys))
+        chosen = order[: self.knowledge_size]
+        arrays: Arrays = {}
+        for number, index in enumerate(chosen):
+            arrays |= prefixed(str(number), memory.get(keys[index]).arrays)
+        return State(arrays, {"entries": len(chosen)})
+
+    def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        require_plain(update)
+        arrays, layout = update.state.arrays, Layout(server.values["layout"])
+        if odd := sorted(name for name in arrays if not name.startswith(("base.", "adaptive."))):
+            raise BadUpdate(f"unexpected array {odd[0]!r}")
+        layout.check_base(under("base", arrays))
+        layout.check_adaptive(under("adaptive", arrays), self._most_adaptive(layout))
+
+    def aggregate(
+        self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
+    ) -> State:
+        """Average each unit of the base over the clients that sent it."""
+        layout = Layout(server.values["layout"])
+        reported = dict(server.values["reported"])
+        sums, samples = np.zeros(layout.size), np.zeros(layout.size)
+        for update in updates:
+            arrays = update.state.arrays
+            covered = layout.covered(arrays["base.units"])
+            sums[covered] += arrays["base.values"].astype(np.float64) * update.samples
+            samples += covered * float(update.samples)
+            memory.put(_key(update.client, update.task), State(under("adaptive", arrays)))
+            reported[update.client] = sorted({*reported.get(update.client, []), update.task})
+        units = np.bitwise_or.reduce([update.state.arrays["base.units"] for update in updates])
+        sent = samples > 0
+        base = {"units": units, "values": (sums[sent] / samples[sent]).astype(np.float32)}
+        return State(base, server.values | {"reported": reported})
+
+    def train(self, setup: Setup, job: Job) -> Trained:
+        model = Decomposition(Network(setup), job.state, self.sparsity, self.drift)
+        # In this order, so that earlier tasks are anchored before the base moves.
+        model.enter(job.task, job.classes, job.brief)
+        model.take_base(job.shared.arrays)
+        self._descend(setup, job, model)
+        part = model.tasks[job.task] = replace(
+            model.tasks[job.task], buffers=model.network.buffers()
+        )
+        units = model.layout.strongest(to_array(part.logits), self.base_share)
+        base = {"units": units, "values": to_array(model.base)[model.layout.covered(units)]}
+        adaptive = largest_entries(to_array(part.own), self._most_adaptive(model.layout))
+        return Trained(
+            State(prefixed("base", base) | prefixed("adaptive", adaptive)), model.state()
+        )
+
+    def _descend(self, setup: Setup, job: Job, model: Decomposition) -> None:
+        part = model.tasks[job.task]
+        earlier = [(model.mask(t), other.own) for t, other in model.tasks.items() if t != job.task]
+        # In every scenario, a task's weights only ever judge that task's classes.
+        classes = model.network.mask(job.classes)
+        learnt = [model.base, part.own, part.logits, part.attention]
+        optimizer = self.new_optimizer([tensor.requires_grad_() for tensor in learnt])
+        for x, y in self.batches(setup, job):
+            loss = model.network.loss(model.weights(job.task), x, y, classes)
+            loss = loss + self.sparsity * part.logits.sigmoid().sum()
+            gradients = torch.autograd.grad(loss, learnt, materialize_grads=True)
+            for_base, for_adaptive, part.logits.grad, part.attention.grad = gradients
+            with torch.no_grad():
+                for mask, anchor in earlier:
+                    for_base.add_(model.drift_gradient(mask, anchor))
+                model.base.grad = for_base
+                part.own.grad, signs = l1_gradient(part.own, for_adaptive, self.sparsity)
+                optimizer.step()
+                # A weight that would cross zero stops there, so that A holds exact zeros.
+                part.own.mul_(signs).clamp_(min=0).mul_(signs)
+
+    def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
+        network = Network(setup)
+        network.freeze_statistics()
+        client = Decomposition(network, own, self.sparsity, self.drift)
+        weights = {task: client.weights(task) for task in client.tasks}
+
+        @torch.no_grad()
+        def with_task(x: Tensor, task: int) -> Tensor:
+            if client.current is None:
+                return network(client.base, x)
+            nearest = task if task in weights else client.current
+            network.load_buffers(client.tasks[nearest].buffers)
+            return network(weights[nearest], x)
+
+        def without_task(x: Tensor, _: int) -> Tensor:
+            """Each task's weights score its own classes, and the surest of them wins."""
+            best = torch.full((len(x), setup.capacity), NEVER_LEARNT, device=x.device)
+            for task, part in client.tasks.items():
+                classes = list(part.classes)
+                scores = with_task(x, task)[:, classes]
+                best[:, classes] = best[:, classes].maximum(scores - scores.mean(1, keepdim=True))
+            return best
+
+        return without_task if weights and setup.kind != "task" else with_task
+
+    def _most_adaptive(self, layout: Layout) -> int:
+        return int(self.adaptive_share * layout.size)
+
+
+def l1_gradient(weights: Tensor, gradient: Tensor, strength: float) -> tuple[Tensor, Tensor]:
+    """The steepest slope of loss + strength · |weights|₁, and the sign each weight may take.
+
+    A weight at zero stays there unless the loss pulls harder than the penalty.
+    """
+    signs = weights.sign()
+    at_zero = 1 - signs.abs()
+    slope = gradient.add(signs, alpha=strength)
+    slope.addcmul_(at_zero, gradient.clamp(-strength, strength), value=-1)
+    return slope, signs.addcmul_(at_zero, slope.sign(), value=-1)
+
+
+def _key(client: str, task: int) -> str:
+    return f"knowledge.{client}.{task}"

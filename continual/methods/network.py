@@ -1,0 +1,93 @@
+"""Any classifier as a function of one vector of weights.
+
+Penalties, projections and decompositions are then plain vector arithmetic, whatever the layers.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from continual.methods.base import Setup
+from continual.models.base import Classifier
+from continual.seeding import seeded_layers
+from continual.state import Arrays, to_array
+
+
+class Network:
+    """Holds the buffers, which training changes in place, so each thread needs its own."""
+
+    def __init__(self, setup: Setup) -> None:
+        with seeded_layers(setup.seed, "model"):
+            self._module = Classifier(setup.architecture, setup.spec, setup.capacity)
+        self._module.to(setup.device)
+        self.device = setup.device
+        trained = {n: p.detach() for n, p in self._module.named_parameters() if p.requires_grad}
+        self.shapes = {name: parameter.shape for name, parameter in trained.items()}
+        self.initial_weights = torch.cat([parameter.flatten() for parameter in trained.values()])
+        self._sizes = [shape.numel() for shape in self.shapes.values()]
+        self._recurrent = {
+            name: layer
+            for name, layer in self._module.named_modules()
+            if isinstance(layer, nn.RNNBase)
+        }
+        self._bfloat16 = setup.bfloat16 and not self._recurrent
+
+    def __call__(self, weights: Tensor, x: Tensor) -> Tensor:
+        parameters = self.named(weights)
+        for name in parameters:
+            # cuDNN moves a recurrent layer's weights to storage of its own, which a view forbids.
+            if name.rpartition(".")[0] in self._recurrent:
+                parameters[name] = parameters[name].clone()
+        if not self._bfloat16:
+            return functional_call(self._module, parameters, (x,))
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return functional_call(self._module, parameters, (x,)).float()
+
+    def loss(self, weights: Tensor, x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(self(weights, x) + mask, y)
+
+    def gradient(self, weights: Tensor, x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        return torch.autograd.grad(self.loss(weights, x, y, mask), weights)[0]
+
+    def mask(self, classes: Sequence[int]) -> Tensor:
+        """What to add to the scores so that only these classes compete."""
+        mask = torch.full((self._module.head.out_features,), -torch.inf)
+        mask[list(classes)] = 0.0
+        return mask.to(self.device)
+
+    def freeze_statistics(self) -> None:
+        """From now on, batch norm uses its running statistics and leaves them alone."""
+        self._module.eval()
+        # cuDNN has no backward pass for a recurrent layer in evaluation mode.
+        for layer in self._recurrent.values():
+            layer.train()
+
+    def named(self, weights: Tensor) -> dict[str, Tensor]:
+        pieces = zip(self.shapes.items(), weights.split(self._sizes), strict=True)
+        return {name: piece.view(shape) for (name, shape), piece in pieces}
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """A copy on the device."""
+        return torch.tensor(array, device=self.device)
+
+    def buffers(self) -> Arrays:
+        return {name: to_array(buffer) for name, buffer in self._module.named_buffers()}
+
+    def load_buffers(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, buffer in self._module.named_buffers():
+            buffer.copy_(self.tensor(arrays[name]))
+
+    def export(self, weights: Tensor) -> Arrays:
+        """These weights and the buffers, named as in the classifier's `state_dict`."""
+        return {name: to_array(p) for name, p in self.named(weights).items()} | self.buffers()
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> Tensor:
+        """Take the buffers of an `export` and return its weights. Empty means untrained."""
+        if not arrays:
+            return self.initial_weights.clone()
+        self.load_buffers(arrays)
+        flat = np.concatenate([arrays[name].ravel() for name in self.shapes])
+        return torch.from_numpy(flat).to(self.device)
