@@ -11,7 +11,7 @@ Plugin = dict[str, Any]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class Scenario(Section):
@@ -57,13 +57,13 @@ class Faults(Section):
     timeout: Positive
     query_timeout: Positive
     join_timeout: Weight
-    min_clients: Count
     min_replies: Count
     retries: Whole
     retry_pause: Weight
     max_skipped: Count
     max_backoff: Count
     max_reply_mb: Positive
+    pin_names: bool
 
 
 class Engine(Section):
@@ -96,10 +96,5 @@ class Config(Section):
             raise ValueError(
                 f"faults.min_replies is {self.faults.min_replies}, but only "
                 f"{self.scenario.clients_per_round} clients train in a round"
-            )
-        if self.faults.min_clients > self.scenario.clients:
-            raise ValueError(
-                f"faults.min_clients is {self.faults.min_clients}, "
-                f"but there are only {self.scenario.clients} clients (scenario.clients)"
             )
         return self

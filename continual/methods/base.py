@@ -132,8 +132,11 @@ class Method(ABC):
         if setup.workers == 1 or len(jobs) == 1:
             return [attempt(job) for job in jobs]
         threads = (torch.get_num_threads(),)
-        with ThreadPoolExecutor(setup.workers, "client", torch.set_num_threads, threads) as pool:
+        pool = ThreadPoolExecutor(setup.workers, "client", torch.set_num_threads, threads)
+        try:
             return list(pool.map(attempt, jobs))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for them
 
     @abstractmethod
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:

@@ -1,0 +1,67 @@
+"""The Flower ClientApp."""
+
+from collections.abc import Callable
+
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from client_app import messages
+from client_app.host import Host
+from client_app.hosting import hosting_of
+from conf.errors import UserError
+from continual.storage import Writer
+
+Handler = Callable[[Host, messages.Request, RecordDict], RecordDict]
+
+_HANDLERS: dict[str, Handler] = {
+    messages.HELLO: Host.hello,
+    messages.ROLL_CALL: Host.roll_call,
+    messages.TRAIN: Host.train,
+    messages.EVALUATE: Host.evaluate,
+}
+# Ray's actors serve many messages, and need not read the data again for each.
+_hosts: dict[tuple[str, int], tuple[Host, Writer]] = {}
+
+
+def make_app(serve: Callable[[Handler, Message, Context], RecordDict]) -> ClientApp:
+    app = ClientApp()
+    for message_type, handler in _HANDLERS.items():
+
+        def respond(message: Message, context: Context, handler: Handler = handler) -> Message:
+            try:
+                content = serve(handler, message, context)
+            except UserError as error:
+                content = messages.pack(messages.Reply[None](refusal=str(error)))
+            return Message(content, reply_to=message)
+
+        category, _, action = message_type.partition(".")
+        getattr(app, category)(action or "default")(respond)
+    return app
+
+
+def app_of(host: Host) -> ClientApp:
+    """For a host in the server's process, whose writer orders its states before the commit."""
+    return make_app(lambda handler, message, _: handler(host, _request(message), message.content))
+
+
+def _request(message: Message) -> messages.Request:
+    return messages.Request.model_validate_json(messages.header_of(message.content))
+
+
+def _serve(handler: Handler, message: Message, context: Context) -> RecordDict:
+    request = _request(message)
+    key = (request.run, context.node_id)
+    if key not in _hosts:
+        hosting, writer = hosting_of(context.node_config, request.config, request.run), Writer()
+        _hosts[key] = Host(request.config, hosting, writer), writer
+    host, writer = _hosts[key]
+    content = handler(host, request, message.content)
+    try:
+        writer.wait()  # the reply promises that the state is on disk
+    except Exception:
+        del _hosts[key]
+        raise
+    return content
+
+
+app = make_app(_serve)

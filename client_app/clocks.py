@@ -1,0 +1,57 @@
+"""When a client is reachable, and which of its tasks it is in."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from client_app.messages import Order
+from client_app.trace import read_trace
+from conf.schema import Scenario
+from continual.seeding import derive, numpy_generator
+
+
+class Clock(Protocol):
+    def task(self, client: str, round_: int, order: Order, arrived: int) -> int | None:
+        """The client's task, of the `arrived` that it has data for. None while it is away."""
+
+
+class SiteClock:
+    """A real site starts its next task once the data is there and this one has had its rounds."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._shortest = scenario.rounds_per_task
+
+    def task(self, client: str, round_: int, order: Order, arrived: int) -> int | None:
+        if not order.task:
+            return 1 if arrived else None
+        due = arrived > order.task and round_ - order.since >= self._shortest
+        return order.task + due
+
+
+class SimulatedClock:
+    """Runs on whether or not the client is reachable, so a client can miss a whole task."""
+
+    def __init__(self, scenario: Scenario, seed: int, clients: Sequence[str]) -> None:
+        self._scenario, self._seed = scenario, seed
+        self._trace = read_trace(scenario.trace, clients) if scenario.trace else None
+        rng = numpy_generator(seed, "clocks")
+        names = sorted(clients)
+        delays = rng.integers(0, scenario.stagger + 1, len(names))
+        self._delay = dict(zip(names, delays.tolist(), strict=True))
+        # Somebody is there from the start.
+        late = rng.permutation(len(names))[: min(round(scenario.late * len(names)), len(names) - 1)]
+        last = max(2, scenario.total_rounds // 2)
+        self._joins = {names[index]: int(rng.integers(2, last + 1)) for index in late}
+
+    def task(self, client: str, round_: int, order: Order, arrived: int) -> int | None:
+        if round_ < self._joins.get(client, 1) or self._away(client, round_):
+            return None
+        task = max(0, round_ - 1 - self._delay[client]) // self._scenario.rounds_per_task + 1
+        if self._trace is not None:
+            if (round_, client) not in self._trace:
+                return None
+            task = self._trace[round_, client] or task
+        return min(task, arrived)
+
+    def _away(self, client: str, round_: int) -> bool:
+        chance = self._scenario.away
+        return chance > 0 and derive(self._seed, "away", round_, client) / 2**63 < chance

@@ -1,0 +1,133 @@
+"""What the server and the nodes say to each other, and its form in a Flower message.
+
+A message holds a JSON header, checked against the models below, and one array record for each
+state that it carries. A node answers for every client that it hosts in one reply.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Generic, TypeVar
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from conf.schema import Config
+from continual.data.types import Scaling, Spec
+from continual.state import Arrays
+
+HELLO, ROLL_CALL, TRAIN, EVALUATE = "query.hello", "query.roll_call", "train", "evaluate"
+SHARED = "shared"
+MAX_COUNT = 10**9
+MAX_TASK = 10**5
+
+
+def _printable(text: str) -> str:
+    if any(ord(character) < 32 or 127 <= ord(character) < 160 for character in text):
+        raise ValueError("a name may hold no control character")
+    return text
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+Tally = Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Agreement(Model):
+    """What all clients must have in common. A class is its place in `labels`."""
+
+    spec: Spec
+    scaling: Scaling
+    capacity: int
+    labels: list[str] = Field(default_factory=list)
+    known: list[int] = Field(default_factory=list)
+
+
+class Order(Model):
+    """The server's view of one client."""
+
+    task: int = 0
+    since: int = 0  # the round in which it began that task
+    met: list[int] = Field(default_factory=list)  # earlier tasks in which it was evaluated
+    # Rounds whose state is final, of those that the server may yet return to. The last is current.
+    versions: list[int] = Field(default_factory=list)
+    brief: dict[str, Any] = Field(default_factory=dict)
+
+
+class Request(Model):
+    run: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    config: Config
+    round: int
+    attempt: int = 1
+    agreement: Agreement | None = None
+    shared: dict[str, Any] = Field(default_factory=dict)
+    orders: dict[str, Order] = Field(default_factory=dict)
+
+
+class Hello(Model):
+    spec: Spec
+    class_count: Annotated[int, Field(ge=0, le=10**5)]
+    population: Tally  # of a simulation: all its clients, on any node
+    notes: list[str]
+    moments: dict[Name, list[list[float]]]  # one entry for each client that the node hosts
+
+
+class Presence(Model):
+    task: Annotated[int, Field(ge=1, le=MAX_TASK, strict=True)]
+    labels: Annotated[list[Name], Field(min_length=1)]
+    samples: Annotated[Tally, Field(ge=1)]
+
+
+class Training(Model):
+    values: dict[str, Any]
+
+
+class Evaluation(Model):
+    counts: dict[Name, tuple[Tally, Tally]]  # class: correct, total
+
+
+Body = TypeVar("Body")
+
+
+class Reply(Model, Generic[Body]):
+    """A client that is in neither `answers` nor `errors` of a roll call is away."""
+
+    answers: dict[str, Body] = Field(default_factory=dict)
+    errors: dict[str, str] = Field(default_factory=dict)
+    warnings: dict[str, str] = Field(default_factory=dict)
+    refusal: str | None = None  # why the whole node cannot take part
+
+
+def record_of(arrays: Mapping[str, np.ndarray]) -> ArrayRecord:
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+def own_record(client: str) -> str:
+    return f"client:{client}"
+
+
+def pack(header: BaseModel, records: Mapping[str, ArrayRecord] | None = None) -> RecordDict:
+    content = RecordDict({"header": ConfigRecord({"json": header.model_dump_json()})})
+    for key, record in (records or {}).items():
+        if record:
+            content[key] = record
+    return content
+
+
+def header_of(content: RecordDict) -> str:
+    return str(content["header"]["json"])
+
+
+def size_of(content: RecordDict, key: str) -> int:
+    record = content.get(key)
+    return sum(len(a.data) for a in record.values()) if isinstance(record, ArrayRecord) else 0
+
+
+def arrays_of(content: RecordDict, key: str) -> Arrays:
+    """Flower reads these with NumPy and never unpickles."""
+    record = content.get(key)
+    if not isinstance(record, ArrayRecord):
+        return {}
+    return {name: record[name].numpy() for name in sorted(record)}

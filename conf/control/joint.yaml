@@ -1,0 +1,5 @@
+# @package _global_
+# One model trained on everybody's data: the ceiling.
+defaults:
+  - override /method: joint
+  - override /strategy: everyone

@@ -1,0 +1,1 @@
+# No experiment: the defaults.

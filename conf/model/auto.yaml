@@ -1,0 +1,1 @@
+_target_: continual.models.auto.Auto

@@ -1,0 +1,38 @@
+"""Hydra overrides as people type them."""
+
+import shlex
+from collections.abc import Iterable
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from conf.errors import UserError
+
+
+def split(text: str) -> list[str]:
+    """The overrides in one string, as `flwr run` passes them."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UserError(f"cannot read the overrides {text!r}: {error}") from None
+
+
+def quoted(key: str, value: object) -> str:
+    return f"{key}={QuotedString(str(value), Quote.single).with_quotes()}"
+
+
+def parse(overrides: Iterable[str]) -> list[Override]:
+    """A value that Hydra's grammar rejects, such as a path with brackets, is taken as text."""
+    parser, parsed = OverridesParser.create(), []
+    for text in overrides:
+        key, equals, value = text.partition("=")
+        for spelling in (text, quoted(key, value) if equals else text):
+            try:
+                parsed += parser.parse_overrides([spelling])
+                break
+            except HydraException:
+                continue
+        else:
+            raise UserError(f"cannot read the override {text!r}; write it as KEY=VALUE")
+    return parsed

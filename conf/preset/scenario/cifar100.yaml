@@ -1,0 +1,4 @@
+# @package scenario
+tasks: 3
+classes: 6
+order: shared

@@ -1,0 +1,3 @@
+# @package scenario
+# Room for classes that sites have not met yet.
+max_classes: 32

@@ -1,0 +1,28 @@
+"""Turning pydantic's findings into messages about configuration keys."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+from conf.errors import UserError
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:
+    valid = sorted(choice for choice in choices if not choice.startswith("_"))
+    close = get_close_matches(name.rpartition(".")[2], valid, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    return UserError(f"unknown {what} {name}.{hint} Valid choices: {', '.join(valid) or 'none'}")
+
+
+def explain(error: ValidationError, section: str | None = None) -> UserError:
+    problems = []
+    for problem in error.errors():
+        key = ".".join(str(step) for step in (section, *problem["loc"]) if step is not None)
+        if problem["type"] == "value_error":
+            problems.append(str(problem["ctx"]["error"]))
+        elif problem["type"] == "missing":
+            problems.append(f"{key} must be set")
+        else:
+            problems.append(f"{key}={problem['input']}: {problem['msg']}")
+    return UserError("\n".join(problems))

@@ -1,0 +1,50 @@
+"""Where, and with how much of the machine, a process computes."""
+
+import torch
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
+
+from conf import plugins
+from conf.errors import UserError
+from conf.schema import Config
+from continual.data.types import Spec
+from continual.methods.base import Setup
+
+CUDA_STREAMS = 8
+
+
+def choose_device(name: str) -> torch.device:
+    available = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
+    if name == "auto":
+        name = next(kind for kind, usable in available.items() if usable())
+    if not available[name]():
+        raise UserError(f"device={name}, but torch finds no such device here; try device=auto")
+    return torch.device(name)
+
+
+def limit_threads(threads: int) -> None:
+    threadpool_limits(threads, user_api="blas")
+    torch.set_num_threads(threads)
+
+
+def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:
+    device = choose_device(config.device)
+    cuda = device.type == "cuda"
+    native = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    if cuda:
+        torch.backends.cudnn.benchmark = True
+    at_once = {"cuda": CUDA_STREAMS, "cpu": max(1, cpu_count() // config.threads), "mps": 1}
+    return Setup(
+        spec=spec,
+        capacity=capacity,
+        architecture=plugins.build("model", config.model),
+        kind=config.scenario.kind,
+        seed=config.seed,
+        device=device,
+        bfloat16=config.precision == "bfloat16" or (config.precision == "auto" and native),
+        workers=config.workers or at_once[device.type],
+    )

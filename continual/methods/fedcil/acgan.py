@@ -1,0 +1,75 @@
+"""The AC-GAN, and sampling from frozen generators."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from continual.methods.base import Setup
+from continual.models.base import Classifier
+from continual.seeding import seeded_layers
+from continual.state import load_weights
+
+SAMPLING_BATCH = {"cpu": 64, "cuda": 2048, "mps": 512}
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class AcGan(nn.Module):
+    """The critic's outputs are the class scores, then one for real against fake."""
+
+    def __init__(self, setup: Setup, noise: int) -> None:
+        super().__init__()
+        with seeded_layers(setup.seed, "model"):
+            self.critic = Classifier(setup.architecture, setup.spec, setup.capacity + 1)
+            self.generator = setup.architecture.generator(setup.spec, noise)
+
+
+def initial_gan(setup: Setup, noise: int, deviation: float | None) -> AcGan:
+    gan = AcGan(setup, noise)
+    if deviation is not None:
+        with seeded_layers(setup.seed, "initial weights"):
+            for layer in gan.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
+                    nn.init.normal_(layer.weight, 0.0, deviation)
+                    if layer.bias is not None:
+                        nn.init.zeros_(layer.bias)
+    return gan
+
+
+def placed(network: Network, setup: Setup) -> Network:
+    return network.to(setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def autocast(setup: Setup) -> torch.autocast:
+    # A CUDA graph must not read casts that were cached outside it.
+    return torch.autocast(setup.device.type, torch.bfloat16, setup.bfloat16, cache_enabled=False)
+
+
+def labelled_noise(labels: Tensor, capacity: int, size: int, generator: torch.Generator) -> Tensor:
+    """Gaussian noise of `size` numbers for each label, whose first entries are its one-hot code."""
+    noise = torch.randn((*labels.shape, size), generator=generator, device=labels.device)
+    noise[..., :capacity] = nn.functional.one_hot(labels, capacity)
+    return noise
+
+
+class Sampler:
+    """Draws from frozen generators, on their running statistics, which it leaves alone."""
+
+    def __init__(self, setup: Setup, noise: int, generator: torch.Generator) -> None:
+        self._setup, self._noise, self._generator = setup, noise, generator
+        with seeded_layers(setup.seed, "model"):
+            network = setup.architecture.generator(setup.spec, noise)
+        self._network = placed(network, setup).eval()
+
+    @torch.no_grad()
+    def __call__(self, weights: Mapping[str, np.ndarray], labels: np.ndarray) -> Tensor:
+        setup = self._setup
+        load_weights(self._network, weights)
+        on_device = torch.from_numpy(labels).to(setup.device)
+        noise = labelled_noise(on_device, setup.capacity, self._noise, self._generator)
+        with autocast(setup):
+            chunks = noise.split(SAMPLING_BATCH[setup.device.type])
+            return torch.cat([self._network(chunk) for chunk in chunks]).float()

@@ -1,0 +1,138 @@
+"""Running plans: step by step, or as CUDA graphs on a stream for each client."""
+
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from continual.methods.base import Setup
+from continual.methods.fedcil.acgan import AcGan, placed
+from continual.methods.fedcil.plan import Plan
+from continual.methods.fedcil.step import Trainer
+from continual.state import Arrays, load_weights, weights_of
+
+WARM_UP_STEPS = 3
+
+
+class Recipe(NamedTuple):
+    """All that a trainer is built from."""
+
+    setup: Setup
+    noise: int
+    learning_rate: float
+    weight_decay: float
+
+    def trainer(self) -> Trainer:
+        gan = placed(AcGan(self.setup, self.noise), self.setup)
+        return Trainer(self.setup, gan, self.learning_rate, self.weight_decay)
+
+
+class Work(NamedTuple):
+    weights: Mapping[str, np.ndarray]
+    plan: Plan
+
+
+def run_eagerly(recipe: Recipe, work: Work) -> Arrays:
+    trainer = recipe.trainer()
+    load_weights(trainer.gan, work.weights)
+    for step in range(len(work.plan)):
+        trainer.step(work.plan.batch(itemgetter(step)))
+    return weights_of(trainer.gan)
+
+
+class FixedLoop:
+    """A trainer whose tensors never move, so that a step takes no input and can be captured."""
+
+    def __init__(self, recipe: Recipe, like: Plan) -> None:
+        self.trainer = recipe.trainer()
+        # Room to spare, since tasks differ in size and a larger bank means a new capture.
+        bank = like.bank.new_zeros((2 * len(like.bank), *like.bank.shape[1:]))
+        self.plan = Plan(bank, {name: torch.zeros_like(t) for name, t in like.tapes.items()})
+        self._counter = torch.zeros(1, dtype=torch.int64, device=bank.device)
+
+    def load(self, work: Work) -> None:
+        """Start afresh, in place."""
+        load_weights(self.trainer.gan, work.weights)
+        self.plan.bank[: len(work.plan.bank)] = work.plan.bank
+        for name, tape in work.plan.tapes.items():
+            self.plan.tapes[name].copy_(tape)
+        self._counter.zero_()
+        for optimiser in self.trainer.optimisers:
+            for moments in optimiser.state.values():
+                for tensor in moments.values():
+                    tensor.zero_()
+
+    def step(self) -> None:
+        self.trainer.step(self.plan.batch(lambda tape: tape.index_select(0, self._counter)[0]))
+        self._counter.add_(1).remainder_(len(self.plan))
+
+
+class GraphedLoop(FixedLoop):
+    def __init__(self, recipe: Recipe, like: Plan) -> None:
+        super().__init__(recipe, like)
+        self.stream = torch.cuda.Stream()
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            for _ in range(WARM_UP_STEPS):
+                super().step()
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, stream=self.stream, capture_error_mode="thread_local"):
+            super().step()
+        torch.cuda.synchronize()
+
+    def load(self, work: Work) -> None:
+        super().load(work)
+        self.stream.wait_stream(torch.cuda.current_stream())
+
+    def step(self) -> None:
+        with torch.cuda.stream(self.stream):
+            self._graph.replay()
+
+
+class LoopPool:
+    """Fixed loops, made once and reused by later rounds and other clients."""
+
+    def __init__(self, make: Callable[[Recipe, Plan], FixedLoop], join: Callable[[], None]) -> None:
+        self._make, self._join = make, join
+        self._loops: dict[Hashable, FixedLoop] = {}
+        self._recipe: Recipe | None = None
+
+    def run(self, recipe: Recipe, works: Sequence[Work]) -> list[Arrays]:
+        """Train all of `works` at the same time."""
+        if recipe != self._recipe:
+            self._loops, self._recipe = {}, recipe
+        loops = [self._loop(recipe, slot, work.plan) for slot, work in enumerate(works)]
+        for loop, work in zip(loops, works, strict=True):
+            loop.load(work)
+        for _ in range(len(works[0].plan)):
+            for loop in loops:
+                loop.step()
+        self._join()
+        return [weights_of(loop.trainer.gan) for loop in loops]
+
+    def _loop(self, recipe: Recipe, slot: int, plan: Plan) -> FixedLoop:
+        key = (slot, *((name, tape.shape) for name, tape in sorted(plan.tapes.items())))
+        if key not in self._loops or len(self._loops[key].plan.bank) < len(plan.bank):
+            self._loops[key] = self._make(recipe, plan)
+        return self._loops[key]
+
+
+def _graphed_if_possible(recipe: Recipe, like: Plan) -> FixedLoop:
+    try:
+        return GraphedLoop(recipe, like)
+    except RuntimeError as error:
+        warnings.warn(f"training without a CUDA graph, which is slower: {error}", stacklevel=1)
+        return FixedLoop(recipe, like)
+
+
+_CUDA_LOOPS = LoopPool(_graphed_if_possible, torch.cuda.synchronize)
+
+
+def run(recipe: Recipe, works: Sequence[Work]) -> list[Arrays]:
+    """The weights after each plan. The plans have one length."""
+    if recipe.setup.device.type == "cuda":
+        return _CUDA_LOOPS.run(recipe, works)
+    return [run_eagerly(recipe, work) for work in works]

@@ -1,0 +1,160 @@
+"""All of a round's batches, drawn before its first step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from continual.methods.base import Setup
+from continual.methods.fedcil.acgan import Sampler, labelled_noise
+from continual.methods.fedcil.step import Batch
+from continual.seeding import numpy_generator, torch_generator
+from continual.state import Arrays
+
+
+class Teacher(NamedTuple):
+    """A frozen generator and the classes to ask it for."""
+
+    weights: Arrays
+    classes: Sequence[int]
+
+
+class Rows(NamedTuple):
+    """One block of every step's batch: places in the bank and labels, each (steps, batch)."""
+
+    index: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A bank of samples on the device, and tapes with one entry for each step."""
+
+    bank: Tensor
+    tapes: dict[str, Tensor]
+
+    def __len__(self) -> int:
+        return len(self.tapes["noise"])
+
+    def batch(self, read: Callable[[Tensor], Tensor]) -> Batch:
+        """`read` takes one step's entry from a tape."""
+        now = {name: read(tape) for name, tape in self.tapes.items()}
+        return Batch(
+            noise=now["noise"],
+            x=self.bank.index_select(0, now["index"]),
+            y=now["y"],
+            class_weight=now["class_weight"],
+            source_weight=now["source_weight"],
+            c1_weight=now.get("c1_weight"),
+            twins=self.bank.index_select(0, now["twins"]) if "twins" in now else None,
+            c2_weight=now.get("c2_weight"),
+        )
+
+
+class Planner:
+    """Fills the bank and writes the tapes. Each synthetic sample is used about `reuse` times."""
+
+    def __init__(
+        self, setup: Setup, noise: int, shape: tuple[int, int], reuse: int, *keys: str | int
+    ) -> None:
+        self._setup, self._noise, self._shape, self._reuse = setup, noise, shape, reuse
+        self._rng = numpy_generator(setup.seed, "batches", *keys)
+        self._noise_source = torch_generator(setup.seed, "noise", *keys, device=setup.device)
+        self._sample = Sampler(setup, noise, self._noise_source)
+        self._bank: list[Tensor] = []
+
+    def real(self, x: Tensor, y: Tensor) -> Rows:
+        """Shuffled passes over the data."""
+        index = self._passes(len(x), self._shape[0] * self._shape[1]).reshape(self._shape)
+        return Rows(index + self._deposit(x), y.cpu().numpy()[index])
+
+    def synthetic(self, teachers: Sequence[Teacher]) -> Rows:
+        """Every class equally often, shared equally among the teachers that have it."""
+        classes = np.unique(np.concatenate([teacher.classes for teacher in teachers]))
+        labels = classes[self._passes(len(classes), self._shape[0] * self._shape[1])]
+        labels = labels.astype(np.int64).reshape(self._shape)
+        able = np.stack([np.isin(labels, teacher.classes) for teacher in teachers])
+        chosen = (able + self._rng.random(able.shape)).argmax(0)
+        index = np.zeros_like(labels)
+        for number, teacher in enumerate(teachers):
+            index[chosen == number] = self._pool(teacher, labels[chosen == number])
+        return Rows(index, labels)
+
+    def plan(
+        self,
+        real: Rows,
+        replay: Rows | None = None,
+        replay_weight: float = 0.0,
+        reference: Teacher | None = None,
+        consistency: tuple[float, float, float] = (0.0, 0.0, 0.0),
+    ) -> Plan:
+        """`reference` is the global generator, for the consistency losses."""
+        mean = np.full(self._shape, 1 / self._shape[1])
+        # (rows, weight in the class loss, weight in the source loss)
+        blocks = [(real, mean, mean)]
+        fake_labels = real.labels
+        if replay is not None:
+            kept, replayed = (1 - replay_weight) * mean, replay_weight * mean
+            blocks = [(real, kept, kept), (replay, replayed, replayed)]
+            # Fakes follow the class mix of what counts as real, or their class gives them away.
+            from_replay = self._rng.random(self._shape) < replay_weight
+            fake_labels = np.where(from_replay, replay.labels, real.labels)
+
+        tapes = {}
+        c1, c2, c3 = consistency
+        if reference is not None and (c1 or c3):
+            anchors, share = self._counterparts(reference, fake_labels)
+            blocks.append((anchors, c3 * share, 0 * share))
+            if c1:
+                tapes["c1_weight"] = c1 * share
+        if reference is not None and c2:
+            twins, share = self._counterparts(reference, real.labels)
+            tapes |= {"twins": twins.index, "c2_weight": c2 * share}
+
+        rows, class_weights, source_weights = zip(*blocks, strict=True)
+        tapes |= {
+            "index": np.hstack([block.index for block in rows]),
+            "y": np.hstack([fake_labels, *(block.labels for block in rows)]),
+            "class_weight": np.hstack([mean, *class_weights]),
+            "source_weight": np.hstack([-mean, *source_weights]),
+        }
+        on_device = {name: self._upload(tape) for name, tape in tapes.items()}
+        on_device["noise"] = labelled_noise(
+            self._upload(fake_labels), self._setup.capacity, self._noise, self._noise_source
+        )
+        return Plan(torch.cat(self._bank), on_device)
+
+    def _counterparts(self, teacher: Teacher, labels: np.ndarray) -> tuple[Rows, np.ndarray]:
+        """A sample for each label that the teacher has learnt, and weights that average these."""
+        learnt = np.isin(labels, teacher.classes)
+        index = np.zeros_like(labels)
+        index[learnt] = self._pool(teacher, labels[learnt])
+        return Rows(index, labels), learnt / np.maximum(learnt.sum(1, keepdims=True), 1)
+
+    def _pool(self, teacher: Teacher, labels: np.ndarray) -> np.ndarray:
+        """Add the teacher's samples to the bank. Returns the place of one for each label."""
+        index = np.zeros_like(labels)
+        if not len(labels):
+            return index
+        classes, demand = np.unique(labels, return_counts=True)
+        sizes = -(-demand // self._reuse)
+        starts = np.cumsum(sizes) - sizes
+        for label, wanted, size, start in zip(classes, demand, sizes, starts, strict=True):
+            index[labels == label] = start + self._passes(size, wanted)
+        return index + self._deposit(self._sample(teacher.weights, np.repeat(classes, sizes)))
+
+    def _passes(self, size: int, count: int) -> np.ndarray:
+        passes = np.tile(np.arange(size), (-(-count // size), 1))
+        return self._rng.permuted(passes, axis=1).ravel()[:count]
+
+    def _deposit(self, samples: Tensor) -> int:
+        start = sum(len(earlier) for earlier in self._bank)
+        self._bank.append(samples)
+        return start
+
+    def _upload(self, tape: np.ndarray) -> Tensor:
+        dtype = torch.float32 if tape.dtype.kind == "f" else torch.int64
+        return torch.from_numpy(tape).to(dtype).to(self._setup.device)

@@ -1,0 +1,99 @@
+"""One AC-GAN update. It draws no random number and never waits for the device."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from continual.methods.base import Setup
+from continual.methods.fedcil.acgan import AcGan, autocast
+
+
+class Batch(NamedTuple):
+    """With batch size B, the critic sees these blocks of B rows at once:
+
+        fake | real | replay, if any | anchors, with c1 or c3
+
+    Anchors are the global generator's samples for the fake rows' labels, and twins its samples
+    for the real rows' labels. The weights already hold each loss's factor and its mean.
+    """
+
+    noise: Tensor
+    x: Tensor  # all blocks but the first
+    y: Tensor
+    class_weight: Tensor
+    source_weight: Tensor
+    c1_weight: Tensor | None
+    twins: Tensor | None
+    c2_weight: Tensor | None
+
+
+class Trainer:
+    """A GAN with its two optimisers."""
+
+    def __init__(self, setup: Setup, gan: AcGan, learning_rate: float, weight_decay: float) -> None:
+        self.setup, self.gan = setup, gan
+        self._generator_parameters = list(gan.generator.parameters())
+        self.optimisers = [
+            torch.optim.Adam(
+                network.parameters(),
+                lr=learning_rate,
+                betas=(0.5, 0.99),
+                weight_decay=weight_decay,
+                fused=True,
+                capturable=setup.device.type == "cuda",
+            )
+            for network in (gan.critic, gan.generator)
+        ]
+
+    def step(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Update the critic, then the generator, on one fake batch. Returns their losses."""
+        critic_optimiser, generator_optimiser = self.optimisers
+        with autocast(self.setup):
+            fake = self.gan.generator(batch.noise).float()
+        critic_loss, anchors = self._critic_loss(batch, fake.detach())
+        critic_optimiser.zero_grad()
+        critic_loss.backward()
+        critic_optimiser.step()
+
+        generator_loss = self._generator_loss(batch, fake, anchors)
+        generator_optimiser.zero_grad()
+        generator_loss.backward(inputs=self._generator_parameters)
+        generator_optimiser.step()
+        return critic_loss.detach(), generator_loss.detach()
+
+    def _judge(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Log class probabilities, and the logit of being real."""
+        with autocast(self.setup):
+            scores = self.gan.critic(x)
+        classes, source = scores.float().split([self.setup.capacity, 1], dim=1)
+        return classes.log_softmax(1), source.squeeze(1)
+
+    def _critic_loss(self, batch: Batch, fake: Tensor) -> tuple[Tensor, Tensor]:
+        size = len(fake)
+        log_p, source = self._judge(torch.cat([fake, batch.x]))
+        # The weight's sign says what a row is: -log sigmoid(s) if real, -log sigmoid(-s) if fake.
+        source_loss = F.softplus(-batch.source_weight.sign() * source)
+        loss = batch.source_weight.abs() @ source_loss
+        loss = loss + batch.class_weight @ F.nll_loss(log_p, batch.y, reduction="none")
+        anchors = log_p[-size:].detach()
+        if batch.c1_weight is not None:
+            loss = loss + batch.c1_weight @ _divergence(anchors, log_p[:size])
+        if batch.twins is not None and batch.c2_weight is not None:
+            with torch.no_grad():
+                twins, _ = self._judge(batch.twins)
+            loss = loss + batch.c2_weight @ _divergence(twins, log_p[size : 2 * size])
+        return loss, anchors
+
+    def _generator_loss(self, batch: Batch, fake: Tensor, anchors: Tensor) -> Tensor:
+        log_p, source = self._judge(fake)
+        loss = F.softplus(-source).mean() + F.nll_loss(log_p, batch.y[: len(fake)])
+        if batch.c1_weight is not None:
+            loss = loss + batch.c1_weight @ _divergence(anchors, log_p)
+        return loss
+
+
+def _divergence(log_target: Tensor, log_p: Tensor) -> Tensor:
+    """KL(target ‖ p) for each row."""
+    return (log_target.exp() * (log_target - log_p)).sum(1)

@@ -1,0 +1,55 @@
+"""The `faircfl` command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from conf.errors import UserError
+from fairness import LogError
+
+# name: (module with `add_arguments` and `main`, summary). Only the chosen one is imported.
+COMMANDS = {
+    "run": ("faircfl.commands.run", "train a federation, or a sweep of them"),
+    "resume": ("faircfl.commands.resume", "go on with a run or a sweep"),
+    "report": ("faircfl.report.command", "write the tables, tests and plots of runs"),
+    "audit": ("faircfl.audit", "score an evaluation log from any framework"),
+    "flower": ("faircfl.commands.flower", "start a Flower program that contacts no outside host"),
+}
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if not words or words[0] not in COMMANDS:
+        parser = argparse.ArgumentParser(
+            "faircfl", description="Fair continual federated learning."
+        )
+        commands = parser.add_subparsers(required=True, metavar="COMMAND")
+        for name, (_, summary) in COMMANDS.items():
+            commands.add_parser(name, help=summary)
+        parser.parse_args(words)
+    name, (module, summary) = words[0], COMMANDS[words[0]]
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        command = import_module(module)
+        parser = argparse.ArgumentParser(f"faircfl {name}", description=summary)
+        command.add_arguments(parser)
+        parse = parser.parse_intermixed_args if name == "run" else parser.parse_args
+        return int(command.main(parse(words[1:])))
+    except BrokenPipeError:  # the reader has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (UserError, LogError, OSError) as error:
+        print(f"faircfl: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt as interruption:
+        print(f"faircfl: interrupted. {interruption}".strip(), file=sys.stderr, flush=True)
+        if arguments is None:
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)  # Python would wait for the clients that are still training
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,25 @@
+"""`faircfl resume`."""
+
+import argparse
+from pathlib import Path
+
+from faircfl.sweeps import SWEEP_FILE, resume_sweep
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a run or a sweep")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="new values for device, threads, workers, engine, faults or data.path",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    if (args.folder / SWEEP_FILE).exists():
+        return 1 if resume_sweep(args.folder, args.overrides).failures else 0
+    from faircfl.runs import resume
+
+    resume(args.folder, args.overrides)
+    return 0

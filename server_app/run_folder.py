@@ -1,0 +1,194 @@
+"""Writing a run folder, one whole round at a time, and taking it up again.
+
+A commit appends to the two logs, then writes a checkpoint that says how much of them it covers.
+The checkpoint is the commit point: a resume cuts the logs back to the newest one that is sound.
+"""
+
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from conf.errors import UserError
+from conf.schema import Config
+from continual.state import State
+from continual.storage import (
+    UNFINISHED,
+    Shelf,
+    Unreadable,
+    Writer,
+    load_state,
+    save_state,
+    write_atomically,
+)
+from fairness import LOG_HEADER, Tracker, format_rows, replay
+from server_app.stored_run import FORMAT, LOG_FILE, ROUNDS_FILE, RUN_FILE, STATUS_FILE, StoredRun
+from strategies.ledger import Ledger, RoundRecord
+
+LOCK_FILE = ".lock"
+CHECKPOINTS, MEMORY = "checkpoints", "memory"
+KEPT_CHECKPOINTS = 2
+_PACKAGES = ("faircfl", "flwr", "torch", "numpy", "hydra-core")
+_EMPTY_LOGS = {LOG_FILE: LOG_HEADER.encode(), ROUNDS_FILE: b""}
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The system frees the lock when the process dies, however it dies."""
+    lock = FileLock(path / LOCK_FILE, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"another process is writing to {path}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def require_unused(path: Path) -> None:
+    if (path / RUN_FILE).exists():
+        raise UserError(f"{path} already holds a run; resume it, or choose another output")
+    if path.exists() and not path.is_dir():
+        raise UserError(f"output is {path}, which is a file")
+    if any(p.name != LOCK_FILE and p.suffix != UNFINISHED for p in path.glob("*")):
+        raise UserError(f"{path} is not empty; choose another output")
+
+
+def create(config: Config, overrides: Sequence[str]) -> None:
+    path = Path(config.output)
+    require_unused(path)
+    path.mkdir(parents=True, exist_ok=True)
+    with locked(path):
+        require_unused(path)
+        description = {
+            "format": FORMAT,
+            "id": uuid.uuid4().hex,
+            "packages": {name: _version(name) for name in _PACKAGES},
+            "overrides": list(overrides),
+            "config": config.model_dump(),
+        }
+        write_atomically(path / RUN_FILE, json.dumps(description, indent=1).encode())
+
+
+class RunFolder:
+    """An existing run, at its last sound round. Hold `locked` while using it."""
+
+    def __init__(self, config: Config, writer: Writer) -> None:
+        self.config, self.writer, self.path = config, writer, Path(config.output)
+        self.memory = Shelf(self.path / MEMORY, writer)
+        self.warnings: list[str] = []
+        self.ledger = Ledger(run=json.loads((self.path / RUN_FILE).read_bytes())["id"])
+        self.server: State | None = None
+        # For each log, the length and checksum of its committed part.
+        self._marks = {name: [len(text), zlib.crc32(text)] for name, text in _EMPTY_LOGS.items()}
+        self._round, self._notes = 0, self.ledger.notes
+        self._restore()
+        # Readers trust the status, so it must never promise more than the logs hold.
+        if not self._round:
+            for name, text in _EMPTY_LOGS.items():
+                write_atomically(self.path / name, text)
+        self.set_status("running")
+        self._discard_uncommitted()
+
+    def history(self) -> Tracker:
+        stored = StoredRun.open(self.path)
+        return replay(stored.log(), stored.thresholds)
+
+    def commit(self, ledger: Ledger, server: State, record: RoundRecord) -> None:
+        """Returns at once, unless the commit before is still being written."""
+        values = {"ledger": ledger.model_dump(mode="json"), "server": server.values}
+
+        def write() -> None:
+            marks = {
+                LOG_FILE: self._append(LOG_FILE, format_rows(record.rows)),
+                ROUNDS_FILE: self._append(ROUNDS_FILE, json.dumps(record.as_json()) + "\n"),
+            }
+            save_state(
+                self._checkpoint(record.round), State(server.arrays, values | {"logs": marks})
+            )
+            self._marks, self._round, self._notes = marks, record.round, values["ledger"]["notes"]
+            self.set_status("running")
+            self._checkpoint(record.round - KEPT_CHECKPOINTS).unlink(missing_ok=True)
+
+        self.writer.submit_after_previous(write)
+
+    def set_status(self, state: str, error: str | None = None) -> None:
+        status = {
+            "state": state,
+            "round": self._round,
+            "rounds": self.config.scenario.total_rounds,
+            "error": error,
+            "log_bytes": self._marks[LOG_FILE][0],
+            "rounds_bytes": self._marks[ROUNDS_FILE][0],
+            "notes": self._notes,
+        }
+        write_atomically(self.path / STATUS_FILE, json.dumps(status, indent=1).encode())
+
+    def _append(self, name: str, text: str) -> list[int]:
+        data, (length, checksum) = text.encode(), self._marks[name]
+        with (self.path / name).open("ab") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        return [length + len(data), zlib.crc32(data, checksum)]
+
+    def _checkpoint(self, round_: int) -> Path:
+        return self.path / CHECKPOINTS / f"{round_:06d}.safetensors"
+
+    def _checkpoints(self) -> list[Path]:
+        return sorted((self.path / CHECKPOINTS).glob("[0-9]*.safetensors"), reverse=True)
+
+    def _restore(self) -> None:
+        for path in self._checkpoints():
+            try:
+                state = load_state(path)
+                ledger = Ledger.model_validate(state.values["ledger"])
+                self._verify(state.values["logs"], ledger)
+            except Unreadable as error:
+                self.warnings.append(str(error))
+                continue
+            self.ledger, self.server = ledger, State(state.arrays, state.values["server"])
+            self._marks, self._round, self._notes = state.values["logs"], ledger.round, ledger.notes
+            return
+        if self.warnings and self._checkpoints() != [self._checkpoint(1)]:
+            raise UserError("no checkpoint is sound: " + "; ".join(dict.fromkeys(self.warnings)))
+        if not self.warnings and self._reported_round():
+            raise UserError(f"{self.path / CHECKPOINTS} is empty, so the run cannot go on")
+
+    def _verify(self, marks: dict[str, Any], ledger: Ledger) -> None:
+        for name, (length, checksum) in marks.items():
+            path = self.path / name
+            if not path.exists() or zlib.crc32(path.read_bytes()[:length]) != checksum:
+                raise Unreadable(f"{path} is not as it was committed")
+        for key, versions in ledger.memory.items():
+            self.memory.read(key, versions[-1])
+
+    def _reported_round(self) -> int:
+        try:
+            return int(json.loads((self.path / STATUS_FILE).read_bytes())["round"])
+        except (OSError, ValueError, KeyError):
+            return 0
+
+    def _discard_uncommitted(self) -> None:
+        for path in self._checkpoints():
+            if not self._round - KEPT_CHECKPOINTS < int(path.stem) <= self._round:
+                path.unlink()
+        for path in list(self.path.rglob(f"*{UNFINISHED}")):
+            path.unlink(missing_ok=True)
+        for name, (length, _) in self._marks.items():
+            os.truncate(self.path / name, length)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # under `flwr run`, faircfl itself is not installed
+        return None

@@ -1,0 +1,127 @@
+"""One stretch of a run, from opening its folder to its end or an interruption."""
+
+import shlex
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from flwr.serverapp import Grid
+
+from client_app.hosting import CLIENTS_FOLDER
+from conf.errors import UserError
+from conf.schema import Config
+from continual.state import State
+from continual.storage import Shelf, Writer, save_state, write_atomically
+from server_app.display import Display
+from server_app.run_folder import RunFolder, locked
+from server_app.stored_run import SAMPLES_FOLDER
+from strategies.ledger import RoundRecord
+from strategies.post import Stopped
+from strategies.strategy import FairStrategy
+
+MODEL_FILE = "model.safetensors"
+SAMPLES_PER_CLASS = 8
+
+
+class Session:
+    def __init__(self, folder: RunFolder, display: Display) -> None:
+        self._folder, self._display = folder, display
+        self.stop = threading.Event()
+
+    def run(self, grid: Grid, simulated: bool) -> None:
+        folder, config = self._folder, self._folder.config
+        for warning in folder.warnings:
+            self.tell(f"going back a round, because {warning}")
+        resumed = f", after round {folder.ledger.round}" if folder.ledger.round else ""
+        self.tell(f"run folder: {folder.path}{resumed}")
+        strategy = FairStrategy(
+            config,
+            folder.ledger,
+            folder.server,
+            folder.history(),
+            folder.memory,
+            self,
+            simulated,
+            self.stop,
+        )
+        strategy.start(grid)
+        self._finish(strategy)
+        self._display.results(strategy.history.summary(), config.scenario.kind)
+        self.tell(f"next: faircfl report {shlex.quote(str(folder.path))}")
+
+    def tell(self, news: str) -> None:
+        self._display.tell(news)
+
+    def commit(self, strategy: FairStrategy, record: RoundRecord) -> None:
+        scenario = strategy.config.scenario
+        if record.round % scenario.rounds_per_task == 0 or record.round == scenario.total_rounds:
+            self._illustrate(strategy, record)
+        self._folder.commit(strategy.ledger, strategy.server, record)
+        self._display.round(record)
+
+    def _illustrate(self, strategy: FairStrategy, record: RoundRecord) -> None:
+        if strategy.setup.spec.kind != "image" or record.task is None:
+            return
+        samples = strategy.method.illustrate(strategy.setup, strategy.server, SAMPLES_PER_CLASS)
+        pixels = {
+            strategy.agreement.labels[label]: np.ascontiguousarray(
+                np.rint(127.5 * (x + 1)).clip(0, 255), dtype=np.uint8
+            )
+            for label, x in samples.items()
+        }
+        if pixels:
+            path = self._folder.path / SAMPLES_FOLDER / f"task-{record.task}.safetensors"
+            self._folder.writer.submit(
+                lambda: write_atomically(path, safetensors.numpy.save(pixels))
+            )
+
+    def _finish(self, strategy: FairStrategy) -> None:
+        folder, ledger = self._folder, strategy.ledger
+        folder.writer.wait()
+        model = strategy.method.release(strategy.server)
+        states = {name: member.versions[-1:] for name, member in ledger.members.items()}
+        values = {
+            "model": model.values,
+            "agreement": strategy.agreement.model_dump(mode="json"),
+            "clients": states,
+        }
+        save_state(folder.path / MODEL_FILE, State(model.arrays, values))
+        folder.set_status("finished")
+        # Nothing will go back a round now.
+        clients = Shelf(folder.path / CLIENTS_FOLDER, folder.writer)
+        for name, versions in states.items():
+            clients.prune(name, versions)
+        for key, versions in ledger.memory.items():
+            folder.memory.prune(key, versions[-1:])
+
+
+class Interrupted(KeyboardInterrupt):
+    """Its text says how to go on."""
+
+
+@contextmanager
+def session(config: Config, writer: Writer, resume: str, quiet: bool = False) -> Iterator[Session]:
+    """Opens a run's folder, and records there how this stretch ends. `resume` is the command."""
+    with locked(Path(config.output)):
+        folder, display = RunFolder(config, writer), Display(config.scenario.total_rounds, quiet)
+        current = Session(folder, display)
+        try:
+            yield current
+        except BaseException as error:
+            current.stop.set()
+            display.close()
+            stopped = isinstance(error, KeyboardInterrupt | SystemExit | Stopped)
+            cause = str(error) if isinstance(error, UserError | OSError) else repr(error)
+            with suppress(OSError):
+                writer.wait()
+            with suppress(OSError):  # the disk may be why it ended
+                folder.set_status(*(("interrupted",) if stopped else ("failed", cause)))
+            advice = f"Committed rounds are safe. To go on: {resume}"
+            if stopped:
+                raise Interrupted(advice) from None
+            if isinstance(error, UserError | OSError):
+                raise UserError(f"{cause}\n{advice}") from None
+            raise

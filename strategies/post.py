@@ -1,0 +1,106 @@
+"""Sending requests to nodes and sorting their replies, which are not trusted."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.serverapp import Grid
+from pydantic import ValidationError
+
+from client_app import messages
+from client_app.messages import Reply, Request
+
+MAX_HEADER_CHARACTERS = 64 * 2**20
+FIRST_POLL, SLOWEST_POLL = 0.005, 0.5
+# Flower drops a reply that outlives its request, so requests outlive the wait for them.
+TTL_MARGIN = 60.0
+
+
+class Stopped(Exception):
+    """The run was asked to stop."""
+
+
+class Delivery(NamedTuple):
+    node: int
+    clients: Sequence[str]  # that the node was asked about
+    reply: Reply[Any]  # with a refusal if there is nothing usable
+    content: RecordDict
+
+
+class Post:
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop = stop
+        self._sent: list[tuple[Message, Sequence[str]]] = []
+
+    def address(
+        self,
+        message_type: str,
+        requests: Mapping[int, tuple[Request, Mapping[str, ArrayRecord]]],
+        timeout: float,
+    ) -> list[Message]:
+        """One message for each node. `sort` matches replies to the last ones made."""
+        self._sent = [
+            (
+                Message(
+                    messages.pack(request, records),
+                    node,
+                    message_type,
+                    ttl=timeout + TTL_MARGIN,
+                    group_id=str(request.round),
+                ),
+                list(request.orders),
+            )
+            for node, (request, records) in sorted(requests.items())
+        ]
+        return [message for message, _ in self._sent]
+
+    def exchange(self, grid: Grid, outgoing: Iterable[Message], timeout: float) -> list[Message]:
+        """Like `Grid.send_and_receive`, which polls only every 3 s and cannot be stopped."""
+        self.pause(0)
+        waiting = {id_ for id_ in grid.push_messages(list(outgoing)) if id_}
+        deadline, delay, replies = time.monotonic() + timeout, FIRST_POLL, []
+        while waiting:
+            replies += grid.pull_messages(waiting)
+            waiting -= {reply.metadata.reply_to_message_id for reply in replies}
+            if not waiting or time.monotonic() >= deadline:
+                break
+            self.pause(delay)
+            delay = min(1.1 * delay, SLOWEST_POLL)
+        return replies
+
+    def pause(self, seconds: float) -> None:
+        if self._stop.wait(seconds):
+            raise Stopped
+
+    def sort(self, replies: Iterable[Message]) -> Iterator[Delivery]:
+        # By message id: Flower's own error replies do not come from the node that failed.
+        by_request = {reply.metadata.reply_to_message_id: reply for reply in replies}
+        sent, self._sent = self._sent, []
+        for message, clients in sent:
+            reply = by_request.get(message.metadata.message_id)
+            content = reply.content if reply and reply.has_content() else RecordDict()
+            yield Delivery(message.metadata.dst_node_id, clients, _read(reply), content)
+
+
+def _read(reply: Message | None) -> Reply[Any]:
+    if reply is None:
+        return Reply(refusal="no reply in time")
+    if reply.has_error():
+        lines = (reply.error.reason or "").strip().splitlines()
+        return Reply(refusal=lines[-1] if lines else f"Flower's error {reply.error.code}")
+    try:
+        header = messages.header_of(reply.content)
+        if len(header) > MAX_HEADER_CHARACTERS:
+            return Reply(refusal="the reply's header is too large")
+        return Reply[Any].model_validate_json(header)
+    except KeyError:
+        return Reply(refusal="the reply has no header")
+    except ValidationError as error:
+        return Reply(refusal=malformed(error))
+
+
+def malformed(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return f"malformed reply: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"

@@ -1,0 +1,180 @@
+"""Who is in the federation, on which node, and who is reachable now."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from flwr.serverapp import Grid
+from pydantic import ValidationError
+
+from client_app import messages
+from client_app.messages import Agreement, Hello, Order, Presence, Request
+from conf.errors import UserError
+from conf.schema import Config
+from continual.data.scaling import check_moments, combine
+from continual.data.types import Spec
+from strategies import screening
+from strategies.ledger import Ledger, Member, RoundRecord
+from strategies.post import Post, malformed
+from strategies.selectors.base import Candidate
+
+JOIN_POLL = 0.5
+
+
+class Roster:
+    def __init__(self, config: Config, ledger: Ledger, post: Post, simulated: bool) -> None:
+        self._config, self._ledger, self._post, self._simulated = config, ledger, post, simulated
+        self._node_of: dict[str, int] = {}
+        self._greeted: set[int] = set()
+
+    def gather(self, grid: Grid, record: RoundRecord, tell: Callable[[str], None]) -> Agreement:
+        """Wait for the clients. A new run agrees on the data's form and scaling with them."""
+        deadline = time.monotonic() + self._config.faults.join_timeout
+        hellos: dict[int, Hello] = {}
+        expected, told = self._config.scenario.clients, set()
+        while True:
+            attempt = RoundRecord(record.round)
+            hellos |= self._greet(grid, attempt, self._hello_timeout())
+            if self._simulated and hellos:
+                expected = next(iter(hellos.values())).population
+            news = {f"{f['client']} cannot join: {f['cause']}" for f in attempt.failures}
+            if len(self._node_of) >= expected or time.monotonic() >= deadline:
+                break
+            if not self._simulated:
+                news.add(f"{len(self._node_of)} of {expected} clients have joined")
+            for line in sorted(news - told):
+                tell(line)
+            told |= news
+            self._post.pause(JOIN_POLL)
+        record.failures += attempt.failures
+        if not hellos or (self._simulated and len(self._node_of) < expected):
+            raise UserError(
+                f"{len(self._node_of)} of {expected} clients joined within faults.join_timeout"
+                + "".join(f"; {line}" for line in sorted(news) if "cannot" in line)
+            )
+        if self._ledger.agreement is None:
+            self._ledger.agreement = self._agree(hellos, record)
+        return self._ledger.agreement
+
+    def roll_call(self, grid: Grid, agreement: Agreement, record: RoundRecord) -> list[Candidate]:
+        timeout = self._config.faults.query_timeout
+        if not self._simulated:
+            self._greet(grid, record, timeout)
+        members = self._ledger.members
+        orders = {c: Order(task=members[c].task, since=members[c].since) for c in self._node_of}
+        requests = {
+            node: (self.request(record, orders={c: orders[c] for c in clients}), {})
+            for node, clients in self.by_node(orders).items()
+        }
+        timeout = self._config.faults.timeout if self._simulated else timeout
+        outgoing = self._post.address(messages.ROLL_CALL, requests, timeout)
+        deliveries = self._post.sort(self._post.exchange(grid, outgoing, timeout))
+        present = []
+        for client, presence, _ in screening.answers(
+            deliveries, Presence, record, "roll call", may_be_away=True
+        ):
+            if cause := self._admit(agreement, members[client], presence, record.round):
+                record.fail(client, "roll call", cause)
+            else:
+                labels = tuple(presence.labels)
+                present.append(Candidate(client, presence.task, labels, presence.samples))
+        record.absent = sorted(members.keys() - {candidate.name for candidate in present})
+        return present
+
+    def by_node(self, clients: Iterable[str]) -> dict[int, list[str]]:
+        nodes: dict[int, list[str]] = {}
+        for client in sorted(clients):
+            nodes.setdefault(self._node_of[client], []).append(client)
+        return nodes
+
+    def request(self, record: RoundRecord, **fields: object) -> Request:
+        known = {"run": self._ledger.run, "config": self._config, "round": record.round}
+        return Request.model_validate(known | {"attempt": record.attempts} | fields)
+
+    def _hello_timeout(self) -> float:
+        faults = self._config.faults
+        return faults.timeout if self._simulated else faults.query_timeout
+
+    def _greet(self, grid: Grid, record: RoundRecord, timeout: float) -> dict[int, Hello]:
+        """Forget the nodes that left, and ask the new ones whom they host."""
+        connected = set(grid.get_node_ids())
+        self._greeted &= connected
+        self._node_of = {c: node for c, node in self._node_of.items() if node in connected}
+        requests = {node: (self.request(record), {}) for node in connected - self._greeted}
+        if not requests:
+            return {}
+        outgoing = self._post.address(messages.HELLO, requests, timeout)
+        hellos = {}
+        for node, _, reply, _ in self._post.sort(self._post.exchange(grid, outgoing, timeout)):
+            try:
+                if reply.refusal:
+                    raise ValueError(reply.refusal)
+                hello = Hello.model_validate(reply.answers.get("node"))
+                self._enrol(node, hello)
+                hellos[node] = hello
+            except ValueError as error:
+                cause = malformed(error) if isinstance(error, ValidationError) else str(error)
+                if self._simulated:
+                    raise UserError(cause) from None
+                record.fail(f"node {node}", "join", cause)
+        return hellos
+
+    def _enrol(self, node: int, hello: Hello) -> None:
+        """Raises ValueError, and changes nothing, if the node may not join."""
+        if not self._simulated and len(hello.moments) != 1:
+            raise ValueError("a real node must host exactly one client")
+        if (agreed := self._ledger.agreement) and hello.spec != agreed.spec:
+            raise ValueError(_mismatch(hello.spec, agreed.spec))
+        pinning = self._config.faults.pin_names and not self._simulated
+        for client, moments in hello.moments.items():
+            check_moments(hello.spec, moments)
+            pinned = self._ledger.members.get(client, Member()).node if pinning else None
+            if (owner := self._node_of.get(client, pinned)) not in (None, node):
+                raise ValueError(f"it uses the name {client!r}, which belongs to node {owner}")
+        self._greeted.add(node)
+        for client in hello.moments:
+            self._node_of[client] = node
+            member = self._ledger.members.setdefault(client, Member())
+            member.node = None if self._simulated else node
+
+    def _agree(self, hellos: dict[int, Hello], record: RoundRecord) -> Agreement:
+        by_client = {client: hellos[node] for client, node in sorted(self._node_of.items())}
+        [(spec, _)] = Counter(hello.spec for hello in by_client.values()).most_common(1)
+        for client, hello in list(by_client.items()):
+            if hello.spec != spec:
+                record.fail(client, "join", _mismatch(hello.spec, spec))
+                self._greeted.discard(self._node_of.pop(client))
+                del by_client[client]
+        fitting = by_client.values()
+        self._ledger.notes = next(iter(fitting)).notes if self._simulated else []
+        return Agreement(
+            spec=spec,
+            scaling=combine(spec, [hello.moments[client] for client, hello in by_client.items()]),
+            capacity=self._config.scenario.max_classes or max(h.class_count for h in fitting),
+        )
+
+    def _admit(
+        self, agreement: Agreement, member: Member, presence: Presence, round_: int
+    ) -> str | None:
+        """Why the client cannot take part in this round, if so. Otherwise notes its news."""
+        if presence.task < member.task:
+            return f"its task went back from {member.task} to {presence.task}"
+        new = sorted(set(presence.labels).difference(agreement.labels))
+        if len(agreement.labels) + len(new) > agreement.capacity:
+            return (
+                f"its class {new[-1]!r} does not fit: the model has room for "
+                f"{agreement.capacity} classes (scenario.max_classes)"
+            )
+        agreement.labels += new
+        if presence.task > member.task:
+            member.task, member.since = presence.task, round_
+        return None
+
+
+def _mismatch(found: Spec, agreed: Spec) -> str:
+    if odd := sorted(set(found.columns) ^ set(agreed.columns)):
+        return f"its columns differ from the federation's in {', '.join(odd[:5])}"
+    return (
+        f"its samples are {found.kind} {found.shape} with {len(found.scaled)} scaled columns; "
+        f"the federation's are {agreed.kind} {agreed.shape} with {len(agreed.scaled)}"
+    )

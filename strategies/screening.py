@@ -1,0 +1,76 @@
+"""The checks that a reply passes before it can touch the model or the scores."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+from flwr.app import RecordDict
+from pydantic import BaseModel, ValidationError
+
+from client_app import messages
+from continual.methods.base import BadUpdate
+from continual.state import Arrays
+from strategies.ledger import RoundRecord
+from strategies.post import Delivery, malformed
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+def answers(
+    deliveries: Iterable[Delivery],
+    form: type[Body],
+    record: RoundRecord,
+    stage: str,
+    may_be_away: bool = False,
+) -> Iterator[tuple[str, Body, RecordDict]]:
+    """Each well-formed answer, by client name. Every other client's failure is recorded."""
+    by_client = {client: delivery for delivery in deliveries for client in delivery.clients}
+    refusals = {d.node: _refusal(d) for d in {d.node: d for d in by_client.values()}.values()}
+    for client, (node, _, reply, content) in sorted(by_client.items()):
+        if client in reply.warnings:
+            record.fail(client, "state", reply.warnings[client])
+        if cause := refusals[node] or reply.errors.get(client):
+            record.fail(client, stage, cause)
+        elif client in reply.answers:
+            try:
+                answer = form.model_validate(reply.answers[client])
+            except ValidationError as error:
+                record.fail(client, stage, malformed(error))
+            else:
+                yield client, answer, content
+        elif not may_be_away:
+            record.fail(client, stage, "its node did not answer for it")
+
+
+def _refusal(delivery: Delivery) -> str | None:
+    if strangers := sorted(delivery.reply.answers.keys() - set(delivery.clients)):
+        return f"its node answered in another client's name, {strangers[0]!r}"
+    return delivery.reply.refusal
+
+
+def update_arrays(content: RecordDict, client: str, limit_mb: float) -> Arrays:
+    key = messages.own_record(client)
+    if (size := messages.size_of(content, key) / 1e6) > limit_mb:
+        raise BadUpdate(f"its update of {size:.3g} MB is over faults.max_reply_mb ({limit_mb:g})")
+    try:
+        arrays = messages.arrays_of(content, key)
+    except Exception as error:  # NumPy's reader raises many kinds
+        raise BadUpdate(f"its arrays cannot be read: {error}") from None
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            raise BadUpdate(f"array {name!r} does not hold numbers")
+    if name_ := first_non_finite(arrays):
+        raise BadUpdate(f"array {name_!r} holds NaN or infinity")
+    return arrays
+
+
+def first_non_finite(arrays: Arrays) -> str | None:
+    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
+
+
+def check_counts(evaluation: messages.Evaluation, most_classes: int) -> None:
+    if len(evaluation.counts) > most_classes:
+        raise BadUpdate(f"it reports {len(evaluation.counts)} classes, more than it can have met")
+    for label, (correct, total) in evaluation.counts.items():
+        if correct > total:
+            raise BadUpdate(f"impossible counts for class {label!r}: {correct} correct of {total}")

@@ -1,0 +1,1 @@
+"""Client selectors: who trains next, and why."""

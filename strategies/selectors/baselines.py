@@ -1,0 +1,39 @@
+"""Selectors that ignore how the clients fare."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fairness import Standing
+from strategies.selectors.base import Ballot, Candidate, Pick, Selector, lowest, rounds_waited
+
+
+@dataclass(frozen=True)
+class Random(Selector):
+    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+        drawn = ballot.rng.permutation(len(ballot.candidates))[: ballot.count]
+        return [Pick(ballot.candidates[index].name, "drawn at random") for index in drawn], state
+
+
+@dataclass(frozen=True)
+class RoundRobin(Selector):
+    """A queue: a client that was away keeps its place."""
+
+    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+        turns = dict(state.get("turns", {}))
+
+        def place(candidate: Candidate, standing: Standing) -> tuple[float, str]:
+            waited = rounds_waited(ballot, standing)
+            return turns.get(candidate.name, -1), f"its turn, after waiting {waited} rounds"
+
+        picks = lowest(ballot, place)
+        last = max(turns.values(), default=-1)
+        turns |= {pick.client: last + number for number, pick in enumerate(picks, 1)}
+        return picks, {"turns": turns}
+
+
+@dataclass(frozen=True)
+class Everyone(Selector):
+    """Every reachable client, however many a round is meant to have."""
+
+    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+        return [Pick(candidate.name, "everyone trains") for candidate in ballot.candidates], state
