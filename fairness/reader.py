@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -102,14 +102,16 @@ def _chunks(
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     width = len(header)
     last_needed = max(header.index(column) for column in COLUMNS)
+    total_at = header.index("total")
     cells: list[str] = []
     lines: list[int] = []
     next_line = header_line + 1
     try:
         for record in reader:
             line, next_line = next_line, header_line + reader.line_num + 1
-            if len(record) != width or not record[last_needed].strip():
-                if not "".join(record).strip():
+            # Blank rows, ragged rows and the headers of joined files all fail this quick test.
+            if len(record) != width or not record[total_at].isdigit():
+                if not "".join(record).strip() or _repeats(header, record):
                     continue
                 if len(record) <= last_needed or "".join(record[width:]).strip():
                     raise LogError(
@@ -124,6 +126,12 @@ def _chunks(
     except csv.Error as error:
         raise LogError(f"{name}, line {next_line}: broken quotes ({error})") from None
     yield cells, lines
+
+
+def _repeats(header: list[str], record: list[str]) -> bool:
+    return all(
+        name == _column_name(cell) for name, cell in zip_longest(header, record, fillvalue="")
+    )
 
 
 def _convert(cells: list[str], lines: list[int], header: list[str], name: str) -> pd.DataFrame:

@@ -22,6 +22,8 @@ class Summary:
         worst_client_accuracy: the lowest AA of any client.
         backward_transfer: BWT = mean_{i<N} (A[i, N] - A[i, i]).
         temporal_accuracy: TA_j = mean_{i<=j} A[i, j], by task j.
+        temporal_worst_client: the lowest TA_j of any client, by task j.
+        temporal_transfer: BWT as it stood at the end of each task j.
         temporal_fairness: the share of fair rounds, by "daf" or "dff" and then by task.
         longest_wait: the most rounds in a row that any client was present but not selected.
             A round in which it was absent neither counts nor ends the wait.
@@ -34,6 +36,8 @@ class Summary:
     worst_client_accuracy: float | None
     backward_transfer: float | None
     temporal_accuracy: dict[int, float]
+    temporal_worst_client: dict[int, float]
+    temporal_transfer: dict[int, float]
     temporal_fairness: dict[str, dict[int, float]]
     longest_wait: int
     client_accuracy: dict[str, float]
@@ -59,18 +63,22 @@ def summarise(
     cells = (counts["correct"] / counts["total"]).rename("accuracy").reset_index()
     final = cells[cells["task"] == cells.groupby("client")["task"].transform("max")]
     when_learnt = cells[cells["task"] == cells["class_task"]]
-    earlier = final[final["class_task"] < final["task"]].merge(
+    earlier = cells[cells["class_task"] < cells["task"]].merge(
         when_learnt, on=["client", "class_task"], suffixes=("", "_learnt")
     )
-    transfer = (earlier["accuracy"] - earlier["accuracy_learnt"]).groupby(earlier["client"]).mean()
+    earlier["change"] = earlier["accuracy"] - earlier["accuracy_learnt"]
+    transfer = earlier.merge(final[["client", "task"]].drop_duplicates()).groupby("client")[
+        "change"
+    ]
     by_client = final.groupby("client")["accuracy"].mean()
-    by_task = cells.groupby(["task", "client"])["accuracy"].mean().groupby("task").mean()
     seen = participation[participation["rounds"] > 0]
     return Summary(
         average_accuracy=optional(by_client.mean()),
         worst_client_accuracy=optional(by_client.min()),
-        backward_transfer=optional(transfer.mean()),
-        temporal_accuracy=dict(zip(by_task.index.tolist(), by_task.tolist(), strict=True)),
+        backward_transfer=optional(transfer.mean().mean()),
+        temporal_accuracy=_by_task(cells, "accuracy", "mean"),
+        temporal_worst_client=_by_task(cells, "accuracy", "min"),
+        temporal_transfer=_by_task(earlier, "change", "mean"),
         temporal_fairness=fair_shares(rounds, thresholds),
         longest_wait=int(np.max(participation["longest_wait"].to_numpy(), initial=0)),
         client_accuracy=dict(zip(by_client.index.tolist(), by_client.tolist(), strict=True)),
@@ -85,3 +93,8 @@ def fair_shares(rounds: pd.DataFrame, thresholds: Thresholds) -> dict[str, dict[
         score: temporal_fairness(rounds["task"], rounds[score], thresholds.round_threshold)
         for score in ("daf", "dff")
     }
+
+
+def _by_task(cells: pd.DataFrame, column: str, over_clients: str) -> dict[int, float]:
+    values = cells.groupby(["task", "client"])[column].mean().groupby("task").agg(over_clients)
+    return dict(zip(values.index.tolist(), values.tolist(), strict=True))

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 MAX_TREND_WINDOW = 10**9
+# The code published with Noor (2024) judges only pairs this similar, so results show both.
+THESIS_MIN_SIMILARITY = 0.8
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,36 @@
+"""The four threshold flags that `faircfl audit` and `faircfl report` share."""
+
+import argparse
+
+from conf.errors import UserError
+from fairness import Thresholds
+
+_MEANINGS = {
+    "pair_threshold": "a pair of clients is fair if its DAF or DFF value is below this",
+    "round_threshold": "a round is fair if at least this share of its pairs is fair",
+    "min_similarity": "judge only pairs at least this similar",
+    "trend_window": "rounds in each half of the trend feature",
+}
+
+
+def add_threshold_flags(parser: argparse.ArgumentParser) -> None:
+    """Add one flag for each field of `Thresholds`."""
+    group = parser.add_argument_group("thresholds")
+    for name, meaning in _MEANINGS.items():
+        default = getattr(Thresholds(), name)
+        group.add_argument(
+            "--" + name.replace("_", "-"),
+            type=type(default),
+            metavar="N" if isinstance(default, int) else "X",
+            help=f"{meaning} (default: the run's own, or {default:g})",
+        )
+
+
+def threshold_changes(args: argparse.Namespace) -> dict[str, float]:
+    """The flags that were given, checked, by field name."""
+    changes = {name: getattr(args, name) for name in _MEANINGS if getattr(args, name) is not None}
+    try:
+        Thresholds(**changes)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    return changes

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from fairness.statistics import holm, mean_and_sd, paired_difference, stars, t_test
+
+RANDOM = np.random.default_rng(0)
+SAMPLES = [
+    *((RANDOM.random(size), RANDOM.random(size)) for size in (2, 4, 9)),
+    ([1.0, 1.0, 1.0], [0.25, 0.5, 0.875]),
+    ([1.0, 1.0, 1.0], [0.5, 0.5, 0.5]),
+    ([1.0, 1.0, 1.0], [1.0, 1.0, 1.0]),
+    ([0.5, np.nan, 0.7, 0.9], [0.1, 0.2, 0.4, 0.3]),
+]
+
+
+@pytest.mark.filterwarnings("ignore:Precision loss")
+@pytest.mark.parametrize(("treated", "baseline"), SAMPLES)
+def test_agrees_with_scipy(treated, baseline):
+    unpaired = stats.ttest_ind(treated, baseline, nan_policy="omit")
+    assert t_test(treated, baseline) == pytest.approx(unpaired.pvalue, nan_ok=True)
+    paired = stats.ttest_rel(treated, baseline, nan_policy="omit")
+    found = paired_difference(dict(enumerate(treated)), dict(enumerate(baseline)), confidence=0.9)
+    assert found.p == pytest.approx(paired.pvalue, nan_ok=True)
+    if found.has_spread:
+        assert (found.low, found.high) == pytest.approx(tuple(paired.confidence_interval(0.9)))
+    else:
+        assert found.low == found.high == treated[0] - baseline[0]
+
+
+def test_a_missing_seed_is_dropped_from_both_sides():
+    found = paired_difference({3: 0.9, 0: 0.5, 2: 0.8}, {0: 0.4, 1: 0.0, 2: 0.5, 3: 0.7})
+    assert found.pairs == 3
+    assert found.p == pytest.approx(stats.ttest_rel([0.5, 0.8, 0.9], [0.4, 0.5, 0.7]).pvalue)
+    unequal = ([0.5, 0.8, 0.9], [0.4, 0.0, 0.5, 0.7])
+    assert t_test(*unequal) == pytest.approx(stats.ttest_ind(*unequal).pvalue)
+
+
+def test_one_seed_gives_no_test():
+    found = paired_difference({0: 0.75}, {0: 0.25, 1: 0.3})
+    assert (found.pairs, found.mean, found.has_spread) == (1, 0.5, False)
+    assert np.isnan([found.p, found.low, t_test([1], [2]), mean_and_sd([1])[1]]).all()
+
+
+def test_rounding_error_is_not_a_difference():
+    assert np.isnan(paired_difference({0: 0.1 + 0.2, 1: 0.1 + 0.2}, {0: 0.3, 1: 0.3}).p)
+
+
+def test_holm():
+    found = holm([0.04, np.nan, 0.01, 0.03, 0.6, 0.005])
+    np.testing.assert_allclose(found, [0.09, np.nan, 0.04, 0.09, 0.6, 0.025])
+    assert holm([0.7, 0.8]).tolist() == [1, 1]
+
+
+def test_stars():
+    assert [stars(p) for p in (0.0009, 0.001, 0.005, 0.05, np.nan)] == ["***", "**", "*", "", ""]
