@@ -87,6 +87,7 @@ class Session:
             "model": model.values,
             "agreement": strategy.agreement.model_dump(mode="json"),
             "clients": states,
+            "run": ledger.run,
         }
         save_state(folder.path / MODEL_FILE, State(model.arrays, values))
         folder.set_status("finished")

@@ -40,7 +40,8 @@ def initial_gan(setup: Setup, noise: int, deviation: float | None) -> AcGan:
 
 
 def placed(network: Network, setup: Setup) -> Network:
-    return network.to(setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
 
 
 def autocast(setup: Setup) -> torch.autocast:

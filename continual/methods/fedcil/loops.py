@@ -61,9 +61,7 @@ class FixedLoop:
             self.plan.tapes[name].copy_(tape)
         self._counter.zero_()
         for optimiser in self.trainer.optimisers:
-            for moments in optimiser.state.values():
-                for tensor in moments.values():
-                    tensor.zero_()
+            optimiser.reset()
 
     def step(self) -> None:
         self.trainer.step(self.plan.batch(lambda tape: tape.index_select(0, self._counter)[0]))

@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from continual.adam import Adam
 from continual.methods.base import Setup
 from continual.methods.fedcil.acgan import AcGan, autocast
+
+BETAS = (0.5, 0.99)
 
 
 class Batch(NamedTuple):
@@ -34,16 +37,8 @@ class Trainer:
 
     def __init__(self, setup: Setup, gan: AcGan, learning_rate: float, weight_decay: float) -> None:
         self.setup, self.gan = setup, gan
-        self._generator_parameters = list(gan.generator.parameters())
         self.optimisers = [
-            torch.optim.Adam(
-                network.parameters(),
-                lr=learning_rate,
-                betas=(0.5, 0.99),
-                weight_decay=weight_decay,
-                fused=True,
-                capturable=setup.device.type == "cuda",
-            )
+            Adam(network.parameters(), learning_rate, BETAS, weight_decay)
             for network in (gan.critic, gan.generator)
         ]
 
@@ -53,14 +48,9 @@ class Trainer:
         with autocast(self.setup):
             fake = self.gan.generator(batch.noise).float()
         critic_loss, anchors = self._critic_loss(batch, fake.detach())
-        critic_optimiser.zero_grad()
-        critic_loss.backward()
-        critic_optimiser.step()
-
+        critic_optimiser.minimise(critic_loss)
         generator_loss = self._generator_loss(batch, fake, anchors)
-        generator_optimiser.zero_grad()
-        generator_loss.backward(inputs=self._generator_parameters)
-        generator_optimiser.step()
+        generator_optimiser.minimise(generator_loss)
         return critic_loss.detach(), generator_loss.detach()
 
     def _judge(self, x: Tensor) -> tuple[Tensor, Tensor]:

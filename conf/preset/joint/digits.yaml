@@ -1,0 +1,3 @@
+# @package method
+epochs: 30
+batch_size: 32

@@ -1,0 +1,111 @@
+"""The control that pools everybody's data on the server: a ceiling, for simulations only."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from conf.fields import Count, Fraction, Positive, Weight
+from continual.methods.base import Job, Predictor, Setup, Trained, Update, require_like
+from continual.methods.frozen import Frozen, new_classifier
+from continual.methods.stakes import class_weights
+from continual.seeding import torch_generator
+from continual.state import Memory, State, load_weights, to_array, weights_of
+
+
+@dataclass(frozen=True)
+class Joint(Frozen):
+    """The server's values hold `pooled`: [client, task, classes] for each upload."""
+
+    pools_data: ClassVar[bool] = True
+    answers_any_class: ClassVar[bool] = False
+
+    epochs: Count = 4
+    batch_size: Count = 128
+    learning_rate: Positive = 3e-3
+    weight_decay: Weight = 0.05
+    jitter: Fraction = 0.0
+    balance: Weight = 1.0
+
+    def initial(self, setup: Setup) -> State:
+        return State(super().initial(setup).arrays, {"pooled": []})
+
+    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
+        return State(values={"wanted": _wanted(server, client, task)})
+
+    def train(self, setup: Setup, job: Job) -> Trained:
+        data = {"x": to_array(job.x), "y": to_array(job.y)} if job.brief.values["wanted"] else {}
+        return Trained(State(data), State())
+
+    def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        dtype = np.int64 if setup.spec.kind == "tokens" else np.float32
+        template = {
+            "x": np.empty((update.samples, *setup.spec.shape), dtype),
+            "y": np.empty(update.samples, np.int64),
+        }
+        wanted = _wanted(server, update.client, update.task)
+        require_like(update.state.arrays, template if wanted else {})
+
+    def aggregate(
+        self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
+    ) -> State:
+        pooled = list(server.values["pooled"])
+        for update in updates:
+            if update.state.arrays:
+                memory.put(f"{update.task} {update.client}", update.state)
+                pooled.append([update.client, update.task, list(update.classes)])
+        if pooled == server.values["pooled"]:
+            return server
+        uploads = [memory.get(f"{task} {client}").arrays for client, task, _ in pooled]
+        x, y = (np.concatenate([upload[key] for upload in uploads]) for key in "xy")
+        counts = np.bincount(y, minlength=setup.capacity)
+        weights = class_weights([classes for *_, classes in pooled], counts) ** self.balance
+        model = new_classifier(setup)
+        load_weights(model, server.arrays)
+        self._fit(setup, model, torch.from_numpy(x), torch.from_numpy(y), round_)
+        return State(weights_of(model), {"pooled": pooled, "weights": weights.tolist()})
+
+    def release(self, server: State) -> State:
+        return State(server.arrays, {"weights": server.values.get("weights")})
+
+    def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
+        scores = super().predictor(setup, model, own)
+        shift = torch.tensor(model.values["weights"] or 1.0, device=setup.device).log()
+        return lambda x, task: scores(x, task) + shift
+
+    def _fit(self, setup: Setup, model: torch.nn.Module, x: Tensor, y: Tensor, round_: int) -> None:
+        model.to(setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        x, y = x.to(setup.device), y.to(setup.device)
+        rng = torch_generator(setup.seed, "joint", round_)
+        batches = math.ceil(len(x) / self.batch_size)
+        optimiser = torch.optim.AdamW(
+            model.parameters(), weight_decay=self.weight_decay, fused=True
+        )
+        steps = self.epochs * batches
+        for epoch in range(self.epochs):
+            order = torch.randperm(len(x), generator=rng).to(setup.device)
+            for step, index in enumerate(order.tensor_split(batches), epoch * batches):
+                # Up for a tenth of the way, then down to nothing.
+                share = min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
+                optimiser.param_groups[0]["lr"] = share * self.learning_rate
+                inputs = x[index]
+                if self.jitter and setup.spec.kind == "image":
+                    inputs = _jittered(inputs, self.jitter, rng)
+                optimiser.zero_grad()
+                F.cross_entropy(model(inputs), y[index]).backward()
+                optimiser.step()
+
+
+def _wanted(server: State, client: str, task: int) -> bool:
+    return [client, task] not in [upload[:2] for upload in server.values["pooled"]]
+
+
+def _jittered(images: Tensor, amount: float, rng: torch.Generator) -> Tensor:
+    affine = torch.eye(2, 3) + amount * (2 * torch.rand(len(images), 2, 3, generator=rng) - 1)
+    grid = F.affine_grid(affine.to(images.device), list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -1,0 +1,91 @@
+"""Handing a sweep's runs to a Hydra launcher plugin: joblib, Ray, Slurm or another."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from joblib import cpu_count
+from omegaconf import DictConfig
+
+from conf.compose import FOLDER
+from conf.errors import UserError
+from conf.overrides import parse, quoted
+from conf.schema import Config
+from continual.devices import choose_device
+from faircfl.engines import execute, rehearse
+from faircfl.offline import ray_environment
+from faircfl.runs import Run, start
+from server_app.stored_run import is_run_folder
+
+JOBLIB_JOBS = "hydra.launcher.n_jobs"
+
+
+def is_launcher_setting(key: str) -> bool:
+    return key.lstrip("+~").startswith(("hydra/launcher", "hydra.launcher"))
+
+
+def launch(
+    folder: Path, runs: Sequence[tuple[Config, list[str]]], launcher: Sequence[str]
+) -> dict[Path, str]:
+    """Returns why each failed run failed. One failure does not stop the rest."""
+    settings = {override.key_or_group: override.value() for override in parse(launcher)}
+    overrides = [*launcher, quoted("hydra.sweep.dir", folder / ".launcher")]
+    plugin = settings.get("hydra/launcher", "joblib")
+    if plugin == "joblib":
+        threads = max(config.threads for config, _ in runs)
+        jobs = settings.get(JOBLIB_JOBS)
+        if jobs is None:
+            jobs = max(1, min(len(runs), cpu_count() // threads))
+            overrides.append(f"{JOBLIB_JOBS}={jobs}")
+        if not isinstance(jobs, int) or not jobs:
+            raise UserError(f"{JOBLIB_JOBS} must be a whole number other than 0")
+        # The runs share the cores, so each gets its part and no more.
+        share = max(1, cpu_count() // threads // jobs)
+        runs = [(_with_workers(config, share), lines) for config, lines in runs]
+
+    def task(job: DictConfig) -> str | None:
+        return _carry_out(*runs[job.job])
+
+    GlobalHydra.instance().clear()
+    try:
+        hydra = Hydra.create_main_hydra2("faircfl", create_config_search_path(str(FOLDER)))
+        with ray_environment() if "ray" in str(plugin) else nullcontext():
+            [returns] = hydra.multirun(
+                "launch",
+                task,
+                [*overrides, f"job=range({len(runs)})"],
+                with_log_configuration=False,
+            )
+    except HydraException as error:
+        raise UserError(f"the launcher cannot start: {error}") from None
+    finally:
+        GlobalHydra.instance().clear()
+    causes = zip(runs, (result.return_value for result in returns), strict=True)
+    return {Path(config.output): cause for (config, _), cause in causes if cause is not None}
+
+
+def _with_workers(config: Config, share: int) -> Config:
+    on_cpu = choose_device(config.device).type == "cpu"
+    return config.model_copy(update={"workers": config.workers or share}) if on_cpu else config
+
+
+def _carry_out(config: Config, overrides: list[str]) -> str | None:
+    path = Path(config.output)
+    try:
+        if is_run_folder(path):
+            execute(config, rehearse(config), quiet=True)
+        else:
+            start(config, overrides, quiet=True)
+        summary = Run(config).summary
+    except (UserError, OSError) as error:
+        return str(error)
+    except Exception as error:
+        logging.getLogger(__name__).debug("%s failed", path, exc_info=True)
+        return repr(error)
+    print(f"finished {path.name}: AA {summary.average_accuracy or 0:.3f}", flush=True)
+    return None

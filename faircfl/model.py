@@ -1,0 +1,78 @@
+"""Predicting with a finished run's model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from client_app.hosting import CLIENTS_FOLDER
+from client_app.messages import Agreement
+from conf import plugins
+from conf.errors import UserError
+from continual.data.scaling import prepare
+from continual.devices import make_setup
+from continual.methods.base import Predictor, Setup
+from continual.prediction import answers, class_scores
+from continual.state import State
+from continual.storage import Shelf, Writer, load_state
+from server_app.opening import is_finished, stored_config
+from server_app.session import MODEL_FILE
+
+
+@dataclass(frozen=True)
+class Model:
+    agreement: Agreement
+    setup: Setup
+    predictor: Predictor
+
+    @property
+    def classes(self) -> list[str]:
+        """The labels that the federation trained on."""
+        return [self.agreement.labels[index] for index in self.agreement.known]
+
+    def predict(
+        self, samples: np.ndarray, among: Sequence[str] | None = None, task: int = 0
+    ) -> list[str]:
+        """A label for each raw sample, in the form of `agreement.spec`.
+
+        For task-incremental use, `among` is the task's labels and `task` its number.
+        """
+        spec, labels = self.agreement.spec, self.agreement.labels
+        if samples.shape[1:] != spec.shape:
+            raise UserError(
+                f"each sample must have the shape {spec.shape}, not {samples.shape[1:]}"
+            )
+        if spec.kind == "image" and samples.dtype != np.uint8:
+            raise UserError(f"images must be uint8, from 0 to 255, not {samples.dtype}")
+        if strangers := sorted(set(among or ()).difference(labels)):
+            raise UserError(f"the federation never met the class {strangers[0]!r}")
+        x = torch.from_numpy(prepare(spec, samples, self.agreement.scaling)).to(self.setup.device)
+        allowed = [labels.index(label) for label in among or self.classes]
+        return [labels[i] for i in answers(class_scores(self.predictor, x, task), allowed)]
+
+
+def load_model(
+    folder: str | Path, client: str | None = None, state_dir: str | Path | None = None
+) -> Model:
+    """Under methods where each client has its own model, `client` names whose.
+
+    `state_dir` is then a real site's state folder; a simulation's states are in the run folder.
+    """
+    config = stored_config(Path(folder), ["device=auto"])
+    path = Path(config.output)
+    if not is_finished(path):
+        raise UserError(f"{path} is not finished, so it has no final model")
+    stored = load_state(path / MODEL_FILE)
+    agreement = Agreement.model_validate(stored.values["agreement"])
+    setup = make_setup(config, agreement.spec, agreement.capacity)
+    method, own = plugins.build("method", config.method), State()
+    if method.personal:
+        if client not in (versions := stored.values["clients"]):
+            raise UserError(f"each client has its own model; name one of {', '.join(versions)}")
+        states = Path(state_dir, stored.values["run"]) if state_dir else path / CLIENTS_FOLDER
+        for version in versions[client]:
+            own = Shelf(states, Writer()).read(str(client), version)
+    predictor = method.predictor(setup, State(stored.arrays, stored.values["model"]), own)
+    return Model(agreement, setup, predictor)
