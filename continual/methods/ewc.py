@@ -22,7 +22,7 @@ from continual.state import Arrays, State, prefixed, to_array, under
 
 @dataclass(frozen=True)
 class Ewc(FineTuning):
-    strength: Weight = 10000.0
+    strength: Weight = 100.0
     fisher_samples: Count = 32
     fisher_decay: Fraction = 0.9
 

@@ -47,7 +47,9 @@ class Gem(FineTuning):
         def steer(weights: Tensor, gradient: Tensor) -> Tensor:
             constraints = []
             for x, y, mask in episodes:
-                rows = network.tensor(generator.permutation(len(y))[: self.memory_batch])
+                drawn = generator.permutation(len(y))[: self.memory_batch]
+                # Batch norm cannot train on one sample, but it can on two copies of it.
+                rows = network.tensor(drawn if len(drawn) > 1 else drawn.repeat(2))
                 constraints.append(network.gradient(weights, x[rows], y[rows], mask))
             return project(gradient, torch.stack(constraints), self.margin)
 

@@ -1,0 +1,6 @@
+# @package method
+# For 30 rounds a task; chosen on validation data, task-incremental.
+local_steps: 2
+learning_rate: 0.002
+fisher_samples: 3
+strength: 100.0
