@@ -62,9 +62,11 @@ class StoredRun:
                 f"{folder} has format {version}, and this faircfl reads up to format {FORMAT}. "
                 "Upgrade faircfl to open it"
             )
+        config = _field(record, "config", dict, file)
+        _field(config, "seed", int, file)
         return cls(
             path=folder,
-            config=_field(record, "config", dict, file),
+            config=config,
             overrides=tuple(_field(record, "overrides", list, file, default=[])),
             packages=_field(record, "packages", dict, file, default={}),
             status=_read_status(folder / STATUS_FILE),

@@ -1,0 +1,187 @@
+"""Sorts runs into groups by their configs, names the groups, and gives each a baseline.
+
+A *group* is the runs that differ only by seed. A *setting* is the groups that share their data and
+scenario. Nothing is ever compared across settings.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# These say where and how fast a run went, not what it tried.
+IGNORED = frozenset(
+    ("seed", "output", "device", "threads", "workers", "engine", "faults", "experiment")
+)
+PLUGINS = ("data", "method", "model", "strategy")
+CONTROLS = ("frozen", "no_replay", "no_consistency", "round_robin", "everyone", "alone", "joint")
+_IMPLICIT_CONTROLS = {
+    "method.name": ("frozen", "joint"),
+    "strategy.name": ("round_robin", "everyone"),
+}
+_BASELINE_METHODS = ("fedavg", "fedcil")
+# The only parts of a setting in which a control may depart from its baseline.
+_CONTROLS_MAY_CHANGE = frozenset(("scenario.clients_per_round",))
+
+Keys = dict[str, str]
+
+
+@dataclass(eq=False)
+class Group:
+    """Runs that differ only by seed. `keys` is their config, flattened to text."""
+
+    keys: Keys
+    overridden: frozenset[str] = frozenset()
+    name: str = ""
+    setting: str = ""
+    baseline: "Group | None" = None
+
+    @property
+    def control(self) -> str | None:
+        """The control that this group is, if any."""
+        if "control" in self.keys:
+            return self.keys["control"]
+        implied = (
+            self.keys[key] for key, names in _IMPLICIT_CONTROLS.items() if self.get(key) in names
+        )
+        return next(implied, None)
+
+    def get(self, key: str) -> str:
+        """The value of a dotted key; "none" if it is unset."""
+        return self.keys.get(key, "none")
+
+
+def flatten(config: Mapping[str, Any]) -> Keys:
+    """The dotted keys that define a run's group, with their values as text."""
+    return dict(_leaves({key: value for key, value in config.items() if key not in IGNORED}, ""))
+
+
+def arrange(groups: Iterable[Group]) -> list[Group]:
+    """Fill in each group's setting, name and baseline, and return them in reading order."""
+    ordered = sorted(groups, key=_plainness)
+    contenders = [group for group in ordered if not group.control]
+    settings: dict[tuple[tuple[str, str], ...], list[Group]] = {}
+    for group in ordered:
+        if group.control:
+            group.baseline = _control_baseline(group, contenders)
+        settings.setdefault(_setting_keys(group.baseline or group), []).append(group)
+    leaders = [members[0] for members in settings.values()]
+    titles = _distinct([_setting_name(leader, leaders) for leader in leaders])
+    for title, members in zip(titles, settings.values(), strict=True):
+        rivals = [group for group in members if not group.control]
+        names = _distinct([_group_name(group, members) for group in members])
+        for group, name in zip(members, names, strict=True):
+            group.name, group.setting = name, title
+        for position, group in enumerate(rivals):
+            group.baseline = _contender_baseline(group, rivals[:position])
+    return sorted(ordered, key=lambda group: group.setting)
+
+
+def differences(group: Group, other: Group) -> list[str]:
+    """The keys in which two groups differ, without those that follow from a differing name."""
+    keys = sorted(key for key in group.keys | other.keys if group.get(key) != other.get(key))
+    renamed = {plugin for plugin in PLUGINS if f"{plugin}.name" in keys}
+    if "method" in renamed:
+        # A method brings the model that it needs.
+        keys = [key for key in keys if _section(key) != "model"]
+    return [key for key in keys if _section(key) not in renamed or key == f"{_section(key)}.name"]
+
+
+def _leaves(config: Mapping[str, Any], prefix: str) -> Iterable[tuple[str, str]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        elif isinstance(value, float) and value.is_integer():
+            yield prefix + key, str(int(value))
+        elif value is not None:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
+
+
+def _section(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def _is_setting(key: str) -> bool:
+    return _section(key) in ("data", "scenario", "evaluate_on")
+
+
+def _setting_keys(group: Group) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(item for item in group.keys.items() if _is_setting(item[0])))
+
+
+def _rank(value: str, order: Sequence[str]) -> tuple[int, str]:
+    return (order.index(value) if value in order else len(order), value)
+
+
+def _plainness(group: Group) -> tuple[object, ...]:
+    """Sorts the groups that make natural baselines first, and the controls last."""
+    return (
+        _rank(group.control, CONTROLS) if group.control else (-1, ""),
+        _rank(group.get("method.name"), _BASELINE_METHODS),
+        _rank(group.get("strategy.name"), ("random",)),
+        len(group.overridden & group.keys.keys()),
+        sorted(group.keys.items()),
+    )
+
+
+def _control_baseline(control: Group, contenders: list[Group]) -> Group | None:
+    alike = [
+        group
+        for group in contenders
+        if set(filter(_is_setting, differences(control, group))) <= _CONTROLS_MAY_CHANGE
+    ]
+    return min(
+        alike,
+        key=lambda group: (
+            group.get("strategy.name") != "random",
+            len(differences(control, group)),
+        ),
+        default=None,
+    )
+
+
+def _contender_baseline(group: Group, plainer: list[Group]) -> Group | None:
+    """`random` with all else equal; or else the plainest of the groups that differ least."""
+    for other in plainer:
+        if other.get("strategy.name") == "random" and differences(group, other) == [
+            "strategy.name"
+        ]:
+            return other
+    return min(plainer, key=lambda other: len(differences(group, other)), default=None)
+
+
+def _options(group: Group, peers: Iterable[Group], wanted: Callable[[str], bool]) -> list[str]:
+    """`key=value` for each option that tells `group` from a peer."""
+    keys = {key for peer in peers for key in differences(group, peer) if wanted(key)}
+    return [f"{key}={group.get(key)}" for key in sorted(keys)]
+
+
+def _setting_name(leader: Group, leaders: list[Group]) -> str:
+    heads = ("data.name", "scenario.kind")
+    peers = [other for other in leaders if all(other.get(key) == leader.get(key) for key in heads)]
+    kind = f"{leader.get('scenario.kind')}-incremental"
+    return ", ".join([leader.get("data.name"), kind, *_options(leader, peers, _is_setting)])
+
+
+def _group_name(group: Group, members: list[Group]) -> str:
+    peers = [other for other in members if other.control == group.control]
+    heads = ("method.name", "strategy.name")
+    varied = [key for key in heads if any(peer.get(key) != group.get(key) for peer in peers)]
+    parts = [group.get(key) for key in varied]
+    if group.control:
+        parts = [group.control, *parts]
+    elif not varied:
+        parts = [group.get(key) for key in heads]
+    same_method = [peer for peer in peers if peer.get("method.name") == group.get("method.name")]
+    options = _options(group, same_method, lambda key: key not in (*heads, "control"))
+    return ", ".join(parts + options)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    result = []
+    for name in names:
+        seen[name] += 1
+        result.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return result

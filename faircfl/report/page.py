@@ -1,0 +1,122 @@
+"""Writes `report.html`, with its tables and figures as files beside it."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from faircfl.report.exports import latex_table, table_numbers, write_csv
+from faircfl.report.run_view import packed_views
+from faircfl.report.study import Study, load_study
+from faircfl.report.tables import Table, grid_table, setting_tables
+from faircfl.report.verdict import Verdict, count, judge
+from fairness import Audit, Thresholds
+
+if TYPE_CHECKING:
+    from faircfl.report.plotting import Plot
+
+PAGE_FILE = "report.html"
+RUNS_FILE = "runs.csv"
+TABLES_FOLDER = "report-tables"
+FIGURES_FOLDER = "report-figures"
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+@dataclass(frozen=True)
+class _Section:
+    setting: str
+    prefix: str
+    verdict: Verdict
+    tables: dict[str, Table]
+    plots: "dict[str, Plot]"
+
+
+def write_report(
+    directories: Sequence[Path], thresholds: Thresholds | Mapping[str, float] | None = None
+) -> Path:
+    """Report on run folders and sweep folders, into the first of them. Returns the page's path."""
+    return write_page(load_study(*directories, thresholds=thresholds), Path(directories[0]))
+
+
+def write_log_report(result: Audit, name: str, folder: Path) -> Path:
+    """Report on one log from any framework, into `folder`. Returns the page's path."""
+    return write_page(Study.of_log(result, name), folder)
+
+
+def write_page(study: Study, folder: Path) -> Path:
+    """Write the page and its exports, replacing those of an earlier report."""
+    # Matplotlib is slow to load, and the tables alone do not need it.
+    from faircfl.report.figures import setting_plots
+
+    sections = [
+        _Section(
+            setting=setting,
+            prefix=f"{number}-{_slug(setting)}-" if len(study.settings) > 1 else "",
+            verdict=judge(study, setting),
+            tables=setting_tables(study, setting),
+            plots=setting_plots(study, setting),
+        )
+        for number, setting in enumerate(study.settings, start=1)
+    ]
+    grid = grid_table(study) if len(sections) > 1 else None
+    html = _render(study, sections, grid)
+    _export(study, sections, grid, folder)
+    page = folder / PAGE_FILE
+    page.write_text(html, encoding="utf-8", errors="replace", newline="\n")
+    return page.resolve()
+
+
+def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode("ascii")
+    environment.filters["counted"] = count
+    script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+    return environment.get_template("report.html").render(
+        study=study,
+        sections=sections,
+        grid=grid,
+        views=packed_views(study),
+        style=(_TEMPLATES / "report.css").read_text(encoding="utf-8"),
+        script=script,
+        # The page's policy lets only this one script run, and lets nothing be fetched.
+        script_digest=hashlib.sha256(script.encode()).digest(),
+    )
+
+
+def _export(study: Study, sections: list[_Section], grid: Table | None, folder: Path) -> None:
+    tables, figures = folder / TABLES_FOLDER, folder / FIGURES_FOLDER
+    for subfolder, suffixes in ((tables, (".csv", ".tex")), (figures, (".pdf",))):
+        subfolder.mkdir(parents=True, exist_ok=True)
+        # A table left by an earlier report, with other runs or thresholds, would pass for current.
+        for file in subfolder.iterdir():
+            if file.suffix in suffixes:
+                file.unlink()
+    write_csv(study.runs, folder / RUNS_FILE)
+
+    def export(table: Table, setting: str | None, prefix: str) -> None:
+        name = prefix + table.key
+        write_csv(table_numbers(study, table, setting), tables / f"{name}.csv")
+        (tables / f"{name}.tex").write_text(latex_table(table, setting), encoding="utf-8")
+
+    if grid:
+        export(grid, None, "")
+    for section in sections:
+        for table in section.tables.values():
+            export(table, section.setting, section.prefix)
+        for plot in section.plots.values():
+            (figures / f"{section.prefix}{plot.key}.pdf").write_bytes(plot.pdf)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
