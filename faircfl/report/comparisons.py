@@ -84,7 +84,7 @@ def _finding(row: "pd.Series[float]") -> str:
     if row["pairs"] < MIN_SEEDS:
         return TOO_FEW
     if not row["has_spread"]:
-        # Shares of a few rounds and waits are coarse, so seeds can agree by chance; p = 0 would lie.
+        # Shares and waits are coarse, so seeds can agree by chance; p = 0 would mislead.
         return NO_SPREAD
     if not row["p_holm"] < ALPHA:
         return UNCLEAR

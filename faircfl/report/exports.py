@@ -65,7 +65,7 @@ def latex_table(table: Table, setting: str | None) -> str:
         line(
             [
                 row.name + (" (control)" if row.is_control else ""),
-                *(f"{cell.text} {cell.remark}".strip() for cell in row.cells),
+                *(f"{cell.text} {cell.remark}".strip() + (cell.stars or "") for cell in row.cells),
             ]
         )
         for row in table.rows

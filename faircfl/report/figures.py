@@ -134,9 +134,11 @@ class _Painter:
                     if task in (table := curves[group, score]).columns:
                         line = style | {"markevery": 4, "markersize": 4}
                         axes.plot(ROUND_THRESHOLDS, 100 * table[task], **line)
-                if not axes.lines:
+                if axes.lines:
+                    limit = self.study.thresholds.round_threshold
+                    axes.axvline(limit, color="#8a919c", linestyle=":")
+                else:
                     axes.text(0.5, 50, "no pair judged", ha="center", color="#59616d")
-                axes.axvline(self.study.thresholds.round_threshold, color="#8a919c", linestyle=":")
                 axes.set(xlim=(-0.04, 1.04), ylim=(-5, 105), xlabel="Round threshold")
                 axes.set_title(f"{score.upper()}, task {task}")
         caption = "The dotted line is the round threshold that the tables use."

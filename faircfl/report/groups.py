@@ -16,10 +16,8 @@ IGNORED = frozenset(
 )
 PLUGINS = ("data", "method", "model", "strategy")
 CONTROLS = ("frozen", "no_replay", "no_consistency", "round_robin", "everyone", "alone", "joint")
-_IMPLICIT_CONTROLS = {
-    "method.name": ("frozen", "joint"),
-    "strategy.name": ("round_robin", "everyone"),
-}
+_CONTROL_METHODS = ("frozen", "joint")
+_CONTROL_SELECTORS = ("round_robin", "everyone")
 _BASELINE_METHODS = ("fedavg", "fedcil")
 # The only parts of a setting in which a control may depart from its baseline.
 _CONTROLS_MAY_CHANGE = frozenset(("scenario.clients_per_round",))
@@ -35,17 +33,8 @@ class Group:
     overridden: frozenset[str] = frozenset()
     name: str = ""
     setting: str = ""
+    control: str | None = None
     baseline: "Group | None" = None
-
-    @property
-    def control(self) -> str | None:
-        """The control that this group is, if any."""
-        if "control" in self.keys:
-            return self.keys["control"]
-        implied = (
-            self.keys[key] for key, names in _IMPLICIT_CONTROLS.items() if self.get(key) in names
-        )
-        return next(implied, None)
 
     def get(self, key: str) -> str:
         """The value of a dotted key; "none" if it is unset."""
@@ -58,8 +47,10 @@ def flatten(config: Mapping[str, Any]) -> Keys:
 
 
 def arrange(groups: Iterable[Group]) -> list[Group]:
-    """Fill in each group's setting, name and baseline, and return them in reading order."""
-    ordered = sorted(groups, key=_plainness)
+    """Fill in each group's setting, name, control and baseline; return them in reading order."""
+    ordered = list(groups)
+    _mark_controls(ordered)
+    ordered.sort(key=_plainness)
     contenders = [group for group in ordered if not group.control]
     settings: dict[tuple[tuple[str, str], ...], list[Group]] = {}
     for group in ordered:
@@ -123,6 +114,18 @@ def _plainness(group: Group) -> tuple[object, ...]:
         len(group.overridden & group.keys.keys()),
         sorted(group.keys.items()),
     )
+
+
+def _mark_controls(groups: list[Group]) -> None:
+    for group in groups:
+        method = group.get("method.name")
+        group.control = group.keys.get("control", method if method in _CONTROL_METHODS else None)
+    rest = [group for group in groups if not group.control]
+    selecting = [group for group in rest if group.get("strategy.name") not in _CONTROL_SELECTORS]
+    for group in rest:
+        # Where methods are compared with everyone training, that is the design, not a control.
+        if group not in selecting and _control_baseline(group, selecting):
+            group.control = group.get("strategy.name")
 
 
 def _control_baseline(control: Group, contenders: list[Group]) -> Group | None:

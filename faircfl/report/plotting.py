@@ -109,7 +109,7 @@ def panels(
     )
     for axes in grid.flat:
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     figure.text(_LEFT / _WIDTH, 1 - 0.22 / total, printable(title), color="#59616d")
     handles = [Line2D([], [], **style) for _, style in legend]
     figure.legend(handles, labels, loc="lower center", ncols=2, frameon=False, fontsize=8.5)
@@ -117,7 +117,7 @@ def panels(
 
 
 def render(figure: Figure, key: str, title: str, caption: str) -> Plot:
-    """The figure as SVG for the page and as PDF for a paper; the same input gives the same bytes."""
+    """The figure as SVG for the page and as PDF for a paper, with no date in either."""
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

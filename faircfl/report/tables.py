@@ -35,11 +35,12 @@ _PAIRED = (
 
 @dataclass(frozen=True)
 class Cell:
-    """A value, a smaller remark after it, and the finding that colours it."""
+    """A value, a smaller remark after it, and the finding that colours it, and its stars."""
 
     text: str
     remark: str = ""
     finding: str = ""
+    stars: str | None = None
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ def _means(
     columns: list[_Column],
     stars: bool = True,
 ) -> Table:
+    stars = stars and any(group.baseline for group in groups)
     rows = [
         Row(
             group.name,
@@ -157,8 +159,7 @@ def _means(
         )
         for group in groups
     ]
-    has_tests = stars and any(group.baseline for group in groups)
-    note = _STARS if has_tests else "Mean ± SD over seeds."
+    note = _STARS if stars else "Mean ± SD over seeds."
     headings = ["Seeds", *(column.heading for column in columns)]
     return Table(key, title, note, headings, rows, [column.key for column in columns])
 
@@ -167,12 +168,11 @@ def _mean(study: Study, group: Group, column: _Column, stars: bool) -> Cell:
     values = study.values(group, column.key)
     mean, deviation = mean_and_sd(values)
     remark = "" if np.isnan(deviation) else f"± {column.metric.number(deviation)}"
-    test = study.comparison(group, column.key) if stars else None
-    if test and remark:
-        remark += test["stars"]
+    test = study.comparison(group, column.key)
+    marks = test["stars"] if test and remark else ""
     if 0 < (defined := np.count_nonzero(~np.isnan(values))) < len(values):
         remark = f"{remark} (n = {defined})".strip()
-    return Cell(column.metric.number(mean), remark)
+    return Cell(column.metric.number(mean), remark, stars=marks if stars else None)
 
 
 def _paired(

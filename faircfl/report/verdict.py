@@ -74,17 +74,21 @@ def _headline(study: Study, groups: list[Group]) -> str:
     baselines = {group.baseline.name for group in tested if group.baseline}
     versus = baselines.pop() if len(baselines) == 1 else "its baseline"
     fairer = [group for group in tested if _found(study, group, BETTER, SCORES)]
-    sentences = [f"Against {versus}, {_fairer(study, group)}." for group in fairer] or [
-        f"Nothing here is shown to be fairer than {versus} by DAF or DFF."
-    ]
-    for finding, word in ((BETTER, "More"), (WORSE, "Less")):
-        names = [
-            group.name
-            for group in tested
-            if group not in fairer and _found(study, group, finding, ("average_accuracy",))
-        ]
-        if names:
-            sentences.append(f"{word} accurate than {versus}: {'; '.join(names)}.")
+    if fairer:
+        sentences = [f"Against {versus}, {_fairer(study, fairer[0])}."]
+        sentences += [f"{_fairer(study, group)}." for group in fairer[1:]]
+    elif any(study.comparison(group, score) for group in tested for score in SCORES):
+        sentences = [f"Nothing here is shown to be fairer than {versus} by DAF or DFF."]
+    else:
+        sentences = ["No pair of clients was judged, so fairness is not scored."]
+    for finding, metrics, lead in (
+        (WORSE, SCORES, "Less fair"),
+        (BETTER, ("average_accuracy",), "More accurate"),
+        (WORSE, ("average_accuracy",), "Less accurate"),
+    ):
+        others = (group for group in tested if group not in fairer)
+        if names := [group.name for group in others if _found(study, group, finding, metrics)]:
+            sentences.append(f"{lead} than {versus}: {'; '.join(names)}.")
     if untested := len(compared) - len(tested):
         sentences.append(f"Too few seeds to judge {count(untested, 'other group')}.")
     return " ".join(sentences)
@@ -97,7 +101,7 @@ def _fairer(study: Study, group: Group) -> str:
         text += f", but {_join([_WORDS[metric][1] for metric in losses])}"
     accuracy = study.comparison(group, "average_accuracy")
     if accuracy and "average_accuracy" not in gains + losses:
-        text += f"; its effect on accuracy is not settled ({_effect(accuracy)})"
+        text += f"; its gap in accuracy ({_effect(accuracy)}) may be chance"
     return text
 
 
@@ -116,7 +120,7 @@ def _against_baseline(study: Study, group: Group) -> str:
     ]
     sentences = [f"{opening}: {_join(shown) if shown else 'no difference is shown'}."]
     for finding, lead in (
-        (UNCLEAR, "Within chance"),
+        (UNCLEAR, "May be chance"),
         (NO_SPREAD, "The same gap in every seed, so untested"),
         (TOO_FEW, "Defined in too few seeds"),
     ):
@@ -128,11 +132,11 @@ def _against_baseline(study: Study, group: Group) -> str:
 def _control(study: Study, group: Group) -> str:
     if group.control == "frozen":
         return (
-            f"It never learns, yet it {_describe(study, group)}. That fairness is empty: DAF and "
+            f"It never learns, and {_describe(study, group)}. That fairness is empty: DAF and "
             "DFF compare changes between clients, and nothing changes except when a task does."
         )
     purpose = _CONTROLS.get(group.control or "", "is a control")
-    return f"It {purpose}, and {_describe(study, group)}. {_against_baseline(study, group)}"
+    return f"It {purpose}. {_against_baseline(study, group)}"
 
 
 def _describe(study: Study, group: Group) -> str:
@@ -158,8 +162,8 @@ def _found(study: Study, group: Group, finding: str, metrics: tuple[str, ...]) -
 
 def _effect(row: dict[str, Any]) -> str:
     metric = METRICS[row["metric"]]
-    mean, low, high = (metric.number(row[key], True) for key in ("difference", "ci_low", "ci_high"))
-    return f"{mean} {'points' if metric.unit == '%' else metric.unit}, 95% interval {low} to {high}"
+    unit = "points" if metric.unit == "%" else metric.unit
+    return f"{metric.number(row['difference'], signed=True)} {unit}"
 
 
 def _gap(row: dict[str, Any]) -> str:

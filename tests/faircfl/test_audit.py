@@ -1,0 +1,119 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from faircfl.cli import main
+from fairness import LOG_HEADER, Row, format_rows, read_log
+
+ROOT = Path(__file__).resolve().parents[2]
+PICKS = {"[red]a": {1, 2, 3, 7}, "b": {2, 5, 6, 8}, "c": {1, 4, 8}, "d": {3, 4, 5, 6, 7}}
+
+
+@pytest.fixture
+def log(tmp_path):
+    rows = [
+        Row(number, name, task, number in picks, str(label), (3 * at * number + label) % 9 + at, 20)
+        for number, task in enumerate([1] * 4 + [2] * 4, start=1)
+        for at, (name, picks) in enumerate(PICKS.items())
+        for label in range(task)
+    ]
+    path = tmp_path / "log.csv"
+    path.write_text(LOG_HEADER + format_rows(rows))
+    return path
+
+
+def python_example(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)[1]
+
+
+def scores(capsys, *words):
+    assert main(["audit", *map(str, words), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    return result["rounds"], result["temporal_fairness"]
+
+
+def test_table_shows_fairness_with_its_companions(log, capsys):
+    assert main(["audit", str(log)]) == 0
+    text = capsys.readouterr().out
+    for part in ("DAF", "S>=0.8", "Worst client", "Longest wait", "'[red]a'", "fewer than 30"):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--pair-threshold=0.02", "--round-threshold=0.1", "--min-similarity=0.8", "--trend-window=1"],
+)
+def test_each_flag_changes_the_scores(log, capsys, flag):
+    assert scores(capsys, log, flag) != scores(capsys, log)
+
+
+def test_encoding_flag(log, capsys):
+    expected = scores(capsys, log)
+    log.write_bytes(log.read_text().replace(",b,", ",bé,").encode("cp1252"))
+    assert main(["audit", str(log)]) == 2
+    assert scores(capsys, log, "--encoding=cp1252") == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent.csv"], "absent.csv"),
+        (["."], "not a run folder"),
+        (["header.csv"], "no rows to score"),
+        (["log.csv", "--round-threshold=80"], "round_threshold must be"),
+    ],
+)
+def test_bad_input_gets_one_line(log, capsys, monkeypatch, words, message):
+    monkeypatch.chdir(log.parent)
+    Path("header.csv").write_text(LOG_HEADER)
+    assert main(["audit", *words]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_starts_without_heavy_libraries(log):
+    code = (
+        "import sys; from faircfl.cli import main; assert main(['audit', sys.argv[1]]) == 0; "
+        "print({'torch', 'flwr', 'scipy', 'matplotlib'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code, log], cwd=ROOT, encoding="utf-8")
+    assert output.splitlines()[-1] == "set()"
+
+
+def test_the_tracker_example_runs():
+    names = {}
+    exec(python_example("fairness.md"), names)
+    assert names["score"].round == 2
+
+
+def test_the_flower_example_writes_a_log(tmp_path, monkeypatch):
+    from flwr.app import ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
+
+    def reply(node, **records):
+        content = RecordDict({"metrics": MetricRecord({"num-examples": 10}), **records})
+        metadata = Metadata(1, "reply", node, 1, "request", "", 0.0, 60.0, "train")
+        return Message(content=content, metadata=metadata)
+
+    def about(node):
+        counts = {"classes": ["cat", "dog"], "correct": [node, 9], "total": [10, 10]}
+        return ConfigRecord({"name": f"site-{node}", "task": 1, **counts})
+
+    source, names = python_example("audit.md"), {}
+    assert len(source.splitlines()) < 20
+    exec(source, names)
+    monkeypatch.chdir(tmp_path)
+    strategy = names["LoggingFedAvg"]()
+    for number, trainer in ((1, 5), (2, 6)):
+        strategy.aggregate_train(number, iter([reply(trainer, arrays=ArrayRecord())]))
+        strategy.aggregate_evaluate(number, (reply(node, about=about(node)) for node in (5, 6)))
+    written = read_log("evaluations.csv")
+    assert len(written) == 8
+    trained = written[written["selected"] & (written["class"] == "cat")]
+    assert trained[["round", "client", "correct"]].to_numpy().tolist() == [
+        [1, "site-5", 5],
+        [2, "site-6", 6],
+    ]
