@@ -10,8 +10,9 @@ binary: []  # columns to read as 0 or 1
 categorical: []  # columns to read as categories
 ignore: []  # columns to leave out
 category_width: 32  # features for each categorical column
+exact_names: false  # true accepts "Cat" and "cat." as two names; false stops at them
 decimal: null  # point or comma; null takes the mark that the file shows, or stops
-encoding: null  # of a text file; null reads UTF-8, UTF-16 and Windows-1252
+encoding: null  # of a text file, such as cp1252; null reads UTF-8, UTF-16 and UTF-32
 sheet: null  # of a workbook; null takes the one sheet that has the label column
 vocabulary: 16384  # words are hashed to this many ids
 length: 48  # words kept from each text (word pieces, with an encoder)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from conf.errors import UserError
-from continual.data import pretrained
 from continual.data.downloads import cache_folder
 from continual.data.samples import Samples
 from continual.data.types import Spec
@@ -19,6 +18,8 @@ _CACHE_FORMAT = 1
 
 
 def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, np.ndarray]:
+    from continual.data import pretrained  # loads torch
+
     content = hashlib.sha256(json.dumps([length, *texts]).encode()).hexdigest()
     return _cached(encoder, content, lambda: pretrained.encode_texts(encoder, texts, length))
 
@@ -29,6 +30,8 @@ def embed_images(samples: Samples, encoder: str | None) -> Samples:
         return samples
     if samples.spec.kind != "image":
         raise UserError("data.encoder needs images or text, but the data is numbers. Unset it.")
+    from continual.data import pretrained
+
     images = np.ascontiguousarray(samples.rows.x)
     content = f"{images.shape}{hashlib.sha256(images.data).hexdigest()}"
     spec, vectors = _cached(encoder, content, lambda: pretrained.encode_images(encoder, images))
@@ -77,6 +80,8 @@ def _load(file: Path) -> np.ndarray | None:
 
 def _identity(encoder: str) -> str:
     """A folder is known by its content, so that sites may keep it in different places."""
+    from continual.data import pretrained
+
     folder = Path(encoder).expanduser()
     if not folder.is_dir():
         return encoder

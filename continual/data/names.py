@@ -18,6 +18,11 @@ def folded(name: str) -> str:
     return tidy(name).casefold()
 
 
+def loosely(name: str) -> str:
+    """Equal for "Cat", "cat." and "ｃａｔ": spellings that one person may use for one thing."""
+    return folded(unicodedata.normalize("NFKC", name)).rstrip(".") or name
+
+
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts task-2 before task-10."""
     pieces = re.split(r"([0-9]{1,100})", name.casefold())

@@ -3,9 +3,7 @@
 from typing import Annotated
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch.nn import functional
 
 Side = Annotated[int, Field(ge=4, le=512)]
 
@@ -16,6 +14,9 @@ def resize(images: np.ndarray, size: int | None) -> np.ndarray:
     """Bilinear and antialiased, to size × size; None keeps the size."""
     if size is None or images.shape[2:] == (size, size):
         return images
+    import torch
+    from torch.nn import functional
+
     resized = np.empty((*images.shape[:2], size, size), dtype=np.uint8)
     for start in range(0, len(images), _CHUNK):
         chunk = torch.from_numpy(images[start : start + _CHUNK].astype(np.float32))

@@ -12,7 +12,7 @@ import torch
 from conf.errors import UserError
 from continual.seeding import seeded_layers
 
-FILES = ("*.json", "*.txt", "*.model", "*.safetensors")
+FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 _BATCH = 32
 

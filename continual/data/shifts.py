@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from conf.errors import UserError
 from conf.schema import Scenario
@@ -26,6 +24,9 @@ class Rotation:
     def apply(self, spec: Spec, inputs: np.ndarray) -> np.ndarray:
         if not len(inputs):
             return inputs
+        import torch
+        from torch.nn import functional
+
         _, height, width = spec.shape
         cos, sin = math.cos(math.radians(self.degrees)), math.sin(math.radians(self.degrees))
         turn = torch.tensor([[[cos, -sin * height / width, 0], [sin * width / height, cos, 0]]])

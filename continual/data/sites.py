@@ -58,8 +58,8 @@ class Sites(TableOptions):
             if first and replace(first.dataset.spec, scaled=samples.spec.scaled) == samples.spec:
                 samples = replace(samples, spec=first.dataset.spec)
         elif suffix == ".txt":
-            as_lines = TableOptions(
-                text="text", vocabulary=self.vocabulary, length=self.length, encoder=self.encoder
+            as_lines = replace(
+                self, label="label", text="text", numeric=(), binary=(), categorical=(), ignore=()
             )
             samples, _ = read_samples(read_labelled_lines(path, self.encoding), as_lines)
         elif suffix in SUFFIXES:

@@ -18,6 +18,8 @@ from continual.data.types import Spec
 # Chinese and Japanese put no spaces between words, so each of their characters is a token.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+# Without apostrophes, "don't", "don’t" and "dont" are one word.
+_PLAIN_MARKS = str.maketrans("“”„–—", '"""--', "'‘’")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +40,7 @@ def token_ids(texts: Sequence[str], vocabulary: int, length: int) -> np.ndarray:
     refuse_above(8 * len(texts) * length, MAX_ARRAY_BYTES, "bytes", "The text")
     ids = np.zeros((len(texts), length), dtype=np.int64)
     for row, text in zip(ids, texts, strict=True):
-        # Without apostrophes, "don't", "don’t" and "dont" are one word.
-        plain = re.sub("['’]", "", unicodedata.normalize("NFKC", text).casefold()) or text
+        plain = unicodedata.normalize("NFKC", text).casefold().translate(_PLAIN_MARKS) or text
         tokens = [match[0] for match in islice(_TOKEN.finditer(plain), length)]
         row[: len(tokens)] = [1 + zlib.crc32(word.encode()) % (vocabulary - 1) for word in tokens]
     return ids

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from continual.data.files import MAX_ARRAY_BYTES, refuse_above
-from continual.data.names import folded
+from continual.data.names import loosely
 from continual.data.tables.cells import Column, as_name
 from continual.data.tables.kinds import Kind
 from continual.data.tables.numbers import Mark, read_numbers, shown_mark
@@ -56,7 +56,7 @@ def category_code(category: str, width: int) -> np.ndarray:
 
 
 def _categories(key: str, column: Column, width: int) -> Block:
-    codes = np.stack([category_code(folded(as_name(cell)), width) for cell in column.values])
+    codes = np.stack([category_code(loosely(as_name(cell)), width) for cell in column.values])
     names = tuple(f"{key}[{i}]" for i in range(width))
     return Spec("vector", (width,), columns=names), codes[column.codes]
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -41,15 +42,14 @@ def read_cells(
         return _read_xlsx(file, label, sheet)
     if suffix in (".xls", ".ods", ".json", ".jsonl", ".gz", ".zip", ".npz", ".pkl", ".pickle"):
         raise UserError(f"{file} is not a table that can be read. Save it as {listed(SUFFIXES)}.")
-    text, notes = _decode(file, encoding)
+    text = _decode(file, encoding)
     delimiter = max(",;\t|", key=lambda each: _fit(file, text, each, label))
-    cells = _under_header(file, _delimited_rows(file, text, delimiter), label)
-    return replace(cells, notes=notes)
+    return _under_header(file, _delimited_rows(file, text, delimiter), label)
 
 
 def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
     """Columns `text` and `label`. The label follows a line's last semicolon or tab."""
-    content, notes = _decode(file, encoding)
+    content = _decode(file, encoding)
     rows: list[Row] = []
     for number, line in enumerate(io.StringIO(content, newline=None), 1):
         line = line.strip().rstrip(";\t")
@@ -62,8 +62,7 @@ def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
         if folded(pair[0]) != "text" or folded(pair[1]) not in ("label", "emotion", "class"):
             rows.append((number, pair))
     columns = zip(*(pair for _, pair in rows), strict=True)
-    cells = from_columns(file, ["text", "label"], columns, [number for number, _ in rows])
-    return replace(cells, notes=notes)
+    return from_columns(file, ["text", "label"], columns, [number for number, _ in rows])
 
 
 def _unquoted(cell: str) -> str:
@@ -72,21 +71,15 @@ def _unquoted(cell: str) -> str:
     return inner.replace('""', '"').strip() if is_quoted else cell
 
 
-def _decode(file: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
-    from charset_normalizer import from_bytes
-
-    with reading(file, f"{encoding or 'UTF-8, UTF-16 or Windows-1252'} text (data.encoding)"):
+def _decode(file: Path, encoding: str | None) -> str:
+    """Unicode shows in a file's first bytes. Detectors of other encodings misread short files."""
+    with reading(file, "text (save it as UTF-8, or set data.encoding, such as cp1252 for Excel's)"):
         refuse_above(file.stat().st_size, MAX_TEXT_BYTES, "bytes", file)
-        if encoding is not None:
-            return file.read_bytes().decode(encoding).lstrip("\ufeff"), ()
-        match = from_bytes(
-            file.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100
-        ).best()
-        if match is None or "\0" in str(match):
-            raise ValueError("it is none of these. Save it as UTF-8, or name its encoding.")
-    guessed = match.encoding == "cp1252" and not str(match).isascii()
-    note = "Read as Windows-1252 text. If letters look wrong, set data.encoding."
-    return str(match).lstrip("\ufeff"), (note,) if guessed else ()
+        data = file.read_bytes()
+        text = data.decode(encoding or json.detect_encoding(data))
+        if "\0" in text:
+            raise ValueError("it holds NUL bytes")
+    return text.lstrip("\ufeff")
 
 
 def _delimited_rows(file: Path, text: str, delimiter: str, strict: bool = True) -> Iterator[Row]:
@@ -117,7 +110,8 @@ def _under_header(file: Path, rows: Iterator[Row], label: str) -> Cells:
     widths = [header_width(cells, label) for _, cells in top]
     if not any(widths):
         filled = ([cell for cell in cells if cell != ""] for _, cells in top)
-        raise no_such_column(file, label, "data.label", max(filled, key=len, default=["none"]))
+        widest = max([*filled, ["none"]], key=len)
+        raise no_such_column(file, label, "data.label", widest)
     position = widths.index(max(widths))
     return from_rows(file, top[position][1], chain(top[position + 1 :], rows))
 

@@ -25,6 +25,7 @@ FEATURE_KINDS = (Kind.NUMBER, Kind.BINARY, Kind.CATEGORY)
 
 _ROW_ID = re.compile(r"|#|id|index|row|row.?(id|number)|[gu]uid|unnamed: \d+|__index_level_\d+__")
 _OTHER_ID = re.compile(r".*([\W_](id|ID|Id)|[a-z](ID|Id))")
+_DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp)")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"([a-z]+,? )?(\d{{1,4}}([-/.])\d\d?\3\d{{1,4}}"
@@ -32,7 +33,7 @@ _DATE = re.compile(
     rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}}|\d\d?:\d\d(:\d\d(\.\d+)?)?)(,?[ t].*)?"
 )
 # 12 kg, <5 and 3.5*: measurements, which must not pass for categories unnoticed.
-_QUANTITY = re.compile(r"([<>~≈=']|[a-z]{3} )?\s?[-+−]?\d[\d.,]*(-|\*|\s?[a-z°µ/²³]{1,5})?|-?inf")
+_QUANTITY = re.compile(r"([<>~≈=']|usd|eur|gbp)?\s?[-+−]?\d[\d.,]*(-|\*|\s?[a-z°µ/²³]{1,5})?|-?inf")
 # With fewer rows, distinct values are no sign of ids.
 _ENOUGH_ROWS = 20
 _FEW_CATEGORIES = 12
@@ -54,6 +55,9 @@ def infer_kind(column: Column) -> Kind:
 
     if all(is_truth(cell) or parse(as_name(cell), "point") in (0, 1) for cell in filled):
         return Kind.BINARY
+    # Spreadsheets and clocks also write dates as plain numbers.
+    if _DATE_NAME.fullmatch(folded(column.name)):
+        return Kind.DATE
     if _OTHER_ID.fullmatch(column.name):
         return Kind.ROW_ID if len(filled) == total else Kind.CATEGORY
     # One stray word in a column of numbers is then refused, with its line.

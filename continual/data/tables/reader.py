@@ -1,6 +1,5 @@
 """A table's cells as samples, by the options that `table` and `sites` share."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -9,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from conf.errors import UserError
-from continual.data.names import folded, listed, numbered
+from continual.data.names import folded, listed, loosely, numbered
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, as_name, as_text
 from continual.data.tables.features import Block, feature_blocks, side_by_side
@@ -31,6 +30,7 @@ class TableOptions(TextOptions):
     categorical: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     category_width: Annotated[int, Field(ge=16, le=1024)] = 32
+    exact_names: bool = False
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
     sheet: str | None = None
@@ -58,6 +58,9 @@ def read_samples(
         )
     classes, labels = numbered(special["label"].strings(as_name))
     check_class_count(classes)
+    for role, column in special.items():
+        if role != "text" and not options.exact_names:
+            _refuse_look_alikes(column)
     kinds = like or {key: forced.get(key) or infer_kind(columns[key]) for key in sorted(columns)}
     texts = special["text"].strings(as_text) if "text" in special else None
     spec, x = _inputs(cells, columns, kinds, texts, options)
@@ -66,7 +69,7 @@ def read_samples(
     notes = [
         *cells.notes,
         *skipped,
-        *_class_notes(special["label"], classes),
+        f"Label: {special['label'].name}, with {len(classes)} classes: {listed(classes)}.",
         *(f"{role.capitalize()}: {special[role].name}." for role in special if role != "label"),
         *([f"Tasks, in this order: {listed(tasks)}."] if tasks else []),
         *_column_notes(columns, kinds),
@@ -142,12 +145,17 @@ def _inputs(
     return side_by_side(blocks if texts is None else [*blocks, options.encode_texts(texts)])
 
 
-def _class_notes(label: Column, classes: tuple[str, ...]) -> list[str]:
-    notes = [f"Label: {label.name}, with {len(classes)} classes: {listed(classes)}."]
-    spellings = Counter(map(folded, classes))
-    if alike := [name for name in classes if spellings[folded(name)] > 1]:
-        notes.append(f"These labels differ only in case, and stay apart: {listed(alike)}.")
-    return notes
+def _refuse_look_alikes(column: Column) -> None:
+    """A stray spelling would become a class, client or task of its own. "A" and "a" may differ."""
+    spellings: dict[str, str] = {}
+    for cell in column.values:
+        name = as_name(cell)
+        if len(name) > 1 and (other := spellings.setdefault(loosely(name), name)) != name:
+            raise column.error(
+                cell,
+                f"looks like {other!r}. Spell them the same, or set data.exact_names=true to "
+                "keep them apart.",
+            )
 
 
 def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
