@@ -109,9 +109,9 @@ def _under_header(file: Path, rows: Iterator[Row], label: str) -> Cells:
     top = list(islice(rows, _HEADER_WITHIN))
     widths = [header_width(cells, label) for _, cells in top]
     if not any(widths):
-        filled = ([cell for cell in cells if cell != ""] for _, cells in top)
-        widest = max([*filled, ["none"]], key=len)
-        raise no_such_column(file, label, "data.label", widest)
+        filled = [[cell for cell in cells if cell != ""] for _, cells in top] or [[]]
+        widest = max(filled, key=len)
+        raise no_such_column(file, label, "data.label", widest or ["none"])
     position = widths.index(max(widths))
     return from_rows(file, top[position][1], chain(top[position + 1 :], rows))
 
