@@ -8,6 +8,7 @@ from flwr.clientapp import ClientApp
 from client_app import messages
 from client_app.host import Host
 from client_app.hosting import hosting_of
+from client_app.ray_home import guard_flower_simulation
 from conf.errors import UserError
 from continual.storage import Writer
 
@@ -64,4 +65,5 @@ def _serve(handler: Handler, message: Message, context: Context) -> RecordDict:
     return content
 
 
+guard_flower_simulation()
 app = make_app(_serve)

@@ -1,41 +1,26 @@
-"""A node's work for the clients that it hosts."""
+"""A node's answers for the clients that it hosts."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
 from flwr.app import RecordDict
 
 from client_app import messages
-from client_app.evaluator import Evaluator
 from client_app.hosting import Hosting
-from client_app.messages import Agreement, Order, Reply, Request
-from conf import plugins
-from conf.errors import UserError
+from client_app.messages import Reply, Request
 from conf.schema import Config
 from continual.data.scaling import moments
-from continual.data.types import Task
-from continual.devices import limit_threads, make_setup
-from continual.methods.base import Job, Method, Setup
-from continual.state import State
-from continual.storage import Shelf, Unreadable, Writer
+from continual.storage import Writer
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from client_app.learner import Learner
 
 
 class Host:
     """Holds nothing that results depend on: a SuperNode makes a new one for each message."""
 
     def __init__(self, config: Config, hosting: Hosting, writer: Writer) -> None:
-        limit_threads(config.threads)
-        self._config, self._hosting = config, hosting
-        self._method: Method = plugins.build("method", config.method)
-        if self._method.pools_data and not hosting.simulated:
-            raise UserError(f"method={config.method['name']} would send this site's raw data away")
-        self._shelf = Shelf(hosting.state_folder, writer)
-        self._prepared: tuple[Setup, Evaluator] | None = None
+        self._config, self._hosting, self._writer = config, hosting, writer
 
     def hello(self, request: Request, content: RecordDict) -> RecordDict:
         streams = self._hosting.streams
@@ -44,17 +29,19 @@ class Host:
             class_count=self._config.scenario.max_classes or streams.class_count,
             population=len(streams.clients),
             notes=list(streams.notes) if self._hosting.simulated else [],
-            moments={c: moments(streams.spec, self._task(c, 1)) for c in self._hosting.clients},
+            moments={
+                c: moments(streams.spec, self._hosting.task(c, 1)) for c in self._hosting.clients
+            },
         )
         return messages.pack(Reply[messages.Hello](answers={"node": hello}))
 
     def roll_call(self, request: Request, content: RecordDict) -> RecordDict:
         reply = Reply[messages.Presence]()
         for client, order in request.orders.items():
-            with _recording(reply, client):
+            with reply.recording(client):
                 arrived = len(self._hosting.streams.tasks(client))
                 if number := self._hosting.clock.task(client, request.round, order, arrived):
-                    task = self._task(client, number)
+                    task = self._hosting.task(client, number)
                     reply.answers[client] = messages.Presence(
                         task=number,
                         labels=[part.label for part in task],
@@ -63,102 +50,14 @@ class Host:
         return messages.pack(reply)
 
     def train(self, request: Request, content: RecordDict) -> RecordDict:
-        agreement, setup, _ = self._prepare(request)
-        shared = State(messages.arrays_of(content, messages.SHARED), request.shared)
-        reply, records = Reply[messages.Training](), {}
-        clients = list(request.orders)
-        # Only the clients that are working have their data and model in memory.
-        for start in range(0, len(clients), group := max(setup.workers, 4)):
-            jobs = []
-            for client in clients[start : start + group]:
-                order = request.orders[client]
-                with _recording(reply, client):
-                    brief = messages.arrays_of(content, messages.own_record(client))
-                    x, y, classes = self._training_data(agreement, client, order.task)
-                    state = self._state(reply, client, order)
-                    jobs.append(
-                        Job(
-                            client=client,
-                            round=request.round,
-                            task=order.task,
-                            x=x.to(setup.device),
-                            y=y.to(setup.device),
-                            classes=classes,
-                            known=tuple(agreement.known),
-                            shared=shared,
-                            brief=State(brief, order.brief),
-                            state=state,
-                        )
-                    )
-            results = self._method.train_together(setup, jobs) if jobs else []
-            for job, result in zip(jobs, results, strict=True):
-                with _recording(reply, job.client):
-                    if isinstance(result, Exception):
-                        raise result
-                    versions = request.orders[job.client].versions
-                    self._shelf.write(job.client, request.round, result.state, versions)
-                    records[messages.own_record(job.client)] = messages.record_of(
-                        result.update.arrays
-                    )
-                    reply.answers[job.client] = messages.Training(values=result.update.values)
-        return messages.pack(reply, records)
+        return self._learner.train(request, content)
 
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
-        agreement, _, evaluator = self._prepare(request)
-        model = State(messages.arrays_of(content, messages.SHARED), request.shared)
-        reply = Reply[messages.Evaluation]()
-        if not self._method.personal:
-            evaluator.use(model, State())
-        for client, order in request.orders.items():
-            with _recording(reply, client):
-                if self._method.personal:
-                    evaluator.use(model, self._state(reply, client, order))
-                tasks = {number: self._task(client, number) for number in [*order.met, order.task]}
-                counts = evaluator.counts(agreement, tasks)
-                reply.answers[client] = messages.Evaluation(counts=counts)
-        return messages.pack(reply)
+        return self._learner.evaluate(request, content)
 
-    def _prepare(self, request: Request) -> tuple[Agreement, Setup, Evaluator]:
-        agreement = request.agreement
-        if agreement is None or agreement.spec != self._hosting.streams.spec:
-            raise UserError("this node's data does not have the form that the federation agreed on")
-        if self._prepared is None:
-            setup = make_setup(self._config, agreement.spec, agreement.capacity)
-            self._prepared = setup, Evaluator(self._method, setup, self._config.evaluate_on)
-        return agreement, *self._prepared
+    @cached_property
+    def _learner(self) -> "Learner":
+        # Loading torch takes longer than all the rest of a hello or a roll call.
+        from client_app.learner import Learner
 
-    def _task(self, client: str, number: int) -> Task:
-        tasks = self._hosting.streams.tasks(client)
-        if number > len(tasks):
-            raise UserError(f"the data of task {number} is not there")
-        return tasks[number - 1]
-
-    def _training_data(
-        self, agreement: Agreement, client: str, number: int
-    ) -> tuple[torch.Tensor, torch.Tensor, tuple[int, ...]]:
-        parts = [part for part in self._task(client, number) if part.count("train")]
-        classes = [agreement.labels.index(part.label) for part in parts]
-        x = np.concatenate([part.inputs("train", agreement.scaling) for part in parts])
-        y = np.repeat(classes, [part.count("train") for part in parts])
-        return torch.from_numpy(x), torch.from_numpy(y), tuple(sorted(classes))
-
-    def _state(self, reply: Reply, client: str, order: Order) -> State:
-        """The client's last committed state. What it wrote after that does not count."""
-        if not order.versions:
-            return State()
-        try:
-            return self._shelf.read(client, order.versions[-1])
-        except Unreadable as error:
-            reply.warnings[client] = f"starts afresh, because its state {error}"
-            return State()
-
-
-@contextmanager
-def _recording(reply: Reply, client: str) -> Iterator[None]:
-    """One client's failure is reported, and the node's other clients go on."""
-    try:
-        yield
-    except Exception as error:
-        logger.debug("%s failed", client, exc_info=True)
-        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-        reply.errors[client] = f"{kind}{error}"
+        return Learner(self._config, self._hosting, self._writer)

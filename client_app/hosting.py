@@ -8,7 +8,7 @@ from client_app.clocks import Clock, SimulatedClock, SiteClock
 from conf import plugins
 from conf.errors import UserError
 from conf.schema import Config
-from continual.data.types import Streams
+from continual.data.types import Streams, Task
 
 CLIENTS_FOLDER = "clients"
 
@@ -20,6 +20,12 @@ class Hosting:
     clock: Clock
     state_folder: Path
     simulated: bool
+
+    def task(self, client: str, number: int) -> Task:
+        tasks = self.streams.tasks(client)
+        if number > len(tasks):
+            raise UserError(f"the data of task {number} is not there")
+        return tasks[number - 1]
 
 
 def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:

@@ -4,13 +4,16 @@ A message holds a JSON header, checked against the models below, and one array r
 state that it carries. A node answers for every client that it hosts in one reply.
 """
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, Generic, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from conf.errors import UserError
 from conf.schema import Config
 from continual.data.types import Scaling, Spec
 from continual.state import Arrays
@@ -19,6 +22,8 @@ HELLO, ROLL_CALL, TRAIN, EVALUATE = "query.hello", "query.roll_call", "train", "
 SHARED = "shared"
 MAX_COUNT = 10**9
 MAX_TASK = 10**5
+
+logger = logging.getLogger(__name__)
 
 
 def _printable(text: str) -> str:
@@ -98,6 +103,16 @@ class Reply(Model, Generic[Body]):
     errors: dict[str, str] = Field(default_factory=dict)
     warnings: dict[str, str] = Field(default_factory=dict)
     refusal: str | None = None  # why the whole node cannot take part
+
+    @contextmanager
+    def recording(self, client: str) -> Iterator[None]:
+        """One client's failure is reported, and the node's other clients go on."""
+        try:
+            yield
+        except Exception as error:
+            logger.debug("%s failed", client, exc_info=True)
+            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            self.errors[client] = f"{kind}{error}"
 
 
 def record_of(arrays: Mapping[str, np.ndarray]) -> ArrayRecord:

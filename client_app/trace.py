@@ -1,9 +1,44 @@
-"""Availability traces: a row for each round in which a client is reachable."""
+"""Availability traces: a table with a row for each round in which a client is reachable."""
 
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 
+from conf.errors import UserError
+from continual.data.files import existing
+from continual.data.tables.cells import Column, as_name
+from continual.data.tables.formats import read_cells
+
+# (round, client): its task, or None to follow the schedule
 Trace = dict[tuple[int, str], int | None]
 
 
 def read_trace(path: str, clients: Sequence[str]) -> Trace:
-    raise NotImplementedError
+    cells = read_cells(existing(path, "scenario.trace"), label="round")
+    rounds = _whole_numbers(cells.column("round", "scenario.trace"))
+    column = cells.column("client", "scenario.trace")
+    known = set(clients)
+    for value in column.values:
+        if as_name(value) not in known:
+            raise column.error(value, f"is not a client; their names are like {clients[0]!r}")
+    tasks: Sequence[int | None] = [None] * len(rounds)
+    if "task" in cells.columns:
+        tasks = _whole_numbers(cells.columns["task"])
+    trace: Trace = {}
+    for round_, client, task, line in zip(
+        rounds, column.strings(as_name), tasks, column.lines, strict=True
+    ):
+        if trace.setdefault((round_, client), task) != task:
+            raise UserError(f"{path}, line {line}: {client} has two tasks in round {round_}")
+    in_order = sorted((client, round_, task or 0) for (round_, client), task in trace.items())
+    for (client, _, before), (following, round_, task) in pairwise(in_order):
+        if client == following and task < before:
+            raise UserError(f"{path}: {client} goes back to task {task} in round {round_}")
+    return trace
+
+
+def _whole_numbers(column: Column) -> list[int]:
+    for value in column.values:
+        if not re.fullmatch(r"0*[1-9][0-9]{0,8}", as_name(value)):
+            raise column.error(value, "is not a whole number from 1")
+    return [int(text) for text in column.strings(as_name)]

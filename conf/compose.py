@@ -32,7 +32,7 @@ def compose(overrides: Sequence[str] = ()) -> Config:
     tree = compose_tree(overrides)
     del tree["sweeps"]
     data, root = tree["data"], tree.pop("data_root")
-    if root is not None and data.get("path") is None:
+    if root is not None and data.get("path") is None and data["name"] != "digits":
         data["path"] = Path(str(root), data["name"])
     for section, key in ((data, "path"), (tree["scenario"], "trace")):
         if section.get(key) is not None:

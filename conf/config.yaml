@@ -8,6 +8,7 @@ defaults:
   - engine: local
   # Later entries win: what suits the data, then the experiment, then the control.
   - optional preset@scenario: scenario/${data}
+  - optional preset@data: data/${data}_${method}
   - optional preset@method: ${method}/${data}
   - experiment: none
   - optional preset/.@method: ${method}/${experiment}  # "/." makes it a second entry of the group
@@ -20,7 +21,7 @@ evaluate_on: test  # or validation, for tuning
 sweeps: []  # the grids that `faircfl run -m` runs; see experiment/study.yaml
 
 device: auto  # auto, cpu, cuda or mps
-precision: auto  # float32 or bfloat16, for FedCIL; auto is bfloat16 on GPUs that have it
+precision: auto  # float32 or bfloat16; auto is bfloat16 on GPUs that have it
 threads: 1  # for each tensor operation; results are reproducible at one thread count
 workers: null  # clients that train at once; null fills the cores (or 8 streams of a GPU)
 

@@ -5,9 +5,12 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:  # a node answers a roll call without loading torch
+    import torch
 
 _GLOBAL_GENERATOR = threading.RLock()
 
@@ -22,14 +25,18 @@ def numpy_generator(seed: int, *keys: str | int) -> np.random.Generator:
 
 
 def torch_generator(
-    seed: int, *keys: str | int, device: torch.device | None = None
-) -> torch.Generator:
+    seed: int, *keys: str | int, device: "torch.device | None" = None
+) -> "torch.Generator":
+    import torch
+
     return torch.Generator(device).manual_seed(derive(seed, *keys))
 
 
 @contextmanager
 def seeded_layers(seed: int, *keys: str | int) -> Iterator[None]:
     """Seed the layers built inside. They use torch's global generator, which threads share."""
+    import torch
+
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(seed, *keys))
         yield

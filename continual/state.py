@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:  # a node answers a roll call without loading torch
+    import torch
 
 Arrays = dict[str, np.ndarray]
 
@@ -41,14 +43,18 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
 
 
-def to_array(tensor: torch.Tensor) -> np.ndarray:
+def to_array(tensor: "torch.Tensor") -> np.ndarray:
+    import torch
+
     return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
 
 
-def weights_of(module: torch.nn.Module) -> Arrays:
+def weights_of(module: "torch.nn.Module") -> Arrays:
     """A copy of the parameters and buffers."""
     return {name: to_array(tensor) for name, tensor in module.state_dict().items()}
 
 
-def load_weights(module: torch.nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
+def load_weights(module: "torch.nn.Module", arrays: Mapping[str, np.ndarray]) -> None:
+    import torch
+
     module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})

@@ -16,8 +16,10 @@ COMMANDS = {
     "resume": ("faircfl.commands.resume", "go on with a run or a sweep"),
     "report": ("faircfl.report.command", "write the tables, tests and plots of runs"),
     "audit": ("faircfl.audit", "score an evaluation log from any framework"),
+    "federation": ("faircfl.commands.federation", "start a real federation on this machine"),
     "flower": ("faircfl.commands.flower", "start a Flower program that contacts no outside host"),
 }
+WITH_OVERRIDES = ("run", "federation")
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
@@ -37,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = import_module(module)
         parser = argparse.ArgumentParser(f"faircfl {name}", description=summary)
         command.add_arguments(parser)
-        parse = parser.parse_intermixed_args if name == "run" else parser.parse_args
+        parse = parser.parse_intermixed_args if name in WITH_OVERRIDES else parser.parse_args
         return int(command.main(parse(words[1:])))
     except BrokenPipeError:  # the reader has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,10 +1,13 @@
 """An environment in which Flower and Ray contact no host of their own accord."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from client_app.ray_home import LASTING_HOME, flower_home, private_home
 
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -14,28 +17,19 @@ QUIET = {
 }
 
 
-def private_home(home: Path) -> dict[str, str]:
-    """Ray asks cloud metadata addresses where it is, unless its home holds a cluster's file."""
-    home.mkdir(parents=True, exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    real = Path.home()
-    variables = {
-        "HOME": str(home),
-        "USERPROFILE": str(home),
-        # Downloads, models and Flower's connections stay where the user has them.
-        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(real / ".cache")),
-        "FLWR_HOME": os.environ.get("FLWR_HOME", str(real / ".flwr")),
-    }
-    if "RAY_ADDRESS" not in os.environ:
-        # Loopback, instead of the address that Ray finds by routing towards a public DNS server.
-        variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    return QUIET | variables
+def flower_environment(program: str, flwr_home: Path | None = None) -> dict[str, str]:
+    """For one of Flower's programs and everything that it starts."""
+    # Flower starts its helpers by name, and they must be those of this installation.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    flwr_home = flwr_home or flower_home()
+    for_ray = {} if program == "flower-supernode" else private_home(flwr_home / LASTING_HOME)
+    return os.environ | QUIET | for_ray | {"PATH": path, "FLWR_HOME": str(flwr_home)}
 
 
 @contextmanager
 def ray_environment() -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="faircfl-") as home:
-        variables = private_home(Path(home))
+        variables = QUIET | private_home(Path(home))
         before = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
         try:

@@ -1,12 +1,13 @@
-"""Every use of Flower's private API: an in-process `Grid`, and telling simulation apart."""
+"""Every use of Flower's private API: an in-process `Grid`, and what `flwr run` is doing."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid
+from flwr.supercore.exit import add_exit_handler
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
@@ -69,6 +70,11 @@ class LocalGrid(Grid):
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
             return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
+
+
+def before_exit(action: Callable[[], None]) -> None:
+    """Runs in the main thread when Flower ends this process, before it shuts Ray down."""
+    add_exit_handler(action)
 
 
 def is_simulation(grid: Grid) -> bool:

@@ -68,6 +68,7 @@ class Post:
                 break
             self.pause(delay)
             delay = min(1.1 * delay, SLOWEST_POLL)
+        self.pause(0)  # errors from nodes that a stop cut off are not the clients' failures
         return replies
 
     def pause(self, seconds: float) -> None:

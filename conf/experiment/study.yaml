@@ -2,7 +2,8 @@
 # The thesis' study at a size for a CPU. With -m: its Tables 5.1 to 5.3, and the controls.
 defaults:
   - override /data: emnist
-scenario: {rounds_per_task: 10}
+data: {size: 14}
+scenario: {rounds_per_task: 8}
 # Each entry is a grid of overrides, in Hydra's sweep syntax. Yours replace those of the same key.
 sweeps:
   - strategy: random,low_accuracy,low_participation,low_average,dynamic

@@ -12,7 +12,7 @@ from continual.models.lenet import LeNet5
 from continual.models.lstm import Lstm
 from continual.models.mlp import Mlp
 
-LENET_SIDE = 28
+LARGE_SIDE = 28
 
 
 @dataclass(frozen=True)
@@ -29,5 +29,6 @@ def suited_to(spec: Spec) -> Architecture:
         return Lstm()
     if spec.kind == "vector" or min(spec.shape[1:]) < SMALLEST_CONVOLVED:
         return Mlp()
-    colour = spec.shape[0] > 1
-    return LeNet5() if colour and min(spec.shape[1:]) >= LENET_SIDE else Cnn()
+    if min(spec.shape[1:]) < LARGE_SIDE:
+        return Cnn()
+    return LeNet5() if spec.shape[0] > 1 else Cnn(widths=(16, 32), generator_widths=(32, 16))

@@ -26,9 +26,9 @@ class FlattenChannelsLast(nn.Module):
 
 @dataclass(frozen=True)
 class Cnn(Architecture):
-    widths: Widths = (16, 32)
+    widths: Widths = (16,)
     hidden: Whole = 128
-    generator_widths: Widths = (32, 16)
+    generator_widths: Widths = (32,)
     refine: bool = False
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:

@@ -11,3 +11,6 @@ replay_reuse: 8
 c1: 1.0
 c2: 1.0
 c3: 1.0
+label_scale: 1.0
+fake_class_weight: 1.0
+matching: 0.0

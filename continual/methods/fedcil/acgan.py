@@ -1,7 +1,7 @@
 """The AC-GAN, and sampling from frozen generators."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -49,20 +49,26 @@ def autocast(setup: Setup) -> torch.autocast:
     return torch.autocast(setup.device.type, torch.bfloat16, setup.bfloat16, cache_enabled=False)
 
 
-def labelled_noise(labels: Tensor, capacity: int, size: int, generator: torch.Generator) -> Tensor:
-    """Gaussian noise of `size` numbers for each label, whose first entries are its one-hot code."""
-    noise = torch.randn((*labels.shape, size), generator=generator, device=labels.device)
-    noise[..., :capacity] = nn.functional.one_hot(labels, capacity)
-    return noise
+class Noise(NamedTuple):
+    """A generator's input: Gaussian numbers, the first of which are replaced by the label's code."""
+
+    size: int
+    classes: int
+    label_scale: float
+
+    def draw(self, labels: Tensor, source: torch.Generator) -> Tensor:
+        noise = torch.randn((*labels.shape, self.size), generator=source, device=labels.device)
+        noise[..., : self.classes] = self.label_scale * nn.functional.one_hot(labels, self.classes)
+        return noise
 
 
 class Sampler:
     """Draws from frozen generators, on their running statistics, which it leaves alone."""
 
-    def __init__(self, setup: Setup, noise: int, generator: torch.Generator) -> None:
+    def __init__(self, setup: Setup, noise: Noise, generator: torch.Generator) -> None:
         self._setup, self._noise, self._generator = setup, noise, generator
         with seeded_layers(setup.seed, "model"):
-            network = setup.architecture.generator(setup.spec, noise)
+            network = setup.architecture.generator(setup.spec, noise.size)
         self._network = placed(network, setup).eval()
 
     @torch.no_grad()
@@ -70,7 +76,7 @@ class Sampler:
         setup = self._setup
         load_weights(self._network, weights)
         on_device = torch.from_numpy(labels).to(setup.device)
-        noise = labelled_noise(on_device, setup.capacity, self._noise, self._generator)
+        noise = self._noise.draw(on_device, self._generator)
         with autocast(setup):
             chunks = noise.split(SAMPLING_BATCH[setup.device.type])
             return torch.cat([self._network(chunk) for chunk in chunks]).float()

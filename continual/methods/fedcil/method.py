@@ -20,13 +20,13 @@ from continual.methods.base import (
     require_like,
 )
 from continual.methods.fedcil import loops
-from continual.methods.fedcil.acgan import Sampler, initial_gan, placed
-from continual.methods.fedcil.plan import Planner, Teacher
+from continual.methods.fedcil.acgan import Noise, Sampler, initial_gan, placed
+from continual.methods.fedcil.plan import Losses, Planner, Teacher
 from continual.models.base import Classifier
 from continual.seeding import seeded_layers, torch_generator
 from continual.state import Arrays, Memory, State, load_weights, prefixed, under, weights_of
 
-FEWEST_RANDOM_INPUTS = 4
+RANDOM_INPUTS, FEWEST_RANDOM_INPUTS = 12, 4
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,16 @@ class FedCil(Method):
     learning_rate: Positive = 1e-4
     weight_decay: Weight = 1e-5
     initial_deviation: Positive | None = 0.02
-    noise: Count = 126
+    noise: Count | None = 126
     replay_weight: Fraction = 0.5
     replay_scope: Literal["own", "federation"] = "own"
     replay_reuse: Count = 8
     c1: Weight = 1.0
     c2: Weight = 1.0
     c3: Weight = 1.0
+    label_scale: Positive = 1.0
+    fake_class_weight: Weight = 1.0
+    matching: Weight = 0.0
     federate: bool = True
 
     @property
@@ -61,7 +64,7 @@ class FedCil(Method):
     def initial(self, setup: Setup) -> State:
         if self.batch_size < 2:
             raise UserError("method.batch_size must be 2 or more: the generator has batch norm")
-        if self.noise < setup.capacity + FEWEST_RANDOM_INPUTS:
+        if self.noise and self.noise < setup.capacity + FEWEST_RANDOM_INPUTS:
             raise UserError(
                 f"method.noise is {self.noise}, but it holds the code of {setup.capacity} classes "
                 f"as well; make it at least {setup.capacity + FEWEST_RANDOM_INPUTS}"
@@ -104,8 +107,9 @@ class FedCil(Method):
         weights = average(models, [update.samples for update in updates])
         if self.server_steps:
             planner = self._planner(setup, self.server_steps, "server", round_)
-            plan = planner.plan(planner.synthetic(self._server_teachers(server, memory, updates)))
-            [weights] = loops.run(self._recipe(setup), [loops.Work(weights, plan)])
+            samples = planner.synthetic(self._server_teachers(server, memory, updates))
+            plan = planner.plan(samples, self._losses())
+            [weights] = loops.run(self.recipe(setup), [loops.Work(weights, plan)])
         classes = set(server.values["classes"]).union(*(update.classes for update in updates))
         return State(weights, {"classes": sorted(classes), "held": held})
 
@@ -114,20 +118,23 @@ class FedCil(Method):
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
         noise = torch_generator(setup.seed, "illustration", device=setup.device)
-        sample, weights = Sampler(setup, self.noise, noise), under("generator", server.arrays)
+        sample, weights = (
+            Sampler(setup, self.noise_of(setup), noise),
+            under("generator", server.arrays),
+        )
         return {
             label: sample(weights, np.full(count, label)).cpu().numpy()
             for label in server.values["classes"]
         }
 
     def train(self, setup: Setup, job: Job) -> Trained:
-        [weights] = loops.run(self._recipe(setup), [self.client_work(setup, job)])
+        [weights] = self.client_weights(setup, [job])
         return self._trained(job, weights)
 
     def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
         if setup.device.type != "cuda":
             return super().train_together(setup, jobs)
-        results = loops.run(self._recipe(setup), [self.client_work(setup, job) for job in jobs])
+        results = self.client_weights(setup, jobs)
         return [self._trained(job, weights) for job, weights in zip(jobs, results, strict=True)]
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
@@ -138,18 +145,20 @@ class FedCil(Method):
         placed(critic, setup).eval()
         return lambda x, task: critic(x)[:, :-1]
 
+    def client_weights(self, setup: Setup, jobs: Sequence[Job]) -> list[Arrays]:
+        return loops.run(self.recipe(setup), [self.client_work(setup, job) for job in jobs])
+
     def client_work(self, setup: Setup, job: Job) -> loops.Work:
         """The weights that a client starts from, and its batches."""
-        state = _entering_task(job)
+        state = entering_task(job)
         planner = self._planner(setup, self.local_steps, "client", job.round, job.client)
         world = Teacher(under("generator", job.shared.arrays), job.shared.values["classes"])
         teachers = self._client_teachers(job, state, world)
         plan = planner.plan(
             real=planner.real(job.x, job.y),
             replay=planner.synthetic(teachers) if teachers and self.replay_weight else None,
-            replay_weight=self.replay_weight,
+            losses=self._losses(),
             reference=world if world.classes else None,
-            consistency=(self.c1, self.c2, self.c3),
         )
         weights = job.shared.arrays or _without_previous(state) or self._initial_weights(setup)
         return loops.Work(weights, plan)
@@ -180,7 +189,7 @@ class FedCil(Method):
         return teachers
 
     def _trained(self, job: Job, weights: Arrays) -> Trained:
-        state = _entering_task(job)
+        state = entering_task(job)
         previous = prefixed("previous", under("previous", state.arrays))
         if not self.federate:
             return Trained(State(), State(weights | previous, state.values))
@@ -195,20 +204,28 @@ class FedCil(Method):
         return bool(self.server_steps and self.replay_weight and previous_task not in (0, held))
 
     def _initial_weights(self, setup: Setup) -> Arrays:
-        return weights_of(initial_gan(setup, self.noise, self.initial_deviation))
+        return weights_of(initial_gan(setup, self.noise_of(setup).size, self.initial_deviation))
 
     def _planner(self, setup: Setup, steps: int, *keys: str | int) -> Planner:
-        return Planner(setup, self.noise, (steps, self.batch_size), self.replay_reuse, *keys)
+        shape = (steps, self.batch_size)
+        return Planner(setup, self.noise_of(setup), shape, self.replay_reuse, *keys)
 
-    def _recipe(self, setup: Setup) -> loops.Recipe:
-        return loops.Recipe(setup, self.noise, self.learning_rate, self.weight_decay)
+    def noise_of(self, setup: Setup) -> Noise:
+        return Noise(self.noise or setup.capacity + RANDOM_INPUTS, setup.capacity, self.label_scale)
+
+    def _losses(self) -> Losses:
+        consistency = (self.c1, self.c2, self.c3)
+        return Losses(self.replay_weight, *consistency, self.fake_class_weight, self.matching)
+
+    def recipe(self, setup: Setup) -> loops.Recipe:
+        return loops.Recipe(setup, self.noise_of(setup).size, self.learning_rate, self.weight_decay)
 
 
 def _without_previous(state: State) -> Arrays:
     return {name: a for name, a in state.arrays.items() if not name.startswith("previous.")}
 
 
-def _entering_task(job: Job) -> State:
+def entering_task(job: Job) -> State:
     """The client's state, with its generator frozen as the previous one if the task is new."""
     arrays = job.state.arrays
     values = job.state.values or {"task": 0, "learnt": []}

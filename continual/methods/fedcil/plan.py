@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from continual.methods.base import Setup
-from continual.methods.fedcil.acgan import Sampler, labelled_noise
+from continual.methods.fedcil.acgan import Noise, Sampler
 from continual.methods.fedcil.step import Batch
 from continual.seeding import numpy_generator, torch_generator
 from continual.state import Arrays
@@ -20,6 +20,17 @@ class Teacher(NamedTuple):
 
     weights: Arrays
     classes: Sequence[int]
+
+
+class Losses(NamedTuple):
+    """The weight of each optional part of the loss."""
+
+    replay: float
+    c1: float
+    c2: float
+    c3: float
+    fake_class: float
+    matching: float
 
 
 class Rows(NamedTuple):
@@ -51,6 +62,8 @@ class Plan:
             c1_weight=now.get("c1_weight"),
             twins=self.bank.index_select(0, now["twins"]) if "twins" in now else None,
             c2_weight=now.get("c2_weight"),
+            means=self.bank.index_select(0, now["means"]) if "means" in now else None,
+            matching_weight=now.get("matching_weight"),
         )
 
 
@@ -58,7 +71,7 @@ class Planner:
     """Fills the bank and writes the tapes. Each synthetic sample is used about `reuse` times."""
 
     def __init__(
-        self, setup: Setup, noise: int, shape: tuple[int, int], reuse: int, *keys: str | int
+        self, setup: Setup, noise: Noise, shape: tuple[int, int], reuse: int, *keys: str | int
     ) -> None:
         self._setup, self._noise, self._shape, self._reuse = setup, noise, shape, reuse
         self._rng = numpy_generator(setup.seed, "batches", *keys)
@@ -86,10 +99,9 @@ class Planner:
     def plan(
         self,
         real: Rows,
+        losses: Losses,
         replay: Rows | None = None,
-        replay_weight: float = 0.0,
         reference: Teacher | None = None,
-        consistency: tuple[float, float, float] = (0.0, 0.0, 0.0),
     ) -> Plan:
         """`reference` is the global generator, for the consistency losses."""
         mean = np.full(self._shape, 1 / self._shape[1])
@@ -97,14 +109,17 @@ class Planner:
         blocks = [(real, mean, mean)]
         fake_labels = real.labels
         if replay is not None:
-            kept, replayed = (1 - replay_weight) * mean, replay_weight * mean
+            kept, replayed = (1 - losses.replay) * mean, losses.replay * mean
             blocks = [(real, kept, kept), (replay, replayed, replayed)]
             # Fakes follow the class mix of what counts as real, or their class gives them away.
-            from_replay = self._rng.random(self._shape) < replay_weight
+            from_replay = self._rng.random(self._shape) < losses.replay
             fake_labels = np.where(from_replay, replay.labels, real.labels)
 
         tapes = {}
-        c1, c2, c3 = consistency
+        if losses.matching:
+            means = self._class_means([rows for rows, _, _ in blocks])
+            tapes |= {"means": means + fake_labels, "matching_weight": losses.matching * mean}
+        c1, c2, c3 = losses.c1, losses.c2, losses.c3
         if reference is not None and (c1 or c3):
             anchors, share = self._counterparts(reference, fake_labels)
             blocks.append((anchors, c3 * share, 0 * share))
@@ -118,14 +133,21 @@ class Planner:
         tapes |= {
             "index": np.hstack([block.index for block in rows]),
             "y": np.hstack([fake_labels, *(block.labels for block in rows)]),
-            "class_weight": np.hstack([mean, *class_weights]),
+            "class_weight": np.hstack([losses.fake_class * mean, *class_weights]),
             "source_weight": np.hstack([-mean, *source_weights]),
         }
         on_device = {name: self._upload(tape) for name, tape in tapes.items()}
-        on_device["noise"] = labelled_noise(
-            self._upload(fake_labels), self._setup.capacity, self._noise, self._noise_source
-        )
+        on_device["noise"] = self._noise.draw(self._upload(fake_labels), self._noise_source)
         return Plan(torch.cat(self._bank), on_device)
+
+    def _class_means(self, blocks: Sequence[Rows]) -> int:
+        """Add the mean of each class's rows to the bank. Returns the place of class 0's."""
+        bank = torch.cat(self._bank)
+        uses = np.zeros((self._setup.capacity, len(bank)))
+        for index, labels in blocks:
+            np.add.at(uses, (labels, index), 1)
+        shares = self._upload(uses / np.maximum(uses.sum(1, keepdims=True), 1))
+        return self._deposit((shares @ bank.flatten(1)).unflatten(1, bank.shape[1:]))
 
     def _counterparts(self, teacher: Teacher, labels: np.ndarray) -> tuple[Rows, np.ndarray]:
         """A sample for each label that the teacher has learnt, and weights that average these."""

@@ -30,6 +30,8 @@ class Batch(NamedTuple):
     c1_weight: Tensor | None
     twins: Tensor | None
     c2_weight: Tensor | None
+    means: Tensor | None  # what the mean sample of each fake row's class should be
+    matching_weight: Tensor | None
 
 
 class Trainer:
@@ -78,9 +80,14 @@ class Trainer:
 
     def _generator_loss(self, batch: Batch, fake: Tensor, anchors: Tensor) -> Tensor:
         log_p, source = self._judge(fake)
-        loss = F.softplus(-source).mean() + F.nll_loss(log_p, batch.y[: len(fake)])
+        labels = batch.y[: len(fake)]
+        loss = F.softplus(-source).mean() + F.nll_loss(log_p, labels)
         if batch.c1_weight is not None:
             loss = loss + batch.c1_weight @ _divergence(anchors, log_p)
+        if batch.means is not None and batch.matching_weight is not None:
+            alike = (labels[:, None] == labels).float()
+            gap = alike / alike.sum(1, keepdim=True) @ fake.flatten(1) - batch.means.flatten(1)
+            loss = loss + batch.matching_weight @ gap.square().mean(1)
         return loss
 
 

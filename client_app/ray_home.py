@@ -1,0 +1,45 @@
+"""A home folder in which Ray does not ask cloud metadata addresses where it is running.
+
+Ray asks at every start, even with usage statistics off, unless `~/ray_bootstrap_config.yaml`
+exists. The user's own home is not ours to write to.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+USER_HOME = "FAIRCFL_USER_HOME"
+# Inside Flower's own folder: the SuperLink that `flwr run` starts outlives the command.
+LASTING_HOME = "faircfl-home"
+
+
+def user_home() -> Path:
+    """What the user means by `~`, also where HOME is the private one."""
+    return Path(os.environ.get(USER_HOME) or Path.home())
+
+
+def flower_home() -> Path:
+    return Path(os.environ.get("FLWR_HOME") or user_home() / ".flwr").absolute()
+
+
+def private_home(home: Path) -> dict[str, str]:
+    """Makes the folder, and returns the variables that use it."""
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    # Else Ray listens on the address that it finds by routing towards a public DNS server.
+    loopback = {} if "RAY_ADDRESS" in os.environ else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return loopback | {
+        USER_HOME: str(user_home()),
+        # Downloads, models and Flower's connections stay where the user has them.
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(user_home() / ".cache")),
+        "FLWR_HOME": str(flower_home()),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+    }
+
+
+def guard_flower_simulation() -> None:
+    """Covers a plain `flwr run`, whose simulation imports the ClientApp before it starts Ray."""
+    if Path(sys.argv[0]).stem == "flwr-simulation":
+        os.environ.update(private_home(flower_home() / LASTING_HOME))

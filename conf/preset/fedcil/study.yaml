@@ -1,0 +1,4 @@
+# @package method
+local_steps: 20
+server_steps: 40
+replay_scope: own

@@ -1,0 +1,5 @@
+"""A classifier in closed form, which equals joint training on its features in any order."""
+
+from continual.methods.ridge.method import Ridge
+
+__all__ = ["Ridge"]

@@ -1,0 +1,87 @@
+"""`faircfl federation`: a SuperLink and a SuperNode for each site, until Ctrl-C."""
+
+import argparse
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from conf import plugins
+from conf.compose import compose
+from conf.errors import UserError
+from continual.data.export import write_sites
+from continual.data.files import entries, existing
+from faircfl.federation.rehearsal import CONNECTION, Rehearsal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="for keys, logs and state")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="the images to deal out to DIR/sites"
+    )
+    parser.add_argument("--sites", type=Path, help="a folder of your own site folders instead")
+
+
+def main(args: argparse.Namespace) -> int:
+    folder = args.folder.expanduser().resolve()
+    sites = (args.sites or folder / "sites").expanduser().resolve()
+    names = _site_names(sites, args.overrides, deal=not args.sites and not sites.exists())
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            _serve(Rehearsal(folder, sites), names)
+    except Timeout:
+        raise UserError(f"a federation is already running in {folder}") from None
+    print(f"Stopped. To start it again: faircfl federation {_again(folder, args.sites and sites)}")
+    return 0
+
+
+def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
+    if deal:
+        config = compose(overrides)
+        write_sites(plugins.build("data", config.data).streams(config.scenario, config.seed), sites)
+    elif overrides:
+        raise UserError(f"{overrides[0]} would have no effect: the data is what {sites} holds")
+    root = existing(sites, "a folder that holds one folder for each site")
+    if names := [entry.name for entry in entries(root) if entry.is_dir()]:
+        return names
+    raise UserError(f"{sites} holds no site folders, such as site-a/task-1.csv")
+
+
+def _serve(federation: Rehearsal, sites: Sequence[str]) -> None:
+    print(f"Starting a SuperLink and the nodes of {', '.join(sites)}", flush=True)
+    try:
+        federation.start(sites)
+        overrides = f"data=sites scenario.clients={len(sites)}"
+        if len(sites) < compose().scenario.clients_per_round:
+            overrides += f" scenario.clients_per_round={len(sites)}"
+        print(
+            "Ready. Ctrl-C stops everything. Start a run from the checkout, in another terminal:\n"
+            f"FLWR_HOME={shlex.quote(str(federation.flower_home))} faircfl flower "
+            f"flwr run . {CONNECTION} --stream --run-config 'overrides=\"{overrides}\"'",
+            flush=True,
+        )
+        with suppress(KeyboardInterrupt):
+            _watch(federation)
+    finally:
+        federation.stop()
+
+
+def _watch(federation: Rehearsal) -> None:
+    """A run outlives a node, but not the server."""
+    while federation.server:
+        federation.server.require_running()
+        for site, node in list(federation.nodes.items()):
+            try:
+                node.require_running()
+            except UserError as news:
+                print(news, flush=True)
+                federation.stop_nodes([site])
+        time.sleep(1)
+
+
+def _again(folder: Path, own_sites: Path | None) -> str:
+    return shlex.join([str(folder), *(["--sites", str(own_sites)] if own_sites else [])])

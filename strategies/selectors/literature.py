@@ -1,0 +1,145 @@
+"""Selectors from other work, on the evaluation log: the error rate stands in for the loss."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conf.fields import Count, Share, Weight
+from fairness import Standing
+from strategies.selectors.base import Ballot, Candidate, Pick, Selector, lowest
+
+
+@dataclass(frozen=True)
+class PowerOfChoice(Selector):
+    """Cho, Wang and Joshi (arXiv 2010.01243): the worst of a shortlist drawn by data size."""
+
+    shortlist: Count | None = None
+
+    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+        candidates = ballot.candidates
+        sizes = np.array([candidate.samples for candidate in candidates])
+        usual = min(2 * ballot.count, (len(candidates) + ballot.count) // 2)
+        length = min(max(self.shortlist or usual, ballot.count), len(candidates))
+        drawn = ballot.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
+        listed = {candidates[index].name for index in drawn}
+
+        def error(candidate: Candidate, standing: Standing) -> tuple[float, str]:
+            reason = f"error {1 - standing.accuracy:.3f}, on a shortlist of {length}"
+            return (standing.accuracy if candidate.name in listed else math.inf), reason
+
+        return lowest(ballot, error), state
+
+
+@dataclass(frozen=True)
+class Oort(Selector):
+    """Lai et al. (OSDI 2021): data size × loss, with a bonus for stale knowledge of a client.
+
+    All clients count as equally fast, so the penalty for stragglers is left out.
+    """
+
+    exploration: Share = 0.2
+    cutoff: Share = 0.95
+
+    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+        standings = {c.name: ballot.history.standing(c.name) for c in ballot.candidates}
+        tried = {
+            c.name: (c.samples * (1 - s.accuracy), s.last_selected)
+            for c in ballot.candidates
+            if (s := standings[c.name]) and s.last_selected
+        }
+        largest = max((utility for utility, _ in tried.values()), default=0) or 1
+        utility = {
+            name: value / largest + math.sqrt(0.1 * math.log(ballot.round) / last)
+            for name, (value, last) in tried.items()
+        }
+        untried = [name for name in standings if name not in tried]
+        explored = set(
+            ballot.rng.permutation(untried)[: math.ceil(self.exploration * ballot.count)]
+        )
+        # The rest are drawn by utility from those near the best.
+        best = sorted(utility.values(), reverse=True)[: max(1, ballot.count - len(explored))]
+        floor = self.cutoff * min(best, default=0)
+        clocks = dict(zip(standings, ballot.rng.exponential(size=len(standings)), strict=True))
+
+        def place(candidate: Candidate, _: Standing) -> tuple[float, str]:
+            if (value := utility.get(candidate.name)) is None:
+                return (-1 if candidate.name in explored else math.inf), "never tried"
+            drawn = clocks[candidate.name] / value if value >= floor else math.inf
+            return drawn, f"utility {value:.3f}"
+
+        return lowest(ballot, place), state
+
+
+def _last_gain(ballot: Ballot, state: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
+    """For each client that trained in the last round, how the federation's accuracy moved."""
+    last = ballot.history.last
+    if last is None or last.round == state.get("round"):
+        return {}, {key: state[key] for key in ("round", "accuracy") if key in state}
+    accuracy = float(np.mean(last.accuracy))
+    gain = accuracy - state.get("accuracy", 0.0)
+    standings = {client: ballot.history.standing(client) for client in last.clients}
+    gains = {c: gain for c, s in standings.items() if s and s.last_selected == last.round}
+    return gains, {"round": int(last.round), "accuracy": accuracy}
+
+
+@dataclass(frozen=True)
+class FairFedCs(Selector):
+    """Shi et al. (arXiv 2307.10738): reputation, plus a queue that grows while a client waits.
+
+    The server has no data for Shapley values, so a turn counts as good if accuracy did not fall.
+    """
+
+    reputation_weight: Weight = 0.6
+
+    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+        gains, seen = _last_gain(ballot, state)
+        turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
+        for client, gain in gains.items():
+            good, bad = turns.get(client, (0, 0))
+            turns[client] = [good + (gain >= 0), bad + (gain < 0)]
+
+        def reputation(client: str) -> float:
+            good, bad = turns.get(client, (0, 0))
+            return (good + 1) / (good + bad + 2)
+
+        def suitability(candidate: Candidate, _: Standing) -> tuple[float, str]:
+            standing, queue = reputation(candidate.name), queues.get(candidate.name, 0.0)
+            reason = f"reputation {standing:.2f}, queue {queue:.2f}"
+            return -(self.reputation_weight * standing + queue), reason
+
+        picks = lowest(ballot, suitability)
+        picked, rate = {pick.client for pick in picks}, ballot.count / len(ballot.candidates)
+        for client, *_ in ballot.candidates:
+            change = -1 if client in picked else rate * reputation(client)
+            queues[client] = max(0.0, queues.get(client, 0.0) + change)
+        return picks, seen | {"turns": turns, "queues": queues}
+
+
+@dataclass(frozen=True)
+class Ucb(Selector):
+    """A discounted bandit, rewarded with the federation's gain in the rounds that a client trains."""
+
+    exploration: Weight = 0.1
+    discount: Share = 0.9
+
+    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+        gains, seen = _last_gain(ballot, state)
+        arms = {
+            client: [self.discount * pulls, self.discount * reward]
+            for client, (pulls, reward) in state.get("arms", {}).items()
+        }
+        for client, gain in gains.items():
+            pulls, reward = arms.get(client, (0.0, 0.0))
+            arms[client] = [pulls + 1, reward + gain]
+        horizon = math.log1p(math.fsum(pulls for pulls, _ in arms.values()))
+
+        def bound(candidate: Candidate, _: Standing) -> tuple[float, str]:
+            pulls, reward = arms.get(candidate.name, (0.0, 0.0))
+            if not pulls:
+                return -np.finfo(float).max, "never tried"
+            bonus = self.exploration * math.sqrt(2 * horizon / pulls)
+            return -(reward / pulls + bonus), f"mean gain {reward / pulls:+.3f}, bonus {bonus:.3f}"
+
+        return lowest(ballot, bound), seen | {"arms": arms}
