@@ -51,10 +51,11 @@ def pair_by_pair(score: RoundScore) -> list[float]:
 
 
 def time_live_rounds(clients: int, rounds: int) -> None:
-    tracker, scoring, standings = Tracker(), [], []
+    tracker, scoring, processor, standings = Tracker(), [], [], []
     for rows in made_up_rounds(clients, 10, rounds):
-        start = time.perf_counter()
+        start, processor_start = time.perf_counter(), time.process_time()
         score = tracker.update(rows)
+        processor.append(1000 * (time.process_time() - processor_start))
         scored = time.perf_counter()
         for client in score.clients:
             tracker.standing(client)
@@ -68,6 +69,7 @@ def time_live_rounds(clients: int, rounds: int) -> None:
     print(f"One round of {clients:,} clients with 10 classes each (medians; target 50 ms)")
     print(f"  scoring, rounds 3 to 22       {statistics.median(scoring[2:22]):8.1f} ms")
     print(f"  scoring, last 20 of {rounds:<9,} {statistics.median(scoring[-20:]):8.1f} ms")
+    print(f"  scoring, processor time       {statistics.median(processor):8.1f} ms")
     print(f"  every client's standing       {statistics.median(standings):8.1f} ms")
     print(f"  baseline, a loop over pairs   {baseline:8.1f} ms")
 

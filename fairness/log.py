@@ -1,5 +1,6 @@
 """The evaluation log: its rows, its rules and how it is written."""
 
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -33,13 +34,13 @@ class Row(NamedTuple):
 
 
 def escape_name(name: str) -> str:
-    """Put an apostrophe before a name that a spreadsheet would run, or a reader would trim."""
+    """Put an apostrophe before a name that a spreadsheet would run, or the reader would tidy."""
     return "'" + name if _needs_escape(name) else name
 
 
 def unescape_name(cell: str) -> str:
-    """Undo `escape_name`. A cell that it did not write just loses the spaces around it."""
-    return cell[1:] if cell.startswith("'") and _needs_escape(cell[1:]) else cell.strip()
+    """Undo `escape_name`. A cell that it did not write has its spaces and accents tidied."""
+    return cell[1:] if cell.startswith("'") and _needs_escape(cell[1:]) else _tidy(cell)
 
 
 def format_rows(rows: Iterable[Row]) -> str:
@@ -132,8 +133,13 @@ def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd
     return table.reset_index(drop=True)
 
 
+def _tidy(name: str) -> str:
+    # Names that differ only invisibly would otherwise split one client into two.
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def _needs_escape(name: str) -> bool:
-    return not name or name != name.strip() or name.startswith(_ESCAPED_STARTS)
+    return not name or name != _tidy(name) or name.startswith(_ESCAPED_STARTS)
 
 
 def _cell(name: str) -> str:

@@ -21,6 +21,7 @@ MAX_HEADER_LINE = 100
 _RECORDS_PER_CHUNK = 50_000
 _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 _NUMBER = re.compile(r"[+-]?\d{1,30}([.,]\d{0,30})?(e[+-]?\d{1,2})?", re.ASCII)
+_SPACED = re.compile(r"[1-9][0-9]{0,2}(\s[0-9]{3})+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 
 
@@ -161,6 +162,8 @@ def _value(cell: str, column: str) -> str | int:
         return unescape_name(cell)
     if column == "selected" and text in _FLAGS:
         return _FLAGS[text]
+    if _SPACED.fullmatch(text):
+        text = "".join(text.split())
     shown = repr(cell[:40])
     if column != "selected" and _GROUPED.fullmatch(text):
         raise ValueError(

@@ -28,7 +28,7 @@ class Audit:
         rounds: a row for each round after round 0: round, task, clients, accuracy (their mean),
             worst_accuracy, daf, dff.
         history: a row for each present client in each round: round, client, task, selected,
-            accuracy, accuracy_change, forgetting, wait and the six features.
+            accuracy, accuracy_change, forgetting, wait, evaluated (its rows) and the six features.
         clients: indexed by name: average_accuracy, forgetting (its latest), selections, rounds,
             longest_wait.
         classes: the latest evaluation of each class of each client: client, class, class_task,
@@ -81,6 +81,11 @@ class Audit:
             notes.append(
                 f"{starved} of {len(self.clients)} clients never trained. A starved client is "
                 "unlike those that train, so its pairs with them tend to count as fair."
+            )
+        if partial := int((self.history["evaluated"] < self.history["classes"]).sum()):
+            notes.append(
+                f"{partial} of {len(self.history)} evaluations lack a class that the client had "
+                "met before, which can hide forgetting. Check for missing rows or a misspelt name."
             )
         return notes
 
@@ -162,6 +167,7 @@ def _client_outcomes(rows: pd.DataFrame) -> pd.DataFrame:
     history["forgetting"] = divide(total(drops.fillna(0.0)), total(drops.notna()))
     spell = (history["selected"] | ~same_client).cumsum()
     history["wait"] = (scored & ~history["selected"]).groupby(spell).cumsum()
+    history["evaluated"] = np.bincount(owner)
     history["new_classes"] = total(rows["is_new"]).astype(np.int64)
     return history
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from faircfl.report.groups import Group
 from faircfl.report.metrics import COMPANIONS, GATED, METRICS, SCORES, task_column, tasks_of
-from faircfl.report.plotting import Plot, group_styles, panels, render, report_style
+from faircfl.report.plotting import Plot, group_styles, panels, render, report_style, restyled
 from faircfl.report.study import Study
 from fairness import temporal_fairness
 from fairness.statistics import mean_and_sd
@@ -44,7 +44,9 @@ class _Painter:
         self.study, self.setting = study, setting
         self.styles = group_styles(study.groups_in(setting))
 
-    def trade_off(self) -> Plot:
+    def trade_off(self) -> Plot | None:
+        if len(self.styles) == 1:
+            return None
         figure, grid = self._panels(2, 3, height=2.0)
         layout = [
             (score, score + GATED, other)
@@ -55,14 +57,8 @@ class _Painter:
                 for group, style in self.styles.items():
                     x, x_error = self._mean(group, "average_accuracy", 100)
                     y, y_error = self._mean(group, key, METRICS[key].scale)
-                    axes.errorbar(
-                        x,
-                        y,
-                        y_error,
-                        x_error,
-                        **style | {"linestyle": "", "markersize": 7},
-                        elinewidth=0.8,
-                    )
+                    mark = restyled(style, linestyle="", markersize=7, elinewidth=0.8)
+                    axes.errorbar(x, y, y_error, x_error, **mark)
                 axes.set(xlabel=METRICS["average_accuracy"].heading, title=METRICS[key].heading)
                 if key not in COMPANIONS:
                     axes.set_ylim(-5, 105)
@@ -83,7 +79,7 @@ class _Painter:
             clients = clients.iloc[:: -(-len(clients) // MAX_POINTS_PER_GROUP)]
             share = 100 * clients["selections"] / clients["rounds"]
             for axes, column in zip(grid[0], outcomes, strict=True):
-                axes.plot(share, 100 * clients[column], **style | {"linestyle": ""}, alpha=0.7)
+                axes.plot(share, 100 * clients[column], **restyled(style, linestyle="", alpha=0.7))
         for axes, title in zip(grid[0], outcomes.values(), strict=True):
             axes.set(xlabel="Rounds in which the client trained (%)", title=title)
         caption = (
@@ -132,7 +128,7 @@ class _Painter:
             for axes, task in zip(row, shown, strict=True):
                 for group, style in self.styles.items():
                     if task in (table := curves[group, score]).columns:
-                        line = style | {"markevery": 4, "markersize": 4}
+                        line = restyled(style, markevery=4, markersize=4)
                         axes.plot(ROUND_THRESHOLDS, 100 * table[task], **line)
                 if axes.lines:
                     limit = self.study.thresholds.round_threshold

@@ -43,6 +43,8 @@ _WIDTH, _LEFT, _RIGHT, _GAP = 11.0, 0.65, 0.15, 0.62
 _ABOVE, _BELOW, _LEGEND_LINE = 0.32, 0.5, 0.18
 _LEGEND_CHARACTERS = 76
 
+Style = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Plot:
@@ -64,11 +66,11 @@ def report_style() -> Iterator[None]:
         yield
 
 
-def group_styles(groups: Sequence[Group]) -> dict[Group, dict[str, Any]]:
+def group_styles(groups: Sequence[Group]) -> dict[Group, Style]:
     """Contenders are solid and in colour; controls are hollow, dashed and muted."""
     contenders = zip(cycle(_COLOURS), cycle("osD^v"))
     controls = zip(cycle(_CONTROL_COLOURS), cycle("XsD^vPo"))
-    styles = {}
+    styles: dict[Group, Style] = {}
     for group in groups:
         colour, marker = next(controls if group.control else contenders)
         styles[group] = {"color": colour, "marker": marker}
@@ -77,11 +79,16 @@ def group_styles(groups: Sequence[Group]) -> dict[Group, dict[str, Any]]:
     return styles
 
 
+def restyled(style: Style, **changes: Any) -> Style:
+    """`style` with some properties replaced."""
+    return style | changes
+
+
 def panels(
     title: str,
     rows: int,
     columns: int,
-    legend: Sequence[tuple[str, dict[str, Any]]],
+    legend: Sequence[tuple[str, Style]],
     height: float = 2.3,
 ) -> tuple[Figure, list[list[Axes]]]:
     """A grid of panels over a legend. Sizes are worked out here: automatic layout is far slower."""

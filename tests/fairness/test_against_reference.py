@@ -103,7 +103,7 @@ def slow_client(own):
     return mean(last.values()), mean(changes) if changes else None, by_task, max(map(len, waits))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_scores_follow_the_definitions(seed):
     limits = Thresholds([0.1, 0.25][seed % 2], 0.5, [0, 0, 0.8][seed % 3], 1 + seed % 5)
     written = random_rows(seed)

@@ -42,6 +42,8 @@ FORMS = {
     "true and false": PLAIN.replace("1,1,007", "1,TRUE,007").replace(",0,", ",false,"),
     "decimal points": PLAIN.replace(",3,10", ",3.0,1.000000000000000000e+01"),
     "decimal commas": PLAIN.replace(",", ";").replace(";3;", ";3,00;"),
+    "spaced thousands": PLAIN.replace("1200", "1\u00a0200"),
+    "separate accents": PLAIN.replace("ë", "e\u0308", 1),
     "no samples": PLAIN + "2,b,1,0,NA,0,0\n",
 }
 
@@ -49,6 +51,17 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_that_people_save(form):
     assert rows_of(FORMS[form]) == ROWS
+
+
+def test_a_no_break_space_does_not_split_a_client():
+    rows = rows_of(PLAIN.replace("zoë", "z\u00a0b", 1).replace("zoë", "z b"))
+    assert {row[1] for row in rows} == {"z b", "b"}
+
+
+def test_a_class_that_goes_missing_is_warned_of():
+    assert "1 of 3 evaluations lack a class" in audit(parse_log(PLAIN.encode())).warnings()[-1]
+    whole = audit(parse_log((PLAIN + "2,zoë,2,0,007,1,10").encode()))
+    assert not any("lack a class" in warning for warning in whole.warnings())
 
 
 def test_other_encodings_must_be_named():

@@ -183,8 +183,8 @@ function drawRound(view) {
   byId("round-label").textContent = `Round ${frame.round}${task}${frame.skipped ? ", skipped" : ""}`;
   byId("readout").replaceChildren(
     ...[
-      ["Mean accuracy", percent(now("accuracy"))],
-      ["Lowest accuracy", percent(now("worst_accuracy"))],
+      ["Mean accuracy, pooled", percent(now("accuracy"))],
+      ["Lowest accuracy, pooled", percent(now("worst_accuracy"))],
       ["Longest wait so far", now("wait") ?? "–"],
       ["ρ by DAF", ratio("daf")],
       ["ρ by DFF", ratio("dff")],

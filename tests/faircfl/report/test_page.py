@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from faircfl.cli import main
-from faircfl.report import load_study
+from faircfl.report import load_study, write_report
 from faircfl.report.exports import latex_text
 from faircfl.report.run_view import MAX_CLIENTS, run_view
 
@@ -88,6 +88,7 @@ def test_audit_reports_on_a_bare_log_of_one_client(tmp_path):
     assert main(["audit", str(log), "--report"]) == 0
     page = (tmp_path / "log-report" / "report.html").read_text("utf-8")
     assert "ends at 75.0% accuracy" in page and "scenario kind not recorded" in page
+    assert page.count('<section id="one-run">') == 1
 
 
 def test_in_a_real_browser(folder):
@@ -118,3 +119,13 @@ def test_in_a_real_browser(folder):
         assert page.evaluate("[...document.images].map((i) => i.naturalWidth > 0)") == [True] * 5
     assert problems == []
     assert [url for url in requests if not url.startswith("data:")] == [address]
+
+
+def test_several_settings_get_a_grid_and_files_of_their_own(tmp_path, make_run):
+    for kind in ("class", "task"):
+        make_run(tmp_path / kind, changes={"scenario.kind": kind}, tasks=1, clients=("a",))
+    assert write_report([tmp_path]) == tmp_path / "report.html"
+    grid = pd.read_csv(tmp_path / "report-tables" / "grid.csv")
+    assert set(grid["setting"]) == {"digits, class-incremental", "digits, task-incremental"}
+    assert grid["baseline"].isna().all()
+    assert (tmp_path / "report-figures" / "2-digits-task-incremental-by-task.pdf").is_file()
