@@ -34,6 +34,8 @@ def private_home(home: Path) -> dict[str, str]:
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(user_home() / ".cache")),
         "FLWR_HOME": str(flower_home()),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Else Ray hides the GPU from clients that have not reserved one, whatever `device` says.
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
         "HOME": str(home),
         "USERPROFILE": str(home),
     }

@@ -1,0 +1,73 @@
+"""A run on Flower's Simulation Runtime."""
+
+import logging
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import torch
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+from joblib import cpu_count
+
+from client_app import app as client
+from conf.errors import UserError
+from conf.schema import Config
+from continual.devices import choose_device
+from faircfl.offline import ray_environment
+from server_app.session import Session
+
+GRACE_SECONDS = 5  # for the clients that are working when the run is stopped
+
+
+def run_on_ray(config: Config, clients: int, current: Session) -> None:
+    server = ServerApp()
+    outcome: Future[None] = Future()
+
+    @server.main()
+    def main(grid: Grid, context: Context) -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                current.run(grid, simulated=True)
+                outcome.set_result(None)
+            except Exception as error:
+                outcome.set_exception(error)  # Flower would log it with a traceback
+
+    threads = min(config.threads, cpu_count())
+    nodes = config.engine.nodes or max(1, min(clients, cpu_count() // threads))
+    on_gpu = choose_device(config.device).type == "cuda"
+    resources = {"num_cpus": threads, "num_gpus": _gpu_share(nodes) if on_gpu else 0.0}
+    with ray_environment():
+        # Ray reads the environment as it is imported. Flower deprecates `run_simulation` for
+        # `flwr run`, which cannot report a failure.
+        import ray
+        from flwr.simulation import run_simulation
+
+        logging.getLogger("flwr").setLevel(logging.CRITICAL)
+        backend: dict[str, Any] = {
+            "client_resources": resources,
+            "init_args": {"logging_level": "ERROR", "log_to_driver": False},
+        }
+        # In a side thread, so that a signal stops the server before Ray's workers die. The other
+        # way round, it would commit their deaths as failures of its clients.
+        thread = ThreadPoolExecutor(1, "simulation")
+        simulation = thread.submit(run_simulation, server, client.app, nodes, "ray", backend)
+        try:
+            crash = simulation.exception()
+        finally:
+            current.stop.set()
+            if not outcome.cancel():
+                wait([outcome])  # only then may the run folder be closed
+            wait([simulation], GRACE_SECONDS)
+            ray.shutdown()
+            thread.shutdown(wait=False)
+    if crash:
+        raise UserError(f"Ray failed: {_first_cause(crash)}")
+    outcome.result()
+
+
+def _gpu_share(nodes: int) -> float:
+    return 1 / -(-nodes // torch.cuda.device_count())
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
