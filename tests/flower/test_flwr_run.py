@@ -1,0 +1,72 @@
+"""`flwr run .` on Flower's local simulation."""
+
+import subprocess
+
+import pytest
+from flower_support import (
+    FAIRCFL,
+    PATIENCE,
+    ROOT,
+    SIMULATED,
+    assert_same_weights,
+    evaluations,
+    run_config,
+    status,
+)
+
+import faircfl
+from faircfl.federation.processes import Service, end, free_port
+from faircfl.offline import flower_environment
+from server_app.session import Session
+
+
+@pytest.fixture
+def flwr_run(tmp_path):
+    """On a SuperLink like the one that `flwr run` starts, but whose process we know."""
+    home, port = tmp_path / "flower", free_port()
+    environment = flower_environment("flwr", home) | {"FAIRCFL_USER_HOME": str(tmp_path)}
+    (home / "config.toml").write_text(
+        f'[superlink]\ndefault = "test"\n'
+        f'[superlink.test]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
+    )
+    command = ["flower-superlink", "--insecure", "--simulation", f"--port={port}"]
+    link = Service("the SuperLink", command, environment, tmp_path)
+
+    def run(setting):
+        command = [*FAIRCFL, "flower", "flwr", "run", ".", "--stream", setting]
+        return subprocess.check_output(
+            command, cwd=ROOT, env=environment, text=True, timeout=PATIENCE
+        )
+
+    try:
+        link.wait_for("Uvicorn running")
+        yield run
+    finally:
+        end([link.process])
+        link.process.wait()
+
+
+def test_it_runs_and_resumes_to_what_the_local_engine_gives(flwr_run, tmp_path, monkeypatch):
+    local, whole, cut = tmp_path / "local", tmp_path / "whole", tmp_path / "cut"
+    faircfl.run([*SIMULATED, f"output={local}"], quiet=True)
+
+    said = flwr_run(run_config([*SIMULATED, "output=~/whole"]))
+    assert status(whole)["state"] == "finished", said
+    assert "average accuracy" in said
+    assert evaluations(whole) == evaluations(local)
+    assert_same_weights(whole, local)
+
+    commit = Session.commit
+
+    def interrupt_round_four(session, strategy, record):
+        if record.round == 4:
+            raise KeyboardInterrupt
+        commit(session, strategy, record)
+
+    monkeypatch.setattr(Session, "commit", interrupt_round_four)
+    with pytest.raises(KeyboardInterrupt):
+        faircfl.run([*SIMULATED, f"output={cut}"], quiet=True)
+    said = flwr_run(run_config(resume=cut))
+    assert "after round 3" in said
+    assert evaluations(cut) == evaluations(local)
+    assert_same_weights(cut, local)
