@@ -68,6 +68,7 @@ class Evaluator:
         key = part.key(self._split)
         if (x := self._inputs.get(key)) is None:
             x = torch.from_numpy(part.inputs(self._split, agreement.scaling)).to(self._setup.device)
+            x = self._method.encode(self._setup, x)
             if x.nbytes <= self._room:
                 self._inputs[key], self._room = x, self._room - x.nbytes
         return x

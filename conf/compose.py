@@ -37,6 +37,8 @@ def compose(overrides: Sequence[str] = ()) -> Config:
     for section, key in ((data, "path"), (tree["scenario"], "trace")):
         if section.get(key) is not None:
             section[key] = _absolute(section[key])
+    if data.get("encoder") and Path(str(data["encoder"])).expanduser().is_dir():
+        data["encoder"] = _absolute(data["encoder"])
     tree["output"] = _absolute(tree["output"] or new_folder(data["name"], tree["method"]["name"]))
     return validate(tree)
 

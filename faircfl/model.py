@@ -13,7 +13,7 @@ from conf import plugins
 from conf.errors import UserError
 from continual.data.scaling import prepare
 from continual.devices import make_setup
-from continual.methods.base import Predictor, Setup
+from continual.methods.base import Method, Predictor, Setup
 from continual.prediction import answers, class_scores
 from continual.state import State
 from continual.storage import Shelf, Writer, load_state
@@ -25,6 +25,7 @@ from server_app.session import MODEL_FILE
 class Model:
     agreement: Agreement
     setup: Setup
+    method: Method
     predictor: Predictor
 
     @property
@@ -49,6 +50,7 @@ class Model:
         if strangers := sorted(set(among or ()).difference(labels)):
             raise UserError(f"the federation never met the class {strangers[0]!r}")
         x = torch.from_numpy(prepare(spec, samples, self.agreement.scaling)).to(self.setup.device)
+        x = self.method.encode(self.setup, x)
         allowed = [labels.index(label) for label in among or self.classes]
         return [labels[i] for i in answers(class_scores(self.predictor, x, task), allowed)]
 
@@ -75,4 +77,4 @@ def load_model(
         for version in versions[client]:
             own = Shelf(states, Writer()).read(str(client), version)
     predictor = method.predictor(setup, State(stored.arrays, stored.values["model"]), own)
-    return Model(agreement, setup, predictor)
+    return Model(agreement, setup, method, predictor)

@@ -138,6 +138,10 @@ class Method(ABC):
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for them
 
+    def encode(self, setup: Setup, x: Tensor) -> Tensor:
+        """What the predictor takes. It never changes in a run, so evaluation keeps the result."""
+        return x
+
     @abstractmethod
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         """`model` is from `release`. `own` is empty unless `personal`, or before training."""

@@ -59,13 +59,12 @@ class Ridge(Method):
     def train(self, setup: Setup, job: Job) -> Trained:
         if not job.brief.values["wanted"]:
             return Trained(State(), State())
-        features = self._features(setup)
         member = job.y.cpu().numpy()[:, None] == np.array(job.classes)
         products = np.zeros((self.features, self.features), np.float32, order="F")
         totals = np.zeros((self.features, len(job.classes)), np.float32)
         for start in range(0, len(job.x), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            phi = features(job.x[rows]).cpu().numpy()
+            phi = self.encode(setup, job.x[rows]).cpu().numpy()
             products = scipy.linalg.blas.ssyrk(1.0, phi.T, 1.0, products, overwrite_c=True)
             totals += phi.T @ member[rows].astype(np.float32)
         triangle, _ = scipy.linalg.lapack.strttp(products)
@@ -114,10 +113,13 @@ class Ridge(Method):
     def release(self, server: State) -> State:
         return State(server.arrays)
 
+    def encode(self, setup: Setup, x: torch.Tensor) -> torch.Tensor:
+        features = Features(setup, self.features, self.sharpness, self.edges, self.upright)
+        return features(x)
+
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
-        features = self._features(setup)
         weights = torch.from_numpy(model.arrays["weights"]).to(setup.device)
-        return lambda x, task: features(x) @ weights
+        return lambda x, task: x @ weights
 
     def _solve(self, sums: Arrays) -> np.ndarray:
         upper, _ = scipy.linalg.lapack.dtpttr(self.features, sums["products"])
@@ -126,9 +128,6 @@ class Ridge(Method):
         if failed:  # rounding, or a client's invention, left the matrix indefinite
             return scipy.linalg.solve(upper, sums["totals"], assume_a="sym")
         return weights
-
-    def _features(self, setup: Setup) -> Features:
-        return Features(setup, self.features, self.sharpness, self.edges, self.upright)
 
     def _no_sums(self, classes: int, dtype: type) -> Arrays:
         return {

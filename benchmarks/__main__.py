@@ -1,0 +1,50 @@
+"""`python -m benchmarks [NAME...]`: ratios and shares, each measured within one run."""
+
+import argparse
+import subprocess
+import sys
+
+import torch
+
+from benchmarks import accuracy, overhead, scale, scoring, step, thesis
+
+CPU_DEFAULT = ["step", "scale", "scoring"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--emnist", metavar="DIR", help="IDX files; without it they are downloaded")
+    args = parser.parse_args()
+    data = [f"data.path={args.emnist}"] if args.emnist else []
+    benchmarks = {
+        "step": lambda: step.main("cpu"),
+        "accuracy": accuracy.main,
+        "overhead": lambda: overhead.main(data),
+        "scale": scale.main,
+        "scoring": scoring.main,
+        "gpu-step": lambda: step.main("cuda"),
+        "gpu": lambda: on_gpu(data),
+    }
+    names = args.names or CPU_DEFAULT + (["gpu-step"] if torch.cuda.is_available() else [])
+    for name in names:
+        if name not in benchmarks:
+            parser.error(f"no benchmark {name}; choose from {', '.join(benchmarks)}")
+        if name.startswith("gpu") and not torch.cuda.is_available():
+            parser.error(f"{name} needs a CUDA device")
+    for name in names:
+        print(f"== {name}", flush=True)
+        benchmarks[name]()
+    return 0
+
+
+def on_gpu(data: list[str]) -> None:
+    """Check the GPU paths, then measure them."""
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/continual"], check=True)
+    print(torch.cuda.get_device_name())
+    step.main("cuda")
+    thesis.main(data)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

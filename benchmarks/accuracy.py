@@ -1,0 +1,23 @@
+"""Final accuracy of the default federation with the plain client step and with the tuned one."""
+
+import tempfile
+
+import numpy as np
+
+import faircfl
+
+STEPS = {"plain": ["method._target_=benchmarks.baseline.PlainFedCil"], "tuned": []}
+SEEDS = (0, 1, 2)
+
+
+def main() -> None:
+    for name, overrides in STEPS.items():
+        finals = []
+        for seed in SEEDS:
+            with tempfile.TemporaryDirectory() as folder:
+                settings = [*overrides, f"seed={seed}", "device=cpu", f"output={folder}"]
+                finals.append(faircfl.run(settings, quiet=True).summary.average_accuracy or 0.0)
+        each = ", ".join(f"{final:.3f}" for final in finals)
+        print(
+            f"{name}: AA {np.mean(finals):.3f} ± {np.std(finals, ddof=1):.3f} ({each})", flush=True
+        )

@@ -1,0 +1,3 @@
+# @package method
+local_steps: 100
+batch_size: 64

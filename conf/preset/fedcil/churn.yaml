@@ -1,0 +1,4 @@
+# @package method
+local_steps: 10
+server_steps: 30
+replay_scope: own

@@ -1,0 +1,3 @@
+# @package method
+# Shares are small here, and every round brings new sums.
+features: 1024

@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from conf import plugins
+from conf.compose import FOLDER, GROUPS, PLUGIN_GROUPS, amend, compose
+from faircfl.cli import main
+
+CHOICES = [f"{g}={path.stem}" for g in GROUPS for path in sorted((FOLDER / g).glob("*.yaml"))]
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_every_yaml_composes_and_builds(choice):
+    config = compose(
+        [choice, *(["data.label=y"] if choice in ("data=table", "data=sites") else [])]
+    )
+    for group in PLUGIN_GROUPS:
+        built = plugins.build(group, getattr(config, group))
+        assert getattr(config, group)["_target_"].endswith(type(built).__name__)
+
+
+def test_the_thesis_protocol_is_as_published():
+    config = compose(["experiment=thesis"])
+    published = {"local_steps": 400, "server_steps": 100, "batch_size": 32, "learning_rate": 1e-4}
+    published |= {"noise": 126, "replay_scope": "own", "replay_weight": 0.5, "matching": 0.0}
+    published |= {"label_scale": 1.0, "fake_class_weight": 1.0, "c1": 1.0, "c2": 1.0, "c3": 1.0}
+    assert {key: config.method[key] for key in published} == published
+    scenario = config.scenario
+    assert (scenario.clients, scenario.clients_per_round, scenario.total_rounds) == (5, 3, 200)
+    assert (config.data["split"], config.data["size"], config.model["name"]) == (
+        "balanced",
+        32,
+        "acgan",
+    )
+
+
+def test_the_command_line_beats_controls_experiments_and_presets():
+    assert compose(["data=emnist"]).method["local_steps"] == 50
+    assert compose(["experiment=study"]).method["local_steps"] == 20
+    method = compose(["experiment=thesis", "control=no_replay", "method.c1=2"]).method
+    assert (method["replay_weight"], method["c1"], method["local_steps"]) == (0, 2, 400)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "said"),
+    [
+        ("scenario.client=3", "Did you mean clients? Valid choices: away,"),
+        ("stratgy=random", "Did you mean strategy?"),
+        ("strategy=dinamic", "Valid choices: debt, dynamic,"),
+        ("+method.extra=1", "unknown key method.extra"),
+        ("method.replay_scope=all", "'own' or 'federation'"),
+        ("device=gpu", "'auto', 'cpu', 'cuda' or 'mps'"),
+        ("method.local_steps=0", "method.local_steps=0: Input should be greater"),
+        ("method.learning_rate=nan", "finite"),
+        ("seed=abc", "seed=abc"),
+        ("scenario.clients_per_round=6", "only 5 clients"),
+        ("faults.min_replies=4", "only 3 clients train"),
+        ("scenario.tasks=6", "12"),
+        ("scenario.max_classes=3", "the clients hold 10 classes"),
+        ("method.noise=11", "at least 14"),
+        ("method.batch_size=1", "batch norm"),
+        ("model=lstm", "lstm"),
+        ("method._target_=nowhere.Thing", "cannot be imported"),
+        ("seed=1,2", "faircfl run -m"),
+        ("seed", "KEY=VALUE"),
+        ("data=emnist data.path=/nowhere", "/nowhere"),
+    ],
+)
+def test_bad_settings_name_their_cause_before_any_work(overrides, said, tmp_path, capsys):
+    assert main(["run", *overrides.split(), f"output={tmp_path / 'run'}"]) == 2
+    assert said.lower() in capsys.readouterr().err.lower()
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["my data (2)", "größe", "a=b", "it's", "2024"])
+def test_odd_paths_are_taken_as_typed(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert compose([f"output={name}"]).output == str(tmp_path.resolve() / name)
+
+
+def test_data_root_fills_in_a_missing_path():
+    assert compose(["data=emnist", "data_root=/data"]).data["path"] == "/data/emnist"
+    assert compose(["data=emnist", "data_root=/data", "data.path=/own"]).data["path"] == "/own"
+
+
+def test_a_resume_may_change_how_a_run_is_carried_out():
+    config = amend(compose(), ["engine=ray", "faults.timeout=5", "workers=3"])
+    assert (config.engine.name, config.faults.timeout, config.workers) == ("ray", 5, 3)
+
+
+def test_showing_the_configuration_needs_no_torch():
+    code = "from faircfl.cli import main; main(['run', '--show', 'seed=7']); import sys; "
+    code += "sys.exit('torch' in sys.modules)"
+    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert json.loads(shown.stdout)["seed"] == 7

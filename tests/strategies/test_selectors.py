@@ -1,0 +1,163 @@
+import json
+from copy import deepcopy
+
+import numpy as np
+import pytest
+
+from conf import plugins
+from conf.compose import FOLDER, compose
+from fairness import Row, Thresholds, Tracker
+from strategies.selectors.base import Ballot, Candidate
+from strategies.selectors.baselines import RoundRobin
+from strategies.selectors.debt import Debt
+from strategies.selectors.literature import FairFedCs, Oort, PowerOfChoice, Ucb
+from strategies.selectors.thesis import Dynamic, LowAccuracy, LowAverage, LowParticipation
+
+NAMES = sorted(path.stem for path in (FOLDER / "strategy").glob("*.yaml"))
+
+
+def history(*rounds):
+    """Each round is {client: (selected, correct of 100)}."""
+    tracker = Tracker(Thresholds())
+    for number, clients in enumerate(rounds, 1):
+        tracker.update([Row(number, c, 1, bool(s), c, n, 100) for c, (s, n) in clients.items()])
+    return tracker
+
+
+def ballot(tracker, clients, count=1, seed=0, task=1):
+    round_ = tracker.last.round + 1 if tracker.last else 1
+    candidates = [Candidate(client, task, (client,), 10) for client in clients]
+    return Ballot(round_, tracker, candidates, count, np.random.default_rng(seed))
+
+
+def picked(selector, *args, state=None, **options):
+    return [pick.client for pick in selector.select(ballot(*args, **options), state or {})[0]]
+
+
+def simulate(selector, clients=9, count=2, rounds=40, away=0.0, seed=0):
+    """Client 0 always fares worst. Returns each round's picks, and the history."""
+    rng, tracker, state, chosen = np.random.default_rng(seed), Tracker(Thresholds()), {}, []
+    for round_ in range(1, rounds + 1):
+        present = [f"c{n}" for n in range(clients) if n == 0 or rng.random() >= away]
+        task = 1 + round_ // 15
+        candidates = [Candidate(c, task, (f"{c}-{task}",), 10 + int(c[1:])) for c in present]
+        before = deepcopy(state)
+        draw = np.random.default_rng([seed, round_])
+        picks, after = selector.select(Ballot(round_, tracker, candidates, count, draw), state)
+        assert state == before
+        assert all(pick.reason for pick in picks)
+        state, names = json.loads(json.dumps(after)), [pick.client for pick in picks]
+        assert len(set(names)) == len(names) >= min(count, len(present))
+        assert set(names) <= set(present)
+        chosen.append(names)
+        tracker.update(
+            [
+                Row(
+                    round_,
+                    c,
+                    task,
+                    c in names,
+                    f"{c}-{t}",
+                    5 if c == "c0" else int(rng.integers(40, 100)),
+                    100,
+                )
+                for c in present
+                for t in range(1, task + 1)
+            ]
+        )
+    return chosen, tracker
+
+
+def selector_named(name):
+    return plugins.build("strategy", compose([f"strategy={name}"]).strategy)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_selector_is_pure_and_picks_only_reachable_clients(name):
+    selector = selector_named(name)
+    chosen, _ = simulate(selector, away=0.3)
+    assert chosen == simulate(selector, away=0.3)[0]
+    assert name == "everyone" or max(map(len, chosen)) == 2
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"random", "everyone"}))
+def test_a_newcomer_goes_first_and_ties_follow_the_seed(name):
+    selector, tracker = selector_named(name), history({"a": (1, 0), "b": (1, 0)})
+    assert all(picked(selector, tracker, "abz", seed=seed) == ["z"] for seed in range(5))
+    assert {picked(selector, tracker, "ab", seed=seed)[0] for seed in range(20)} == {"a", "b"}
+
+
+def test_participation_counts_from_a_clients_first_row():
+    tracker = history(
+        {"a": (1, 50)}, {"a": (1, 50)}, {"a": (0, 50)}, {"a": (0, 50), "late": (1, 50)}
+    )
+    [pick], _ = LowParticipation().select(ballot(tracker, ["a", "late"]), {})
+    assert pick == ("a", "low participation: 2 of 4 rounds")
+
+
+def test_low_accuracy_goes_by_the_last_round():
+    tracker = history({"a": (1, 10), "b": (1, 90)}, {"a": (1, 60), "b": (1, 50)})
+    assert picked(LowAccuracy(), tracker, "ab") == ["b"]
+
+
+def test_low_average_reverses_the_gap_features_unless_told_not_to():
+    # Both train three times. a's gaps are 1 and 1; b's are 1 and 2, so longer and less regular.
+    turns = [(1, 1), (1, 1), (1, 0), (0, 1)]
+    tracker = history(*({"a": (a, 50), "b": (b, 50)} for a, b in turns))
+    assert picked(LowAverage(), tracker, "ab") == ["b"]
+    assert picked(LowAverage(reverse=False), tracker, "ab") == ["a"]
+
+
+def test_dynamic_moves_on_after_each_unfair_round():
+    accuracies = [(50, 50), (90, 50), (90, 50), (50, 50), (90, 50)]  # ρ: none, 0, 1, 0, 0
+    state, reasons = {}, []
+    for length in range(1, 6):
+        tracker = history(*({"a": (1, a), "b": (1, b)} for a, b in accuracies[:length]))
+        [pick], state = Dynamic().select(ballot(tracker, "ab"), state)
+        reasons.append(pick.reason.split()[1].rstrip(":"))
+    assert reasons == ["participation", "accuracy", "accuracy", "average", "participation"]
+    assert Dynamic().select(ballot(tracker, "ab"), state)[1] == state
+
+
+def test_round_robin_takes_turns():
+    chosen, _ = simulate(RoundRobin(), clients=5, count=3, rounds=10)
+    turns = [client for picks in chosen for client in picks]
+    assert turns == turns[:5] * 6
+
+
+@pytest.mark.parametrize(
+    ("clients", "count", "limit"), [(9, 2, 4), (9, 2, 7), (5, 3, 1), (20, 1, 25)]
+)
+def test_debt_keeps_its_longest_wait(clients, count, limit):
+    _, tracker = simulate(Debt(1e4, 1e4, limit), clients, count, rounds=70)
+    assert tracker.summary().longest_wait <= limit
+
+
+def test_debt_favours_the_client_that_fares_worst_and_an_untrained_task():
+    chosen, _ = simulate(Debt())
+    turns = np.unique([client for picks in chosen for client in picks], return_counts=True)[1]
+    assert turns[0] > 1.5 * turns[1:].max()
+    tracker = history({"a": (1, 60), "b": (0, 90)})
+    assert picked(Debt(), tracker, "ab") == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("usual", "changed"),
+    [
+        (Dynamic(), Dynamic(watch="dff")),
+        (Dynamic(), Dynamic(watch="lower")),
+        (Dynamic(), Dynamic(reverse=False)),
+        (Debt(), Debt(gap_weight=0)),
+        (Debt(), Debt(lack_weight=0)),
+        (Debt(), Debt(max_wait=4)),
+        (PowerOfChoice(), PowerOfChoice(shortlist=9)),
+        (Oort(), Oort(exploration=1)),
+        (Oort(), Oort(cutoff=0.1)),
+        (FairFedCs(), FairFedCs(reputation_weight=20)),
+        (Ucb(), Ucb(exploration=0)),
+        (Ucb(), Ucb(discount=0.3)),
+    ],
+    ids=repr,
+)
+def test_every_option_changes_the_picks(usual, changed):
+    assert any(simulate(usual, seed=s)[0] != simulate(changed, seed=s)[0] for s in range(3))
