@@ -13,7 +13,7 @@ from conf import plugins
 from conf.compose import compose
 from conf.errors import UserError
 from continual.data.export import write_sites
-from continual.data.files import entries, existing
+from continual.data.files import entries
 from faircfl.federation.rehearsal import CONNECTION, Rehearsal
 
 
@@ -45,8 +45,9 @@ def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
         write_sites(plugins.build("data", config.data).streams(config.scenario, config.seed), sites)
     elif overrides:
         raise UserError(f"{overrides[0]} would have no effect: the data is what {sites} holds")
-    root = existing(sites, "a folder that holds one folder for each site")
-    if names := [entry.name for entry in entries(root) if entry.is_dir()]:
+    if not sites.is_dir():
+        raise UserError(f"{sites} is not a folder; --sites takes one with a folder for each site")
+    if names := [entry.name for entry in entries(sites) if entry.is_dir()]:
         return names
     raise UserError(f"{sites} holds no site folders, such as site-a/task-1.csv")
 
