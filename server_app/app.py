@@ -49,7 +49,8 @@ def _serve(grid: Grid, override_text: str, resume: str) -> None:
             _check_deployable(config)
         run_folder.create(config, overrides)
     setting = shlex.quote(f"resume={json.dumps(config.output, ensure_ascii=False)}")
-    command = f"flwr run . {'' if simulated else 'SUPERLINK '}--stream --run-config {setting}"
+    superlink = "" if simulated else "SUPERLINK "
+    command = f"faircfl flower flwr run . {superlink}--stream --run-config {setting}"
     # Said now, because nothing that is printed after `flwr stop` reaches the user.
     print(f"if this run is stopped, go on with: {command}", flush=True)
     with session(config, Writer(), command) as current:
