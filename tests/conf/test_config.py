@@ -26,6 +26,7 @@ def test_the_thesis_protocol_is_as_published():
     published = {"local_steps": 400, "server_steps": 100, "batch_size": 32, "learning_rate": 1e-4}
     published |= {"noise": 126, "replay_scope": "own", "replay_weight": 0.5, "matching": 0.0}
     published |= {"label_scale": 1.0, "fake_class_weight": 1.0, "c1": 1.0, "c2": 1.0, "c3": 1.0}
+    published["align"] = False
     assert {key: config.method[key] for key in published} == published
     scenario = config.scenario
     assert (scenario.clients, scenario.clients_per_round, scenario.total_rounds) == (5, 3, 200)

@@ -100,7 +100,7 @@ OPTIONS = {
         "method.c2=0 method.c3=0 method.label_scale=1 method.fake_class_weight=1 method.matching=0 "
         "method.federate=false scenario.away=0.4 scenario.late=0.5 scenario.stagger=2 "
         "scenario.rounds=3 scenario.max_classes=20 scenario.clients_per_round=2 "
-        "fairness.round_threshold=0",
+        "method.align=true fairness.round_threshold=0",
     ),
     "cnn": (
         [*SMALL, "method=fedcil", "method.local_steps=1", "method.server_steps=0", "model=cnn"],

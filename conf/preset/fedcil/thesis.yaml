@@ -14,3 +14,4 @@ c3: 1.0
 label_scale: 1.0
 fake_class_weight: 1.0
 matching: 0.0
+align: false

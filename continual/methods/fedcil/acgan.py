@@ -12,6 +12,7 @@ from continual.models.base import Classifier
 from continual.seeding import seeded_layers
 from continual.state import load_weights
 
+MOST_FITTED = 512  # samples of a class that its principal components come from
 SAMPLING_BATCH = {"cpu": 64, "cuda": 2048, "mps": 512}
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -61,6 +62,26 @@ class Noise(NamedTuple):
         noise[..., : self.classes] = self.label_scale * nn.functional.one_hot(labels, self.classes)
         return noise
 
+    def explain(self, x: Tensor, labels: Tensor, source: torch.Generator) -> Tensor:
+        """Noise for real samples: each one's whitened principal components within its class.
+
+        These have the mean and covariance of drawn noise, so a generator that learns to turn them
+        back into the samples also spreads drawn noise over the class.
+        """
+        noise = self.draw(labels, source)
+        for label in labels.unique():
+            rows = labels == label
+            centred = x[rows].flatten(1).cpu()
+            centred = centred - centred.mean(0)
+            fitted = centred[:: -(-len(centred) // MOST_FITTED)]
+            _, spread, axes = torch.linalg.svd(fitted, full_matrices=False)
+            kept = min(self.size - self.classes, int((spread > 1e-3 * spread[0]).sum()))
+            # A sign that other clients with this class will choose too.
+            axes = axes[:kept] * axes[:kept].pow(3).sum(1, keepdim=True).sign()
+            codes = centred @ axes.T / spread[:kept] * len(fitted) ** 0.5
+            noise[rows, self.classes : self.classes + kept] = codes.to(noise.device)
+        return noise
+
 
 class Sampler:
     """Draws from frozen generators, on their running statistics, which it leaves alone."""
@@ -72,11 +93,14 @@ class Sampler:
         self._network = placed(network, setup).eval()
 
     @torch.no_grad()
-    def __call__(self, weights: Mapping[str, np.ndarray], labels: np.ndarray) -> Tensor:
+    def __call__(
+        self, weights: Mapping[str, np.ndarray], labels: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """A sample for each label, and the noise that made it."""
         setup = self._setup
         load_weights(self._network, weights)
         on_device = torch.from_numpy(labels).to(setup.device)
         noise = self._noise.draw(on_device, self._generator)
         with autocast(setup):
             chunks = noise.split(SAMPLING_BATCH[setup.device.type])
-            return torch.cat([self._network(chunk) for chunk in chunks]).float()
+            return torch.cat([self._network(chunk) for chunk in chunks]).float(), noise

@@ -55,6 +55,7 @@ class FedCil(Method):
     label_scale: Positive = 1.0
     fake_class_weight: Weight = 1.0
     matching: Weight = 0.0
+    align: bool = False
     federate: bool = True
 
     @property
@@ -64,6 +65,8 @@ class FedCil(Method):
     def initial(self, setup: Setup) -> State:
         if self.batch_size < 2:
             raise UserError("method.batch_size must be 2 or more: the generator has batch norm")
+        if self.align and not self.matching:
+            raise UserError("method.align needs method.matching above 0, which is its weight")
         if self.noise and self.noise < setup.capacity + FEWEST_RANDOM_INPUTS:
             raise UserError(
                 f"method.noise is {self.noise}, but it holds the code of {setup.capacity} classes "
@@ -123,7 +126,7 @@ class FedCil(Method):
             under("generator", server.arrays),
         )
         return {
-            label: sample(weights, np.full(count, label)).cpu().numpy()
+            label: sample(weights, np.full(count, label))[0].cpu().numpy()
             for label in server.values["classes"]
         }
 
@@ -208,7 +211,7 @@ class FedCil(Method):
 
     def _planner(self, setup: Setup, steps: int, *keys: str | int) -> Planner:
         shape = (steps, self.batch_size)
-        return Planner(setup, self.noise_of(setup), shape, self.replay_reuse, *keys)
+        return Planner(setup, self.noise_of(setup), shape, self.replay_reuse, self.align, *keys)
 
     def noise_of(self, setup: Setup) -> Noise:
         return Noise(self.noise or setup.capacity + RANDOM_INPUTS, setup.capacity, self.label_scale)

@@ -63,6 +63,7 @@ class Plan:
             twins=self.bank.index_select(0, now["twins"]) if "twins" in now else None,
             c2_weight=now.get("c2_weight"),
             means=self.bank.index_select(0, now["means"]) if "means" in now else None,
+            groups=now.get("means"),
             matching_weight=now.get("matching_weight"),
         )
 
@@ -71,17 +72,27 @@ class Planner:
     """Fills the bank and writes the tapes. Each synthetic sample is used about `reuse` times."""
 
     def __init__(
-        self, setup: Setup, noise: Noise, shape: tuple[int, int], reuse: int, *keys: str | int
+        self,
+        setup: Setup,
+        noise: Noise,
+        shape: tuple[int, int],
+        reuse: int,
+        align: bool,
+        *keys: str | int,
     ) -> None:
         self._setup, self._noise, self._shape, self._reuse = setup, noise, shape, reuse
+        self._align = align
         self._rng = numpy_generator(setup.seed, "batches", *keys)
         self._noise_source = torch_generator(setup.seed, "noise", *keys, device=setup.device)
         self._sample = Sampler(setup, noise, self._noise_source)
         self._bank: list[Tensor] = []
+        self._causes: list[Tensor] = []  # with `align`: the noise of each sample in the bank
 
     def real(self, x: Tensor, y: Tensor) -> Rows:
         """Shuffled passes over the data."""
         index = self._passes(len(x), self._shape[0] * self._shape[1]).reshape(self._shape)
+        if self._align:
+            self._causes.append(self._noise.explain(x, y, self._noise_source))
         return Rows(index + self._deposit(x), y.cpu().numpy()[index])
 
     def synthetic(self, teachers: Sequence[Teacher]) -> Rows:
@@ -107,18 +118,20 @@ class Planner:
         mean = np.full(self._shape, 1 / self._shape[1])
         # (rows, weight in the class loss, weight in the source loss)
         blocks = [(real, mean, mean)]
-        fake_labels = real.labels
+        fake_labels, models = real.labels, real.index
         if replay is not None:
             kept, replayed = (1 - losses.replay) * mean, losses.replay * mean
             blocks = [(real, kept, kept), (replay, replayed, replayed)]
             # Fakes follow the class mix of what counts as real, or their class gives them away.
             from_replay = self._rng.random(self._shape) < losses.replay
             fake_labels = np.where(from_replay, replay.labels, real.labels)
+            models = np.where(from_replay, replay.index, real.index)
 
         tapes = {}
         if losses.matching:
-            means = self._class_means([rows for rows, _, _ in blocks])
-            tapes |= {"means": means + fake_labels, "matching_weight": losses.matching * mean}
+            sources = [rows for rows, _, _ in blocks]
+            tapes["means"] = models if self._align else self._class_means(sources) + fake_labels
+            tapes["matching_weight"] = losses.matching * mean
         c1, c2, c3 = losses.c1, losses.c2, losses.c3
         if reference is not None and (c1 or c3):
             anchors, share = self._counterparts(reference, fake_labels)
@@ -138,6 +151,8 @@ class Planner:
         }
         on_device = {name: self._upload(tape) for name, tape in tapes.items()}
         on_device["noise"] = self._noise.draw(self._upload(fake_labels), self._noise_source)
+        if self._align:
+            on_device["noise"] = torch.cat(self._causes)[self._upload(models)]
         return Plan(torch.cat(self._bank), on_device)
 
     def _class_means(self, blocks: Sequence[Rows]) -> int:
@@ -164,9 +179,11 @@ class Planner:
         classes, demand = np.unique(labels, return_counts=True)
         sizes = -(-demand // self._reuse)
         starts = np.cumsum(sizes) - sizes
-        for label, wanted, size, start in zip(classes, demand, sizes, starts, strict=True):
-            index[labels == label] = start + self._passes(size, wanted)
-        return index + self._deposit(self._sample(teacher.weights, np.repeat(classes, sizes)))
+        for label, wanted, size, first in zip(classes, demand, sizes, starts, strict=True):
+            index[labels == label] = first + self._passes(size, wanted)
+        samples, noise = self._sample(teacher.weights, np.repeat(classes, sizes))
+        self._causes.append(noise)
+        return index + self._deposit(samples)
 
     def _passes(self, size: int, count: int) -> np.ndarray:
         passes = np.tile(np.arange(size), (-(-count // size), 1))

@@ -30,7 +30,8 @@ class Batch(NamedTuple):
     c1_weight: Tensor | None
     twins: Tensor | None
     c2_weight: Tensor | None
-    means: Tensor | None  # what the mean sample of each fake row's class should be
+    means: Tensor | None  # what the mean sample of each fake row's group should be
+    groups: Tensor | None  # a class, or the rows that copy one sample
     matching_weight: Tensor | None
 
 
@@ -84,8 +85,12 @@ class Trainer:
         loss = F.softplus(-source).mean() + F.nll_loss(log_p, labels)
         if batch.c1_weight is not None:
             loss = loss + batch.c1_weight @ _divergence(anchors, log_p)
-        if batch.means is not None and batch.matching_weight is not None:
-            alike = (labels[:, None] == labels).float()
+        if (
+            batch.means is not None
+            and batch.groups is not None
+            and batch.matching_weight is not None
+        ):
+            alike = (batch.groups[:, None] == batch.groups).float()
             gap = alike / alike.sum(1, keepdim=True) @ fake.flatten(1) - batch.means.flatten(1)
             loss = loss + batch.matching_weight @ gap.square().mean(1)
         return loss

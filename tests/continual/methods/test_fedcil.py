@@ -162,12 +162,33 @@ def test_class_means_are_those_of_the_data():
         torch.testing.assert_close(mean, job.x[job.y == label].mean(0))
 
 
+def test_aligned_fakes_have_the_noise_that_made_their_target():
+    method = replace(METHOD, matching=1.0, align=True, replay_scope="federation")
+    job = job_for(method, learnt=())
+    batch = method.client_work(SETUP, job).plan.batch(itemgetter(0))
+    teacher = AcGan(SETUP, 14).eval()
+    load_weights(teacher, job.shared.arrays)
+    made, replayed = teacher.generator(batch.noise), ~torch.isin(batch.y[:8], job.y)
+    assert 0 < replayed.sum() < 8
+    exact = (made - batch.means).flatten(1).abs().amax(1) < 1e-8
+    assert torch.equal(exact, replayed)
+
+
+def test_real_samples_get_noise_that_is_white_within_each_class():
+    job = job_for(METHOD)
+    noise = METHOD.noise_of(SETUP).explain(job.x, job.y, torch.Generator().manual_seed(0))
+    assert torch.equal(noise[:, :8].argmax(1), job.y)
+    codes = noise[job.y == 2, 8:]
+    torch.testing.assert_close(codes.T @ codes / 20, torch.eye(6), atol=1e-4, rtol=0)
+    torch.testing.assert_close(codes.mean(0), torch.zeros(6), atol=1e-4, rtol=0)
+
+
 def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
     weights = under("generator", METHOD.initial(SETUP).arrays)
 
     def first_of(labels):
         sample = Sampler(SETUP, METHOD.noise_of(SETUP), torch.Generator().manual_seed(0))
-        return sample(weights, np.array(labels))[0]
+        return sample(weights, np.array(labels))[0][0]
 
     assert torch.equal(first_of([1, 2, 2, 2]), first_of([1, 5, 6, 7]))
 
