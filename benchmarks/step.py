@@ -54,7 +54,7 @@ def main(device: str, repeats: int = 3) -> None:
     clock = time.perf_counter if on_gpu else time.process_time
     limit_threads(1)
     tuned, setup, job = thesis_client(device, steps)
-    plain = PlainFedCil(**vars(tuned) | {"local_steps": plain_steps})
+    plain = replace(PlainFedCil(**vars(tuned)), local_steps=plain_steps)
     jobs = [replace(job, client=f"client-{number}") for number in range(clients)]
     replace(plain, local_steps=1).client_weights(setup, jobs[:1])
     (tuned if on_gpu else replace(tuned, local_steps=1)).client_weights(setup, jobs)

@@ -98,7 +98,7 @@ class Learner:
     def _training_data(
         self, agreement: Agreement, client: str, number: int
     ) -> tuple[torch.Tensor, torch.Tensor, tuple[int, ...]]:
-        parts = [part for part in self._hosting.task(client, number) if part.count("train")]
+        parts = self._hosting.task(client, number)
         classes = [agreement.labels.index(part.label) for part in parts]
         x = np.concatenate([part.inputs("train", agreement.scaling) for part in parts])
         y = np.repeat(classes, [part.count("train") for part in parts])

@@ -1,5 +1,7 @@
 """Where, and with how much of the machine, a process computes."""
 
+from collections.abc import Callable
+
 import torch
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
@@ -14,7 +16,7 @@ CUDA_STREAMS = 8
 
 
 def choose_device(name: str) -> torch.device:
-    available = {
+    available: dict[str, Callable[[], bool]] = {
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,
         "cpu": lambda: True,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import uuid
@@ -119,22 +120,21 @@ class Shelf:
         return self._pending.get((key, round_)) or load_state(self._path(key, round_))
 
     def write(self, key: str, round_: int, state: State, keep: Collection[int]) -> None:
-        """Also drops the key's states of rounds other than `keep`."""
+        """Also drops the key's earlier states, except those of the rounds in `keep`."""
         self._pending[key, round_] = state
-        kept = {*keep, round_}
 
         def store() -> None:
             save_state(self._path(key, round_), state)
-            self.prune(key, kept)
+            # Never later ones: a turn that timed out may end after the next has been accepted.
+            self.prune(key, keep, before=round_)
             if self._pending.get((key, round_)) is state:
                 del self._pending[key, round_]
 
         self._writer.submit(store)
 
-    def prune(self, key: str, keep: Collection[int]) -> None:
-        wanted = {self._path(key, round_) for round_ in keep}
-        for path in self._path(key, 0).parent.glob("*"):
-            if path not in wanted:
+    def prune(self, key: str, keep: Collection[int], before: float = math.inf) -> None:
+        for path in self._path(key, 0).parent.glob("*.safetensors"):
+            if path.stem.isdecimal() and int(path.stem) < before and int(path.stem) not in keep:
                 path.unlink(missing_ok=True)
 
     def _path(self, key: str, round_: int) -> Path:

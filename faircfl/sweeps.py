@@ -147,7 +147,8 @@ def _stored(folder: Path) -> dict[str, Any]:
 
 
 def _remember(folder: Path, runs: Sequence[Planned], launcher: list[str]) -> None:
-    stored = _stored(folder) | {"launcher": launcher}
+    stored = _stored(folder)
+    stored["launcher"] = launcher
     for config, overrides in runs:
         entry = {"config": config.model_dump(), "overrides": overrides}
         stored["runs"][Path(config.output).name] = entry

@@ -17,6 +17,9 @@ FIRST_POLL, SLOWEST_POLL = 0.005, 0.5
 # Flower drops a reply that outlives its request, so requests outlive the wait for them.
 TTL_MARGIN = 60.0
 
+# For each node: its request, and the arrays that go with it.
+Requests = Mapping[int, tuple[Request, Mapping[str, ArrayRecord]]]
+
 
 class Stopped(Exception):
     """The run was asked to stop."""
@@ -37,7 +40,7 @@ class Post:
     def address(
         self,
         message_type: str,
-        requests: Mapping[int, tuple[Request, Mapping[str, ArrayRecord]]],
+        requests: Requests,
         timeout: float,
     ) -> list[Message]:
         """One message for each node. `sort` matches replies to the last ones made."""
@@ -60,7 +63,8 @@ class Post:
         """Like `Grid.send_and_receive`, which polls only every 3 s and cannot be stopped."""
         self.pause(0)
         waiting = {id_ for id_ in grid.push_messages(list(outgoing)) if id_}
-        deadline, delay, replies = time.monotonic() + timeout, FIRST_POLL, []
+        deadline, delay = time.monotonic() + timeout, FIRST_POLL
+        replies: list[Message] = []
         while waiting:
             replies += grid.pull_messages(waiting)
             waiting -= {reply.metadata.reply_to_message_id for reply in replies}

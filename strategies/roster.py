@@ -15,7 +15,7 @@ from continual.data.scaling import check_moments, combine
 from continual.data.types import Spec
 from strategies import screening
 from strategies.ledger import Ledger, Member, RoundRecord
-from strategies.post import Post, malformed
+from strategies.post import Post, Requests, malformed
 from strategies.selectors.base import Candidate
 
 JOIN_POLL = 0.5
@@ -31,7 +31,8 @@ class Roster:
         """Wait for the clients. A new run agrees on the data's form and scaling with them."""
         deadline = time.monotonic() + self._config.faults.join_timeout
         hellos: dict[int, Hello] = {}
-        expected, told = self._config.scenario.clients, set()
+        expected = self._config.scenario.clients
+        told: set[str] = set()
         while True:
             attempt = RoundRecord(record.round)
             hellos |= self._greet(grid, attempt, self._hello_timeout())
@@ -62,7 +63,7 @@ class Roster:
             self._greet(grid, record, timeout)
         members = self._ledger.members
         orders = {c: Order(task=members[c].task, since=members[c].since) for c in self._node_of}
-        requests = {
+        requests: Requests = {
             node: (self.request(record, orders={c: orders[c] for c in clients}), {})
             for node, clients in self.by_node(orders).items()
         }
@@ -100,7 +101,9 @@ class Roster:
         connected = set(grid.get_node_ids())
         self._greeted &= connected
         self._node_of = {c: node for c, node in self._node_of.items() if node in connected}
-        requests = {node: (self.request(record), {}) for node in connected - self._greeted}
+        requests: Requests = {
+            node: (self.request(record), {}) for node in connected - self._greeted
+        }
         if not requests:
             return {}
         outgoing = self._post.address(messages.HELLO, requests, timeout)

@@ -22,7 +22,7 @@ class Debt(Selector):
         + `lack_weight` × the model's error on its current classes
         + `lack_weight` × (1 + that error), until it has trained in its current task.
 
-    A client that stays reachable waits at most `max_wait` rounds, if the picks allow that for everybody.
+    A client that stays reachable waits at most `max_wait` rounds, if there are enough picks.
     """
 
     gap_weight: Weight = 10.0

@@ -119,7 +119,7 @@ class FairFedCs(Selector):
 
 @dataclass(frozen=True)
 class Ucb(Selector):
-    """A discounted bandit, rewarded with the federation's gain in the rounds that a client trains."""
+    """A discounted bandit, rewarded with the federation's gain when a client trains."""
 
     exploration: Weight = 0.1
     discount: Share = 0.9

@@ -113,7 +113,8 @@ OPTIONS = {
     ),
     "ridge": (
         [*SMALL, "method=ridge", "method.features=32"],
-        "method.features=33 method.penalty=1 method.sharpness=2 method.edges=false method.balance=0",
+        "method.features=33 method.penalty=1 method.sharpness=2 method.edges=false "
+        "method.balance=0",
     ),
 }
 
@@ -124,6 +125,21 @@ def test_every_option_changes_the_result(family, tmp_path):
     usual = outcome(run(tmp_path / "usual", base=base).folder)
     for number, option in enumerate(options.split()):
         assert outcome(run(tmp_path / str(number), option, base=base).folder) != usual, option
+
+
+def test_ridge_straightens_larger_images_unless_told_not_to(tmp_path):
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (200, 12, 12), dtype=np.uint8)
+    np.savez(tmp_path / "x.npz", x=images, y=np.arange(200) % 4)
+    base = [*OPTIONS["ridge"][0], "data=npz", f"data.path={tmp_path / 'x.npz'}"]
+    runs = [run(tmp_path / on, f"method.upright={on}", base=base) for on in ("true", "false")]
+    assert outcome(runs[0].folder) != outcome(runs[1].folder)
+
+
+def test_the_recommended_experiment_is_accurate_and_fair_on_digits(tmp_path):
+    summary = run(tmp_path, base=["experiment=recommended", "method.features=1024"]).summary
+    assert summary.worst_client_accuracy > 0.96
+    assert min(summary.temporal_fairness["dff"].values()) > 0.9
 
 
 def trace_run(tmp_path, text):

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,11 +13,15 @@ from client_app import messages
 from client_app.app import app_of
 from client_app.host import Host
 from client_app.hosting import hosting_of
+from conf.compose import compose
 from conf.errors import UserError
+from continual.data.types import Spec
 from continual.methods.fedcil import FedCil
 from faircfl import engines
 from fairness import read_log
 from server_app.flower_internals import LocalGrid
+from strategies.ledger import Ledger
+from strategies.roster import Roster
 
 VICTIM = "client-1"
 RECORD = messages.own_record(VICTIM)
@@ -186,3 +191,32 @@ def test_reply_order_and_the_number_of_nodes_do_not_matter(nodes, tmp_path, monk
     monkeypatch.setattr(engines, "LocalGrid", lambda apps: Shuffling(*apps.values()))
     assert outcome(run(tmp_path / "split").folder) == outcome(plain.folder)
     assert next(turn) > 12
+
+
+def site_hello(name):
+    spec = Spec("vector", (1,))
+    return messages.Hello(spec=spec, class_count=2, population=1, notes=[], moments={name: []})
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_a_sites_name_stays_with_its_node_across_a_restart_unless_unpinned(pinned):
+    config, ledger = compose([f"faults.pin_names={pinned}"]), Ledger(run="0" * 32)
+    first, restarted = (Roster(config, ledger, None, simulated=False) for _ in range(2))
+    first._enrol(7, site_hello("north"))
+    with pytest.raises(ValueError, match="belongs to node 7"):
+        first._enrol(8, site_hello("north"))
+    with pytest.raises(ValueError, match="belongs to node 7") if pinned else nullcontext():
+        restarted._enrol(8, site_hello("north"))
+    assert ledger.members["north"].node == (7 if pinned else 8)
+
+
+def test_a_class_beyond_the_capacity_keeps_only_its_client_out(tmp_path, monkeypatch):
+    def change(request, header, content):
+        if request.round == 4:
+            header["answers"][VICTIM]["labels"] += list("abcdefghijk")
+
+    tamper(monkeypatch, messages.ROLL_CALL, change)
+    run(tmp_path)
+    last = records(tmp_path)[-1]
+    assert (last["absent"], len(last["trained"])) == ([VICTIM], 3)
+    assert "scenario.max_classes" in last["failures"][0]["cause"]

@@ -51,7 +51,7 @@ def autocast(setup: Setup) -> torch.autocast:
 
 
 class Noise(NamedTuple):
-    """A generator's input: Gaussian numbers, the first of which are replaced by the label's code."""
+    """A generator's input: the label's code, then Gaussian numbers up to `size`."""
 
     size: int
     classes: int

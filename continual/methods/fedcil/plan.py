@@ -36,7 +36,7 @@ class Losses(NamedTuple):
 class Rows(NamedTuple):
     """One block of every step's batch: places in the bank and labels, each (steps, batch)."""
 
-    index: np.ndarray
+    places: np.ndarray
     labels: np.ndarray
 
 
@@ -118,14 +118,14 @@ class Planner:
         mean = np.full(self._shape, 1 / self._shape[1])
         # (rows, weight in the class loss, weight in the source loss)
         blocks = [(real, mean, mean)]
-        fake_labels, models = real.labels, real.index
+        fake_labels, models = real.labels, real.places
         if replay is not None:
             kept, replayed = (1 - losses.replay) * mean, losses.replay * mean
             blocks = [(real, kept, kept), (replay, replayed, replayed)]
             # Fakes follow the class mix of what counts as real, or their class gives them away.
             from_replay = self._rng.random(self._shape) < losses.replay
             fake_labels = np.where(from_replay, replay.labels, real.labels)
-            models = np.where(from_replay, replay.index, real.index)
+            models = np.where(from_replay, replay.places, real.places)
 
         tapes = {}
         if losses.matching:
@@ -140,11 +140,11 @@ class Planner:
                 tapes["c1_weight"] = c1 * share
         if reference is not None and c2:
             twins, share = self._counterparts(reference, real.labels)
-            tapes |= {"twins": twins.index, "c2_weight": c2 * share}
+            tapes |= {"twins": twins.places, "c2_weight": c2 * share}
 
         rows, class_weights, source_weights = zip(*blocks, strict=True)
         tapes |= {
-            "index": np.hstack([block.index for block in rows]),
+            "index": np.hstack([block.places for block in rows]),
             "y": np.hstack([fake_labels, *(block.labels for block in rows)]),
             "class_weight": np.hstack([losses.fake_class * mean, *class_weights]),
             "source_weight": np.hstack([-mean, *source_weights]),

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from continual.state import State
+from continual.storage import Shelf, Unreadable, Writer, load_state, save_state
+from strategies.ledger import ROLLBACK_ROUNDS, with_version
+
+
+def test_a_state_comes_back_as_it_was(tmp_path):
+    arrays = {"count": np.array(3), "empty": np.zeros((0, 2)), "turned": np.eye(2, 3).T}
+    save_state(tmp_path / "s", State(arrays, {"é": [1, None]}))
+    loaded = load_state(tmp_path / "s")
+    assert loaded.values == {"é": [1, None]}
+    np.testing.assert_equal(loaded.arrays, arrays)
+
+
+def test_a_late_write_does_not_drop_a_newer_state(tmp_path):
+    shelf = Shelf(tmp_path, writer := Writer())
+    for round_, keep in ((1, []), (2, [1]), (5, [2]), (3, [2])):
+        shelf.write("../a", round_, State(values={"round": round_}), keep)
+    writer.wait()
+    assert shelf.read("../a", 5).values == {"round": 5}
+    with pytest.raises(Unreadable):
+        shelf.read("../a", 1)
+    assert len(list(tmp_path.glob("*/*"))) == 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_kept_versions_cover_every_round_that_a_resume_can_return_to(seed):
+    accepted, versions = [], []
+    for round_ in np.flatnonzero(np.random.default_rng(seed).random(60) < 0.5).tolist():
+        for back in range(1, ROLLBACK_ROUNDS + 1):
+            needed = [version for version in accepted if version <= round_ - back][-1:]
+            assert set(needed) <= set(versions)
+        accepted, versions = [*accepted, round_], with_version(versions, round_)
+        assert len(versions) <= ROLLBACK_ROUNDS
