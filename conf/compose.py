@@ -24,6 +24,16 @@ PLUGIN_GROUPS = ("data", "model", "method", "strategy")
 GROUPS = (*PLUGIN_GROUPS, "scenario", "engine", "experiment", "control")
 # Keys that say how a run is carried out, not what it is. They may change when it resumes.
 OPERATIONAL = ("output", "device", "threads", "workers", "engine", "faults")
+# The choices that make each control what it is.
+CONTROLS = {
+    "frozen": {"method": "frozen"},
+    "joint": {"method": "joint"},
+    "no_replay": {"method": "fedcil"},
+    "no_consistency": {"method": "fedcil"},
+    "alone": {"method": "fedcil"},
+    "round_robin": {"strategy": "round_robin"},
+    "everyone": {"strategy": "everyone"},
+}
 
 _HYDRA = threading.Lock()  # Hydra keeps its state in globals
 
@@ -36,10 +46,10 @@ def compose(overrides: Sequence[str] = ()) -> Config:
         data["path"] = Path(str(root), data["name"])
     for section, key in ((data, "path"), (tree["scenario"], "trace")):
         if section.get(key) is not None:
-            section[key] = _absolute(section[key])
+            section[key] = absolute(section[key])
     if data.get("encoder") and Path(str(data["encoder"])).expanduser().is_dir():
-        data["encoder"] = _absolute(data["encoder"])
-    tree["output"] = _absolute(tree["output"] or new_folder(data["name"], tree["method"]["name"]))
+        data["encoder"] = absolute(data["encoder"])
+    tree["output"] = absolute(tree["output"] or new_folder(data["name"], tree["method"]["name"]))
     return validate(tree)
 
 
@@ -57,8 +67,13 @@ def compose_tree(overrides: Sequence[str]) -> dict[str, Any]:
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         raise unknown(group or "configuration", name, error.options or ()) from None
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise _unknown_key(parsed) or UserError(str(error).strip()) from None
+    for group, needed in CONTROLS.get(choices["control"], {}).items():
+        if choices[group] != needed:
+            raise UserError(
+                f"control={choices['control']} is a run of {group}={needed}, not {choices[group]}"
+            )
     for group in PLUGIN_GROUPS:
         tree[group] = {"name": choices[group]} | tree.get(group, {})
     for group in ("experiment", "control"):
@@ -80,7 +95,7 @@ def amend(config: Config, overrides: Sequence[str]) -> Config:
         key, value = override.key_or_group, override.value()
         section, _, leaf = key.partition(".")
         if key == "data.path":
-            value = _absolute(value)
+            value = absolute(value)
         elif section not in OPERATIONAL or section == "output":
             free = ", ".join([*OPERATIONAL[1:], "data.path"])
             raise UserError(f"{key} cannot change when a run resumes; only these can: {free}")
@@ -98,8 +113,11 @@ def new_folder(*words: str) -> Path:
     return Path("runs", "-".join([stamp, *words, uuid.uuid4().hex[:4]]))
 
 
-def _absolute(path: object) -> str:
-    return str(Path(str(path)).expanduser().resolve())
+def absolute(path: object) -> str:
+    try:
+        return str(Path(str(path)).expanduser().resolve())
+    except RuntimeError as error:
+        raise UserError(f"cannot find {path}: {error}") from None
 
 
 def _hydra(overrides: Sequence[Override]) -> DictConfig:

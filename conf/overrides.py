@@ -1,5 +1,6 @@
 """Hydra overrides as people type them."""
 
+import re
 import shlex
 from collections.abc import Iterable
 
@@ -8,6 +9,9 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from conf.errors import UserError
+
+_PATHS = ("output", "data.path", "data_root", "scenario.trace")
+_NUMERAL = re.compile(r"[0-9_.eE+-]+|true|false|inf|nan", re.IGNORECASE)
 
 
 def split(text: str) -> list[str]:
@@ -27,6 +31,8 @@ def parse(overrides: Iterable[str]) -> list[Override]:
     parser, parsed = OverridesParser.create(), []
     for text in overrides:
         key, equals, value = text.partition("=")
+        if key in _PATHS and _NUMERAL.fullmatch(value):
+            text = quoted(key, value)  # Hydra would read 2024_01 as 202401
         for spelling in (text, quoted(key, value) if equals else text):
             try:
                 parsed += parser.parse_overrides([spelling])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from continual.devices import choose_device
 from faircfl.engines import execute, rehearse
 from faircfl.offline import ray_environment
 from faircfl.runs import Run, start
+from server_app.opening import is_finished
 from server_app.stored_run import is_run_folder
 
 JOBLIB_JOBS = "hydra.launcher.n_jobs"
@@ -63,6 +65,11 @@ def launch(
             )
     except HydraException as error:
         raise UserError(f"the launcher cannot start: {error}") from None
+    except BrokenProcessPool:
+        # The system killed a worker, and joblib then ends the others. Their rounds are safe.
+        cause = "a worker was killed, perhaps for memory; resume with a lower " + JOBLIB_JOBS
+        paths = [Path(config.output) for config, _ in runs]
+        return {path: cause for path in paths if not is_finished(path)}
     finally:
         GlobalHydra.instance().clear()
     causes = zip(runs, (result.return_value for result in returns), strict=True)

@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,16 @@ from typing import Any, NamedTuple
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.types import Override
 
-from conf.compose import OPERATIONAL, amend, compose, compose_tree, new_folder, validate
+from conf.compose import (
+    CONTROLS,
+    OPERATIONAL,
+    absolute,
+    amend,
+    compose,
+    compose_tree,
+    new_folder,
+    validate,
+)
 from conf.errors import UserError
 from conf.overrides import parse
 from conf.schema import Config
@@ -25,7 +34,6 @@ from server_app.stored_run import FORMAT, RUN_FILE
 
 SWEEP_FILE = "sweep.json"
 MAX_RUNS = 10_000
-_OWN_METHOD = ("control=frozen", "control=joint")
 
 
 class Planned(NamedTuple):
@@ -48,7 +56,7 @@ def sweep(overrides: Sequence[str]) -> Sweep:
     output = given.pop("output", None)
     if output and output.is_sweep_override():
         raise UserError("output is the folder of a sweep's runs, and takes one value")
-    folder = Path(str(output.value()) if output else new_folder("sweep")).expanduser().resolve()
+    folder = Path(absolute(output.value() if output else new_folder("sweep")))
     if (folder / RUN_FILE).exists():
         raise UserError(f"{folder} holds a single run; choose another output for the sweep")
     runs = _plan(given, folder)
@@ -81,7 +89,7 @@ def _plan(given: Mapping[str, Override], folder: Path) -> list[Planned]:
         for lines in _combinations(grid):
             config = compose(lines := _fitting_control(lines))
             check_plugins(config)
-            mark = _fingerprint(config)
+            mark = _fingerprint(config, swept)
             words = [line for line in lines if line.lstrip("+").partition("=")[0] in swept]
             name = re.sub(r"[^A-Za-z0-9_.=,]+", "_", ",".join(words))[:150].lstrip(".") or "run"
             # An earlier sweep may have made this run under another name.
@@ -121,15 +129,20 @@ def _combinations(grid: Sequence[Override]) -> list[list[str]]:
 
 def _fitting_control(lines: list[str]) -> list[str]:
     """A control keeps the method and selector that define it, whatever else is swept."""
-    control = [line for line in lines if line.startswith("control=") and line != "control=none"]
-    if not control:
+    chosen = dict(line.partition("=")[::2] for line in lines)
+    if (control := CONTROLS.get(chosen.get("control", ""))) is None:
         return lines
-    groups = ("strategy", "method") if control[0] in _OWN_METHOD else ("strategy",)
+    method = control.get("method")
+    # FedCIL's options still apply to the controls that are made of it.
+    same_method = method is None or method == chosen.get("method", "fedcil")
+    groups = ("strategy",) if same_method else ("strategy", "method")
     return [line for line in lines if re.split(r"[.=]", line.lstrip("+"))[0] not in groups]
 
 
-def _fingerprint(config: Config) -> str:
-    tree = config.model_dump(exclude={*OPERATIONAL, "experiment"})
+def _fingerprint(config: Config, swept: Collection[str]) -> str:
+    """The same for runs that differ only in how they are carried out, unless that is swept."""
+    ignored = {*OPERATIONAL, "experiment"} - {key.partition(".")[0] for key in swept}
+    tree = config.model_dump(exclude=ignored)
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:10]
 
 

@@ -20,7 +20,10 @@ def check_plugins(config: Config) -> None:
 def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
     """The folder may have moved since the run began."""
     folder = folder.expanduser().resolve()
-    return amend(validate(StoredRun.open(folder).config | {"output": str(folder)}), overrides)
+    return amend(
+        validate(StoredRun.open(folder, with_status=False).config | {"output": str(folder)}),
+        overrides,
+    )
 
 
 def is_finished(folder: Path) -> bool:

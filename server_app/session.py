@@ -71,6 +71,7 @@ class Session:
                 np.rint(127.5 * (x + 1)).clip(0, 255), dtype=np.uint8
             )
             for label, x in samples.items()
+            if strategy.agreement.labels[label] != "__metadata__"  # safetensors' own key
         }
         if pixels:
             path = self._folder.path / SAMPLES_FOLDER / f"task-{record.task}.safetensors"

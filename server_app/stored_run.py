@@ -49,7 +49,7 @@ class StoredRun:
     status: Status
 
     @classmethod
-    def open(cls, path: str | Path) -> "StoredRun":
+    def open(cls, path: str | Path, with_status: bool = True) -> "StoredRun":
         """Read a folder's config and status, refusing one that is damaged or too new."""
         folder = Path(path)
         if not is_run_folder(folder):
@@ -69,7 +69,7 @@ class StoredRun:
             config=config,
             overrides=tuple(_field(record, "overrides", list, file, default=[])),
             packages=_field(record, "packages", dict, file, default={}),
-            status=_read_status(folder / STATUS_FILE),
+            status=_read_status(folder / STATUS_FILE) if with_status else Status(),
         )
 
     @property

@@ -13,6 +13,8 @@ from continual.state import Arrays
 from strategies.ledger import RoundRecord
 from strategies.post import Delivery, malformed
 
+LARGEST_VALUE = 1e6
+
 Body = TypeVar("Body", bound=BaseModel)
 
 
@@ -48,7 +50,7 @@ def _refusal(delivery: Delivery) -> str | None:
     return delivery.reply.refusal
 
 
-def update_arrays(content: RecordDict, client: str, limit_mb: float) -> Arrays:
+def update_arrays(content: RecordDict, client: str, samples: int, limit_mb: float) -> Arrays:
     key = messages.own_record(client)
     if (size := messages.size_of(content, key) / 1e6) > limit_mb:
         raise BadUpdate(f"its update of {size:.3g} MB is over faults.max_reply_mb ({limit_mb:g})")
@@ -59,8 +61,12 @@ def update_arrays(content: RecordDict, client: str, limit_mb: float) -> Arrays:
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             raise BadUpdate(f"array {name!r} does not hold numbers")
+        # Weights stay far below this, and so do sums over the samples. A diverged model does not,
+        # and once averaged in, it would make every other client diverge.
+        if array.dtype.kind == "f" and (np.abs(array) > max(LARGEST_VALUE, 10 * samples)).any():
+            raise BadUpdate(f"array {name!r} holds an infinite or absurdly large value")
     if name_ := first_non_finite(arrays):
-        raise BadUpdate(f"array {name_!r} holds NaN or infinity")
+        raise BadUpdate(f"array {name_!r} holds NaN")
     return arrays
 
 
@@ -68,9 +74,12 @@ def first_non_finite(arrays: Arrays) -> str | None:
     return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
 
 
-def check_counts(evaluation: messages.Evaluation, most_classes: int) -> None:
-    if len(evaluation.counts) > most_classes:
-        raise BadUpdate(f"it reports {len(evaluation.counts)} classes, more than it can have met")
+def check_counts(evaluation: messages.Evaluation, logged: Iterable[str], most_classes: int) -> None:
+    """`logged` is the classes that the client has reported before."""
+    if (met := len({*logged, *evaluation.counts})) > most_classes:
+        raise BadUpdate(f"it has reported {met} classes, more than it can have met")
+    if not any(total for _, total in evaluation.counts.values()):
+        raise BadUpdate("it has no samples to be evaluated on")
     for label, (correct, total) in evaluation.counts.items():
         if correct > total:
             raise BadUpdate(f"impossible counts for class {label!r}: {correct} correct of {total}")

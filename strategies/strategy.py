@@ -81,7 +81,7 @@ class FairStrategy(Strategy):
         if not self.ledger.round:
             self.server = self.method.initial(self.setup)
         self.summary()
-        skipped = 0
+        skipped, record = 0, self._record
         while self.ledger.round < self.config.scenario.total_rounds:
             record = self._record
             with self._timing("total"):
@@ -91,7 +91,12 @@ class FairStrategy(Strategy):
             self._journal.commit(self, record)
             skipped = 0 if record.trained else skipped + 1
             if skipped >= self.config.faults.max_skipped:
-                raise UserError(_why_stuck(record, skipped))
+                raise UserError(
+                    f"stopped after {skipped} rounds in a row with too few usable updates "
+                    f"(faults.max_skipped). {_last_failure(record)}"
+                )
+        if not self.agreement.known:
+            raise UserError(f"no round had enough usable updates. {_last_failure(record)}")
         return Result(arrays=record_of(self.method.release(self.server).arrays))
 
     def _train(self, grid: Grid) -> None:
@@ -144,12 +149,7 @@ class FairStrategy(Strategy):
         record, faults = self._record, self.config.faults
         updates = list(self._usable_updates(replies))
         answered = {update.client for update in updates}
-        for client, _ in record.picks:
-            member = self.ledger.members[client]
-            member.failures = 0 if client in answered else member.failures + 1
-            if member.failures:
-                rest = min(2 ** (member.failures - 1), faults.max_backoff)
-                member.benched_until = server_round + rest
+        self._bench(client for client, _ in record.picks if client not in answered)
         if len(updates) < faults.min_replies:
             return None, None
         memory = RoundMemory(self._shelf, self.ledger.memory)
@@ -157,6 +157,7 @@ class FairStrategy(Strategy):
             server = self.method.aggregate(self.setup, self.server, memory, updates, server_round)
         if name := screening.first_non_finite(server.arrays):
             record.fail("server", "aggregate", f"the updates made {name!r} NaN or infinite")
+            self._bench(answered)
             return None, None
         memory.keep(server_round)
         self.server, self.ledger.selector = server, self._selector_state
@@ -184,8 +185,10 @@ class FairStrategy(Strategy):
             deliveries, messages.Evaluation, record, "evaluate"
         ):
             task = self._present[client].task
+            standing = self.history.standing(client)
+            most = (len(self._met(client)) + 1) * self.setup.capacity
             try:
-                screening.check_counts(answer, (len(self._met(client)) + 1) * self.setup.capacity)
+                screening.check_counts(answer, standing.class_accuracy if standing else (), most)
             except BadUpdate as error:
                 record.fail(client, "evaluate", str(error))
                 continue
@@ -194,6 +197,11 @@ class FairStrategy(Strategy):
                 for label, (correct, total) in answer.counts.items()
                 if total
             ]
+        # Selectors see only the log, and would pick again and again a client that is not in it.
+        evaluated = {row.client for row in record.rows}
+        self._bench(trained - evaluated)
+        for client in trained & evaluated:
+            self.ledger.members[client].failures = 0
         if not record.rows:
             return None
         score = self.history.update(record.rows)
@@ -201,6 +209,12 @@ class FairStrategy(Strategy):
         record.accuracy = float(np.mean(score.accuracy))
         metrics = {"accuracy": record.accuracy, "daf": score.daf, "dff": score.dff}
         return MetricRecord({key: value for key, value in metrics.items() if value is not None})
+
+    def _bench(self, clients: Iterable[str]) -> None:
+        for client in clients:
+            member = self.ledger.members[client]
+            rest = min(2**member.failures, self.config.faults.max_backoff)
+            member.failures, member.benched_until = member.failures + 1, self._record.round + rest
 
     def _usable_updates(self, replies: Iterable[Message]) -> Iterator[Update]:
         record, deliveries = self._record, self._post.sort(replies)
@@ -210,7 +224,9 @@ class FairStrategy(Strategy):
             _, task, labels, samples = self._present[client]
             classes = tuple(sorted({self.agreement.labels.index(label) for label in labels}))
             try:
-                arrays = screening.update_arrays(content, client, self.config.faults.max_reply_mb)
+                arrays = screening.update_arrays(
+                    content, client, samples, self.config.faults.max_reply_mb
+                )
                 update = Update(client, task, classes, samples, State(arrays, answer.values))
                 record.bytes_up += update.state.nbytes
                 self.method.check_update(self.setup, self.server, update)
@@ -259,11 +275,7 @@ class FairStrategy(Strategy):
         record.seconds[stage] += time.perf_counter() - start
 
 
-def _why_stuck(record: RoundRecord, skipped: int) -> str:
-    cause = "no client was reachable"
-    if record.failures:
-        cause = "{client} failed: {cause}".format(**record.failures[-1])
-    return (
-        f"stopped after {skipped} rounds in a row with too few usable updates "
-        f"(faults.max_skipped). In round {record.round}, {cause}"
-    )
+def _last_failure(record: RoundRecord) -> str:
+    if not record.failures:
+        return "Too few clients were reachable."
+    return "In round {}, {client} failed: {cause}".format(record.round, **record.failures[-1])

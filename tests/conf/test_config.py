@@ -65,6 +65,9 @@ def test_the_command_line_beats_controls_experiments_and_presets():
         ("model=lstm", "lstm"),
         ("method._target_=nowhere.Thing", "cannot be imported"),
         ("seed=1,2", "faircfl run -m"),
+        ("method=fedcil control=frozen", "is a run of method=frozen"),
+        ("data=null", "data"),
+        ("data.path=~nobody-at-all/x", "nobody-at-all"),
         ("seed", "KEY=VALUE"),
         ("data=emnist data.path=/nowhere", "/nowhere"),
     ],
@@ -75,7 +78,7 @@ def test_bad_settings_name_their_cause_before_any_work(overrides, said, tmp_path
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("name", ["my data (2)", "größe", "a=b", "it's", "2024"])
+@pytest.mark.parametrize("name", ["my data (2)", "größe", "a=b", "it's", "2024_01", "1e3"])
 def test_odd_paths_are_taken_as_typed(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert compose([f"output={name}"]).output == str(tmp_path.resolve() / name)

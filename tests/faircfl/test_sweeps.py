@@ -66,3 +66,12 @@ def test_one_bad_value_or_too_many_runs_are_refused_before_any_run(tmp_path, cap
         assert main(["run", "-m", bad, f"output={tmp_path}"]) == 2
         assert said in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_control_keeps_its_own_method(tmp_path):
+    configs = planned(tmp_path, "method=ridge", "method.features=8", "control=none,no_replay")
+    assert [config.method["name"] for config in configs] == ["ridge", "fedcil"]
+
+
+def test_keys_that_only_say_how_to_run_can_be_swept_too(tmp_path):
+    assert [c.faults.min_replies for c in planned(tmp_path, "faults.min_replies=1,2")] == [1, 2]

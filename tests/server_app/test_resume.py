@@ -202,3 +202,10 @@ def test_format_1_still_opens_reports_resumes_and_predicts(tmp_path):
     log = (resumed / "evaluations.csv").read_bytes()
     assert log.startswith((FIXTURE / "interrupted" / "evaluations.csv").read_bytes())
     assert [(r["round"], r["failures"]) for r in records(resumed)] == [(n, []) for n in range(1, 5)]
+
+
+def test_a_damaged_status_is_rebuilt(tmp_path, whole):
+    interrupt(tmp_path, 3, *LONGER)
+    (tmp_path / "status.json").write_text("")
+    faircfl.resume(tmp_path, quiet=True)
+    assert outcome(tmp_path) == whole

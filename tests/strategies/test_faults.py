@@ -47,6 +47,7 @@ def pickled(_):
 
 SPOILED = {
     "NaN": replace_bias(lambda bias: Array(bias * np.nan)),
+    "absurdly large": replace_bias(lambda bias: Array(bias + np.float32(1e30))),
     "not float32[11]": replace_bias(lambda bias: Array(bias[:-1])),
     "does not hold numbers": replace_bias(lambda bias: Array(bias.astype(str))),
     "max_reply_mb": replace_bias(lambda bias: Array(np.zeros(10**6, np.float32))),
@@ -220,3 +221,19 @@ def test_a_class_beyond_the_capacity_keeps_only_its_client_out(tmp_path, monkeyp
     last = records(tmp_path)[-1]
     assert (last["absent"], len(last["trained"])) == ([VICTIM], 3)
     assert "scenario.max_classes" in last["failures"][0]["cause"]
+
+
+def test_a_client_that_cannot_be_evaluated_does_not_take_every_pick(tmp_path, monkeypatch):
+    tamper(
+        monkeypatch, messages.EVALUATE, lambda r, header, c: header["errors"].update({VICTIM: "x"})
+    )
+    run(tmp_path, "strategy=debt", "scenario.clients_per_round=1", "scenario.rounds=12")
+    turns = [r["round"] for r in records(tmp_path) if r["trained"] == [VICTIM]]
+    assert list(np.diff(turns)) == [2, 3, 5]
+
+
+def test_a_run_in_which_nobody_trained_is_not_finished(tmp_path, monkeypatch):
+    tamper(monkeypatch, messages.TRAIN, lambda r, header, c: header.update(refusal="closed"))
+    with pytest.raises(UserError, match=r"no round had enough.*closed"):
+        run(tmp_path)
+    assert status(tmp_path)["state"] == "failed"

@@ -1,7 +1,7 @@
 """FedCIL's two halves: what a client trains on, and how the server consolidates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -137,7 +137,10 @@ class FedCil(Method):
     def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
         if setup.device.type != "cuda":
             return super().train_together(setup, jobs)
-        results = self.client_weights(setup, jobs)
+        try:
+            results = self.client_weights(setup, jobs)
+        except Exception:  # one at a time shows whose failure it is
+            return super().train_together(replace(setup, workers=1), jobs)
         return [self._trained(job, weights) for job, weights in zip(jobs, results, strict=True)]
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:

@@ -177,7 +177,7 @@ function drawRound(view) {
   const frame = view.frames[at];
   const now = (key) => view.series[key][at];
   const ratio = (key) =>
-    now(key) === null ? "–" : `${percent(now(key))} ${now(key) >= view.roundThreshold ? "fair" : "unfair"}`;
+    now(key) === null ? "–" : `${percent(now(key))} ${now(key) >= view.roundThreshold ? "· fair round" : "· unfair round"}`;
   byId("cursor").setAttribute("x", CHART.left + at * stepOf(view));
   const task = now("task") === null ? "" : `, task ${now("task")}`;
   byId("round-label").textContent = `Round ${frame.round}${task}${frame.skipped ? ", skipped" : ""}`;
