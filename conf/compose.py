@@ -57,6 +57,11 @@ def compose_tree(overrides: Sequence[str]) -> dict[str, Any]:
     """The resolved YAML, with the name of each group's choice."""
     parsed = parse(overrides)
     for override in parsed:
+        if (
+            override.key_or_group in GROUPS
+            and override.input_line == f"{override.key_or_group}=null"
+        ):
+            raise UserError(f"{override.key_or_group} needs a choice, not null")
         if override.is_sweep_override():
             raise UserError(f"{override.input_line} has several values; use `faircfl run -m`")
     try:
@@ -131,7 +136,7 @@ def _unknown_key(overrides: Sequence[Override]) -> UserError | None:
     choices = [o for o in overrides if o.key_or_group in (*GROUPS, "hydra.searchpath")]
     try:
         tree = OmegaConf.to_container(_hydra(choices))
-    except HydraException:
+    except (HydraException, ValueError):
         return None
     for override in overrides:
         if override in choices or override.is_add() or override.is_force_add():
