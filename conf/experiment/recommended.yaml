@@ -1,5 +1,5 @@
 # @package _global_
-# The most accurate and fairest method and selector here, for any data, on a CPU.
+# The most accurate method here, and a selector that gets every task to it. Any data, on a CPU.
 defaults:
   - override /method: ridge
   - override /strategy: debt
