@@ -2,8 +2,10 @@
 
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any
 
+import psutil
 import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -13,6 +15,7 @@ from client_app import app as client
 from conf.errors import UserError
 from conf.schema import Config
 from continual.devices import choose_device
+from faircfl.federation.processes import end
 from faircfl.offline import ray_environment
 from server_app.session import Session
 
@@ -57,12 +60,24 @@ def run_on_ray(config: Config, clients: int, current: Session) -> None:
             current.stop.set()
             if not outcome.cancel():
                 wait([outcome])  # only then may the run folder be closed
+            workers = _ray_workers()
             wait([simulation], GRACE_SECONDS)
             ray.shutdown()
+            end(workers, grace=0)  # a busy one would outlive Ray by seconds
             thread.shutdown(wait=False)
     if crash:
         raise UserError(f"Ray failed: {_first_cause(crash)}")
     outcome.result()
+
+
+def _ray_workers() -> list[psutil.Process]:
+    """Those of the Ray that this process started, if it started one."""
+    workers = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if child.name().startswith("raylet"):
+                workers += child.children(recursive=True)
+    return workers
 
 
 def _gpu_share(nodes: int) -> float:
