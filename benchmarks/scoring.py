@@ -1,9 +1,8 @@
 """Times the fairness scores: one live round, and `faircfl audit` on a million rows.
 
-Run it with `python -m benchmarks.scoring`.
+Run it with `python -m benchmarks scoring`.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -95,7 +94,6 @@ def time_audit(clients: int, classes: int, rounds: int, folder: Path) -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
     time_live_rounds(clients=1000, rounds=100)
     print("faircfl audit --json, start-up included (target 10 s)")
     with tempfile.TemporaryDirectory() as folder:
