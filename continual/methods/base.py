@@ -36,6 +36,7 @@ class Setup:
     device: torch.device = CPU
     bfloat16: bool = False
     workers: int = 1
+    rounds: int = 1  # of the whole run
 
 
 @dataclass(frozen=True)

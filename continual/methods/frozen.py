@@ -5,14 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
-from continual.models.base import Classifier
-from continual.seeding import seeded_layers
-from continual.state import Memory, State, load_weights, weights_of
-
-
-def new_classifier(setup: Setup) -> Classifier:
-    with seeded_layers(setup.seed, "model"):
-        return Classifier(setup.architecture, setup.spec, setup.capacity)
+from continual.methods.classifier import loaded_classifier, new_classifier
+from continual.state import Memory, State, weights_of
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,5 @@ class Frozen(Method):
         return Trained(State(), State())
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
-        classifier = new_classifier(setup)
-        load_weights(classifier, model.arrays)
-        classifier.to(setup.device).eval()
+        classifier = loaded_classifier(setup, model.arrays).eval()
         return lambda x, task: classifier(x)

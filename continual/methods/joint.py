@@ -3,37 +3,42 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
 from conf.fields import Count, Fraction, Positive, Weight
-from continual.methods.base import Job, Predictor, Setup, Trained, Update, require_like
-from continual.methods.frozen import Frozen, new_classifier
+from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
+from continual.methods.classifier import loaded_classifier, new_classifier
 from continual.methods.stakes import class_weights
 from continual.seeding import torch_generator
-from continual.state import Memory, State, load_weights, to_array, weights_of
+from continual.state import Memory, State, to_array, weights_of
 
 
 @dataclass(frozen=True)
-class Joint(Frozen):
+class Joint(Method):
     """The server's values hold `pooled`: [client, task, classes] for each upload."""
 
     pools_data: ClassVar[bool] = True
-    answers_any_class: ClassVar[bool] = False
 
     epochs: Count = 4
-    batch_size: Count = 128
+    batch_size: Annotated[int, Field(ge=2)] = 128
     learning_rate: Positive = 3e-3
     weight_decay: Weight = 0.05
     jitter: Fraction = 0.0
+    smoothing: Fraction = 0.0
     balance: Weight = 1.0
+    only_at_end: bool = False
 
     def initial(self, setup: Setup) -> State:
-        return State(super().initial(setup).arrays, {"pooled": []})
+        return State(weights_of(new_classifier(setup)), {"pooled": []})
+
+    def broadcast(self, server: State) -> State:
+        return State()
 
     def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
         return State(values={"wanted": _wanted(server, client, task)})
@@ -59,14 +64,14 @@ class Joint(Frozen):
             if update.state.arrays:
                 memory.put(f"{update.task} {update.client}", update.state)
                 pooled.append([update.client, update.task, list(update.classes)])
-        if pooled == server.values["pooled"]:
-            return server
+        due = round_ == setup.rounds if self.only_at_end else pooled != server.values["pooled"]
+        if not due:
+            return State(server.arrays, server.values | {"pooled": pooled})
         uploads = [memory.get(f"{task} {client}").arrays for client, task, _ in pooled]
         x, y = (np.concatenate([upload[key] for upload in uploads]) for key in "xy")
         counts = np.bincount(y, minlength=setup.capacity)
         weights = class_weights([classes for *_, classes in pooled], counts) ** self.balance
-        model = new_classifier(setup)
-        load_weights(model, server.arrays)
+        model = loaded_classifier(setup, server.arrays)
         self._fit(setup, model, torch.from_numpy(x), torch.from_numpy(y), round_)
         return State(weights_of(model), {"pooled": pooled, "weights": weights.tolist()})
 
@@ -74,15 +79,16 @@ class Joint(Frozen):
         return State(server.arrays, {"weights": server.values.get("weights")})
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
-        scores = super().predictor(setup, model, own)
+        classifier = loaded_classifier(setup, model.arrays).eval()
         shift = torch.tensor(model.values["weights"] or 1.0, device=setup.device).log()
-        return lambda x, task: scores(x, task) + shift
+        return lambda x, task: classifier(x) + shift
 
     def _fit(self, setup: Setup, model: torch.nn.Module, x: Tensor, y: Tensor, round_: int) -> None:
-        model.to(setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         x, y = x.to(setup.device), y.to(setup.device)
         rng = torch_generator(setup.seed, "joint", round_)
-        batches = math.ceil(len(x) / self.batch_size)
+        # Batch norm cannot train on one sample.
+        batches = min(math.ceil(len(x) / self.batch_size), len(x) // 2)
         optimiser = torch.optim.AdamW(
             model.parameters(), weight_decay=self.weight_decay, fused=True
         )
@@ -97,7 +103,7 @@ class Joint(Frozen):
                 if self.jitter and setup.spec.kind == "image":
                     inputs = _jittered(inputs, self.jitter, rng)
                 optimiser.zero_grad()
-                F.cross_entropy(model(inputs), y[index]).backward()
+                F.cross_entropy(model(inputs), y[index], label_smoothing=self.smoothing).backward()
                 optimiser.step()
 
 

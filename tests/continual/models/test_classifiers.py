@@ -7,6 +7,7 @@ from continual.models.base import Classifier
 from continual.models.lenet import LeNet5
 from continual.models.lstm import TEXTS_AT_ONCE, Lstm
 from continual.models.resnet import ResNet18
+from continual.models.vgg import Vgg
 from continual.seeding import seeded_layers
 
 TEXT = Spec("tokens", (12,), vocabulary=50)
@@ -34,8 +35,9 @@ def test_image_models_have_their_usual_sizes(architecture, shape, classes, weigh
 
 
 @pytest.mark.parametrize("shape", [(1, 12, 12), (3, 31, 45), (3, 64, 64), (4, 100, 20)])
-def test_lenet_takes_other_sizes(shape):
-    classifier = built(LeNet5((3, 4), (9, 7)), Spec("image", shape))
+@pytest.mark.parametrize("architecture", [LeNet5((3, 4), (9, 7)), Vgg((2, 2, 2, 2), 7)])
+def test_image_models_take_other_sizes(architecture, shape):
+    classifier = built(architecture, Spec("image", shape))
     assert classifier.backbone(torch.zeros(2, *shape)).shape == (2, 7)
 
 
@@ -45,6 +47,7 @@ def test_lenet_takes_other_sizes(shape):
         (LeNet5(), Spec("image", (1, 11, 11)), "at least 12×12"),
         (LeNet5(), TEXT, "takes images"),
         (ResNet18(), Spec("vector", (5,)), "takes images"),
+        (Vgg(), TEXT, "takes images"),
         (Lstm(), Spec("image", (1, 28, 28)), "word sequences"),
     ],
 )
