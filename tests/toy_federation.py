@@ -82,6 +82,13 @@ def same(first, second):
     )
 
 
+class Memory(dict):
+    def get(self, key):
+        return super().get(key, State())
+
+    put = dict.__setitem__
+
+
 class ToyFederation:
     """Clients share each task's samples evenly. `carry` is applied to every state handed on."""
 

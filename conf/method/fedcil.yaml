@@ -18,4 +18,5 @@ label_scale: 4.0  # of the one-hot code
 fake_class_weight: 0.0  # of the classifier's loss on its own generator's samples
 matching: 30.0  # pulls the generator's mean sample of each class towards the data's
 align: false  # match sample by sample instead, each from noise of its own; keeps classes varied
+averaging: 0.0  # predictions use a moving average of the classifier, which keeps this share a round
 federate: true  # false: every client learns alone

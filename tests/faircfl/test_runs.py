@@ -100,7 +100,7 @@ OPTIONS = {
         "method.c2=0 method.c3=0 method.label_scale=1 method.fake_class_weight=1 method.matching=0 "
         "method.federate=false scenario.away=0.4 scenario.late=0.5 scenario.stagger=2 "
         "scenario.rounds=3 scenario.max_classes=20 scenario.clients_per_round=2 "
-        "method.align=true fairness.round_threshold=0",
+        "method.align=true method.averaging=0.5 fairness.round_threshold=0",
     ),
     "cnn": (
         [*SMALL, "method=fedcil", "method.local_steps=1", "method.server_steps=0", "model=cnn"],
@@ -109,7 +109,11 @@ OPTIONS = {
     "joint": (
         [*SMALL, "method=joint", "method.epochs=1"],
         "method.epochs=2 method.batch_size=16 method.learning_rate=0.1 method.weight_decay=0 "
-        "method.jitter=0.1 method.balance=0",
+        "method.jitter=0.1 method.smoothing=0.1 method.balance=0 method.only_at_end=true",
+    ),
+    "vgg": (
+        [*SMALL, "method=joint", "method.epochs=1", "model=vgg", "model.widths=[4]"],
+        "model.widths=[4,4] model.hidden=8",
     ),
     "ridge": (
         [*SMALL, "method=ridge", "method.features=32"],
@@ -125,6 +129,18 @@ def test_every_option_changes_the_result(family, tmp_path):
     usual = outcome(run(tmp_path / "usual", base=base).folder)
     for number, option in enumerate(options.split()):
         assert outcome(run(tmp_path / str(number), option, base=base).folder) != usual, option
+
+
+def test_joint_training_only_at_the_end_uses_every_task(tmp_path):
+    base = [*SMALL, "control=joint", "method.epochs=10", "method.only_at_end=true"]
+    summary = run(tmp_path, base=base).summary
+    assert summary.temporal_accuracy[1] < 0.4
+    assert summary.worst_client_accuracy > 0.9
+
+
+def test_joint_training_refuses_a_batch_that_batch_norm_cannot_use(tmp_path):
+    with pytest.raises(UserError, match=r"method\.batch_size"):
+        run(tmp_path, "control=joint", "model=vgg", "method.batch_size=1", base=SMALL)
 
 
 def test_ridge_straightens_larger_images_unless_told_not_to(tmp_path):

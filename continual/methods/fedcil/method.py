@@ -34,7 +34,7 @@ class FedCil(Method):
     """The options are explained in conf/method/fedcil.yaml.
 
     server:  critic.*, generator.*; `classes` that it has learnt; `held`: for each client, the
-             task whose generator is in the server's memory
+             task whose generator is in the server's memory; averaged.*, with `averaging`
     client:  generator.* as last trained, in `task`, on its own classes `learnt`;
              previous.* as last trained in `previous_task`, on its own classes `older`
     """
@@ -56,6 +56,7 @@ class FedCil(Method):
     fake_class_weight: Weight = 1.0
     matching: Weight = 0.0
     align: bool = False
+    averaging: Fraction = 0.0
     federate: bool = True
 
     @property
@@ -67,6 +68,8 @@ class FedCil(Method):
             raise UserError("method.batch_size must be 2 or more: the generator has batch norm")
         if self.align and not self.matching:
             raise UserError("method.align needs method.matching above 0, which is its weight")
+        if self.averaging and not self.federate:
+            raise UserError("method.averaging needs method.federate: the server keeps the average")
         if self.noise and self.noise < setup.capacity + FEWEST_RANDOM_INPUTS:
             raise UserError(
                 f"method.noise is {self.noise}, but it holds the code of {setup.capacity} classes "
@@ -76,7 +79,7 @@ class FedCil(Method):
         return State(weights if self.federate else {}, {"classes": [], "held": {}})
 
     def broadcast(self, server: State) -> State:
-        return State(server.arrays, {"classes": server.values["classes"]})
+        return State(_without("averaged", server), {"classes": server.values["classes"]})
 
     def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
         return State(values={"held": server.values["held"].get(client, 0)})
@@ -91,7 +94,7 @@ class FedCil(Method):
             raise BadUpdate("it claims older classes that the federation never learnt")
         if type(task) is not int or not 0 <= task < update.task or bool(task) != bool(older):
             raise BadUpdate("its previous task is impossible")
-        expected = server.arrays
+        expected = _without("averaged", server)
         if self._sends_previous(task, server.values["held"].get(update.client, 0)):
             expected = expected | prefixed("previous", under("generator", server.arrays))
         return require_like(update.state.arrays, expected)
@@ -106,18 +109,23 @@ class FedCil(Method):
             if previous := under("previous", update.state.arrays):
                 memory.put(update.client, State(previous))
                 held[update.client] = update.state.values["previous_task"]
-        models = [{name: u.state.arrays[name] for name in server.arrays} for u in updates]
+        models = [_without("previous", update.state) for update in updates]
         weights = average(models, [update.samples for update in updates])
         if self.server_steps:
             planner = self._planner(setup, self.server_steps, "server", round_)
             samples = planner.synthetic(self._server_teachers(server, memory, updates))
             plan = planner.plan(samples, self._losses())
             [weights] = loops.run(self.recipe(setup), [loops.Work(weights, plan)])
+        if self.averaging:
+            critic = under("critic", weights)
+            past = under("averaged", server.arrays) or critic
+            shares = [self.averaging, 1 - self.averaging]
+            weights = weights | prefixed("averaged", average([past, critic], shares))
         classes = set(server.values["classes"]).union(*(update.classes for update in updates))
         return State(weights, {"classes": sorted(classes), "held": held})
 
     def release(self, server: State) -> State:
-        return State(under("critic", server.arrays))
+        return State(under("averaged", server.arrays) or under("critic", server.arrays))
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
         noise = torch_generator(setup.seed, "illustration", device=setup.device)
@@ -166,7 +174,7 @@ class FedCil(Method):
             losses=self._losses(),
             reference=world if world.classes else None,
         )
-        weights = job.shared.arrays or _without_previous(state) or self._initial_weights(setup)
+        weights = job.shared.arrays or _without("previous", state) or self._initial_weights(setup)
         return loops.Work(weights, plan)
 
     def _client_teachers(self, job: Job, state: State, world: Teacher) -> list[Teacher]:
@@ -227,8 +235,8 @@ class FedCil(Method):
         return loops.Recipe(setup, self.noise_of(setup).size, self.learning_rate, self.weight_decay)
 
 
-def _without_previous(state: State) -> Arrays:
-    return {name: a for name, a in state.arrays.items() if not name.startswith("previous.")}
+def _without(prefix: str, state: State) -> Arrays:
+    return {name: a for name, a in state.arrays.items() if not name.startswith(f"{prefix}.")}
 
 
 def entering_task(job: Job) -> State:
@@ -236,7 +244,7 @@ def entering_task(job: Job) -> State:
     arrays = job.state.arrays
     values = job.state.values or {"task": 0, "learnt": []}
     if values["task"] != job.task:
-        arrays = _without_previous(job.state) | prefixed("previous", under("generator", arrays))
+        arrays = _without("previous", job.state) | prefixed("previous", under("generator", arrays))
         values = {"previous_task": values["task"], "older": values["learnt"]}
     learnt = sorted({*values["older"], *job.classes})
     return State(arrays, values | {"task": job.task, "learnt": learnt})

@@ -4,6 +4,7 @@ from operator import itemgetter
 import numpy as np
 import pytest
 import torch
+from toy_federation import Memory, same
 
 from benchmarks.baseline import PlainClient
 from continual.data.types import Spec
@@ -16,13 +17,6 @@ from continual.state import State, load_weights, prefixed, under
 SETUP = Setup(Spec("image", (1, 8, 8)), 8, Cnn((4, 8), 0, (8, 4), refine=True))
 METHOD = FedCil(local_steps=3, server_steps=3, batch_size=8, learning_rate=1e-3, noise=14)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
-
-class Memory(dict):
-    def get(self, key):
-        return super().get(key, State())
-
-    put = dict.__setitem__
 
 
 def job_for(method, setup=SETUP, task=2, learnt=(0, 1), known=(0, 1, 2, 6), client="a"):
@@ -237,6 +231,22 @@ def test_consolidation_changes_both_networks():
     merged = METHOD.aggregate(SETUP, METHOD.initial(SETUP), Memory(), updates, 1).arrays
     for network in ("critic", "generator"):
         assert differ(under(network, plain), under(network, merged))
+
+
+def test_averaging_smooths_what_is_released_and_leaves_training_alone():
+    method, updates = replace(METHOD, averaging=0.75), two_updates()
+    server = plain = method.initial(SETUP)
+    critics = []
+    for round_, update in enumerate(updates, 1):
+        method.check_update(SETUP, server, update)
+        plain = METHOD.aggregate(SETUP, plain, Memory(), [update], round_)
+        server = method.aggregate(SETUP, server, Memory(), [update], round_)
+        assert same(method.broadcast(server), plain)
+        critics.append(under("critic", plain.arrays))
+    assert differ(*critics)
+    for name, array in method.release(server).arrays.items():
+        expected = 0.75 * critics[0][name] + 0.25 * critics[1][name]
+        np.testing.assert_allclose(array, expected, atol=1e-7)
 
 
 def test_the_thesis_model_has_its_published_size():

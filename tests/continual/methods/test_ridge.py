@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import Ridge as ReferenceRidge
+from toy_federation import Memory
 
 from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update
@@ -20,13 +21,6 @@ SHARES = [
     (c, torch.randn(30, 5, generator=RNG), torch.tensor(c).repeat(15))
     for c in [(0, 1), (2, 3), (1, 2)]
 ]
-
-
-class Memory(dict):
-    def get(self, key):
-        return super().get(key, State())
-
-    put = dict.__setitem__
 
 
 def update_of(number, server):
