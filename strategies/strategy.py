@@ -166,9 +166,8 @@ class FairStrategy(Strategy):
             member.versions = with_version(member.versions, server_round)
             self.agreement.known = sorted({*self.agreement.known, *update.classes})
         record.trained = sorted(answered)
-        return record_of(self.method.release(server).arrays), MetricRecord(
-            {"updates": len(updates)}
-        )
+        # The model is more than arrays, so it stays in `server`.
+        return None, MetricRecord({"updates": len(updates)})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

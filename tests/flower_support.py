@@ -5,6 +5,8 @@ import sys
 import time
 from pathlib import Path
 
+from support import status
+
 from conf import plugins
 from conf.compose import compose
 from continual.data.export import write_sites
@@ -24,11 +26,6 @@ def wait_until(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
     return found
-
-
-def status(run):
-    path = run / "status.json"
-    return json.loads(path.read_bytes()) if path.exists() else {"state": None, "round": 0}
 
 
 def rounds(run):

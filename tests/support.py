@@ -29,7 +29,8 @@ def records(folder):
 
 
 def status(folder):
-    return json.loads(Path(folder, "status.json").read_text())
+    path = Path(folder, "status.json")
+    return json.loads(path.read_bytes()) if path.exists() else {"state": None, "round": 0}
 
 
 def outcome(folder):

@@ -3,7 +3,8 @@
 import csv
 
 import pytest
-from flower_support import ON_SITES, ROOT, deal_sites, rounds, run_config, status, wait_until
+from flower_support import ON_SITES, ROOT, deal_sites, rounds, run_config, wait_until
+from support import status
 
 from faircfl.federation.rehearsal import Rehearsal
 

@@ -11,8 +11,8 @@ from flower_support import (
     assert_same_weights,
     evaluations,
     run_config,
-    status,
 )
+from support import status
 
 import faircfl
 from faircfl.federation.processes import Service, end, free_port

@@ -10,9 +10,9 @@ from flower_support import (
     SIMULATED,
     assert_same_weights,
     evaluations,
-    status,
     wait_until,
 )
+from support import status
 
 import faircfl
 from faircfl.federation.processes import Service, end, family, living
