@@ -118,7 +118,7 @@ OPTIONS = {
     "ridge": (
         [*SMALL, "method=ridge", "method.features=32"],
         "method.features=33 method.penalty=1 method.sharpness=2 method.edges=false "
-        "method.balance=0",
+        "method.balance=0 method.lift=0",
     ),
 }
 

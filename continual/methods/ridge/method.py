@@ -9,7 +9,7 @@ import scipy.linalg
 import torch
 from pydantic import Field
 
-from conf.fields import Positive, Weight
+from conf.fields import Positive, Share
 from continual.methods.base import (
     BadUpdate,
     Job,
@@ -28,6 +28,7 @@ MAX_FEATURES = 15_000  # whose sums just fit the default faults.max_reply_mb
 ROWS_AT_ONCE = 4096
 SUMS = "sums"
 ROUNDING = 1.001
+LOWEST_OWN_SCORE = 0.05  # bounds the lift of a class that the features cannot describe
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Ridge(Method):
     sharpness: Positive = 0.7
     edges: bool = True
     upright: bool = True
-    balance: Weight = 0.5
+    balance: Share = 0.4
+    lift: Share = 0.5
 
     def initial(self, setup: Setup) -> State:
         weights = np.zeros((self.features, setup.capacity), np.float32)
@@ -106,7 +108,9 @@ class Ridge(Method):
         memory.put(SUMS, State(sums))
         tasks = [*server.values["tasks"], *(list(update.classes) for update in news)]
         sent = server.values["sent"] | {update.client: update.task for update in news}
-        weights = self._solve(sums) * class_weights(tasks, sums["counts"]) ** self.balance
+        weights = self._solve(sums)
+        stakes = class_weights(tasks, sums["counts"])
+        weights *= stakes**self.balance / _own_scores(weights, sums) ** self.lift
         values = {"sent": sent, "tasks": tasks}
         return State({"weights": np.ascontiguousarray(weights, np.float32)}, values)
 
@@ -135,6 +139,12 @@ class Ridge(Method):
             "totals": np.zeros((self.features, classes), dtype),
             "counts": np.zeros(classes, np.int64),
         }
+
+
+def _own_scores(weights: np.ndarray, sums: Arrays) -> np.ndarray:
+    """The mean score that each class gives its own training samples; rivals take the rest of 1."""
+    scores: np.ndarray = (weights * sums["totals"]).sum(0) / np.maximum(sums["counts"], 1)
+    return scores.clip(LOWEST_OWN_SCORE, 1)
 
 
 def _wanted(server: State, client: str, task: int) -> bool:

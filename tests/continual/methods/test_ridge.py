@@ -15,7 +15,7 @@ from continual.models.mlp import Mlp
 from continual.state import State
 
 SETUP = Setup(Spec("vector", (5,), scaled=(0, 1, 2, 3, 4)), 4, Mlp())
-METHOD = Ridge(features=40, penalty=0.1, balance=0.0)
+METHOD = Ridge(features=40, penalty=0.1, balance=0.0, lift=0.0)
 RNG = torch.Generator().manual_seed(0)
 SHARES = [
     (c, torch.randn(30, 5, generator=RNG), torch.tensor(c).repeat(15))
@@ -41,6 +41,20 @@ def test_it_equals_joint_training_in_any_order_however_often_a_client_is_picked(
     features = Features(SETUP, 40, METHOD.sharpness, True, True)(x).double().numpy()
     joint = ReferenceRidge(0.1, fit_intercept=False).fit(features, np.eye(4)[y])
     np.testing.assert_allclose(server.arrays["weights"], joint.coef_.T, atol=1e-4)
+
+
+def test_a_full_lift_gives_every_class_a_mean_score_of_one_on_its_own_samples():
+    server = METHOD.initial(SETUP)
+    updates = [update_of(number, server) for number in range(3)]
+    x, y = (torch.cat([share[part] for share in SHARES]) for part in (1, 2))
+
+    def own_scores(method):
+        model = method.aggregate(SETUP, server, Memory(), updates, 1)
+        scores = method.predictor(SETUP, model, State())(method.encode(SETUP, x), 1)
+        return [scores[y == label, label].mean().item() for label in range(4)]
+
+    assert max(own_scores(METHOD)) < 0.7
+    assert own_scores(replace(METHOD, lift=1.0)) == pytest.approx([1] * 4, abs=1e-4)
 
 
 @pytest.mark.parametrize(
