@@ -10,6 +10,8 @@ from conf.fields import Count, Share, Weight
 from fairness import Standing
 from strategies.selectors.base import Ballot, Candidate, Pick, Selector, lowest
 
+OORT_DECAY, OORT_LEAST_EXPLORATION = 0.98, 0.2
+
 
 @dataclass(frozen=True)
 class PowerOfChoice(Selector):
@@ -39,7 +41,7 @@ class Oort(Selector):
     All clients count as equally fast, so the penalty for stragglers is left out.
     """
 
-    exploration: Share = 0.2
+    exploration: Share = 0.9
     cutoff: Share = 0.95
 
     def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
@@ -55,9 +57,9 @@ class Oort(Selector):
             for name, (value, last) in tried.items()
         }
         untried = [name for name in standings if name not in tried]
-        explored = set(
-            ballot.rng.permutation(untried)[: math.ceil(self.exploration * ballot.count)]
-        )
+        decayed = self.exploration * OORT_DECAY ** (ballot.round - 1)
+        share = max(decayed, min(self.exploration, OORT_LEAST_EXPLORATION))
+        explored = set(ballot.rng.permutation(untried)[: math.ceil(share * ballot.count)])
         # The rest are drawn by utility from those near the best.
         best = sorted(utility.values(), reverse=True)[: max(1, ballot.count - len(explored))]
         floor = self.cutoff * min(best, default=0)

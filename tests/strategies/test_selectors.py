@@ -129,7 +129,7 @@ def test_round_robin_takes_turns():
     ("clients", "count", "limit"), [(9, 2, 4), (9, 2, 7), (5, 3, 1), (20, 1, 25)]
 )
 def test_debt_keeps_its_longest_wait(clients, count, limit):
-    _, tracker = simulate(Debt(1e4, 1e4, limit), clients, count, rounds=70)
+    _, tracker = simulate(Debt(1e4, 1e4, max_wait=limit), clients, count, rounds=70)
     assert tracker.summary().longest_wait <= limit
 
 
@@ -141,6 +141,35 @@ def test_debt_favours_the_client_that_fares_worst_and_an_untrained_task():
     assert picked(Debt(), tracker, "ab") == ["b"]
 
 
+def test_debt_spreads_its_picks_over_the_classes_that_are_owed():
+    # a and b hold x, which is owed 0.8. c holds y, which is owed 0.5. One pick leaves x at 0.24.
+    held = {"a": ("x", 20), "b": ("x", 20), "c": ("y", 50)}
+    tracker = Tracker()
+    tracker.update([Row(1, c, 1, True, label, n, 100) for c, (label, n) in held.items()])
+    candidates = [Candidate(client, 1, (label,), 10) for client, (label, _) in held.items()]
+
+    def picks(**options):
+        draw = Ballot(2, tracker, candidates, 2, np.random.default_rng(0))
+        return Debt(gap_weight=0, **options).select(draw, {})[0]
+
+    first, second = picks()
+    assert first.reason == "claim 24.0: its classes are owed 0.80"
+    assert second == ("c", "claim 15.0: its classes are owed 0.50")
+    assert {pick.client for pick in picks(repayment=0)} == {"a", "b"}
+
+
+def test_debt_counts_earlier_classes_and_tells_domains_apart():
+    tracker = Tracker()
+    tracker.update([Row(1, c, 1, True, f"7{c}", 90, 100) for c in "ab"])
+    rows = [("a", "7a", 90), ("a", "7a@turned", 80), ("b", "7b", 50), ("b", "7b@turned", 90)]
+    tracker.update([Row(2, c, 2, True, label, n, 100) for c, label, n in rows])
+    candidates = [Candidate(client, 2, (f"7{client}",), 10) for client in "ab"]
+    draw = Ballot(3, tracker, candidates, 1, np.random.default_rng(0))
+    assert Debt(gap_weight=0).select(draw, {})[0] == [
+        ("b", "claim 18.0: its classes are owed 0.10")
+    ]
+
+
 @pytest.mark.parametrize(
     ("usual", "changed"),
     [
@@ -148,10 +177,11 @@ def test_debt_favours_the_client_that_fares_worst_and_an_untrained_task():
         (Dynamic(), Dynamic(watch="lower")),
         (Dynamic(), Dynamic(reverse=False)),
         (Debt(), Debt(gap_weight=0)),
-        (Debt(), Debt(lack_weight=0)),
+        (Debt(), Debt(debt_weight=0)),
+        (Debt(), Debt(task_weight=0)),
         (Debt(), Debt(max_wait=4)),
         (PowerOfChoice(), PowerOfChoice(shortlist=9)),
-        (Oort(), Oort(exploration=1)),
+        (Oort(), Oort(exploration=0)),
         (Oort(), Oort(cutoff=0.1)),
         (FairFedCs(), FairFedCs(reputation_weight=20)),
         (Ucb(), Ucb(exploration=0)),
