@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from conf.fields import Share, Weight, Whole
-from fairness import Standing, Tracker
+from fairness import Standing
 from strategies.selectors.base import Ballot, Candidate, Pick, Selector, rounds_waited
 
 
 @dataclass(frozen=True)
 class Debt(Selector):
-    """The model owes each class its error, and more if the class's holders lag their peers.
+    """The model owes each class its error on that class.
 
     Clients are picked one at a time, by the largest claim:
 
@@ -28,7 +29,6 @@ class Debt(Selector):
 
     debt_weight: Weight = 30.0
     task_weight: Weight = 30.0
-    gap_weight: Weight = 20.0
     repayment: Share = 0.7
     max_wait: Whole | None = None
 
@@ -36,7 +36,7 @@ class Debt(Selector):
         candidates = ballot.candidates
         standings = [ballot.history.standing(candidate.name) for candidate in candidates]
         pairs = list(zip(candidates, standings, strict=True))
-        owed = self._class_debts(ballot)
+        owed = _class_debts(ballot)
         debts = np.array(list(owed.values()))
         holdings = [_holdings(candidate, standing) for candidate, standing in pairs]
         current, earlier = (_shares(labels, owed) for labels in zip(*holdings, strict=True))
@@ -68,20 +68,16 @@ class Debt(Selector):
             rank[best] = -np.inf
         return picks, state
 
-    def _class_debts(self, ballot: Ballot) -> dict[str, float]:
-        """For every class of a reachable client. One that nobody was evaluated on is owed 1."""
-        gaps = _gaps(ballot.history)
-        holders: dict[str, list[tuple[float, float]]] = {}
-        for candidate in ballot.candidates:
-            if standing := ballot.history.standing(candidate.name):
-                weight = 1 + self.gap_weight * gaps.get(candidate.name, 0.0)
-                for label, accuracy in standing.class_accuracy.items():
-                    holders.setdefault(label, []).append((1 - accuracy, weight))
-        debts = {label: 1.0 for candidate in ballot.candidates for label in candidate.labels}
-        if holders:
-            errors, weights = np.array([np.mean(rows, axis=0) for rows in holders.values()]).T
-            debts |= dict(zip(holders, errors * weights / weights.mean(), strict=True))
-        return dict(sorted(debts.items()))
+
+def _class_debts(ballot: Ballot) -> dict[str, float]:
+    """The mean error on each class of a reachable client; 1 if nobody was evaluated on it."""
+    errors: dict[str, list[float]] = {}
+    for candidate in ballot.candidates:
+        if standing := ballot.history.standing(candidate.name):
+            for label, accuracy in standing.class_accuracy.items():
+                errors.setdefault(label, []).append(1 - accuracy)
+    labels = set(errors).union(*(candidate.labels for candidate in ballot.candidates))
+    return {label: fmean(errors.get(label, [1.0])) for label in sorted(labels)}
 
 
 def _holdings(candidate: Candidate, standing: Standing | None) -> tuple[set[str], set[str]]:
@@ -101,17 +97,6 @@ def _shares(holdings: Sequence[Iterable[str]], labels: Iterable[str]) -> np.ndar
     for row, own in zip(held, holdings, strict=True):
         row[[column[label] for label in own]] = 1
     return held / np.maximum(held.sum(1, keepdims=True), 1)
-
-
-def _gaps(history: Tracker) -> dict[str, float]:
-    """How far each client's accuracy is under the similarity-weighted mean of the others'."""
-    if (last := history.last) is None:
-        return {}
-    # A starved client resembles nobody, and must not go unnoticed for that.
-    weights = last.similarity + 1e-3
-    np.fill_diagonal(weights, 0)
-    peers = weights @ last.accuracy / np.maximum(weights.sum(1), 1e-12)
-    return dict(zip(last.clients, np.maximum(peers - last.accuracy, 0).tolist(), strict=True))
 
 
 def _due(ballot: Ballot, limit: int) -> set[str]:

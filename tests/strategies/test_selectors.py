@@ -150,7 +150,7 @@ def test_debt_spreads_its_picks_over_the_classes_that_are_owed():
 
     def picks(**options):
         draw = Ballot(2, tracker, candidates, 2, np.random.default_rng(0))
-        return Debt(gap_weight=0, **options).select(draw, {})[0]
+        return Debt(**options).select(draw, {})[0]
 
     first, second = picks()
     assert first.reason == "claim 24.0: its classes are owed 0.80"
@@ -165,9 +165,7 @@ def test_debt_counts_earlier_classes_and_tells_domains_apart():
     tracker.update([Row(2, c, 2, True, label, n, 100) for c, label, n in rows])
     candidates = [Candidate(client, 2, (f"7{client}",), 10) for client in "ab"]
     draw = Ballot(3, tracker, candidates, 1, np.random.default_rng(0))
-    assert Debt(gap_weight=0).select(draw, {})[0] == [
-        ("b", "claim 18.0: its classes are owed 0.10")
-    ]
+    assert Debt().select(draw, {})[0] == [("b", "claim 18.0: its classes are owed 0.10")]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +174,6 @@ def test_debt_counts_earlier_classes_and_tells_domains_apart():
         (Dynamic(), Dynamic(watch="dff")),
         (Dynamic(), Dynamic(watch="lower")),
         (Dynamic(), Dynamic(reverse=False)),
-        (Debt(), Debt(gap_weight=0)),
         (Debt(), Debt(debt_weight=0)),
         (Debt(), Debt(task_weight=0)),
         (Debt(), Debt(max_wait=4)),
