@@ -9,14 +9,18 @@ from continual.data.files import existing
 from continual.data.tables.cells import Column, as_name
 from continual.data.tables.formats import read_cells
 
+OPTION = "scenario.trace"
+
 # (round, client): its task, or None to follow the schedule
 Trace = dict[tuple[int, str], int | None]
 
 
 def read_trace(path: str, clients: Sequence[str]) -> Trace:
-    cells = read_cells(existing(path, "scenario.trace"), label="round")
-    rounds = _whole_numbers(cells.column("round", "scenario.trace"))
-    column = cells.column("client", "scenario.trace")
+    cells = read_cells(
+        existing(path, "a table of rounds and clients", OPTION), "round", option=OPTION
+    )
+    rounds = _whole_numbers(cells.column("round", OPTION))
+    column = cells.column("client", OPTION)
     known = set(clients)
     for value in column.values:
         if as_name(value) not in known:

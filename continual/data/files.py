@@ -11,12 +11,12 @@ from continual.data.names import natural_key
 MAX_ARRAY_BYTES = 4 * 2**30
 
 
-def existing(path: str | Path | None, wanted: str) -> Path:
+def existing(path: str | Path | None, wanted: str, option: str = "data.path") -> Path:
     if path is None:
-        raise UserError(f"Set data.path to {wanted}.")
+        raise UserError(f"Set {option} to {wanted}.")
     found = Path(path).expanduser()
     if not found.exists():
-        raise UserError(f"{found} does not exist. Set data.path to {wanted}.")
+        raise UserError(f"{found} does not exist. Set {option} to {wanted}.")
     return found
 
 

@@ -84,7 +84,7 @@ class Joint(Method):
         return lambda x, task: classifier(x) + shift
 
     def _fit(self, setup: Setup, model: torch.nn.Module, x: Tensor, y: Tensor, round_: int) -> None:
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
         x, y = x.to(setup.device), y.to(setup.device)
         rng = torch_generator(setup.seed, "joint", round_)
         # Batch norm cannot train on one sample.

@@ -187,11 +187,17 @@ def test_a_trace_decides_who_is_there_and_a_missed_task_is_never_logged(tmp_path
         ("round,client,task\n1,client-0,2\n2,client-0,1\n", "goes back"),
         ("round,client,task\n1,client-0,2\n1,client-0,1\n", "line 3.*two tasks"),
         ("round,who\n1,client-0\n", "no column 'client'"),
+        ("when,client\n1,client-0\n", r"no column 'round' \(scenario.trace\)"),
     ],
 )
 def test_a_bad_trace_is_refused(text, said, tmp_path):
     with pytest.raises(UserError, match=said):
         trace_run(tmp_path, text)
+
+
+def test_a_missing_trace_is_refused_by_its_own_key(tmp_path):
+    with pytest.raises(UserError, match=r"does not exist\. Set scenario\.trace"):
+        run(tmp_path, f"scenario.trace={tmp_path / 'none.csv'}")
 
 
 @pytest.mark.parametrize("selector", SELECTORS)

@@ -124,7 +124,7 @@ def from_columns(
     file: Path, header: Sequence[Cell], columns: Iterable[Sequence[Cell]], lines: Sequence[int]
 ) -> Cells:
     if not lines:
-        raise UserError(f"{file} has no rows of data. Add some, or change data.path.")
+        raise UserError(f"{file} has no rows of data. Add some, or use another file.")
     numbers = np.array(lines)
     found: dict[str, Column] = {}
     for position, (heading, cells) in enumerate(zip(header, columns, strict=True), 1):

@@ -32,19 +32,26 @@ _HEADER_WITHIN = 50
 
 
 def read_cells(
-    file: Path, label: str, encoding: str | None = None, sheet: str | None = None
+    file: Path,
+    label: str,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    option: str = "data.label",
 ) -> Cells:
-    """The header is the row that names `label`, which also settles the delimiter."""
+    """The header is the row that names `label`, which also settles the delimiter.
+
+    Without one, the error points to `option`.
+    """
     suffix = file.suffix.lower()
     if suffix == ".parquet":
         return _read_parquet(file)
     if suffix == ".xlsx":
-        return _read_xlsx(file, label, sheet)
+        return _read_xlsx(file, label, sheet, option)
     if suffix in (".xls", ".ods", ".json", ".jsonl", ".gz", ".zip", ".npz", ".pkl", ".pickle"):
         raise UserError(f"{file} is not a table that can be read. Save it as {listed(SUFFIXES)}.")
     text = _decode(file, encoding)
     delimiter = max(",;\t|", key=lambda each: _fit(file, text, each, label))
-    return _under_header(file, _delimited_rows(file, text, delimiter), label)
+    return _under_header(file, _delimited_rows(file, text, delimiter), label, option)
 
 
 def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
@@ -105,13 +112,13 @@ def _fit(file: Path, text: str, delimiter: str, label: str) -> tuple[int, int]:
     return widest, sum(len(cells) for _, cells in rows)
 
 
-def _under_header(file: Path, rows: Iterator[Row], label: str) -> Cells:
+def _under_header(file: Path, rows: Iterator[Row], label: str, option: str) -> Cells:
     top = list(islice(rows, _HEADER_WITHIN))
     widths = [header_width(cells, label) for _, cells in top]
     if not any(widths):
         filled = [[cell for cell in cells if cell != ""] for _, cells in top] or [[]]
         widest = max(filled, key=len)
-        raise no_such_column(file, label, "data.label", widest or ["none"])
+        raise no_such_column(file, label, option, widest or ["none"])
     position = widths.index(max(widths))
     return from_rows(file, top[position][1], chain(top[position + 1 :], rows))
 
@@ -130,7 +137,7 @@ def _read_parquet(file: Path) -> Cells:
         return from_columns(file, table.column_names, columns, range(1, table.num_rows + 1))
 
 
-def _read_xlsx(file: Path, label: str, sheet: str | None) -> Cells:
+def _read_xlsx(file: Path, label: str, sheet: str | None, option: str) -> Cells:
     from openpyxl import load_workbook
 
     with reading(file, "an xlsx workbook"), file.open("rb") as opened, warnings.catch_warnings():
@@ -157,5 +164,5 @@ def _read_xlsx(file: Path, label: str, sheet: str | None) -> Cells:
             chosen = [title for title in titles if title == sheet]
         if len(chosen) != 1:
             raise UserError(f"Set data.sheet to one of the sheets of {file}: {listed(titles)}.")
-        cells = _under_header(file, rows(chosen[0]), label)
+        cells = _under_header(file, rows(chosen[0]), label, option)
     return replace(cells, notes=(f"Read the sheet {chosen[0]!r}.",) if len(titles) > 1 else ())
