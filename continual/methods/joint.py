@@ -88,7 +88,7 @@ class Joint(Method):
         x, y = x.to(setup.device), y.to(setup.device)
         rng = torch_generator(setup.seed, "joint", round_)
         # Batch norm cannot train on one sample.
-        batches = min(math.ceil(len(x) / self.batch_size), len(x) // 2)
+        batches = min(math.ceil(len(x) / self.batch_size), max(1, len(x) // 2))
         optimiser = torch.optim.AdamW(
             model.parameters(), weight_decay=self.weight_decay, fused=True
         )

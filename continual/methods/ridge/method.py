@@ -142,7 +142,7 @@ class Ridge(Method):
 
 
 def _own_scores(weights: np.ndarray, sums: Arrays) -> np.ndarray:
-    """The mean score that each class gives its own training samples; rivals take the rest of 1."""
+    """The mean score that each class gives its own training samples: 1 at best."""
     scores: np.ndarray = (weights * sums["totals"]).sum(0) / np.maximum(sums["counts"], 1)
     return scores.clip(LOWEST_OWN_SCORE, 1)
 

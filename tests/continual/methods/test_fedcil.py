@@ -7,6 +7,7 @@ import torch
 from toy_federation import Memory, same
 
 from benchmarks.baseline import PlainClient
+from conf.errors import UserError
 from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update, average
 from continual.methods.fedcil import FedCil, loops
@@ -247,6 +248,11 @@ def test_averaging_smooths_what_is_released_and_leaves_training_alone():
     for name, array in method.release(server).arrays.items():
         expected = 0.75 * critics[0][name] + 0.25 * critics[1][name]
         np.testing.assert_allclose(array, expected, atol=1e-7)
+
+
+def test_averaging_is_refused_where_the_server_has_no_model():
+    with pytest.raises(UserError, match=r"method\.federate"):
+        replace(METHOD, averaging=0.5, federate=False).initial(SETUP)
 
 
 def test_the_thesis_model_has_its_published_size():
