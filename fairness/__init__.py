@@ -1,12 +1,21 @@
 """Fairness and accuracy scores for continual federated learning, from an evaluation log.
 
-`Tracker` scores a federation round by round; `audit` scores a whole log at once. Both give the
-same figures. `fairness.statistics` compares runs and is imported apart, because SciPy is slow to
+`Tracker` scores a federation round by round; `audit` scores a whole log at once. One engine serves
+both. `fairness.statistics` compares runs and is imported apart, because SciPy is slow to
 load.
 """
 
 from fairness.features import FEATURES, normalise, similarity
-from fairness.log import LOG_HEADER, LogError, Row, check_log, format_rows
+from fairness.log import (
+    GROUP_LOG_HEADER,
+    LOG_HEADER,
+    GroupRow,
+    LogError,
+    Row,
+    check_log,
+    format_rows,
+)
+from fairness.metrics import Metric, final_metric, round_metric
 from fairness.reader import parse_log, read_log
 from fairness.scores import (
     RoundScore,
@@ -23,9 +32,12 @@ from fairness.whole_log import Audit, audit
 
 __all__ = [
     "FEATURES",
+    "GROUP_LOG_HEADER",
     "LOG_HEADER",
     "Audit",
+    "GroupRow",
     "LogError",
+    "Metric",
     "RoundScore",
     "Row",
     "Standing",
@@ -35,6 +47,7 @@ __all__ = [
     "audit",
     "check_log",
     "fair_ratio",
+    "final_metric",
     "format_rows",
     "jain_index",
     "normalise",
@@ -43,6 +56,7 @@ __all__ = [
     "read_log",
     "relative_drop",
     "replay",
+    "round_metric",
     "similarity",
     "temporal_fairness",
 ]

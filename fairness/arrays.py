@@ -1,11 +1,16 @@
 """Names for the array types that the package passes around."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Records = NDArray[np.void]
+# A table without pandas' overhead, which would be most of the cost of scoring one round.
+Columns = dict[str, NDArray[Any]]
 
 
 def divide(numerator: Floats | Ints, denominator: Floats | Ints, fill: float = np.nan) -> Floats:

@@ -1,8 +1,9 @@
 """The evaluation log: its rows, its rules and how it is written."""
 
+import csv
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,14 @@ import pandas as pd
 from fairness.arrays import Bools
 
 COLUMNS = ("round", "client", "task", "selected", "class", "correct", "total")
-NAME_COLUMNS = ("client", "class")
+GROUP = "group"
+NAME_COLUMNS = ("client", "class", GROUP)
 LOG_HEADER = ",".join(COLUMNS) + "\n"
+GROUP_LOG_HEADER = ",".join((*COLUMNS, GROUP)) + "\n"
 # Keeps every sum of counts exact in a float.
 MAX_NUMBER = 10**12
+# With fewer test samples than this, an accuracy is mostly noise.
+FEW_TEST_SAMPLES = 30
 _ESCAPED_STARTS = ("=", "+", "-", "@", "'")
 
 
@@ -33,6 +38,19 @@ class Row(NamedTuple):
     total: int
 
 
+class GroupRow(NamedTuple):
+    """The part of a `Row` that belongs to one group of people. "" is an unknown group."""
+
+    round: int
+    client: str
+    task: int
+    selected: bool
+    label: str
+    correct: int
+    total: int
+    group: str
+
+
 def escape_name(name: str) -> str:
     """Put an apostrophe before a name that a spreadsheet would run, or the reader would tidy."""
     return "'" + name if _needs_escape(name) else name
@@ -43,17 +61,24 @@ def unescape_name(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _needs_escape(cell[1:]) else _tidy(cell)
 
 
-def format_rows(rows: Iterable[Row]) -> str:
-    """The CSV lines, without `LOG_HEADER`, that `read_log` reads back as exactly these rows."""
+def format_rows(rows: Iterable[Row | GroupRow]) -> str:
+    """The CSV lines, without a header, that `read_log` reads back as exactly these rows."""
     return "".join(
         f"{row.round},{_cell(row.client)},{row.task},{int(row.selected)},"
-        f"{_cell(row.label)},{row.correct},{row.total}\n"
+        f"{_cell(row.label)},{row.correct},{row.total}"
+        + (f",{row.group and _cell(row.group)}\n" if isinstance(row, GroupRow) else "\n")
         for row in rows
     )
 
 
+def csv_text(table: pd.DataFrame) -> str:
+    """Any table as CSV: numbers in full, and text quoted and escaped as in the log."""
+    safe = table.astype(object).map(_escaped)
+    return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+
+
 def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd.DataFrame:
-    """Return the log's seven columns in round order, without the rows whose total is 0.
+    """Return the log's seven columns, and any `group`, in round order, without totals of 0.
 
     Raises:
         LogError: if a rule of the log is broken. It cites the index of `log` as the `unit`.
@@ -62,6 +87,8 @@ def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd
     if missing:
         raise LogError(f"{name} has no column named {', '.join(missing)}")
     table = log[list(COLUMNS)]
+    if GROUP in log.columns:
+        table = table.assign(group=log[GROUP].astype("str").where(log[GROUP].notna(), ""))
 
     def refuse(broken: Bools, cause: Callable[[int], str]) -> None:
         if broken.any():
@@ -98,13 +125,14 @@ def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd
         return f"client {table['client'].iloc[at]!r} in round {rounds[at]}"
 
     position = pd.Series(np.arange(len(table)))
-    labels = pd.factorize(table["class"])[0]
-    original = position.groupby([rounds, clients, labels], sort=False).transform("first").to_numpy()
+    parts = [pd.factorize(table[column])[0] for column in ("class", GROUP) if column in table]
+    original = position.groupby([rounds, clients, *parts], sort=False).transform("first").to_numpy()
     refuse(
         original != position.to_numpy(),
         lambda at: (
             f"duplicate of {unit} {table.index[original[at]]}: {who(at)} has two rows for class "
             f"{table['class'].iloc[at]!r}. A log holds one run, and each class once a round"
+            + (" for each group" if GROUP in table else "")
         ),
     )
 
@@ -131,6 +159,10 @@ def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd
         ),
     )
     return table.reset_index(drop=True)
+
+
+def _escaped(cell: Any) -> Any:
+    return escape_name(cell) if isinstance(cell, str) and cell else cell
 
 
 def _tidy(name: str) -> str:

@@ -13,7 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairness.log import COLUMNS, MAX_NUMBER, NAME_COLUMNS, LogError, check_log, unescape_name
+from fairness.log import (
+    COLUMNS,
+    GROUP,
+    MAX_NUMBER,
+    NAME_COLUMNS,
+    LogError,
+    check_log,
+    unescape_name,
+)
 
 MAX_LOG_BYTES = 512 * 2**20
 DELIMITERS = ",;\t|"
@@ -33,7 +41,7 @@ def read_log(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
 
 
 def parse_log(data: bytes, name: str = "the log", encoding: str | None = None) -> pd.DataFrame:
-    """Parse and check a log, giving its seven columns in round order.
+    """Parse and check a log, giving its seven columns, and any `group`, in round order.
 
     The text is UTF-8, UTF-16 or UTF-32 unless `encoding` says otherwise. Client and class names
     stay text, so `007` and `7` differ. Rows whose total is 0 are dropped.
@@ -80,7 +88,7 @@ def _find_header(stream: io.StringIO, name: str) -> tuple[int, str, list[str]]:
             header = [_column_name(cell) for cell in cells]
             missing = [column for column in COLUMNS if column not in header]
             if not missing:
-                for column in COLUMNS:
+                for column in (*COLUMNS, GROUP):
                     if header.count(column) > 1:
                         raise LogError(f"{name}, line {number}: two columns are named {column}")
                 return number, delimiter, header
@@ -137,7 +145,7 @@ def _repeats(header: list[str], record: list[str]) -> bool:
 
 def _convert(cells: list[str], lines: list[int], header: list[str], name: str) -> pd.DataFrame:
     columns: dict[str, Any] = {}
-    for column in COLUMNS:
+    for column in (*COLUMNS, GROUP) if GROUP in header else COLUMNS:
         texts = np.array(cells[header.index(column) :: len(header)], dtype=object)
         # A log repeats few distinct cells, so each is parsed once.
         codes, distinct = pd.factorize(texts)
@@ -156,7 +164,7 @@ def _convert(cells: list[str], lines: list[int], header: list[str], name: str) -
 
 def _value(cell: str, column: str) -> str | int:
     text = cell.strip().lower()
-    if not text:
+    if not text and column != GROUP:
         raise ValueError("is empty")
     if column in NAME_COLUMNS:
         return unescape_name(cell)

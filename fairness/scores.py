@@ -1,17 +1,20 @@
 """Delta accuracy fairness (DAF), delta forgetting fairness (DFF) and their ratios."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from fairness.arrays import Bools, Floats, Ints, divide, optional
-from fairness.features import DECIMALS, cosines, directions, similarity
+from fairness.arrays import Bools, Columns, Floats, Ints, divide, optional
+from fairness.features import DECIMALS, FEATURES, cosines, directions, similarity
 from fairness.thresholds import Thresholds
 
 # Pairs held at once: few enough to stay in the processor's cache, whatever the federation's size.
 PAIRS_PER_BLOCK = 1 << 16
+SCORES = ("daf", "dff")
 
 
 def relative_drop(initial: ArrayLike, now: ArrayLike) -> Floats:
@@ -67,6 +70,16 @@ def fair_ratios(features: Floats, outcomes: Floats, thresholds: Thresholds) -> F
     return divide(fair, judged)
 
 
+def round_ratios(history: Columns, sizes: Ints, thresholds: Thresholds) -> Columns:
+    """`daf` and `dff` of each round of a history, whose rounds have `sizes` clients."""
+    features = np.stack([history[name] for name in FEATURES], axis=-1)
+    outcomes = np.stack([history["accuracy_change"], history["forgetting"]])
+    ratios = np.full((2, len(sizes)), np.nan)
+    for batch, members in _batches(sizes):
+        ratios[:, batch] = fair_ratios(features[members], outcomes[:, members], thresholds)
+    return dict(zip(SCORES, ratios, strict=True))
+
+
 def temporal_fairness(
     tasks: ArrayLike, ratios: ArrayLike, round_threshold: float
 ) -> dict[int, float]:
@@ -95,7 +108,9 @@ def jain_index(shares: ArrayLike) -> float | None:
 class RoundScore:
     """One round's scores. Arrays follow `clients`, and hold NaN where a value is undefined.
 
-    The three matrices grow with the square of the clients, so they are built only on request.
+    `informative` is false if no count changed since the round before, or if all clients have the
+    same counts. The three matrices grow with the square of the clients, so they are built only on
+    request.
     """
 
     round: int
@@ -107,6 +122,13 @@ class RoundScore:
     forgetting: Floats
     daf: float | None
     dff: float | None
+    informative: bool = False
+    rows: Columns = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def log(self) -> pd.DataFrame:
+        """This round's rows of the evaluation log."""
+        return pd.DataFrame(self.rows)
 
     @cached_property
     def similarity(self) -> Floats:
@@ -122,6 +144,17 @@ class RoundScore:
     def dff_matrix(self) -> Floats:
         """S_ij times the gap between the two clients' forgetting."""
         return pair_gaps(self.similarity, self.forgetting)
+
+
+def _batches(sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Stack rounds with equally many clients: their positions, and their rows in the history."""
+    starts = np.cumsum(sizes) - sizes
+    for size in np.unique(sizes).tolist():
+        alike = np.flatnonzero(sizes == size)
+        step = max(1, PAIRS_PER_BLOCK // size**2)
+        for first in range(0, len(alike), step):
+            batch = alike[first : first + step]
+            yield batch, starts[batch, None] + np.arange(size)
 
 
 def _gaps(similarities: Floats, left: Floats, right: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairness.arrays import optional
-from fairness.scores import jain_index, temporal_fairness
+from fairness.scores import SCORES, jain_index, temporal_fairness
 from fairness.thresholds import Thresholds
 
 
@@ -91,7 +91,7 @@ def fair_shares(rounds: pd.DataFrame, thresholds: Thresholds) -> dict[str, dict[
     """Temporal fairness by DAF and by DFF, from a table of each round's task, daf and dff."""
     return {
         score: temporal_fairness(rounds["task"], rounds[score], thresholds.round_threshold)
-        for score in ("daf", "dff")
+        for score in SCORES
     }
 
 

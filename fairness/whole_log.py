@@ -1,21 +1,36 @@
-"""Scores a finished log in a few passes over its columns, however many rounds it has."""
+"""Everything that one log says, as tables."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import Floats, Ints, divide, optional
-from fairness.features import FEATURES, feature_table
-from fairness.log import LogError, check_log
-from fairness.scores import PAIRS_PER_BLOCK, RoundScore, fair_ratios, relative_drop
+from conf.limits import MAX_GROUPS
+from fairness.arrays import Columns, optional
+from fairness.engine import Engine, Scored, round_score
+from fairness.figures import BUILT_IN, by_name
+from fairness.groups import Gap, gaps, group_counts
+from fairness.log import FEW_TEST_SAMPLES, GROUP, LogError, check_log
+from fairness.metrics import Metric
+from fairness.scores import SCORES, RoundScore, round_ratios
 from fairness.summary import Summary, fair_shares, summarise
 from fairness.thresholds import Thresholds
 
-# With fewer test samples for a class than this, the ratios are mostly noise.
-FEW_TEST_SAMPLES = 30
+# A model must beat the best constant answer by this much to count as having learnt.
+LEAST_LEAD = 0.01
+
+
+class Informative(NamedTuple):
+    """The informative rounds with a defined ρ, and how many of them were fair."""
+
+    fair: int
+    rounds: int
+
+    def __str__(self) -> str:
+        return f"{self.fair:,} of {self.rounds:,}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +39,21 @@ class Audit:
 
     Attributes:
         thresholds: the parameters that were used.
-        summary: the federation's figures.
-        rounds: a row for each round after round 0: round, task, clients, accuracy (their mean),
-            worst_accuracy, daf, dff.
+        summary: the federation's figures, as the thesis defines them. `figures` has them all.
+        rounds: a row for each round after round 0: round, task, clients, accuracy (the mean of
+            their pooled accuracies), worst_accuracy, daf, dff, still, uniform, informative, and
+            each of the user's per-round metrics.
         history: a row for each present client in each round: round, client, task, selected,
-            accuracy, accuracy_change, forgetting, wait, evaluated (its rows) and the six features.
+            accuracy, accuracy_change, forgetting, wait, evaluated (its classes), still and the
+            six features.
         clients: indexed by name: average_accuracy, forgetting (its latest), selections, rounds,
             longest_wait.
         classes: the latest evaluation of each class of each client: client, class, class_task,
             initial_accuracy, accuracy, forgetting, fewest_samples.
+        task_ends: each client's last evaluation in each of its tasks: round, client, task, class,
+            class_task, correct, total, accuracy.
+        log: the rows that were scored.
+        metrics: the user's metrics, by name.
     """
 
     thresholds: Thresholds
@@ -41,35 +62,126 @@ class Audit:
     history: pd.DataFrame
     clients: pd.DataFrame
     classes: pd.DataFrame
+    task_ends: pd.DataFrame = field(default_factory=pd.DataFrame)
+    log: pd.DataFrame = field(default_factory=pd.DataFrame)
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, scored: Scored, thresholds: Thresholds, metrics: Mapping[str, Metric]) -> "Audit":
+        """The tables of a whole log that the engine has scored."""
+        rows, history = pd.DataFrame(scored.outcomes), pd.DataFrame(scored.history)
+        rounds = pd.DataFrame(scored.rounds)
+        rounds = rounds[rounds["round"] > 0].reset_index(drop=True)
+        by_client = history.assign(scored=history["round"] > 0).groupby("client")
+        clients = by_client.agg(
+            selections=("selected", "sum"), rounds=("scored", "sum"), longest_wait=("wait", "max")
+        )
+        columns = ["round", "client", "task", "class", "class_task", "correct", "total", "accuracy"]
+        task_ends = _latest(rows, ["client", "task"])[columns].reset_index(drop=True)
+        summary = summarise(task_ends, clients, rounds, thresholds)
+        clients.insert(0, "forgetting", by_client["forgetting"].last(skipna=False))
+        clients.insert(0, "average_accuracy", pd.Series(summary.client_accuracy, dtype=np.float64))
+        tables = (rounds, history, clients, _latest_classes(rows), task_ends)
+        return cls(thresholds, summary, *tables, pd.DataFrame(scored.log), metrics)
+
+    @cached_property
+    def final(self) -> pd.DataFrame:
+        """The rows of `task_ends` that are each client's last evaluation."""
+        return _latest(self.task_ends, ["client"])
+
+    @cached_property
+    def figures(self) -> dict[str, float | None]:
+        """The value of every metric, the built-in ones and the user's, by name."""
+        return {name: self.figure(name) for name in (*BUILT_IN, *self.metrics)}
+
+    def figure(self, name: str) -> float | None:
+        """One metric's value. That of a per-round metric is its mean over the rounds."""
+        metric = BUILT_IN.get(name) or self.metrics[name]
+        return optional(self.rounds[name].mean()) if metric.per_round else metric(self)
+
+    def informative(self, score: str, task: int | None = None) -> Informative:
+        """How many informative rounds, of the run or of a task, were fair by "daf" or "dff"."""
+        rounds = self.rounds if task is None else self.rounds[self.rounds["task"] == task]
+        ratios = rounds[score].to_numpy()[rounds["informative"].to_numpy()]
+        fair = ratios >= self.thresholds.round_threshold
+        return Informative(int(fair.sum()), int((~np.isnan(ratios)).sum()))
+
+    def why_unmeasured(self, score: str) -> str | None:
+        """Why no round says anything about fairness by "daf" or "dff"; None if one does."""
+        if self.informative(score).rounds:
+            return None
+        judged = self.rounds[self.rounds[score].notna()]
+        if len(judged) and judged["uniform"].all():
+            return "all clients had the same test counts in every round, so none could fare worse"
+        if len(judged):
+            return "in every round, no test count changed or all clients had the same ones"
+        outcome = self.history["accuracy_change" if score == "daf" else "forgetting"]
+        if outcome.groupby(self.history["round"]).count().max() > 1:
+            return f"no two clients had a similarity of {self.thresholds.min_similarity:g} or more"
+        if self.rounds["clients"].max() == 1:
+            return "no round had two clients to compare"
+        if score == "daf":
+            return "no two clients were both evaluated in two rounds in a row"
+        return "no two clients had an earlier task to forget"
+
+    @cached_property
+    def gap(self) -> Gap | None:
+        """The gap between groups over every client's last evaluation; None without groups."""
+        found = self._gaps(self._final_log.assign(everyone=0), "everyone")
+        return Gap(**_plain(found)[0]) if len(found) else None
+
+    @cached_property
+    def round_gaps(self) -> pd.DataFrame:
+        """The fields of `Gap`, indexed by round."""
+        return self._gaps(self.log[self.log["round"] > 0], "round")
+
+    @cached_property
+    def client_gaps(self) -> pd.DataFrame:
+        """The fields of `Gap` at each client's last evaluation, indexed by client."""
+        return self._gaps(self._final_log, "client")
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """Every client's last evaluation, pooled: label, group, correct, total."""
+        if not 0 < self._group_count <= MAX_GROUPS:
+            return pd.DataFrame(columns=["label", GROUP, "correct", "total"])
+        return group_counts(self._final_log, [])
 
     def round_score(self, number: int) -> RoundScore:
         """One round as `Tracker.update` scored it, with its S, DAF and DFF matrices."""
-        scored = self.rounds[self.rounds["round"] == number]
-        if scored.empty:
+        log, history, rounds = self._columns
+        at = int(np.searchsorted(rounds["round"], number))
+        if number not in rounds["round"][at : at + 1]:
             raise LogError(f"the log has no scored round {number}")
-        present = self.history[self.history["round"] == number]
-        return RoundScore(
-            round=number,
-            task=int(scored["task"].iloc[0]),
-            clients=tuple(present["client"]),
-            features=present[list(FEATURES)].to_numpy(),
-            accuracy=present["accuracy"].to_numpy(),
-            accuracy_change=present["accuracy_change"].to_numpy(),
-            forgetting=present["forgetting"].to_numpy(),
-            daf=optional(scored["daf"].iloc[0]),
-            dff=optional(scored["dff"].iloc[0]),
-        )
+        return round_score(log, history, rounds, at)
 
     def with_min_similarity(self, value: float) -> "Audit":
         """The same log judged with another `min_similarity`, which changes only the ratios."""
         thresholds = replace(self.thresholds, min_similarity=value)
-        rounds = _score_rounds(self.history, thresholds)
+        history = columns_of(self.history[self.history["round"] > 0])
+        ratios = round_ratios(history, self.rounds["clients"].to_numpy(), thresholds)
+        rounds = self.rounds.assign(**ratios)
         summary = replace(self.summary, temporal_fairness=fair_shares(rounds, thresholds))
         return replace(self, thresholds=thresholds, rounds=rounds, summary=summary)
 
     def warnings(self) -> list[str]:
-        """Reasons, found in the log itself, to doubt its fairness scores."""
+        """Reasons, found in the log itself, to doubt its scores."""
         notes = []
+        accuracy, constant = self.summary.average_accuracy, self.figure("constant_accuracy")
+        if accuracy is not None and constant is not None and accuracy < constant + LEAST_LEAD:
+            notes.append(
+                f"The average accuracy, {accuracy:.1%}, is not a point above the {constant:.1%} "
+                "that always giving the same answer scores."
+            )
+        if self._group_count > MAX_GROUPS:
+            notes.append(
+                f"The column group has {self._group_count:,} values, and the limit is "
+                f"{MAX_GROUPS}, so no gap between groups is given."
+            )
+        elif self._group_count and not self.gap:
+            notes.append("No label was tested in two groups, so there is no gap between groups.")
+        if self._group_count and (unknown := self._final_log.query("group == ''")["total"].sum()):
+            notes.append(f"{unknown:,} test samples have no group, and are in no gap.")
         samples = self.classes["fewest_samples"]
         if (few := int((samples < FEW_TEST_SAMPLES).sum())) > 0:
             notes.append(
@@ -91,147 +203,74 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values for `json.dumps`, with None where undefined."""
-        columns = (self.rounds[name].tolist() for name in ("round", "task", "daf", "dff"))
+        per_round = [name for name, metric in self.metrics.items() if metric.per_round]
         return {
-            "rounds": [
-                {"round": number, "task": task, "daf": optional(daf), "dff": optional(dff)}
-                for number, task, daf, dff in zip(*columns, strict=True)
-            ],
+            "rounds": _plain(self.rounds[["round", "task", *SCORES, *per_round]]),
+            **self.figures,
             **asdict(self.summary),
+            "informative": {score: self.informative(score)._asdict() for score in SCORES},
+            "informative_rounds": self.rounds["round"][self.rounds["informative"]].tolist(),
+            "unmeasured": {score: self.why_unmeasured(score) for score in SCORES},
+            "groups": self.gap
+            and {
+                **self.gap._asdict(),
+                "counts": _plain(self.groups),
+                "by_round": _plain(self.round_gaps.reset_index()),
+                "by_client": _plain(self.client_gaps.reset_index()),
+            },
             "thresholds": asdict(self.thresholds),
             "warnings": self.warnings(),
         }
 
+    @cached_property
+    def _columns(self) -> tuple[Columns, Columns, Columns]:
+        return columns_of(self.log), columns_of(self.history), columns_of(self.rounds)
 
-def audit(log: pd.DataFrame, thresholds: Thresholds | None = None) -> Audit:
+    @cached_property
+    def _final_log(self) -> pd.DataFrame:
+        return _latest(self.log, ["client"])
+
+    @cached_property
+    def _group_count(self) -> int:
+        return len(set(self.log[GROUP].unique()) - {""}) if GROUP in self.log else 0
+
+    def _gaps(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
+        if 0 < self._group_count <= MAX_GROUPS:
+            return gaps(rows, by)
+        return pd.DataFrame(columns=[by, *Gap._fields]).set_index(by)
+
+
+def audit(
+    log: pd.DataFrame, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()
+) -> Audit:
     """Score a whole log, from `read_log` or any table with the same columns.
 
     Raises:
         LogError: if the table breaks a rule of the log.
     """
-    thresholds = thresholds or Thresholds()
-    rows = _class_outcomes(check_log(log))
-    history = _client_outcomes(rows)
-    history[list(FEATURES)] = _features(history, thresholds.trend_window)
-    history = history.drop(columns="new_classes").sort_values("round", kind="stable")
-    history = history.reset_index(drop=True)
-    rounds = _score_rounds(history, thresholds)
-
-    clients = (
-        history.assign(scored=history["round"] > 0)
-        .groupby("client")
-        .agg(selections=("selected", "sum"), rounds=("scored", "sum"), longest_wait=("wait", "max"))
-    )
-    last_in_task = rows["round"] == rows.groupby(["client", "task"])["round"].transform("max")
-    summary = summarise(rows[last_in_task], clients, rounds, thresholds)
-    clients.insert(0, "forgetting", history.groupby("client")["forgetting"].last(skipna=False))
-    clients.insert(0, "average_accuracy", pd.Series(summary.client_accuracy, dtype=np.float64))
-    return Audit(thresholds, summary, rounds, history, clients, _latest_classes(rows))
+    engine, named = Engine(thresholds or Thresholds()), by_name(metrics)
+    scored = with_round_metrics(engine.score(columns_of(check_log(log))), named)
+    return Audit.of(scored, engine.thresholds, named)
 
 
-def _class_outcomes(log: pd.DataFrame) -> pd.DataFrame:
-    """Add to each row its class's task, its A_init so far, and its forgetting."""
-    pair = log.groupby(["client", "class"], sort=False).ngroup()
-    accuracy = log["correct"] / log["total"]
-    class_task = log["task"].groupby(pair).transform("first")
-    earlier = class_task < log["task"]
-    initial = accuracy.mask(earlier).groupby(pair).ffill()
-    return log.assign(
-        pair=pair,
-        is_new=~pair.duplicated(),
-        class_task=class_task,
-        accuracy=accuracy,
-        initial_accuracy=initial,
-        forgetting=np.where(earlier, relative_drop(initial, accuracy), np.nan),
-    )
+def with_round_metrics(scored: Scored, metrics: Mapping[str, Metric]) -> Scored:
+    """Add a column to the rounds for each per-round metric. Round 0 gets no score."""
+    wanted = {name: metric for name, metric in metrics.items() if metric.per_round}
+    values = {name: np.full(len(scored.rounds["round"]), np.nan) for name in wanted}
+    for at in np.flatnonzero(scored.rounds["round"] > 0).tolist() if wanted else ():
+        score = round_score(scored.log, scored.history, scored.rounds, at)
+        for name, metric in wanted.items():
+            values[name][at] = metric(score)
+    return replace(scored, rounds=scored.rounds | values)
 
 
-def _client_outcomes(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row for each client and round, sorted by client and then by round."""
-    groups = rows.groupby(["client", "round"])
-    owner = groups.ngroup().to_numpy()
-
-    def total(values: "pd.Series[Any]") -> Floats:
-        # Summed as the tracker sums, so the two agree to the last bit.
-        return np.bincount(owner, values.to_numpy(dtype=np.float64)).astype(np.float64)
-
-    history = groups[["task", "selected"]].first().reset_index()
-    history = history[["round", "client", "task", "selected"]]
-    scored = history["round"] > 0
-    history["selected"] &= scored
-    history["accuracy"] = total(rows["correct"]) / total(rows["total"])
-    same_client = history["client"] == history["client"].shift()
-    was_present = same_client & (history["round"].diff() == 1)
-    history["accuracy_change"] = history["accuracy"].diff().where(was_present)
-    drops = rows["forgetting"]
-    history["forgetting"] = divide(total(drops.fillna(0.0)), total(drops.notna()))
-    spell = (history["selected"] | ~same_client).cumsum()
-    history["wait"] = (scored & ~history["selected"]).groupby(spell).cumsum()
-    history["evaluated"] = np.bincount(owner)
-    history["new_classes"] = total(rows["is_new"]).astype(np.int64)
-    return history
+def columns_of(table: pd.DataFrame) -> Columns:
+    """A table's columns as arrays."""
+    return {str(name): column.to_numpy() for name, column in table.items()}
 
 
-def _features(history: pd.DataFrame, window: int) -> Floats:
-    client = pd.factorize(history["client"])[0]
-    rounds, selected = history["round"].to_numpy(), history["selected"].to_numpy()
-
-    def running_total(values: Any) -> Any:
-        return pd.Series(values).groupby(client).cumsum().to_numpy()
-
-    def step_since_last_pick(column: str) -> "pd.Series[float]":
-        picks = history.loc[selected, column].astype(np.float64)
-        return picks.groupby(client[selected]).diff()
-
-    # Rounds become ranks, so that (client, round) fits in one sorted integer key.
-    numbers = np.unique(rounds)
-    base = client * (len(numbers) + 1)
-
-    def picks_until(limits: Ints) -> Ints:
-        return np.searchsorted(pick_keys, base + np.searchsorted(numbers, limits, "right"), "right")
-
-    pick_keys = (base + np.searchsorted(numbers, rounds, "right"))[selected]
-    now, middle, start = (picks_until(rounds - back * window) for back in range(3))
-    gaps = step_since_last_pick("round").reindex(history.index).fillna(0.0)
-    first_in_task = (step_since_last_pick("task") != 0).reindex(history.index, fill_value=False)
-    return feature_table(
-        selections=running_total(selected),
-        gap_sum=running_total(gaps),
-        gap_square_sum=running_total(gaps**2),
-        trend=(now - middle) - (middle - start),
-        tasks_selected=running_total(first_in_task),
-        classes=running_total(history["new_classes"]),
-    )
-
-
-def _score_rounds(history: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
-    scored = history[history["round"] > 0]
-    groups = scored.groupby("round")
-    rounds = pd.DataFrame(
-        {
-            "task": groups["task"].quantile(0.5, interpolation="lower").astype(np.int64),
-            "clients": groups.size(),
-            "accuracy": groups["accuracy"].mean(),
-            "worst_accuracy": groups["accuracy"].min(),
-        }
-    ).reset_index()
-    features = scored[list(FEATURES)].to_numpy()
-    outcomes = scored[["accuracy_change", "forgetting"]].to_numpy().T
-    ratios = np.full((2, len(rounds)), np.nan)
-    for batch, members in _batches(rounds["clients"].to_numpy()):
-        ratios[:, batch] = fair_ratios(features[members], outcomes[:, members], thresholds)
-    return rounds.assign(daf=ratios[0], dff=ratios[1])
-
-
-def _batches(sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Stack rounds with equally many clients: their positions, and their rows in the history."""
-    starts = np.cumsum(sizes) - sizes
-    for size in np.unique(sizes).tolist():
-        alike = np.flatnonzero(sizes == size)
-        step = max(1, PAIRS_PER_BLOCK // size**2)
-        for first in range(0, len(alike), step):
-            batch = alike[first : first + step]
-            yield batch, starts[batch, None] + np.arange(size)
+def _latest(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    return rows[rows["round"] == rows.groupby(keys)["round"].transform("max")]
 
 
 def _latest_classes(rows: pd.DataFrame) -> pd.DataFrame:
@@ -240,3 +279,7 @@ def _latest_classes(rows: pd.DataFrame) -> pd.DataFrame:
     columns = ["client", "class", "class_task", "initial_accuracy", "accuracy", "forgetting"]
     table = latest[columns].assign(fewest_samples=fewest)
     return table.sort_values(["client", "class_task", "class"], ignore_index=True)
+
+
+def _plain(table: pd.DataFrame) -> Any:
+    return table.astype(object).where(table.notna(), None).to_dict("records")

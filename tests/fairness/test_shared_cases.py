@@ -13,6 +13,7 @@ CASES = [
     ("five-clients", "five-clients-gated", 0.8),
     ("churn-and-own-clocks", "churn-and-own-clocks", 0.0),
     ("round-zero-and-missed-task", "round-zero-and-missed-task", 0.0),
+    ("idle-rounds-and-groups", "idle-rounds-and-groups", 0.0),
 ]
 
 
