@@ -16,7 +16,7 @@ from continual.methods.fedcil import FedCil
 WORK = {
     "clients' training": (FedCil, "train_together"),
     "averaging and consolidation": (FedCil, "aggregate"),
-    "evaluation": (Evaluator, "counts"),
+    "evaluation": (Evaluator, "evaluate"),
 }
 
 

@@ -2,76 +2,162 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from client_app.messages import Agreement
+from client_app.messages import Agreement, Counts, Evaluation
+from continual.data.parts import groups_of, scored_with
 from continual.data.types import Part, SplitName, Task
 from continual.methods.base import Method, Predictor, Setup
-from continual.prediction import answers, class_scores
+from continual.prediction import answers, class_scores, score_bins
 from continual.state import State
 
 RESIDENT_BYTES = 512 * 2**20
 
 
-class Evaluator:
-    """Its caches only save time: a new process gives the same counts."""
+class _Answered(NamedTuple):
+    """The model's answers to one part's samples."""
 
-    def __init__(self, method: Method, setup: Setup, split: SplitName) -> None:
+    part: Part
+    split: SplitName
+    label: int
+    allowed: tuple[int, ...]
+    scores: np.ndarray
+    given: np.ndarray
+
+
+class Evaluator:
+    """Its caches only save time: a new process gives the same counts.
+
+    `steering` adds counts on validation data, `grouped` splits all counts by group, and
+    `own_labels` lets a client choose only among the labels that it has met.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        setup: Setup,
+        split: SplitName,
+        *,
+        steering: bool = False,
+        grouped: bool = False,
+        own_labels: bool = False,
+    ) -> None:
         self._method, self._setup, self._split = method, setup, split
+        self._steering, self._grouped, self._own_labels = steering, grouped, own_labels
         self._inputs: dict[Hashable, Tensor] = {}
         self._room = RESIDENT_BYTES
         self._digest = b""
         self._scores: dict[Hashable, np.ndarray] = {}
-        self._correct: dict[Hashable, int] = {}
+        self._answers: dict[Hashable, np.ndarray] = {}
         self._predictor: Callable[[], Predictor]
 
     def use(self, model: State, own: State) -> None:
         digest = _digest(model) + _digest(own)
         if digest != self._digest:
-            self._digest, self._scores, self._correct = digest, {}, {}
+            self._digest, self._scores, self._answers = digest, {}, {}
             self._predictor = cache(lambda: self._method.predictor(self._setup, model, own))
 
     def counts(self, agreement: Agreement, tasks: dict[int, Task]) -> dict[str, tuple[int, int]]:
-        index = {label: place for place, label in enumerate(agreement.labels)}
+        return self.evaluate(agreement, tasks).counts
+
+    def evaluate(self, agreement: Agreement, tasks: dict[int, Task]) -> Evaluation:
+        """All that one client reports of the `tasks` that it has met."""
+        met = {agreement.labels.index(part.label) for task in tasks.values() for part in task}
+        scored = list(self._answered(agreement, tasks, met, lambda _: self._split))
+        steering = None
+        if self._steering:
+            steering = self._counted(list(self._answered(agreement, tasks, met, steering_split)))
+        return Evaluation(
+            **dict(self._counted(scored)),
+            steering=steering,
+            own={each.part.logged_as: _correct_among(each, met) for each in scored},
+            bins=_bins(scored) if len(agreement.labels) == 2 else None,
+        )
+
+    def _answered(
+        self,
+        agreement: Agreement,
+        tasks: dict[int, Task],
+        met: set[int],
+        split_of: Callable[[Task], SplitName],
+    ) -> Iterator[_Answered]:
         allowed = tuple(agreement.known)
-        if self._method.answers_any_class:
+        if self._own_labels:
+            allowed = tuple(sorted(met))
+        elif self._method.answers_any_class:
             allowed = tuple(range(agreement.capacity))
-        counts = {}
         for number, task in tasks.items():
-            if self._setup.kind == "task":
-                allowed = tuple(index[part.label] for part in task)
-            for part in task:
-                if total := part.count(self._split):
-                    correct = self._count(agreement, part, number, allowed, index[part.label])
-                    counts[part.logged_as] = (correct, total)
-        return counts
+            split, labels = split_of(task), [agreement.labels.index(part.label) for part in task]
+            # Only the task-incremental scenario tells a model which task a sample is from.
+            told = number if self._setup.kind == "task" else 0
+            allowed = tuple(labels) if told else allowed
+            for part, label in zip(task, labels, strict=True):
+                if part.count(split):
+                    scores, given = self._answer(agreement, part, split, told, allowed)
+                    yield _Answered(part, split, label, allowed, scores, given)
 
-    def _count(
-        self, agreement: Agreement, part: Part, task: int, allowed: Sequence[int], label: int
-    ) -> int:
-        # Only the task-incremental scenario tells a model which task a sample is from.
-        scored = (part.key(self._split), task if self._setup.kind == "task" else 0)
-        if scored not in self._scores:
-            x = self._resident(agreement, part)
-            self._scores[scored] = class_scores(self._predictor(), x, scored[1])
-        counted = (scored, allowed, label)
-        if counted not in self._correct:
-            self._correct[counted] = int((answers(self._scores[scored], allowed) == label).sum())
-        return self._correct[counted]
+    def _answer(
+        self, agreement: Agreement, part: Part, split: SplitName, task: int, allowed: Sequence[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # One model scores a whole class in one pass, however many clients it was dealt to.
+        whole, rows = (part, slice(None)) if self._method.personal else scored_with(part, split)
+        key = (whole.key(split), task)
+        if key not in self._scores:
+            x = self._resident(agreement, whole, split)
+            self._scores[key] = class_scores(self._predictor(), x, task)
+        if (key, allowed) not in self._answers:
+            self._answers[key, allowed] = answers(self._scores[key], allowed)
+        return self._scores[key][rows], self._answers[key, allowed][rows]
 
-    def _resident(self, agreement: Agreement, part: Part) -> Tensor:
-        key = part.key(self._split)
+    def _counted(self, answered: Sequence[_Answered]) -> Counts:
+        counts, groups = {}, {}
+        for part, split, label, _, _, given in answered:
+            right = given == label
+            counts[part.logged_as] = (int(right.sum()), len(right))
+            if self._grouped:
+                names = groups_of(part, split)
+                correct, total = Counter(names[right].tolist()), Counter(names.tolist())
+                groups[part.logged_as] = {g: (correct[g], total[g]) for g in sorted(total)}
+        return Counts(counts=counts, groups=groups)
+
+    def _resident(self, agreement: Agreement, part: Part, split: SplitName) -> Tensor:
+        key = part.key(split)
         if (x := self._inputs.get(key)) is None:
-            x = torch.from_numpy(part.inputs(self._split, agreement.scaling)).to(self._setup.device)
+            x = torch.from_numpy(part.inputs(split, agreement.scaling)).to(self._setup.device)
             x = self._method.encode(self._setup, x)
             if x.nbytes <= self._room:
                 self._inputs[key], self._room = x, self._room - x.nbytes
         return x
+
+
+def steering_split(task: Task) -> SplitName:
+    """A client without counts would look new to a selector for ever, and take every pick."""
+    return "validation" if any(part.count("validation") for part in task) else "train"
+
+
+def _correct_among(answered: _Answered, met: set[int]) -> int:
+    allowed, given = [label for label in answered.allowed if label in met], answered.given
+    if len(allowed) < len(answered.allowed):
+        given = answers(answered.scores, allowed)
+    return int((given == answered.label).sum())
+
+
+def _bins(answered: Sequence[_Answered]) -> tuple[dict[int, int], dict[int, int]] | None:
+    if not all(each.allowed and max(each.allowed) < 2 for each in answered):
+        return None
+    bins: tuple[Counter[int], ...] = (Counter(), Counter())
+    for each in answered:
+        bins[each.label].update(score_bins(each.scores, each.allowed).tolist())
+    # Sorted, so that their order says nothing of the samples'.
+    first, second = (dict(sorted(own.items())) for own in bins)
+    return first, second
 
 
 def _digest(state: State) -> bytes:

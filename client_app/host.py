@@ -1,7 +1,7 @@
 """A node's answers for the clients that it hosts."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from flwr.app import RecordDict
 
@@ -9,6 +9,7 @@ from client_app import messages
 from client_app.hosting import Hosting
 from client_app.messages import Reply, Request
 from conf.schema import Config
+from continual.data.parts import SPLITS
 from continual.data.scaling import moments
 from continual.storage import Writer
 
@@ -32,6 +33,7 @@ class Host:
             moments={
                 c: moments(streams.spec, self._hosting.task(c, 1)) for c in self._hosting.clients
             },
+            partition=self._partition() if self._hosting.simulated else [],
         )
         return messages.pack(Reply[messages.Hello](answers={"node": hello}))
 
@@ -54,6 +56,14 @@ class Host:
 
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
         return self._learner.evaluate(request, content)
+
+    def _partition(self) -> list[Any]:
+        return [
+            (client, number, part.logged_as, *map(part.count, SPLITS))
+            for client in self._hosting.clients
+            for number, task in enumerate(self._hosting.streams.tasks(client), 1)
+            for part in task
+        ]
 
     @cached_property
     def _learner(self) -> "Learner":

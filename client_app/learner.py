@@ -8,11 +8,11 @@ from client_app import messages
 from client_app.evaluator import Evaluator
 from client_app.hosting import Hosting
 from client_app.messages import Agreement, Order, Reply, Request
-from conf import plugins
 from conf.errors import UserError
 from conf.schema import Config
 from continual.devices import limit_threads, make_setup
-from continual.methods.base import Job, Method, Setup
+from continual.methods.alone import MEMORY_FOLDER, method_of
+from continual.methods.base import Job, Setup
 from continual.state import State
 from continual.storage import Shelf, Unreadable, Writer
 
@@ -21,7 +21,7 @@ class Learner:
     def __init__(self, config: Config, hosting: Hosting, writer: Writer) -> None:
         limit_threads(config.threads)
         self._config, self._hosting = config, hosting
-        self._method: Method = plugins.build("method", config.method)
+        self._method = method_of(config, Shelf(hosting.state_folder / MEMORY_FOLDER, writer))
         if self._method.pools_data and not hosting.simulated:
             raise UserError(f"method={config.method['name']} would send this site's raw data away")
         self._shelf = Shelf(hosting.state_folder, writer)
@@ -82,8 +82,7 @@ class Learner:
                     number: self._hosting.task(client, number)
                     for number in [*order.met, order.task]
                 }
-                counts = evaluator.counts(agreement, tasks)
-                reply.answers[client] = messages.Evaluation(counts=counts)
+                reply.answers[client] = evaluator.evaluate(agreement, tasks)
         return messages.pack(reply)
 
     def _prepare(self, request: Request) -> tuple[Agreement, Setup, Evaluator]:
@@ -91,8 +90,17 @@ class Learner:
         if agreement is None or agreement.spec != self._hosting.streams.spec:
             raise UserError("this node's data does not have the form that the federation agreed on")
         if self._prepared is None:
-            setup = make_setup(self._config, agreement.spec, agreement.capacity)
-            self._prepared = setup, Evaluator(self._method, setup, self._config.evaluate_on)
+            config = self._config
+            setup = make_setup(config, agreement.spec, agreement.capacity)
+            evaluator = Evaluator(
+                self._method,
+                setup,
+                config.evaluate_on,
+                steering=config.steers_apart,
+                grouped=config.has_groups,
+                own_labels=config.train_alone,
+            )
+            self._prepared = setup, evaluator
         return agreement, *self._prepared
 
     def _training_data(

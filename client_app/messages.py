@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from conf.errors import UserError
 from conf.schema import Config
+from continual.data.names import MAX_NAME
 from continual.data.types import Scaling, Spec
 from continual.state import Arrays
 
@@ -32,7 +33,8 @@ def _printable(text: str) -> str:
     return text
 
 
-Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+GroupName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_printable)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_printable)]
 Tally = Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
 
 
@@ -77,6 +79,8 @@ class Hello(Model):
     population: Tally  # of a simulation: all its clients, on any node
     notes: list[str]
     moments: dict[Name, list[list[float]]]  # one entry for each client that the node hosts
+    # Of a simulation: client, task, class, and its training, validation and test samples.
+    partition: list[tuple[str, int, str, Tally, Tally, Tally]] = Field(default_factory=list)
 
 
 class Presence(Model):
@@ -89,8 +93,17 @@ class Training(Model):
     values: dict[str, Any]
 
 
-class Evaluation(Model):
+class Counts(Model):
     counts: dict[Name, tuple[Tally, Tally]]  # class: correct, total
+    groups: dict[Name, dict[GroupName, tuple[Tally, Tally]]] = Field(default_factory=dict)
+
+
+class Evaluation(Counts):
+    steering: Counts | None = None  # on validation data, where that is not what is scored
+    # For each class, the correct answers if only the client's own labels may be given.
+    own: dict[Name, Tally] = Field(default_factory=dict)
+    # With two labels: each one's samples in each score bin.
+    bins: tuple[dict[int, Tally], dict[int, Tally]] | None = None
 
 
 Body = TypeVar("Body")

@@ -30,7 +30,8 @@ CONTROLS = {
     "joint": {"method": "joint"},
     "no_replay": {"method": "fedcil"},
     "no_consistency": {"method": "fedcil"},
-    "alone": {"method": "fedcil"},
+    "majority": {"method": "majority"},
+    "alone": {},
     "round_robin": {"strategy": "round_robin"},
     "everyone": {"strategy": "everyone"},
 }

@@ -17,7 +17,10 @@ defaults:
 seed: 0
 output: null  # the run folder; null makes a new one under runs/
 data_root: null  # a folder with one subfolder for each data set, used where data.path is null
-evaluate_on: test  # or validation, for tuning
+evaluate_on: test  # the data that is scored; validation is for tuning
+steer_on: validation  # the data that selectors see; test flatters them, and every result says so
+train_alone: false  # true: each client runs the method by itself; see control=alone
+metrics: []  # your own, as MODULE.FUNCTION; see docs/extending.md
 sweeps: []  # the grids that `faircfl run -m` runs; see experiment/study.yaml
 
 device: auto  # auto, cpu, cuda or mps

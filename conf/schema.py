@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from conf.fields import Count, Fraction, Positive, Share, Weight, Whole
 
@@ -26,6 +26,7 @@ class Scenario(Section):
     classes: Count | None = None
     shift: Literal["auto", "rotate", "permute", "split"] = "auto"
     dirichlet: Positive | None = None
+    deal_tests: bool = True
     max_classes: Count | None = None
     away: Fraction = 0.0
     late: Share = 0.0
@@ -89,6 +90,24 @@ class Config(Section):
     scenario: Scenario
     fairness: Fairness
     faults: Faults
+    steer_on: Literal["test", "validation"] = "validation"
+    train_alone: bool = False
+    metrics: list[str] = Field(default_factory=list)
+
+    @property
+    def steers_apart(self) -> bool:
+        """Whether selectors have a log of their own, beside the one that is scored."""
+        return self.steer_on != self.evaluate_on
+
+    @property
+    def has_groups(self) -> bool:
+        return self.data.get("group") is not None
+
+    @model_validator(mode="after")
+    def _tuning_sees_no_test_data(self) -> Self:
+        if (self.evaluate_on, self.steer_on) == ("validation", "test"):
+            raise ValueError("evaluate_on=validation keeps test data unseen; drop steer_on=test")
+        return self
 
     @model_validator(mode="after")
     def _quorum_fits(self) -> Self:

@@ -10,6 +10,8 @@ from continual.methods.base import Predictor
 
 BATCH = 512
 NO_ANSWER = -1
+BINS_PER_DOUBLING, DOUBLINGS = 64, 16
+LAST_BIN = 2 * DOUBLINGS * BINS_PER_DOUBLING + 1
 
 
 @torch.no_grad()
@@ -23,3 +25,15 @@ def answers(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
         return np.full(len(scores), NO_ANSWER)
     classes = np.sort(allowed)
     return classes[scores[:, classes].argmax(1)]
+
+
+def score_bins(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
+    """For a choice between the classes 0 and 1, the bin of each row; see `fairness.bins`.
+
+    Bins are equally wide in the logarithm of the gap between the two scores, so that they suit
+    scores of any scale.
+    """
+    margins = np.abs(scores[:, 1] - scores[:, 0]) if len(allowed) == 2 else np.inf
+    sizes = np.nan_to_num(np.float64(margins)).clip(2.0**-DOUBLINGS, 2.0**DOUBLINGS)
+    bins = 1 + ((np.log2(sizes) + DOUBLINGS) * BINS_PER_DOUBLING).astype(np.int64)
+    return np.where(answers(scores, allowed) == 1, bins, -bins)

@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
+from faircfl.metric_flags import add_metric_flags
 from faircfl.threshold_flags import add_threshold_flags, threshold_changes
-from fairness import Audit, LogError, Thresholds, audit, read_log
-from fairness.thresholds import THESIS_MIN_SIMILARITY
+from fairness import LogError, Thresholds, audit, read_log
+from fairness.figures import load_metrics
+from server_app.results import Results, check_positive
+from server_app.scorecard import scorecard
 from server_app.stored_run import StoredRun
 
 
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--encoding", metavar="NAME", help="the file's encoding if it is not Unicode, e.g. cp1252"
     )
     add_threshold_flags(parser)
+    add_metric_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -48,68 +50,44 @@ def main(args: argparse.Namespace) -> int:
             f"{run.status.round} of {run.status.rounds} rounds.",
             file=sys.stderr,
         )
-    result = audit(log, replace(run.thresholds if run else Thresholds(), **changes))
+    thresholds = replace(run.thresholds if run else Thresholds(), **changes)
+    metrics = load_metrics(args.metric)
+    results = Results(audit(log, thresholds, metrics), run, args.positive)
+    check_positive(args.positive, [results])
     if args.json:
-        print(json.dumps(result.to_dict(), allow_nan=False))
+        print(json.dumps(_as_json(results), allow_nan=False))
     else:
-        _print_tables(result)
+        _print_tables(results)
     if args.report:
         # Plotting libraries take longer to load than most audits take to run.
         from faircfl.report import write_log_report, write_report
 
         if run:
-            page = write_report([path], result.thresholds)
+            page = write_report([path], thresholds, metrics=metrics, positive=args.positive)
         else:
-            page = write_log_report(result, path.name, path.with_name(f"{path.stem}-report"))
+            page = write_log_report(results.audit, path.name, path.with_name(f"{path.stem}-report"))
         print(f"Report: {page}", file=sys.stderr)
     return 0
 
 
-def _print_tables(result: Audit) -> None:
-    # Client names are the user's text: never markup, and quoted so they cannot move the cursor.
+def _as_json(results: Results) -> dict[str, Any]:
+    config = results.stored.config if results.stored else {}
+    return {
+        **results.audit.to_dict(),
+        **results.figures,
+        "positive": results.positive,
+        **{key: config.get(key) for key in ("steer_on", "evaluate_on")},
+        "warnings": list(results.warnings.values()),
+    }
+
+
+def _print_tables(results: Results) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    summary, limits = result.summary, result.thresholds
-    worst = min(summary.client_accuracy, key=summary.client_accuracy.__getitem__)
-    console.print(f"{len(result.clients):,} clients, {len(result.rounds):,} rounds\n")
-    overall = Table.grid(padding=(0, 2))
-    overall.add_row("Average accuracy", _figure(summary.average_accuracy))
-    overall.add_row("Worst client", f"{_figure(summary.worst_client_accuracy)} ({worst!r})")
-    overall.add_row("Spread (SD of clients)", _figure(summary.spread))
-    overall.add_row("Backward transfer", _figure(summary.backward_transfer))
-    overall.add_row("Longest wait (rounds)", str(summary.longest_wait))
-    overall.add_row("Jain's index of picks", _figure(summary.jain_index))
-    console.print(overall)
-    console.print(_task_table(result))
+    result, limits = results.audit, results.audit.thresholds
     console.print(
-        "DAF and DFF: the share of a task's rounds that were fair by change in accuracy and by "
-        f"forgetting (pair threshold {limits.pair_threshold:g}, round threshold "
-        f"{limits.round_threshold:g}, trend window {limits.trend_window}). A model that learns "
-        "nothing also scores well, so read them with the accuracy."
+        f"{len(result.clients):,} clients, {len(result.rounds):,} rounds; pair threshold "
+        f"{limits.pair_threshold:g}, round threshold {limits.round_threshold:g}, trend window "
+        f"{limits.trend_window}\n"
     )
-    for warning in result.warnings():
-        console.print(f"Warning: {warning}")
-
-
-def _task_table(result: Audit) -> Table:
-    judged = [result]
-    if result.thresholds.min_similarity != THESIS_MIN_SIMILARITY:
-        judged.append(result.with_min_similarity(THESIS_MIN_SIMILARITY))
-    worst = result.summary.temporal_worst_client
-    waits = result.history.groupby("task")["wait"].max()
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("Task", "Accuracy\n(TA)", "Worst\nclient", "Longest\nwait"):
-        table.add_column(heading, justify="right")
-    shares = []
-    for scores in judged:
-        for name, by_task in scores.summary.temporal_fairness.items():
-            heading = f"{name.upper()}\nS>={scores.thresholds.min_similarity:g}"
-            table.add_column(heading, justify="right")
-            shares.append(by_task)
-    for task, accuracy in result.summary.temporal_accuracy.items():
-        cells = [str(task), _figure(accuracy), _figure(worst[task]), str(waits[task])]
-        table.add_row(*cells, *(_figure(by_task.get(task)) for by_task in shares))
-    return table
-
-
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+    for part in scorecard(results):
+        console.print(part)

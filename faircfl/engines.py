@@ -6,10 +6,10 @@ from pathlib import Path
 from client_app import app as client
 from client_app.host import Host
 from client_app.hosting import Hosting, hosting_of
-from conf import plugins
 from conf.errors import UserError
 from conf.schema import Config
 from continual.devices import make_setup
+from continual.methods.alone import method_of
 from continual.storage import Writer
 from faircfl.ray_engine import run_on_ray
 from server_app.flower_internals import LocalGrid
@@ -35,7 +35,7 @@ def rehearse(config: Config) -> Hosting:
             f"scenario.max_classes is {capacity}, "
             f"but the clients hold {streams.class_count} classes"
         )
-    plugins.build("method", config.method).initial(make_setup(config, streams.spec, capacity))
+    method_of(config).initial(make_setup(config, streams.spec, capacity))
     return hosting
 
 

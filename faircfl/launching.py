@@ -22,6 +22,7 @@ from faircfl.engines import execute, rehearse
 from faircfl.offline import ray_environment
 from faircfl.runs import Run, start
 from server_app.opening import is_finished
+from server_app.results import mark_of
 from server_app.stored_run import is_run_folder
 
 JOBLIB_JOBS = "hydra.launcher.n_jobs"
@@ -94,5 +95,6 @@ def _carry_out(config: Config, overrides: list[str]) -> str | None:
     except Exception as error:
         logging.getLogger(__name__).debug("%s failed", path, exc_info=True)
         return repr(error)
-    print(f"finished {path.name}: AA {summary.average_accuracy or 0:.3f}", flush=True)
+    mark = f". {mark}" if (mark := mark_of(config.model_dump())) else ""
+    print(f"finished {path.name}: AA {summary.average_accuracy or 0:.3f}{mark}", flush=True)
     return None

@@ -9,10 +9,10 @@ import torch
 
 from client_app.hosting import CLIENTS_FOLDER
 from client_app.messages import Agreement
-from conf import plugins
 from conf.errors import UserError
 from continual.data.scaling import prepare
 from continual.devices import make_setup
+from continual.methods.alone import method_of
 from continual.methods.base import Method, Predictor, Setup
 from continual.prediction import answers, class_scores
 from continual.state import State
@@ -69,12 +69,14 @@ def load_model(
     stored = load_state(path / MODEL_FILE)
     agreement = Agreement.model_validate(stored.values["agreement"])
     setup = make_setup(config, agreement.spec, agreement.capacity)
-    method, own = plugins.build("method", config.method), State()
+    method, own = method_of(config), State()
     if method.personal:
         if client not in (versions := stored.values["clients"]):
             raise UserError(f"each client has its own model; name one of {', '.join(versions)}")
         states = Path(state_dir, stored.values["run"]) if state_dir else path / CLIENTS_FOLDER
         for version in versions[client]:
             own = Shelf(states, Writer()).read(str(client), version)
+    if config.train_alone:
+        agreement.known = own.values.get("known", [])
     predictor = method.predictor(setup, State(stored.arrays, stored.values["model"]), own)
     return Model(agreement, setup, method, predictor)

@@ -8,10 +8,11 @@ from pathlib import Path
 from conf.compose import compose
 from conf.schema import Config
 from faircfl.engines import execute, rehearse
-from fairness import Summary, Thresholds, read_log, replay
+from fairness import Summary, audit
 from server_app import run_folder
 from server_app.opening import is_finished, stored_config
-from server_app.stored_run import LOG_FILE
+from server_app.results import Results
+from server_app.stored_run import StoredRun
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,20 @@ class Run:
     def folder(self) -> Path:
         return Path(self.config.output)
 
-    @cached_property
+    @property
     def summary(self) -> Summary:
-        thresholds = Thresholds(**self.config.fairness.model_dump())
-        return replay(read_log(self.folder / LOG_FILE), thresholds).summary()
+        """The figures that the thesis defines."""
+        return self._results.audit.summary
+
+    @property
+    def figures(self) -> dict[str, float | None]:
+        """Every figure of the closing table, by name; None where undefined."""
+        return self._results.figures
+
+    @cached_property
+    def _results(self) -> Results:
+        stored = StoredRun.open(self.folder)
+        return Results(audit(stored.log(), stored.thresholds), stored)
 
 
 def run(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:

@@ -26,6 +26,7 @@ from conf.compose import (
 from conf.errors import UserError
 from conf.overrides import parse
 from conf.schema import Config
+from conf.upgrades import upgraded
 from continual.storage import write_atomically
 from faircfl.launching import is_launcher_setting, launch
 from faircfl.report import write_report
@@ -72,7 +73,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str] = ()) -> Sweep:
     changes = [text for text in overrides if text not in launcher]
     runs = [
         Planned(
-            amend(validate(run["config"] | {"output": str(folder / name)}), changes),
+            amend(validate(upgraded(run["config"]) | {"output": str(folder / name)}), changes),
             run["overrides"],
         )
         for name, run in stored["runs"].items()
@@ -161,7 +162,7 @@ def _stored(folder: Path) -> dict[str, Any]:
 
 def _remember(folder: Path, runs: Sequence[Planned], launcher: list[str]) -> None:
     stored = _stored(folder)
-    stored["launcher"] = launcher
+    stored |= {"format": FORMAT, "launcher": launcher}
     for config, overrides in runs:
         entry = {"config": config.model_dump(), "overrides": overrides}
         stored["runs"][Path(config.output).name] = entry

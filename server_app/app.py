@@ -13,6 +13,7 @@ from conf.compose import compose
 from conf.errors import UserError
 from conf.overrides import split
 from conf.schema import Config
+from continual.methods.alone import method_of
 from continual.storage import Writer
 from server_app import run_folder
 from server_app.flower_internals import before_exit, is_simulation
@@ -69,5 +70,5 @@ def _check_deployable(config: Config) -> None:
         raise UserError(
             f"a real site reads its own folder: use data=sites, not {config.data['name']}"
         )
-    if plugins.build("method", config.method).pools_data:
+    if method_of(config).pools_data:
         raise UserError(f"method={config.method['name']} would send the sites' raw data away")

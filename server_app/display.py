@@ -4,9 +4,11 @@ import time
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from rich.table import Table
 
 from fairness import Summary
+from fairness.wording import printable
+from server_app.results import Results
+from server_app.scorecard import scorecard
 from strategies.ledger import RoundRecord
 
 LOGGED_LINES = 20
@@ -20,7 +22,9 @@ class Display:
     """A bar on a terminal; elsewhere a line for every twentieth of the run."""
 
     def __init__(self, rounds: int, quiet: bool = False) -> None:
-        self._console = Console(quiet=quiet, highlight=False, markup=False, soft_wrap=True)
+        self._console = Console(
+            quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
+        )
         self._rounds, self._seconds, self._timed = rounds, 0.0, 0
         self._started = time.monotonic()
         self._bar = Progress(
@@ -34,7 +38,7 @@ class Display:
         self._task = self._bar.add_task("", total=rounds)
 
     def tell(self, news: str) -> None:
-        self._console.print(news)
+        self._console.print("\n".join(map(printable, news.split("\n"))))
 
     def round(self, record: RoundRecord) -> None:
         for failure in record.failures:
@@ -42,7 +46,7 @@ class Display:
         if not record.trained:
             self.tell(f"round {record.round} was skipped: too few usable updates")
         figures = (
-            f"accuracy {_figure(record.accuracy)}  "
+            f"pooled accuracy {_figure(record.accuracy)}  "
             f"ρ DAF {_figure(record.daf)}  ρ DFF {_figure(record.dff)}"
         )
         self._seconds, self._timed = self._seconds + record.seconds["total"], self._timed + 1
@@ -57,17 +61,13 @@ class Display:
         if self._bar.live.is_started:
             self._bar.stop()
 
-    def results(self, summary: Summary, kind: str) -> None:
+    def results(self, summary: Summary, kind: str, results: Results | None = None) -> None:
+        """Without `results`, only the summary's first figures."""
         self.close()
-        by_task = Table("task", "accuracy (TA)", "fair rounds (DAF)", "fair rounds (DFF)")
-        fair = summary.temporal_fairness
-        for task, accuracy in summary.temporal_accuracy.items():
-            figures = (accuracy, fair["daf"].get(task), fair["dff"].get(task))
-            by_task.add_row(str(task), *map(_figure, figures))
-        overall = Table(f"{kind}-incremental", "")
-        overall.add_row("average accuracy (AA)", _figure(summary.average_accuracy))
-        overall.add_row("worst client", _figure(summary.worst_client_accuracy))
-        overall.add_row("backward transfer", _figure(summary.backward_transfer))
-        overall.add_row("longest wait (rounds)", str(summary.longest_wait))
-        overall.add_row("seconds", f"{time.monotonic() - self._started:.0f}")
-        self._console.print(by_task, overall)
+        self.tell(f"{kind}-incremental, {time.monotonic() - self._started:.0f} seconds\n")
+        if results is None:
+            self.tell(f"average accuracy {_figure(summary.average_accuracy)}")
+            self.tell(f"worst client {_figure(summary.worst_client_accuracy)}")
+        elif not self._console.quiet:
+            for part in scorecard(results):
+                self._console.print(part, soft_wrap=False)

@@ -6,8 +6,11 @@ from pathlib import Path
 
 from conf import plugins
 from conf.compose import PLUGIN_GROUPS, amend, validate
+from conf.errors import UserError
 from conf.schema import Config
+from conf.validation import unknown
 from continual.devices import choose_device
+from fairness.figures import BUILT_IN, load_metrics
 from server_app.stored_run import STATUS_FILE, StoredRun
 
 
@@ -15,6 +18,13 @@ def check_plugins(config: Config) -> None:
     choose_device(config.device)
     for group in PLUGIN_GROUPS:
         plugins.build(group, getattr(config, group))
+    metrics = [*BUILT_IN, *(metric.name for metric in load_metrics(config.metrics))]
+    # A selector need not be a subclass of ours.
+    for name in getattr(plugins.build("strategy", config.strategy), "watched_metrics", ()):
+        if name not in metrics:
+            raise unknown("metric", name, [*metrics, "daf", "dff", "lower"])
+        if name == "equalised_odds_gap" and not config.has_groups:
+            raise UserError(f"{name} needs data.group, the column that holds the groups")
 
 
 def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:

@@ -1,6 +1,6 @@
 """Writing a run folder, one whole round at a time, and taking it up again.
 
-A commit appends to the two logs, then writes a checkpoint that says how much of them it covers.
+A commit appends to the logs, then writes a checkpoint that says how much of them it covers.
 The checkpoint is the commit point: a resume cuts the logs back to the newest one that is sound.
 """
 
@@ -28,15 +28,23 @@ from continual.storage import (
     save_state,
     write_atomically,
 )
-from fairness import LOG_HEADER, Tracker, format_rows, replay
-from server_app.stored_run import FORMAT, LOG_FILE, ROUNDS_FILE, RUN_FILE, STATUS_FILE, StoredRun
+from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
+from fairness.figures import load_metrics
+from server_app.stored_run import (
+    FORMAT,
+    LOG_FILE,
+    ROUNDS_FILE,
+    RUN_FILE,
+    STATUS_FILE,
+    STEERING_FILE,
+    StoredRun,
+)
 from strategies.ledger import Ledger, RoundRecord
 
 LOCK_FILE = ".lock"
 CHECKPOINTS, MEMORY = "checkpoints", "memory"
 KEPT_CHECKPOINTS = 2
 _PACKAGES = ("faircfl", "flwr", "torch", "numpy", "hydra-core")
-_EMPTY_LOGS = {LOG_FILE: LOG_HEADER.encode(), ROUNDS_FILE: b""}
 
 
 @contextmanager
@@ -87,30 +95,42 @@ class RunFolder:
         self.warnings: list[str] = []
         self.ledger = Ledger(run=json.loads((self.path / RUN_FILE).read_bytes())["id"])
         self.server: State | None = None
+        header = (GROUP_LOG_HEADER if config.has_groups else LOG_HEADER).encode()
+        empty_logs = {LOG_FILE: header, ROUNDS_FILE: b""}
+        if config.steers_apart:
+            empty_logs[STEERING_FILE] = header
         # For each log, the length and checksum of its committed part.
-        self._marks = {name: [len(text), zlib.crc32(text)] for name, text in _EMPTY_LOGS.items()}
+        self._marks = {name: [len(text), zlib.crc32(text)] for name, text in empty_logs.items()}
         self._round, self._notes = 0, self.ledger.notes
         self._restore()
         # Readers trust the status, so it must never promise more than the logs hold.
         if not self._round:
-            for name, text in _EMPTY_LOGS.items():
+            for name, text in empty_logs.items():
                 write_atomically(self.path / name, text)
         self.set_status("running")
         self._discard_uncommitted()
 
     def history(self) -> Tracker:
         stored = StoredRun.open(self.path)
-        return replay(stored.log(), stored.thresholds)
+        return replay(stored.log(), stored.thresholds, load_metrics(self.config.metrics))
+
+    def steering(self) -> Tracker | None:
+        if not self.config.steers_apart:
+            return None
+        stored = StoredRun.open(self.path)
+        return replay(stored.steering_log(), stored.thresholds, load_metrics(self.config.metrics))
 
     def commit(self, ledger: Ledger, server: State, record: RoundRecord) -> None:
         """Returns at once, unless the commit before is still being written."""
         values = {"ledger": ledger.model_dump(mode="json"), "server": server.values}
 
         def write() -> None:
-            marks = {
-                LOG_FILE: self._append(LOG_FILE, format_rows(record.rows)),
-                ROUNDS_FILE: self._append(ROUNDS_FILE, json.dumps(record.as_json()) + "\n"),
+            texts = {
+                LOG_FILE: format_rows(record.rows),
+                STEERING_FILE: format_rows(record.steering_rows),
+                ROUNDS_FILE: json.dumps(record.as_json()) + "\n",
             }
+            marks = {name: self._append(name, texts[name]) for name in self._marks}
             save_state(
                 self._checkpoint(record.round), State(server.arrays, values | {"logs": marks})
             )
@@ -128,6 +148,7 @@ class RunFolder:
             "error": error,
             "log_bytes": self._marks[LOG_FILE][0],
             "rounds_bytes": self._marks[ROUNDS_FILE][0],
+            "steering_bytes": self._marks.get(STEERING_FILE, [0])[0],
             "notes": self._notes,
         }
         write_atomically(self.path / STATUS_FILE, json.dumps(status, indent=1).encode())

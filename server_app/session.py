@@ -1,9 +1,12 @@
 """One stretch of a run, from opening its folder to its end or an interruption."""
 
+import json
 import shlex
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +16,15 @@ from flwr.serverapp import Grid
 from client_app.hosting import CLIENTS_FOLDER
 from conf.errors import UserError
 from conf.schema import Config
+from continual.methods.alone import MEMORY_FOLDER
 from continual.state import State
 from continual.storage import Shelf, Writer, save_state, write_atomically
+from fairness import Audit
 from server_app.display import Display
+from server_app.partition import format_partition
+from server_app.results import Results
 from server_app.run_folder import RunFolder, locked
-from server_app.stored_run import SAMPLES_FOLDER
+from server_app.stored_run import FINAL_FILE, PARTITION_FILE, SAMPLES_FOLDER, Final, StoredRun
 from strategies.ledger import RoundRecord
 from strategies.post import Stopped
 from strategies.strategy import FairStrategy
@@ -30,6 +37,7 @@ class Session:
     def __init__(self, folder: RunFolder, display: Display) -> None:
         self._folder, self._display = folder, display
         self.stop = threading.Event()
+        self._partition: list[object] = []
 
     def run(self, grid: Grid, simulated: bool) -> None:
         folder, config = self._folder, self._folder.config
@@ -46,10 +54,13 @@ class Session:
             self,
             simulated,
             self.stop,
+            folder.steering(),
         )
         strategy.start(grid)
-        self._finish(strategy)
-        self._display.results(strategy.history.summary(), config.scenario.kind)
+        result = strategy.history.audit()
+        self._finish(strategy, result)
+        results = Results(result, StoredRun.open(folder.path))
+        self._display.results(result.summary, config.scenario.kind, results)
         self.tell(f"next: faircfl report {shlex.quote(str(folder.path))}")
 
     def tell(self, news: str) -> None:
@@ -59,8 +70,16 @@ class Session:
         scenario = strategy.config.scenario
         if record.round % scenario.rounds_per_task == 0 or record.round == scenario.total_rounds:
             self._illustrate(strategy, record)
+        self._record_partition(strategy)
         self._folder.commit(strategy.ledger, strategy.server, record)
         self._display.round(record)
+
+    def _record_partition(self, strategy: FairStrategy) -> None:
+        """It grows when a real site starts a task."""
+        if (rows := strategy.partition()) != self._partition:
+            self._partition, data = rows, format_partition(rows)
+            path = self._folder.path / PARTITION_FILE
+            self._folder.writer.submit(lambda: write_atomically(path, data))
 
     def _illustrate(self, strategy: FairStrategy, record: RoundRecord) -> None:
         if strategy.setup.spec.kind != "image" or record.task is None:
@@ -79,7 +98,7 @@ class Session:
                 lambda: write_atomically(path, safetensors.numpy.save(pixels))
             )
 
-    def _finish(self, strategy: FairStrategy) -> None:
+    def _finish(self, strategy: FairStrategy, result: Audit) -> None:
         folder, ledger = self._folder, strategy.ledger
         folder.writer.wait()
         model = strategy.method.release(strategy.server)
@@ -91,6 +110,8 @@ class Session:
             "run": ledger.run,
         }
         save_state(folder.path / MODEL_FILE, State(model.arrays, values))
+        final = json.dumps(asdict(_final(strategy, result)))
+        write_atomically(folder.path / FINAL_FILE, final.encode())
         folder.set_status("finished")
         # Nothing will go back a round now.
         clients = Shelf(folder.path / CLIENTS_FOLDER, folder.writer)
@@ -98,6 +119,22 @@ class Session:
             clients.prune(name, versions)
         for key, versions in ledger.memory.items():
             folder.memory.prune(key, versions[-1:])
+        # Only training needs it, and under ridge it is tens of MB for each client.
+        shutil.rmtree(folder.path / CLIENTS_FOLDER / MEMORY_FOLDER, ignore_errors=True)
+
+
+def _final(strategy: FairStrategy, result: Audit) -> Final:
+    members, labels = sorted(strategy.ledger.members.items()), strategy.agreement.labels
+    last = {name: member.last for name, member in members if member.last}
+    return Final(
+        labels=labels,
+        own={name: each.own for name, each in last.items()},
+        bins={name: each.bins for name, each in last.items() if each.bins and len(labels) == 2},
+        metrics={
+            name: (replace(metric, function=None), result.figure(name))
+            for name, metric in result.metrics.items()
+        },
+    )
 
 
 class Interrupted(KeyboardInterrupt):

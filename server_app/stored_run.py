@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,19 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from conf.errors import UserError
-from fairness import LOG_HEADER, Thresholds, parse_log
+from conf.upgrades import upgraded
+from fairness import LOG_HEADER, Metric, Thresholds, parse_log
+from fairness.bins import Bins
+from server_app.partition import parse_partition
 
-FORMAT = 1
+FORMAT = 2
 RUN_FILE = "run.json"
 STATUS_FILE = "status.json"
 LOG_FILE = "evaluations.csv"
+STEERING_FILE = "validation.csv"
 ROUNDS_FILE = "rounds.jsonl"
+PARTITION_FILE = "partition.csv"
+FINAL_FILE = "final.json"
 SAMPLES_FOLDER = "samples"
 
 Samples = dict[str, NDArray[np.uint8]]
@@ -27,7 +33,7 @@ Samples = dict[str, NDArray[np.uint8]]
 
 @dataclass(frozen=True)
 class Status:
-    """How far a run got. Only the counted bytes of its two growing files are committed."""
+    """How far a run got. Only the counted bytes of its growing files are committed."""
 
     state: str = "running"
     round: int = 0
@@ -36,6 +42,25 @@ class Status:
     log_bytes: int = 0
     rounds_bytes: int = 0
     notes: tuple[str, ...] = ()
+    steering_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Final:
+    """What a finished run knows that its log does not. Format 1 has none of it.
+
+    Attributes:
+        labels: the model's labels, in the order of `bins`.
+        own: for each client and class, the correct answers at its last evaluation if only the
+            labels that it has met may be given.
+        bins: with two labels, each client's score bins at its last evaluation.
+        metrics: how each of the user's metrics is printed, and its value.
+    """
+
+    labels: list[str] = field(default_factory=list)
+    own: dict[str, dict[str, int]] = field(default_factory=dict)
+    bins: dict[str, Bins] = field(default_factory=dict)
+    metrics: dict[str, tuple[Metric, float | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,7 +91,7 @@ class StoredRun:
         _field(config, "seed", int, file)
         return cls(
             path=folder,
-            config=config,
+            config=upgraded(config),
             overrides=tuple(_field(record, "overrides", list, file, default=[])),
             packages=_field(record, "packages", dict, file, default={}),
             status=_read_status(folder / STATUS_FILE) if with_status else Status(),
@@ -87,8 +112,32 @@ class StoredRun:
 
     def log(self) -> pd.DataFrame:
         """The committed rows of the evaluation log."""
-        data = self._committed(LOG_FILE, self.status.log_bytes)
-        return parse_log(data or LOG_HEADER.encode(), str(self.path / LOG_FILE))
+        return self._log(LOG_FILE, self.status.log_bytes)
+
+    def steering_log(self) -> pd.DataFrame:
+        """The committed rows of the log that the selector saw."""
+        size = self.status.steering_bytes
+        return self._log(STEERING_FILE, size) if size else self.log()
+
+    def partition(self) -> pd.DataFrame | None:
+        """Each client's samples by task and class; None if the run has not recorded them."""
+        file = self.path / PARTITION_FILE
+        try:
+            return parse_partition(file.read_bytes()) if file.exists() else None
+        except ValueError as error:
+            raise UserError(f"{file} is damaged: {error}") from None
+
+    def final(self) -> Final:
+        """Empty until the run is finished."""
+        file = self.path / FINAL_FILE
+        if not (self.finished and file.exists()):
+            return Final()
+        from pydantic import TypeAdapter, ValidationError  # slow to load for a bare log's audit
+
+        try:
+            return TypeAdapter(Final).validate_json(file.read_bytes())
+        except ValidationError as error:
+            raise UserError(f"{file} is damaged: {error.errors()[0]['msg']}") from None
 
     def rounds(self) -> list[dict[str, Any]]:
         """The record of each committed round: picks and reasons, failures, bytes and seconds."""
@@ -108,6 +157,9 @@ class StoredRun:
                 except SafetensorError as error:
                     raise UserError(f"{file} is damaged: {error}") from None
         return dict(sorted(found.items()))
+
+    def _log(self, name: str, size: int) -> pd.DataFrame:
+        return parse_log(self._committed(name, size) or LOG_HEADER.encode(), str(self.path / name))
 
     def _committed(self, name: str, size: int) -> bytes:
         if size == 0:
@@ -148,6 +200,7 @@ def _read_status(file: Path) -> Status:
         log_bytes=_field(record, "log_bytes", int, file),
         rounds_bytes=_field(record, "rounds_bytes", int, file),
         notes=tuple(_field(record, "notes", list, file, default=[])),
+        steering_bytes=_field(record, "steering_bytes", int, file, default=0),
     )
 
 

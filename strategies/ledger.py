@@ -6,20 +6,18 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from client_app.messages import Agreement
-from continual.state import State
-from continual.storage import Shelf
-from fairness import Row
+from continual.memory import ROLLBACK_ROUNDS as ROLLBACK_ROUNDS
+from continual.memory import RoundMemory as RoundMemory
+from continual.memory import with_version as with_version
+from fairness import GroupRow, Row
 from strategies.selectors.base import Pick
 
-# The commit on disk may be two rounds behind the clients, and a damaged one yields to a third.
-ROLLBACK_ROUNDS = 3
 
+class LastEvaluation(BaseModel):
+    """What a client's latest evaluation held besides the rows of the log; see `Evaluation`."""
 
-def with_version(versions: list[int], round_: int) -> list[int]:
-    """Add a round to those whose state is final, and forget those that no resume can need."""
-    horizon = round_ + 1 - ROLLBACK_ROUNDS
-    settled = [version for version in versions if version <= horizon]
-    return [*settled[-1:], *versions[len(settled) :], round_]
+    own: dict[str, int]
+    bins: tuple[dict[int, int], dict[int, int]] | None
 
 
 class Member(BaseModel):
@@ -29,6 +27,8 @@ class Member(BaseModel):
     versions: list[int] = Field(default_factory=list)
     failures: int = 0  # in a row
     benched_until: int = 0
+    samples: dict[int, int] = Field(default_factory=dict)  # for training, in each task so far
+    last: LastEvaluation | None = None
 
 
 class Ledger(BaseModel):
@@ -39,28 +39,6 @@ class Ledger(BaseModel):
     members: dict[str, Member] = Field(default_factory=dict)
     selector: dict[str, Any] = Field(default_factory=dict)
     memory: dict[str, list[int]] = Field(default_factory=dict)
-
-
-class RoundMemory:
-    """The method's memory for one attempt at a round. Nothing is stored before `keep`."""
-
-    def __init__(self, shelf: Shelf, versions: dict[str, list[int]]) -> None:
-        self._shelf, self._versions = shelf, versions
-        self._staged: dict[str, State] = {}
-
-    def get(self, key: str) -> State:
-        if key in self._staged:
-            return self._staged[key]
-        return self._shelf.read(key, self._versions[key][-1]) if key in self._versions else State()
-
-    def put(self, key: str, state: State) -> None:
-        self._staged[key] = state
-
-    def keep(self, round_: int) -> None:
-        for key, state in self._staged.items():
-            versions = self._versions.get(key, [])
-            self._shelf.write(key, round_, state, versions)
-            self._versions[key] = with_version(versions, round_)
 
 
 @dataclass
@@ -82,7 +60,9 @@ class RoundRecord:
     seconds: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("total", "train", "aggregate", "evaluate"), 0.0)
     )
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Row | GroupRow] = field(default_factory=list)
+    steering_rows: list[Row | GroupRow] = field(default_factory=list)
+    metrics: dict[str, float | None] = field(default_factory=dict)  # the user's
 
     def fail(self, client: str, stage: str, cause: str) -> None:
         # A peer's text goes to terminals and files.
@@ -90,7 +70,7 @@ class RoundRecord:
         self.failures.append({"client": client, "stage": stage, "cause": cause})
 
     def as_json(self) -> dict[str, Any]:
-        record = {key: value for key, value in vars(self).items() if key != "rows"}
+        record = {key: value for key, value in vars(self).items() if not key.endswith("rows")}
         return record | {
             "picks": [pick._asdict() for pick in self.picks],
             "skipped": not self.trained,

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from flwr.serverapp import Grid
 from pydantic import ValidationError
@@ -26,6 +27,18 @@ class Roster:
         self._config, self._ledger, self._post, self._simulated = config, ledger, post, simulated
         self._node_of: dict[str, int] = {}
         self._greeted: set[int] = set()
+        self._partition: list[Any] = []
+
+    def partition(self) -> list[Any]:
+        """The rows of `Hello.partition`. Of a real site, only each task's size is known."""
+        if self._simulated:
+            return self._partition
+        members = sorted(self._ledger.members.items())
+        return [
+            (client, task, "", samples, None, None)
+            for client, member in members
+            for task, samples in member.samples.items()
+        ]
 
     def gather(self, grid: Grid, record: RoundRecord, tell: Callable[[str], None]) -> Agreement:
         """Wait for the clients. A new run agrees on the data's form and scaling with them."""
@@ -53,6 +66,8 @@ class Roster:
                 f"{len(self._node_of)} of {expected} clients joined within faults.join_timeout"
                 + "".join(f"; {line}" for line in sorted(news) if "cannot" in line)
             )
+        rows = (row for hello in hellos.values() for row in hello.partition)
+        self._partition = sorted(rows, key=lambda row: row[:2])
         if self._ledger.agreement is None:
             self._ledger.agreement = self._agree(hellos, record)
         return self._ledger.agreement
@@ -169,6 +184,7 @@ class Roster:
                 f"{agreement.capacity} classes (scenario.max_classes)"
             )
         agreement.labels += new
+        member.samples[presence.task] = presence.samples
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
         return None

@@ -8,7 +8,9 @@ from flwr.app import RecordDict
 from pydantic import BaseModel, ValidationError
 
 from client_app import messages
+from conf.limits import MAX_GROUPS
 from continual.methods.base import BadUpdate
+from continual.prediction import LAST_BIN
 from continual.state import Arrays
 from strategies.ledger import RoundRecord
 from strategies.post import Delivery, malformed
@@ -74,7 +76,7 @@ def first_non_finite(arrays: Arrays) -> str | None:
     return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
 
 
-def check_counts(evaluation: messages.Evaluation, logged: Iterable[str], most_classes: int) -> None:
+def check_counts(evaluation: messages.Counts, logged: Iterable[str], most_classes: int) -> None:
     """`logged` is the classes that the client has reported before."""
     if (met := len({*logged, *evaluation.counts})) > most_classes:
         raise BadUpdate(f"it has reported {met} classes, more than it can have met")
@@ -83,3 +85,27 @@ def check_counts(evaluation: messages.Evaluation, logged: Iterable[str], most_cl
     for label, (correct, total) in evaluation.counts.items():
         if correct > total:
             raise BadUpdate(f"impossible counts for class {label!r}: {correct} correct of {total}")
+
+
+def check_groups(evaluation: messages.Counts) -> None:
+    for label, counts in evaluation.counts.items():
+        parts = list(evaluation.groups.get(label, {}).values())
+        if (
+            len(parts) > MAX_GROUPS + 1  # and those whose group is unknown
+            or any(correct > total for correct, total in parts)
+            or tuple(map(sum, zip((0, 0), *parts, strict=True))) != counts
+        ):
+            raise BadUpdate(f"its groups do not make up its counts for class {label!r}")
+
+
+def check_details(evaluation: messages.Evaluation) -> None:
+    """Its own-label counts and its score bins must be of the samples that it counted."""
+    counts, own = evaluation.counts, evaluation.own
+    if own.keys() != counts.keys() or any(own[name] > total for name, (_, total) in counts.items()):
+        raise BadUpdate("its counts among its own labels are impossible")
+    bins = [item for label in evaluation.bins or () for item in label.items()]
+    if evaluation.bins and (
+        any(not 0 < abs(number) <= LAST_BIN for number, _ in bins)
+        or sum(samples for _, samples in bins) != sum(total for _, total in counts.values())
+    ):
+        raise BadUpdate("its score bins do not hold the samples that it counted")

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -17,13 +17,15 @@ from conf import plugins
 from conf.errors import UserError
 from conf.schema import Config
 from continual.devices import limit_threads, make_setup
-from continual.methods.base import BadUpdate, Method, Setup, Update
+from continual.memory import RoundMemory, with_version
+from continual.methods.alone import method_of
+from continual.methods.base import BadUpdate, Setup, Update
 from continual.seeding import numpy_generator
 from continual.state import State
 from continual.storage import Shelf
-from fairness import Row, Tracker
+from fairness import GroupRow, Row, Tracker
 from strategies import screening
-from strategies.ledger import Ledger, RoundMemory, RoundRecord, with_version
+from strategies.ledger import LastEvaluation, Ledger, RoundRecord
 from strategies.post import Post
 from strategies.roster import Roster
 from strategies.selectors.base import Ballot, Candidate, Selector
@@ -36,7 +38,11 @@ class Journal(Protocol):
 
 
 class FairStrategy(Strategy):
-    """Runs any method with any selector. `ledger`, `server` and `history` are all its state."""
+    """Runs any method with any selector. Its state is `ledger`, `server` and two trackers.
+
+    `history` holds the log that is scored, and `steering` the one that the selector sees. They are
+    one and the same unless `config.steers_apart`.
+    """
 
     setup: Setup
     agreement: Agreement
@@ -51,10 +57,14 @@ class FairStrategy(Strategy):
         journal: Journal,
         simulated: bool,
         stop: threading.Event | None = None,
+        steering: Tracker | None = None,
     ) -> None:
         self.config, self.ledger, self.history = config, ledger, history
         self.server = server or State()
-        self.method: Method = plugins.build("method", config.method)
+        self.steering = history
+        if config.steers_apart:
+            self.steering = steering or Tracker(history.thresholds, history.metrics.values())
+        self.method = method_of(config)
         self.selector: Selector = plugins.build("strategy", config.strategy)
         self._shelf, self._journal, self._simulated = shelf, journal, simulated
         self._post = Post(stop or threading.Event())
@@ -63,12 +73,18 @@ class FairStrategy(Strategy):
         self._present: dict[str, Candidate] = {}
         self._selector_state = ledger.selector
 
+    def partition(self) -> list[Any]:
+        return self._roster.partition()
+
     def summary(self) -> None:
         config, scenario = self.config, self.config.scenario
+        how = f"with {config.strategy['name']} selection"
+        if config.train_alone:
+            how = "at each client alone"
         self._journal.tell(
-            f"{config.method['name']} with {config.strategy['name']} selection on "
-            f"{config.data['name']}, {scenario.kind}-incremental: {len(self.ledger.members)} "
-            f"clients, {scenario.total_rounds} rounds, on {self.setup.device.type}"
+            f"{config.method['name']} {how} on {config.data['name']}, {scenario.kind}-incremental: "
+            f"{len(self.ledger.members)} clients, {scenario.total_rounds} rounds, "
+            f"on {self.setup.device.type}"
         )
         for note in self.ledger.notes:
             self._journal.tell(note)
@@ -130,7 +146,7 @@ class FairStrategy(Strategy):
         enough = len(rested) >= self.config.faults.min_replies
         ballot = Ballot(
             round=server_round,
-            history=self.history,
+            history=self.steering,
             candidates=rested if enough else list(present.values()),
             count=self.config.scenario.clients_per_round,
             rng=numpy_generator(self.config.seed, "selection", server_round, record.attempts),
@@ -183,31 +199,54 @@ class FairStrategy(Strategy):
         for client, answer, _ in screening.answers(
             deliveries, messages.Evaluation, record, "evaluate"
         ):
-            task = self._present[client].task
-            standing = self.history.standing(client)
-            most = (len(self._met(client)) + 1) * self.setup.capacity
             try:
-                screening.check_counts(answer, standing.class_accuracy if standing else (), most)
+                self._take_evaluation(client, answer)
             except BadUpdate as error:
                 record.fail(client, "evaluate", str(error))
-                continue
-            record.rows += [
-                Row(server_round, client, task, client in trained, label, correct, total)
-                for label, (correct, total) in answer.counts.items()
-                if total
-            ]
-        # Selectors see only the log, and would pick again and again a client that is not in it.
-        evaluated = {row.client for row in record.rows}
+        # Selectors see only their log, and would pick again and again a client that is not in it.
+        seen = record.steering_rows if self.config.steers_apart else record.rows
+        evaluated = {row.client for row in seen}
         self._bench(trained - evaluated)
         for client in trained & evaluated:
             self.ledger.members[client].failures = 0
+        if record.steering_rows:
+            self.steering.update(record.steering_rows)
         if not record.rows:
             return None
         score = self.history.update(record.rows)
         record.task, record.daf, record.dff = int(score.task), score.daf, score.dff
         record.accuracy = float(np.mean(score.accuracy))
-        metrics = {"accuracy": record.accuracy, "daf": score.daf, "dff": score.dff}
+        own = self.history.metrics.items()
+        record.metrics = {name: self.history.measure(name) for name, m in own if m.per_round}
+        metrics = {"accuracy": record.accuracy, "daf": score.daf, "dff": score.dff} | record.metrics
         return MetricRecord({key: value for key, value in metrics.items() if value is not None})
+
+    def _take_evaluation(self, client: str, answer: messages.Evaluation) -> None:
+        """The steering counts come first: not even a lack of test samples may sway the picks."""
+        if self.config.steers_apart:
+            steering = answer.steering or messages.Counts(counts={})
+            self._record.steering_rows += self._rows(client, steering, self.steering)
+        rows = self._rows(client, answer, self.history)
+        screening.check_details(answer)
+        self._record.rows += rows
+        self.ledger.members[client].last = LastEvaluation(own=answer.own, bins=answer.bins)
+
+    def _rows(self, client: str, answer: messages.Counts, log: Tracker) -> list[Row | GroupRow]:
+        record, standing = self._record, log.standing(client)
+        most = (len(self._met(client)) + 1) * self.setup.capacity
+        screening.check_counts(answer, standing.class_accuracy if standing else (), most)
+        turn = (record.round, client, self._present[client].task, client in record.trained)
+        if not self.config.has_groups:
+            return [
+                Row(*turn, name, *counts) for name, counts in answer.counts.items() if counts[1]
+            ]
+        screening.check_groups(answer)
+        return [
+            GroupRow(*turn, name, *counts, group)
+            for name in answer.counts
+            for group, counts in answer.groups.get(name, {}).items()
+            if counts[1]
+        ]
 
     def _bench(self, clients: Iterable[str]) -> None:
         for client in clients:
@@ -263,9 +302,9 @@ class FairStrategy(Strategy):
         return self._post.address(message_type, requests, self.config.faults.timeout)
 
     def _met(self, client: str) -> list[int]:
-        standing = self.history.standing(client)
+        standings = filter(None, (log.standing(client) for log in (self.history, self.steering)))
         current = self._present[client].task
-        return [int(task) for task in standing.tasks if task < current] if standing else []
+        return sorted({task for standing in standings for task in standing.tasks if task < current})
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:

@@ -1,6 +1,5 @@
 # @package _global_
-# Every client runs FedCIL's replay on its own model and shares nothing.
+# Every client runs the chosen method on its own data, in every round, and shares nothing.
 defaults:
-  - override /method: fedcil
   - override /strategy: everyone
-method: {federate: false}
+train_alone: true

@@ -2,6 +2,7 @@
 _target_: continual.data.sites.Sites
 path: null  # in simulation, the folder of the sites' folders; a real node names its own
 label: label  # the column that holds the class
+group: null  # a column, such as sex, between whose values the gap in accuracy is measured
 text: null  # a column of text to learn from
 numeric: []  # columns to read as numbers and standardise, whatever they look like
 binary: []  # columns to read as 0 or 1

@@ -4,6 +4,7 @@ path: null  # a CSV, TSV, Parquet or xlsx file, or a folder with just one
 client: null  # a column that says which client holds each row
 task: null  # a column that says which task each row belongs to
 label: label  # the column that holds the class
+group: null  # a column, such as sex, between whose values the gap in accuracy is measured
 text: null  # a column of text to learn from
 numeric: []  # columns to read as numbers and standardise, whatever they look like
 binary: []  # columns to read as 0 or 1

@@ -9,6 +9,7 @@ order: own  # own: each client draws its classes; shared: one sequence; shuffled
 classes: null  # use only this many of the data's classes
 shift: auto  # what makes a new domain: rotate, permute or split
 dirichlet: null  # concentration of the clients' shares of a class; null shares equally
+deal_tests: true  # with dirichlet, validation and test rows follow those shares; false shares them whole
 max_classes: null  # the model's capacity; null is what the data holds
 away: 0.0  # chance that a simulated client is unreachable in a round
 late: 0.0  # share of the simulated clients that join during the first half of the run

@@ -10,8 +10,8 @@ from conf.schema import Scenario
 from continual.data.names import natural_key
 from continual.data.parts import SPLITS, FixedStreams, IndexedPart
 from continual.data.plans import Lesson, Plan, plan_held_classes
-from continual.data.streams import NO_ROWS, client_names, deal
-from continual.data.types import Dataset, Split, SplitName, Task
+from continual.data.streams import NO_ROWS, Rows, client_names, deals_tests, divide, left_over
+from continual.data.types import WARNING, Dataset, Split, SplitName, Task
 
 # Client ("" where the data names none), task (0 likewise) and class.
 Group = tuple[str, int, int]
@@ -32,9 +32,9 @@ def grouped_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStr
     if dataset.train.client is not None:
         notes.append(f"The data gives the clients: {len(by_client)}, each with its own test data.")
         if scenario.dirichlet is not None:
-            notes.append("scenario.dirichlet is not used: each client keeps its own samples.")
+            notes.append(f"{WARNING}scenario.dirichlet is not used: each client keeps its samples.")
     ordered = {client: by_client[client] for client in sorted(by_client, key=natural_key)}
-    return FixedStreams(dataset.spec, ordered, tuple(notes))
+    return FixedStreams(dataset.spec, ordered, (*notes, *left_over(dataset, ordered.values())))
 
 
 def logged_name(name: str, task: str, earlier: Container[str]) -> str:
@@ -53,12 +53,8 @@ def _rows_by_group(split: Split) -> dict[Group, np.ndarray]:
     return {group: np.array(found[group]) for group in sorted(found)}
 
 
-def _part(
-    dataset: Dataset, rows: GroupRows, group: Group, lesson: Lesson, client: str, train: np.ndarray
-) -> IndexedPart:
-    own = {split: rows[split].get(group, NO_ROWS) for split in SPLITS}
-    own["train"] = train
-    return IndexedPart(lesson.label, lesson.logged_as, dataset, own, client, group, lesson.shift)
+def _rows_of(group: Group, rows: GroupRows) -> Rows:
+    return {split: rows[split].get(group, NO_ROWS) for split in SPLITS}
 
 
 def _planned_tasks(
@@ -77,7 +73,8 @@ def _planned_tasks(
 
         def part(lesson: Lesson) -> IndexedPart:
             group = (client, 0, lesson.class_index)
-            return _part(dataset, rows, group, lesson, client, rows["train"][group])
+            names, own = (lesson.label, lesson.logged_as), _rows_of(group, rows)
+            return IndexedPart(*names, dataset, own, client, group, lesson.shift)
 
         return [[part(lesson) for lesson in task] for task in plan]
 
@@ -90,16 +87,18 @@ def _given_tasks(
 ) -> dict[str, Sequence[Task]]:
     tasks: dict[str, dict[int, list[IndexedPart]]] = defaultdict(lambda: defaultdict(list))
     logged: dict[str, set[str]] = defaultdict(set)
-    for group, train in rows["train"].items():
+    for group in rows["train"]:
         holder, task, class_index = group
         label, task_name = dataset.classes[class_index], dataset.tasks[task]
-        shares = (
-            {holder: train}
-            if holder
-            else deal(train, client_names(scenario.clients), f"{label}@{task_name}", scenario, seed)
-        )
-        for client, share in shares.items():
-            lesson = Lesson(class_index, label, logged_name(label, task_name, logged[client]))
-            logged[client].add(lesson.logged_as)
-            tasks[client][task].append(_part(dataset, rows, group, lesson, client, share))
+        whole = _rows_of(group, rows)
+        shares, source = {holder: whole}, None
+        if not holder:
+            holders = client_names(scenario.clients)
+            shares = divide(whole, holders, f"{label}@{task_name}", scenario, seed)
+            source = whole if deals_tests(scenario) else None
+        for client, own in shares.items():
+            name = logged_name(label, task_name, logged[client])
+            logged[client].add(name)
+            part = IndexedPart(label, name, dataset, own, client, group, dealt_from=source)
+            tasks[client][task].append(part)
     return {client: list(by_task.values()) for client, by_task in tasks.items()}

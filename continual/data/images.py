@@ -13,7 +13,7 @@ from continual.data.files import MAX_ARRAY_BYTES, entries, existing, reading, re
 from continual.data.names import listed, numbered, tidy
 from continual.data.pixels import Side
 from continual.data.samples import ROLES, TRAIN, Samples
-from continual.data.types import Dataset, Spec, Split
+from continual.data.types import WARNING, Dataset, Spec, Split
 
 MAX_PIXELS = 80_000_000
 
@@ -63,7 +63,7 @@ def read_class_folders(folder: Path, size: int, grey: bool) -> Samples:
         images[row] = read_image(file, size, grey)
     notes = [f"{len(files)} images, as {size}×{size} {'grey' if grey else 'RGB'}."]
     if skipped:
-        notes.append(f"Skipped, as not images in a class folder: {listed(skipped, 5)}.")
+        notes.append(f"{WARNING}Skipped, as not images in a class folder: {listed(skipped, 5)}.")
     rows = Split(images, labels)
     return Samples(
         Spec("image", shape), classes, rows, np.array(roles), frozenset(roots), notes=tuple(notes)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 MAX_CLASSES = 1000
+MAX_NAME = 200
 
 
 def tidy(name: str) -> str:

@@ -1,14 +1,14 @@
 """Parts and streams that point into a data set held in memory."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from conf.errors import UserError
 from continual.data.scaling import prepare
 from continual.data.shifts import Shift
-from continual.data.types import Dataset, Scaling, Spec, SplitName, Task
+from continual.data.types import Dataset, Part, Scaling, Spec, SplitName, Task
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 
@@ -25,6 +25,8 @@ class IndexedPart:
     # Names the validation and test rows, which other clients may hold too.
     origin: Hashable
     shift: Shift | None = None
+    # Where the validation and test rows were dealt out: all those of `origin`, in rising order.
+    dealt_from: Mapping[SplitName, np.ndarray] | None = None
 
     def count(self, split: SplitName) -> int:
         return len(self.rows[split])
@@ -37,7 +39,23 @@ class IndexedPart:
         return self.shift.apply(self.dataset.spec, inputs) if self.shift else inputs
 
     def key(self, split: SplitName) -> Hashable:
-        return split, self.origin, self.shift, self.owner if split == "train" else None
+        is_own = split == "train" or self.dealt_from is not None
+        return split, self.origin, self.shift, self.owner if is_own else None
+
+
+def scored_with(part: Part, split: SplitName) -> tuple[Part, np.ndarray | slice]:
+    """The part from which this one's samples were dealt, and their places in it."""
+    if split == "train" or not isinstance(part, IndexedPart) or part.dealt_from is None:
+        return part, slice(None)
+    whole = replace(part, rows=part.dealt_from, dealt_from=None)
+    return whole, np.searchsorted(whole.rows[split], part.rows[split])
+
+
+def groups_of(part: Part, split: SplitName) -> np.ndarray:
+    """The group of each sample."""
+    if not isinstance(part, IndexedPart) or getattr(part.dataset, split).group is None:
+        raise UserError("data.group is set, but this data gives its samples no group")
+    return getattr(part.dataset, split).group[part.rows[split]]
 
 
 @dataclass(frozen=True, eq=False)

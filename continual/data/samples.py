@@ -8,7 +8,7 @@ import numpy as np
 from conf.errors import UserError
 from continual.data.names import MAX_CLASSES, folded, listed
 from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE, split_rows, take
-from continual.data.types import Dataset, Spec, Split
+from continual.data.types import WARNING, Dataset, Spec, Split
 
 TRAIN, VALIDATION, TEST = range(3)
 # What files, folders and arrays call the splits.
@@ -81,7 +81,7 @@ class Samples:
             remarks.append(f"Classes left out for lack of training samples: {listed(untrained)}.")
         if untested := [self.classes[i] for i in np.setdiff1d(train.y, test.y)]:
             remarks.append(f"Classes with no test samples, and so no score: {listed(untested)}.")
-        return remarks
+        return [WARNING + remark for remark in remarks]
 
 
 def check_class_count(classes: Sequence[str]) -> None:

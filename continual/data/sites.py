@@ -48,6 +48,8 @@ class Sites(TableOptions):
 
     def _read(self, path: Path, first: Entry | None, seed: int) -> Entry:
         suffix, kinds, logged = path.suffix.lower(), None, None
+        if self.group is not None and (path.is_dir() or suffix in (".npz", ".txt")):
+            raise UserError(f"data.group names a column, but {path} is not a table.")
         if path.is_dir():
             samples = read_class_folders(path, image_side(self.size, self.encoder), self.grey)
             samples = embed_images(samples, self.encoder)

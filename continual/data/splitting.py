@@ -19,12 +19,8 @@ def rows_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def take(split: Split, rows: np.ndarray) -> Split:
-    return Split(
-        split.x[rows],
-        split.y[rows],
-        None if split.client is None else split.client[rows],
-        None if split.task is None else split.task[rows],
-    )
+    optional = (split.client, split.task, split.group)
+    return Split(split.x[rows], split.y[rows], *(c if c is None else c[rows] for c in optional))
 
 
 def split_rows(

@@ -1,19 +1,22 @@
 """Deals one data set out to simulated clients."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from conf.errors import UserError
 from conf.schema import Scenario
-from continual.data.parts import FixedStreams, IndexedPart
+from continual.data.names import listed
+from continual.data.parts import SPLITS, FixedStreams, IndexedPart
 from continual.data.plans import Lesson, plan_tasks
 from continual.data.splitting import rows_by_value
-from continual.data.types import Dataset, SplitName
+from continual.data.types import WARNING, Dataset, SplitName, Task
 from continual.seeding import numpy_generator
 
 NO_ROWS = np.empty(0, dtype=np.int64)
+
+Rows = Mapping[SplitName, np.ndarray]
 
 
 def client_names(count: int) -> list[str]:
@@ -22,33 +25,68 @@ def client_names(count: int) -> list[str]:
 
 
 def simulated_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStreams:
-    """A class's holders divide its training samples, and share its other splits whole."""
+    """Each client gets a plan of classes, and a class's holders divide its samples."""
     plans = plan_tasks(dataset, client_names(scenario.clients), scenario, seed)
     holders: dict[int, list[str]] = defaultdict(list)
     for client, plan in plans.items():
         for class_index in {lesson.class_index for task in plan for lesson in task}:
             holders[class_index].append(client)
-    train, validation, test = (
-        rows_by_value(split.y) for split in (dataset.train, dataset.validation, dataset.test)
-    )
+    by_class = {split: rows_by_value(getattr(dataset, split).y) for split in SPLITS}
+    whole = {i: {split: by_class[split].get(i, NO_ROWS) for split in SPLITS} for i in holders}
     shares = {
-        i: deal(train[i], names, dataset.classes[i], scenario, seed) for i, names in holders.items()
+        i: divide(whole[i], names, dataset.classes[i], scenario, seed)
+        for i, names in holders.items()
     }
 
     def part(client: str, lesson: Lesson) -> IndexedPart:
-        i = lesson.class_index
-        rows: dict[SplitName, np.ndarray] = {
-            "train": shares[i][client],
-            "validation": validation.get(i, NO_ROWS),
-            "test": test.get(i, NO_ROWS),
-        }
-        return IndexedPart(lesson.label, lesson.logged_as, dataset, rows, client, i, lesson.shift)
+        i, names = lesson.class_index, (lesson.label, lesson.logged_as)
+        source = whole[i] if deals_tests(scenario) else None
+        return IndexedPart(*names, dataset, shares[i][client], client, i, lesson.shift, source)
 
     by_client = {
         client: tuple(tuple(part(client, lesson) for lesson in task) for task in plan)
         for client, plan in plans.items()
     }
-    return FixedStreams(dataset.spec, by_client, dataset.notes)
+    notes = (*dataset.notes, *left_over(dataset, by_client.values()))
+    return FixedStreams(dataset.spec, by_client, notes)
+
+
+def deals_tests(scenario: Scenario) -> bool:
+    """Equal shares leave every holder with data like the whole, so only skew calls for dealing."""
+    return scenario.dirichlet is not None and scenario.deal_tests
+
+
+def divide(
+    rows: Rows, holders: Sequence[str], name: str, scenario: Scenario, seed: int
+) -> dict[str, Rows]:
+    """Each holder's rows of the class `name`, in all three splits."""
+    train = deal(rows["train"], holders, name, scenario, seed)
+    shares = {holder: {**rows, "train": own} for holder, own in train.items()}
+    sizes = np.array([len(own) for own in train.values()])
+    for split in SPLITS[1:] if deals_tests(scenario) else ():
+        if len(rows[split]):
+            drawn = numpy_generator(seed, "deal", name, split).permutation(rows[split])
+            # A holder without a row would drop out of the scores, so rows go round twice instead.
+            drawn = np.resize(drawn, max(len(drawn), len(holders)))
+            ends = np.cumsum(_in_proportion(len(drawn), sizes))
+            for holder, own in zip(holders, np.split(drawn, ends[:-1]), strict=True):
+                shares[holder][split] = own
+    return dict(shares)
+
+
+def left_over(dataset: Dataset, streams: Iterable[Sequence[Task]]) -> list[str]:
+    """A note on the training samples that the scenario gives to no client, if there are any."""
+    unused = np.ones(len(dataset.train.y), dtype=bool)
+    for part in (part for stream in streams for task in stream for part in task):
+        if isinstance(part, IndexedPart):
+            unused[part.rows["train"]] = False
+    if not unused.any():
+        return []
+    classes = listed(dataset.classes[i] for i in np.unique(dataset.train.y[unused]))
+    return [
+        f"{WARNING}{unused.sum():,} of {len(unused):,} training samples are in no client's tasks, "
+        f"and are never trained on. Their classes: {classes}."
+    ]
 
 
 def deal(
@@ -70,3 +108,10 @@ def deal(
     ends = np.round(np.cumsum(weights) * (len(rows) - least * len(holders))).astype(np.int64)
     ends += least * np.arange(1, len(holders) + 1)
     return dict(zip(holders, np.split(rows, ends[:-1]), strict=True))
+
+
+def _in_proportion(count: int, sizes: np.ndarray) -> np.ndarray:
+    """Whole numbers that add up to `count`, as near to the sizes' shares as one each allows."""
+    spare = np.maximum(count * sizes / sizes.sum() - 1, 0)
+    ends = np.round(np.cumsum(spare) / (spare.sum() or 1) * (count - len(sizes)))
+    return 1 + np.diff(ends, prepend=0).astype(np.int64)

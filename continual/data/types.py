@@ -9,6 +9,8 @@ import numpy as np
 from conf.schema import Scenario
 
 SplitName = Literal["train", "validation", "test"]
+# Starts a note that casts doubt on the results, which the verdict then repeats.
+WARNING = "Warning: "
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Split:
     y: np.ndarray  # indices into the data set's classes
     client: np.ndarray | None = None  # names, where the data says who holds each sample
     task: np.ndarray | None = None  # indices into the data set's tasks, where it has any
+    group: np.ndarray | None = None  # names of groups of people, "" where unknown
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Pick(NamedTuple):
 @dataclass(frozen=True)
 class Ballot:
     round: int
-    history: Tracker  # up to the previous round
+    history: Tracker  # up to the previous round, on the data that `steer_on` names
     candidates: Sequence[Candidate]
     count: int
     rng: np.random.Generator
@@ -35,6 +35,11 @@ class Ballot:
 
 class Selector(ABC):
     """An entry of the `strategy` group: a frozen dataclass of options."""
+
+    @property
+    def watched_metrics(self) -> tuple[str, ...]:
+        """The names that it will pass to `history.measure`, which are checked before a run."""
+        return ()
 
     @abstractmethod
     def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:

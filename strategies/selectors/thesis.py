@@ -1,12 +1,16 @@
 """The selectors of Noor (2024), sections 4.4 and 4.5."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from fairness import FEATURES, Standing, normalise
+from pydantic import Field
+
+from fairness import FEATURES, Standing, Tracker, normalise
+from fairness.features import DECIMALS
 from strategies.selectors.base import Ballot, Candidate, Pick, Selector, lowest
 
 _REVERSED = [FEATURES.index("regularity"), FEATURES.index("average_interval")]
+_RATIOS = {"daf": ["daf"], "dff": ["dff"], "lower": ["daf", "dff"]}
 
 
 @dataclass(frozen=True)
@@ -49,23 +53,46 @@ class LowAverage(Selector):
 
 @dataclass(frozen=True)
 class Dynamic(Selector):
-    """Moves on to the next of the three whenever a round was unfair."""
+    """Moves on to the next of the three whenever what it watches is worse than `limit`.
 
-    watch: Literal["daf", "dff", "lower"] = "daf"
+    Without a limit, ρ must reach the round threshold, and a metric must not have got worse.
+    """
+
+    watch: str = "daf"
     reverse: bool = True
+    limit: Annotated[float, Field(allow_inf_nan=False)] | None = None
+
+    @property
+    def watched_metrics(self) -> tuple[str, ...]:
+        return () if self.watch in _RATIOS else (self.watch,)
 
     def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
         cycle = (LowParticipation(), LowAccuracy(), LowAverage(self.reverse))
-        position, seen = state.get("position", 0), state.get("seen", 0)
-        why = ""
+        state, why = {"position": 0, "seen": 0} | state, ""
         # A round that nobody was evaluated in has no ratio: the one before does not count twice.
-        if (last := ballot.history.last) is not None and last.round > seen:
-            seen = last.round
-            watched = {"daf": [last.daf], "dff": [last.dff], "lower": [last.daf, last.dff]}
-            ratio = min((r for r in watched[self.watch] if r is not None), default=None)
-            if ratio is not None and ratio < ballot.history.thresholds.round_threshold:
-                position = (position + 1) % len(cycle)
-                why = f" (moved on, since ρ was {ratio:.2f})"
-        picks, _ = cycle[position].select(ballot, {})
-        picks = [Pick(client, reason + why) for client, reason in picks]
-        return picks, {"position": position, "seen": seen}
+        if (last := ballot.history.last) is not None and last.round > state["seen"]:
+            state["seen"] = last.round
+            if self.watch in _RATIOS:
+                cause = self._unfair(ballot.history)
+            else:
+                cause, state["value"] = self._worse(ballot.history, state.get("value"))
+            if cause:
+                state["position"] = (state["position"] + 1) % len(cycle)
+                why = f" (moved on, since {cause})"
+        picks, _ = cycle[state["position"]].select(ballot, {})
+        return [Pick(client, reason + why) for client, reason in picks], state
+
+    def _unfair(self, history: Tracker) -> str | None:
+        ratios = (getattr(history.last, score) for score in _RATIOS[self.watch])
+        ratio = min((each for each in ratios if each is not None), default=None)
+        limit = history.thresholds.round_threshold if self.limit is None else self.limit
+        return f"ρ was {ratio:.2f}" if ratio is not None and ratio < limit else None
+
+    def _worse(self, history: Tracker, before: float | None) -> tuple[str | None, float | None]:
+        """Why to move on, if so, and the value to remember."""
+        value, limit = history.measure(self.watch), before if self.limit is None else self.limit
+        if value is None:
+            return None, before
+        sign = 1 if history.metric(self.watch).higher_is_better else -1
+        is_worse = limit is not None and round(sign * (value - limit), DECIMALS) < 0
+        return f"{self.watch} was {value:.3f}" if is_worse else None, value

@@ -50,6 +50,8 @@ def whole(tmp_path_factory):
         "method.local_steps=2 method.server_steps=2 strategy=debt",
         "method.local_steps=2 control=alone",
         "method=ridge method.features=64 strategy=ucb",
+        "method=ridge method.features=64 control=alone",
+        "control=majority",
         "method=joint method.epochs=1 strategy=round_robin",
         "method=frozen strategy=fairfedcs",
         *(
@@ -103,7 +105,7 @@ def test_a_damaged_client_state_is_reported(tmp_path):
     assert (failure["client"], failure["stage"]) == ("client-1", "state")
 
 
-@pytest.mark.parametrize("writes_left", [9, 24, 31, 38, 45, 52])
+@pytest.mark.parametrize("writes_left", [11, 24, 31, 38, 45, 52])
 def test_a_full_disk_leaves_the_last_good_round(writes_left, tmp_path, whole):
     left, fsync = iter(range(writes_left)), os.fsync
 

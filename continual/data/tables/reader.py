@@ -8,13 +8,14 @@ import numpy as np
 from pydantic import Field
 
 from conf.errors import UserError
-from continual.data.names import folded, listed, loosely, numbered
+from conf.limits import MAX_GROUPS
+from continual.data.names import MAX_NAME, folded, listed, loosely, numbered
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, as_name, as_text
 from continual.data.tables.features import Block, feature_blocks, side_by_side
 from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.tables.numbers import is_missing
-from continual.data.types import Split
+from continual.data.types import WARNING, Split
 from continual.data.words import TextOptions
 
 # The kind of each column that is not the label, text, client or task, by folded name.
@@ -34,6 +35,7 @@ class TableOptions(TextOptions):
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
     sheet: str | None = None
+    group: str | None = None
 
 
 def read_samples(
@@ -49,6 +51,7 @@ def read_samples(
     roles = {role: name for role, name in named.items() if name is not None}
     forced = _forced_kinds(cells, options, roles)
     columns, skipped = _complete_rows(cells, roles, needs_text=options.encoder is None)
+    groups, group_notes = _groups(cells, columns, options)
     special = {role: columns.pop(folded(name)) for role, name in roles.items()}
     if like is not None and set(like) != set(columns):
         raise UserError(
@@ -72,9 +75,10 @@ def read_samples(
         f"Label: {special['label'].name}, with {len(classes)} classes: {listed(classes)}.",
         *(f"{role.capitalize()}: {special[role].name}." for role in special if role != "label"),
         *([f"Tasks, in this order: {listed(tasks)}."] if tasks else []),
+        *group_notes,
         *_column_notes(columns, kinds),
     ]
-    rows = Split(x, labels, clients, in_task)
+    rows = Split(x, labels, clients, in_task, groups)
     return Samples(spec, classes, rows, texts=texts, tasks=tasks, notes=tuple(notes)), kinds
 
 
@@ -113,9 +117,36 @@ def _complete_rows(
         if role in ("client", "task"):
             raise column.error(column.values[blank.index(True)], f"names no {role}. Fill it in.")
         lines = listed(column.lines[empty], 5)
-        notes.append(f"Skipped {empty.sum()} rows with no {role} (lines {lines}).")
+        notes.append(f"{WARNING}Skipped {empty.sum()} rows with no {role} (lines {lines}).")
         columns = {key: each.take(np.flatnonzero(~empty)) for key, each in columns.items()}
     return columns, notes
+
+
+def _groups(
+    cells: Cells, columns: Mapping[str, Column], options: TableOptions
+) -> tuple[np.ndarray | None, list[str]]:
+    """The column keeps any other use that it has, so measuring the gap never changes the model."""
+    if options.group is None:
+        return None, []
+    cells.column(options.group, "data.group")
+    column, label = columns[folded(options.group)], columns[folded(options.label)]
+    if column is label:
+        raise UserError(f"data.label and data.group both name {options.group!r}. Keep one.")
+    for cell in label.values:
+        if "@" in as_name(cell):
+            raise label.error(cell, "holds an @, which the gap reads as label@task. Rename it.")
+    names = sorted({as_name(cell) for cell in column.values} - {""})
+    if len(names) > MAX_GROUPS:
+        raise UserError(
+            f"{cells.file}: column {column.name!r} (data.group) has {len(names):,} values, and the "
+            f"limit is {MAX_GROUPS}. Put them into bands, such as ages by decade."
+        )
+    for cell in column.values:
+        if len(as_name(cell)) > MAX_NAME or not as_name(cell).isprintable():
+            raise column.error(cell, f"must be at most {MAX_NAME} printable characters.")
+    if not options.exact_names:
+        _refuse_look_alikes(column, shortest=1)
+    return np.array(column.strings(as_name)), [f"Groups: {column.name}: {listed(names)}."]
 
 
 def _inputs(
@@ -145,12 +176,12 @@ def _inputs(
     return side_by_side(blocks if texts is None else [*blocks, options.encode_texts(texts)])
 
 
-def _refuse_look_alikes(column: Column) -> None:
+def _refuse_look_alikes(column: Column, shortest: int = 2) -> None:
     """A stray spelling would become a class, client or task of its own. "A" and "a" may differ."""
     spellings: dict[str, str] = {}
     for cell in column.values:
         name = as_name(cell)
-        if len(name) > 1 and (other := spellings.setdefault(loosely(name), name)) != name:
+        if len(name) >= shortest and (other := spellings.setdefault(loosely(name), name)) != name:
             raise column.error(
                 cell,
                 f"looks like {other!r}. Spell them the same, or set data.exact_names=true to "
@@ -167,4 +198,9 @@ def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
         return f"{name} ({empty} empty)" if empty and kinds[key] in FEATURE_KINDS else name
 
     by_kind = {kind: [described(key) for key in kinds if kinds[key] is kind] for kind in Kind}
-    return [f"{kind.value}: {listed(names, 100)}." for kind, names in by_kind.items() if names]
+    unasked = (Kind.DATE, Kind.FREE_TEXT)
+    return [
+        f"{WARNING * (kind in unasked)}{kind.value}: {listed(names, 100)}."
+        for kind, names in by_kind.items()
+        if names
+    ]

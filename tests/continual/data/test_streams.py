@@ -9,6 +9,7 @@ from conf.errors import UserError
 from conf.schema import Scenario
 from continual.data.base import DataSource
 from continual.data.digits import Digits
+from continual.data.parts import scored_with
 from continual.data.shifts import Permutation, Rotation
 from continual.data.splitting import stratified
 from continual.data.types import Dataset, Scaling, Spec, Split
@@ -56,7 +57,7 @@ def test_every_sample_is_in_one_split_and_trains_one_client(dirichlet):
     assert sorted([*trained, *held[0], *held[1]]) == list(range(1000))
     for part in found:
         assert {"abcdefghij"[row // 100] for row in ids(part, "train")} == {part.label}
-        assert part.count("test") == 20
+        assert dirichlet or part.count("test") == 20
 
 
 def test_dirichlet_skews_the_shares_but_leaves_everyone_two():
@@ -65,12 +66,45 @@ def test_dirichlet_skews_the_shares_but_leaves_everyone_two():
     assert (min(skewed), max(skewed)) == (2, 70 - 4 * 2)
 
 
+@pytest.mark.parametrize("dirichlet", [0.1, 1])
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_under_skew_held_out_rows_are_dealt_in_the_training_shares(dirichlet, split):
+    found = parts(streams_of(Numbered(each=1000), dirichlet=dirichlet))
+    dealt = [row for part in found for row in ids(part, split)]
+    per_class = {"validation": 100, "test": 200}[split]
+    assert len(dealt) == len(set(dealt)) == 10 * per_class
+    for part in found:
+        # The four others may each need a row that their share would not give them.
+        assert part.count(split) == pytest.approx(part.count("train") * per_class / 700, abs=4)
+        assert part.count(split) >= 1
+        whole, places = scored_with(part, split)
+        assert np.array_equal(whole.raw(split)[places], part.raw(split))
+
+
+def test_dealing_leaves_the_training_rows_alone_and_can_be_turned_off():
+    dealt, whole = (parts(streams_of(dirichlet=0.1, deal_tests=on)) for on in (True, False))
+    assert [ids(part, "train") for part in dealt] == [ids(part, "train") for part in whole]
+    assert {part.count("test") for part in whole} == {20}
+
+
+def test_with_more_holders_than_test_rows_everyone_still_gets_one():
+    assert {part.count("test") for part in parts(streams_of(clients=30, dirichlet=1))} == {1}
+
+
+def test_classes_that_no_client_gets_are_named():
+    assert streams_of().notes == ()
+    streams = streams_of(tasks=4, order="shared")
+    missing = sorted(set("abcdefghij") - {part.label for part in parts(streams)})
+    [note] = streams.notes
+    assert note.startswith("Warning: 140 of 700") and note.endswith(f"{', '.join(missing)}.")
+
+
+@pytest.mark.parametrize("dirichlet", [None, 1])
 @pytest.mark.parametrize("kind", ["class", "domain"])
 @pytest.mark.parametrize("split", ["train", "test"])
-def test_keys_are_equal_exactly_when_inputs_are(kind, split):
-    pairs = {
-        (p.key(split), p.inputs(split, Scaling()).tobytes()) for p in parts(streams_of(kind=kind))
-    }
+def test_keys_are_equal_exactly_when_inputs_are(kind, split, dirichlet):
+    found = parts(streams_of(kind=kind, dirichlet=dirichlet))
+    pairs = {(p.key(split), p.inputs(split, Scaling()).tobytes()) for p in found}
     assert len(pairs) == len({key for key, _ in pairs}) == len({inputs for _, inputs in pairs})
 
 

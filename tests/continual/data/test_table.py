@@ -160,8 +160,8 @@ def test_notes_say_how_each_column_was_read(table):
         "Binary, as 0 and 1: wet.",
         "Categories, hashed: city, shop_id, zip.",
         "Left out as row ids: n.",
-        "Left out as dates or times: day.",
-        "Left out as names or free text (see data.text and data.categorical): who.",
+        "Warning: Left out as dates or times: day.",
+        "Warning: Left out as names or free text (see data.text and data.categorical): who.",
     )
 
 

@@ -1,0 +1,5 @@
+# @package _global_
+# Always the commonest class of the training data.
+defaults:
+  - override /method: majority
+  - override /strategy: everyone

@@ -1,0 +1,3 @@
+# @package scenario
+# With a fifth task every client would hold all ten digits, and none could differ from another.
+tasks: 4

@@ -1,0 +1,55 @@
+"""The control that always answers the commonest class: the accuracy that costs nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from continual.methods.base import (
+    BadUpdate,
+    Job,
+    Method,
+    Predictor,
+    Setup,
+    Trained,
+    Update,
+    require_like,
+)
+from continual.state import Memory, State, to_array
+
+
+@dataclass(frozen=True)
+class Majority(Method):
+    """The server has `counts` of samples by class, and the last task `sent` by each."""
+
+    def initial(self, setup: Setup) -> State:
+        return State({"counts": np.zeros(setup.capacity, np.int64)}, {"sent": {}})
+
+    def broadcast(self, server: State) -> State:
+        return State()
+
+    def train(self, setup: Setup, job: Job) -> Trained:
+        counts = np.bincount(to_array(job.y), minlength=setup.capacity).astype(np.int64)
+        return Trained(State({"counts": counts}), State())
+
+    def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        require_like(update.state.arrays, server.arrays)
+        counts = update.state.arrays["counts"]
+        if counts.min() < 0 or sum(counts.tolist()) != update.samples:
+            raise BadUpdate("its class counts do not add up to its samples")
+
+    def aggregate(
+        self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
+    ) -> State:
+        sent = server.values["sent"]
+        news = [update for update in updates if update.task > sent.get(update.client, 0)]
+        counts = sum((update.state.arrays["counts"] for update in news), server.arrays["counts"])
+        return State({"counts": counts}, {"sent": sent | {u.client: u.task for u in news}})
+
+    def release(self, server: State) -> State:
+        return State(server.arrays)
+
+    def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
+        scores = torch.tensor(np.log1p(model.arrays["counts"]), dtype=torch.float32)
+        return lambda x, task: scores.expand(len(x), -1)

@@ -1,0 +1,181 @@
+"""One run's figures, and all that a reader should know before trusting them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from conf.errors import UserError
+from continual.data.names import listed
+from continual.data.types import WARNING
+from fairness import Audit, Metric
+from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positive
+from fairness.figures import BUILT_IN
+from server_app.stored_run import ROUNDS_FILE, Final, StoredRun
+
+STEERED_ON_TEST = "Steered on the test data that scores it (steer_on=test)"
+SCORED_ON_VALIDATION = "Scored on validation data, not test data (evaluate_on=validation)"
+
+
+def mark_of(config: Mapping[str, Any]) -> str | None:
+    """What every table of this run must say, if its scores are not from unseen test data."""
+    if config.get("evaluate_on") == "validation":
+        return SCORED_ON_VALIDATION
+    return STEERED_ON_TEST if config.get("steer_on") == "test" else None
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """An audit, with the run folder that its log came from if there is one.
+
+    `wanted_positive` is the label that sensitivity and precision are about, if the user chose one.
+    """
+
+    audit: Audit
+    stored: StoredRun | None = None
+    wanted_positive: str | None = None
+
+    @property
+    def mark(self) -> str | None:
+        return mark_of(self.stored.config) if self.stored else None
+
+    @cached_property
+    def final(self) -> Final:
+        return self.stored.final() if self.stored else Final()
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        return self.stored.rounds() if self.stored else []
+
+    @cached_property
+    def partition(self) -> pd.DataFrame | None:
+        return self.stored.partition() if self.stored else None
+
+    @cached_property
+    def positive(self) -> str | None:
+        """The positive one of two labels. None unless every client has sent score bins."""
+        labels, bins = self.final.labels, self.final.bins
+        if len(labels) != 2 or not bins or set(self.audit.clients.index) - bins.keys():
+            return None
+        if self.wanted_positive in labels:
+            return self.wanted_positive
+        return usual_positive(labels, bins.values())
+
+    def detection(self, client: str | None = None) -> Detection:
+        """Of one client's test samples, or of everybody's together."""
+        if self.positive is None:
+            return Detection(None, None, None)
+        clients = [client] if client else self.audit.clients.index
+        bins = [self.final.bins[name] for name in clients]
+        return detection(bins, self.final.labels.index(self.positive))
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """How each of `figures` is printed."""
+        stored = {name: metric for name, (metric, _) in self.final.metrics.items()}
+        return BUILT_IN | DETECTION_METRICS | stored | dict(self.audit.metrics)
+
+    @cached_property
+    def figures(self) -> dict[str, float | None]:
+        """A metric that the run stored is computed again only if the audit has its function."""
+        stored = {name: value for name, (_, value) in self.final.metrics.items()}
+        return self.detection()._asdict() | stored | self.audit.figures
+
+    @cached_property
+    def own_label_counts(self) -> pd.DataFrame | None:
+        """`audit.final`, had each client chosen only among the labels that it has met."""
+        rows, own = self.audit.final, self.final.own
+        correct = [
+            own.get(c, {}).get(n) for c, n in zip(rows["client"], rows["class"], strict=True)
+        ]
+        return None if None in correct else rows.assign(correct=correct)
+
+    @cached_property
+    def warnings(self) -> dict[str, str]:
+        """Each warning under its kind, which is the same in every run that has it."""
+        try:
+            found = dict(self._faults())
+        except (KeyError, TypeError) as error:
+            path = self.stored.path / ROUNDS_FILE if self.stored else ROUNDS_FILE
+            raise UserError(f"{path} is damaged: {error!r}") from None
+        found |= dict(self._gaps_in_the_data())
+        notes = self.stored.status.notes if self.stored else ()
+        about_data = [note.replace(WARNING, "", 1) for note in notes if WARNING in note]
+        found |= {f"data {at}": note for at, note in enumerate(about_data)}
+        return found | {"".join(filter(str.isalpha, text)): text for text in self.audit.warnings()}
+
+    def _faults(self) -> Iterator[tuple[str, str]]:
+        if skipped := [record["round"] for record in self.records if record.get("skipped")]:
+            yield (
+                "skipped",
+                f"{len(skipped):,} of {len(self.records):,} rounds were skipped for lack of "
+                f"usable updates: {listed(skipped, 5)}.",
+            )
+        kinds: dict[str, list[str]] = {}
+        for record in self.records:
+            for failure in record.get("failures", ()):
+                cause = failure["cause"].removeprefix("rejected: ")
+                kind = "Other failures" if cause == failure["cause"] else "Rejected updates"
+                text = f"{failure['client']} in round {record['round']} ({cause})"
+                kinds.setdefault(kind, []).append(text)
+        for kind, texts in kinds.items():
+            yield kind, f"{kind}: {len(texts):,}. The first was {texts[0]}."
+
+    def _gaps_in_the_data(self) -> Iterator[tuple[str, str]]:
+        if untrained := self._untrained():
+            yield "untrained", untrained
+        if self.stored is None:
+            return
+        config = self.stored.config
+        scenario = config.get("scenario", {})
+        if scenario.get("dirichlet") and not scenario["deal_tests"]:
+            yield (
+                "undealt",
+                "Clients train on unequal shares, but each is tested on all test samples of its "
+                "classes (scenario.deal_tests=false), so they look more alike than they are.",
+            )
+        if self.partition is None:
+            return
+        if absent := sorted(set(self.partition["client"]).difference(self.audit.clients.index)):
+            yield "absent", f"Never evaluated, and so in no figure: {listed(absent, 5)}."
+        sizes = self.partition.groupby(["client", "task"])["validation"].sum(min_count=1)
+        if config["steer_on"] != config.get("evaluate_on") and (bare := int((sizes == 0).sum())):
+            yield (
+                "no validation",
+                f"{bare:,} of the clients' {len(sizes):,} tasks have no validation samples, so the "
+                "selector saw their accuracy on training samples instead.",
+            )
+
+    def _untrained(self) -> str | None:
+        """The clients' tasks in which they never trained."""
+        keys = ["client", "task"]
+        turns = self.audit.history.groupby(keys)["selected"].any()
+        if self.partition is None or self.stored is None:
+            missed, total, samples = turns.index[~turns], len(turns), ""
+        else:
+            sizes = self.partition.groupby(keys)["train"].sum()
+            missed, total = sizes.index.difference(turns.index[turns]), len(sizes)
+            if len(missed):  # a client without test samples is in the selector's log only
+                seen = self.stored.steering_log()
+                missed = missed.difference(pd.MultiIndex.from_frame(seen[seen["selected"]][keys]))
+            samples = f", which hold {sizes[missed].sum():,} of {sizes.sum():,} training samples"
+        if not len(missed):
+            return None
+        return (
+            f"Never trained on: {len(missed):,} of the clients' {total:,} tasks{samples}: "
+            f"{listed((f'task {task} of {client}' for client, task in missed), 3)}."
+        )
+
+
+def check_positive(wanted: str | None, runs: list[Results]) -> None:
+    """Refuses a choice of the positive label that none of the runs could follow."""
+    if wanted is not None and all(run.positive != wanted for run in runs):
+        labels = next((run.final.labels for run in runs if run.positive), None)
+        cause = (
+            f"the labels are {' and '.join(map(repr, labels))}"
+            if labels
+            else ("it needs a finished run with two labels")
+        )
+        raise UserError(f"--positive {wanted!r} fits no run: {cause}")
