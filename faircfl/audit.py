@@ -3,19 +3,21 @@
 import argparse
 import json
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
+from conf.errors import UserError
 from faircfl.metric_flags import add_metric_flags
 from faircfl.threshold_flags import add_threshold_flags, threshold_changes
 from fairness import LogError, Thresholds, audit, read_log
 from fairness.figures import load_metrics
 from server_app.results import Results, check_positive
 from server_app.scorecard import scorecard
-from server_app.stored_run import StoredRun
+from server_app.stored_run import LOG_FILE, StoredRun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
         )
     thresholds = replace(run.thresholds if run else Thresholds(), **changes)
     metrics = load_metrics(args.metric)
-    results = Results(audit(log, thresholds, metrics), run, args.positive)
+    results = Results(audit(log, thresholds, metrics), run or _owner(path), args.positive)
     check_positive(args.positive, [results])
     if args.json:
         print(json.dumps(_as_json(results), allow_nan=False))
@@ -65,9 +67,19 @@ def main(args: argparse.Namespace) -> int:
         if run:
             page = write_report([path], thresholds, metrics=metrics, positive=args.positive)
         else:
-            page = write_log_report(results.audit, path.name, path.with_name(f"{path.stem}-report"))
+            folder = path.with_name(f"{path.stem}-report")
+            page = write_log_report(results.audit, path.name, folder, results)
         print(f"Report: {page}", file=sys.stderr)
     return 0
+
+
+def _owner(log: Path) -> StoredRun | None:
+    """The run whose whole log this is, if it still lies in its folder."""
+    with suppress(UserError):
+        run = StoredRun.open(log.parent)
+        if log.name == LOG_FILE and log.stat().st_size == run.status.log_bytes:
+            return run
+    return None
 
 
 def _as_json(results: Results) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -23,3 +24,13 @@ def divide(numerator: Floats | Ints, denominator: Floats | Ints, fill: float = n
 def optional(value: float) -> float | None:
     """Turn NaN, which marks an undefined value in an array, into None."""
     return None if np.isnan(value) else float(value)
+
+
+def columns_of(table: pd.DataFrame) -> Columns:
+    """A table's columns as arrays."""
+    return {str(name): column.to_numpy() for name, column in table.items()}
+
+
+def plain_rows(table: pd.DataFrame) -> Any:
+    """A table's rows as dictionaries for `json.dumps`, with None for NaN."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")

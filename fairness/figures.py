@@ -71,12 +71,17 @@ def equalised_odds_gap(result: "Audit") -> float | None:
 
 
 @final_metric("Best constant answer", unit="%")
-def constant_accuracy(result: "Audit") -> float:
-    """The average accuracy of always giving one answer, the best one for these test samples."""
+def constant_accuracy(result: "Audit") -> float | None:
+    """The average accuracy of always giving one answer, the best one for these test samples.
+
+    None with one label, where the log's classes cannot be the answers to choose among.
+    """
     final = result.final
+    if (labels := labels_of(final["class"])).nunique() < 2:
+        return None
     tasks = final.groupby(["client", "class_task"])["total"].transform("sum")
     weights = final["total"] / tasks / final.groupby("client")["class_task"].transform("nunique")
-    return (weights.groupby(labels_of(final["class"])).sum() / len(result.clients)).max()
+    return (weights.groupby(labels).sum() / len(result.clients)).max()
 
 
 def _of_summary(name: str, style: Metric) -> Metric:

@@ -1,15 +1,16 @@
 """The equalised odds gap between groups of people, with its interval."""
 
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import Floats, Ints
+from fairness.arrays import Floats, plain_rows
 from fairness.log import FEW_TEST_SAMPLES, GROUP
 
-CONFIDENCE = 0.95
+_TAIL = 0.025
+Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 
 
 class Gap(NamedTuple):
@@ -21,6 +22,7 @@ class Gap(NamedTuple):
         small: whether a compared group has under 30 test samples of a label.
         label, ahead, behind, lead: the widest gap among the groups that have 30 or more, and
             whose it is. They are None where no label has two such groups.
+        lead_is_clear: whether that gap's own interval lies above 0.
     """
 
     gap: float
@@ -31,6 +33,7 @@ class Gap(NamedTuple):
     ahead: str | None
     behind: str | None
     lead: float | None
+    lead_is_clear: bool | None
 
 
 def labels_of(classes: "pd.Series[str]") -> "pd.Series[str]":
@@ -45,44 +48,52 @@ def group_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return known.groupby([*by, "label", GROUP])[["correct", "total"]].sum().reset_index()
 
 
-def gaps(rows: pd.DataFrame, by: str) -> pd.DataFrame:
-    """The fields of `Gap` for each value of the column `by` at which two groups share a label."""
-    cells = group_counts(rows, [by])
-    cells = cells[cells.duplicated([by, "label"], keep=False)].reset_index(drop=True)
-    cells["accuracy"] = cells["correct"] / cells["total"]
-    owner, keys = pd.factorize(cells[by])
-    table = pd.DataFrame(_widest(cells, by, owner).T, pd.Index(keys, name=by), Gap._fields[:3])
-    table["small"] = cells.groupby(by)["total"].min() < FEW_TEST_SAMPLES
-    return table.join(_ranked(cells[cells["total"] >= FEW_TEST_SAMPLES], by))
-
-
 def small_groups(counts: pd.DataFrame) -> list[str]:
     """The groups of `group_counts` that have too few test samples of some label to be ranked."""
     return sorted(set(counts.loc[counts["total"] < FEW_TEST_SAMPLES, GROUP]))
 
 
-def wilson(accuracy: Floats, total: Floats | Ints, z: Floats | float) -> tuple[Floats, Floats]:
-    """Wilson's interval for a share, at `z` standard deviations."""
+def overall_gap(rows: pd.DataFrame) -> Gap | None:
+    """The gap over all these rows of a log; None if no two groups share a label."""
+    found = plain_rows(gaps(rows.assign(everyone=0), "everyone"))
+    return Gap(**found[0]) if found else None
+
+
+def gaps(rows: pd.DataFrame, by: str) -> pd.DataFrame:
+    """The fields of `Gap` for each value of the column `by` at which two groups share a label.
+
+    Each pair of groups has Newcombe's interval, widened by Bonferroni's rule so that all hold
+    together. The widest true gap then lies between the largest lower and the largest upper bound.
+    """
+    cells = _comparable(group_counts(rows, [by]), by)
+    # How many other groups follow each cell within its label.
+    cells["later"] = cells.groupby([by, "label"]).cumcount(ascending=False)
+    pairs = cells.groupby(by)["later"].transform("sum")
+    z = pairs.map({count: NormalDist().inv_cdf(1 - _TAIL / count) for count in pairs.unique()})
+    cells["accuracy"] = cells["correct"] / cells["total"]
+    low, high = wilson(cells["accuracy"], cells["total"], z.astype(float))
+    cells["down"], cells["up"] = cells["accuracy"] - low, high - cells["accuracy"]
+    table = _widest(cells, by)
+    table["small"] = cells.groupby(by)["total"].min() < FEW_TEST_SAMPLES
+    return table.join(_ranked(_comparable(cells[cells["total"] >= FEW_TEST_SAMPLES], by), by))
+
+
+def wilson(accuracy: Any, total: Any, z: Any) -> tuple[Any, Any]:
+    """Wilson's interval for shares of `total` samples, at `z` standard deviations."""
     pull = z**2 / total
     centre = (accuracy + pull / 2) / (1 + pull)
     margin = np.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4) / (1 + pull)
     return centre - margin, centre + margin
 
 
-def _widest(cells: pd.DataFrame, by: str, owner: Ints) -> Floats:
-    """The largest gap, lower bound and upper bound of any pair, for each owner.
+def _comparable(cells: pd.DataFrame, by: str) -> pd.DataFrame:
+    return cells[cells.duplicated([by, "label"], keep=False)].reset_index(drop=True)
 
-    Each pair has Newcombe's interval, widened by Bonferroni's rule so that all hold together. The
-    widest true gap then lies between the largest of the lower bounds and of the upper ones.
-    """
-    same_label = cells.groupby([by, "label"], sort=False)
-    later = same_label.cumcount(ascending=False).to_numpy()
-    sizes, kind = np.unique(np.bincount(owner, later), return_inverse=True)
-    z = np.array([NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / pairs) for pairs in sizes])
-    accuracy = cells["accuracy"].to_numpy()
-    low, high = wilson(accuracy, cells["total"].to_numpy(), z[kind][owner])
-    down, up = accuracy - low, high - accuracy
-    widest = np.zeros((3, len(kind)))
+
+def _widest(cells: pd.DataFrame, by: str) -> pd.DataFrame:
+    owner, keys = pd.factorize(cells[by])
+    later, accuracy, down, up = (cells[n].to_numpy() for n in ("later", "accuracy", "down", "up"))
+    widest: Floats = np.zeros((3, len(keys)))
     for step in range(1, later.max(initial=0) + 1):
         one = np.flatnonzero(later >= step)
         for a, b in ((one, one + step), (one + step, one)):
@@ -90,14 +101,14 @@ def _widest(cells: pd.DataFrame, by: str, owner: Ints) -> Floats:
             bounds = (lead, lead - np.hypot(down[a], up[b]), lead + np.hypot(up[a], down[b]))
             for row, values in zip(widest, bounds, strict=True):
                 np.maximum.at(row, owner[one], values)
-    return widest
+    return pd.DataFrame(widest.T, pd.Index(keys, name=by), Gap._fields[:3])
 
 
 def _ranked(cells: pd.DataFrame, by: str) -> pd.DataFrame:
-    cells = cells[cells.duplicated([by, "label"], keep=False)]
     same_label = cells.sort_values("accuracy", kind="stable").groupby([by, "label"])
     behind, ahead = same_label.first(), same_label.last()
     lead = ahead["accuracy"] - behind["accuracy"]
     table = pd.DataFrame({"ahead": ahead[GROUP], "behind": behind[GROUP], "lead": lead})
+    table["lead_is_clear"] = lead > np.hypot(ahead["down"], behind["up"])
     widest = table.reset_index().sort_values("lead", kind="stable").drop_duplicates(by, keep="last")
     return widest.set_index(by)

@@ -12,12 +12,17 @@ from conf.errors import UserError
 UNDEFINED = "–"
 # Columns that the tables have already, besides the built-in metrics.
 _RESERVED = re.compile(
-    r"(daf|dff|bytes|gain)(_.*)?|.*_task\d+|setting|group|data|scenario|method|strategy|control|seed"
+    r"(daf|dff)(_s08|_informative.*|_s08_informative.*)?|.*_task\d+|bytes(_up|_down)?|gain"
+    r"|gap(_low|_high|_has_small_group)?|setting|group|data|scenario|method|strategy|control|seed"
     r"|run|steer_on|evaluate_on|seconds|steps|relative_accuracy|sensitivity|precision|auroc|lower"
-    r"|round|task|clients|accuracy|worst_accuracy|still|uniform|informative"
+    r"|round|task|clients|accuracy|worst_accuracy|still|uniform|informative|caution"
 )
 
 Unit = Literal["", "%", "points"]
+
+
+class MetricError(UserError):
+    """A user's metric that cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,14 @@ class Metric:
         """The function's value, or None if that is None or NaN.
 
         Raises:
-            UserError: if the function raises, or returns anything but a finite number.
+            MetricError: if the function raises, or returns anything but a finite number.
         """
         try:
             value = self.function(scores) if self.function else None
         except Exception as error:
-            raise UserError(f"the metric {self.name} failed: {error!r}") from error
+            raise MetricError(f"the metric {self.name} failed: {error!r}") from error
         if value is not None and (not isinstance(value, Real) or math.isinf(value)):
-            raise UserError(f"the metric {self.name} must give a number or None, not {value!r:.80}")
+            raise MetricError(f"the metric {self.name} gave {value!r:.80}, not a number or None")
         return None if value is None or math.isnan(value) else float(value)
 
     def number(self, value: float | None, signed: bool = False) -> str:

@@ -16,6 +16,7 @@ Seed = TypeVar("Seed", bound=Hashable)
 STAR_LEVELS = ((0.001, "***"), (0.005, "**"), (0.05, "*"))
 # Scores lie between -1 and 1, so a deviation below this is rounding error.
 NO_SPREAD = 1e-12
+MANY_SEEDS = 8
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,29 @@ def paired_difference(
     )
 
 
+def resampled_mean(values: ArrayLike, overlap: float, variance: float) -> Difference:
+    """The mean of a figure over seeds that split the same data again, with a 95% interval.
+
+    Such seeds are not independent. From `MANY_SEEDS` on, the variance of the mean is
+    SD² × (1 / seeds + `overlap`), where `overlap` is test samples for each training sample (Nadeau
+    and Bengio's correction). Fewer seeds say too little about the SD, and so do seeds that all
+    agree. It is then `variance`, that of one test set, plus SD² / seeds, with Satterthwaite's
+    degrees of freedom.
+    """
+    seeds = len(_defined(values))
+    mean, deviation = mean_and_sd(values)
+    freedom = np.inf
+    if seeds >= MANY_SEEDS and deviation > NO_SPREAD:
+        variance, freedom = deviation**2 * (1 / seeds + overlap), seeds - 1
+    elif deviation > NO_SPREAD:
+        between = deviation**2 / seeds
+        variance += between
+        freedom = (seeds - 1) * (variance / between) ** 2
+    error = float(np.sqrt(variance))
+    margin = float(stdtrit(freedom, 0.975) * error)
+    return Difference(seeds, mean, mean - margin, mean + margin, _two_sided(mean, error, freedom))
+
+
 def holm(p_values: ArrayLike) -> Floats:
     """Holm's step-down correction: the k-th smallest of m is multiplied by m - k + 1.
 
@@ -98,7 +122,7 @@ def _defined(values: ArrayLike) -> Floats:
     return array[~np.isnan(array)]
 
 
-def _two_sided(difference: float, error: float, freedom: int) -> float:
+def _two_sided(difference: float, error: float, freedom: float) -> float:
     if error < NO_SPREAD:
         return 0.0 if abs(difference) > NO_SPREAD else np.nan
     return float(2 * stdtr(freedom, -abs(difference) / error))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import Columns, Floats, optional
+from fairness.arrays import Columns, Floats, columns_of, optional
 from fairness.engine import Engine, Scored, round_score
 from fairness.features import FEATURES
 from fairness.figures import BUILT_IN, by_name
@@ -25,7 +25,7 @@ from fairness.metrics import Metric
 from fairness.scores import RoundScore
 from fairness.summary import Summary
 from fairness.thresholds import Thresholds
-from fairness.whole_log import Audit, audit, columns_of, with_round_metrics
+from fairness.whole_log import Audit, audit, with_round_metrics
 
 
 @dataclass(frozen=True)

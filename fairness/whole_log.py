@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from conf.limits import MAX_GROUPS
-from fairness.arrays import Columns, optional
+from fairness.arrays import Columns, columns_of, optional, plain_rows
 from fairness.engine import Engine, Scored, round_score
 from fairness.figures import BUILT_IN, by_name
-from fairness.groups import Gap, gaps, group_counts
+from fairness.groups import Gap, gaps, group_counts, overall_gap
 from fairness.log import FEW_TEST_SAMPLES, GROUP, LogError, check_log
 from fairness.metrics import Metric
 from fairness.scores import SCORES, RoundScore, round_ratios
@@ -90,6 +90,11 @@ class Audit:
         return _latest(self.task_ends, ["client"])
 
     @cached_property
+    def final_log(self) -> pd.DataFrame:
+        """The rows of `log` that are each client's last evaluation, with any groups apart."""
+        return _latest(self.log, ["client"])
+
+    @cached_property
     def figures(self) -> dict[str, float | None]:
         """The value of every metric, the built-in ones and the user's, by name."""
         return {name: self.figure(name) for name in (*BUILT_IN, *self.metrics)}
@@ -127,8 +132,7 @@ class Audit:
     @cached_property
     def gap(self) -> Gap | None:
         """The gap between groups over every client's last evaluation; None without groups."""
-        found = self._gaps(self._final_log.assign(everyone=0), "everyone")
-        return Gap(**_plain(found)[0]) if len(found) else None
+        return overall_gap(self.final_log) if self._has_groups else None
 
     @cached_property
     def round_gaps(self) -> pd.DataFrame:
@@ -138,14 +142,14 @@ class Audit:
     @cached_property
     def client_gaps(self) -> pd.DataFrame:
         """The fields of `Gap` at each client's last evaluation, indexed by client."""
-        return self._gaps(self._final_log, "client")
+        return self._gaps(self.final_log, "client")
 
     @cached_property
     def groups(self) -> pd.DataFrame:
         """Every client's last evaluation, pooled: label, group, correct, total."""
-        if not 0 < self._group_count <= MAX_GROUPS:
+        if not self._has_groups:
             return pd.DataFrame(columns=["label", GROUP, "correct", "total"])
-        return group_counts(self._final_log, [])
+        return group_counts(self.final_log, [])
 
     def round_score(self, number: int) -> RoundScore:
         """One round as `Tracker.update` scored it, with its S, DAF and DFF matrices."""
@@ -166,36 +170,40 @@ class Audit:
 
     def warnings(self) -> list[str]:
         """Reasons, found in the log itself, to doubt its scores."""
-        notes = []
+        return list(self.doubts().values())
+
+    def doubts(self) -> dict[str, str]:
+        """The warnings, each under its kind."""
+        notes = {}
         accuracy, constant = self.summary.average_accuracy, self.figure("constant_accuracy")
         if accuracy is not None and constant is not None and accuracy < constant + LEAST_LEAD:
-            notes.append(
+            notes["constant"] = (
                 f"The average accuracy, {accuracy:.1%}, is not a point above the {constant:.1%} "
                 "that always giving the same answer scores."
             )
         if self._group_count > MAX_GROUPS:
-            notes.append(
+            notes["many groups"] = (
                 f"The column group has {self._group_count:,} values, and the limit is "
                 f"{MAX_GROUPS}, so no gap between groups is given."
             )
-        elif self._group_count and not self.gap:
-            notes.append("No label was tested in two groups, so there is no gap between groups.")
-        if self._group_count and (unknown := self._final_log.query("group == ''")["total"].sum()):
-            notes.append(f"{unknown:,} test samples have no group, and are in no gap.")
+        elif GROUP in self.log and not self.gap:
+            notes["no gap"] = "No label was tested in two groups, so no gap between them is given."
+        elif self.gap and (unknown := self.final_log.query("group == ''")["total"].sum()):
+            notes["no group"] = f"{unknown:,} test samples have no group, and are in no gap."
         samples = self.classes["fewest_samples"]
         if (few := int((samples < FEW_TEST_SAMPLES).sum())) > 0:
-            notes.append(
+            notes["few samples"] = (
                 f"{few} of {len(samples)} client classes have fewer than {FEW_TEST_SAMPLES} test "
                 f"samples (the fewest is {samples.min()}), so DAF and DFF are mostly noise."
             )
         starved = int(((self.clients["selections"] == 0) & (self.clients["rounds"] > 0)).sum())
         if starved:
-            notes.append(
+            notes["starved"] = (
                 f"{starved} of {len(self.clients)} clients never trained. A starved client is "
                 "unlike those that train, so its pairs with them tend to count as fair."
             )
         if partial := int((self.history["evaluated"] < self.history["classes"]).sum()):
-            notes.append(
+            notes["partial"] = (
                 f"{partial} of {len(self.history)} evaluations lack a class that the client had "
                 "met before, which can hide forgetting. Check for missing rows or a misspelt name."
             )
@@ -205,7 +213,7 @@ class Audit:
         """The results as plain values for `json.dumps`, with None where undefined."""
         per_round = [name for name, metric in self.metrics.items() if metric.per_round]
         return {
-            "rounds": _plain(self.rounds[["round", "task", *SCORES, *per_round]]),
+            "rounds": plain_rows(self.rounds[["round", "task", *SCORES, *per_round]]),
             **self.figures,
             **asdict(self.summary),
             "informative": {score: self.informative(score)._asdict() for score in SCORES},
@@ -214,9 +222,9 @@ class Audit:
             "groups": self.gap
             and {
                 **self.gap._asdict(),
-                "counts": _plain(self.groups),
-                "by_round": _plain(self.round_gaps.reset_index()),
-                "by_client": _plain(self.client_gaps.reset_index()),
+                "counts": plain_rows(self.groups),
+                "by_round": plain_rows(self.round_gaps.reset_index()),
+                "by_client": plain_rows(self.client_gaps.reset_index()),
             },
             "thresholds": asdict(self.thresholds),
             "warnings": self.warnings(),
@@ -226,16 +234,16 @@ class Audit:
     def _columns(self) -> tuple[Columns, Columns, Columns]:
         return columns_of(self.log), columns_of(self.history), columns_of(self.rounds)
 
-    @cached_property
-    def _final_log(self) -> pd.DataFrame:
-        return _latest(self.log, ["client"])
+    @property
+    def _has_groups(self) -> bool:
+        return 0 < self._group_count <= MAX_GROUPS
 
     @cached_property
     def _group_count(self) -> int:
         return len(set(self.log[GROUP].unique()) - {""}) if GROUP in self.log else 0
 
     def _gaps(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
-        if 0 < self._group_count <= MAX_GROUPS:
+        if self._has_groups:
             return gaps(rows, by)
         return pd.DataFrame(columns=[by, *Gap._fields]).set_index(by)
 
@@ -264,11 +272,6 @@ def with_round_metrics(scored: Scored, metrics: Mapping[str, Metric]) -> Scored:
     return replace(scored, rounds=scored.rounds | values)
 
 
-def columns_of(table: pd.DataFrame) -> Columns:
-    """A table's columns as arrays."""
-    return {str(name): column.to_numpy() for name, column in table.items()}
-
-
 def _latest(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return rows[rows["round"] == rows.groupby(keys)["round"].transform("max")]
 
@@ -279,7 +282,3 @@ def _latest_classes(rows: pd.DataFrame) -> pd.DataFrame:
     columns = ["client", "class", "class_task", "initial_accuracy", "accuracy", "forgetting"]
     table = latest[columns].assign(fewest_samples=fewest)
     return table.sort_values(["client", "class_task", "class"], ignore_index=True)
-
-
-def _plain(table: pd.DataFrame) -> Any:
-    return table.astype(object).where(table.notna(), None).to_dict("records")

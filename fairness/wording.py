@@ -1,6 +1,10 @@
 """Sentences about one log, which the terminal and the report share."""
 
-from fairness.groups import small_groups
+from collections.abc import Iterable
+
+import pandas as pd
+
+from fairness.groups import Gap, small_groups
 from fairness.log import FEW_TEST_SAMPLES
 from fairness.metrics import PERCENT
 from fairness.scores import SCORES
@@ -14,34 +18,42 @@ def printable(text: str) -> str:
     return "".join(mark if mark.isprintable() else " " for mark in text)
 
 
-def unmeasured_sentences(result: Audit) -> list[str]:
-    """Which of DAF and DFF had no informative round, and why."""
-    scores: dict[str, list[str]] = {}
-    for score in SCORES:
+def unmeasured_sentences(result: Audit, scores: Iterable[str] = SCORES) -> list[str]:
+    """Which of these scores had no informative round, and why."""
+    by_cause: dict[str, list[str]] = {}
+    for score in scores:
         if cause := result.why_unmeasured(score):
-            scores.setdefault(cause, []).append(score.upper())
+            by_cause.setdefault(cause, []).append(score.upper())
     return [
         f"Fairness could not be measured by {' or '.join(names)}: {cause}."
-        for cause, names in scores.items()
+        for cause, names in by_cause.items()
     ]
 
 
-def gap_sentence(result: Audit) -> str:
-    """The gap between groups, whether it is more than noise, and which groups are too small."""
-    if (gap := result.gap) is None:
-        return "No label was tested in two groups."
-    size, low, high = map(PERCENT.number, gap[:3])
-    noise = "more than noise" if gap.low > 0 else "which may be noise"
-    text = f"The gap between groups is {size} points (95% interval {low} to {high}), {noise}."
-    if gap.lead:
-        text += (
-            f" On the label {gap.label!r}, {gap.behind!r} is {PERCENT.number(gap.lead)} points "
-            f"behind {gap.ahead!r}."
-        )
-    if small := small_groups(result.groups):
+def gap_headline(gap: Gap) -> str:
+    """Who is behind, among the groups that are large enough to be ranked."""
+    if gap.lead is None:
+        return "No two groups are large enough to be ranked."
+    if not gap.lead:
+        return "No group that is large enough to be ranked is behind another."
+    noise = "more than noise" if gap.lead_is_clear else "which may be noise"
+    return (
+        f"{gap.behind!r} is {PERCENT.number(gap.lead)} points behind {gap.ahead!r} on the label "
+        f"{gap.label!r}, {noise}."
+    )
+
+
+def gap_detail(gap: Gap, counts: pd.DataFrame) -> str:
+    """The gap over all groups, and which of them are too small. `counts` is `Audit.groups`."""
+    size, low, high = map(PERCENT.number, (gap.gap, gap.low, gap.high))
+    text = (
+        f"The widest gap between two groups' accuracy on one label is {size} points, with a 95% "
+        f"interval of {low} to {high}."
+    )
+    if small := small_groups(counts):
         rest = f" and {len(small) - MOST_NAMED} more" if len(small) > MOST_NAMED else ""
         text += (
-            f" Not ranked where they have under {FEW_TEST_SAMPLES} test samples of a label: "
-            f"{', '.join(map(repr, small[:MOST_NAMED]))}{rest}."
+            f" That includes groups with under {FEW_TEST_SAMPLES} test samples of a label, which "
+            f"are not ranked on it: {', '.join(map(repr, small[:MOST_NAMED]))}{rest}."
         )
     return text

@@ -104,7 +104,7 @@ class Results:
         notes = self.stored.status.notes if self.stored else ()
         about_data = [note.replace(WARNING, "", 1) for note in notes if WARNING in note]
         found |= {f"data {at}": note for at, note in enumerate(about_data)}
-        return found | {"".join(filter(str.isalpha, text)): text for text in self.audit.warnings()}
+        return found | self.audit.doubts()
 
     def _faults(self) -> Iterator[tuple[str, str]]:
         if skipped := [record["round"] for record in self.records if record.get("skipped")]:
@@ -144,8 +144,8 @@ class Results:
         if config["steer_on"] != config.get("evaluate_on") and (bare := int((sizes == 0).sum())):
             yield (
                 "no validation",
-                f"{bare:,} of the clients' {len(sizes):,} tasks have no validation samples, so the "
-                "selector saw their accuracy on training samples instead.",
+                f"Tasks without validation samples: {bare:,} of {len(sizes):,}. The selector saw "
+                "their training accuracy instead.",
             )
 
     def _untrained(self) -> str | None:

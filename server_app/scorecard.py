@@ -12,7 +12,7 @@ from fairness.figures import BUILT_IN
 from fairness.metrics import PERCENT, UNDEFINED
 from fairness.scores import SCORES
 from fairness.thresholds import THESIS_MIN_SIMILARITY
-from fairness.wording import gap_sentence, printable, unmeasured_sentences
+from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
 from server_app.results import Results
 
 
@@ -28,7 +28,7 @@ def scorecard(results: Results) -> Iterator[RenderableType]:
         "counts changed and differed between clients. A model that learns nothing also scores "
         "well, so read them with the average accuracy, the worst client and the longest wait.",
         *unmeasured_sentences(result),
-        *([gap_sentence(result)] if result.gap else []),
+        *([gap_headline(result.gap), gap_detail(result.gap, result.groups)] if result.gap else []),
         *(f"Warning: {warning}" for warning in results.warnings.values()),
     ]
     yield from map(printable, lines)

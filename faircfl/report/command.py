@@ -3,7 +3,10 @@
 import argparse
 from pathlib import Path
 
+from faircfl.metric_flags import add_metric_flags
 from faircfl.threshold_flags import add_threshold_flags, threshold_changes
+from fairness.figures import load_metrics
+from fairness.wording import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="run folders or sweep folders; the report is written into the first",
     )
+    parser.add_argument(
+        "--baseline",
+        metavar="NAME",
+        help="the variant that all others are compared with, by its name in the tables "
+        "(default: random, or the variant that differs least)",
+    )
     add_threshold_flags(parser)
+    add_metric_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -24,12 +34,22 @@ def main(args: argparse.Namespace) -> int:
     from faircfl.report.study import load_study
     from faircfl.report.verdict import judge
 
-    study = load_study(*args.directories, thresholds=threshold_changes(args))
+    study = load_study(
+        *args.directories,
+        thresholds=threshold_changes(args),
+        baseline=args.baseline,
+        metrics=load_metrics(args.metric),
+        positive=args.positive,
+    )
     page = write_page(study, args.directories[0])
-    lines = [f"{setting}: {judge(study, setting).headline}" for setting in study.settings]
+    lines = []
+    for setting in study.settings:
+        verdict = judge(study, setting)
+        lines += [f"{setting}: {verdict.headline}", *filter(None, [verdict.mark])]
+        lines.append(f"Under {verdict.subject}:")
+        lines += [f"  {answer.topic}: {answer.lead}" for answer in verdict.answers]
+    lines += [f"Warning: {note}" for note in study.notes]
     lines += [f"Left out: {name}: {reason}" for name, reason in study.left_out.items()]
-    for line in lines:
-        # Names come from files, and must not be able to drive the terminal.
-        print("".join(mark if mark.isprintable() else " " for mark in line))
+    print(*map(printable, lines), sep="\n")
     print(f"Report: {page}")
     return 0

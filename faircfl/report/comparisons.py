@@ -1,12 +1,12 @@
 """Tests each group against its baseline, one figure at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from faircfl.report.groups import Group
-from faircfl.report.metrics import GATED, HEADLINE, METRICS, SCORES, task_column, tasks_of
+from faircfl.report.metrics import GATED, HEADLINE, METRICS, SCORES, Metric, task_column, tasks_of
 from fairness.statistics import holm, paired_difference, stars, t_test
 
 ALPHA = 0.05
@@ -14,6 +14,8 @@ ALPHA = 0.05
 MIN_SEEDS = 3
 BETTER, WORSE, UNCLEAR = "better", "worse", "cannot tell"
 TOO_FEW, NO_SPREAD = "too few seeds", "no spread"
+# These describe the data or the budget, so testing them would only weaken the other tests.
+_NOT_RESULTS = ("constant_accuracy", "steps")
 
 COLUMNS = (
     *("setting", "group", "baseline", "control", "family", "metric", "pairs", "difference"),
@@ -21,13 +23,15 @@ COLUMNS = (
 )
 
 
-def compare(runs: pd.DataFrame, groups: Sequence[Group]) -> pd.DataFrame:
+def compare(
+    runs: pd.DataFrame, groups: Sequence[Group], metrics: Mapping[str, Metric] = METRICS
+) -> pd.DataFrame:
     """A row for each group that has a baseline, and each figure that either of the two has.
 
     Holm's correction covers one family of figures in one setting. Controls are corrected apart
     from the other groups, so adding a control never changes a selector's verdict.
     """
-    families = _families(list(runs.columns))
+    families = _families(list(runs.columns), metrics)
     by_group = {
         key: table.set_index("seed")[list(families)].to_dict()
         for key, table in runs.groupby(["setting", "group"])
@@ -68,19 +72,23 @@ def compare(runs: pd.DataFrame, groups: Sequence[Group]) -> pd.DataFrame:
         return pd.DataFrame(columns=list(COLUMNS))
     table = pd.DataFrame(rows)
     table["p_holm"] = table.groupby(["setting", "control", "family"])["p_paired"].transform(holm)
-    table["finding"] = table.apply(_finding, axis=1)
+    table["finding"] = table.apply(_finding, axis=1, metrics=metrics)
     return table[list(COLUMNS)]
 
 
-def _families(columns: list[str]) -> dict[str, str]:
-    families = {name: "headline" if name in HEADLINE else "other" for name in METRICS}
+def _families(columns: list[str], metrics: Iterable[str]) -> dict[str, str]:
+    families = {
+        name: "headline" if name in HEADLINE else "other" if name in METRICS else "own"
+        for name in metrics
+        if name in columns and name not in _NOT_RESULTS
+    }
     for prefix in (*SCORES, *(score + GATED for score in SCORES)):
         for task in tasks_of(columns, prefix):
             families[task_column(prefix, task)] = f"{prefix} by task"
     return families
 
 
-def _finding(row: "pd.Series[float]") -> str:
+def _finding(row: "pd.Series[float]", metrics: Mapping[str, Metric]) -> str:
     if row["pairs"] < MIN_SEEDS:
         return TOO_FEW
     if not row["has_spread"]:
@@ -88,6 +96,6 @@ def _finding(row: "pd.Series[float]") -> str:
         return NO_SPREAD
     if not row["p_holm"] < ALPHA:
         return UNCLEAR
-    metric = METRICS.get(str(row["metric"]))
+    metric = metrics.get(str(row["metric"]))
     higher_is_better = metric.higher_is_better if metric else True
     return BETTER if (row["difference"] > 0) == higher_is_better else WORSE

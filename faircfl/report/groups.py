@@ -10,13 +10,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from conf.errors import UserError
+
 # These say where and how fast a run went, not what it tried.
 IGNORED = frozenset(
-    ("seed", "output", "device", "threads", "workers", "engine", "faults", "experiment")
+    ("seed", "output", "device", "threads", "workers", "engine", "faults", "experiment", "metrics")
 )
 PLUGINS = ("data", "method", "model", "strategy")
-CONTROLS = ("frozen", "no_replay", "no_consistency", "round_robin", "everyone", "alone", "joint")
-_CONTROL_METHODS = ("frozen", "joint")
+CONTROLS = (
+    "frozen",
+    "majority",
+    "no_replay",
+    "no_consistency",
+    "round_robin",
+    "everyone",
+    "alone",
+    "joint",
+)
+TRIVIAL_METHODS = ("frozen", "majority")
+_CONTROL_METHODS = (*TRIVIAL_METHODS, "joint")
 _CONTROL_SELECTORS = ("round_robin", "everyone")
 _BASELINE_METHODS = ("fedavg", "fedcil")
 # The only parts of a setting in which a control may depart from its baseline.
@@ -39,6 +51,10 @@ class Group:
     def get(self, key: str) -> str:
         """The value of a dotted key; "none" if it is unset."""
         return self.keys.get(key, "none")
+
+    @property
+    def trains_alone(self) -> bool:
+        return self.get("train_alone") == "true"
 
 
 def flatten(config: Mapping[str, Any]) -> Keys:
@@ -67,6 +83,38 @@ def arrange(groups: Iterable[Group]) -> list[Group]:
         for position, group in enumerate(rivals):
             group.baseline = _contender_baseline(group, rivals[:position])
     return sorted(ordered, key=lambda group: group.setting)
+
+
+def choose_baseline(groups: Sequence[Group], name: str) -> None:
+    """Compare every group with the one of this name, in each setting that has it.
+
+    A part of a name will do, such as `debt` for `ridge, debt`, if it fits only one group there.
+    """
+    found = False
+    for setting in dict.fromkeys(group.setting for group in groups):
+        members = [group for group in groups if group.setting == setting]
+        exact = [group for group in members if group.name == name]
+        fitting = exact or [group for group in members if name in group.name.split(", ")]
+        if len(fitting) > 1:
+            names = " and ".join(repr(group.name) for group in fitting)
+            raise UserError(f"the baseline {name!r} fits {names}; give its whole name")
+        for group in members if fitting else ():
+            group.baseline, found = None if group is fitting[0] else fitting[0], True
+    if groups and not found:
+        names = ", ".join(dict.fromkeys(repr(group.name) for group in groups))
+        raise UserError(f"there is no baseline named {name!r}. The choices: {names}")
+
+
+def alone_partner(group: Group, groups: Iterable[Group]) -> Group | None:
+    """The group in which each client trains by itself with this one's method and options."""
+    # Who is picked, and by what, means nothing to clients that train alone.
+    free = {"control", "train_alone", "steer_on", "strategy", "fairness", *_CONTROLS_MAY_CHANGE}
+    for other in groups:
+        if other.trains_alone and not group.trains_alone and other.setting == group.setting:
+            keys = differences(group, other)
+            if all(key in free or _section(key) in free for key in keys):
+                return other
+    return None
 
 
 def differences(group: Group, other: Group) -> list[str]:
@@ -119,7 +167,8 @@ def _plainness(group: Group) -> tuple[object, ...]:
 def _mark_controls(groups: list[Group]) -> None:
     for group in groups:
         method = group.get("method.name")
-        group.control = group.keys.get("control", method if method in _CONTROL_METHODS else None)
+        implied = "alone" if group.trains_alone else method if method in _CONTROL_METHODS else None
+        group.control = group.keys.get("control", implied)
     rest = [group for group in groups if not group.control]
     selecting = [group for group in rest if group.get("strategy.name") not in _CONTROL_SELECTORS]
     for group in rest:
@@ -137,6 +186,7 @@ def _control_baseline(control: Group, contenders: list[Group]) -> Group | None:
     return min(
         alike,
         key=lambda group: (
+            group.get("method.name") != control.get("method.name"),
             group.get("strategy.name") != "random",
             len(differences(control, group)),
         ),

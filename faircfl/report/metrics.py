@@ -1,63 +1,43 @@
 """The figures that describe one run, under the column names that `runs.csv` gives them."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from fairness import Audit
+from fairness.bins import DETECTION_METRICS
+from fairness.figures import BUILT_IN
+from fairness.metrics import PERCENT as PERCENT
+from fairness.metrics import UNDEFINED as UNDEFINED
+from fairness.metrics import Metric as Metric
+from fairness.scores import SCORES as SCORES
 from fairness.thresholds import THESIS_MIN_SIMILARITY
 
-SCORES = ("daf", "dff")
 # Ends the names of the scores that judge only pairs with S >= THESIS_MIN_SIMILARITY.
 GATED = "_s08"
-UNDEFINED = "–"
-
-
-@dataclass(frozen=True)
-class Metric:
-    """How one column is titled and printed."""
-
-    title: str
-    scale: float = 100
-    decimals: int = 1
-    unit: str = "%"
-    higher_is_better: bool = True
-
-    def number(self, value: float, signed: bool = False) -> str:
-        """The value in this metric's unit, without the unit."""
-        if np.isnan(value):
-            return UNDEFINED
-        shown = round(value * self.scale, self.decimals) + 0.0
-        return f"{shown:{'+' if signed and shown else ''},.{self.decimals}f}".replace("-", "−")
-
-    @property
-    def heading(self) -> str:
-        """The title with its unit."""
-        return f"{self.title} ({self.unit})" if self.unit else self.title
-
+# Ends the names of the shares that count only informative rounds.
+INFORMATIVE = "_informative"
+_SHARE_OF_ROUNDS = re.compile(rf"(daf|dff)({GATED})?(?:{INFORMATIVE})?(_task\d+)?")
 
 METRICS = {
-    "average_accuracy": Metric("Accuracy"),
-    "worst_client_accuracy": Metric("Worst client"),
-    "longest_wait": Metric("Longest wait", scale=1, unit="rounds", higher_is_better=False),
-    "daf": Metric("Fair by DAF"),
-    "dff": Metric("Fair by DFF"),
-    "daf" + GATED: Metric(f"DAF, S ≥ {THESIS_MIN_SIMILARITY}"),
-    "dff" + GATED: Metric(f"DFF, S ≥ {THESIS_MIN_SIMILARITY}"),
-    "backward_transfer": Metric("BWT", unit="points"),
+    **BUILT_IN,
+    **DETECTION_METRICS,
+    "gain": Metric("Gain by joining", unit="points"),
+    **{s + INFORMATIVE: Metric(f"Fair by {s.upper()}, informative rounds") for s in SCORES},
+    **{s: Metric(f"Fair by {s.upper()}, all rounds") for s in SCORES},
+    **{s + GATED: Metric(f"{s.upper()}, S ≥ {THESIS_MIN_SIMILARITY}") for s in SCORES},
     "relative_accuracy": Metric("Relative accuracy"),
-    "spread": Metric("Spread", unit="points", higher_is_better=False),
-    "jain_index": Metric("Jain's index", scale=1, decimals=3, unit=""),
+    "steps": Metric("Training steps", scale=1, decimals=0, unit="", higher_is_better=False),
     "seconds": Metric("Time", scale=1, unit="s", higher_is_better=False),
     "bytes": Metric("Traffic", scale=1e-6, unit="MB", higher_is_better=False),
 }
 # DAF and DFF are blind to these three, so they are never shown without them.
 COMPANIONS = ("average_accuracy", "worst_client_accuracy", "longest_wait")
-HEADLINE = (*COMPANIONS, *SCORES)
-PERCENT = Metric("")
+FAIR_SHARES = tuple(score + INFORMATIVE for score in SCORES)
+HEADLINE = (*COMPANIONS, *FAIR_SHARES)
 
 
 def task_column(prefix: str, task: int) -> str:
@@ -71,33 +51,30 @@ def tasks_of(columns: Sequence[str], prefix: str) -> list[int]:
     return sorted(int(name.removeprefix(start)) for name in columns if name.startswith(start))
 
 
+def is_share_of_rounds(column: str) -> bool:
+    """Whether a column is a share of fair rounds, which must not be shown without its counts."""
+    return bool(_SHARE_OF_ROUNDS.fullmatch(column))
+
+
+def count_columns(share: str) -> tuple[str, str]:
+    """The columns with the fair informative rounds behind a share, and with all of them."""
+    stem = _SHARE_OF_ROUNDS.sub(rf"\1\2{INFORMATIVE}_{{}}\3", share)
+    return stem.format("fair"), stem.format("rounds")
+
+
 def measure(result: Audit, records: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Every figure of one run, NaN where undefined."""
+    """Every figure that follows from one run's log and rounds, NaN where undefined."""
     summary = result.summary
-    gated = result.with_min_similarity(THESIS_MIN_SIMILARITY).summary
     accuracy = summary.temporal_accuracy
     first = next(iter(accuracy.values()))
     relative = {task: value / first for task, value in accuracy.items()} if first else {}
-    fairness = {
-        **summary.temporal_fairness,
-        **{score + GATED: shares for score, shares in gated.temporal_fairness.items()},
-    }
-    by_task = {
-        **fairness,
-        "ta": accuracy,
-        "relative_accuracy": relative,
-        "bwt": summary.temporal_transfer,
-    }
+    by_task = {"ta": accuracy, "relative_accuracy": relative, "bwt": summary.temporal_transfer}
     values = {
-        "average_accuracy": summary.average_accuracy,
-        "worst_client_accuracy": summary.worst_client_accuracy,
-        "longest_wait": summary.longest_wait,
-        **{name: fmean(shares.values()) if shares else None for name, shares in fairness.items()},
-        "backward_transfer": summary.backward_transfer,
+        **result.figures,
         "relative_accuracy": relative.get(max(accuracy)),
-        "spread": summary.spread,
-        "jain_index": summary.jain_index,
         **_costs(records),
+        **_fair_rounds(result, ""),
+        **_fair_rounds(result.with_min_similarity(THESIS_MIN_SIMILARITY), GATED),
         **{
             task_column(prefix, task): value
             for prefix, series in by_task.items()
@@ -105,6 +82,30 @@ def measure(result: Audit, records: Sequence[Mapping[str, Any]]) -> dict[str, fl
         },
     }
     return {name: np.nan if value is None else value for name, value in values.items()}
+
+
+def steps_of(config: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> float:
+    """The optimiser steps of clients and server; NaN for a method that has no `local_steps`."""
+    method = config.get("method", {})
+    if not isinstance(method.get("local_steps"), int):
+        return np.nan
+    turns = [len(record.get("trained", record["picks"])) for record in records]
+    merges = sum(turns) if config.get("train_alone") else np.count_nonzero(turns)
+    on_server = method.get("server_steps", 0) * method.get("federate", True)
+    return float(sum(turns) * method["local_steps"] + merges * on_server)
+
+
+def _fair_rounds(result: Audit, suffix: str) -> dict[str, float | None]:
+    values: dict[str, float | None] = {}
+    for score, shares in result.summary.temporal_fairness.items():
+        name, counts = score + suffix, result.informative(score)
+        values[name] = fmean(shares.values()) if shares else None
+        values[name + INFORMATIVE] = counts.fair / counts.rounds if counts.rounds else None
+        values |= zip(count_columns(name), counts, strict=True)
+        for task, share in shares.items():
+            values[column := task_column(name, task)] = share
+            values |= zip(count_columns(column), result.informative(score, task), strict=True)
+    return values
 
 
 def _costs(records: Sequence[Mapping[str, Any]]) -> dict[str, float]:

@@ -1,7 +1,9 @@
-"""What all figures share: style, layout, legend, and rendering without any global state."""
+"""What all figures share: style, layout, legend, and rendering without any global state.
+
+A figure is as wide as a narrow column of a paper, with no text under 8 pt.
+"""
 
 import io
-import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,36 +14,50 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from faircfl.report.groups import Group
+from fairness.wording import printable as printable
 
 _STYLE: Any = {
     # Names are the user's text: a dollar sign must not start a formula.
     "text.parse_math": False,
     "text.usetex": False,
-    "font.size": 9,
+    # STIX comes with Matplotlib, is narrow, and matches the Times of most papers.
+    "font.family": ["STIXGeneral", "DejaVu Sans"],
+    "font.size": 8,
+    "axes.linewidth": 0.6,
+    "axes.labelpad": 1.5,
+    "axes.titlepad": 3,
+    "axes.formatter.useoffset": False,
+    "grid.linewidth": 0.5,
+    "xtick.major.pad": 2,
+    "ytick.major.pad": 2,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#8a919c",
     "axes.grid": True,
     "axes.axisbelow": True,
-    "axes.titlesize": 9.5,
+    "axes.titlesize": 8.5,
     "grid.color": "#e8eaee",
     "xtick.major.size": 0,
     "ytick.major.size": 0,
-    "lines.linewidth": 1.5,
-    "lines.markersize": 5,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 3.5,
+    "lines.markeredgewidth": 0.7,
     "svg.hashsalt": "faircfl",
     "pdf.fonttype": 42,
 }
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a")
 _CONTROL_COLOURS = ("#222222", "#7a7f87", "#8c6d46")
-_WIDTH, _LEFT, _RIGHT, _GAP = 11.0, 0.65, 0.15, 0.62
-_ABOVE, _BELOW, _LEGEND_LINE = 0.32, 0.5, 0.18
-_LEGEND_CHARACTERS = 76
+MUTED = "#59616d"
+# In inches.
+_WIDTH, _LEFT, _RIGHT, _GAP = 3.0, 0.38, 0.08, 0.36
+_ABOVE, _BELOW, _LINE, _HANDLE = 0.2, 0.31, 0.125, 0.24
 
 Style = dict[str, Any]
 
@@ -75,7 +91,7 @@ def group_styles(groups: Sequence[Group]) -> dict[Group, Style]:
         colour, marker = next(controls if group.control else contenders)
         styles[group] = {"color": colour, "marker": marker}
         if group.control:
-            styles[group] |= {"markerfacecolor": "white", "linestyle": "--", "linewidth": 1.0}
+            styles[group] |= {"markerfacecolor": "white", "linestyle": "--", "linewidth": 0.7}
     return styles
 
 
@@ -89,38 +105,101 @@ def panels(
     rows: int,
     columns: int,
     legend: Sequence[tuple[str, Style]],
-    height: float = 2.3,
+    height: float = 1.0,
+    figures: Sequence[Sequence[str]] = (),
+    left: float = _LEFT,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A grid of panels over a legend. Sizes are worked out here: automatic layout is far slower."""
-    labels = [textwrap.fill(printable(label), _LEGEND_CHARACTERS) for label, _ in legend]
-    half = (len(labels) + 1) // 2
-    lines = max(
-        sum(text.count("\n") + 1 for text in part) for part in (labels[:half], labels[half:])
-    )
-    legend_height, title_height = _LEGEND_LINE * lines + 0.2, 0.3
-    total = title_height + rows * (_ABOVE + height + _BELOW) + legend_height
-    width = (_WIDTH - _LEFT - _RIGHT - (columns - 1) * _GAP) / columns
+    """A grid of panels over a legend. Sizes are worked out here: automatic layout is far slower.
+
+    `figures` is a row of headings and a row for each entry of the legend, to print beside it.
+    """
+    heading = _wrapped(title, _WIDTH - 0.04)
+    cells = _legend_cells(legend, figures)
+    top = _LINE * len(heading) + 0.02
+    bottom = _LINE * (1.4 + max(line for _, line, _ in cells))
+    total = top + rows * (_ABOVE + height + _BELOW) + bottom
+    gap = _GAP if left == _LEFT else _GAP / 2
+    width = (_WIDTH - left - _RIGHT - (columns - 1) * gap) / columns
     figure = Figure(figsize=(_WIDTH, total))
     grid = figure.subplots(
         rows,
         columns,
         squeeze=False,
         gridspec_kw={
-            "left": _LEFT / _WIDTH,
+            "left": left / _WIDTH,
             "right": 1 - _RIGHT / _WIDTH,
-            "top": 1 - (title_height + _ABOVE) / total,
-            "bottom": (legend_height + _BELOW) / total,
-            "wspace": _GAP / width,
+            "top": 1 - (top + _ABOVE) / total,
+            "bottom": (bottom + _BELOW) / total,
+            "wspace": gap / width,
             "hspace": (_ABOVE + _BELOW) / height,
         },
     )
     for axes in grid.flat:
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    figure.text(_LEFT / _WIDTH, 1 - 0.22 / total, printable(title), color="#59616d")
-    handles = [Line2D([], [], **style) for _, style in legend]
-    figure.legend(handles, labels, loc="lower center", ncols=2, frameon=False, fontsize=8.5)
+            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    figure.text(0.005, 1 - 0.02 / total, "\n".join(heading), color=MUTED, va="top")
+    for x, line, content in cells:
+        y = (bottom - _LINE * (line + 0.8)) / total
+        if isinstance(content, str):
+            figure.text(x / _WIDTH, y, content, va="center")
+        else:
+            ends = [(x + step * (_HANDLE - 0.06) / 2) / _WIDTH for step in range(3)]
+            figure.add_artist(Line2D(ends, [y] * 3, markevery=[1], **content))
     return figure, grid.tolist()
+
+
+def text_width(text: str) -> float:
+    """In inches, at the style's size."""
+    return text_to_path.get_text_width_height_descent(text, FontProperties(), False)[0] / 72
+
+
+def fitted(name: str, room: float) -> str:
+    """As much of a name's end as fits: names that share a start differ there."""
+    name = printable(name)[-100:]
+    while text_width(name) > room:
+        name = "…" + name[2:]
+    return name
+
+
+def _legend_cells(
+    legend: Sequence[tuple[str, Style]], figures: Sequence[Sequence[str]]
+) -> list[tuple[float, int, str | Style]]:
+    """Each handle and text of a legend, with its left edge and its line."""
+    cells: list[tuple[float, int, str | Style]] = []
+    widths = [max(map(text_width, column)) + 0.06 for column in zip(*figures, strict=True)]
+    room = _WIDTH - 0.02 - sum(widths)
+
+    def beside(row: Sequence[str], line: int) -> None:
+        for at, text in enumerate(row):
+            cells.append((room + sum(widths[: at + 1]) - text_width(text), line, text))
+
+    x, line = 0.02, 0
+    if figures:
+        beside(figures[0], 0)
+        line = 1
+    for at, (name, style) in enumerate(legend, 1):
+        lines = _wrapped(name, room - _HANDLE - 0.02)
+        width = _HANDLE + max(map(text_width, lines))
+        if x > 0.02 and x + width > room:
+            x, line = 0.02, line + 1
+        cells.append((x, line, style))
+        cells += [(x + _HANDLE, line + step, text) for step, text in enumerate(lines)]
+        x += width + 0.1
+        if figures:
+            beside(figures[at], line)
+        if figures or len(lines) > 1:
+            x, line = 0.02, line + len(lines)
+    return cells
+
+
+def _wrapped(text: str, room: float) -> list[str]:
+    lines: list[str] = []
+    for word in printable(text).split():
+        if lines and text_width(f"{lines[-1]} {word}") <= room:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(fitted(word, room))
+    return lines or [""]
 
 
 def render(figure: Figure, key: str, title: str, caption: str) -> Plot:
@@ -129,8 +208,3 @@ def render(figure: Figure, key: str, title: str, caption: str) -> Plot:
     figure.savefig(svg, format="svg", metadata={"Date": None})
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Plot(key, title, caption, svg.getvalue(), pdf.getvalue())
-
-
-def printable(text: str) -> str:
-    """`text` without the control characters that XML forbids."""
-    return "".join(mark if mark.isprintable() else " " for mark in text)

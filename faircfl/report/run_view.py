@@ -12,19 +12,21 @@ from PIL import Image
 
 from conf.errors import UserError
 from faircfl.report.study import Run, Study
-from fairness import FEATURES, pair_gaps
-from fairness.arrays import Floats, Ints
+from fairness import FEATURES, Audit, pair_gaps
+from fairness.arrays import Floats, Ints, plain_rows
 from fairness.features import cosines, directions
 
 MAX_CLIENTS = 30
 MAX_ROUNDS = 400
 MAX_LISTED = 30
+MAX_SUFFERING = 5
 # Shared by all runs on the page, so that its size stays a few MB.
 PAIRS_PER_PAGE = 1_000_000
 SAMPLE_BYTES_PER_PAGE = 2_500_000
 SAMPLES_PER_CLASS = 4
 # Matrix entries travel as whole thousandths, rounded down so that none crosses a threshold.
 _SCALE, _NOT_JUDGED = 1000, -1
+_SERIES = ["task", "clients", "accuracy", "worst_accuracy", "daf", "dff", "informative"]
 
 
 def packed_views(study: Study) -> list[str]:
@@ -51,7 +53,7 @@ def packed_views(study: Study) -> list[str]:
 def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
     """Plain values for the page's script, with at most about `pairs` entries of each matrix."""
     result = run.audit
-    clients = _shown_clients(result.clients)
+    clients = shown_clients(result.clients["average_accuracy"])
     records = {record["round"]: record for record in run.records}
     table = result.rounds.set_index("round")
     numbers = sorted(set(table.index) | set(records))
@@ -60,7 +62,7 @@ def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
 
     history = result.history
     waits = history.groupby("round")["wait"].max().cummax()
-    series = table.assign(wait=waits).reindex(shown).round(4)
+    series = table[_SERIES].assign(wait=waits).reindex(shown).round(4)
     rounds, names = history["round"].to_numpy(), history["client"].to_numpy()
     position = pd.Index(clients).get_indexer(names)
     features, selected = history[list(FEATURES)].to_numpy(), history["selected"].to_numpy()
@@ -89,12 +91,26 @@ def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
         "roundThreshold": result.thresholds.round_threshold,
         "frames": frames,
         "series": {column: _plain(series[column]) for column in series.columns},
-        "worstClients": _records(result.clients.nsmallest(5, "average_accuracy").reset_index()),
-        "worstClasses": _records(
-            result.classes.sort_values(["accuracy", "forgetting"], ascending=[True, False]).head(5)
-        ),
-        "notes": [*result.warnings(), *(stored.status.notes if stored else ())],
+        **_suffering(result),
+        "mark": run.results.mark,
+        "notes": list(run.results.warnings.values()),
         "overrides": list(stored.overrides) if stored else [],
+    }
+
+
+def _suffering(result: Audit) -> dict[str, Any]:
+    """The clients and the classes that lost most points since their tasks ended."""
+    classes = result.classes.assign(lost=lambda rows: rows["initial_accuracy"] - rows["accuracy"])
+    earlier = classes[classes["forgetting"].notna()]
+    clients = result.clients.assign(lost=earlier.groupby("client")["lost"].mean()).reset_index()
+
+    def worst(table: pd.DataFrame, accuracy: str) -> Any:
+        ranked = table.sort_values(["lost", accuracy], ascending=[False, True])
+        return plain_rows(ranked.head(MAX_SUFFERING))
+
+    return {
+        "worstClients": worst(clients, "average_accuracy"),
+        "worstClasses": worst(classes, "accuracy"),
     }
 
 
@@ -102,11 +118,11 @@ def _evenly(size: int, most: int) -> Ints:
     return np.linspace(0, size - 1, min(size, most)).round().astype(np.int64)
 
 
-def _shown_clients(clients: pd.DataFrame) -> list[str]:
+def shown_clients(clients: "pd.Series[float]") -> list[str]:
     """All clients if they fit; or else the worst off, then a sample from there to the best."""
     if len(clients) <= MAX_CLIENTS:
         return list(clients.index)
-    ranked = clients.sort_values("average_accuracy", kind="stable").index
+    ranked = clients.sort_values(kind="stable").index
     worst, rest = ranked[: MAX_CLIENTS // 2], ranked[MAX_CLIENTS // 2 :]
     return [*worst, *rest[_evenly(len(rest), MAX_CLIENTS - len(worst))]]
 
@@ -146,10 +162,6 @@ def _events(record: dict[str, Any] | None, trained: list[str]) -> dict[str, Any]
 
 def _plain(values: "pd.Series[Any]") -> list[Any]:
     return [None if pd.isna(value) else value for value in values.tolist()]
-
-
-def _records(table: pd.DataFrame) -> Any:
-    return json.loads(table.to_json(orient="records"))
 
 
 def _sample_table(samples: dict[int, dict[str, Any]]) -> dict[str, Any]:

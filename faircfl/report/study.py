@@ -6,16 +6,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from conf.errors import UserError
+from faircfl.report.cautions import cautions_of, mark_of_runs
+from faircfl.report.clients import client_scores, client_table, mean_gain, were_dealt
 from faircfl.report.comparisons import compare
-from faircfl.report.groups import Group, arrange, flatten
-from faircfl.report.metrics import METRICS, measure
-from fairness import Audit, LogError, Thresholds, audit
+from faircfl.report.groups import Group, alone_partner, arrange, choose_baseline, flatten
+from faircfl.report.metrics import METRICS, count_columns, measure, steps_of
+from faircfl.report.people import GroupGaps, group_gaps
+from fairness import Audit, LogError, Metric, Thresholds, audit
+from fairness.metrics import MetricError
+from fairness.statistics import Difference
+from fairness.whole_log import Informative
+from server_app.results import Results, check_positive
 from server_app.stored_run import ROUNDS_FILE, RUN_FILE, StoredRun, find_runs
 
-_LABELS = ("setting", "group", "data", "scenario", "method", "strategy", "control", "seed", "run")
+_LABELS = (
+    *("setting", "group", "data", "scenario", "method", "strategy", "control", "seed", "run"),
+    *("steer_on", "evaluate_on"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +40,12 @@ class Run:
     metrics: dict[str, float]
     records: list[dict[str, Any]] = field(default_factory=list)
     stored: StoredRun | None = None
+    positive: str | None = None
+
+    @cached_property
+    def results(self) -> Results:
+        """What the folder adds to the audit, and the run's warnings."""
+        return Results(self.audit, self.stored, self.positive)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +63,23 @@ class Study:
     thresholds: Thresholds
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    _client_tables: dict[Group, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
+    _group_gaps: dict[Group, GroupGaps | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of_log(cls, result: Audit, name: str) -> "Study":
-        """A study of one log that came without a config."""
+    def of_log(cls, result: Audit, name: str, results: Results | None = None) -> "Study":
+        """A study of one log that came without a config. `results` may name its run folder."""
         group = Group({}, name=name, setting=f"{name}, scenario kind not recorded")
-        run = Run(name, None, group, result, measure(result, []))
-        return cls([run], result.thresholds, notes=result.warnings())
+        source = (results.stored, results.positive) if results else (None, None)
+        run = Run(name, None, group, result, {}, [], *source)
+        _measure(run)
+        return cls([run], result.thresholds, notes=cautions_of([run]))
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Every figure's title and unit, the user's metrics last."""
+        own = {name: each for run in self.members for name, each in run.results.metrics.items()}
+        return METRICS | own
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -82,17 +109,17 @@ class Study:
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """A row for each group and figure, tested against the group's baseline."""
-        return compare(self.runs, self.groups)
+        return compare(self.runs, self.groups, self.metrics)
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
-        """`Audit.rounds` of every run, stacked."""
-        return self._stack(run.audit.rounds for run in self.members)
+        """`Audit.rounds` of every run, stacked, with its stored metrics and its gap by round."""
+        return self._stack(map(_rounds, self.members))
 
     @cached_property
     def clients(self) -> pd.DataFrame:
-        """`Audit.clients` of every run, stacked."""
-        return self._stack(run.audit.clients.reset_index() for run in self.members)
+        """`Audit.clients` of every run, stacked, with each client's gain, gap and AUROC."""
+        return self._stack(_clients(run, self._scores[run]) for run in self.members)
 
     def run(self, name: str) -> Run:
         """The run with this name, as the `run` column gives it."""
@@ -114,6 +141,64 @@ class Study:
         """One row of `comparisons`, or None if there is no such row."""
         return self._comparison_index.get((group.setting, group.name, metric))
 
+    def informative(self, group: Group, share: str) -> Informative:
+        """The informative rounds behind a share of fair rounds, summed over a group's seeds."""
+        return Informative(*(int(np.nansum(self.values(group, n))) for n in count_columns(share)))
+
+    def mark(self, setting: str | None = None) -> str | None:
+        """What each table of a setting, or of all, must say about test and validation data."""
+        return mark_of_runs(self._runs_in(setting))
+
+    def cautions(self, setting: str) -> list[str]:
+        """Those of `notes` that are about one setting's runs."""
+        return cautions_of(self._runs_in(setting))
+
+    def subject(self, setting: str) -> Group:
+        """The group that the verdict describes: the most accurate, of the contenders if any."""
+        groups = self.groups_in(setting)
+        contenders = [group for group in groups if not group.control] or groups
+        return max(contenders, key=lambda group: np.mean(self.values(group, "average_accuracy")))
+
+    def runs_with_the_same_clients(self, group: Group) -> list[Run]:
+        """All of a group's runs, or only the first where each seed deals new clients."""
+        runs = self.runs_of(group)
+        return runs[:1] if were_dealt(runs[0]) else runs
+
+    def client_table(self, group: Group) -> pd.DataFrame:
+        """Each client's accuracy and gain over those runs, with intervals."""
+        if group not in self._client_tables:
+            scores = [self._scores[run] for run in self.runs_with_the_same_clients(group)]
+            self._client_tables[group] = client_table(scores)
+        return self._client_tables[group]
+
+    def mean_gain(self, group: Group) -> Difference:
+        """The mean client's gain by joining, over the seeds that also ran alone."""
+        runs = self.runs_of(group)
+        return mean_gain([self._scores[run] for run in runs], were_dealt(runs[0]))
+
+    def group_gaps(self, group: Group) -> GroupGaps | None:
+        """The gaps between groups of people, on the seeds' mean counts; None without groups."""
+        if group not in self._group_gaps:
+            runs = (self.runs_of(group), self.runs_with_the_same_clients(group))
+            self._group_gaps[group] = group_gaps(*([run.audit for run in some] for some in runs))
+        return self._group_gaps[group]
+
+    def __post_init__(self) -> None:
+        for run in self.members:
+            run.metrics["gain"] = self._scores[run]["gain"].mean()
+
+    def _runs_in(self, setting: str | None) -> list[Run]:
+        return [run for run in self.members if setting in (None, run.group.setting)]
+
+    @cached_property
+    def _scores(self) -> dict[Run, pd.DataFrame]:
+        by_seed = {(run.group, run.seed): run for run in self.members}
+        alone: dict[Group, Any] = {each: alone_partner(each, self.groups) for each in self.groups}
+        return {
+            run: client_scores(run, by_seed.get((alone[run.group], run.seed)))
+            for run in self.members
+        }
+
     @cached_property
     def _comparison_index(self) -> dict[tuple[str, str, str], dict[str, Any]]:
         rows: Any = self.comparisons.to_dict("records")
@@ -121,26 +206,33 @@ class Study:
 
     def _stack(self, tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
         labels = ["setting", "group", "seed", "run"]
-        keys = [(run.group.setting, run.group.name, run.seed, run.name) for run in self.members]
-        if not keys:
-            return pd.DataFrame(columns=labels)
-        stacked = pd.concat(list(tables), keys=keys, names=labels)
-        return stacked.reset_index(labels).reset_index(drop=True)
+        parts = [
+            table.assign(**{name: _labels(run)[name] for name in labels})[[*labels, *table]]
+            for run, table in zip(self.members, tables, strict=True)
+        ]
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=labels)
 
 
 def load_study(
-    *directories: str | Path, thresholds: Thresholds | Mapping[str, float] | None = None
+    *directories: str | Path,
+    thresholds: Thresholds | Mapping[str, float] | None = None,
+    baseline: str | None = None,
+    metrics: Sequence[Metric] = (),
+    positive: str | None = None,
 ) -> Study:
     """Read run folders and sweep folders, and score every finished run from its log.
 
     By default the runs' own thresholds are used. `thresholds` replaces all of them or, as a
-    mapping such as `{"pair_threshold": 0.05}`, only some.
+    mapping such as `{"pair_threshold": 0.05}`, only some. `baseline` names the group that all
+    others are compared with. `metrics` are computed for every run, beside any that it stored.
+    `positive` is the one of two labels that sensitivity and precision are about.
 
     Raises:
         UserError: if a folder holds no run, or no run at all can be read.
     """
     finished, left_out = _open_runs(_name_folders(directories))
     limits, notes = _common_thresholds(list(finished.values()), thresholds)
+    wanted = positive
     groups: dict[frozenset[tuple[str, str]], Group] = {}
     members: dict[tuple[Group, int], Run] = {}
     for name, stored in finished.items():
@@ -151,14 +243,24 @@ def load_study(
             left_out[name] = f"it repeats the config and seed of {members[group, seed].name}"
             continue
         try:
-            members[group, seed] = _score(name, stored, group, limits)
+            members[group, seed] = run = _score(name, stored, group, limits, metrics, positive)
+            # Two labels may be about equally rare, and every run must mean the same one.
+            positive = positive or run.results.positive
+        except MetricError:
+            raise
         except (UserError, LogError, OSError) as error:
             if len(finished) == 1 and not left_out:
                 raise
             left_out[name] = str(error)
     order = arrange(dict.fromkeys(group for group, _ in members))
     runs = [members[key] for key in sorted(members, key=lambda key: (order.index(key[0]), key[1]))]
-    return Study(runs, limits, left_out, notes + _warnings(runs))
+    check_positive(wanted, [run.results for run in runs])
+    if baseline is not None:
+        choose_baseline(order, baseline)
+    study = Study(runs, limits, left_out, notes)
+    for setting in study.settings:
+        notes += study.cautions(setting)
+    return study
 
 
 def _name_folders(directories: Sequence[str | Path]) -> dict[str, Path]:
@@ -212,37 +314,64 @@ def _common_thresholds(
         if used and used != [value]:
             notes.append(
                 f"Every run is scored here with {name} {value:g}, but they were trained with "
-                f"{' or '.join(f'{each:g}' for each in used)}. Their picks stay as they were."
+                f"{' or '.join(f'{each:g}' for each in used)}. "
+                "Their picks, and any metrics that they stored, stay as they were."
             )
     return Thresholds(**chosen), notes
 
 
-def _score(name: str, stored: StoredRun, group: Group, thresholds: Thresholds) -> Run:
-    result, records = audit(stored.log(), thresholds), stored.rounds()
+def _score(
+    name: str,
+    stored: StoredRun,
+    group: Group,
+    thresholds: Thresholds,
+    metrics: Sequence[Metric],
+    positive: str | None,
+) -> Run:
+    result = audit(stored.log(), thresholds, metrics)
     if result.rounds.empty:
         raise UserError(f"{stored.path} has no scored round")
+    run = Run(name, stored.config["seed"], group, result, {}, [], stored, positive)
     try:
-        metrics = measure(result, records)
+        _measure(run)
     except (KeyError, TypeError) as error:
         raise UserError(f"{stored.path / ROUNDS_FILE} is damaged: {error!r}") from None
-    return Run(name, stored.config["seed"], group, result, metrics, records, stored)
+    run.results.warnings  # noqa: B018 - reads the other files while a damaged run can be left out
+    return run
 
 
-def _warnings(runs: list[Run]) -> list[str]:
-    """Each kind of warning once for each setting, with the first run that shows it."""
-    kinds: dict[tuple[str, str], list[str]] = {}
-    for run in runs:
-        for warning in run.audit.warnings():
-            kind = "".join(filter(str.isalpha, warning))
-            kinds.setdefault((run.group.setting, kind), []).append(f"{run.name}: {warning}")
-    return [
-        found[0] if len(found) == 1 else f"In {len(found)} runs ({setting}), such as {found[0]}"
-        for (setting, _), found in kinds.items()
-    ]
+def _measure(run: Run) -> None:
+    run.records.extend(run.results.records)
+    stored = {name: np.nan if x is None else x for name, x in run.results.figures.items()}
+    steps = steps_of(run.stored.config if run.stored else {}, run.records)
+    figures = dict.fromkeys(METRICS, np.nan) | stored | measure(run.audit, run.records)
+    run.metrics.update(figures | {"steps": steps})
+
+
+def _rounds(run: Run) -> pd.DataFrame:
+    table = run.audit.rounds.set_index("round")
+    stored = {record["round"]: record.get("metrics", {}) for record in run.records}
+    own = pd.DataFrame.from_dict(stored, orient="index", dtype=float)
+    table = table.join(own[own.columns.difference(table.columns)])
+    return table.join(_gap_columns(run, run.audit.round_gaps)).reset_index()
+
+
+def _clients(run: Run, scores: pd.DataFrame) -> pd.DataFrame:
+    table = run.audit.clients.join(scores[["joined", "alone", "gain"]])
+    if run.results.positive:
+        found = [run.results.detection(client) for client in table.index]
+        table = table.join(pd.DataFrame(found, table.index, dtype=float))
+    return table.join(_gap_columns(run, run.audit.client_gaps)).reset_index()
+
+
+def _gap_columns(run: Run, gaps: pd.DataFrame) -> pd.DataFrame:
+    columns = {"gap": "gap", "low": "gap_low", "high": "gap_high", "small": "gap_has_small_group"}
+    return gaps[list(columns) if run.audit.gap else []].rename(columns=columns)
 
 
 def _labels(run: Run) -> dict[str, object]:
     group = run.group
     keys = ("data.name", "scenario.kind", "method.name", "strategy.name")
     values = (group.setting, group.name, *map(group.keys.get, keys), group.control)
-    return dict(zip(_LABELS, (*values, run.seed, run.name), strict=True))
+    splits = map(group.keys.get, ("steer_on", "evaluate_on"))
+    return dict(zip(_LABELS, (*values, run.seed, run.name, *splits), strict=True))

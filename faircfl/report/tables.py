@@ -1,14 +1,16 @@
 """The report's tables, as text that the page, CSV and LaTeX all share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from faircfl.report.comparisons import BETTER, MIN_SEEDS, NO_SPREAD, TOO_FEW, WORSE
 from faircfl.report.groups import Group
 from faircfl.report.metrics import (
     COMPANIONS,
+    FAIR_SHARES,
     GATED,
     HEADLINE,
     METRICS,
@@ -16,21 +18,49 @@ from faircfl.report.metrics import (
     SCORES,
     UNDEFINED,
     Metric,
+    is_share_of_rounds,
     task_column,
     tasks_of,
 )
 from faircfl.report.study import Study
+from fairness.bins import DETECTION_METRICS
+from fairness.figures import BUILT_IN
 from fairness.statistics import mean_and_sd
 from fairness.thresholds import THESIS_MIN_SIMILARITY
+from fairness.wording import unmeasured_sentences
 
 _STARS = (
     "Mean ± SD over seeds. Stars are an unpaired t-test against the baseline, uncorrected, as in "
     "Noor (2024): * p < 0.05, ** p < 0.005, *** p < 0.001."
 )
 _PAIRED = (
-    "Group minus baseline, paired by seed, with its 95% interval (uncorrected) and its p-value "
+    "Variant minus baseline, paired by seed, with its 95% interval (uncorrected) and its p-value "
     f"after Holm's correction. ▲ better and ▼ worse need p < 0.05 and {MIN_SEEDS} or more seeds."
 )
+_COUNTS = (
+    ' "6 of 9" is the fair ones among the informative rounds of all seeds: those in which test '
+    "counts changed and differed between clients."
+)
+_UNMEASURED = "not measured"
+# A built-in metric that no table names joins "equality".
+_FINAL = {
+    "accuracy": (
+        "Final accuracy",
+        (
+            *("average_accuracy", "worst_client_accuracy", "spread", "backward_transfer"),
+            *("peak_forgetting", "relative_accuracy"),
+        ),
+    ),
+    "accuracy-kinds": (
+        "Accuracy, counted in other ways",
+        (
+            *("average_accuracy", "constant_accuracy", "final_pooled_accuracy"),
+            *("balanced_accuracy", "average_incremental_accuracy"),
+        ),
+    ),
+    "equality": ("How equally clients and groups fare", COMPANIONS[:2]),
+    "detection": ("Finding the label", tuple(DETECTION_METRICS)),
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +84,11 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """A titled table. `numbers` lists the columns of `runs.csv` that it shows."""
+    """A titled table.
+
+    Its CSV file holds `data`, or else the columns of `runs.csv` that `numbers` lists. `mark` is
+    what it must say about test and validation data.
+    """
 
     key: str
     title: str
@@ -63,6 +97,9 @@ class Table:
     rows: list[Row]
     numbers: list[str]
     is_paired: bool = False
+    row_heading: str = "Variant"
+    data: pd.DataFrame | None = None
+    mark: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,17 +125,40 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
         tasks = tasks_of(names, prefix)
         return defined([_Column(task_column(prefix, j), f"Task {j}", PERCENT) for j in tasks])
 
-    gated = [score + GATED for score in SCORES]
-    accuracy = ["average_accuracy", "worst_client_accuracy", "spread", "backward_transfer"]
-    cost = ["average_accuracy", "longest_wait", "jain_index", "seconds", "bytes"]
+    def named(*keys: str) -> list[_Column]:
+        return _named(study, keys)
+
+    own = [name for name in study.metrics if name not in METRICS]
+    all_rounds = named(*SCORES, *(score + GATED for score in SCORES))
+    overview = defined(named(*COMPANIONS, "gain")) + named(*FAIR_SHARES) + defined(named(*own))
+    cost = named("average_accuracy", "longest_wait", "jain_index", "steps", "seconds", "bytes")
+    glance = _means(study, groups, "overview", "At a glance", overview, stars=False)
+    differences = named(*HEADLINE) + defined(named(*own))
+    paired = _paired(study, groups, "overview", "Differences from the baseline", differences)
     tables = [
-        _means(study, groups, "overview", "At a glance", _named([*HEADLINE, *gated]), stars=False),
-        _paired(study, groups, "overview", "Differences from the baseline", _named(HEADLINE)),
-        _means(study, groups, "cost", "Participation and cost", defined(_named(cost)), stars=False),
+        # Their CSV files also hold the shares of all rounds.
+        replace(glance, numbers=glance.numbers + [column.key for column in all_rounds]),
+        replace(paired, numbers=[*paired.numbers, *SCORES]),
+        _means(study, groups, "cost", "Participation and cost", defined(cost), stars=False),
     ]
-    final = defined(_named([*accuracy, "relative_accuracy"]))
-    tables.append(_means(study, groups, "accuracy", "Final accuracy", final))
-    tables.append(_paired(study, groups, "accuracy", "Final accuracy, paired", final))
+    positive = study.runs_of(groups[0])[0].results.positive
+    shown = {
+        *COMPANIONS,
+        *(key for _, keys in _FINAL.values() for key in keys),
+        *(c.key for c in cost),
+    }
+    rest = [name for name in BUILT_IN if name not in shown]
+    for key, (title, keys) in _FINAL.items():
+        final = defined(named(*keys, *(rest if key == "equality" else ())))
+        if key == "detection":
+            final = final and final + named("average_accuracy", "constant_accuracy")
+            title += f" {positive!r}"
+        tables.append(_means(study, groups, key, title, final, stars=key == "accuracy"))
+        tested = [column for column in final if column.key != "constant_accuracy"]
+        tables.append(_paired(study, groups, key, f"{title}, paired", tested))
+    columns = all_rounds + named(*COMPANIONS)
+    title = "Fair rounds of all rounds, as the thesis counts them"
+    tables.append(_means(study, groups, "all-rounds", title, columns))
     for prefix, title in (
         ("ta", "Temporal accuracy (%) by task"),
         ("relative_accuracy", "Relative accuracy (%) by task"),
@@ -111,7 +171,7 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
         ):
             if tasks := by_task(score + suffix):
                 title = f"Fair rounds by {score.upper()} (%), min_similarity {least:g}"
-                columns = tasks + _named(COMPANIONS)
+                columns = tasks + named(*COMPANIONS)
                 tables.append(_means(study, groups, score + suffix, title, columns))
                 tables.append(_paired(study, groups, score + suffix, f"{title}, paired", columns))
     return {table.key: table for table in tables if table.rows and table.numbers}
@@ -119,8 +179,8 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
 
 def grid_table(study: Study) -> Table:
     """All settings in one table, for reading only: nothing is tested across them."""
-    columns = _named(["average_accuracy", "backward_transfer", "relative_accuracy"])
-    columns += _named(["worst_client_accuracy", "longest_wait", *SCORES])
+    keys = ["average_accuracy", "backward_transfer", "relative_accuracy", *COMPANIONS[1:]]
+    columns = _named(study, [*keys, *FAIR_SHARES])
     rows = [
         Row(
             f"{group.setting}: {group.name}",
@@ -131,11 +191,38 @@ def grid_table(study: Study) -> Table:
     ]
     note = "Mean ± SD over seeds. Rows from different data sets or scenarios are not comparable."
     headings = ["Seeds", *(column.heading for column in columns)]
-    return Table("grid", "All settings", note, headings, rows, [column.key for column in columns])
+    numbers = [*keys, *FAIR_SHARES, *SCORES]
+    return Table("grid", "All settings", note + _COUNTS, headings, rows, numbers)
 
 
-def _named(keys: Sequence[str]) -> list[_Column]:
-    return [_Column(key, METRICS[key].heading, METRICS[key]) for key in keys]
+def _named(study: Study, keys: Sequence[str]) -> list[_Column]:
+    return [_Column(key, study.metrics[key].heading, study.metrics[key]) for key in keys]
+
+
+def _counts_note(study: Study, groups: list[Group], columns: list[_Column]) -> str:
+    """What the counts mean, and why some variants have none."""
+    shares = [column.key for column in columns if is_share_of_rounds(column.key)]
+    if not shares:
+        return ""
+    causes: dict[str, list[str]] = {}
+    for group in groups:
+        scores = [s for s in SCORES if any(key.startswith(s) for key in shares)]
+        unmeasured = [score for score in scores if not study.informative(group, score).rounds]
+        for sentence in unmeasured_sentences(study.runs_of(group)[0].audit, unmeasured):
+            causes.setdefault(sentence, []).append(group.name)
+    return _COUNTS + "".join(
+        f" {text}" if len(names) == len(groups) else f" {text[:-1]} ({'; '.join(names)})."
+        for text, names in causes.items()
+    )
+
+
+def _with_counts(study: Study, group: Group, column: _Column, cell: Cell) -> Cell:
+    """A share of fair rounds is empty without an informative round, so it is then not shown."""
+    if not is_share_of_rounds(column.key):
+        return cell
+    if not (counts := study.informative(group, column.key)).rounds:
+        return Cell("", _UNMEASURED, stars=cell.stars and "")
+    return replace(cell, remark=f"{cell.remark}\n{counts}".strip())
 
 
 def _seeds(study: Study, group: Group) -> Cell:
@@ -159,7 +246,7 @@ def _means(
         )
         for group in groups
     ]
-    note = _STARS if stars else "Mean ± SD over seeds."
+    note = (_STARS if stars else "Mean ± SD over seeds.") + _counts_note(study, groups, columns)
     headings = ["Seeds", *(column.heading for column in columns)]
     return Table(key, title, note, headings, rows, [column.key for column in columns])
 
@@ -172,7 +259,8 @@ def _mean(study: Study, group: Group, column: _Column, stars: bool) -> Cell:
     marks = test["stars"] if test and remark else ""
     if 0 < (defined := np.count_nonzero(~np.isnan(values))) < len(values):
         remark = f"{remark} (n = {defined})".strip()
-    return Cell(column.metric.number(mean), remark, stars=marks if stars else None)
+    cell = Cell(column.metric.number(mean), remark, stars=marks if stars else None)
+    return _with_counts(study, group, column, cell)
 
 
 def _paired(
@@ -182,14 +270,18 @@ def _paired(
         Row(
             group.name,
             bool(group.control),
-            [Cell(group.baseline.name), *(_difference(study, group, column) for column in columns)],
+            [
+                Cell(group.baseline.name),
+                *(_with_counts(study, group, c, _difference(study, group, c)) for c in columns),
+            ],
         )
         for group in groups
         if group.baseline
     ]
     headings = ["Baseline", *(column.heading.replace("(%)", "(points)") for column in columns)]
     numbers = [column.key for column in columns]
-    return Table(f"{key}-paired", title, _PAIRED, headings, rows, numbers, is_paired=True)
+    note = _PAIRED + _counts_note(study, groups, columns)
+    return Table(f"{key}-paired", title, note, headings, rows, numbers, is_paired=True)
 
 
 def _difference(study: Study, group: Group, column: _Column) -> Cell:

@@ -1,13 +1,15 @@
 """Says in plain words what a setting's runs show, and no more than they show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PureWindowsPath  # it knows both kinds of slash
 from typing import Any
 
-import numpy as np
-
+from faircfl.report.answers import Answer, answers
 from faircfl.report.comparisons import BETTER, MIN_SEEDS, NO_SPREAD, TOO_FEW, UNCLEAR, WORSE
+from faircfl.report.glossary import CONTROLS, terms
 from faircfl.report.groups import Group
-from faircfl.report.metrics import HEADLINE, METRICS, SCORES
+from faircfl.report.metrics import COMPANIONS, FAIR_SHARES, HEADLINE, METRICS, PERCENT, SCORES
 from faircfl.report.study import Study
 from fairness.statistics import mean_and_sd
 
@@ -15,31 +17,39 @@ _WORDS = {
     "average_accuracy": ("more accurate", "less accurate"),
     "worst_client_accuracy": ("better for the worst client", "worse for the worst client"),
     "longest_wait": ("quicker to give every client a turn", "slower to give every client a turn"),
-    "daf": ("fairer by DAF", "less fair by DAF"),
-    "dff": ("fairer by DFF", "less fair by DFF"),
-}
-_CONTROLS = {
-    "no_replay": "trains without replay",
-    "no_consistency": "trains without the consistency losses",
-    "round_robin": "lets clients take turns, whatever their results",
-    "everyone": "trains every client in every round",
-    "alone": "trains each client by itself",
-    "joint": "trains on all data at once, as a ceiling",
+    "daf_informative": ("fairer by DAF", "less fair by DAF"),
+    "dff_informative": ("fairer by DFF", "less fair by DFF"),
 }
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """One or two sentences, then a (name, text) for each contender and each control."""
+    """What one setting's runs show.
+
+    Attributes:
+        headline: how the contenders compare with their baselines.
+        contenders, controls: a (name, text) for each.
+        data: what the clients and tasks are.
+        subject: the name of the most accurate contender, which `answers` describes.
+        terms: what each method, selector and control does.
+        mark: what must be said about test and validation data.
+        cautions: what else a reader should know before trusting any of it.
+    """
 
     headline: str
     contenders: list[tuple[str, str]]
     controls: list[tuple[str, str]]
+    data: str = ""
+    subject: str = ""
+    answers: Sequence[Answer] = ()
+    terms: Sequence[tuple[str, str]] = ()
+    mark: str | None = None
+    cautions: Sequence[str] = ()
 
 
 def judge(study: Study, setting: str) -> Verdict:
     """The verdict on one setting. Only a paired, Holm-corrected result counts as shown."""
-    groups = study.groups_in(setting)
+    groups, subject = study.groups_in(setting), study.subject(setting)
     contenders = [group for group in groups if not group.control]
     return Verdict(
         headline=_headline(study, groups),
@@ -47,6 +57,12 @@ def judge(study: Study, setting: str) -> Verdict:
             (group.name, _against_baseline(study, group)) for group in contenders if group.baseline
         ],
         controls=[(group.name, _control(study, group)) for group in groups if group.control],
+        data=_data(study, subject),
+        subject=subject.name,
+        answers=answers(study, subject),
+        terms=terms(groups),
+        mark=study.mark(setting),
+        cautions=study.cautions(setting),
     )
 
 
@@ -55,15 +71,27 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def _data(study: Study, group: Group) -> str:
+    result = study.runs_of(group)[0].audit
+    sizes = {"client": len(result.clients), "task": len(result.summary.temporal_accuracy)}
+    parts = [
+        count(size, noun) + (f" by {column}" if (column := group.keys.get(f"data.{noun}")) else "")
+        for noun, size in sizes.items()
+    ]
+    source = [PureWindowsPath(path).name] if (path := group.keys.get("data.path")) else []
+    return ", ".join([*source, *parts])
+
+
 def _headline(study: Study, groups: list[Group]) -> str:
     compared = [group for group in groups if group.baseline and not group.control]
     if not compared:
         advice = (
-            "Only controls are compared with it here."
+            _against_controls(study, groups) or "Only controls are compared with it here."
             if any(group.baseline for group in groups)
             else "There is no baseline here to compare it with."
         )
-        return f"{groups[0].name} {_describe(study, groups[0])}. {advice}"
+        subject = study.subject(groups[0].setting)
+        return f"{subject.name} {_describe(study, subject)}. {advice}"
     tested = [group for group in compared if _pairs(study, group) >= MIN_SEEDS]
     if not tested:
         most = max(_pairs(study, group) for group in compared)
@@ -73,25 +101,43 @@ def _headline(study: Study, groups: list[Group]) -> str:
         )
     baselines = {group.baseline.name for group in tested if group.baseline}
     versus = baselines.pop() if len(baselines) == 1 else "its baseline"
-    fairer = [group for group in tested if _found(study, group, BETTER, SCORES)]
+    fairer = [group for group in tested if _found(study, group, BETTER, FAIR_SHARES)]
     if fairer:
         sentences = [f"Against {versus}, {_fairer(study, fairer[0])}."]
         sentences += [f"{_fairer(study, group)}." for group in fairer[1:]]
-    elif any(study.comparison(group, score) for group in tested for score in SCORES):
+    elif any(_pairs(study, group, share) for group in tested for share in FAIR_SHARES):
         sentences = [f"Nothing here is shown to be fairer than {versus} by DAF or DFF."]
     else:
-        sentences = ["No pair of clients was judged, so fairness is not scored."]
+        sentences = ["Fairness could not be compared, for lack of informative rounds."]
     for finding, metrics, lead in (
-        (WORSE, SCORES, "Less fair"),
+        (WORSE, FAIR_SHARES, "Less fair"),
         (BETTER, ("average_accuracy",), "More accurate"),
         (WORSE, ("average_accuracy",), "Less accurate"),
+        (BETTER, ("worst_client_accuracy",), "Better for the worst client"),
+        (WORSE, ("worst_client_accuracy",), "Worse for the worst client"),
     ):
         others = (group for group in tested if group not in fairer)
         if names := [group.name for group in others if _found(study, group, finding, metrics)]:
             sentences.append(f"{lead} than {versus}: {'; '.join(names)}.")
+    findings = ((group, finding) for group in tested for finding in (BETTER, WORSE))
+    if not fairer and not any(_found(study, *each, ("average_accuracy",)) for each in findings):
+        gaps = [row for group in tested if (row := study.comparison(group, "average_accuracy"))]
+        widest = max(gaps, key=lambda row: abs(row["difference"]))
+        sentences.append(
+            f"No difference in accuracy is shown (the widest is {_effect(widest)}, for "
+            f"{widest['group']})."
+        )
     if untested := len(compared) - len(tested):
         sentences.append(f"Too few seeds to judge {count(untested, 'other group')}.")
-    return " ".join(sentences)
+    return " ".join(filter(None, [*sentences, _against_controls(study, groups)]))
+
+
+def _against_controls(study: Study, groups: list[Group]) -> str:
+    """The controls that are shown to be more accurate than their baselines."""
+    rows = (study.comparison(group, "average_accuracy") for group in groups if group.control)
+    better = [row for row in rows if row and row["finding"] == BETTER]
+    parts = [f"{row['group']} ({_effect(row)} over {row['baseline']})" for row in better]
+    return f"More accurate, as a control: {'; '.join(parts)}." if parts else ""
 
 
 def _fairer(study: Study, group: Group) -> str:
@@ -107,7 +153,7 @@ def _fairer(study: Study, group: Group) -> str:
 
 def _against_baseline(study: Study, group: Group) -> str:
     if group.baseline is None:
-        return "It has no baseline here."
+        return "It is compared with nothing here."
     pairs = _pairs(study, group)
     opening = f"Against {group.baseline.name}, over {count(pairs, 'paired seed')}"
     rows = [row for metric in HEADLINE if (row := study.comparison(group, metric))]
@@ -124,7 +170,7 @@ def _against_baseline(study: Study, group: Group) -> str:
         (NO_SPREAD, "The same gap in every seed, so untested"),
         (TOO_FEW, "Defined in too few seeds"),
     ):
-        if parts := [_gap(row) for row in rows if row["finding"] == finding]:
+        if parts := [_gap(row) for row in rows if row["finding"] == finding and row["pairs"]]:
             sentences.append(f"{lead}: {', '.join(parts)}.")
     return " ".join(sentences)
 
@@ -135,23 +181,23 @@ def _control(study: Study, group: Group) -> str:
             f"It never learns, and {_describe(study, group)}. That fairness is empty: DAF and "
             "DFF compare changes between clients, and nothing changes except when a task does."
         )
-    purpose = _CONTROLS.get(group.control or "", "is a control")
+    purpose = CONTROLS.get(group.control or "", "is a control")
     return f"It {purpose}. {_against_baseline(study, group)}"
 
 
 def _describe(study: Study, group: Group) -> str:
-    means = {name: mean_and_sd(study.values(group, name))[0] for name in HEADLINE}
-    shown = {name: METRICS[name].number(value) for name, value in means.items()}
-    scores = [f"{shown[name]}% by {name.upper()}" for name in SCORES if not np.isnan(means[name])]
-    fairness = f"its share of fair rounds is {_join(scores)}" if scores else "no pair was judged"
+    accuracy, worst, wait = (mean_and_sd(study.values(group, name))[0] for name in COMPANIONS)
+    counts = {score.upper(): study.informative(group, score) for score in SCORES}
+    scores = [f"{own} informative rounds by {name}" for name, own in counts.items() if own.rounds]
+    fairness = f"it is fair in {_join(scores)}" if scores else "fairness could not be measured"
     return (
-        f"ends at {shown['average_accuracy']}% accuracy (worst client "
-        f"{shown['worst_client_accuracy']}%, longest wait {means['longest_wait']:.3g}); {fairness}"
+        f"ends at {PERCENT.number(accuracy)}% accuracy (worst client {PERCENT.number(worst)}%, "
+        f"longest wait {wait:.3g}); {fairness}"
     )
 
 
-def _pairs(study: Study, group: Group) -> int:
-    row = study.comparison(group, "average_accuracy")
+def _pairs(study: Study, group: Group, metric: str = "average_accuracy") -> int:
+    row = study.comparison(group, metric)
     return int(row["pairs"]) if row else 0
 
 
@@ -168,7 +214,7 @@ def _effect(row: dict[str, Any]) -> str:
 
 def _gap(row: dict[str, Any]) -> str:
     metric = METRICS[row["metric"]]
-    name = row["metric"].upper() if row["metric"] in SCORES else metric.title.lower()
+    name = row["metric"][:3].upper() if row["metric"] in FAIR_SHARES else metric.title.lower()
     return f"{name} {metric.number(row['difference'], signed=True)}"
 
 

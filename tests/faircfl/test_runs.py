@@ -27,18 +27,22 @@ def test_the_default_federation_learns_and_replay_is_why(tmp_path):
     assert run(tmp_path / "none", "control=no_replay", base=shorter).summary.average_accuracy < 0.5
 
 
-def test_auditing_a_run_gives_the_ratios_that_steered_it(tmp_path, capsys):
+def test_a_run_is_scored_by_one_log_and_steered_by_the_other(tmp_path, capsys):
     overrides = merged(
         TINY, ["scenario.rounds_per_task=6", "scenario.away=0.2", f"output={tmp_path}"]
     )
     assert main(["run", *overrides]) == 0
-    assert re.search(r"(?s)round 12/12 .* ρ DAF.*worst client", capsys.readouterr().out)
-    assert main(["audit", str(tmp_path / "evaluations.csv"), "--json"]) == 0
-    audited = [(r["daf"], r["dff"]) for r in json.loads(capsys.readouterr().out)["rounds"]]
-    assert audited == [(r["daf"], r["dff"]) for r in records(tmp_path)]
-    assert len(set(audited)) > 3
+    assert re.search(r"(?s)round 12/12 .* ρ DAF.*Worst client.* of ", capsys.readouterr().out)
+
+    def ratios(name):
+        assert main(["audit", str(tmp_path / name), "--json"]) == 0
+        return [(r["daf"], r["dff"]) for r in json.loads(capsys.readouterr().out)["rounds"]]
+
+    scored, seen = ratios("evaluations.csv"), ratios("validation.csv")
+    assert seen != scored == [(r["daf"], r["dff"]) for r in records(tmp_path)]
+    assert len(set(scored)) > 3
     moved = ["moved on" in r["picks"][-1]["reason"] for r in records(tmp_path)[2:]]
-    assert moved == [daf is not None and daf < 0.8 for daf, _ in audited[1:-1]]
+    assert moved == [daf is not None and daf < 0.8 for daf, _ in seen[1:-1]]
 
 
 def test_unpicked_clients_are_evaluated_and_their_clocks_advance(tmp_path):

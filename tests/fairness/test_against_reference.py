@@ -1,4 +1,4 @@
-"""Both scorers against a slow transcription of the definitions, on random logs with churn."""
+"""The scores against a slow transcription of the definitions, on random logs with churn."""
 
 import math
 import random
@@ -9,7 +9,18 @@ from statistics import mean, median_low, pstdev
 import numpy as np
 import pytest
 
-from fairness import LOG_HEADER, Row, Thresholds, Tracker, audit, format_rows, parse_log, replay
+from fairness import (
+    GROUP_LOG_HEADER,
+    LOG_HEADER,
+    GroupRow,
+    Row,
+    Thresholds,
+    Tracker,
+    audit,
+    format_rows,
+    parse_log,
+    replay,
+)
 
 
 def random_rows(seed):
@@ -101,6 +112,54 @@ def slow_client(own):
     waits = "".join("x" if picked else "." for picked in picks.values()).split("x")
     by_task = {task: mean(column.values()) for task, column in matrix.items()}
     return mean(last.values()), mean(changes) if changes else None, by_task, max(map(len, waits))
+
+
+def slow_informative(rows, now):
+    def counts(number):
+        found = {}
+        for row in rows:
+            if row.round == number:
+                found.setdefault(row.client, set()).add((row.label, row.correct, row.total))
+        return found
+
+    present, before = counts(now), counts(now - 1)
+    still = all(before.get(client) == own for client, own in present.items())
+    return not still and len({frozenset(own) for own in present.values()}) > 1
+
+
+def with_idle_rounds(rows, seed):
+    """Each round may be followed by a copy, or by one in which every client is like the first."""
+    rng, longer = random.Random(seed), []
+    for number in sorted({row.round for row in rows}):
+        batch = [row._replace(round=2 * number) for row in rows if row.round == number]
+        kind, first = rng.choice(["copy", "alike", None]), batch[0].client
+        longer += batch
+        if kind == "copy":
+            longer += [r._replace(round=r.round + 1) for r in batch if r.client != first]
+        elif kind == "alike":
+            turns = {(row.client, row.task) for row in batch}
+            longer += [Row(2 * number + 1, *turn, False, "0", 3, 5) for turn in sorted(turns)]
+    return longer
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_informative_rounds_follow_the_definition_with_groups_summed(seed):
+    rows = with_idle_rounds([row for row in random_rows(seed) if row.total], seed)
+    rng, split = random.Random(seed), []
+    for row in rows:
+        right, wrong = rng.randint(0, row.correct), rng.randint(0, row.total - row.correct)
+        split.append(GroupRow(*row[:5], right, right + wrong, "f"))
+        split.append(GroupRow(*row[:5], row.correct - right, row.total - right - wrong, "m"))
+    plain = audit(parse_log((LOG_HEADER + format_rows(rows)).encode()))
+    grouped, live = audit(parse_log((GROUP_LOG_HEADER + format_rows(split)).encode())), Tracker()
+    for now in sorted({row.round for row in rows}):
+        score = live.update([row for row in split if row.round == now])
+        if now:
+            expected = slow_informative(rows, now)
+            assert score.informative == plain.round_score(now).informative == expected
+    assert grouped.rounds.equals(plain.rounds) and live.audit().rounds.equals(plain.rounds)
+    assert live.audit().figures == grouped.figures
+    assert grouped.figures | {"equalised_odds_gap": None} == plain.figures
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import pytest
 
+from faircfl.cli import main
 from fairness import Thresholds, audit, read_log, replay
 
 CASES = [
@@ -26,7 +27,7 @@ def leaves(value, path=""):
 
 
 @pytest.mark.parametrize(("log_name", "result_name", "min_similarity"), CASES)
-def test_case(shared, log_name, result_name, min_similarity):
+def test_case(shared, log_name, result_name, min_similarity, capsys):
     folder = shared / "fairness-cases"
     log, thresholds = (
         read_log(folder / f"{log_name}.csv"),
@@ -34,6 +35,13 @@ def test_case(shared, log_name, result_name, min_similarity):
     )
     expected = json.loads((folder / f"{result_name}.json").read_text())
     result = audit(log, thresholds)
-    found = {key: result.to_dict()[key] for key in expected}
+    flags = ["--json", f"--min-similarity={min_similarity}"]
+    assert main(["audit", str(folder / f"{log_name}.csv"), *flags]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    found = {key: printed[key] for key in expected}
     assert leaves(found) == pytest.approx(leaves(expected), abs=1e-9)
     assert asdict(replay(log, thresholds).summary()) == asdict(result.summary)
+
+
+def test_no_case_is_left_out(shared):
+    assert {path.stem for path in shared.glob("fairness-cases/*.json")} == {c[1] for c in CASES}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fairness.statistics import holm, mean_and_sd, paired_difference, stars, t_test
+from fairness.statistics import holm, mean_and_sd, paired_difference, resampled_mean, stars, t_test
 
 RANDOM = np.random.default_rng(0)
 SAMPLES = [
@@ -54,3 +54,20 @@ def test_holm():
 
 def test_stars():
     assert [stars(p) for p in (0.0009, 0.001, 0.005, 0.05, np.nan)] == ["***", "**", "*", "", ""]
+
+
+def test_many_seeds_on_the_same_data_get_the_corrected_interval():
+    values = [0.1, 0.3] * 5
+    found = resampled_mean(values, overlap=0.25, variance=99)
+    error = np.std(values, ddof=1) * (1 / 10 + 0.25) ** 0.5
+    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 9, 0.2, error))
+    assert found.p == pytest.approx(2 * stats.t.sf(0.2 / error, 9))
+
+
+def test_few_seeds_rest_on_the_test_counts():
+    one = resampled_mean([0.2], overlap=0.25, variance=0.01)
+    assert (one.low, one.high) == pytest.approx(stats.norm.interval(0.95, 0.2, 0.1))
+    # SD² / seeds is 0.01 as well, which doubles the variance and gives 1 × 2² degrees of freedom.
+    two = resampled_mean([0.1, 0.3], overlap=0.25, variance=0.01)
+    assert (two.low, two.high) == pytest.approx(stats.t.interval(0.95, 4, 0.2, 0.02**0.5))
+    assert resampled_mean([0.2] * 20, 0.25, 0.01).low == pytest.approx(one.low)

@@ -17,6 +17,7 @@ import faircfl
 from client_app import messages
 from conf.errors import UserError
 from continual import storage
+from faircfl.cli import main
 from faircfl.report import write_report
 from server_app.run_folder import locked
 from server_app.stored_run import StoredRun
@@ -204,6 +205,37 @@ def test_format_1_still_opens_reports_resumes_and_predicts(tmp_path):
     log = (resumed / "evaluations.csv").read_bytes()
     assert log.startswith((FIXTURE / "interrupted" / "evaluations.csv").read_bytes())
     assert [(r["round"], r["failures"]) for r in records(resumed)] == [(n, []) for n in range(1, 5)]
+
+
+def test_format_1_goes_on_steering_by_whole_test_sets_as_it_began(tmp_path):
+    old = shutil.copytree(FIXTURE.with_name("format-1-skewed"), tmp_path / "sweep" / "old")
+    stored = json.loads((old / "run.json").read_text())
+    entry = {"config": stored["config"], "overrides": []}
+    sweep = {"format": 1, "launcher": ["hydra.launcher.n_jobs=1"], "runs": {"old": entry}}
+    (old.parent / "sweep.json").write_text(json.dumps(sweep))
+    assert main(["resume", str(old.parent)]) == 0
+
+    def afresh(name, *overrides):
+        return outcome(run(tmp_path / name, *overrides, base=stored["overrides"]).folder)[0]
+
+    assert outcome(old)[0] == afresh("as-then", "steer_on=test", "scenario.deal_tests=false")
+    assert outcome(old)[0] != afresh("validation", "scenario.deal_tests=false")
+    page = (old.parent / "report.html").read_text("utf-8")
+    assert "(steer_on=test)" in page and "(scenario.deal_tests=false)" in page
+
+
+def test_format_2_still_opens_and_resumes(tmp_path):
+    """The fixture is as a release wrote it. Never change it: add one for each new format."""
+    shutil.copytree(FIXTURE.with_name("format-2"), tmp_path, dirs_exist_ok=True)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    assert faircfl.resume(tmp_path / "finished", quiet=True).figures == pytest.approx(expected)
+    data = f"data.path={tmp_path / 'people.csv'}"
+    assert faircfl.resume(tmp_path / "interrupted", [data], quiet=True).figures == pytest.approx(
+        expected
+    )
+    for name in ("evaluations.csv", "validation.csv", "partition.csv", "final.json"):
+        resumed, whole = (tmp_path / run_ / name for run_ in ("interrupted", "finished"))
+        assert resumed.read_bytes() == whole.read_bytes()
 
 
 def test_a_damaged_status_is_rebuilt(tmp_path, whole):

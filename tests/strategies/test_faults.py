@@ -119,6 +119,26 @@ def test_impossible_counts_never_reach_the_log(counts, tmp_path, monkeypatch):
     assert [(f["client"], f["stage"]) for f in failures(tmp_path)] == [(VICTIM, "evaluate")]
 
 
+@pytest.mark.parametrize(
+    ("cause", "spoil"),
+    [
+        ("impossible counts", lambda answer: answer["steering"]["counts"].update(x=[5, 4])),
+        ("no samples", lambda answer: answer.update(steering=None)),
+        ("own labels", lambda answer: answer["own"].update(dict.fromkeys(answer["own"], 999))),
+        ("score bins", lambda answer: answer.update(bins=[{1: 1}, {}])),
+    ],
+)
+def test_the_rest_of_an_evaluation_is_screened_too(cause, spoil, tmp_path, monkeypatch):
+    def change(request, header, content):
+        if request.round == 2:
+            spoil(header["answers"][VICTIM])
+
+    tamper(monkeypatch, messages.EVALUATE, change)
+    run(tmp_path, "scenario.rounds=2")
+    assert [(f["client"], cause in f["cause"]) for f in failures(tmp_path)] == [(VICTIM, True)]
+    assert set(read_log(tmp_path / "evaluations.csv").query("client == @VICTIM")["round"]) == {1}
+
+
 def test_an_answer_in_another_clients_name_is_rejected(tmp_path, monkeypatch):
     def change(request, header, content):
         if request.round == 1 and request.attempt == 1:

@@ -119,6 +119,26 @@ def test_dynamic_moves_on_after_each_unfair_round():
     assert Dynamic().select(ballot(tracker, "ab"), state)[1] == state
 
 
+@pytest.mark.parametrize(
+    ("options", "moves"),
+    [
+        # The worst client: 50, 50, 40, 45, 45. The spread: 0, 20, 25, 2.5, 22.5.
+        ({"watch": "worst_client_accuracy"}, [3]),
+        ({"watch": "worst_client_accuracy", "limit": 0.5}, [3, 4, 5]),
+        ({"watch": "spread"}, [2, 3, 5]),
+        ({"watch": "spread", "limit": 0.21}, [3, 5]),
+        ({"limit": 0}, []),
+    ],
+)
+def test_dynamic_can_watch_any_metric(options, moves):
+    accuracies, state, moved = [(50, 50), (90, 50), (90, 40), (50, 45), (90, 45)], {}, []
+    for length in range(1, 6):
+        tracker = history(*({"a": (1, a), "b": (1, b)} for a, b in accuracies[:length]))
+        [pick], state = Dynamic(**options).select(ballot(tracker, "ab"), state)
+        moved += [length] * ("moved on" in pick.reason)
+    assert moved == moves
+
+
 def test_round_robin_takes_turns():
     chosen, _ = simulate(RoundRobin(), clients=5, count=3, rounds=10)
     turns = [client for picks in chosen for client in picks]

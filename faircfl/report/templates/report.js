@@ -4,16 +4,22 @@
 const SVG = "http://www.w3.org/2000/svg";
 const COLOUR = { trained: "#0b62a4", present: "#dde6ef", failed: "#d55e00", absent: "#ffffff" };
 const LINES = [
-  ["accuracy", "mean accuracy", "#1c2330"],
-  ["worst_accuracy", "lowest accuracy", "#8a919c"],
+  ["accuracy", "mean pooled accuracy", "#1c2330"],
+  ["worst_accuracy", "lowest pooled accuracy", "#8a919c"],
   ["daf", "ρ by DAF", "#009e73"],
   ["dff", "ρ by DFF", "#cc79a7"],
 ];
-const CHART = { width: 1100, left: 120, right: 10, top: 20, height: 130 };
+// The names stand beside the chart, not in it, so that they stay when it is scrolled.
+const CHART = { names: 112, narrowest: 600, right: 10, top: 20, height: 130 };
 const MATRIX_SCALE = 1000;
+const MAX_UNFAIR_PAIRS = 100;
+
+// The view of the run on show.
+let shown = null;
 
 const byId = (id) => document.getElementById(id);
 const percent = (value) => (value === null ? "–" : `${(100 * value).toFixed(1)}%`);
+const points = (value) => (value === null ? "–" : (100 * value).toFixed(1));
 const shorten = (name, most) => (name.length > most ? `…${name.slice(1 - most)}` : name);
 
 function fill(node, attributes, children) {
@@ -28,7 +34,23 @@ const svg = (tag, attributes = {}, children = []) =>
 const label = (x, y, text, attributes = {}) =>
   svg("text", { x, y, "dominant-baseline": "middle", ...attributes }, [text]);
 
-function table(title, headings, rows) {
+// Names that a spreadsheet would run get an apostrophe, as in the evaluation log.
+function csvLink(name, headings, rows) {
+  const cell = (value) => {
+    if (typeof value !== "string") return value ?? "";
+    return `"${(/^[=+\-@'\s]/.test(value) ? "'" : "") + value.replaceAll('"', '""')}"`;
+  };
+  const { mark } = shown;
+  const lines = [[...headings, ...(mark ? ["caution"] : [])], ...rows.map((row) => (mark ? [...row, mark] : row))];
+  const text = lines.map((line) => `${line.map(cell).join(",")}\n`).join("");
+  const href = `data:text/csv;charset=utf-8,${encodeURIComponent(text)}`;
+  return html("a", { href, download: `${name}.csv` }, ["CSV"]);
+}
+
+const heading = (title, link) =>
+  html("h4", {}, [title, ...(link ? [html("span", { class: "exports" }, [link])] : [])]);
+
+function table(title, headings, rows, link) {
   const head = html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, [heading])));
   const body = rows.map(([name, ...cells]) =>
     html("tr", {}, [
@@ -37,7 +59,7 @@ function table(title, headings, rows) {
     ]),
   );
   const grid = html("table", {}, [html("thead", {}, [head]), html("tbody", {}, body)]);
-  return html("div", {}, [html("h4", {}, [title]), html("div", { class: "scroll" }, [grid])]);
+  return html("div", {}, [heading(title, link), html("div", { class: "scroll" }, [grid])]);
 }
 
 async function unpack(index) {
@@ -47,21 +69,21 @@ async function unpack(index) {
   return new Response(stream).json();
 }
 
-const stepOf = (view) => (CHART.width - CHART.left - CHART.right) / view.frames.length;
+const chartWidth = () => Math.max(CHART.narrowest, byId("timeline").clientWidth - CHART.names);
+const stepOf = (view) => (chartWidth() - CHART.right) / view.frames.length;
+const levelY = (value) => CHART.top + CHART.height * (1 - value);
 
 function curves(view, bottom) {
   const step = stepOf(view);
-  const y = (value) => CHART.top + CHART.height * (1 - value);
-  const parts = [0, 0.5, 1].flatMap((level) => [
-    svg("path", { d: `M${CHART.left} ${y(level)}H${CHART.width - CHART.right}`, stroke: "#e1e4ea" }),
-    label(CHART.left - 8, y(level), `${100 * level}%`, { "text-anchor": "end" }),
-  ]);
+  const parts = [0, 0.5, 1].map((level) =>
+    svg("path", { d: `M0 ${levelY(level)}H${chartWidth() - CHART.right}`, stroke: "#e1e4ea" }),
+  );
   let task = null;
   let labelled = -Infinity;
   view.series.task.forEach((now, at) => {
     if (now === null || now === task) return;
     task = now;
-    const x = CHART.left + at * step;
+    const x = at * step;
     parts.push(svg("path", { d: `M${x} 2V${bottom}`, stroke: "#c5cad3" }));
     if (x - labelled > 55) parts.push(label((labelled = x) + 5, 8, `task ${now}`));
   });
@@ -70,7 +92,7 @@ function curves(view, bottom) {
     const d = values.map((value, at) => {
       if (value === null) return "";
       const joined = at > 0 && values[at - 1] !== null;
-      return `${joined ? "L" : "M"}${CHART.left + (at + 0.5) * step} ${y(value)}h0`;
+      return `${joined ? "L" : "M"}${(at + 0.5) * step} ${levelY(value)}h0`;
     });
     const width = key.endsWith("accuracy") ? 2 : 1.1;
     const stroke = { stroke: colour, "stroke-width": width, "stroke-linecap": "round" };
@@ -90,35 +112,42 @@ function drawTimeline(view) {
     const failed = new Set(frame.failures.map(([client]) => client));
     frame.state.forEach((state, row) => {
       const kind = failed.has(view.clients[row]) ? "failed" : [null, "present", "trained"][state];
-      const corner = `M${CHART.left + at * step} ${top + row * rowHeight}`;
+      const corner = `M${at * step} ${top + row * rowHeight}`;
       if (kind) paths[kind] += `${corner}h${width}v${rowHeight - 2}h${-width}z`;
     });
   });
   const every = Math.ceil(view.frames.length / 10);
   const ticks = view.frames.flatMap((frame, at) =>
     (at + 1) % every ? [] : [
-      label(CHART.left + (at + 0.5) * step, bottom + 10, frame.round, { "text-anchor": "middle" }),
+      label((at + 0.5) * step, bottom + 10, frame.round, { "text-anchor": "middle" }),
     ],
   );
-  const names = view.clients.map((name, row) =>
-    label(CHART.left - 8, top + (row + 0.5) * rowHeight, shorten(name, 17), { "text-anchor": "end" }),
-  );
+  const margin = (y, text) => label(CHART.names - 6, y, text, { "text-anchor": "end" });
+  const names = svg("svg", { width: CHART.names, height: bottom + 20 }, [
+    ...[0, 0.5, 1].map((level) => margin(levelY(level), `${100 * level}%`)),
+    ...view.clients.map((name, row) => margin(top + (row + 0.5) * rowHeight, shorten(name, 15))),
+    margin(bottom + 10, "round"),
+  ]);
   const cursor = { id: "cursor", y: CHART.top - 4, width: step, height: bottom - CHART.top + 4 };
-  const chart = svg("svg", { viewBox: `0 0 ${CHART.width} ${bottom + 20}`, role: "img" }, [
+  const chart = svg("svg", { width: chartWidth(), height: bottom + 20, role: "img" }, [
     ...curves(view, bottom),
     ...Object.entries(paths).map(([kind, d]) => svg("path", { d, fill: COLOUR[kind] })),
-    ...names,
     ...ticks,
-    label(CHART.left - 8, bottom + 10, "round", { "text-anchor": "end" }),
     svg("rect", { ...cursor, fill: "#e69f00", "fill-opacity": 0.25, stroke: "#e69f00" }),
   ]);
   chart.addEventListener("click", (event) => {
-    const box = chart.getBoundingClientRect();
-    const x = ((event.clientX - box.left) * CHART.width) / box.width;
-    byId("round").value = Math.floor((x - CHART.left) / step);
-    drawRound(view);
+    byId("round").value = Math.floor((event.clientX - chart.getBoundingClientRect().left) / step);
+    chooseRound();
   });
-  byId("timeline").replaceChildren(chart);
+  byId("timeline").replaceChildren(names, html("div", { class: "scroll" }, [chart]));
+  const series = [...LINES.map(([key]) => key), "informative"];
+  const states = (frame) => frame.state.map((state) => ["absent", "waited", "trained"][state]);
+  const rows = view.frames.map((frame, at) => [
+    frame.round,
+    ...series.map((key) => view.series[key][at]),
+    ...states(frame),
+  ]);
+  byId("timeline-export").replaceChildren(csvLink("timeline", ["round", ...series, ...view.clients], rows));
   const key = [
     ...LINES.map(([, name, colour]) => [name, colour]),
     ["trained", COLOUR.trained],
@@ -134,13 +163,43 @@ function drawTimeline(view) {
   );
 }
 
+// Each pair of clients with its value, in the order of a frame's entries; null if not judged.
+function pairsOf(view, entries) {
+  const pairs = view.clients.flatMap((first, i) => view.clients.slice(i + 1).map((second) => [first, second]));
+  return pairs.map((pair, at) => [...pair, entries[at] < 0 ? null : entries[at] / MATRIX_SCALE]);
+}
+
+function drawUnfairPairs(view, frame) {
+  const unfair = ["daf", "dff"]
+    .flatMap((score) => pairsOf(view, frame[score]).map(([a, b, value]) => [a, b, score.toUpperCase(), value]))
+    .filter(([, , , value]) => value !== null && value >= view.pairThreshold)
+    .sort((a, b) => b[3] - a[3]);
+  const among = view.clients.length < view.clientCount ? `, among the ${view.clients.length} clients shown` : "";
+  if (!unfair.length) {
+    byId("unfair").replaceChildren(heading(`No pair is unfair in round ${frame.round}${among}`));
+    return;
+  }
+  const listed = unfair.slice(0, MAX_UNFAIR_PAIRS);
+  const rows = listed.map(([a, b, score, value]) => [`${a} and ${b}`, score, value.toFixed(3)]);
+  byId("unfair").replaceChildren(
+    table(
+      `Unfair pairs in round ${frame.round}${among}`,
+      ["Clients", "Unfair by", `Value (fair is under ${view.pairThreshold})`],
+      [...rows, ...rest(unfair.length, listed).map((row) => [...row, ""])],
+      csvLink("unfair-pairs", ["client", "other", "score", "value"], unfair),
+    ),
+  );
+}
+
+const rest = (total, listed) => (total > listed.length ? [[`and ${total - listed.length} more`, ""]] : []);
+
 function heatMap(view, title, entries, shade) {
   const count = view.clients.length;
   const margin = 78;
   const side = 270 / count;
   const hatch = svg(
     "pattern",
-    { id: `hatch-${title[1]}`, width: 6, height: 6, patternUnits: "userSpaceOnUse" },
+    { id: `hatch-${title.slice(0, 3)}`, width: 6, height: 6, patternUnits: "userSpaceOnUse" },
     [svg("path", { d: "M0 6L6 0", stroke: "#c5cad3" })],
   );
   const parts = [hatch];
@@ -169,22 +228,24 @@ function heatMap(view, title, entries, shade) {
     }
   });
   const chart = svg("svg", { viewBox: `0 0 ${margin + 270} 345`, role: "img" }, parts);
-  return html("div", {}, [html("h4", {}, [title]), chart]);
+  const link = csvLink(title.split(" ")[0].toLowerCase(), ["client", "other", "value"], pairsOf(view, entries));
+  return html("div", {}, [heading(title, link), chart]);
 }
 
 function drawRound(view) {
   const at = Number(byId("round").value);
   const frame = view.frames[at];
   const now = (key) => view.series[key][at];
+  const verdict = (key) => (now(key) >= view.roundThreshold ? "fair" : "unfair");
   const ratio = (key) =>
-    now(key) === null ? "–" : `${percent(now(key))} ${now(key) >= view.roundThreshold ? "· fair round" : "· unfair round"}`;
-  byId("cursor").setAttribute("x", CHART.left + at * stepOf(view));
+    now(key) === null ? "–" : `${percent(now(key))} · ${now("informative") ? verdict(key) : "not informative"}`;
+  byId("cursor").setAttribute("x", at * stepOf(view));
   const task = now("task") === null ? "" : `, task ${now("task")}`;
   byId("round-label").textContent = `Round ${frame.round}${task}${frame.skipped ? ", skipped" : ""}`;
   byId("readout").replaceChildren(
     ...[
-      ["Mean accuracy, pooled", percent(now("accuracy"))],
-      ["Lowest accuracy, pooled", percent(now("worst_accuracy"))],
+      ["Mean pooled accuracy", percent(now("accuracy"))],
+      ["Lowest pooled accuracy", percent(now("worst_accuracy"))],
       ["Longest wait so far", now("wait") ?? "–"],
       ["ρ by DAF", ratio("daf")],
       ["ρ by DFF", ratio("dff")],
@@ -201,40 +262,45 @@ function drawRound(view) {
     heatMap(view, "DAF", frame.daf, gap),
     heatMap(view, "DFF", frame.dff, gap),
   );
-  const rest = (total, listed) => (total > listed.length ? [[`and ${total - listed.length} more`, ""]] : []);
+  drawUnfairPairs(view, frame);
+  const events = [
+    ...frame.picks.map(([client, reason]) => [client, reason || "not recorded"]),
+    ...rest(frame.pickCount, frame.picks),
+    ...frame.failures.map(([client, cause]) => [client, `Failed at ${cause}`]),
+    ...rest(frame.failureCount, frame.failures),
+  ];
   byId("picks").replaceChildren(
-    table(`Picked in round ${frame.round}`, ["Client", "Why"], [
-      ...frame.picks.map(([client, reason]) => [client, reason || "not recorded"]),
-      ...rest(frame.pickCount, frame.picks),
-      ...frame.failures.map(([client, cause]) => [client, `Failed at ${cause}`]),
-      ...rest(frame.failureCount, frame.failures),
-    ]),
+    table(`Picked in round ${frame.round}`, ["Client", "Why"], events, csvLink("picks", ["client", "why"], events)),
   );
 }
 
 function drawSuffering(view) {
+  const link = (name, rows) => csvLink(name, Object.keys(rows[0]), rows.map(Object.values));
   byId("suffered").replaceChildren(
     table(
-      "The least accurate clients",
-      ["Client", "Accuracy", "Forgetting", "Trained", "Longest wait"],
+      "The clients that lost most",
+      ["Client", "Points lost", "Average accuracy", "Trained", "Longest wait"],
       view.worstClients.map((row) => [
         row.client,
+        points(row.lost),
         percent(row.average_accuracy),
-        percent(row.forgetting),
         `${row.selections} of ${row.rounds}`,
         row.longest_wait,
       ]),
+      link("clients-that-lost-most", view.worstClients),
     ),
     table(
-      "The least accurate classes",
-      ["Class", "Client", "Task", "When learnt", "At the end"],
+      "The classes that lost most",
+      ["Class", "Points lost", "Client", "Task", "When learnt", "At the end"],
       view.worstClasses.map((row) => [
         row.class,
+        points(row.lost),
         row.client,
         row.class_task,
         percent(row.initial_accuracy),
         percent(row.accuracy),
       ]),
+      link("classes-that-lost-most", view.worstClasses),
     ),
   );
 }
@@ -270,16 +336,29 @@ function describe(view) {
   return [...lines, ...view.notes].join("\n");
 }
 
+// The reader's choice lives in the history entry, which outlasts leaving the page. The browser's own
+// memory of form fields is off: it comes back at a moment of its choosing, and fires no event.
+const choice = { run: 0, round: null, ...history.state };
+const remember = () => history.replaceState(choice, "");
+
+function chooseRound() {
+  choice.round = shown.frames[byId("round").value].round;
+  drawRound(shown);
+}
+
 async function showRun() {
-  const index = byId("run").selectedIndex;
+  const index = choice.run;
+  byId("run").selectedIndex = index;
   const view = await unpack(index);
   // The reader may have chosen another run while this one was being unpacked.
-  if (index !== byId("run").selectedIndex) return;
+  if (index !== choice.run) return;
+  shown = view;
   const slider = byId("round");
+  const at = choice.round === null ? -1 : view.frames.findIndex((frame) => frame.round >= choice.round);
   slider.max = view.frames.length - 1;
-  slider.value = slider.max;
-  slider.oninput = () => drawRound(view);
+  slider.value = at < 0 ? slider.max : at;
   byId("run-notes").textContent = describe(view);
+  byId("run-mark").textContent = view.mark ?? "";
   drawTimeline(view);
   drawRound(view);
   drawSuffering(view);
@@ -288,6 +367,22 @@ async function showRun() {
 }
 
 if (byId("run")) {
-  byId("run").addEventListener("change", showRun);
-  showRun();
+  // A page that was written again may have fewer runs.
+  if (choice.run >= byId("run").length) choice.run = 0;
+  byId("run").addEventListener("change", () => {
+    choice.run = byId("run").selectedIndex;
+    remember();
+    showRun();
+  });
+  byId("round").addEventListener("input", () => shown && chooseRound());
+  // Not on every step of a drag: browsers limit how often the history may change.
+  byId("round").addEventListener("change", remember);
+  byId("timeline").addEventListener("click", remember);
+  addEventListener("hashchange", remember);
+  addEventListener("pageshow", showRun);
+  let width = innerWidth;
+  addEventListener("resize", () => {
+    if (shown && width !== innerWidth) showRun();
+    width = innerWidth;
+  });
 }

@@ -21,6 +21,7 @@ def write_run(
     total=50,
     state="finished",
     samples=False,
+    events=None,
 ):
     """A made-up run folder of format 1. With `noise` 0 it behaves like a frozen model."""
     config = {
@@ -68,7 +69,7 @@ def write_run(
             "bytes_up": 1000,
             "bytes_down": 3000,
             "seconds": {"total": 0.5},
-        }
+        } | (events or {}).get(number, {})
         records += json.dumps(record) + "\n"
     status = {
         "state": state,

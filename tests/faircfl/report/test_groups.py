@@ -53,6 +53,11 @@ def test_controls_go_by_their_name_and_meet_random():
     ]
 
 
+def test_a_lone_run_meets_its_own_method():
+    alone = RIDGE | {"control": "alone", "train_alone": "true", "strategy.name": "everyone"}
+    assert arranged({}, RIDGE | DYNAMIC, alone)[2] == ("alone", "ridge, dynamic", "alone")
+
+
 def test_methods_that_all_train_everyone_are_not_controls():
     grid = [{"strategy.name": "everyone", "method.name": name} for name in ("ewc", "fedavg")]
     assert arranged(*grid) == [("fedavg", None, None), ("ewc", "fedavg", None)]

@@ -1,14 +1,24 @@
 import csv
+import re
 import shutil
+import subprocess
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 
 from faircfl.cli import main
-from faircfl.report import load_study, write_report
+from faircfl.report import Study, load_study, plotting, write_report
 from faircfl.report.exports import latex_text
+from faircfl.report.figures import setting_plots
 from faircfl.report.run_view import MAX_CLIENTS, run_view
+from fairness import Row, audit
+from fairness.log import COLUMNS
 
 CLIENTS = ("</script><script>alert(1)</script>", "<script>", "=1+1", "d")
 # As mathtext this would raise; as LaTeX it would read a file.
@@ -43,10 +53,12 @@ def test_exports_keep_names_as_text(folder):
     assert (
         latex_text(SELECTOR) == r"=1+1 \textless{}b\textgreater{}\$\textbackslash{}input\{x\}\_\$"
     )
-    assert latex_text(SELECTOR) in (tables / "daf.tex").read_text("utf-8")
+    latex = [file.read_text("utf-8") for file in tables.glob("*.tex")]
+    assert all(r"\input" not in text for text in latex)
+    assert latex_text("<b>$") in (tables / "daf.tex").read_text("utf-8")
     assert not (tables / "stale.tex").exists()
     figures = list((folder / "report-figures").iterdir())
-    assert [file.read_bytes()[:4] for file in figures] == [b"%PDF"] * 4
+    assert [file.read_bytes()[:4] for file in figures] == [b"%PDF"] * 5
 
 
 def test_flags_reach_the_exports(folder):
@@ -57,11 +69,79 @@ def test_flags_reach_the_exports(folder):
 
 
 def test_no_table_shows_fairness_alone(folder):
-    shown = [set(pd.read_csv(file)["metric"]) for file in (folder / "report-tables").glob("*.csv")]
-    with_fairness = [names for names in shown if any(n.startswith(("daf", "dff")) for n in names)]
-    assert len(with_fairness) == 10
-    for names in with_fairness:
-        assert {"average_accuracy", "worst_client_accuracy", "longest_wait"} <= names
+    tables = {file: pd.read_csv(file) for file in (folder / "report-tables").glob("*.csv")}
+    fair = {f: t["metric"].str.match("d[af]f") for f, t in tables.items() if "metric" in t}
+    with_fairness = [file for file, rows in fair.items() if rows.any()]
+    assert len(with_fairness) == 11
+    for file in with_fairness:
+        table = tables[file]
+        assert {"average_accuracy", "worst_client_accuracy", "longest_wait"} <= set(table["metric"])
+        assert table.loc[fair[file], "informative_rounds"].notna().all()
+        assert re.search(r"\\\\\d+ of \d+", file.with_suffix(".tex").read_text("utf-8"))
+
+
+def test_every_export_is_linked_and_says_that_test_data_steered(folder):
+    """These runs are of format 1, which knew no other way."""
+    page = (folder / "report.html").read_text("utf-8")
+    files = [*folder.glob("report-*/*"), *folder.glob("*.csv")]
+    assert set(re.findall(r'href="(?!#|data:)(.*?)"', page)) == {
+        file.relative_to(folder).as_posix() for file in files
+    }
+    for file in files:
+        if file.name == "runs.csv":
+            assert set(pd.read_csv(file)["steer_on"]) == {"test"}
+        elif file.suffix == ".csv":
+            assert pd.read_csv(file)["caution"].str.contains("steer_on=test").all()
+        elif file.suffix == ".tex":
+            captions = re.findall(r"\\caption.*", file.read_text("utf-8"))
+            assert all(r"steer\_on=test" in caption for caption in captions)
+
+
+def test_figures_fit_a_column_at_8_points_and_say_it_too(folder, monkeypatch):
+    drawn, save = [], plotting.Figure.savefig
+
+    def inspect(figure, file, format, **options):
+        save(figure, file, format=format, **options)
+        if format == "pdf":
+            sizes = [text.get_fontsize() for text in figure.findobj(Text) if text.get_text()]
+            said = " ".join(text.get_text() for text in figure.texts)
+            drawn.append((figure.get_tightbbox(), figure.get_size_inches(), min(sizes), said))
+
+    monkeypatch.setattr(plotting.Figure, "savefig", inspect)
+    study = load_study(folder)
+    assert len(setting_plots(study, study.settings[0])) == len(drawn) == 5
+    for box, (width, height), smallest, said in drawn:
+        assert width <= 219 / 72.27 and height < 9 and smallest >= 8
+        assert box.x0 >= 0 and box.x1 <= width and box.y0 >= 0 and box.y1 <= height
+        assert "(steer_on=test)" in said
+
+
+def test_tables_fit_the_narrowest_column_unscaled(folder, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not on PATH")
+    tables = sorted((folder / "report-tables").glob("*.tex"))
+    body = "".join(
+        f"{file.read_text('utf-8')}\\ref{{tab:{file.stem}}}\\clearpage" for file in tables
+    )
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\textwidth=219pt\textheight=640pt\sloppy"
+        rf"\begin{{document}}{body}\end{{document}}",
+        "utf-8",
+    )
+    for _ in range(2):
+        command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper"]
+        log = subprocess.check_output(command, cwd=tmp_path, text=True, errors="replace")
+    assert not re.findall("Overfull.*|Float too large.*|undefined.*|multiply defined", log)
+    assert not re.search("adjustbox|resizebox|scalebox", body)
+
+
+def test_who_suffered_most_goes_by_points_lost():
+    learnt = {("a", "hardly learnt"): 2, ("b", "forgotten"): 99, ("b", "kept"): 90}
+    rows = [Row(1, client, 1, True, name, n, 100) for (client, name), n in learnt.items()]
+    rows += [Row(2, client, 2, True, name, 80 * (name == "kept"), 100) for client, name in learnt]
+    view = run_view(Study.of_log(audit(pd.DataFrame(rows, columns=COLUMNS)), "log").members[0])
+    assert [row["class"] for row in view["worstClasses"]] == ["forgotten", "kept", "hardly learnt"]
+    assert [row["lost"] for row in view["worstClients"]] == pytest.approx([0.545, 0.02])
 
 
 def test_a_large_run_shows_its_worst_clients_with_their_true_matrices(tmp_path, make_run):
@@ -87,38 +167,103 @@ def test_audit_reports_on_a_bare_log_of_one_client(tmp_path):
     log.write_text("round,client,task,selected,class,correct,total\n1,a,1,1,x,3,4\n")
     assert main(["audit", str(log), "--report"]) == 0
     page = (tmp_path / "log-report" / "report.html").read_text("utf-8")
-    assert "ends at 75.0% accuracy" in page and "scenario kind not recorded" in page
+    assert "<b>75.0%.</b>" in page and "scenario kind not recorded" in page
+    assert "Fairness could not be measured by DAF or DFF: no round had two clients" in page
     assert page.count('<section id="one-run">') == 1
 
 
-def test_in_a_real_browser(folder):
+@pytest.fixture(scope="module")
+def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("chromium is not on PATH")
-    api = pytest.importorskip("playwright.sync_api")
-    address, problems, requests = (folder / "report.html").as_uri(), [], []
-    with api.sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER).new_page()
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        page.select_option("#run", index=3)
-        page.wait_for_selector("[data-shown='3']")
-        verdict = page.inner_text("#verdict")
-        assert "Too few seeds" in verdict and "cut-short" in verdict and SELECTOR in verdict
-        assert all(name in page.inner_text("#suffered") for name in CLIENTS)
-        assert CLIENTS[0] in page.inner_text("#samples")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
 
-        page.locator("#round").fill("2")
-        assert "drawn in round 3" in page.inner_text("#picks")
-        similarity = load_study(folder / "b1").members[0].audit.round_score(3).similarity
-        hint = page.locator("#matrices rect title").first.text_content()
-        assert float(hint.rpartition(" ")[2]) == pytest.approx(similarity[0, 1], abs=1e-3)
-        assert page.evaluate("[...document.images].map((i) => i.naturalWidth > 0)") == [True] * 5
+
+def test_in_a_real_browser(folder, browser):
+    address, problems, requests = (folder / "report.html").as_uri(), [], []
+    page = browser.new_page()
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address)
+    page.select_option("#run", index=3)
+    page.wait_for_selector("[data-shown='3']")
+    verdict = page.inner_text("#verdict")
+    assert "Too few seeds" in verdict and "cut-short" in verdict and SELECTOR in verdict
+    assert all(name in page.inner_text("#suffered") for name in CLIENTS)
+    assert CLIENTS[0] in page.inner_text("#samples")
+
+    page.locator("#round").fill("2")
+    assert "drawn in round 3" in page.inner_text("#picks")
+    score = load_study(folder / "b1").members[0].audit.round_score(3)
+    hint = page.locator("#matrices rect title").first.text_content()
+    assert float(hint.rpartition(" ")[2]) == pytest.approx(score.similarity[0, 1], abs=1e-3)
+    pairs = np.argwhere(np.triu(score.daf_matrix >= 0.1))
+    unfair = {f"{score.clients[i]} and {score.clients[j]}" for i, j in pairs}
+    assert set(page.locator("#unfair tbody th").all_text_contents()) == unfair != set()
+    assert page.evaluate("[...document.images].map((i) => i.naturalWidth > 0)") == [True] * 6
+    with page.expect_download() as download:
+        page.locator("#suffered .exports a").first.click()
+    saved = pd.read_csv(download.value.path())
+    assert "'=1+1" in set(saved["client"]) and "steer_on=test" in saved["caution"][0]
     assert problems == []
     assert [url for url in requests if not url.startswith("data:")] == [address]
+
+
+@pytest.fixture
+def server(folder):
+    """It shows LaTeX as text, so that following such a link leaves the page."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        extensions_map: ClassVar = {".tex": "text/plain"}
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as served:
+        Thread(target=served.serve_forever).start()
+        yield f"http://127.0.0.1:{served.server_port}"
+        served.shutdown()
+
+
+def test_the_view_survives_another_run_an_export_link_and_back(folder, browser, server):
+    page = browser.new_page()
+    page.goto(f"{server}/report.html")
+    page.wait_for_selector("[data-shown='0']")
+    page.locator("#round").fill("2")
+    page.select_option("#run", index=3)
+    page.wait_for_selector("[data-shown='3']")
+    assert page.inner_text("#round-label") == "Round 3, task 1"
+    before = page.inner_html("#one-run")
+
+    page.click("nav >> text=Verdict")
+    with page.expect_download() as download:
+        page.click("#verdict .block >> text=CSV")
+    assert (
+        download.value.path().read_bytes() == (folder / "report-tables/overview.csv").read_bytes()
+    )
+    page.click("#verdict .block >> text=LaTeX")
+    page.wait_for_url("**/overview.tex")
+    assert r"\label{tab:overview}" in page.inner_text("body")
+    page.go_back()
+    page.wait_for_selector("[data-shown='3']")
+    assert page.inner_html("#one-run") == before
+    assert page.evaluate("document.getElementById('run').selectedIndex") == 3
+
+
+def test_row_names_stay_in_sight_on_a_phone(folder, browser):
+    page = browser.new_page(viewport={"width": 375, "height": 700})
+    page.goto((folder / "report.html").as_uri())
+    page.wait_for_selector("[data-shown]")
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    for box, name in (
+        ("#verdict .scroll", "#verdict tbody th"),
+        ("#timeline .scroll", "#timeline text"),
+    ):
+        assert (
+            page.locator(box).evaluate("(box) => ((box.scrollLeft = 9999), box.scrollLeft)") > 100
+        )
+        assert 0 <= page.locator(name).first.bounding_box()["x"] < 150
 
 
 def test_several_settings_get_a_grid_and_files_of_their_own(tmp_path, make_run):

@@ -8,7 +8,10 @@ from scipy import stats
 from conf.errors import UserError
 from faircfl.cli import main
 from faircfl.report import load_study
+from faircfl.report.tables import setting_tables
 from faircfl.report.verdict import judge
+from fairness import Metric
+from fairness.figures import BUILT_IN
 from fairness.statistics import holm
 
 
@@ -86,6 +89,51 @@ def test_weak_evidence_gives_no_claim(tmp_path, make_run, seeds, headline, findi
     assert set(study.comparisons["finding"]) == {finding}
 
 
+def test_the_verdict_counts_informative_rounds_only(study):
+    frozen = study.run("frozen").metrics
+    # Only the change of task, in round 5, moved any count.
+    assert (frozen["daf_informative_rounds"], frozen["dff_informative_rounds"]) == (1, 1)
+    assert (frozen["daf_informative_rounds_task1"], frozen["daf_task1"]) == (0, 1)
+    [row] = [r for r in setting_tables(study, study.settings[0])["daf"].rows if r.name == "frozen"]
+    assert (row.cells[1].text, row.cells[1].remark) == ("", "not measured")
+    assert row.cells[2].remark.endswith(" of 1")
+    headline = study.comparisons.query("group == 'calm' and family == 'headline'")["metric"]
+    assert {"daf_informative", "dff_informative"} <= set(headline) and "daf" not in set(headline)
+
+
+def test_no_column_can_be_taken_by_a_users_metric(study):
+    for name in {*study.runs, *study.rounds} - BUILT_IN.keys():
+        assert Metric("", name=name).is_reserved, name
+
+
+def test_the_verdict_names_faults_and_unequal_budgets(tmp_path, make_run):
+    rejected = {"client": "b", "stage": "train", "cause": "rejected: array 'w' holds NaN"}
+    events = {2: {"skipped": True, "trained": []}, 3: {"failures": [rejected]}}
+    make_run(tmp_path / "usual", events=events)
+    make_run(tmp_path / "longer", changes={"method.local_steps": 200})
+    study = load_study(tmp_path)
+    said = "\n".join(judge(study, study.settings[0]).cautions)
+    assert "usual: 1 of 8 rounds were skipped for lack of usable updates: 2." in said
+    assert "usual: Rejected updates: 1. The first was b in round 3 (array 'w' holds NaN)." in said
+    assert re.search(r"unequal.* 700 for .*local_steps=50; 3,200 for .*local_steps=200", said)
+    make_run(tmp_path / "equal" / "random")
+    make_run(tmp_path / "equal" / "other", changes={"strategy.name": "other"})
+    assert not any("budget" in note for note in load_study(tmp_path / "equal").notes)
+
+
+def test_the_user_can_choose_the_baseline(study, capsys):
+    folder = study.members[0].stored.path.parent
+    chosen = load_study(folder, baseline="calm")
+    assert set(chosen.comparisons["baseline"]) == {"calm"}
+    usual, turned = (
+        each.comparisons.query(f"group == '{name}' and metric == 'average_accuracy'").iloc[0]
+        for each, name in ((study, "calm"), (chosen, "random"))
+    )
+    assert turned["difference"] == pytest.approx(-usual["difference"])
+    assert main(["report", str(folder), "--baseline=clam"]) == 2
+    assert "The choices: 'random', 'calm', 'frozen'" in capsys.readouterr().err
+
+
 def test_thresholds_come_from_the_run_unless_changed(tmp_path, make_run, capsys):
     run = make_run(tmp_path / "run", changes={"fairness.pair_threshold": 2})
     assert load_study(run).runs["daf"][0] == 1
@@ -99,7 +147,7 @@ def test_thresholds_come_from_the_run_unless_changed(tmp_path, make_run, capsys)
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("run.json", '{"format": 2}', "has format 2"),
+        ("run.json", '{"format": 99}', "has format 99"),
         ("run.json", "[", "run.json is damaged"),
         ("status.json", '{"state": "finished"}', "'round' is missing"),
         ("evaluations.csv", "round", "bytes were committed"),

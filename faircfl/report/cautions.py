@@ -1,0 +1,80 @@
+"""What a reader should know of one setting before trusting its figures."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from continual.data.names import listed
+from faircfl.report.groups import TRIVIAL_METHODS, Group
+
+if TYPE_CHECKING:
+    from faircfl.report.study import Run
+
+# Budgets this close count as equal: with churn, a few turns more or fewer are chance.
+BUDGET_TOLERANCE = 1.05
+
+
+def mark_of_runs(runs: Sequence["Run"]) -> str | None:
+    """What every table and export of these runs must say; None if they used unseen test data."""
+    marked: dict[str, dict[Group, None]] = {}
+    for run in runs:
+        if run.results.mark:
+            marked.setdefault(run.results.mark, {})[run.group] = None
+    groups = {run.group for run in runs}
+    several = len({group.setting for group in groups}) > 1
+    sentences = []
+    for mark, some in marked.items():
+        names = (f"{each.name} on {each.setting}" if several else each.name for each in some)
+        sentences.append(f"{mark}." if len(some) == len(groups) else f"{mark}: {'; '.join(names)}.")
+    return " ".join(sentences) or None
+
+
+def cautions_of(runs: Sequence["Run"]) -> list[str]:
+    """Unequal budgets, then each kind of warning once, with the first run that shows it."""
+    kinds: dict[str, list[tuple[Run, str]]] = {}
+    for run in runs:
+        for kind, text in run.results.warnings.items():
+            # A control that is not meant to learn needs no warning that it did not.
+            if not (kind == "constant" and _is_trivial(run.group)):
+                kinds.setdefault(kind, []).append((run, text))
+    return [*_budgets(runs), *(_once(found, len(runs)) for found in kinds.values())]
+
+
+def _once(found: list[tuple["Run", str]], runs: int) -> str:
+    run, text = found[0]
+    if len(found) == runs and {each for _, each in found} == {text}:
+        return text
+    if len(found) == 1:
+        return f"{run.name}: {text}"
+    return f"In {len(found)} of {runs} runs, such as {run.group.name} with seed {run.seed}: {text}"
+
+
+def _budgets(runs: Sequence["Run"]) -> list[str]:
+    steps: dict[Group, list[float]] = {}
+    for run in runs:
+        if not _is_trivial(run.group):
+            steps.setdefault(run.group, []).append(run.metrics["steps"])
+    means = {group: fmean(own) for group, own in steps.items()}
+    counted = {group: mean for group, mean in means.items() if not np.isnan(mean)}
+    if not counted:
+        return []
+    batches = {group.get("method.batch_size") for group in counted}
+    if (
+        max(counted.values()) <= BUDGET_TOLERANCE * min(counted.values())
+        and len(batches) == 1
+        and len(counted) == len(means)
+    ):
+        return []
+    budgets: dict[str, list[str]] = {}
+    for group, mean in means.items():
+        batch = f" of {group.get('method.batch_size')} samples" if len(batches) > 1 else ""
+        budget = f"{mean:,.0f}{batch}" if group in counted else "no set number"
+        budgets.setdefault(budget, []).append(group.name)
+    parts = (f"{budget} for {listed(names, 6)}" for budget, names in budgets.items())
+    return [f"The step budgets are unequal. Training steps in a run: {'; '.join(parts)}."]
+
+
+def _is_trivial(group: Group) -> bool:
+    return group.get("method.name") in TRIVIAL_METHODS
