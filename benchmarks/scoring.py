@@ -16,10 +16,17 @@ from pathlib import Path
 
 import numpy as np
 
-from fairness import LOG_HEADER, RoundScore, Row, Tracker, format_rows
+from fairness import GROUP_LOG_HEADER, LOG_HEADER, GroupRow, RoundScore, Row, Tracker, format_rows
 
-# Clients, classes for each client, and rounds: a million rows each.
-AUDIT_SHAPES = ((1000, 10, 100), (100, 10, 1000), (5, 10, 20_000), (5, 2, 100_000))
+# Clients, classes for each client, rounds and groups: a million rows each.
+AUDIT_SHAPES = (
+    (1000, 10, 100, 0),
+    (100, 10, 1000, 0),
+    (5, 10, 20_000, 0),
+    (5, 2, 100_000, 0),
+    (100, 10, 250, 4),
+    (5, 2, 50_000, 2),
+)
 
 
 def made_up_rounds(clients: int, classes: int, rounds: int) -> Iterator[list[Row]]:
@@ -73,13 +80,14 @@ def time_live_rounds(clients: int, rounds: int) -> None:
     print(f"  baseline, a loop over pairs   {baseline:8.1f} ms")
 
 
-def time_audit(clients: int, classes: int, rounds: int, folder: Path) -> None:
+def time_audit(clients: int, classes: int, rounds: int, groups: int, folder: Path) -> None:
     path, count = folder / "evaluations.csv", 0
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(LOG_HEADER)
+        file.write(GROUP_LOG_HEADER if groups else LOG_HEADER)
         for rows in made_up_rounds(clients, classes, rounds):
-            file.write(format_rows(rows))
-            count += len(rows)
+            split = [GroupRow(*row, f"g{at}") for row in rows for at in range(groups)]
+            file.write(format_rows(split or rows))
+            count += len(split or rows)
     command = [sys.executable, "-m", "faircfl", "audit", str(path), "--json"]
     start, before = time.perf_counter(), os.times()
     output = subprocess.run(command, check=True, capture_output=True).stdout
@@ -88,7 +96,7 @@ def time_audit(clients: int, classes: int, rounds: int, folder: Path) -> None:
         raise SystemExit("the audit did not score every round")
     processor = sum(after[2:4]) - sum(before[2:4])
     print(
-        f"  {clients:>5,} clients, {rounds:>7,} rounds, {count:>9,} rows "
+        f"  {clients:>5,} clients, {rounds:>7,} rounds, {groups} groups, {count:>9,} rows "
         f"{seconds:6.1f} s ({processor:.1f} s of processor time)"
     )
 

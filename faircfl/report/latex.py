@@ -32,6 +32,8 @@ _LATEX = str.maketrans(
         "≥": r"$\geq$",
         "−": "$-$",
         "–": "--",
+        "“": "``",
+        "”": "''",
         "▲": r"$\bigtriangleup$",
         "▼": r"$\bigtriangledown$",
     }
@@ -75,7 +77,7 @@ def latex_table(table: Table, setting: str | None, name: str | None = None) -> s
             r"\begin{table}",
             rf"\caption{{{latex_text(f'{caption} {table.mark or str()}'.strip())}}}",
             rf"\label{{tab:{label}}}",
-            r"\centering\fontsize{8}{9.5}\selectfont",
+            r"\smallskip\centering\fontsize{8}{9.5}\selectfont",
             rf"\setlength{{\tabcolsep}}{{{COLUMN_GAP / 2:g}pt}}",
             r"\def\lines#1#2{\begin{tabular}[t]{@{}#1@{}}#2\end{tabular}}",
             *(line for block in blocks for line in block.source),

@@ -38,7 +38,7 @@ _PAIRED = (
     f"after Holm's correction. ▲ better and ▼ worse need p < 0.05 and {MIN_SEEDS} or more seeds."
 )
 _COUNTS = (
-    ' "6 of 9" is the fair ones among the informative rounds of all seeds: those in which test '
+    " “6 of 9” is the fair ones among the informative rounds of all seeds: those in which test "
     "counts changed and differed between clients."
 )
 _UNMEASURED = "not measured"

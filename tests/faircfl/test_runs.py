@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -226,3 +227,10 @@ def test_the_manuals_plugins_work_from_outside_the_package(tmp_path, monkeypatch
     assert main([*command.split(), "output=run"]) == 0
     assert "forgetting" in records(tmp_path / "run")[-1]["picks"][0]["reason"]
     assert faircfl.resume("run", quiet=True).summary.average_accuracy > 0.9
+
+    [command], [report] = (
+        re.findall(rf"faircfl ({w} .*runs/own.*)", page) for w in ("run", "report")
+    )
+    assert main([*shlex.split(command), *TINY]) == main(shlex.split(report)) == 0
+    tables = (tmp_path / "runs/own/report-tables/overview.tex").read_text()
+    assert "Median" in tables and "minus" in tables
