@@ -13,11 +13,11 @@ from rich.console import Console
 from conf.errors import UserError
 from faircfl.metric_flags import add_metric_flags
 from faircfl.threshold_flags import add_threshold_flags, threshold_changes
-from fairness import LogError, Thresholds, audit, read_log
+from fairness import Audit, LogError, Thresholds, audit, read_log
 from fairness.figures import load_metrics
 from server_app.results import Results, check_positive
 from server_app.scorecard import scorecard
-from server_app.stored_run import LOG_FILE, StoredRun
+from server_app.stored_run import LOG_FILE, STEERING_FILE, StoredRun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
         )
     thresholds = replace(run.thresholds if run else Thresholds(), **changes)
     metrics = load_metrics(args.metric)
-    results = Results(audit(log, thresholds, metrics), run or _owner(path), args.positive)
+    results = _results(audit(log, thresholds, metrics), path, run, args.positive)
     check_positive(args.positive, [results])
     if args.json:
         print(json.dumps(_as_json(results), allow_nan=False))
@@ -73,22 +73,29 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _owner(log: Path) -> StoredRun | None:
-    """The run whose whole log this is, if it still lies in its folder."""
+def _results(result: Audit, path: Path, run: StoredRun | None, positive: str | None) -> Results:
+    """A whole log that still lies in its run's folder is known for what it is."""
+    if run:
+        return Results(result.under(run.design), run, positive)
     with suppress(UserError):
-        run = StoredRun.open(log.parent)
-        if log.name == LOG_FILE and log.stat().st_size == run.status.log_bytes:
-            return run
-    return None
+        owner, found = StoredRun.open(path.parent), (path.name, path.stat().st_size)
+        if found == (LOG_FILE, owner.status.log_bytes):
+            return Results(result.under(owner.design), owner, positive)
+        if found == (STEERING_FILE, owner.status.steering_bytes):
+            return Results(result.under(owner.design), is_steering_log=True)
+    return Results(result)
 
 
 def _as_json(results: Results) -> dict[str, Any]:
+    splits = ("steer_on", "evaluate_on")
     config = results.stored.config if results.stored else {}
+    if results.is_steering_log:
+        config = dict.fromkeys(splits, "validation")
     return {
         **results.audit.to_dict(),
         **results.figures,
         "positive": results.positive,
-        **{key: config.get(key) for key in ("steer_on", "evaluate_on")},
+        **{key: config.get(key) for key in splits},
         "warnings": list(results.warnings.values()),
     }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from conf.compose import compose
 from conf.schema import Config
 from faircfl.engines import execute, rehearse
-from fairness import Summary, audit
+from fairness import Summary
 from server_app import run_folder
 from server_app.opening import is_finished, stored_config
 from server_app.results import Results
@@ -38,7 +38,7 @@ class Run:
     @cached_property
     def _results(self) -> Results:
         stored = StoredRun.open(self.folder)
-        return Results(audit(stored.log(), stored.thresholds), stored)
+        return Results(stored.audit(), stored)
 
 
 def run(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:

@@ -74,14 +74,19 @@ def equalised_odds_gap(result: "Audit") -> float | None:
 def constant_accuracy(result: "Audit") -> float | None:
     """The average accuracy of always giving one answer, the best one for these test samples.
 
-    None with one label, where the log's classes cannot be the answers to choose among.
+    A model that is told the task may give another answer in each. None where the log's classes
+    cannot be the answers to choose among, as with one label.
     """
-    final = result.final
-    if (labels := labels_of(final["class"])).nunique() < 2:
+    final, choice = result.final, result.design.choice if result.design else "all"
+    if (labels := labels_of(final["class"])).nunique() < 2 or choice == "unnamed":
         return None
     tasks = final.groupby(["client", "class_task"])["total"].transform("sum")
     weights = final["total"] / tasks / final.groupby("client")["class_task"].transform("nunique")
-    return (weights.groupby(labels).sum() / len(result.clients)).max()
+    if choice == "task":
+        return weights.groupby([final["client"], final["class_task"]]).max().sum() / len(
+            result.clients
+        )
+    return weights.groupby(labels).sum().max() / len(result.clients)
 
 
 def _of_summary(name: str, style: Metric) -> Metric:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairness.arrays import Floats, plain_rows
+from fairness.design import Design
 from fairness.log import FEW_TEST_SAMPLES, GROUP
 
 _TAIL = 0.025
@@ -41,11 +42,26 @@ def labels_of(classes: "pd.Series[str]") -> "pd.Series[str]":
     return classes.map({name: name.partition("@")[0] or name for name in classes.unique()})
 
 
-def group_counts(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """`correct` and `total` for each value of `by`, label and known group, sorted by those."""
+def group_counts(rows: pd.DataFrame, by: list[str], design: Design | None = None) -> pd.DataFrame:
+    """`correct` and `total` for each value of `by`, label and known group, sorted by those.
+
+    A sample that is tested several times is no more evidence than one. Where the `design` repeats
+    samples, `total` counts each once, and `correct` keeps the share that was right.
+    """
     known = rows[rows[GROUP] != ""]
-    known = known.assign(label=labels_of(known["class"]))
-    return known.groupby([*by, "label", GROUP])[["correct", "total"]].sum().reset_index()
+    known, keys = known.assign(label=labels_of(known["class"])), [*by, "label", GROUP]
+    counts = known.groupby(keys)[["correct", "total"]].sum()
+    if design and (design.clients_share_samples or design.tasks_share_samples):
+        apart = {
+            "client": not design.clients_share_samples,
+            "class": not design.tasks_share_samples,
+        }
+        samples = [*keys, *(key for key, differs in apart.items() if differs and key not in by)]
+        distinct = known.groupby(samples)["total"].max().groupby(keys).sum()
+        counts = counts.assign(
+            correct=counts["correct"] / counts["total"] * distinct, total=distinct
+        )
+    return counts.reset_index()
 
 
 def small_groups(counts: pd.DataFrame) -> list[str]:
@@ -53,19 +69,19 @@ def small_groups(counts: pd.DataFrame) -> list[str]:
     return sorted(set(counts.loc[counts["total"] < FEW_TEST_SAMPLES, GROUP]))
 
 
-def overall_gap(rows: pd.DataFrame) -> Gap | None:
-    """The gap over all these rows of a log; None if no two groups share a label."""
-    found = plain_rows(gaps(rows.assign(everyone=0), "everyone"))
+def overall_gap(counts: pd.DataFrame) -> Gap | None:
+    """The gap of `group_counts` with no `by`; None if no two groups share a label."""
+    found = plain_rows(gaps(counts.assign(everyone=0), "everyone"))
     return Gap(**found[0]) if found else None
 
 
-def gaps(rows: pd.DataFrame, by: str) -> pd.DataFrame:
-    """The fields of `Gap` for each value of the column `by` at which two groups share a label.
+def gaps(counts: pd.DataFrame, by: str) -> pd.DataFrame:
+    """The fields of `Gap` for each value of `by` in `group_counts` at which groups share a label.
 
     Each pair of groups has Newcombe's interval, widened by Bonferroni's rule so that all hold
     together. The widest true gap then lies between the largest lower and the largest upper bound.
     """
-    cells = _comparable(group_counts(rows, [by]), by)
+    cells = _comparable(counts, by)
     # How many other groups follow each cell within its label.
     cells["later"] = cells.groupby([by, "label"]).cumcount(ascending=False)
     pairs = cells.groupby(by)["later"].transform("sum")

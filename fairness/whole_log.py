@@ -10,6 +10,7 @@ import pandas as pd
 
 from conf.limits import MAX_GROUPS
 from fairness.arrays import Columns, columns_of, optional, plain_rows
+from fairness.design import Design
 from fairness.engine import Engine, Scored, round_score
 from fairness.figures import BUILT_IN, by_name
 from fairness.groups import Gap, gaps, group_counts, overall_gap
@@ -54,6 +55,7 @@ class Audit:
             class_task, correct, total, accuracy.
         log: the rows that were scored.
         metrics: the user's metrics, by name.
+        design: how the test samples were laid out, where that is known.
     """
 
     thresholds: Thresholds
@@ -65,6 +67,7 @@ class Audit:
     task_ends: pd.DataFrame = field(default_factory=pd.DataFrame)
     log: pd.DataFrame = field(default_factory=pd.DataFrame)
     metrics: Mapping[str, Metric] = field(default_factory=dict)
+    design: Design | None = None
 
     @classmethod
     def of(cls, scored: Scored, thresholds: Thresholds, metrics: Mapping[str, Metric]) -> "Audit":
@@ -117,9 +120,9 @@ class Audit:
             return None
         judged = self.rounds[self.rounds[score].notna()]
         if len(judged) and judged["uniform"].all():
-            return "all clients had the same test counts in every round, so none could fare worse"
+            return "all clients had the same test counts whenever they were compared"
         if len(judged):
-            return "in every round, no test count changed or all clients had the same ones"
+            return "whenever clients were compared, no test count changed or all had the same ones"
         outcome = self.history["accuracy_change" if score == "daf" else "forgetting"]
         if outcome.groupby(self.history["round"]).count().max() > 1:
             return f"no two clients had a similarity of {self.thresholds.min_similarity:g} or more"
@@ -132,7 +135,7 @@ class Audit:
     @cached_property
     def gap(self) -> Gap | None:
         """The gap between groups over every client's last evaluation; None without groups."""
-        return overall_gap(self.final_log) if self._has_groups else None
+        return overall_gap(self.groups) if self._has_groups else None
 
     @cached_property
     def round_gaps(self) -> pd.DataFrame:
@@ -149,7 +152,11 @@ class Audit:
         """Every client's last evaluation, pooled: label, group, correct, total."""
         if not self._has_groups:
             return pd.DataFrame(columns=["label", GROUP, "correct", "total"])
-        return group_counts(self.final_log, [])
+        return group_counts(self.final_log, [], self.design)
+
+    def under(self, design: Design) -> "Audit":
+        """The same log, known to have this design."""
+        return replace(self, design=design)
 
     def round_score(self, number: int) -> RoundScore:
         """One round as `Tracker.update` scored it, with its S, DAF and DFF matrices."""
@@ -190,6 +197,11 @@ class Audit:
             notes["no gap"] = "No label was tested in two groups, so no gap between them is given."
         elif self.gap and (unknown := self.final_log.query("group == ''")["total"].sum()):
             notes["no group"] = f"{unknown:,} test samples have no group, and are in no gap."
+        if self.gap and self.design is None and self._has_equal_test_sets():
+            notes["shared"] = (
+                "All clients have equally many test samples of each class and group. If they are "
+                "the same samples, the interval of the gap between groups is too narrow."
+            )
         samples = self.classes["fewest_samples"]
         if (few := int((samples < FEW_TEST_SAMPLES).sum())) > 0:
             notes["few samples"] = (
@@ -242,9 +254,13 @@ class Audit:
     def _group_count(self) -> int:
         return len(set(self.log[GROUP].unique()) - {""}) if GROUP in self.log else 0
 
+    def _has_equal_test_sets(self) -> bool:
+        totals = self.final_log.groupby(["class", GROUP])["total"]
+        return bool(totals.size().max() > 1 and totals.nunique().max() == 1)
+
     def _gaps(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
         if self._has_groups:
-            return gaps(rows, by)
+            return gaps(group_counts(rows, [by], self.design), by)
         return pd.DataFrame(columns=[by, *Gap._fields]).set_index(by)
 
 

@@ -22,6 +22,8 @@ def parse_partition(data: bytes) -> pd.DataFrame:
     table = pd.read_csv(
         io.BytesIO(data),
         usecols=COLUMNS,
+        keep_default_na=False,  # NA may be a client
+        na_values=dict.fromkeys(COLUMNS[4:], ("",)),
         converters=dict.fromkeys(NAMES, unescape_name),
         dtype={"task": "int64", "train": "int64", "validation": "float64", "test": "float64"},
     )

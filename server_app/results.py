@@ -17,6 +17,7 @@ from server_app.stored_run import ROUNDS_FILE, Final, StoredRun
 
 STEERED_ON_TEST = "Steered on the test data that scores it (steer_on=test)"
 SCORED_ON_VALIDATION = "Scored on validation data, not test data (evaluate_on=validation)"
+STEERING_LOG = "Scored on validation data, which also steered the run"
 
 
 def mark_of(config: Mapping[str, Any]) -> str | None:
@@ -31,14 +32,18 @@ class Results:
     """An audit, with the run folder that its log came from if there is one.
 
     `wanted_positive` is the label that sensitivity and precision are about, if the user chose one.
+    `is_steering_log` says that the audit is of a run's validation log, taken by itself.
     """
 
     audit: Audit
     stored: StoredRun | None = None
     wanted_positive: str | None = None
+    is_steering_log: bool = False
 
     @property
     def mark(self) -> str | None:
+        if self.is_steering_log:
+            return STEERING_LOG
         return mark_of(self.stored.config) if self.stored else None
 
     @cached_property

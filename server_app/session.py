@@ -19,8 +19,10 @@ from conf.schema import Config
 from continual.methods.alone import MEMORY_FOLDER
 from continual.state import State
 from continual.storage import Shelf, Writer, save_state, write_atomically
-from fairness import Audit
+from fairness import Audit, Metric
+from fairness.metrics import MetricError
 from server_app.display import Display
+from server_app.opening import is_finished
 from server_app.partition import format_partition
 from server_app.results import Results
 from server_app.run_folder import RunFolder, locked
@@ -31,6 +33,8 @@ from strategies.strategy import FairStrategy
 
 MODEL_FILE = "model.safetensors"
 SAMPLES_PER_CLASS = 8
+
+Measured = dict[str, tuple[Metric, float | None]]
 
 
 class Session:
@@ -58,10 +62,18 @@ class Session:
         )
         strategy.start(grid)
         result = strategy.history.audit()
-        self._finish(strategy, result)
-        results = Results(result, StoredRun.open(folder.path))
+        metrics, errors = _measured(result)
+        self._finish(strategy, metrics)
+        stored = StoredRun.open(folder.path)
+        # The user's metrics are read back as they were stored, and not computed again.
+        results = Results(replace(result, metrics={}, design=stored.design), stored)
         self._display.results(result.summary, config.scenario.kind, results)
         self.tell(f"next: faircfl report {shlex.quote(str(folder.path))}")
+        if errors:
+            advice = (
+                "The run is finished. Mend the metric, and give it to the report with --metric."
+            )
+            raise UserError("\n".join([*errors, advice]))
 
     def tell(self, news: str) -> None:
         self._display.tell(news)
@@ -98,7 +110,7 @@ class Session:
                 lambda: write_atomically(path, safetensors.numpy.save(pixels))
             )
 
-    def _finish(self, strategy: FairStrategy, result: Audit) -> None:
+    def _finish(self, strategy: FairStrategy, metrics: Measured) -> None:
         folder, ledger = self._folder, strategy.ledger
         folder.writer.wait()
         model = strategy.method.release(strategy.server)
@@ -110,7 +122,7 @@ class Session:
             "run": ledger.run,
         }
         save_state(folder.path / MODEL_FILE, State(model.arrays, values))
-        final = json.dumps(asdict(_final(strategy, result)))
+        final = json.dumps(asdict(_final(strategy, metrics)))
         write_atomically(folder.path / FINAL_FILE, final.encode())
         folder.set_status("finished")
         # Nothing will go back a round now.
@@ -123,17 +135,27 @@ class Session:
         shutil.rmtree(folder.path / CLIENTS_FOLDER / MEMORY_FOLDER, ignore_errors=True)
 
 
-def _final(strategy: FairStrategy, result: Audit) -> Final:
+def _measured(result: Audit) -> tuple[Measured, list[str]]:
+    """The user's metrics, and why any failed. That must not cost them the trained model."""
+    metrics, errors = {}, []
+    for name, metric in result.metrics.items():
+        try:
+            value = result.figure(name)
+        except MetricError as error:
+            value = None
+            errors.append(str(error))
+        metrics[name] = (replace(metric, function=None), value)
+    return metrics, errors
+
+
+def _final(strategy: FairStrategy, metrics: Measured) -> Final:
     members, labels = sorted(strategy.ledger.members.items()), strategy.agreement.labels
     last = {name: member.last for name, member in members if member.last}
     return Final(
         labels=labels,
         own={name: each.own for name, each in last.items()},
         bins={name: each.bins for name, each in last.items() if each.bins and len(labels) == 2},
-        metrics={
-            name: (replace(metric, function=None), result.figure(name))
-            for name, metric in result.metrics.items()
-        },
+        metrics=metrics,
     )
 
 
@@ -152,6 +174,8 @@ def session(config: Config, writer: Writer, resume: str, quiet: bool = False) ->
         except BaseException as error:
             current.stop.set()
             display.close()
+            if is_finished(folder.path):
+                raise
             stopped = isinstance(error, KeyboardInterrupt | SystemExit | Stopped)
             cause = str(error) if isinstance(error, UserError | OSError) else repr(error)
             with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from safetensors.numpy import load_file
 
 from conf.errors import UserError
 from conf.upgrades import upgraded
-from fairness import LOG_HEADER, Metric, Thresholds, parse_log
+from fairness import LOG_HEADER, Audit, Metric, Thresholds, audit, parse_log
 from fairness.bins import Bins
+from fairness.design import Design
 from server_app.partition import parse_partition
 
 FORMAT = 2
@@ -109,6 +111,30 @@ class StoredRun:
             return Thresholds(**self.config.get("fairness", {}))
         except (TypeError, ValueError) as error:
             raise UserError(f"{self.path / RUN_FILE} has bad fairness settings: {error}") from None
+
+    @property
+    def design(self) -> Design:
+        """How the run laid out its test samples."""
+        data, scenario = self.config.get("data", {}), self.config.get("scenario", {})
+        has_clients, has_tasks = (
+            data.get("name") == "sites" or data.get(key) is not None for key in ("client", "task")
+        )
+        is_dealt = scenario.get("dirichlet") is not None and scenario["deal_tests"]
+        makes_domains = scenario.get("kind") == "domain" and not has_tasks
+        by_position = makes_domains and scenario.get("shift") == "split"
+        return Design(
+            clients_share_samples=not has_clients and not is_dealt,
+            tasks_share_samples=makes_domains and not by_position,
+            choice="task"
+            if scenario.get("kind") == "task"
+            else "unnamed"
+            if by_position
+            else "all",
+        )
+
+    def audit(self, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()) -> Audit:
+        """The committed rounds, scored by default with the run's own thresholds."""
+        return audit(self.log(), thresholds or self.thresholds, metrics).under(self.design)
 
     def log(self) -> pd.DataFrame:
         """The committed rows of the evaluation log."""

@@ -10,6 +10,7 @@ from support import status
 from conf import plugins
 from conf.compose import compose
 from continual.data.export import write_sites
+from server_app.stored_run import StoredRun
 
 ROOT = Path(__file__).resolve().parent.parent
 FAIRCFL = [sys.executable, "-m", "faircfl"]
@@ -69,6 +70,12 @@ def assert_same_as_local(federation, sites, folder):
     assert not (real / "clients").exists(), "the sites' state must stay at the sites"
     faircfl.run([*overrides, f"data.path={sites}", f"output={local}"], quiet=True)
     assert evaluations(real) == evaluations(local)
+    assert (real / "validation.csv").read_bytes() == (local / "validation.csv").read_bytes()
+    sizes = [
+        StoredRun.open(run).partition().groupby(["client", "task"])["train"]
+        for run in (real, local)
+    ]
+    assert sizes[0].sum().equals(sizes[1].sum())
     assert_same_weights(real, local)
 
 

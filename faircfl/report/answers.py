@@ -69,14 +69,16 @@ def _served_worst(study: Study, group: Group, clients: pd.DataFrame) -> Answer |
     worst = clients.iloc[0]
     noise = "more than noise" if worst["lead_is_clear"] else "which may be noise"
     lead = (
-        f"{worst.name}, at {PERCENT.number(worst['accuracy'])}%: "
+        f"{worst.name}{_of_seed(study, group)}, at {PERCENT.number(worst['accuracy'])}%: "
         f"{PERCENT.number(-worst['lead'])} points under the others, {noise}."
     )
     detail = f"Its 95% interval is {interval(worst['accuracy_low'], worst['accuracy_high'])}."
     behind = clients.iloc[1:].query("lead_is_clear and lead < 0").index
     if len(behind):
         detail += f" Also clearly under the others: {listed(behind, 5)}."
-    return Answer("Served worst", lead, detail + _which_seed(study, group))
+    if _of_seed(study, group):
+        detail += " Each seed deals new clients, so only one seed's are named."
+    return Answer("Served worst", lead, detail)
 
 
 def _gain(study: Study, group: Group, clients: pd.DataFrame) -> Answer | None:
@@ -85,6 +87,10 @@ def _gain(study: Study, group: Group, clients: pd.DataFrame) -> Answer | None:
     gain = study.mean_gain(group)
     if not gain.pairs:
         advice = "That needs the same run with control=alone, on the same seed, in this report."
+        if any(run.stored and not run.results.final.own for run in study.runs_of(group)):
+            advice = (
+                "Runs of format 1 lack the counts for it. Run this again, and control=alone too."
+            )
         return Answer("Gain by joining", "Not measured.", advice)
     noise = "more than noise" if gain.p < ALPHA else "which may be noise"
     lead = (
@@ -96,19 +102,18 @@ def _gain(study: Study, group: Group, clients: pd.DataFrame) -> Answer | None:
     sides = {"Gain beyond noise": clear[clear > 0][::-1], "Lose beyond noise": clear[clear < 0]}
     detail = (
         f"The 95% interval is {interval(gain.low, gain.high, signed=True)}. Of {len(gains):,} "
-        f"clients, {(gains['gain'] > 0).sum():,} gain and {(gains['gain'] < 0).sum():,} lose."
+        f"clients{_of_seed(study, group)}, {(gains['gain'] > 0).sum():,} gain and "
+        f"{(gains['gain'] < 0).sum():,} lose."
     )
     for side, own in sides.items():
         names = (f"{client} ({PERCENT.number(value, True)})" for client, value in own.items())
         detail += f" {side}: {listed(names, 4) or 'none'}."
-    return Answer("Gain by joining", lead, detail + _which_seed(study, group))
+    return Answer("Gain by joining", lead, detail)
 
 
-def _which_seed(study: Study, group: Group) -> str:
+def _of_seed(study: Study, group: Group) -> str:
     shown = study.runs_with_the_same_clients(group)
-    if len(shown) == len(study.runs_of(group)):
-        return ""
-    return f" The clients are those of seed {shown[0].seed}: each seed deals new ones."
+    return f" of seed {shown[0].seed}" if len(shown) < len(study.runs_of(group)) else ""
 
 
 def _groups(study: Study, group: Group) -> Answer | None:

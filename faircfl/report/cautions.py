@@ -32,14 +32,28 @@ def mark_of_runs(runs: Sequence["Run"]) -> str | None:
 
 
 def cautions_of(runs: Sequence["Run"]) -> list[str]:
-    """Unequal budgets, then each kind of warning once, with the first run that shows it."""
+    """Unequal terms, then each kind of warning once, with the first run that shows it."""
     kinds: dict[str, list[tuple[Run, str]]] = {}
     for run in runs:
         for kind, text in run.results.warnings.items():
             # A control that is not meant to learn needs no warning that it did not.
             if not (kind == "constant" and _is_trivial(run.group)):
                 kinds.setdefault(kind, []).append((run, text))
-    return [*_budgets(runs), *(_once(found, len(runs)) for found in kinds.values())]
+    unequal = [*_budgets(runs), *filter(None, [easier_alone(runs)])]
+    return [*unequal, *(_once(found, len(runs)) for found in kinds.values())]
+
+
+def easier_alone(runs: Sequence["Run"]) -> str | None:
+    """None unless clients trained alone, and a shared model lost answers to others' labels."""
+    if not any(run.group.trains_alone for run in runs):
+        return None
+    own = ((run.results.own_label_counts, run.audit.final) for run in runs)
+    if all(counts is None or counts["correct"].equals(final["correct"]) for counts, final in own):
+        return None
+    return (
+        "A client that trains alone chooses among its own labels only, which is easier than among "
+        "all of the federation's. Only the gain by joining compares the two on equal terms."
+    )
 
 
 def _once(found: list[tuple["Run", str]], runs: int) -> str:

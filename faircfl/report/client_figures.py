@@ -29,7 +29,7 @@ def clients_plot(study: Study, group: Group) -> Plot | None:
         ("clearly higher", marks | {"color": _ABOVE}),
     ]
     title = f"{group.setting}: {group.name}. {study.mark(group.setting) or ''}"
-    height, left = max(0.6, ROW_HEIGHT * len(table)), max(map(text_width, names)) + 0.13
+    height, left = max(0.6, ROW_HEIGHT * len(table)), max(map(text_width, names)) + 0.08
     figure, [row] = panels(title, 1, 1 + has_gain, legend, height, left=left)
 
     _draw(row[0], table, "accuracy", "lead", everyone["accuracy"].mean())

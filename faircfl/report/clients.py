@@ -25,7 +25,8 @@ def client_scores(run: "Run", alone: "Run | None") -> pd.DataFrame:
     chosen among its own labels. The two count as independent, which overstates the variance.
     """
     final, partition = run.audit.final, run.results.partition
-    table = _accuracy(final).rename(columns={"variance": "accuracy_variance"})
+    repeats = bool(run.audit.design and run.audit.design.tasks_share_samples)
+    table = _accuracy(final, repeats).rename(columns={"variance": "accuracy_variance"})
     others = len(table) - 1 or np.nan
     rest = (table.sum() - table) / others
     table["lead"] = table["accuracy"] - rest["accuracy"]
@@ -39,7 +40,9 @@ def client_scores(run: "Run", alone: "Run | None") -> pd.DataFrame:
     if ours is not None and theirs is not None:
         both = ours.merge(theirs, how="outer", on=["client", "class", "total"], indicator=True)
         unlike = both.loc[both["_merge"] != "both", "client"]
-        joined, apart = (_accuracy(side[~side["client"].isin(unlike)]) for side in (ours, theirs))
+        joined, apart = (
+            _accuracy(side[~side["client"].isin(unlike)], repeats) for side in (ours, theirs)
+        )
         table["joined"], table["alone"] = joined["accuracy"], apart["accuracy"]
         table["gain"] = table["joined"] - table["alone"]
         table["gain_variance"] = joined["variance"] + apart["variance"]
@@ -85,13 +88,15 @@ def were_dealt(run: "Run") -> bool:
     return not named and all(re.fullmatch(r"client-\d+", name) for name in run.audit.clients.index)
 
 
-def _accuracy(rows: pd.DataFrame) -> pd.DataFrame:
+def _accuracy(rows: pd.DataFrame, repeats: bool) -> pd.DataFrame:
+    """If each task `repeats` the same samples, more tasks are no more evidence."""
     tasks = rows.groupby(["client", "class_task"])[["correct", "total"]].sum()
     # One more right and one more wrong, so that a perfect score on three samples is not certain.
     share = (tasks["correct"] + 1) / (tasks["total"] + 2)
     variance = (share * (1 - share) / (tasks["total"] + 2)).groupby("client")
     accuracy = (tasks["correct"] / tasks["total"]).groupby("client").mean()
-    return pd.DataFrame({"accuracy": accuracy, "variance": variance.mean() / variance.size()})
+    samples = 1 if repeats else variance.size()
+    return pd.DataFrame({"accuracy": accuracy, "variance": variance.mean() / samples})
 
 
 def _estimate(values: pd.Series, variances: pd.Series, overlaps: pd.Series) -> Difference:

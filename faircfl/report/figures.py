@@ -78,7 +78,7 @@ class _Painter:
                 axes.errorbar(
                     x, y, y_error, x_error, **restyled(style, linestyle="", elinewidth=0.6)
                 )
-            axes.set(xlabel="Average accuracy (%)", title=title)
+            axes.set(xlabel="Avg. accuracy (%)", title=title)
             if key in FAIR_SHARES:
                 axes.set_ylim(-8, 108)
                 if not any(self.study.informative(group, key).rounds for group in self.styles):
@@ -175,7 +175,7 @@ class _Painter:
                 else:
                     _say(axes, "not measured")
                 axes.set(xlim=(-0.04, 1.04), ylim=(-8, 108), xlabel="Round threshold")
-                axes.set_title(f"Task {task}: fair by {score.upper()} (%)")
+                axes.set_title(f"{score.upper()}, task {task} (%)")
         caption = (
             "The share of all a task's rounds that is fair, if a round needs this share of fair "
             "pairs. The dotted line is the threshold that the tables use."

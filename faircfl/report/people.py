@@ -27,14 +27,16 @@ def group_gaps(audits: Sequence[Audit], same_clients: Sequence[Audit]) -> GroupG
     """None without groups. `same_clients` are the audits in which a name means one client."""
     if not all(result.gap for result in audits):
         return None
-    final = _mean_counts([result.final_log for result in audits], [])
+    final = _mean([result.groups for result in audits], [])
     if (gap := overall_gap(final)) is None:
         return None
-    rounds = _mean_counts([result.log[result.log["round"] > 0] for result in audits], ["round"])
-    clients = _mean_counts([result.final_log for result in same_clients], ["client"])
-    return GroupGaps(gap, group_counts(final, []), gaps(rounds, "round"), gaps(clients, "client"))
+    rounds = [group_counts(a.log[a.log["round"] > 0], ["round"], a.design) for a in audits]
+    clients = [group_counts(a.final_log, ["client"], a.design) for a in same_clients]
+    by_round, by_client = (
+        gaps(_mean(counts, [by]), by) for counts, by in ((rounds, "round"), (clients, "client"))
+    )
+    return GroupGaps(gap, final, by_round, by_client)
 
 
-def _mean_counts(logs: Sequence[pd.DataFrame], by: list[str]) -> pd.DataFrame:
-    counts = pd.concat([group_counts(log, by) for log in logs]).rename(columns={"label": "class"})
-    return (counts.groupby([*by, "class", "group"]).sum() / len(logs)).reset_index()
+def _mean(counts: Sequence[pd.DataFrame], by: list[str]) -> pd.DataFrame:
+    return (pd.concat(counts).groupby([*by, "label", "group"]).sum() / len(counts)).reset_index()

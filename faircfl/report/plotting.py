@@ -57,7 +57,7 @@ _CONTROL_COLOURS = ("#222222", "#7a7f87", "#8c6d46")
 MUTED = "#59616d"
 # In inches.
 _WIDTH, _LEFT, _RIGHT, _GAP = 3.0, 0.38, 0.08, 0.36
-_ABOVE, _BELOW, _LINE, _HANDLE = 0.2, 0.31, 0.125, 0.24
+_ABOVE, _BELOW, _LINE, _HANDLE, _INDENT = 0.2, 0.31, 0.125, 0.24, 0.04
 
 Style = dict[str, Any]
 
@@ -173,22 +173,22 @@ def _legend_cells(
         for at, text in enumerate(row):
             cells.append((room + sum(widths[: at + 1]) - text_width(text), line, text))
 
-    x, line = 0.02, 0
+    x, line = _INDENT, 0
     if figures:
         beside(figures[0], 0)
         line = 1
     for at, (name, style) in enumerate(legend, 1):
-        lines = _wrapped(name, room - _HANDLE - 0.02)
+        lines = _wrapped(name, room - _HANDLE - _INDENT)
         width = _HANDLE + max(map(text_width, lines))
-        if x > 0.02 and x + width > room:
-            x, line = 0.02, line + 1
+        if x > _INDENT and x + width > room:
+            x, line = _INDENT, line + 1
         cells.append((x, line, style))
         cells += [(x + _HANDLE, line + step, text) for step, text in enumerate(lines)]
         x += width + 0.1
         if figures:
             beside(figures[at], line)
         if figures or len(lines) > 1:
-            x, line = 0.02, line + len(lines)
+            x, line = _INDENT, line + len(lines)
     return cells
 
 

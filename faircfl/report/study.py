@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from conf.errors import UserError
-from faircfl.report.cautions import cautions_of, mark_of_runs
+from faircfl.report.cautions import cautions_of, easier_alone, mark_of_runs
 from faircfl.report.clients import client_scores, client_table, mean_gain, were_dealt
 from faircfl.report.comparisons import compare
 from faircfl.report.groups import Group, alone_partner, arrange, choose_baseline, flatten
 from faircfl.report.metrics import METRICS, count_columns, measure, steps_of
 from faircfl.report.people import GroupGaps, group_gaps
-from fairness import Audit, LogError, Metric, Thresholds, audit
+from fairness import Audit, LogError, Metric, Thresholds
 from fairness.metrics import MetricError
 from fairness.statistics import Difference
 from fairness.whole_log import Informative
@@ -40,12 +40,12 @@ class Run:
     metrics: dict[str, float]
     records: list[dict[str, Any]] = field(default_factory=list)
     stored: StoredRun | None = None
-    positive: str | None = None
+    source: Results | None = None
 
     @cached_property
     def results(self) -> Results:
         """What the folder adds to the audit, and the run's warnings."""
-        return Results(self.audit, self.stored, self.positive)
+        return self.source or Results(self.audit, self.stored)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,7 @@ class Study:
     def of_log(cls, result: Audit, name: str, results: Results | None = None) -> "Study":
         """A study of one log that came without a config. `results` may name its run folder."""
         group = Group({}, name=name, setting=f"{name}, scenario kind not recorded")
-        source = (results.stored, results.positive) if results else (None, None)
-        run = Run(name, None, group, result, {}, [], *source)
+        run = Run(name, None, group, result, {}, [], results.stored if results else None, results)
         _measure(run)
         return cls([run], result.thresholds, notes=cautions_of([run]))
 
@@ -152,6 +151,10 @@ class Study:
     def cautions(self, setting: str) -> list[str]:
         """Those of `notes` that are about one setting's runs."""
         return cautions_of(self._runs_in(setting))
+
+    def easier_alone(self, setting: str) -> str | None:
+        """What a table of variants must say if lone clients had fewer labels to choose among."""
+        return easier_alone(self._runs_in(setting))
 
     def subject(self, setting: str) -> Group:
         """The group that the verdict describes: the most accurate, of the contenders if any."""
@@ -328,10 +331,19 @@ def _score(
     metrics: Sequence[Metric],
     positive: str | None,
 ) -> Run:
-    result = audit(stored.log(), thresholds, metrics)
+    result = stored.audit(thresholds, metrics)
     if result.rounds.empty:
         raise UserError(f"{stored.path} has no scored round")
-    run = Run(name, stored.config["seed"], group, result, {}, [], stored, positive)
+    run = Run(
+        name,
+        stored.config["seed"],
+        group,
+        result,
+        {},
+        [],
+        stored,
+        Results(result, stored, positive),
+    )
     try:
         _measure(run)
     except (KeyError, TypeError) as error:

@@ -174,6 +174,8 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
                 columns = tasks + named(*COMPANIONS)
                 tables.append(_means(study, groups, score + suffix, title, columns))
                 tables.append(_paired(study, groups, score + suffix, f"{title}, paired", columns))
+    if easier := study.easier_alone(setting):
+        tables = [replace(table, note=f"{table.note} {easier}") for table in tables]
     return {table.key: table for table in tables if table.rows and table.numbers}
 
 

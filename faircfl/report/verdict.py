@@ -127,6 +127,9 @@ def _headline(study: Study, groups: list[Group]) -> str:
             f"No difference in accuracy is shown (the widest is {_effect(widest)}, for "
             f"{widest['group']})."
         )
+    lone_baseline = any(group.baseline and group.baseline.trains_alone for group in tested)
+    if lone_baseline and study.easier_alone(groups[0].setting):
+        sentences.append("But a lone client chooses among fewer labels; see the gain by joining.")
     if untested := len(compared) - len(tested):
         sentences.append(f"Too few seeds to judge {count(untested, 'other group')}.")
     return " ".join(filter(None, [*sentences, _against_controls(study, groups)]))
@@ -134,7 +137,9 @@ def _headline(study: Study, groups: list[Group]) -> str:
 
 def _against_controls(study: Study, groups: list[Group]) -> str:
     """The controls that are shown to be more accurate than their baselines."""
-    rows = (study.comparison(group, "average_accuracy") for group in groups if group.control)
+    unequal = study.easier_alone(groups[0].setting)
+    controls = (each for each in groups if each.control and not (unequal and each.trains_alone))
+    rows = (study.comparison(group, "average_accuracy") for group in controls)
     better = [row for row in rows if row and row["finding"] == BETTER]
     parts = [f"{row['group']} ({_effect(row)} over {row['baseline']})" for row in better]
     return f"More accurate, as a control: {'; '.join(parts)}." if parts else ""
@@ -182,6 +187,8 @@ def _control(study: Study, group: Group) -> str:
             "DFF compare changes between clients, and nothing changes except when a task does."
         )
     purpose = CONTROLS.get(group.control or "", "is a control")
+    if group.trains_alone and study.easier_alone(group.setting):
+        purpose += ", which then chooses among fewer labels"
     return f"It {purpose}. {_against_baseline(study, group)}"
 
 

@@ -8,6 +8,7 @@ import faircfl
 from conf.compose import compose
 from continual.data.digits import Digits
 from faircfl.report import load_study
+from faircfl.report.tables import setting_tables
 
 ONE = ["scenario.clients=1", "scenario.clients_per_round=1", "strategy=everyone"]
 METHODS = {
@@ -60,4 +61,6 @@ def test_the_gain_compares_both_models_among_the_clients_own_labels(tmp_path):
     assert found[["joined", "alone"]].to_numpy() == pytest.approx(np.array(expected))
     assert (found["joined"] > found["average_accuracy"]).all()
     assert study.run("joined").metrics["gain"] == pytest.approx(-np.diff(expected).mean())
+    assert any("its own labels only" in note for note in study.notes)
+    assert "its own labels only" in setting_tables(study, study.settings[0])["overview"].note
     assert not list(alone.folder.glob("clients/alone"))

@@ -20,6 +20,7 @@ from continual.data.scaling import prepare
 from faircfl.cli import main
 from faircfl.report import load_study
 from faircfl.report.verdict import judge
+from fairness import audit
 
 RIDGE = ["method=ridge", "method.features=32", "method.penalty=0.3", "strategy=everyone"]
 
@@ -98,6 +99,34 @@ def test_a_runs_gap_and_auroc_are_those_of_its_rows(runs, people):
     # The file gives women the noisier label, so this shows that rows kept their own group.
     right = (rows["truth"] == rows["answer"]).groupby(rows["sex"]).mean()
     assert right["f"] < right["m"] - 0.08
+
+
+@pytest.mark.parametrize(
+    "repeating",
+    [
+        "data.client=null scenario.clients=10",
+        "data.client=null data.task=null scenario.kind=domain",
+        "data.task=null scenario.kind=domain",
+    ],
+)
+def test_people_who_are_tested_several_times_count_once_as_evidence(repeating, people, tmp_path):
+    done = run(tmp_path / "run", *RIDGE, *repeating.split(), base=options(people[:400], tmp_path))
+    test = plugins.build("data", done.config.data).load(0).test
+    study = load_study(done.folder)
+    result, found = study.members[0].audit, study.group_gaps(study.groups[0])
+    assert result.final_log["total"].sum() >= 2 * len(test.y)
+    assert result.groups["total"].tolist() == pd.crosstab(test.y, test.group).stack().tolist()
+    assert result.gap.small and found.gap == result.gap
+    assert result.round_gaps.loc[4, "high"] == found.by_round.loc[4, "high"] == result.gap.high
+    assert result.gap.gap == pytest.approx(audit(result.log).gap.gap)
+    assert result.gap.high > audit(result.log).gap.high
+
+
+def test_a_client_may_be_named_na_or_have_no_test_samples(people, tmp_path, capsys):
+    table = people[:300].replace({"site": {"odd": "NA"}})
+    table.loc[0, "site"] = "one row"
+    assert main(["run", *options(table, tmp_path), *RIDGE, f"output={tmp_path / 'run'}"]) == 0
+    assert "Never evaluated, and so in no figure: one row." in capsys.readouterr().out
 
 
 def test_the_other_label_can_be_the_positive_one(runs, capsys):
@@ -196,6 +225,10 @@ def weakest(score):
 def turns(audit):
     return audit.clients["selections"].sum()
 
+@final_metric("Broken")
+def broken(audit):
+    return audit.no_such_table
+
 def bare(audit):
     return 1
 """
@@ -222,6 +255,17 @@ def test_a_users_metrics_steer_and_are_reported_without_their_code(base, tmp_pat
     assert study.rounds["weakest"].tolist() == study.rounds["worst_accuracy"].tolist()
     assert study.runs["turns"].tolist() == [4, 12]
     assert study.comparisons.query("metric == 'turns'")["difference"].tolist() == [8]
+
+
+@pytest.mark.usefixtures("mine")
+def test_a_final_metric_that_fails_does_not_cost_the_run(base, tmp_path, capsys):
+    folder = tmp_path / "run"
+    metrics = "metrics=[my_scores.broken,my_scores.turns]"
+    assert main(["run", *base, *RIDGE, metrics, f"output={folder}"]) == 2
+    said = capsys.readouterr().err
+    assert "broken failed: AttributeError" in said and "resume" not in said
+    figures = faircfl.resume(folder, quiet=True).figures
+    assert (figures["broken"], figures["turns"]) == (None, 12)
 
 
 @pytest.mark.usefixtures("mine")

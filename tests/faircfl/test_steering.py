@@ -123,3 +123,18 @@ def test_clients_with_one_test_set_are_not_called_fair(tmp_path, capsys):
     said = " ".join(capsys.readouterr().out.split())
     assert "could not be measured by DAF or DFF: all clients had the same test counts" in said
     assert "100.0" not in said.partition("Longest DAF")[2]
+
+
+def test_the_selectors_log_is_not_taken_for_a_test_log(tmp_path, capsys):
+    run(tmp_path, base=RIDGE)
+    assert main(["audit", str(tmp_path / "validation.csv"), "--report"]) == 0
+    assert capsys.readouterr().out.count("Scored on validation data") == 2
+    assert (
+        "Scored on validation"
+        in (tmp_path / "validation-report/report-tables/overview.tex").read_text()
+    )
+
+
+def test_a_model_that_is_told_the_task_must_beat_a_constant_for_each_task(tmp_path):
+    figures = run(tmp_path, "control=majority", "scenario.kind=task", base=SMALL).figures
+    assert 0.49 < figures["average_accuracy"] <= figures["constant_accuracy"] + 1e-12 < 0.52

@@ -62,7 +62,7 @@ def test_one_pair_has_newcombes_interval():
 @pytest.mark.parametrize("true_gap", [0, 0.15])
 def test_the_interval_holds_the_true_gap_although_it_is_the_widest_of_many(true_gap):
     cells = pd.MultiIndex.from_product(
-        [range(2000), list("xy"), list("abcd")], names=["round", "class", "group"]
+        [range(2000), list("xy"), list("abcd")], names=["round", "label", "group"]
     )
     log = cells.to_frame(index=False).assign(total=60)
     log["correct"] = np.random.default_rng(0).binomial(60, 0.7 - true_gap * (log["group"] == "a"))
@@ -90,6 +90,17 @@ def test_without_groups_to_compare_it_says_so(groups, said):
     result = audit_of(*(("x", str(group), 1, 2) for group in groups))
     assert result.to_dict()["equalised_odds_gap"] is None
     assert said in " ".join(result.warnings())
+
+
+def test_a_bare_log_whose_clients_may_share_their_samples_is_warned_of():
+    def warnings(second):
+        sizes = {"a": 40, "b": second}
+        rows = [(1, c, 1, 1, "x", 9, n, group) for c, n in sizes.items() for group in "fm"]
+        return " ".join(
+            audit(pd.DataFrame(rows, columns=GROUP_LOG_HEADER.strip().split(","))).warnings()
+        )
+
+    assert "too narrow" in warnings(40) and "too narrow" not in warnings(41)
 
 
 def test_a_group_comes_once():

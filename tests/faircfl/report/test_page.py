@@ -103,6 +103,7 @@ def test_figures_fit_a_column_at_8_points_and_say_it_too(folder, monkeypatch):
     def inspect(figure, file, format, **options):
         save(figure, file, format=format, **options)
         if format == "pdf":
+            figure.set_dpi(600)  # at a screen's, letters are widened to whole pixels
             sizes = [text.get_fontsize() for text in figure.findobj(Text) if text.get_text()]
             said = " ".join(text.get_text() for text in figure.texts)
             drawn.append((figure.get_tightbbox(), figure.get_size_inches(), min(sizes), said))

@@ -101,8 +101,10 @@ def test_the_verdict_counts_informative_rounds_only(study):
     assert {"daf_informative", "dff_informative"} <= set(headline) and "daf" not in set(headline)
 
 
-def test_no_column_can_be_taken_by_a_users_metric(study):
-    for name in {*study.runs, *study.rounds} - BUILT_IN.keys():
+def test_no_column_can_be_taken_by_a_users_metric(study, capsys):
+    assert main(["audit", str(study.members[0].stored.path), "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    for name in {*study.runs, *study.rounds, *printed, "metric", "value"} - BUILT_IN.keys():
         assert Metric("", name=name).is_reserved, name
 
 

@@ -1,0 +1,20 @@
+"""What a log cannot show of how its test samples were laid out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Design:
+    """The defaults describe clients that each have test samples of their own.
+
+    Attributes:
+        clients_share_samples: all holders of a class are tested on the same samples.
+        tasks_share_samples: a label's samples return, changed, in each of a client's tasks.
+        choice: what the model chooses among: all the log's labels, those of a task that it is
+            told, or labels that the log does not name.
+    """
+
+    clients_share_samples: bool = False
+    tasks_share_samples: bool = False
+    choice: Literal["all", "task", "unnamed"] = "all"
