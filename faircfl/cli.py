@@ -1,6 +1,7 @@
 """The `faircfl` command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -34,6 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=summary)
         parser.parse_args(words)
     name, (module, summary) = words[0], COMMANDS[words[0]]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output may lack ρ or a letter of a name, which must not end a command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command = import_module(module)

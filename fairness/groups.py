@@ -64,11 +64,6 @@ def group_counts(rows: pd.DataFrame, by: list[str], design: Design | None = None
     return counts.reset_index()
 
 
-def small_groups(counts: pd.DataFrame) -> list[str]:
-    """The groups of `group_counts` that have too few test samples of some label to be ranked."""
-    return sorted(set(counts.loc[counts["total"] < FEW_TEST_SAMPLES, GROUP]))
-
-
 def overall_gap(counts: pd.DataFrame) -> Gap | None:
     """The gap of `group_counts` with no `by`; None if no two groups share a label."""
     found = plain_rows(gaps(counts.assign(everyone=0), "everyone"))

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from fairness.groups import Gap, small_groups
+from fairness.groups import Gap
 from fairness.log import FEW_TEST_SAMPLES
 from fairness.metrics import PERCENT
 from fairness.scores import SCORES
 from fairness.whole_log import Audit
 
-MOST_NAMED = 5
+MOST_NAMED = 3
 
 
 def printable(text: str) -> str:
@@ -50,10 +50,11 @@ def gap_detail(gap: Gap, counts: pd.DataFrame) -> str:
         f"The widest gap between two groups' accuracy on one label is {size} points, with a 95% "
         f"interval of {low} to {high}."
     )
-    if small := small_groups(counts):
+    cells = counts.loc[counts["total"] < FEW_TEST_SAMPLES, ["group", "label"]].to_numpy()
+    if small := [f"{group!r} on {label!r}" for group, label in cells]:
         rest = f" and {len(small) - MOST_NAMED} more" if len(small) > MOST_NAMED else ""
         text += (
-            f" That includes groups with under {FEW_TEST_SAMPLES} test samples of a label, which "
-            f"are not ranked on it: {', '.join(map(repr, small[:MOST_NAMED]))}{rest}."
+            f" Counted in it but not ranked, with under {FEW_TEST_SAMPLES} test samples: "
+            f"{', '.join(small[:MOST_NAMED])}{rest}."
         )
     return text

@@ -50,7 +50,7 @@ def _overall(results: Results) -> Table:
         value = results.figures[name]
         # Whether these apply depends on the data. A user's own metric is always shown.
         if value is not None or name not in (*BUILT_IN, *results.detection()._fields):
-            number = metric.number(value)
+            number = metric.number(value).replace("−", "-")
             number = number.removesuffix(".0") if metric.unit == "rounds" else number
             table.add_row(printable(metric.heading), number, remarks.get(name, ""))
     return table

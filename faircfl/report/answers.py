@@ -75,7 +75,7 @@ def _served_worst(study: Study, group: Group, clients: pd.DataFrame) -> Answer |
     detail = f"Its 95% interval is {interval(worst['accuracy_low'], worst['accuracy_high'])}."
     behind = clients.iloc[1:].query("lead_is_clear and lead < 0").index
     if len(behind):
-        detail += f" Also clearly under the others: {listed(behind, 5)}."
+        detail += f" Others that are clearly under the rest: {listed(behind, 5)}."
     if _of_seed(study, group):
         detail += " Each seed deals new clients, so only one seed's are named."
     return Answer("Served worst", lead, detail)

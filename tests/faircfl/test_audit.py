@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -75,12 +76,13 @@ def test_bad_input_gets_one_line(log, capsys, monkeypatch, words, message):
     assert message in line
 
 
-def test_starts_without_heavy_libraries(log):
+def test_starts_without_heavy_libraries_and_prints_in_any_encoding(log):
     code = (
         "import sys; from faircfl.cli import main; assert main(['audit', sys.argv[1]]) == 0; "
         "print({'torch', 'flwr', 'scipy', 'matplotlib'} & set(sys.modules))"
     )
-    output = subprocess.check_output([sys.executable, "-c", code, log], cwd=ROOT, encoding="utf-8")
+    command, narrow = [sys.executable, "-c", code, log], os.environ | {"PYTHONIOENCODING": "ascii"}
+    output = subprocess.check_output(command, cwd=ROOT, env=narrow, encoding="ascii")
     assert output.splitlines()[-1] == "set()"
 
 

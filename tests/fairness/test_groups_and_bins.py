@@ -78,7 +78,7 @@ def test_a_small_group_is_in_the_gap_but_is_flagged_and_not_ranked():
     assert (gap.gap, gap.small) == (0.8, True)
     assert (gap.ahead, gap.behind, gap.lead) == ("f", "m", pytest.approx(0.1))
     assert "may be noise" in gap_headline(gap) and "rare" not in gap_headline(gap)
-    assert gap_detail(gap, result.groups).endswith("not ranked on it: 'rare'.")
+    assert gap_detail(gap, result.groups).endswith("under 30 test samples: 'rare' on 'x'.")
     assert "9 test samples have no group" in " ".join(result.warnings())
     assert audit_of(("x", "f", 8, 10), ("x", "m", 0, 4)).gap.behind is None
 

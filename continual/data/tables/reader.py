@@ -1,5 +1,6 @@
 """A table's cells as samples, by the options that `table` and `sites` share."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -20,6 +21,7 @@ from continual.data.words import TextOptions
 
 # The kind of each column that is not the label, text, client or task, by folded name.
 Kinds = Mapping[str, Kind]
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +144,7 @@ def _groups(
             f"limit is {MAX_GROUPS}. Put them into bands, such as ages by decade."
         )
     for cell in column.values:
-        if len(as_name(cell)) > MAX_NAME or not as_name(cell).isprintable():
+        if len(as_name(cell)) > MAX_NAME or _CONTROL.search(as_name(cell)):
             raise column.error(cell, f"must be at most {MAX_NAME} printable characters.")
     if not options.exact_names:
         _refuse_look_alikes(column, shortest=1)

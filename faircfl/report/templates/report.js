@@ -156,10 +156,9 @@ function drawTimeline(view) {
   ];
   byId("timeline-key").replaceChildren(
     "Click a round to inspect it. A gap means absent.",
-    ...key.flatMap(([name, colour]) => [
-      html("span", { class: "swatch", style: `background:${colour}` }),
-      name,
-    ]),
+    ...key.map(([name, colour]) =>
+      html("span", { class: "key" }, [html("span", { class: "swatch", style: `background:${colour}` }), name]),
+    ),
   );
 }
 
