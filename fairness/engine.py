@@ -70,7 +70,8 @@ def round_score(log: Columns, history: Columns, rounds: Columns, at: int) -> Rou
 
     def part(table: Columns) -> Columns:
         rows = slice(*np.searchsorted(table["round"], [number, number + 1]))
-        return {key: values[rows] for key, values in table.items()}
+        # Copies, since a metric or a selector may sort them in place.
+        return {key: values[rows].copy() for key, values in table.items()}
 
     present = part(history)
     return RoundScore(

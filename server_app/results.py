@@ -178,9 +178,7 @@ def check_positive(wanted: str | None, runs: list[Results]) -> None:
     """Refuses a choice of the positive label that none of the runs could follow."""
     if wanted is not None and all(run.positive != wanted for run in runs):
         labels = next((run.final.labels for run in runs if run.positive), None)
-        cause = (
-            f"the labels are {' and '.join(map(repr, labels))}"
-            if labels
-            else ("it needs a finished run with two labels")
-        )
+        cause = "it needs a finished run with two labels"
+        if labels:
+            cause = f"the labels are {' and '.join(map(repr, labels))}"
         raise UserError(f"--positive {wanted!r} fits no run: {cause}")

@@ -24,8 +24,8 @@ def scorecard(results: Results) -> Iterator[RenderableType]:
     lines = [
         "DAF (delta accuracy fairness) asks whether similar clients' accuracy changed alike, and "
         "DFF (delta forgetting fairness) whether they have forgotten alike. Each cell is the share "
-        'of rounds that were fair. "6 of 9" counts only the informative rounds, in which test '
-        "counts changed and differed between clients. A model that learns nothing also scores "
+        'of rounds that were fair. A count such as "6 of 9" is of informative rounds only, where '
+        "results changed and differed between clients. A model that learns nothing also scores "
         "well, so read them with the average accuracy, the worst client and the longest wait.",
         *unmeasured_sentences(result),
         *([gap_headline(result.gap), gap_detail(result.gap, result.groups)] if result.gap else []),

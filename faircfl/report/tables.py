@@ -38,8 +38,8 @@ _PAIRED = (
     f"after Holm's correction. ▲ better and ▼ worse need p < 0.05 and {MIN_SEEDS} or more seeds."
 )
 _COUNTS = (
-    " “6 of 9” is the fair ones among the informative rounds of all seeds: those in which test "
-    "counts changed and differed between clients."
+    " A count such as “6 of 9” gives the fair ones among the informative rounds of all seeds: "
+    "those in which test counts changed and differed between clients."
 )
 _UNMEASURED = "not measured"
 # A built-in metric that no table names joins "equality".
@@ -142,12 +142,8 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
         _means(study, groups, "cost", "Participation and cost", defined(cost), stars=False),
     ]
     positive = study.runs_of(groups[0])[0].results.positive
-    shown = {
-        *COMPANIONS,
-        *(key for _, keys in _FINAL.values() for key in keys),
-        *(c.key for c in cost),
-    }
-    rest = [name for name in BUILT_IN if name not in shown]
+    placed = {column.key for column in cost}.union(*(keys for _, keys in _FINAL.values()))
+    rest = [name for name in BUILT_IN if name not in placed]
     for key, (title, keys) in _FINAL.items():
         final = defined(named(*keys, *(rest if key == "equality" else ())))
         if key == "detection":

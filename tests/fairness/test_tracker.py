@@ -36,6 +36,11 @@ def test_a_standing_is_a_snapshot(tracker):
     assert (before.class_accuracy, tracker.standing("b").class_accuracy) == ({"x": 0.6}, {"x": 1})
 
 
+def test_changing_a_score_does_not_change_the_history(tracker):
+    tracker.last.accuracy[:] = 0
+    assert tracker.audit().history["accuracy"].iloc[-1] == 33 / 40
+
+
 def test_summary(tracker):
     summary = tracker.summary()
     assert summary.client_accuracy == {"a": 0.75, "b": 0.6}
