@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from continual.data.names import listed
 from faircfl.report.groups import TRIVIAL_METHODS, Group
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ def _budgets(runs: Sequence["Run"]) -> list[str]:
         batch = f" of {group.get('method.batch_size')} samples" if len(batches) > 1 else ""
         budget = f"{mean:,.0f}{batch}" if group in counted else "no set number"
         budgets.setdefault(budget, []).append(group.name)
-    parts = (f"{budget} for {listed(names, 6)}" for budget, names in budgets.items())
+    parts = (f"{budget} for {' and '.join(names)}" for budget, names in budgets.items())
     return [f"The step budgets are unequal. Training steps in a run: {'; '.join(parts)}."]
 
 
