@@ -84,8 +84,9 @@ def _budgets(runs: Sequence["Run"]) -> list[str]:
     for group, mean in means.items():
         batch = f" of {group.get('method.batch_size')} samples" if len(batches) > 1 else ""
         budget = f"{mean:,.0f}{batch}" if group in counted else "no set number"
-        budgets.setdefault(budget, []).append(group.name)
-    parts = (f"{budget} for {' and '.join(names)}" for budget, names in budgets.items())
+        name = f"({group.name})" if "," in group.name else group.name
+        budgets.setdefault(budget, []).append(name)
+    parts = (f"{budget} for {', '.join(names)}" for budget, names in budgets.items())
     return [f"The step budgets are unequal. Training steps in a run: {'; '.join(parts)}."]
 
 

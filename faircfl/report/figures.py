@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from faircfl.report.client_figures import clients_plot
-from faircfl.report.groups import Group
+from faircfl.report.groups import Group, short_names
 from faircfl.report.metrics import COMPANIONS, FAIR_SHARES, METRICS, SCORES, task_column, tasks_of
 from faircfl.report.plotting import (
     MUTED,
@@ -194,8 +194,10 @@ class _Painter:
         self, rows: int, columns: int, height: float, lines: bool = True, with_figures: bool = False
     ) -> tuple[Figure, list[list[Axes]]]:
         legend = [
-            (group.name, style if lines else style | {"linestyle": ""})
-            for group, style in self.styles.items()
+            (name, style if lines else style | {"linestyle": ""})
+            for name, style in zip(
+                short_names(list(self.styles)), self.styles.values(), strict=True
+            )
         ]
         # So that no exported share of fair rounds is without its companions and its counts.
         headings = ["Acc.", "Worst", "Wait", "DAF", "DFF"]

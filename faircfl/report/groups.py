@@ -117,6 +117,15 @@ def alone_partner(group: Group, groups: Iterable[Group]) -> Group | None:
     return None
 
 
+def short_names(groups: Sequence[Group]) -> list[str]:
+    """Names for a legend. Where over two options vary, only those that differ from the first's."""
+    options = {part for part in groups[0].name.split(", ") if "=" in part}
+    usual = options if len(options) > 2 else set()
+    parts = ([part for part in group.name.split(", ") if part not in usual] for group in groups)
+    names = [", ".join(part.removeprefix("method.") for part in own) for own in parts]
+    return names if all(names) and len(set(names)) == len(names) else [g.name for g in groups]
+
+
 def differences(group: Group, other: Group) -> list[str]:
     """The keys in which two groups differ, without those that follow from a differing name."""
     keys = sorted(key for key in group.keys | other.keys if group.get(key) != other.get(key))

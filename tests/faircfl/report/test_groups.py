@@ -1,4 +1,4 @@
-from faircfl.report.groups import Group, arrange, flatten
+from faircfl.report.groups import Group, arrange, flatten, short_names
 
 BASE = {
     "data.name": "digits",
@@ -37,6 +37,15 @@ def test_an_option_is_named_only_where_it_varies():
         "random",
         "dynamic, strategy.watch=daf",
         "dynamic, strategy.watch=dff",
+    ]
+
+
+def test_a_legend_names_only_what_each_ablation_changed():
+    usual = {"method.c2": "1", "method.c3": "1"}
+    changes = [{}, *({f"method.c{n}": "0"} for n in (1, 2, 3))]
+    groups = arrange(Group(BASE | usual | change, frozenset(change)) for change in changes)
+    assert short_names(groups) == [
+        f"fedcil, random{end}" for end in ("", ", c1=0", ", c2=0", ", c3=0")
     ]
 
 

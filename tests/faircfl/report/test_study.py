@@ -117,7 +117,7 @@ def test_the_verdict_names_faults_and_unequal_budgets(tmp_path, make_run):
     said = "\n".join(judge(study, study.settings[0]).cautions)
     assert "usual: 1 of 8 rounds were skipped for lack of usable updates: 2." in said
     assert "usual: Rejected updates: 1. The first was b in round 3 (array 'w' holds NaN)." in said
-    assert re.search(r"unequal.* 700 for .*local_steps=50; 3,200 for .*local_steps=200", said)
+    assert re.search(r"unequal.* 700 for .*local_steps=50\); 3,200 for .*local_steps=200", said)
     make_run(tmp_path / "equal" / "random")
     make_run(tmp_path / "equal" / "other", changes={"strategy.name": "other"})
     assert not any("budget" in note for note in load_study(tmp_path / "equal").notes)
