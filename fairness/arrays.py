@@ -33,4 +33,6 @@ def columns_of(table: pd.DataFrame) -> Columns:
 
 def plain_rows(table: pd.DataFrame) -> Any:
     """A table's rows as dictionaries for `json.dumps`, with None for NaN."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")
+    names = list(table.columns)
+    columns = (table[name].to_numpy(object, na_value=None).tolist() for name in names)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -99,7 +99,8 @@ class Engine:
         self.class_ids: dict[str, dict[str, int]] = {}
         self.clients: Records = np.zeros(0, _CLIENT)
         self.classes: Records = np.zeros(0, _CLASS)
-        self._pair_ids: dict[tuple[str, str], int] = {}
+        self._label_ids: dict[str, int] = {}
+        self._pair_ids: dict[int, int] = {}
         self._recent_picks: Ints = np.zeros(0, np.int64)
 
     def score(self, log: Columns) -> Scored:
@@ -112,7 +113,7 @@ class Engine:
         self.clients = _grown(self.clients, len(self.client_ids))
         pair_codes, pairs = pd.factorize(client_codes * len(labels) + label_codes)
         owners, met = np.divmod(pairs, max(1, len(labels)))
-        pair_ids = self._register_classes(list(zip(names[owners], labels[met], strict=True)))
+        pair_ids = self._register_classes(ids[owners], names[owners], labels, met)
 
         outcomes, source = self._class_outcomes(log, pair_ids[pair_codes])
         numbers, rank = np.unique(outcomes["round"], return_inverse=True)
@@ -134,11 +135,12 @@ class Engine:
         trend = self._trend(ids, np.full(len(ids), number))
         return feature_table(**{name: clients[name] for name in totals}, trend=trend)
 
-    def _register_classes(self, pairs: list[tuple[str, str]]) -> Ints:
-        ids = _register(self._pair_ids, pairs)
+    def _register_classes(self, clients: Ints, names: Any, labels: Any, codes: Ints) -> Ints:
+        """The id of each pair of a client, given by id and by name, and `labels[codes]`."""
+        keys = clients << 32 | _register(self._label_ids, labels)[codes]
+        ids = _register(self._pair_ids, keys.tolist())
         for at in np.flatnonzero(ids >= len(self.classes)).tolist():
-            client, label = pairs[at]
-            self.class_ids.setdefault(client, {})[label] = int(ids[at])
+            self.class_ids.setdefault(names[at], {})[labels[codes[at]]] = int(ids[at])
         self.classes = _grown(self.classes, len(self._pair_ids))
         return ids
 

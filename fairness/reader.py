@@ -29,6 +29,7 @@ MAX_HEADER_LINE = 100
 _RECORDS_PER_CHUNK = 50_000
 _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 _NUMBER = re.compile(r"[+-]?\d{1,30}([.,]\d{0,30})?(e[+-]?\d{1,2})?", re.ASCII)
+_PLAIN = re.compile(r"[0-9]{1,12}")
 _SPACED = re.compile(r"[1-9][0-9]{0,2}(\s[0-9]{3})+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 
@@ -146,7 +147,7 @@ def _repeats(header: list[str], record: list[str]) -> bool:
 def _convert(cells: list[str], lines: list[int], header: list[str], name: str) -> pd.DataFrame:
     columns: dict[str, Any] = {}
     for column in (*COLUMNS, GROUP) if GROUP in header else COLUMNS:
-        texts = np.array(cells[header.index(column) :: len(header)], dtype=object)
+        texts = np.fromiter(cells[header.index(column) :: len(header)], object, len(lines))
         # A log repeats few distinct cells, so each is parsed once.
         codes, distinct = pd.factorize(texts)
         values: list[str | int] = []
@@ -163,6 +164,8 @@ def _convert(cells: list[str], lines: list[int], header: list[str], name: str) -
 
 
 def _value(cell: str, column: str) -> str | int:
+    if column not in NAME_COLUMNS and _PLAIN.fullmatch(cell):
+        return int(cell)
     text = cell.strip().lower()
     if not text and column != GROUP:
         raise ValueError("is empty")

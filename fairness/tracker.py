@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,7 @@ class Tracker:
         if len({*map(len, rows), *(len(part.log) for part in self._scored[:1])}) > 1:
             raise LogError(f"round {number}: either all of a log's rows have a group, or none")
         log = _checked(rows)
-        for client, task in {(row.client, row.task) for row in rows}:
+        for client, task in dict(zip(log["client"], log["task"].tolist(), strict=True)).items():
             if task < (reached := max(self._tasks.get(client, [0]))):
                 raise LogError(
                     f"round {number}: task goes back from {reached} to {task} "
@@ -196,18 +197,28 @@ def _checked(rows: Sequence[Row | GroupRow]) -> Columns:
     """One round's rows as columns. `check_log` is slow, so it sees only rows that look wrong."""
     names = (*COLUMNS, GROUP)[: len(rows[0])]
     log = {
-        name: np.array([row[at] for row in rows], object if name in NAME_COLUMNS else None)
+        name: np.array(list(map(itemgetter(at), rows)), object if name in NAME_COLUMNS else None)
         for at, name in enumerate(names)
     }
-    numbers = [log[name] for name in ("round", "task", "correct", "total")]
-    sound = (
-        all(values.dtype == np.int64 and values.max() <= MAX_NUMBER for values in numbers)
-        and log["selected"].dtype == bool
-        and ((log["correct"] >= 0) & (log["correct"] <= log["total"]) & (log["task"] >= 1)).all()
-        and all(set(map(type, log[name])) == {str} for name in names if name in NAME_COLUMNS)
-        and len({(row.client, row.label, row[len(COLUMNS) :]) for row in rows}) == len(rows)
-        and len({(row.client, row.task, row.selected) for row in rows}) == len(set(log["client"]))
-    )
-    if sound:
+    if _is_sound(log):
         return log
     return columns_of(check_log(pd.DataFrame(rows, columns=names), f"round {rows[0].round}"))
+
+
+def _is_sound(log: Columns) -> bool:
+    numbers = [log[name] for name in ("round", "task", "correct", "total")]
+    texts = [log[name] for name in NAME_COLUMNS if name in log]
+    if not (
+        all(values.dtype == np.int64 and values.max() <= MAX_NUMBER for values in numbers)
+        and log["selected"].dtype == bool
+        and all(set(map(type, values)) == {str} for values in texts)
+    ):
+        return False
+    codes = [pd.factorize(values)[0] for values in texts]
+    keys = np.ravel_multi_index(codes, [each.max() + 1 for each in codes])
+    clients_first = np.unique(codes[0], return_index=True)[1][codes[0]]
+    return bool(
+        ((log["correct"] >= 0) & (log["correct"] <= log["total"]) & (log["task"] >= 1)).all()
+        and len(pd.unique(keys)) == len(keys)
+        and all((log[name] == log[name][clients_first]).all() for name in ("task", "selected"))
+    )
