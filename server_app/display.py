@@ -26,7 +26,7 @@ class Display:
             quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
         self._rounds, self._seconds, self._timed = rounds, 0.0, 0
-        self._started = time.monotonic()
+        self._started, self.quiet = time.monotonic(), quiet
         self._bar = Progress(
             TextColumn("round"),
             MofNCompleteColumn(),
@@ -68,6 +68,6 @@ class Display:
         if results is None:
             self.tell(f"average accuracy {_figure(summary.average_accuracy)}")
             self.tell(f"worst client {_figure(summary.worst_client_accuracy)}")
-        elif not self._console.quiet:
+        else:
             for part in scorecard(results):
                 self._console.print(part, soft_wrap=False)

@@ -19,7 +19,7 @@ from conf.schema import Config
 from continual.methods.alone import MEMORY_FOLDER
 from continual.state import State
 from continual.storage import Shelf, Writer, save_state, write_atomically
-from fairness import Audit, Metric
+from fairness import Audit, Metric, Tracker
 from fairness.metrics import MetricError
 from server_app.display import Display
 from server_app.opening import is_finished
@@ -61,19 +61,22 @@ class Session:
             folder.steering(),
         )
         strategy.start(grid)
-        result = strategy.history.audit()
-        metrics, errors = _measured(result)
+        metrics, errors = _measured(strategy.history)
         self._finish(strategy, metrics)
-        stored = StoredRun.open(folder.path)
-        # The user's metrics are read back as they were stored, and not computed again.
-        results = Results(replace(result, metrics={}, design=stored.design), stored)
-        self._display.results(result.summary, config.scenario.kind, results)
-        self.tell(f"next: faircfl report {shlex.quote(str(folder.path))}")
+        if not self._display.quiet:
+            self._close(strategy.history.audit())
         if errors:
             advice = (
                 "The run is finished. Mend the metric, and give it to the report with --metric."
             )
             raise UserError("\n".join([*errors, advice]))
+
+    def _close(self, result: Audit) -> None:
+        stored = StoredRun.open(self._folder.path)
+        # The user's metrics are read back as they were stored, and not computed again.
+        results = Results(replace(result, metrics={}, design=stored.design), stored)
+        self._display.results(result.summary, self._folder.config.scenario.kind, results)
+        self.tell(f"next: faircfl report {shlex.quote(str(stored.path))}")
 
     def tell(self, news: str) -> None:
         self._display.tell(news)
@@ -135,9 +138,11 @@ class Session:
         shutil.rmtree(folder.path / CLIENTS_FOLDER / MEMORY_FOLDER, ignore_errors=True)
 
 
-def _measured(result: Audit) -> tuple[Measured, list[str]]:
+def _measured(history: Tracker) -> tuple[Measured, list[str]]:
     """The user's metrics, and why any failed. That must not cost them the trained model."""
-    metrics, errors = {}, []
+    if not history.metrics:
+        return {}, []
+    result, metrics, errors = history.audit(), {}, []
     for name, metric in result.metrics.items():
         try:
             value = result.figure(name)

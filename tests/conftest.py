@@ -10,6 +10,11 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def pytest_collection_modifyitems(items):
+    """Real Flower processes take minutes and wait much, so the other tests run beside them."""
+    items.sort(key=lambda item: item.path.parent.name != "flower")
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = ROOT.parent / "shared"

@@ -52,7 +52,7 @@ def test_it_runs_and_resumes_to_what_the_local_engine_gives(flwr_run, tmp_path, 
 
     said = flwr_run(run_config([*SIMULATED, "output=~/whole"]))
     assert status(whole)["state"] == "finished", said
-    assert "average accuracy" in said
+    assert "Average accuracy (%)" in said
     assert evaluations(whole) == evaluations(local)
     assert_same_weights(whole, local)
 

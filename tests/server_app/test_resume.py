@@ -49,7 +49,7 @@ def whole(tmp_path_factory):
     "choice",
     [
         "method.local_steps=2 method.server_steps=2 strategy=debt",
-        "method.local_steps=2 control=alone",
+        "method.local_steps=2 method.server_steps=2 control=alone",
         "method=ridge method.features=64 strategy=ucb",
         "method=ridge method.features=64 control=alone",
         "control=majority",
