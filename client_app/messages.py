@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from conf.errors import UserError
 from conf.schema import Config
-from continual.data.names import MAX_NAME
+from continual.data.names import MAX_NAME, has_control_character
 from continual.data.types import Scaling, Spec
 from continual.state import Arrays
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def _printable(text: str) -> str:
-    if any(ord(character) < 32 or 127 <= ord(character) < 160 for character in text):
+    if has_control_character(text):
         raise ValueError("a name may hold no control character")
     return text
 

@@ -43,6 +43,10 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
 
 
+def first_non_finite(arrays: Arrays) -> str | None:
+    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
+
+
 def to_array(tensor: "torch.Tensor") -> np.ndarray:
     import torch
 

@@ -140,19 +140,27 @@ class Audit:
     @cached_property
     def round_gaps(self) -> pd.DataFrame:
         """The fields of `Gap`, indexed by round."""
-        return self._gaps(self.log[self.log["round"] > 0], "round")
+        return self._gaps(self.round_groups, "round")
 
     @cached_property
     def client_gaps(self) -> pd.DataFrame:
         """The fields of `Gap` at each client's last evaluation, indexed by client."""
-        return self._gaps(self.final_log, "client")
+        return self._gaps(self.client_groups, "client")
 
     @cached_property
     def groups(self) -> pd.DataFrame:
         """Every client's last evaluation, pooled: label, group, correct, total."""
-        if not self._has_groups:
-            return pd.DataFrame(columns=["label", GROUP, "correct", "total"])
-        return group_counts(self.final_log, [], self.design)
+        return self._group_counts(self.final_log, [])
+
+    @cached_property
+    def round_groups(self) -> pd.DataFrame:
+        """Like `groups`, for each round."""
+        return self._group_counts(self.log[self.log["round"] > 0], ["round"])
+
+    @cached_property
+    def client_groups(self) -> pd.DataFrame:
+        """Like `groups`, for each client."""
+        return self._group_counts(self.final_log, ["client"])
 
     def under(self, design: Design) -> "Audit":
         """The same log, known to have this design."""
@@ -177,8 +185,9 @@ class Audit:
 
     def warnings(self) -> list[str]:
         """Reasons, found in the log itself, to doubt its scores."""
-        return list(self.doubts().values())
+        return list(self.doubts.values())
 
+    @cached_property
     def doubts(self) -> dict[str, str]:
         """The warnings, each under its kind."""
         notes = {}
@@ -258,9 +267,14 @@ class Audit:
         totals = self.final_log.groupby(["class", GROUP])["total"]
         return bool(totals.size().max() > 1 and totals.nunique().max() == 1)
 
-    def _gaps(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
+    def _group_counts(self, rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         if self._has_groups:
-            return gaps(group_counts(rows, [by], self.design), by)
+            return group_counts(rows, by, self.design)
+        return pd.DataFrame(columns=[*by, "label", GROUP, "correct", "total"])
+
+    def _gaps(self, counts: pd.DataFrame, by: str) -> pd.DataFrame:
+        if self._has_groups:
+            return gaps(counts, by)
         return pd.DataFrame(columns=[by, *Gap._fields]).set_index(by)
 
 

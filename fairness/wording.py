@@ -18,6 +18,11 @@ def printable(text: str) -> str:
     return "".join(mark if mark.isprintable() else " " for mark in text)
 
 
+def noise(is_clear: bool) -> str:
+    """The clause that ends a sentence about a difference."""
+    return "more than noise" if is_clear else "which may be noise"
+
+
 def unmeasured_sentences(result: Audit, scores: Iterable[str] = SCORES) -> list[str]:
     """Which of these scores had no informative round, and why."""
     by_cause: dict[str, list[str]] = {}
@@ -36,10 +41,9 @@ def gap_headline(gap: Gap) -> str:
         return "No two groups are large enough to be ranked."
     if not gap.lead:
         return "No group that is large enough to be ranked is behind another."
-    noise = "more than noise" if gap.lead_is_clear else "which may be noise"
     return (
         f"{gap.behind!r} is {PERCENT.number(gap.lead)} points behind {gap.ahead!r} on the label "
-        f"{gap.label!r}, {noise}."
+        f"{gap.label!r}, {noise(bool(gap.lead_is_clear))}."
     )
 
 

@@ -109,7 +109,7 @@ class Results:
         notes = self.stored.status.notes if self.stored else ()
         about_data = [note.replace(WARNING, "", 1) for note in notes if WARNING in note]
         found |= {f"data {at}": note for at, note in enumerate(about_data)}
-        return found | self.audit.doubts()
+        return found | self.audit.doubts
 
     def _faults(self) -> Iterator[tuple[str, str]]:
         if skipped := [record["round"] for record in self.records if record.get("skipped")]:

@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from fairness import Audit
+from fairness.bins import DETECTION_METRICS
 from fairness.figures import BUILT_IN
 from fairness.metrics import PERCENT, UNDEFINED
 from fairness.scores import SCORES
@@ -49,7 +50,7 @@ def _overall(results: Results) -> Table:
     for name, metric in results.metrics.items():
         value = results.figures[name]
         # Whether these apply depends on the data. A user's own metric is always shown.
-        if value is not None or name not in (*BUILT_IN, *results.detection()._fields):
+        if value is not None or name not in (*BUILT_IN, *DETECTION_METRICS):
             number = metric.number(value).replace("−", "-")
             number = number.removesuffix(".0") if metric.unit == "rounds" else number
             table.add_row(printable(metric.heading), number, remarks.get(name, ""))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -122,15 +122,13 @@ class StoredRun:
         is_dealt = scenario.get("dirichlet") is not None and scenario["deal_tests"]
         makes_domains = scenario.get("kind") == "domain" and not has_tasks
         by_position = makes_domains and scenario.get("shift") == "split"
-        return Design(
+        design = Design(
             clients_share_samples=not has_clients and not is_dealt,
             tasks_share_samples=makes_domains and not by_position,
-            choice="task"
-            if scenario.get("kind") == "task"
-            else "unnamed"
-            if by_position
-            else "all",
         )
+        if scenario.get("kind") == "task":
+            return replace(design, choice="task")
+        return replace(design, choice="unnamed") if by_position else design
 
     def audit(self, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()) -> Audit:
         """The committed rounds, scored by default with the run's own thresholds."""
@@ -141,9 +139,8 @@ class StoredRun:
         return self._log(LOG_FILE, self.status.log_bytes)
 
     def steering_log(self) -> pd.DataFrame:
-        """The committed rows of the log that the selector saw."""
-        size = self.status.steering_bytes
-        return self._log(STEERING_FILE, size) if size else self.log()
+        """The committed rows of the selector's own log; none if it saw `log`."""
+        return self._log(STEERING_FILE, self.status.steering_bytes)
 
     def partition(self) -> pd.DataFrame | None:
         """Each client's samples by task and class; None if the run has not recorded them."""

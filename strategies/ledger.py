@@ -10,6 +10,7 @@ from continual.memory import ROLLBACK_ROUNDS as ROLLBACK_ROUNDS
 from continual.memory import RoundMemory as RoundMemory
 from continual.memory import with_version as with_version
 from fairness import GroupRow, Row
+from fairness.wording import printable
 from strategies.selectors.base import Pick
 
 
@@ -66,7 +67,7 @@ class RoundRecord:
 
     def fail(self, client: str, stage: str, cause: str) -> None:
         # A peer's text goes to terminals and files.
-        cause = "".join(c if c.isprintable() else " " for c in cause[:500])
+        cause = printable(cause[:500])
         self.failures.append({"client": client, "stage": stage, "cause": cause})
 
     def as_json(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from conf.limits import MAX_GROUPS
 from continual.methods.base import BadUpdate
 from continual.prediction import LAST_BIN
 from continual.state import Arrays
+from continual.state import first_non_finite as first_non_finite
 from strategies.ledger import RoundRecord
 from strategies.post import Delivery, malformed
 
@@ -70,10 +71,6 @@ def update_arrays(content: RecordDict, client: str, samples: int, limit_mb: floa
     if name_ := first_non_finite(arrays):
         raise BadUpdate(f"array {name_!r} holds NaN")
     return arrays
-
-
-def first_non_finite(arrays: Arrays) -> str | None:
-    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
 
 
 def check_counts(evaluation: messages.Counts, logged: Iterable[str], most_classes: int) -> None:

@@ -24,6 +24,10 @@ def loosely(name: str) -> str:
     return folded(unicodedata.normalize("NFKC", name)).rstrip(".") or name
 
 
+def has_control_character(name: str) -> bool:
+    return any(ord(character) < 32 or 127 <= ord(character) < 160 for character in name)
+
+
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts task-2 before task-10."""
     pieces = re.split(r"([0-9]{1,100})", name.casefold())

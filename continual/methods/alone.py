@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 from torch import Tensor
 
 from conf import plugins
 from conf.schema import Config
 from continual.memory import RoundMemory
 from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
-from continual.state import Memory, State, prefixed, under
+from continual.state import Memory, State, first_non_finite, prefixed, under
 from continual.storage import Shelf
 
 # Within the folder of the clients' states.
@@ -65,7 +64,7 @@ class Alone(Method):
         update = Update(job.client, job.task, job.classes, len(job.y), sent)
         server = method.aggregate(setup, server, memory, [update], job.round)
         arrays = prefixed("server", server.arrays) | prefixed("client", own.arrays)
-        if not all(np.isfinite(array).all() for array in server.arrays.values()):
+        if first_non_finite(server.arrays) is not None:
             raise FloatingPointError("training diverged")
         memory.keep(job.round)
         values = {"server": server.values, "client": own.values, "memory": versions}

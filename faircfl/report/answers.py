@@ -12,7 +12,7 @@ from faircfl.report.metrics import PERCENT, SCORES
 from faircfl.report.study import Study
 from fairness.statistics import mean_and_sd
 from fairness.whole_log import LEAST_LEAD
-from fairness.wording import gap_detail, gap_headline, unmeasured_sentences
+from fairness.wording import gap_detail, gap_headline, noise
 
 
 class Answer(NamedTuple):
@@ -67,10 +67,10 @@ def _served_worst(study: Study, group: Group, clients: pd.DataFrame) -> Answer |
     if np.ptp(clients["accuracy"]) == 0:
         return Answer("Served worst", "Nobody: all clients have the same accuracy.", "")
     worst = clients.iloc[0]
-    noise = "more than noise" if worst["lead_is_clear"] else "which may be noise"
     lead = (
         f"{worst.name}{_of_seed(study, group)}, at {PERCENT.number(worst['accuracy'])}%: "
-        f"{PERCENT.number(-worst['lead'])} points under the others, {noise}."
+        f"{PERCENT.number(-worst['lead'])} points under the others, "
+        f"{noise(worst['lead_is_clear'])}."
     )
     detail = f"Its 95% interval is {interval(worst['accuracy_low'], worst['accuracy_high'])}."
     behind = clients.iloc[1:].query("lead_is_clear and lead < 0").index
@@ -92,10 +92,9 @@ def _gain(study: Study, group: Group, clients: pd.DataFrame) -> Answer | None:
                 "Runs of format 1 lack the counts for it. Run this again, and control=alone too."
             )
         return Answer("Gain by joining", "Not measured.", advice)
-    noise = "more than noise" if gain.p < ALPHA else "which may be noise"
     lead = (
         f"The mean client {'gains' if gain.mean >= 0 else 'loses'} "
-        f"{PERCENT.number(abs(gain.mean))} points against training alone, {noise}."
+        f"{PERCENT.number(abs(gain.mean))} points against training alone, {noise(gain.p < ALPHA)}."
     )
     gains = clients.dropna(subset="gain").sort_values("gain", kind="stable")
     clear = gains[gains["gain_is_clear"]]["gain"]
@@ -126,9 +125,8 @@ def _groups(study: Study, group: Group) -> Answer | None:
 def _fair_rounds(study: Study, group: Group) -> Answer:
     counts = {score: study.informative(group, score) for score in SCORES}
     lead = [f"{own} by {score.upper()}" for score, own in counts.items() if own.rounds]
-    unmeasured = [score for score, own in counts.items() if not own.rounds]
     sentences = [f"{' and '.join(lead)}."] if lead else []
-    sentences += unmeasured_sentences(study.runs_of(group)[0].audit, unmeasured)
+    sentences += study.unmeasured(group, SCORES)
     detail = (
         "A round is fair by DAF (delta accuracy fairness) if clients that took part alike saw "
         "their accuracy change alike, and by DFF (delta forgetting fairness) if they have "
@@ -136,9 +134,9 @@ def _fair_rounds(study: Study, group: Group) -> Answer:
         "informative rounds count, in which results changed and differed between clients."
     )
     for other in study.groups_in(group.setting):
-        frozen = [(study.informative(other, score), score.upper()) for score in SCORES]
-        if other.control == "frozen" and other is not group and all(n.rounds for n, _ in frozen):
-            scores = " and ".join(str(own) for own, _ in frozen)
+        frozen = [study.informative(other, score) for score in SCORES]
+        if other.control == "frozen" and other is not group and all(n.rounds for n in frozen):
+            scores = " and ".join(map(str, frozen))
             detail += f" They prove little alone: a model that never learns gets {scores}."
             break
     return Answer("Fair rounds", " ".join(sentences), detail)

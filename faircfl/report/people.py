@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairness import Audit
-from fairness.groups import Gap, gaps, group_counts, overall_gap
+from fairness.groups import Gap, gaps, overall_gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +30,8 @@ def group_gaps(audits: Sequence[Audit], same_clients: Sequence[Audit]) -> GroupG
     final = _mean([result.groups for result in audits], [])
     if (gap := overall_gap(final)) is None:
         return None
-    rounds = [group_counts(a.log[a.log["round"] > 0], ["round"], a.design) for a in audits]
-    clients = [group_counts(a.final_log, ["client"], a.design) for a in same_clients]
-    by_round, by_client = (
-        gaps(_mean(counts, [by]), by) for counts, by in ((rounds, "round"), (clients, "client"))
-    )
+    by_round = gaps(_mean([result.round_groups for result in audits], ["round"]), "round")
+    by_client = gaps(_mean([result.client_groups for result in same_clients], ["client"]), "client")
     return GroupGaps(gap, final, by_round, by_client)
 
 

@@ -20,6 +20,7 @@ from fairness import Audit, LogError, Metric, Thresholds
 from fairness.metrics import MetricError
 from fairness.statistics import Difference
 from fairness.whole_log import Informative
+from fairness.wording import unmeasured_sentences
 from server_app.results import Results, check_positive
 from server_app.stored_run import ROUNDS_FILE, RUN_FILE, StoredRun, find_runs
 
@@ -70,8 +71,7 @@ class Study:
     def of_log(cls, result: Audit, name: str, results: Results | None = None) -> "Study":
         """A study of one log that came without a config. `results` may name its run folder."""
         group = Group({}, name=name, setting=f"{name}, scenario kind not recorded")
-        run = Run(name, None, group, result, {}, [], results.stored if results else None, results)
-        _measure(run)
+        run = _measured(name, None, group, results or Results(result))
         return cls([run], result.thresholds, notes=cautions_of([run]))
 
     @cached_property
@@ -143,6 +143,11 @@ class Study:
     def informative(self, group: Group, share: str) -> Informative:
         """The informative rounds behind a share of fair rounds, summed over a group's seeds."""
         return Informative(*(int(np.nansum(self.values(group, n))) for n in count_columns(share)))
+
+    def unmeasured(self, group: Group, scores: Iterable[str]) -> list[str]:
+        """Which of these scores had no informative round in any of a group's seeds, and why."""
+        empty = [score for score in scores if not self.informative(group, score).rounds]
+        return unmeasured_sentences(self.runs_of(group)[0].audit, empty)
 
     def mark(self, setting: str | None = None) -> str | None:
         """What each table of a setting, or of all, must say about test and validation data."""
@@ -334,30 +339,21 @@ def _score(
     result = stored.audit(thresholds, metrics)
     if result.rounds.empty:
         raise UserError(f"{stored.path} has no scored round")
-    run = Run(
-        name,
-        stored.config["seed"],
-        group,
-        result,
-        {},
-        [],
-        stored,
-        Results(result, stored, positive),
-    )
+    results = Results(result, stored, positive)
     try:
-        _measure(run)
+        run = _measured(name, stored.config["seed"], group, results)
     except (KeyError, TypeError) as error:
         raise UserError(f"{stored.path / ROUNDS_FILE} is damaged: {error!r}") from None
-    run.results.warnings  # noqa: B018 - reads the other files while a damaged run can be left out
+    results.warnings  # noqa: B018 - reads the other files while a damaged run can be left out
     return run
 
 
-def _measure(run: Run) -> None:
-    run.records.extend(run.results.records)
-    stored = {name: np.nan if x is None else x for name, x in run.results.figures.items()}
-    steps = steps_of(run.stored.config if run.stored else {}, run.records)
-    figures = dict.fromkeys(METRICS, np.nan) | stored | measure(run.audit, run.records)
-    run.metrics.update(figures | {"steps": steps})
+def _measured(name: str, seed: int | None, group: Group, results: Results) -> Run:
+    records, stored = results.records, results.stored
+    known = {key: np.nan if value is None else value for key, value in results.figures.items()}
+    figures = dict.fromkeys(METRICS, np.nan) | known | measure(results.audit, records)
+    figures["steps"] = steps_of(stored.config if stored else {}, records)
+    return Run(name, seed, group, results.audit, figures, records, stored, results)
 
 
 def _rounds(run: Run) -> pd.DataFrame:

@@ -27,7 +27,6 @@ from fairness.bins import DETECTION_METRICS
 from fairness.figures import BUILT_IN
 from fairness.statistics import mean_and_sd
 from fairness.thresholds import THESIS_MIN_SIMILARITY
-from fairness.wording import unmeasured_sentences
 
 _STARS = (
     "Mean ± SD over seeds. Stars are an unpaired t-test against the baseline, uncorrected, as in "
@@ -203,10 +202,9 @@ def _counts_note(study: Study, groups: list[Group], columns: list[_Column]) -> s
     if not shares:
         return ""
     causes: dict[str, list[str]] = {}
+    scores = [s for s in SCORES if any(key.startswith(s) for key in shares)]
     for group in groups:
-        scores = [s for s in SCORES if any(key.startswith(s) for key in shares)]
-        unmeasured = [score for score in scores if not study.informative(group, score).rounds]
-        for sentence in unmeasured_sentences(study.runs_of(group)[0].audit, unmeasured):
+        for sentence in study.unmeasured(group, scores):
             causes.setdefault(sentence, []).append(group.name)
     return _COUNTS + "".join(
         f" {text}" if len(names) == len(groups) else f" {text[:-1]} ({'; '.join(names)})."

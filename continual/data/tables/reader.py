@@ -1,6 +1,5 @@
 """A table's cells as samples, by the options that `table` and `sites` share."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -10,7 +9,7 @@ from pydantic import Field
 
 from conf.errors import UserError
 from conf.limits import MAX_GROUPS
-from continual.data.names import MAX_NAME, folded, listed, loosely, numbered
+from continual.data.names import MAX_NAME, folded, has_control_character, listed, loosely, numbered
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, as_name, as_text
 from continual.data.tables.features import Block, feature_blocks, side_by_side
@@ -21,7 +20,6 @@ from continual.data.words import TextOptions
 
 # The kind of each column that is not the label, text, client or task, by folded name.
 Kinds = Mapping[str, Kind]
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +142,7 @@ def _groups(
             f"limit is {MAX_GROUPS}. Put them into bands, such as ages by decade."
         )
     for cell in column.values:
-        if len(as_name(cell)) > MAX_NAME or _CONTROL.search(as_name(cell)):
+        if len(as_name(cell)) > MAX_NAME or has_control_character(as_name(cell)):
             raise column.error(cell, f"must be at most {MAX_NAME} printable characters.")
     if not options.exact_names:
         _refuse_look_alikes(column, shortest=1)
