@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 
 from continual.methods.base import Job, Setup
-from continual.methods.fedcil import FedCil
+from continual.methods.fedcil import FedCIL
 from continual.methods.fedcil.acgan import AcGan
 from continual.methods.fedcil.method import entering_task
 from continual.seeding import torch_generator
@@ -35,7 +35,7 @@ class Draws(Protocol):
 
 
 class PlainClient:
-    def __init__(self, method: FedCil, gan: AcGan, learnt: Sequence[int]) -> None:
+    def __init__(self, method: FedCIL, gan: AcGan, learnt: Sequence[int]) -> None:
         """`learnt` is the classes that the global generator knows."""
         self.method, self.gan = method, gan
         self.learnt = torch.tensor(learnt, device=next(gan.parameters()).device, dtype=torch.long)
@@ -121,7 +121,7 @@ def divergence(target_scores: Tensor, scores: Tensor) -> Tensor:
 class FreshDraws:
     """Real batches from a DataLoader, and new synthetic samples for every use."""
 
-    def __init__(self, method: FedCil, setup: Setup, job: Job, gan: AcGan) -> None:
+    def __init__(self, method: FedCIL, setup: Setup, job: Job, gan: AcGan) -> None:
         self._method, self._setup = method, setup
         self._size = method.noise_of(setup).size
         self._rng = torch_generator(setup.seed, "baseline", job.round, job.client)
@@ -195,7 +195,7 @@ class FreshDraws:
         return torch.tensor(labels, dtype=torch.long, device=self._setup.device)
 
 
-def train_plainly(method: FedCil, setup: Setup, job: Job) -> Arrays:
+def train_plainly(method: FedCIL, setup: Setup, job: Job) -> Arrays:
     gan = AcGan(setup, method.noise_of(setup).size).to(setup.device)
     load_weights(gan, job.shared.arrays)
     client = PlainClient(method, gan, job.shared.values["classes"])
@@ -206,7 +206,7 @@ def train_plainly(method: FedCil, setup: Setup, job: Job) -> Arrays:
 
 
 @dataclass(frozen=True)
-class PlainFedCil(FedCil):
+class PlainFedCil(FedCIL):
     """FedCIL with the plain client step, for whole runs."""
 
     def client_weights(self, setup: Setup, jobs: Sequence[Job]) -> list[Arrays]:

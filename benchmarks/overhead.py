@@ -10,12 +10,12 @@ from unittest.mock import patch
 
 import faircfl
 from client_app.evaluator import Evaluator
-from continual.methods.fedcil import FedCil
+from continual.methods.fedcil import FedCIL
 
 # The learning itself. Messages, data, checks, selection, scores and commits are all outside.
 WORK = {
-    "clients' training": (FedCil, "train_together"),
-    "averaging and consolidation": (FedCil, "aggregate"),
+    "clients' training": (FedCIL, "train_together"),
+    "averaging and consolidation": (FedCIL, "aggregate"),
     "evaluation": (Evaluator, "evaluate"),
 }
 

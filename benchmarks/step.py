@@ -7,18 +7,18 @@ from dataclasses import replace
 import torch
 
 from benchmarks.baseline import PlainFedCil
-from conf import plugins
-from conf.compose import compose
 from continual.data.types import Spec
 from continual.devices import limit_threads, make_setup
 from continual.methods.base import Job, Setup
-from continual.methods.fedcil import FedCil
+from continual.methods.fedcil import FedCIL
 from continual.state import State, prefixed, under
+from faircfl.config import plugins
+from faircfl.config.compose import compose
 
 CAPACITY, SAMPLES = 47, 4800
 
 
-def thesis_client(device: str, steps: int) -> tuple[FedCil, Setup, Job]:
+def thesis_client(device: str, steps: int) -> tuple[FedCIL, Setup, Job]:
     """A client in its third task, with two tasks to replay."""
     config = compose(["experiment=thesis", f"device={device}", f"method.local_steps={steps}"])
     method = plugins.build("method", config.method)
@@ -34,7 +34,7 @@ def thesis_client(device: str, steps: int) -> tuple[FedCil, Setup, Job]:
         classes=(4, 5),
         known=tuple(range(6)),
         shared=State(weights, {"classes": list(range(6))}),
-        brief=State(values={"held": 2}),
+        instructions=State(values={"held": 2}),
         state=State(generator, {"task": 2, "learnt": [0, 1, 2, 3]}),
     )
     return method, setup, job

@@ -8,7 +8,7 @@ import torch
 
 import faircfl
 from server_app.display import Display
-from strategies.ledger import RoundRecord
+from strategies.round import RoundRecord
 
 REPORT_EVERY = 20
 

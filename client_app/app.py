@@ -1,16 +1,18 @@
 """The Flower ClientApp."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from client_app import messages
 from client_app.host import Host
-from client_app.hosting import hosting_of
+from client_app.hosting import hosting_of, is_site
 from client_app.ray_home import guard_flower_simulation
-from conf.errors import UserError
 from continual.storage import Writer
+from faircfl.core.errors import UserError
 
 Handler = Callable[[Host, messages.Request, RecordDict], RecordDict]
 
@@ -49,12 +51,24 @@ def _request(message: Message) -> messages.Request:
     return messages.Request.model_validate_json(messages.header_of(message.content))
 
 
-def _serve(handler: Handler, message: Message, context: Context) -> RecordDict:
+def app_with(objects: dict[str, Any]) -> ClientApp:
+    """For Ray, which copies the app to its workers, and with it the run's Python objects."""
+    return make_app(partial(_serve, objects=objects))
+
+
+def _serve(
+    handler: Handler, message: Message, context: Context, objects: dict[str, Any]
+) -> RecordDict:
     request = _request(message)
     key = (request.run, context.node_id)
     if key not in _hosts:
-        hosting, writer = hosting_of(context.node_config, request.config, request.run), Writer()
-        _hosts[key] = Host(request.config, hosting, writer), writer
+        config, writer = request.config.with_objects(objects), Writer()
+        if is_site(context.node_config):  # the server's folders mean nothing here
+            config = config.model_copy(update={"plugin_path": []})
+        _hosts[key] = (
+            Host(config, hosting_of(context.node_config, config, request.run), writer),
+            writer,
+        )
     host, writer = _hosts[key]
     content = handler(host, request, message.content)
     try:
@@ -66,4 +80,4 @@ def _serve(handler: Handler, message: Message, context: Context) -> RecordDict:
 
 
 guard_flower_simulation()
-app = make_app(_serve)
+app = app_with({})

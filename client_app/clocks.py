@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from client_app.messages import Order
+from client_app.messages import ClientRequest
 from client_app.trace import read_trace
-from conf.schema import Scenario
 from continual.seeding import derive, numpy_generator
+from faircfl.config.schema import Scenario
 
 
 class Clock(Protocol):
-    def task(self, client: str, round_: int, order: Order, arrived: int) -> int | None:
+    def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
         """The client's task, of the `arrived` that it has data for. None while it is away."""
 
 
@@ -20,11 +20,11 @@ class SiteClock:
     def __init__(self, scenario: Scenario) -> None:
         self._shortest = scenario.rounds_per_task
 
-    def task(self, client: str, round_: int, order: Order, arrived: int) -> int | None:
-        if not order.task:
+    def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
+        if not asked.task:
             return 1 if arrived else None
-        due = arrived > order.task and round_ - order.since >= self._shortest
-        return order.task + due
+        due = arrived > asked.task and round_ - asked.since >= self._shortest
+        return asked.task + due
 
 
 class SimulatedClock:
@@ -42,7 +42,7 @@ class SimulatedClock:
         last = max(2, scenario.total_rounds // 2)
         self._joins = {names[index]: int(rng.integers(2, last + 1)) for index in late}
 
-    def task(self, client: str, round_: int, order: Order, arrived: int) -> int | None:
+    def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
         if round_ < self._joins.get(client, 1) or self._away(client, round_):
             return None
         task = max(0, round_ - 1 - self._delay[client]) // self._scenario.rounds_per_task + 1

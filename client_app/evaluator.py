@@ -64,9 +64,6 @@ class Evaluator:
             self._digest, self._scores, self._answers = digest, {}, {}
             self._predictor = cache(lambda: self._method.predictor(self._setup, model, own))
 
-    def counts(self, agreement: Agreement, tasks: dict[int, Task]) -> dict[str, tuple[int, int]]:
-        return self.evaluate(agreement, tasks).counts
-
     def evaluate(self, agreement: Agreement, tasks: dict[int, Task]) -> Evaluation:
         """All that one client reports of the `tasks` that it has met."""
         met = {agreement.labels.index(part.label) for task in tasks.values() for part in task}

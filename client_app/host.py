@@ -8,10 +8,10 @@ from flwr.app import RecordDict
 from client_app import messages
 from client_app.hosting import Hosting
 from client_app.messages import Reply, Request
-from conf.schema import Config
 from continual.data.parts import SPLITS
 from continual.data.scaling import moments
 from continual.storage import Writer
+from faircfl.config.schema import Config
 
 if TYPE_CHECKING:
     from client_app.learner import Learner
@@ -39,10 +39,10 @@ class Host:
 
     def roll_call(self, request: Request, content: RecordDict) -> RecordDict:
         reply = Reply[messages.Presence]()
-        for client, order in request.orders.items():
+        for client, asked in request.clients.items():
             with reply.recording(client):
                 arrived = len(self._hosting.streams.tasks(client))
-                if number := self._hosting.clock.task(client, request.round, order, arrived):
+                if number := self._hosting.clock.task(client, request.round, asked, arrived):
                     task = self._hosting.task(client, number)
                     reply.answers[client] = messages.Presence(
                         task=number,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from client_app.clocks import Clock, SimulatedClock, SiteClock
-from conf import plugins
-from conf.errors import UserError
-from conf.schema import Config
 from continual.data.types import Streams, Task
+from faircfl.config import plugins
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 
 CLIENTS_FOLDER = "clients"
 
@@ -28,10 +28,25 @@ class Hosting:
         return tasks[number - 1]
 
 
+def is_site(node: Mapping[str, object]) -> bool:
+    return "name" in node or "partition-id" not in node
+
+
+def require_site_data(config: Config, source: object) -> None:
+    if not hasattr(source, "site"):
+        name = config.data["name"]
+        raise UserError(f"a real site reads its own folder: use data=sites, not {name}")
+
+
+def require_data_to_stay(config: Config, pools_data: bool) -> None:
+    if pools_data:
+        raise UserError(f"method={config.method['name']} would send a site's raw data away")
+
+
 def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:
-    if "name" in node or "partition-id" not in node:
+    if is_site(node):
         return _site(node, config, run)
-    streams = plugins.build("data", config.data).streams(config.scenario, config.seed)
+    streams = plugins.load(config, "data").streams(config.scenario, config.seed)
     start, step = int(str(node["partition-id"])), int(str(node["num-partitions"]))
     clock = SimulatedClock(config.scenario, config.seed, streams.clients)
     folder = Path(config.output, CLIENTS_FOLDER)
@@ -44,10 +59,7 @@ def _site(node: Mapping[str, object], config: Config, run: str) -> Hosting:
     # The site alone says what is read, whatever path the server's configuration holds.
     name, path = str(node["name"]), Path(str(node["data-path"])).expanduser()
     source = plugins.build("data", config.data | {"path": str(path)})
-    if not hasattr(source, "site"):
-        raise UserError(
-            f"a real site reads its own folder: use data=sites, not {config.data['name']}"
-        )
+    require_site_data(config, source)
     streams = source.site(name, path, config.scenario, config.seed)
     folder = Path(str(node["state-dir"])).expanduser() / run
     return Hosting(streams, [name], SiteClock(config.scenario), folder, simulated=False)

@@ -1,57 +1,58 @@
 """Training and evaluating the clients that a node hosts."""
 
+import math
+
 import numpy as np
 import torch
 from flwr.app import RecordDict
 
 from client_app import messages
 from client_app.evaluator import Evaluator
-from client_app.hosting import Hosting
-from client_app.messages import Agreement, Order, Reply, Request
-from conf.errors import UserError
-from conf.schema import Config
+from client_app.hosting import Hosting, require_data_to_stay
+from client_app.messages import Agreement, ClientRequest, Reply, Request
 from continual.devices import limit_threads, make_setup
 from continual.methods.alone import MEMORY_FOLDER, method_of
-from continual.methods.base import Job, Setup
+from continual.methods.base import Job, Setup, Trained
 from continual.state import State
-from continual.storage import Shelf, Unreadable, Writer
+from continual.storage import StateStore, Unreadable, Writer
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 
 
 class Learner:
     def __init__(self, config: Config, hosting: Hosting, writer: Writer) -> None:
         limit_threads(config.threads)
         self._config, self._hosting = config, hosting
-        self._method = method_of(config, Shelf(hosting.state_folder / MEMORY_FOLDER, writer))
-        if self._method.pools_data and not hosting.simulated:
-            raise UserError(f"method={config.method['name']} would send this site's raw data away")
-        self._shelf = Shelf(hosting.state_folder, writer)
+        self._method = method_of(config, StateStore(hosting.state_folder / MEMORY_FOLDER, writer))
+        require_data_to_stay(config, self._method.pools_data and not hosting.simulated)
+        self._store = StateStore(hosting.state_folder, writer)
         self._prepared: tuple[Setup, Evaluator] | None = None
 
     def train(self, request: Request, content: RecordDict) -> RecordDict:
         agreement, setup, _ = self._prepare(request)
         shared = State(messages.arrays_of(content, messages.SHARED), request.shared)
         reply, records = Reply[messages.Training](), {}
-        clients = list(request.orders)
+        clients = list(request.clients)
         # Only the clients that are working have their data and model in memory.
         for start in range(0, len(clients), group := max(setup.workers, 4)):
             jobs = []
             for client in clients[start : start + group]:
-                order = request.orders[client]
+                asked = request.clients[client]
                 with reply.recording(client):
-                    brief = messages.arrays_of(content, messages.own_record(client))
-                    x, y, classes = self._training_data(agreement, client, order.task)
-                    state = self._state(reply, client, order)
+                    instructions = messages.arrays_of(content, messages.own_record(client))
+                    x, y, classes = self._training_data(agreement, client, asked.task)
+                    state = self._state(reply, client, asked)
                     jobs.append(
                         Job(
                             client=client,
                             round=request.round,
-                            task=order.task,
+                            task=asked.task,
                             x=x.to(setup.device),
                             y=y.to(setup.device),
                             classes=classes,
                             known=tuple(agreement.known),
                             shared=shared,
-                            brief=State(brief, order.brief),
+                            instructions=State(instructions, asked.instructions),
                             state=state,
                         )
                     )
@@ -60,12 +61,12 @@ class Learner:
                 with reply.recording(job.client):
                     if isinstance(result, Exception):
                         raise result
-                    versions = request.orders[job.client].versions
-                    self._shelf.write(job.client, request.round, result.state, versions)
+                    versions = request.clients[job.client].versions
+                    self._store.write(job.client, request.round, result.state, versions)
                     records[messages.own_record(job.client)] = messages.record_of(
                         result.update.arrays
                     )
-                    reply.answers[job.client] = messages.Training(values=result.update.values)
+                    reply.answers[job.client] = _training(result)
         return messages.pack(reply, records)
 
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
@@ -74,13 +75,13 @@ class Learner:
         reply = Reply[messages.Evaluation]()
         if not self._method.personal:
             evaluator.use(model, State())
-        for client, order in request.orders.items():
+        for client, asked in request.clients.items():
             with reply.recording(client):
                 if self._method.personal:
-                    evaluator.use(model, self._state(reply, client, order))
+                    evaluator.use(model, self._state(reply, client, asked))
                 tasks = {
                     number: self._hosting.task(client, number)
-                    for number in [*order.met, order.task]
+                    for number in [*asked.met, asked.task]
                 }
                 reply.answers[client] = evaluator.evaluate(agreement, tasks)
         return messages.pack(reply)
@@ -112,12 +113,20 @@ class Learner:
         y = np.repeat(classes, [part.count("train") for part in parts])
         return torch.from_numpy(x), torch.from_numpy(y), tuple(sorted(classes))
 
-    def _state(self, reply: Reply, client: str, order: Order) -> State:
+    def _state(self, reply: Reply, client: str, asked: ClientRequest) -> State:
         """The client's last committed state. What it wrote after that does not count."""
-        if not order.versions:
+        if not asked.versions:
             return State()
         try:
-            return self._shelf.read(client, order.versions[-1])
+            return self._store.read(client, asked.versions[-1])
         except Unreadable as error:
             reply.warnings[client] = f"starts afresh, because its state {error}"
             return State()
+
+
+def _training(result: Trained) -> messages.Training:
+    """A loss that is not finite is left out: the server rejects such weights, and says why."""
+    loss = math.nan if result.loss is None else float(result.loss)
+    return messages.Training(
+        values=result.update.values, loss=loss if math.isfinite(loss) else None
+    )

@@ -13,11 +13,11 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from conf.errors import UserError
-from conf.schema import Config
 from continual.data.names import MAX_NAME, has_control_character
 from continual.data.types import Scaling, Spec
 from continual.state import Arrays
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 
 HELLO, ROLL_CALL, TRAIN, EVALUATE = "query.hello", "query.roll_call", "train", "evaluate"
 SHARED = "shared"
@@ -52,7 +52,7 @@ class Agreement(Model):
     known: list[int] = Field(default_factory=list)
 
 
-class Order(Model):
+class ClientRequest(Model):
     """The server's view of one client."""
 
     task: int = 0
@@ -60,7 +60,7 @@ class Order(Model):
     met: list[int] = Field(default_factory=list)  # earlier tasks in which it was evaluated
     # Rounds whose state is final, of those that the server may yet return to. The last is current.
     versions: list[int] = Field(default_factory=list)
-    brief: dict[str, Any] = Field(default_factory=dict)
+    instructions: dict[str, Any] = Field(default_factory=dict)
 
 
 class Request(Model):
@@ -70,7 +70,7 @@ class Request(Model):
     attempt: int = 1
     agreement: Agreement | None = None
     shared: dict[str, Any] = Field(default_factory=dict)
-    orders: dict[str, Order] = Field(default_factory=dict)
+    clients: dict[str, ClientRequest] = Field(default_factory=dict)
 
 
 class Hello(Model):
@@ -91,6 +91,7 @@ class Presence(Model):
 
 class Training(Model):
     values: dict[str, Any]
+    loss: float | None = None
 
 
 class Counts(Model):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from conf.errors import UserError
 from continual.data.files import existing
 from continual.data.tables.cells import Column, as_name
 from continual.data.tables.formats import read_cells
+from faircfl.core.errors import UserError
 
 OPTION = "scenario.trace"
 

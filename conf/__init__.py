@@ -1,1 +1,3 @@
-"""Hydra configuration groups and their typed schema."""
+"""Hydra's YAML. Released programs import Python modules from here, which faircfl.compat serves."""
+
+import faircfl  # noqa: F401

@@ -6,11 +6,11 @@ import torch
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from conf import plugins
-from conf.errors import UserError
-from conf.schema import Config
 from continual.data.types import Spec
 from continual.methods.base import Setup
+from faircfl.config import plugins
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 
 CUDA_STREAMS = 8
 
@@ -43,7 +43,7 @@ def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:
     return Setup(
         spec=spec,
         capacity=capacity,
-        architecture=plugins.build("model", config.model),
+        architecture=plugins.load(config, "model"),
         kind=config.scenario.kind,
         seed=config.seed,
         rounds=config.scenario.total_rounds,

@@ -1,7 +1,7 @@
 """A method's memory on disk, in versions that follow the rounds which were committed."""
 
 from continual.state import State
-from continual.storage import Shelf
+from continual.storage import StateStore
 
 # The commit on disk may be two rounds behind the clients, and a damaged one yields to a third.
 ROLLBACK_ROUNDS = 3
@@ -17,11 +17,11 @@ def with_version(versions: list[int], round_: int) -> list[int]:
 class RoundMemory:
     """The method's memory for one attempt at a round. Nothing is stored before `keep`.
 
-    `prefix` keeps apart the keys of several memories on one shelf.
+    `prefix` keeps apart the keys of several memories on one store.
     """
 
-    def __init__(self, shelf: Shelf, versions: dict[str, list[int]], prefix: str = "") -> None:
-        self._shelf, self._versions, self._prefix = shelf, versions, prefix
+    def __init__(self, store: StateStore, versions: dict[str, list[int]], prefix: str = "") -> None:
+        self._store, self._versions, self._prefix = store, versions, prefix
         self._staged: dict[str, State] = {}
 
     def get(self, key: str) -> State:
@@ -29,7 +29,7 @@ class RoundMemory:
             return self._staged[key]
         if key not in self._versions:
             return State()
-        return self._shelf.read(self._prefix + key, self._versions[key][-1])
+        return self._store.read(self._prefix + key, self._versions[key][-1])
 
     def put(self, key: str, state: State) -> None:
         self._staged[key] = state
@@ -37,5 +37,5 @@ class RoundMemory:
     def keep(self, round_: int) -> None:
         for key, state in self._staged.items():
             versions = self._versions.get(key, [])
-            self._shelf.write(self._prefix + key, round_, state, versions)
+            self._store.write(self._prefix + key, round_, state, versions)
             self._versions[key] = with_version(versions, round_)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,3 +41,20 @@ def seeded_layers(seed: int, *keys: str | int) -> Iterator[None]:
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(seed, *keys))
         yield
+
+
+@contextmanager
+def seeded_globals(device: "torch.device", seed: int, *keys: str | int) -> Iterator[None]:
+    """Seed what is behind dropout, `torch.rand`, `np.random` and `random`. One thread only."""
+    import torch
+
+    number, before = derive(seed, *keys), (np.random.get_state(), random.getstate())
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        (torch.default_generator if device.type == "cpu" else torch).manual_seed(number)
+        np.random.seed(number % 2**32)
+        random.seed(number)
+        try:
+            yield
+        finally:
+            np.random.set_state(before[0])
+            random.setstate(before[1])

@@ -1,8 +1,9 @@
 """Explicit state: all that a method keeps, sends or stores."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol, Self, get_type_hints
 
 import numpy as np
 
@@ -10,6 +11,8 @@ if TYPE_CHECKING:  # a node answers a roll call without loading torch
     import torch
 
 Arrays = dict[str, np.ndarray]
+
+_hints = cache(get_type_hints)
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,48 @@ class State:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
+
+
+@dataclass(frozen=True)
+class TypedState:
+    """A `State` with named, typed fields. Subclass it as a frozen dataclass.
+
+    A field is an `np.ndarray`, `Arrays` such as a network's weights, a `State`, or a JSON value.
+    """
+
+    def pack(self) -> State:
+        state = State()
+        for name, kind in _field_types(self.__class__).items():
+            value = getattr(self, name)
+            if kind is np.ndarray:
+                state.arrays[name] = value
+            elif kind == Arrays:
+                state.arrays.update(prefixed(name, value))
+            elif kind is State:
+                state.arrays.update(prefixed(name, value.arrays))
+                state.values[name] = value.values
+            else:
+                state.values[name] = value
+        return state
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        """A field that `state` lacks takes its default."""
+        found: dict[str, Any] = {}
+        for name, kind in _field_types(cls).items():
+            held = state.arrays if kind is np.ndarray else state.values
+            if kind == Arrays:
+                found[name] = under(name, state.arrays)
+            elif kind is State:
+                found[name] = State(under(name, state.arrays), state.values.get(name, {}))
+            elif name in held:
+                found[name] = held[name]
+        return cls(**found)
+
+
+def _field_types(kind: Any) -> dict[str, Any]:
+    hints = _hints(kind)
+    return {each.name: hints[each.name] for each in fields(kind)}
 
 
 class Memory(Protocol):

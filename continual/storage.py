@@ -15,8 +15,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from conf.errors import UserError
 from continual.state import State
+from faircfl.core.errors import UserError
 
 UNFINISHED = ".unfinished"
 
@@ -109,7 +109,7 @@ class Writer:
             raise self._failure
 
 
-class Shelf:
+class StateStore:
     """States by key and by the round that wrote them. The server says which round counts."""
 
     def __init__(self, folder: Path, writer: Writer) -> None:

@@ -1,29 +1,160 @@
-"""Fair continual federated learning on Flower.
+"""Fair continual federated learning on Flower. This is the public API; docs/api.md describes it.
 
-The names below load on first use, so that `faircfl audit` starts without torch or Flower.
+Each name loads on first use, so that `faircfl audit` starts without torch or Flower.
 """
 
+import ast
 import os
 from importlib import import_module
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from faircfl.offline import QUIET
+from faircfl import compat  # noqa: F401
+from faircfl.core.places import require_unshadowed
+from faircfl.core.quiet import QUIET
+
+if TYPE_CHECKING:
+    from continual.data.base import DataSource as DataSource
+    from continual.data.in_memory import (
+        from_arrays as from_arrays,
+        from_frame as from_frame,
+        from_partitioner as from_partitioner,
+        from_torch as from_torch,
+    )
+    from continual.data.samples import Samples as Samples
+    from continual.data.types import Dataset as Dataset, Spec as Spec, Split as Split
+    from continual.methods.base import (
+        BadUpdate as BadUpdate,
+        Job as Job,
+        Method as Method,
+        Predictor as Predictor,
+        Setup as Setup,
+        Trained as Trained,
+        Update as Update,
+        average as average,
+        require_like as require_like,
+    )
+    from continual.methods.classifier import (
+        loaded_classifier as loaded_classifier,
+        new_classifier as new_classifier,
+    )
+    from continual.methods.ewc import Ewc as Ewc, FedAvgEwc as FedAvgEwc
+    from continual.methods.fedavg import FedAvg as FedAvg
+    from continual.methods.fedcil import FedCIL as FedCIL
+    from continual.methods.fedweit import FedWeit as FedWeit
+    from continual.methods.gem import FedAvgGem as FedAvgGem, Gem as Gem
+    from continual.methods.gradient import (
+        GradientMethod as GradientMethod,
+        TrainingContext as TrainingContext,
+    )
+    from continual.methods.ridge import Ridge as Ridge
+    from continual.models.base import Architecture as Architecture, Classifier as Classifier
+    from continual.models.cnn import Cnn as Cnn
+    from continual.models.lenet import LeNet5 as LeNet5
+    from continual.models.lstm import Lstm as Lstm
+    from continual.models.mlp import Mlp as Mlp
+    from continual.models.resnet import ResNet18 as ResNet18
+    from continual.models.vgg import Vgg as Vgg
+    from continual.seeding import (
+        numpy_generator as numpy_generator,
+        seeded_layers as seeded_layers,
+        torch_generator as torch_generator,
+    )
+    from continual.state import (
+        Arrays as Arrays,
+        Memory as Memory,
+        State as State,
+        TypedState as TypedState,
+        weights_of as weights_of,
+    )
+    from faircfl.config.fields import (
+        Count as Count,
+        Fraction as Fraction,
+        Positive as Positive,
+        Share as Share,
+        Weight as Weight,
+        Whole as Whole,
+    )
+    from faircfl.config.schema import Config as Config
+    from faircfl.core.errors import LogError as LogError, UserError as UserError
+    from faircfl.model import Model as Model, load_model as load_model
+    from faircfl.report import (
+        Study as Study,
+        load_study as load_study,
+        write_report as write_report,
+    )
+    from faircfl.runs import Run as Run, resume as resume, run as run
+    from faircfl.sweeps import Sweep as Sweep, sweep as sweep
+    from fairness import (
+        Audit as Audit,
+        GroupRow as GroupRow,
+        Metric as Metric,
+        RoundScore as RoundScore,
+        Row as Row,
+        Standing as Standing,
+        Summary as Summary,
+        Thresholds as Thresholds,
+        Tracker as Tracker,
+        audit as audit_log,  # noqa: F401 - faircfl.audit is a released module
+        final_metric as final_metric,
+        read_log as read_log,
+        round_metric as round_metric,
+    )
+    from strategies.callbacks import Callback as Callback, RunStart as RunStart
+    from strategies.round import RoundRecord as RoundRecord
+    from strategies.selectors.base import (
+        Candidate as Candidate,
+        Pick as Pick,
+        SelectionContext as SelectionContext,
+        Selector as Selector,
+        lowest as lowest,
+        rounds_waited as rounds_waited,
+    )
+    from strategies.selectors.baselines import (
+        Everyone as Everyone,
+        Random as Random,
+        RoundRobin as RoundRobin,
+    )
+    from strategies.selectors.debt import Debt as Debt
+    from strategies.selectors.literature import (
+        FairFedCs as FairFedCs,
+        Oort as Oort,
+        PowerOfChoice as PowerOfChoice,
+        Ucb as Ucb,
+    )
+    from strategies.selectors.thesis import (
+        Dynamic as Dynamic,
+        LowAccuracy as LowAccuracy,
+        LowAverage as LowAverage,
+        LowParticipation as LowParticipation,
+    )
+    from strategies.tracking import MLflow as MLflow, TensorBoard as TensorBoard
+    from strategies.wrapper import (
+        FairnessWrapper as FairnessWrapper,
+        class_counts as class_counts,
+    )
+else:
+    # The imports above are the one list of the API, for type checkers and for this loader.
+    _HOMES = {
+        alias.asname: (node.module, alias.name)
+        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.asname
+    }
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'faircfl' has no attribute {name!r}")
+        module, original = _HOMES[name]
+        if not module.startswith("faircfl.core."):  # so that the error can be caught
+            require_unshadowed()
+        return getattr(import_module(module), original)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 for _name, _value in QUIET.items():
     os.environ.setdefault(_name, _value)
-
-_HOMES = {
-    "run": "faircfl.runs",
-    "resume": "faircfl.runs",
-    "Run": "faircfl.runs",
-    "sweep": "faircfl.sweeps",
-    "load_model": "faircfl.model",
-    "UserError": "conf.errors",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'faircfl' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)

@@ -8,15 +8,15 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from conf.errors import UserError
-from fairness import LogError
+from faircfl.core.errors import LogError, UserError
+from faircfl.core.places import require_unshadowed
 
 # name: (module with `add_arguments` and `main`, summary). Only the chosen one is imported.
 COMMANDS = {
     "run": ("faircfl.commands.run", "train a federation, or a sweep of them"),
     "resume": ("faircfl.commands.resume", "go on with a run or a sweep"),
-    "report": ("faircfl.report.command", "write the tables, tests and plots of runs"),
-    "audit": ("faircfl.audit", "score an evaluation log from any framework"),
+    "report": ("faircfl.commands.report", "write the tables, tests and plots of runs"),
+    "audit": ("faircfl.commands.audit", "score an evaluation log from any framework"),
     "federation": ("faircfl.commands.federation", "start a real federation on this machine"),
     "flower": ("faircfl.commands.flower", "start a Flower program that contacts no outside host"),
 }
@@ -40,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        require_unshadowed()
         command = import_module(module)
         parser = argparse.ArgumentParser(f"faircfl {name}", description=summary)
         command.add_arguments(parser)

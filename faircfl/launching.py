@@ -8,22 +8,19 @@ from pathlib import Path
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
-from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from joblib import cpu_count
 from omegaconf import DictConfig
 
-from conf.compose import FOLDER
-from conf.errors import UserError
-from conf.overrides import parse, quoted
-from conf.schema import Config
 from continual.devices import choose_device
-from faircfl.engines import execute, rehearse
+from faircfl.config.choices import FOLDER, own_hydra
+from faircfl.config.overrides import parse, quoted
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 from faircfl.offline import ray_environment
-from faircfl.runs import Run, start
-from server_app.opening import is_finished
+from faircfl.runs import start
 from server_app.results import mark_of
-from server_app.stored_run import is_run_folder
+from server_app.stored_run import is_finished, is_run_folder
 
 JOBLIB_JOBS = "hydra.launcher.n_jobs"
 
@@ -54,10 +51,9 @@ def launch(
     def task(job: DictConfig) -> str | None:
         return _carry_out(*runs[job.job])
 
-    GlobalHydra.instance().clear()
     try:
-        hydra = Hydra.create_main_hydra2("faircfl", create_config_search_path(str(FOLDER)))
-        with ray_environment() if "ray" in str(plugin) else nullcontext():
+        with own_hydra(), ray_environment() if "ray" in str(plugin) else nullcontext():
+            hydra = Hydra.create_main_hydra2("faircfl", create_config_search_path(str(FOLDER)))
             [returns] = hydra.multirun(
                 "launch",
                 task,
@@ -71,8 +67,6 @@ def launch(
         cause = "a worker was killed, perhaps for memory; resume with a lower " + JOBLIB_JOBS
         paths = [Path(config.output) for config, _ in runs]
         return {path: cause for path in paths if not is_finished(path)}
-    finally:
-        GlobalHydra.instance().clear()
     causes = zip(runs, (result.return_value for result in returns), strict=True)
     return {Path(config.output): cause for (config, _), cause in causes if cause is not None}
 
@@ -85,11 +79,7 @@ def _with_workers(config: Config, share: int) -> Config:
 def _carry_out(config: Config, overrides: list[str]) -> str | None:
     path = Path(config.output)
     try:
-        if is_run_folder(path):
-            execute(config, rehearse(config), quiet=True)
-        else:
-            start(config, overrides, quiet=True)
-        summary = Run(config).summary
+        summary = start(config, None if is_run_folder(path) else overrides, quiet=True).summary
     except (UserError, OSError) as error:
         return str(error)
     except Exception as error:

@@ -9,20 +9,25 @@ import torch
 
 from client_app.hosting import CLIENTS_FOLDER
 from client_app.messages import Agreement
-from conf.errors import UserError
 from continual.data.scaling import prepare
 from continual.devices import make_setup
-from continual.methods.alone import method_of
+from continual.methods.alone import AloneState, method_of
 from continual.methods.base import Method, Predictor, Setup
+from continual.models.base import Architecture
 from continual.prediction import answers, class_scores
 from continual.state import State
-from continual.storage import Shelf, Writer, load_state
-from server_app.opening import is_finished, stored_config
+from continual.storage import StateStore, Writer, load_state
+from faircfl.config.objects import given_again
+from faircfl.core.errors import UserError
+from server_app.opening import stored_config
 from server_app.session import MODEL_FILE
+from server_app.stored_run import is_finished
 
 
 @dataclass(frozen=True)
 class Model:
+    """A finished run's model."""
+
     agreement: Agreement
     setup: Setup
     method: Method
@@ -56,13 +61,19 @@ class Model:
 
 
 def load_model(
-    folder: str | Path, client: str | None = None, state_dir: str | Path | None = None
+    folder: str | Path,
+    client: str | None = None,
+    state_dir: str | Path | None = None,
+    *,
+    method: Method | None = None,
+    model: Architecture | None = None,
 ) -> Model:
     """Under methods where each client has its own model, `client` names whose.
 
     `state_dir` is then a real site's state folder; a simulation's states are in the run folder.
+    `method` and `model` are the run's objects, if it needs them to resume.
     """
-    config = stored_config(Path(folder), ["device=auto"])
+    config = given_again(stored_config(Path(folder), ["device=auto"]), method=method, model=model)
     path = Path(config.output)
     if not is_finished(path):
         raise UserError(f"{path} is not finished, so it has no final model")
@@ -75,8 +86,8 @@ def load_model(
             raise UserError(f"each client has its own model; name one of {', '.join(versions)}")
         states = Path(state_dir, stored.values["run"]) if state_dir else path / CLIENTS_FOLDER
         for version in versions[client]:
-            own = Shelf(states, Writer()).read(str(client), version)
+            own = StateStore(states, Writer()).read(str(client), version)
     if config.train_alone:
-        agreement.known = own.values.get("known", [])
+        agreement.known = AloneState.of(own).known
     predictor = method.predictor(setup, State(stored.arrays, stored.values["model"]), own)
     return Model(agreement, setup, method, predictor)

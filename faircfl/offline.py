@@ -8,13 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from client_app.ray_home import LASTING_HOME, flower_home, private_home
-
-QUIET = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
+from faircfl.core.quiet import QUIET
 
 
 def flower_environment(program: str, flwr_home: Path | None = None) -> dict[str, str]:

@@ -12,9 +12,9 @@ from flwr.serverapp import Grid, ServerApp
 from joblib import cpu_count
 
 from client_app import app as client
-from conf.errors import UserError
-from conf.schema import Config
 from continual.devices import choose_device
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 from faircfl.federation.processes import end
 from faircfl.offline import ray_environment
 from server_app.session import Session
@@ -53,7 +53,8 @@ def run_on_ray(config: Config, clients: int, current: Session) -> None:
         # In a side thread, so that a signal stops the server before Ray's workers die. The other
         # way round, it would commit their deaths as failures of its clients.
         thread = ThreadPoolExecutor(1, "simulation")
-        simulation = thread.submit(run_simulation, server, client.app, nodes, "ray", backend)
+        app = client.app_with({g: o for g, o in config.objects.items() if g != "strategy"})
+        simulation = thread.submit(run_simulation, server, app, nodes, "ray", backend)
         try:
             crash = simulation.exception()
         finally:

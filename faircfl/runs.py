@@ -1,18 +1,26 @@
 """Starting and resuming one run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from conf.compose import compose
-from conf.schema import Config
-from faircfl.engines import execute, rehearse
-from fairness import Summary
-from server_app import run_folder
-from server_app.opening import is_finished, stored_config
+from continual.data.in_memory import as_source
+from continual.methods.base import Method
+from continual.models.base import Architecture
+from faircfl.config.compose import compose
+from faircfl.config.objects import given_again
+from faircfl.config.overrides import config_dir_overrides, quoted
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
+from faircfl.engines import execute
+from fairness import Audit, Metric, Summary
+from server_app.opening import begin, stored_config
 from server_app.results import Results
-from server_app.stored_run import StoredRun
+from server_app.stored_run import StoredRun, is_finished
+from strategies.callbacks import CallbackLike, Callbacks
+from strategies.selectors.base import Selector
 
 
 @dataclass(frozen=True)
@@ -28,12 +36,17 @@ class Run:
     @property
     def summary(self) -> Summary:
         """The figures that the thesis defines."""
-        return self._results.audit.summary
+        return self.audit.summary
 
     @property
     def figures(self) -> dict[str, float | None]:
         """Every figure of the closing table, by name; None where undefined."""
         return self._results.figures
+
+    @property
+    def audit(self) -> Audit:
+        """Its scores by round and by client, as tables."""
+        return self._results.audit
 
     @cached_property
     def _results(self) -> Results:
@@ -41,24 +54,89 @@ class Run:
         return Results(stored.audit(), stored)
 
 
-def run(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:
-    """Run the federation that these Hydra overrides describe."""
-    return start(compose(overrides), overrides, quiet)
+def run(
+    overrides: Sequence[str] | Mapping[Any, Any] = (),
+    *,
+    data: object = None,
+    method: Method | None = None,
+    strategy: Selector | None = None,
+    model: Architecture | None = None,
+    metrics: Sequence[Metric] = (),
+    callbacks: Sequence[CallbackLike] = (),
+    output: str | Path | None = None,
+    config_dir: str | Path | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Run the federation that `overrides` describes: Hydra overrides, or a nested dictionary.
+
+    An object takes the place of its group's YAML file, and gets no preset. `data` is a
+    `DataSource`, or anything that `from_arrays`, `from_frame`, `from_torch` or `from_partitioner`
+    takes with its defaults.
+
+    Raises:
+        UserError: for bad input, or a run that had to stop.
+    """
+    if isinstance(overrides, str):
+        raise UserError(f"overrides must be a list, as in {overrides.split()}")
+    settings, lines = (overrides, []) if isinstance(overrides, Mapping) else (None, [*overrides])
+    lines += config_dir_overrides(config_dir)[: 1 if settings else None]
+    lines += [] if output is None else [quoted("output", output)]
+    objects = _objects(data=data, method=method, strategy=strategy, model=model)
+    config = compose(lines, settings, objects)
+    config = config.model_copy(update={"metrics": [*config.metrics, *map(_path_of, metrics)]})
+    return start(config, lines, quiet, callbacks)
 
 
-def start(config: Config, overrides: Sequence[str], quiet: bool) -> Run:
-    run_folder.require_unused(Path(config.output))
-    hosting = rehearse(config)
-    run_folder.create(config, overrides)
-    execute(config, hosting, quiet)
+def start(
+    config: Config,
+    overrides: Sequence[str] | None,
+    quiet: bool,
+    callbacks: Sequence[CallbackLike] = (),
+) -> Run:
+    """`overrides` is None for a run that has a folder already."""
+    Callbacks(callbacks)  # refuses what cannot be called, before there is a folder
+    hosting = begin(config, overrides)
+    assert hosting is not None
+    execute(config, hosting, quiet, callbacks)
     return Run(config)
 
 
-def resume(folder: str | Path, overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:
-    """Go on from the last committed round. A finished run is left as it is."""
-    config = stored_config(Path(folder), overrides)
+def resume(
+    folder: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    data: object = None,
+    method: Method | None = None,
+    strategy: Selector | None = None,
+    model: Architecture | None = None,
+    callbacks: Sequence[CallbackLike] = (),
+    quiet: bool = False,
+) -> Run:
+    """Go on from the last committed round. A finished run is left as it is.
+
+    Pass again the data that was in memory, and any object that cannot be imported and rebuilt
+    from plain options. The options stay those that the run began with.
+    """
+    objects = _objects(data=data, method=method, strategy=strategy, model=model)
+    config = given_again(stored_config(Path(folder), overrides), **objects)
     if not is_finished(Path(config.output)):
-        execute(config, rehearse(config), quiet)
-    elif not quiet:
+        return start(config, None, quiet, callbacks)
+    if not quiet:
         print(f"{config.output} is finished")
     return Run(config)
+
+
+def _objects(**given: object) -> dict[str, Any]:
+    for group, value in given.items():
+        if isinstance(value, str | Path):
+            raise UserError(f'{group}= takes an object; name a choice as in run(["{group}=NAME"])')
+    objects = {group: value for group, value in given.items() if value is not None}
+    return objects | ({"data": as_source(objects["data"])} if "data" in objects else {})
+
+
+def _path_of(metric: Metric) -> str:
+    if not isinstance(metric, Metric) or metric.function is None:
+        raise UserError(f"{metric!r} is not a metric; put @round_metric or @final_metric above it")
+    if "<" in metric.function.__qualname__:
+        raise UserError(f"define the metric {metric.name} outside any function, so it can be found")
+    return f"{metric.function.__module__}.{metric.name}"

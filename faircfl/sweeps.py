@@ -8,30 +8,23 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.types import Override
 
-from conf.compose import (
-    CONTROLS,
-    OPERATIONAL,
-    absolute,
-    amend,
-    compose,
-    compose_tree,
-    new_folder,
-    validate,
-)
-from conf.errors import UserError
-from conf.overrides import parse
-from conf.schema import Config
-from conf.upgrades import upgraded
 from continual.storage import write_atomically
+from faircfl.config.compose import absolute, amend, compose, compose_tree, new_folder, validate
+from faircfl.config.controls import CONTROLS
+from faircfl.config.overrides import config_dir_overrides, parse
+from faircfl.config.schema import OPERATIONAL, Config, Plugin
+from faircfl.config.upgrades import upgraded
+from faircfl.core.errors import UserError
 from faircfl.launching import is_launcher_setting, launch
 from faircfl.report import write_report
-from server_app.opening import check_plugins, is_finished
-from server_app.stored_run import FORMAT, RUN_FILE
+from server_app.opening import check_plugins
+from server_app.records import FORMAT, PlannedRun, SweepPlan, read_record, record_bytes
+from server_app.stored_run import RUN_FILE, is_finished
 
 SWEEP_FILE = "sweep.json"
 MAX_RUNS = 10_000
@@ -44,14 +37,16 @@ class Planned(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep's folder, its finished runs, and why any failed."""
+
     folder: Path
     finished: list[Path]
     failures: dict[Path, str]
 
 
-def sweep(overrides: Sequence[str]) -> Sweep:
+def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> Sweep:
     """Run every combination that the overrides name, except those already finished there."""
-    parsed = parse(overrides)
+    parsed = parse([*overrides, *config_dir_overrides(config_dir)])
     launcher = [str(o.input_line) for o in parsed if is_launcher_setting(o.key_or_group)]
     given = {o.key_or_group: o for o in parsed if not is_launcher_setting(o.key_or_group)}
     output = given.pop("output", None)
@@ -73,30 +68,50 @@ def resume_sweep(folder: Path, overrides: Sequence[str] = ()) -> Sweep:
     changes = [text for text in overrides if text not in launcher]
     runs = [
         Planned(
-            amend(validate(upgraded(run["config"]) | {"output": str(folder / name)}), changes),
-            run["overrides"],
+            amend(validate(upgraded(run.config) | {"output": str(folder / name)}), changes),
+            run.overrides,
         )
-        for name, run in stored["runs"].items()
+        for name, run in stored.runs.items()
     ]
-    return _carry_out(folder, runs, launcher or stored["launcher"])
+    return _carry_out(folder, runs, launcher or stored.launcher)
 
 
 def _plan(given: Mapping[str, Override], folder: Path) -> list[Planned]:
+    """A run leaves out the options that its method, model, selector or data set lacks."""
     runs: dict[str, Planned] = {}
+    lacking: dict[str, tuple[UserError, dict[str, None]]] = {}
     for grid in _grids(given):
         if (size := _size(grid)) + len(runs) > MAX_RUNS:
             raise UserError(f"the sweep has at least {size:,} runs; the limit is {MAX_RUNS:,}")
         swept = {o.key_or_group for o in grid if o.is_sweep_override()} | {"seed", "control"}
         for lines in _combinations(grid):
-            config = compose(lines := _fitting_control(lines))
+            foreign: dict[str, UserError] = {}
+            config = compose(lines := _fitting_control(lines), foreign=foreign)
+            lines = [line for line in lines if _key(line) not in foreign]
+            for key, error in foreign.items():
+                lacking.setdefault(key, (error, {}))[1][_entry(config, key)["name"]] = None
             check_plugins(config)
             mark = _fingerprint(config, swept)
-            words = [line for line in lines if line.lstrip("+").partition("=")[0] in swept]
+            words = [line for line in lines if _key(line) in swept]
             name = re.sub(r"[^A-Za-z0-9_.=,]+", "_", ",".join(words))[:150].lstrip(".") or "run"
             # An earlier sweep may have made this run under another name.
             path = min(folder.glob(f"*-{mark}"), default=folder / f"{name}-{mark}")
             runs.setdefault(mark, Planned(config.model_copy(update={"output": str(path)}), lines))
+    for key, (error, names) in lacking.items():
+        if not any(key.partition(".")[2] in _entry(run.config, key) for run in runs.values()):
+            raise error
+        print(f"{key} is not an option of {', '.join(names)}, whose runs go without it")
+    for notice in dict.fromkeys(notice for run in runs.values() for notice in run.config.notices):
+        print(notice)
     return list(runs.values())
+
+
+def _key(line: str) -> str:
+    return line.lstrip("+").partition("=")[0]
+
+
+def _entry(config: Config, key: str) -> Plugin:
+    return dict(getattr(config, key.partition(".")[0]))
 
 
 def _grids(given: Mapping[str, Override]) -> list[list[Override]]:
@@ -104,8 +119,10 @@ def _grids(given: Mapping[str, Override]) -> list[list[Override]]:
     if "experiment" in given and given["experiment"].is_sweep_override():
         choices = parse(line for [line] in _combinations([given["experiment"]]))
         return [grid for choice in choices for grid in _grids({**given, "experiment": choice})]
-    naming = ("experiment", "hydra.searchpath", "sweeps", "data_root")
-    grids = compose_tree([str(given[key].input_line) for key in naming if key in given])["sweeps"]
+    naming = ("experiment", "hydra.searchpath", "config_file", "sweeps", "data_root")
+    grids = compose_tree(
+        [str(given[key].input_line) for key in naming if key in given], foreign={}
+    )["sweeps"]
     merged = []
     for grid in grids or [{}]:
         own = {o.key_or_group: o for o in parse(f"{key}={value}" for key, value in grid.items())}
@@ -133,7 +150,7 @@ def _fitting_control(lines: list[str]) -> list[str]:
     chosen = dict(line.partition("=")[::2] for line in lines)
     if (control := CONTROLS.get(chosen.get("control", ""))) is None:
         return lines
-    method = control.get("method")
+    method = control.choices.get("method")
     # FedCIL's options still apply to the controls that are made of it.
     same_method = method is None or method == chosen.get("method", "fedcil")
     groups = ("strategy",) if same_method else ("strategy", "method")
@@ -142,31 +159,23 @@ def _fitting_control(lines: list[str]) -> list[str]:
 
 def _fingerprint(config: Config, swept: Collection[str]) -> str:
     """The same for runs that differ only in how they are carried out, unless that is swept."""
-    ignored = {*OPERATIONAL, "experiment"} - {key.partition(".")[0] for key in swept}
+    ignored = {*OPERATIONAL, "experiment", "notices"} - {key.partition(".")[0] for key in swept}
     tree = config.model_dump(exclude=ignored)
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def _stored(folder: Path) -> dict[str, Any]:
-    file = folder / SWEEP_FILE
-    if not file.exists():
-        return {"format": FORMAT, "launcher": [], "runs": {}}
-    try:
-        stored = dict(json.loads(file.read_bytes()))
-        if stored["format"] > FORMAT:
-            raise UserError(f"{file} has format {stored['format']}; upgrade faircfl to open it")
-        return stored | {"launcher": list(stored["launcher"]), "runs": dict(stored["runs"])}
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{file} is damaged: {error!r}") from None
+def _stored(folder: Path) -> SweepPlan:
+    file, empty = folder / SWEEP_FILE, SweepPlan(format=FORMAT, launcher=[], runs={})
+    return read_record(SweepPlan, file) if file.exists() else empty
 
 
 def _remember(folder: Path, runs: Sequence[Planned], launcher: list[str]) -> None:
-    stored = _stored(folder)
-    stored |= {"format": FORMAT, "launcher": launcher}
-    for config, overrides in runs:
-        entry = {"config": config.model_dump(), "overrides": overrides}
-        stored["runs"][Path(config.output).name] = entry
-    write_atomically(folder / SWEEP_FILE, json.dumps(stored).encode())
+    planned = _stored(folder).runs | {
+        Path(config.output).name: PlannedRun(config=config.model_dump(), overrides=overrides)
+        for config, overrides in runs
+    }
+    plan = SweepPlan(format=FORMAT, launcher=launcher, runs=planned)
+    write_atomically(folder / SWEEP_FILE, record_bytes(plan))
 
 
 def _carry_out(folder: Path, runs: Sequence[Planned], launcher: Sequence[str]) -> Sweep:

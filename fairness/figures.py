@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 from fairness.groups import labels_of
 from fairness.metrics import Metric, final_metric
 
@@ -134,7 +134,7 @@ def load_metrics(paths: Iterable[str]) -> list[Metric]:
         except Exception as error:  # the user's module may raise anything
             raise UserError(
                 f"the metric {path} cannot be imported: {error}. Name it as MODULE.FUNCTION, with "
-                "the module installed or on PYTHONPATH"
+                "the module installed or in the current folder"
             ) from None
         if not isinstance(metrics[-1], Metric):
             raise UserError(f"{path} is not a metric; put @round_metric or @final_metric above it")

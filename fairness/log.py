@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from faircfl.core.errors import LogError as LogError
 from fairness.arrays import Bools
 
 COLUMNS = ("round", "client", "task", "selected", "class", "correct", "total")
@@ -20,10 +21,6 @@ MAX_NUMBER = 10**12
 # With fewer test samples than this, an accuracy is mostly noise.
 FEW_TEST_SAMPLES = 30
 _ESCAPED_STARTS = ("=", "+", "-", "@", "'")
-
-
-class LogError(ValueError):
-    """An evaluation log that cannot be scored. The message names the place and the cause."""
 
 
 class Row(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 
 UNDEFINED = "–"
 # Names that the tables and the JSON have already, besides the built-in metrics.

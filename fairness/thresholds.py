@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from faircfl.config.schema import Fairness
+
+_DEFAULT = Fairness()
 MAX_TREND_WINDOW = 10**9
 # The code published with Noor (2024) judges only pairs this similar, so results show both.
 THESIS_MIN_SIMILARITY = 0.8
@@ -19,10 +22,10 @@ class Thresholds:
         trend_window: the rounds in each half of the `trend` feature.
     """
 
-    pair_threshold: float = 0.1
-    round_threshold: float = 0.8
-    min_similarity: float = 0.0
-    trend_window: int = 5
+    pair_threshold: float = _DEFAULT.pair_threshold
+    round_threshold: float = _DEFAULT.round_threshold
+    min_similarity: float = _DEFAULT.min_similarity
+    trend_window: int = _DEFAULT.trend_window
 
     def __post_init__(self) -> None:
         # Two changes in accuracy can differ by up to 2; shares and cosines stop at 1.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from conf.limits import MAX_GROUPS
+from faircfl.core.limits import MAX_GROUPS
 from fairness.arrays import Columns, columns_of, optional, plain_rows
 from fairness.design import Design
 from fairness.engine import Engine, Scored, round_score

@@ -8,17 +8,14 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from client_app.ray_home import user_home
-from conf import plugins
-from conf.compose import compose
-from conf.errors import UserError
-from conf.overrides import split
-from conf.schema import Config
-from continual.methods.alone import method_of
 from continual.storage import Writer
-from server_app import run_folder
+from faircfl.config.compose import compose
+from faircfl.config.overrides import split
+from faircfl.core.errors import UserError
 from server_app.flower_internals import before_exit, is_simulation
-from server_app.opening import check_plugins, is_finished, stored_config
+from server_app.opening import begin, stored_config
 from server_app.session import Interrupted, session
+from server_app.stored_run import is_finished
 
 app = ServerApp()
 
@@ -45,10 +42,7 @@ def _serve(grid: Grid, override_text: str, resume: str) -> None:
             return
     else:
         config = compose(overrides)
-        check_plugins(config)
-        if not simulated:
-            _check_deployable(config)
-        run_folder.create(config, overrides)
+    begin(config, None if resume else overrides, simulated)
     setting = shlex.quote(f"resume={json.dumps(config.output, ensure_ascii=False)}")
     superlink = "" if simulated else "SUPERLINK "
     command = f"faircfl flower flwr run . {superlink}--stream --run-config {setting}"
@@ -62,13 +56,3 @@ def _serve(grid: Grid, override_text: str, resume: str) -> None:
 def _expand_home(value: str) -> str:
     """No shell has seen these values, and HOME may be the private one that Ray is given."""
     return str(user_home() / value[2:]) if value.startswith("~/") else value
-
-
-def _check_deployable(config: Config) -> None:
-    """Each site would refuse these too, but only after the server has waited for it."""
-    if not hasattr(plugins.build("data", config.data), "site"):
-        raise UserError(
-            f"a real site reads its own folder: use data=sites, not {config.data['name']}"
-        )
-    if method_of(config).pools_data:
-        raise UserError(f"method={config.method['name']} would send the sites' raw data away")

@@ -5,11 +5,10 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fairness import Summary
 from fairness.wording import printable
 from server_app.results import Results
 from server_app.scorecard import scorecard
-from strategies.ledger import RoundRecord
+from strategies.round import RoundRecord
 
 LOGGED_LINES = 20
 
@@ -61,13 +60,8 @@ class Display:
         if self._bar.live.is_started:
             self._bar.stop()
 
-    def results(self, summary: Summary, kind: str, results: Results | None = None) -> None:
-        """Without `results`, only the summary's first figures."""
+    def closing_table(self, kind: str, results: Results) -> None:
         self.close()
         self.tell(f"{kind}-incremental, {time.monotonic() - self._started:.0f} seconds\n")
-        if results is None:
-            self.tell(f"average accuracy {_figure(summary.average_accuracy)}")
-            self.tell(f"worst client {_figure(summary.worst_client_accuracy)}")
-        else:
-            for part in scorecard(results):
-                self._console.print(part, soft_wrap=False)
+        for part in scorecard(results):
+            self._console.print(part, soft_wrap=False)

@@ -7,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from conf.errors import UserError
 from continual.data.names import listed
 from continual.data.types import WARNING
+from faircfl.core.errors import UserError
 from fairness import Audit, Metric
 from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positive
 from fairness.figures import BUILT_IN
-from server_app.stored_run import ROUNDS_FILE, Final, StoredRun
+from server_app.records import Final
+from server_app.stored_run import ROUNDS_FILE, StoredRun
 
 STEERED_ON_TEST = "Steered on the test data that scores it (steer_on=test)"
 SCORED_ON_VALIDATION = "Scored on validation data, not test data (evaluate_on=validation)"

@@ -16,34 +16,37 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from conf.errors import UserError
-from conf.schema import Config
 from continual.state import State
 from continual.storage import (
     UNFINISHED,
-    Shelf,
+    StateStore,
     Unreadable,
     Writer,
     load_state,
     save_state,
     write_atomically,
 )
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
 from fairness.figures import load_metrics
+from server_app.records import FORMAT, RunDescription, Status, record_bytes
 from server_app.stored_run import (
-    FORMAT,
     LOG_FILE,
     ROUNDS_FILE,
     RUN_FILE,
     STATUS_FILE,
     STEERING_FILE,
     StoredRun,
+    last_status,
 )
-from strategies.ledger import Ledger, RoundRecord
+from strategies.federation_state import FederationState
+from strategies.round import RoundRecord
 
 LOCK_FILE = ".lock"
 CHECKPOINTS, MEMORY = "checkpoints", "memory"
 KEPT_CHECKPOINTS = 2
+_LOGS = (LOG_FILE, ROUNDS_FILE, STEERING_FILE)
 _PACKAGES = ("faircfl", "flwr", "torch", "numpy", "hydra-core")
 
 
@@ -76,14 +79,14 @@ def create(config: Config, overrides: Sequence[str]) -> None:
     path.mkdir(parents=True, exist_ok=True)
     with locked(path):
         require_unused(path)
-        description = {
-            "format": FORMAT,
-            "id": uuid.uuid4().hex,
-            "packages": {name: _version(name) for name in _PACKAGES},
-            "overrides": list(overrides),
-            "config": config.model_dump(),
-        }
-        write_atomically(path / RUN_FILE, json.dumps(description, indent=1).encode())
+        description = RunDescription(
+            format=FORMAT,
+            id=uuid.uuid4().hex,
+            packages={name: _version(name) for name in _PACKAGES},
+            overrides=tuple(overrides),
+            config=config.model_dump(),
+        )
+        write_atomically(path / RUN_FILE, record_bytes(description, indent=1))
 
 
 class RunFolder:
@@ -91,9 +94,9 @@ class RunFolder:
 
     def __init__(self, config: Config, writer: Writer) -> None:
         self.config, self.writer, self.path = config, writer, Path(config.output)
-        self.memory = Shelf(self.path / MEMORY, writer)
+        self.memory = StateStore(self.path / MEMORY, writer)
         self.warnings: list[str] = []
-        self.ledger = Ledger(run=json.loads((self.path / RUN_FILE).read_bytes())["id"])
+        self.federation = FederationState(run=StoredRun.open(self.path, with_status=False).id)
         self.server: State | None = None
         header = (GROUP_LOG_HEADER if config.has_groups else LOG_HEADER).encode()
         empty_logs = {LOG_FILE: header, ROUNDS_FILE: b""}
@@ -101,7 +104,7 @@ class RunFolder:
             empty_logs[STEERING_FILE] = header
         # For each log, the length and checksum of its committed part.
         self._marks = {name: [len(text), zlib.crc32(text)] for name, text in empty_logs.items()}
-        self._round, self._notes = 0, self.ledger.notes
+        self._round, self._notes = 0, self.federation.notes
         self._restore()
         # Readers trust the status, so it must never promise more than the logs hold.
         if not self._round:
@@ -120,9 +123,9 @@ class RunFolder:
         stored = StoredRun.open(self.path)
         return replay(stored.steering_log(), stored.thresholds, load_metrics(self.config.metrics))
 
-    def commit(self, ledger: Ledger, server: State, record: RoundRecord) -> None:
+    def commit(self, federation: FederationState, server: State, record: RoundRecord) -> None:
         """Returns at once, unless the commit before is still being written."""
-        values = {"ledger": ledger.model_dump(mode="json"), "server": server.values}
+        values = {"ledger": federation.model_dump(mode="json"), "server": server.values}
 
         def write() -> None:
             texts = {
@@ -141,17 +144,10 @@ class RunFolder:
         self.writer.submit_after_previous(write)
 
     def set_status(self, state: str, error: str | None = None) -> None:
-        status = {
-            "state": state,
-            "round": self._round,
-            "rounds": self.config.scenario.total_rounds,
-            "error": error,
-            "log_bytes": self._marks[LOG_FILE][0],
-            "rounds_bytes": self._marks[ROUNDS_FILE][0],
-            "steering_bytes": self._marks.get(STEERING_FILE, [0])[0],
-            "notes": self._notes,
-        }
-        write_atomically(self.path / STATUS_FILE, json.dumps(status, indent=1).encode())
+        log, rounds, steering = (self._marks.get(name, [0])[0] for name in _LOGS)
+        total, notes = self.config.scenario.total_rounds, tuple(self._notes)
+        status = Status(state, self._round, total, error, log, rounds, notes, steering)
+        write_atomically(self.path / STATUS_FILE, record_bytes(status, indent=1))
 
     def _append(self, name: str, text: str) -> list[int]:
         data, (length, checksum) = text.encode(), self._marks[name]
@@ -171,32 +167,30 @@ class RunFolder:
         for path in self._checkpoints():
             try:
                 state = load_state(path)
-                ledger = Ledger.model_validate(state.values["ledger"])
-                self._verify(state.values["logs"], ledger)
+                federation = FederationState.model_validate(state.values["ledger"])
+                self._verify(state.values["logs"], federation)
             except Unreadable as error:
                 self.warnings.append(str(error))
                 continue
-            self.ledger, self.server = ledger, State(state.arrays, state.values["server"])
-            self._marks, self._round, self._notes = state.values["logs"], ledger.round, ledger.notes
+            self.federation, self.server = federation, State(state.arrays, state.values["server"])
+            self._marks, self._round, self._notes = (
+                state.values["logs"],
+                federation.round,
+                federation.notes,
+            )
             return
         if self.warnings and self._checkpoints() != [self._checkpoint(1)]:
             raise UserError("no checkpoint is sound: " + "; ".join(dict.fromkeys(self.warnings)))
-        if not self.warnings and self._reported_round():
+        if not self.warnings and last_status(self.path).round:
             raise UserError(f"{self.path / CHECKPOINTS} is empty, so the run cannot go on")
 
-    def _verify(self, marks: dict[str, Any], ledger: Ledger) -> None:
+    def _verify(self, marks: dict[str, Any], federation: FederationState) -> None:
         for name, (length, checksum) in marks.items():
             path = self.path / name
             if not path.exists() or zlib.crc32(path.read_bytes()[:length]) != checksum:
                 raise Unreadable(f"{path} is not as it was committed")
-        for key, versions in ledger.memory.items():
+        for key, versions in federation.memory.items():
             self.memory.read(key, versions[-1])
-
-    def _reported_round(self) -> int:
-        try:
-            return int(json.loads((self.path / STATUS_FILE).read_bytes())["round"])
-        except (OSError, ValueError, KeyError):
-            return 0
 
     def _discard_uncommitted(self) -> None:
         for path in self._checkpoints():

@@ -1,12 +1,11 @@
 """One stretch of a run, from opening its folder to its end or an interruption."""
 
-import json
 import shlex
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +13,22 @@ import safetensors.numpy
 from flwr.serverapp import Grid
 
 from client_app.hosting import CLIENTS_FOLDER
-from conf.errors import UserError
-from conf.schema import Config
 from continual.methods.alone import MEMORY_FOLDER
 from continual.state import State
-from continual.storage import Shelf, Writer, save_state, write_atomically
+from continual.storage import StateStore, Writer, save_state, write_atomically
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 from fairness import Audit, Metric, Tracker
 from fairness.metrics import MetricError
 from server_app.display import Display
-from server_app.opening import is_finished
 from server_app.partition import format_partition
+from server_app.records import Final, record_bytes
 from server_app.results import Results
 from server_app.run_folder import RunFolder, locked
-from server_app.stored_run import FINAL_FILE, PARTITION_FILE, SAMPLES_FOLDER, Final, StoredRun
-from strategies.ledger import RoundRecord
-from strategies.post import Stopped
+from server_app.stored_run import FINAL_FILE, PARTITION_FILE, SAMPLES_FOLDER, StoredRun, is_finished
+from strategies.callbacks import CallbackLike, Callbacks, RunStart, load_callbacks
+from strategies.messaging import Stopped
+from strategies.round import RoundRecord
 from strategies.strategy import FairStrategy
 
 MODEL_FILE = "model.safetensors"
@@ -38,8 +38,11 @@ Measured = dict[str, tuple[Metric, float | None]]
 
 
 class Session:
-    def __init__(self, folder: RunFolder, display: Display) -> None:
+    def __init__(
+        self, folder: RunFolder, display: Display, callbacks: Callbacks | None = None
+    ) -> None:
         self._folder, self._display = folder, display
+        self.callbacks = Callbacks([]) if callbacks is None else callbacks
         self.stop = threading.Event()
         self._partition: list[object] = []
 
@@ -47,11 +50,11 @@ class Session:
         folder, config = self._folder, self._folder.config
         for warning in folder.warnings:
             self.tell(f"going back a round, because {warning}")
-        resumed = f", after round {folder.ledger.round}" if folder.ledger.round else ""
+        resumed = f", after round {folder.federation.round}" if folder.federation.round else ""
         self.tell(f"run folder: {folder.path}{resumed}")
         strategy = FairStrategy(
             config,
-            folder.ledger,
+            folder.federation,
             folder.server,
             folder.history(),
             folder.memory,
@@ -60,10 +63,13 @@ class Session:
             self.stop,
             folder.steering(),
         )
+        federation = folder.federation
+        start = RunStart(federation.run, folder.path, config.model_dump(), federation.round + 1)
+        self.callbacks.start(start)
         strategy.start(grid)
         metrics, errors = _measured(strategy.history)
         self._finish(strategy, metrics)
-        if not self._display.quiet:
+        if self.callbacks or not self._display.quiet:
             self._close(strategy.history.audit())
         if errors:
             advice = (
@@ -75,8 +81,9 @@ class Session:
         stored = StoredRun.open(self._folder.path)
         # The user's metrics are read back as they were stored, and not computed again.
         results = Results(replace(result, metrics={}, design=stored.design), stored)
-        self._display.results(result.summary, self._folder.config.scenario.kind, results)
+        self._display.closing_table(self._folder.config.scenario.kind, results)
         self.tell(f"next: faircfl report {shlex.quote(str(stored.path))}")
+        self.callbacks.end(results.figures)
 
     def tell(self, news: str) -> None:
         self._display.tell(news)
@@ -86,12 +93,15 @@ class Session:
         if record.round % scenario.rounds_per_task == 0 or record.round == scenario.total_rounds:
             self._illustrate(strategy, record)
         self._record_partition(strategy)
-        self._folder.commit(strategy.ledger, strategy.server, record)
+        self._folder.commit(strategy.federation, strategy.server, record)
         self._display.round(record)
+        if self.callbacks:
+            self._folder.writer.wait()
+            self.callbacks.round(record)
 
     def _record_partition(self, strategy: FairStrategy) -> None:
         """It grows when a real site starts a task."""
-        if (rows := strategy.partition()) != self._partition:
+        if (rows := strategy.roster.partition()) != self._partition:
             self._partition, data = rows, format_partition(rows)
             path = self._folder.path / PARTITION_FILE
             self._folder.writer.submit(lambda: write_atomically(path, data))
@@ -99,7 +109,8 @@ class Session:
     def _illustrate(self, strategy: FairStrategy, record: RoundRecord) -> None:
         if strategy.setup.spec.kind != "image" or record.task is None:
             return
-        samples = strategy.method.illustrate(strategy.setup, strategy.server, SAMPLES_PER_CLASS)
+        with strategy.method.seeded(strategy.setup, "illustration"):
+            samples = strategy.method.illustrate(strategy.setup, strategy.server, SAMPLES_PER_CLASS)
         pixels = {
             strategy.agreement.labels[label]: np.ascontiguousarray(
                 np.rint(127.5 * (x + 1)).clip(0, 255), dtype=np.uint8
@@ -114,25 +125,24 @@ class Session:
             )
 
     def _finish(self, strategy: FairStrategy, metrics: Measured) -> None:
-        folder, ledger = self._folder, strategy.ledger
+        folder, federation = self._folder, strategy.federation
         folder.writer.wait()
         model = strategy.method.release(strategy.server)
-        states = {name: member.versions[-1:] for name, member in ledger.members.items()}
+        states = {name: member.versions[-1:] for name, member in federation.members.items()}
         values = {
             "model": model.values,
             "agreement": strategy.agreement.model_dump(mode="json"),
             "clients": states,
-            "run": ledger.run,
+            "run": federation.run,
         }
         save_state(folder.path / MODEL_FILE, State(model.arrays, values))
-        final = json.dumps(asdict(_final(strategy, metrics)))
-        write_atomically(folder.path / FINAL_FILE, final.encode())
+        write_atomically(folder.path / FINAL_FILE, record_bytes(_final(strategy, metrics)))
         folder.set_status("finished")
         # Nothing will go back a round now.
-        clients = Shelf(folder.path / CLIENTS_FOLDER, folder.writer)
+        clients = StateStore(folder.path / CLIENTS_FOLDER, folder.writer)
         for name, versions in states.items():
             clients.prune(name, versions)
-        for key, versions in ledger.memory.items():
+        for key, versions in federation.memory.items():
             folder.memory.prune(key, versions[-1:])
         # Only training needs it, and under ridge it is tens of MB for each client.
         shutil.rmtree(folder.path / CLIENTS_FOLDER / MEMORY_FOLDER, ignore_errors=True)
@@ -154,7 +164,7 @@ def _measured(history: Tracker) -> tuple[Measured, list[str]]:
 
 
 def _final(strategy: FairStrategy, metrics: Measured) -> Final:
-    members, labels = sorted(strategy.ledger.members.items()), strategy.agreement.labels
+    members, labels = sorted(strategy.federation.members.items()), strategy.agreement.labels
     last = {name: member.last for name, member in members if member.last}
     return Final(
         labels=labels,
@@ -169,16 +179,24 @@ class Interrupted(KeyboardInterrupt):
 
 
 @contextmanager
-def session(config: Config, writer: Writer, resume: str, quiet: bool = False) -> Iterator[Session]:
+def session(
+    config: Config,
+    writer: Writer,
+    resume: str,
+    quiet: bool = False,
+    callbacks: Sequence[CallbackLike] = (),
+) -> Iterator[Session]:
     """Opens a run's folder, and records there how this stretch ends. `resume` is the command."""
+    followers = Callbacks([*load_callbacks(config.callbacks), *callbacks])
     with locked(Path(config.output)):
         folder, display = RunFolder(config, writer), Display(config.scenario.total_rounds, quiet)
-        current = Session(folder, display)
+        current = Session(folder, display, followers)
         try:
             yield current
         except BaseException as error:
             current.stop.set()
             display.close()
+            followers.abandon()
             if is_finished(folder.path):
                 raise
             stopped = isinstance(error, KeyboardInterrupt | SystemExit | Stopped)
@@ -191,5 +209,5 @@ def session(config: Config, writer: Writer, resume: str, quiet: bool = False) ->
             if stopped:
                 raise Interrupted(advice) from None
             if isinstance(error, UserError | OSError):
-                raise UserError(f"{cause}\n{advice}") from None
+                raise UserError(f"{cause}\n{advice}") from error.__cause__
             raise

@@ -1,9 +1,8 @@
 """Reads a run folder without changing it, importing torch or Flower, or running any of it."""
 
-import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,13 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from conf.errors import UserError
-from conf.upgrades import upgraded
+from faircfl.config.upgrades import upgraded
+from faircfl.core.errors import UserError
 from fairness import LOG_HEADER, Audit, Metric, Thresholds, audit, parse_log
-from fairness.bins import Bins
 from fairness.design import Design
 from server_app.partition import parse_partition
+from server_app.records import Final, RunDescription, Status, parse, read_record
 
-FORMAT = 2
 RUN_FILE = "run.json"
 STATUS_FILE = "status.json"
 LOG_FILE = "evaluations.csv"
@@ -34,38 +32,6 @@ Samples = dict[str, NDArray[np.uint8]]
 
 
 @dataclass(frozen=True)
-class Status:
-    """How far a run got. Only the counted bytes of its growing files are committed."""
-
-    state: str = "running"
-    round: int = 0
-    rounds: int = 0
-    error: str | None = None
-    log_bytes: int = 0
-    rounds_bytes: int = 0
-    notes: tuple[str, ...] = ()
-    steering_bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Final:
-    """What a finished run knows that its log does not. Format 1 has none of it.
-
-    Attributes:
-        labels: the model's labels, in the order of `bins`.
-        own: for each client and class, the correct answers at its last evaluation if only the
-            labels that it has met may be given.
-        bins: with two labels, each client's score bins at its last evaluation.
-        metrics: how each of the user's metrics is printed, and its value.
-    """
-
-    labels: list[str] = field(default_factory=list)
-    own: dict[str, dict[str, int]] = field(default_factory=dict)
-    bins: dict[str, Bins] = field(default_factory=dict)
-    metrics: dict[str, tuple[Metric, float | None]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class StoredRun:
     """A run folder as of the moment it was opened; the run may still be going."""
 
@@ -74,6 +40,7 @@ class StoredRun:
     overrides: tuple[str, ...]
     packages: dict[str, str]
     status: Status
+    id: str = ""
 
     @classmethod
     def open(cls, path: str | Path, with_status: bool = True) -> "StoredRun":
@@ -81,23 +48,11 @@ class StoredRun:
         folder = Path(path)
         if not is_run_folder(folder):
             raise UserError(f"{folder} is not a run folder: it has no {RUN_FILE}")
-        file = folder / RUN_FILE
-        record = _json_object(file.read_bytes(), str(file))
-        version = _field(record, "format", int, file)
-        if version > FORMAT:
-            raise UserError(
-                f"{folder} has format {version}, and this faircfl reads up to format {FORMAT}. "
-                "Upgrade faircfl to open it"
-            )
-        config = _field(record, "config", dict, file)
-        _field(config, "seed", int, file)
-        return cls(
-            path=folder,
-            config=upgraded(config),
-            overrides=tuple(_field(record, "overrides", list, file, default=[])),
-            packages=_field(record, "packages", dict, file, default={}),
-            status=_read_status(folder / STATUS_FILE) if with_status else Status(),
-        )
+        run = read_record(RunDescription, folder / RUN_FILE)
+        # A run has no status if it was stopped while its folder was being made.
+        has_status = with_status and (folder / STATUS_FILE).exists()
+        status = read_record(Status, folder / STATUS_FILE) if has_status else Status()
+        return cls(folder, upgraded(run.config), run.overrides, run.packages, status, run.id)
 
     @property
     def finished(self) -> bool:
@@ -153,20 +108,13 @@ class StoredRun:
     def final(self) -> Final:
         """Empty until the run is finished."""
         file = self.path / FINAL_FILE
-        if not (self.finished and file.exists()):
-            return Final()
-        from pydantic import TypeAdapter, ValidationError  # slow to load for a bare log's audit
-
-        try:
-            return TypeAdapter(Final).validate_json(file.read_bytes())
-        except ValidationError as error:
-            raise UserError(f"{file} is damaged: {error.errors()[0]['msg']}") from None
+        return read_record(Final, file) if self.finished and file.exists() else Final()
 
     def rounds(self) -> list[dict[str, Any]]:
         """The record of each committed round: picks and reasons, failures, bytes and seconds."""
         lines = self._committed(ROUNDS_FILE, self.status.rounds_bytes).splitlines()
         return [
-            _json_object(line, f"{self.path / ROUNDS_FILE}, line {number}")
+            parse(dict[str, Any], line, f"{self.path / ROUNDS_FILE}, line {number}")
             for number, line in enumerate(lines, start=1)
         ]
 
@@ -210,35 +158,13 @@ def find_runs(path: Path) -> list[Path]:
     return [child for child in children if is_run_folder(child)]
 
 
-def _read_status(file: Path) -> Status:
-    if not file.exists():
-        # The run was stopped while its folder was being made.
-        return Status()
-    record = _json_object(file.read_bytes(), str(file))
-    return Status(
-        state=_field(record, "state", str, file),
-        round=_field(record, "round", int, file),
-        rounds=_field(record, "rounds", int, file),
-        error=_field(record, "error", str, file, default="") or None,
-        log_bytes=_field(record, "log_bytes", int, file),
-        rounds_bytes=_field(record, "rounds_bytes", int, file),
-        notes=tuple(_field(record, "notes", list, file, default=[])),
-        steering_bytes=_field(record, "steering_bytes", int, file, default=0),
-    )
-
-
-def _json_object(data: bytes, where: str) -> dict[str, Any]:
+def last_status(folder: Path) -> Status:
+    """That of a run that has not begun, if there is none that can be read."""
     try:
-        record = json.loads(data)
-    except ValueError as error:
-        raise UserError(f"{where} is damaged: {error}") from None
-    if not isinstance(record, dict):
-        raise UserError(f"{where} is damaged: it does not hold a JSON object")
-    return record
+        return read_record(Status, folder / STATUS_FILE)
+    except (OSError, UserError):
+        return Status()
 
 
-def _field(record: dict[str, Any], key: str, kind: type, file: Path, default: object = None) -> Any:
-    value = default if record.get(key) is None else record[key]
-    if not isinstance(value, kind):
-        raise UserError(f"{file} is damaged: {key!r} is missing or is not of type {kind.__name__}")
-    return value
+def is_finished(folder: Path) -> bool:
+    return last_status(folder).state == "finished"

@@ -9,22 +9,30 @@ from flwr.serverapp import Grid
 from pydantic import ValidationError
 
 from client_app import messages
-from client_app.messages import Agreement, Hello, Order, Presence, Request
-from conf.errors import UserError
-from conf.schema import Config
+from client_app.messages import Agreement, ClientRequest, Hello, Presence, Request
 from continual.data.scaling import check_moments, combine
 from continual.data.types import Spec
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 from strategies import screening
-from strategies.ledger import Ledger, Member, RoundRecord
-from strategies.post import Post, Requests, malformed
+from strategies.federation_state import FederationState, Member
+from strategies.messaging import Messenger, Requests, malformed
+from strategies.round import Round, RoundRecord
 from strategies.selectors.base import Candidate
 
 JOIN_POLL = 0.5
 
 
 class Roster:
-    def __init__(self, config: Config, ledger: Ledger, post: Post, simulated: bool) -> None:
-        self._config, self._ledger, self._post, self._simulated = config, ledger, post, simulated
+    def __init__(
+        self, config: Config, federation: FederationState, messenger: Messenger, simulated: bool
+    ) -> None:
+        self._config, self._federation, self._messenger, self._simulated = (
+            config,
+            federation,
+            messenger,
+            simulated,
+        )
         self._node_of: dict[str, int] = {}
         self._greeted: set[int] = set()
         self._partition: list[Any] = []
@@ -33,7 +41,7 @@ class Roster:
         """The rows of `Hello.partition`. Of a real site, only each task's size is known."""
         if self._simulated:
             return self._partition
-        members = sorted(self._ledger.members.items())
+        members = sorted(self._federation.members.items())
         return [
             (client, task, "", samples, None, None)
             for client, member in members
@@ -59,7 +67,7 @@ class Roster:
             for line in sorted(news - told):
                 tell(line)
             told |= news
-            self._post.pause(JOIN_POLL)
+            self._messenger.pause(JOIN_POLL)
         record.failures += attempt.failures
         if not hellos or (self._simulated and len(self._node_of) < expected):
             raise UserError(
@@ -68,23 +76,25 @@ class Roster:
             )
         rows = (row for hello in hellos.values() for row in hello.partition)
         self._partition = sorted(rows, key=lambda row: row[:2])
-        if self._ledger.agreement is None:
-            self._ledger.agreement = self._agree(hellos, record)
-        return self._ledger.agreement
+        if self._federation.agreement is None:
+            self._federation.agreement = self._agree(hellos, record)
+        return self._federation.agreement
 
     def roll_call(self, grid: Grid, agreement: Agreement, record: RoundRecord) -> list[Candidate]:
         timeout = self._config.faults.query_timeout
         if not self._simulated:
             self._greet(grid, record, timeout)
-        members = self._ledger.members
-        orders = {c: Order(task=members[c].task, since=members[c].since) for c in self._node_of}
+        members = self._federation.members
+        asked = {
+            c: ClientRequest(task=members[c].task, since=members[c].since) for c in self._node_of
+        }
         requests: Requests = {
-            node: (self.request(record, orders={c: orders[c] for c in clients}), {})
-            for node, clients in self.by_node(orders).items()
+            node: (self.request(record, clients={c: asked[c] for c in clients}), {})
+            for node, clients in self.by_node(asked).items()
         }
         timeout = self._config.faults.timeout if self._simulated else timeout
-        outgoing = self._post.address(messages.ROLL_CALL, requests, timeout)
-        deliveries = self._post.sort(self._post.exchange(grid, outgoing, timeout))
+        outgoing = self._messenger.address(messages.ROLL_CALL, requests, timeout)
+        deliveries = self._messenger.sort(self._messenger.exchange(grid, outgoing, timeout))
         present = []
         for client, presence, _ in screening.answers(
             deliveries, Presence, record, "roll call", may_be_away=True
@@ -97,6 +107,18 @@ class Roster:
         record.absent = sorted(members.keys() - {candidate.name for candidate in present})
         return present
 
+    def rested(self, round_: Round) -> list[Candidate]:
+        """Those not sitting out a failure, or all: better to try them than to lose the round."""
+        members, present = self._federation.members, list(round_.present.values())
+        rested = [c for c in present if members[c.name].benched_until < round_.record.round]
+        return rested if len(rested) >= self._config.faults.min_replies else present
+
+    def bench(self, clients: Iterable[str], round_: int) -> None:
+        """Each failure in a row doubles the rounds that a client sits out."""
+        for member in map(self._federation.members.__getitem__, clients):
+            rest = min(2**member.failures, self._config.faults.max_backoff)
+            member.failures, member.benched_until = member.failures + 1, round_ + rest
+
     def by_node(self, clients: Iterable[str]) -> dict[int, list[str]]:
         nodes: dict[int, list[str]] = {}
         for client in sorted(clients):
@@ -104,7 +126,7 @@ class Roster:
         return nodes
 
     def request(self, record: RoundRecord, **fields: object) -> Request:
-        known = {"run": self._ledger.run, "config": self._config, "round": record.round}
+        known = {"run": self._federation.run, "config": self._config, "round": record.round}
         return Request.model_validate(known | {"attempt": record.attempts} | fields)
 
     def _hello_timeout(self) -> float:
@@ -121,9 +143,11 @@ class Roster:
         }
         if not requests:
             return {}
-        outgoing = self._post.address(messages.HELLO, requests, timeout)
+        outgoing = self._messenger.address(messages.HELLO, requests, timeout)
         hellos = {}
-        for node, _, reply, _ in self._post.sort(self._post.exchange(grid, outgoing, timeout)):
+        for node, _, reply, _ in self._messenger.sort(
+            self._messenger.exchange(grid, outgoing, timeout)
+        ):
             try:
                 if reply.refusal:
                     raise ValueError(reply.refusal)
@@ -141,18 +165,18 @@ class Roster:
         """Raises ValueError, and changes nothing, if the node may not join."""
         if not self._simulated and len(hello.moments) != 1:
             raise ValueError("a real node must host exactly one client")
-        if (agreed := self._ledger.agreement) and hello.spec != agreed.spec:
+        if (agreed := self._federation.agreement) and hello.spec != agreed.spec:
             raise ValueError(_mismatch(hello.spec, agreed.spec))
         pinning = self._config.faults.pin_names and not self._simulated
         for client, moments in hello.moments.items():
             check_moments(hello.spec, moments)
-            pinned = self._ledger.members.get(client, Member()).node if pinning else None
+            pinned = self._federation.members.get(client, Member()).node if pinning else None
             if (owner := self._node_of.get(client, pinned)) not in (None, node):
                 raise ValueError(f"it uses the name {client!r}, which belongs to node {owner}")
         self._greeted.add(node)
         for client in hello.moments:
             self._node_of[client] = node
-            member = self._ledger.members.setdefault(client, Member())
+            member = self._federation.members.setdefault(client, Member())
             member.node = None if self._simulated else node
 
     def _agree(self, hellos: dict[int, Hello], record: RoundRecord) -> Agreement:
@@ -164,7 +188,7 @@ class Roster:
                 self._greeted.discard(self._node_of.pop(client))
                 del by_client[client]
         fitting = by_client.values()
-        self._ledger.notes = next(iter(fitting)).notes if self._simulated else []
+        self._federation.notes = next(iter(fitting)).notes if self._simulated else []
         return Agreement(
             spec=spec,
             scaling=combine(spec, [hello.moments[client] for client, hello in by_client.items()]),

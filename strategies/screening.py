@@ -8,13 +8,12 @@ from flwr.app import RecordDict
 from pydantic import BaseModel, ValidationError
 
 from client_app import messages
-from conf.limits import MAX_GROUPS
 from continual.methods.base import BadUpdate
 from continual.prediction import LAST_BIN
-from continual.state import Arrays
-from continual.state import first_non_finite as first_non_finite
-from strategies.ledger import RoundRecord
-from strategies.post import Delivery, malformed
+from continual.state import Arrays, first_non_finite
+from faircfl.core.limits import MAX_GROUPS
+from strategies.messaging import Delivery, malformed
+from strategies.round import RoundRecord
 
 LARGEST_VALUE = 1e6
 

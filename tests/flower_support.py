@@ -7,9 +7,9 @@ from pathlib import Path
 
 from support import status
 
-from conf import plugins
-from conf.compose import compose
 from continual.data.export import write_sites
+from faircfl.config import plugins
+from faircfl.config.compose import compose
 from server_app.stored_run import StoredRun
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -113,10 +113,21 @@ class ToyFederation:
         share = slice(list(self.states).index(client), None, len(self.states))
         x, y = (tensor[share] for tensor in self.tasks[task])
         shared = self.carry(self.method.broadcast(self.server))
-        brief = self.carry(self.method.brief(self.setup, self.server, self, client, task))
+        instructions = self.carry(
+            self.method.instructions(self.setup, self.server, self, client, task)
+        )
         classes, known = self.classes(task), tuple(sorted(self.known))
         return Job(
-            client, self.round, task, x, y, classes, known, shared, brief, self.states[client]
+            client,
+            self.round,
+            task,
+            x,
+            y,
+            classes,
+            known,
+            shared,
+            instructions,
+            self.states[client],
         )
 
     def play(self, task, picked=None):
@@ -130,7 +141,7 @@ class ToyFederation:
             self.method.check_update(self.setup, self.server, update)
             updates.append(update)
             self.states[job.client] = self.carry(trained.state)
-            self.bytes_down += job.shared.nbytes + job.brief.nbytes
+            self.bytes_down += job.shared.nbytes + job.instructions.nbytes
             self.bytes_up += update.state.nbytes
         server = self.method.aggregate(self.setup, self.server, self, updates, self.round)
         self.server = self.carry(server)

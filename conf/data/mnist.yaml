@@ -1,4 +1,2 @@
 # Handwritten digits, 28×28.
 _target_: continual.data.mnist.Mnist
-path: null  # a folder of IDX files, or one of them; null downloads through torchvision
-size: null  # resize to size × size; null keeps 28

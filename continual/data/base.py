@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from conf.schema import Scenario
 from continual.data.grouped import grouped_streams
 from continual.data.streams import simulated_streams
 from continual.data.types import Dataset, Streams
+from faircfl.config.schema import Scenario
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,6 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.base import DataSource
 from continual.data.downloads import download_files
 from continual.data.encoders import embed_images
@@ -15,6 +14,7 @@ from continual.data.images import read_class_folders
 from continual.data.npz import read_npz
 from continual.data.samples import TEST, TRAIN, Samples
 from continual.data.types import Dataset, Spec, Split
+from faircfl.core.errors import UserError
 
 _URL = "https://www.cs.toronto.edu/~kriz"
 _ARCHIVE = "cifar-100-binary.tar.gz"
@@ -26,6 +26,7 @@ _RECORD = 2 + 3 * 32 * 32
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar100(DataSource):
+    # hub name or folder of a frozen model whose embeddings replace the images
     encoder: str | None = None
 
     def load(self, seed: int) -> Dataset:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.base import DataSource
 from continual.data.downloads import download_files
 from continual.data.files import existing, reading
@@ -13,6 +12,7 @@ from continual.data.samples import Samples
 from continual.data.tables.formats import read_cells
 from continual.data.tables.numbers import read_numbers
 from continual.data.types import Dataset, Spec, Split
+from faircfl.core.errors import UserError
 
 _URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/covtype"
 _FILES = ("covtype.data.gz", "covtype.data", "train.csv", "covtype.csv")

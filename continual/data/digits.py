@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.base import DataSource
 from continual.data.files import existing, reading
 from continual.data.splitting import stratified
 from continual.data.types import Dataset, Spec, Split
+from faircfl.core.errors import UserError
 
 _CLASSES = tuple("0123456789")
 _DARKEST = 16

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 
 
 def cache_folder() -> Path:

@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.base import DataSource
 from continual.data.downloads import cache_folder, ensure_files
 from continual.data.files import existing
@@ -15,6 +14,7 @@ from continual.data.idx import IdxSet, find_sets, read_pair
 from continual.data.pixels import Side, resize
 from continual.data.splitting import stratified
 from continual.data.types import Dataset, Spec, Split
+from faircfl.core.errors import UserError
 
 _MERGED = digits + ascii_uppercase + "abdefghnqrt"
 _CLASSES = {
@@ -30,8 +30,9 @@ _SPLIT_BY_HIGHEST_LABEL = {9: "digits", 26: "letters", 46: "bymerge", 61: "bycla
 
 @dataclass(frozen=True, kw_only=True)
 class Emnist(DataSource):
+    # balanced, bymerge, byclass, letters, digits or mnist
     split: Literal["balanced", "bymerge", "byclass", "letters", "digits", "mnist"] = "balanced"
-    size: Side | None = None
+    size: Side | None = None  # resize to size × size; None keeps 28
 
     def load(self, seed: int) -> Dataset:
         name, files = self._find_files()

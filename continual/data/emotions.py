@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.base import DataSource
 from continual.data.downloads import download_files
 from continual.data.files import entries, existing
@@ -15,6 +14,7 @@ from continual.data.tables.cells import as_name, as_text
 from continual.data.tables.formats import read_cells, read_labelled_lines
 from continual.data.types import Dataset, Split
 from continual.data.words import TextOptions
+from faircfl.core.errors import UserError
 
 _URL = "https://huggingface.co/datasets/dair-ai/emotion/resolve/main/split"
 _FILES = [f"{split}-00000-of-00001.parquet" for split in ("train", "validation", "test")]

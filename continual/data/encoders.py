@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.downloads import cache_folder
 from continual.data.samples import Samples
 from continual.data.types import Spec
+from faircfl.core.errors import UserError
 
 # Raise it when the same encoder and samples would give other embeddings.
 _CACHE_FORMAT = 1

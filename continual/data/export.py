@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.parts import SPLITS
 from continual.data.types import Scaling, Streams, Task
+from faircfl.core.errors import UserError
 
 
 def write_sites(streams: Streams, folder: Path) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from conf.errors import UserError
 from continual.data.names import natural_key
+from faircfl.core.errors import UserError
 
 MAX_ARRAY_BYTES = 4 * 2**30
 

@@ -5,13 +5,13 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data.names import natural_key
 from continual.data.parts import SPLITS, FixedStreams, IndexedPart
 from continual.data.plans import Lesson, Plan, plan_held_classes
 from continual.data.streams import NO_ROWS, Rows, client_names, deals_tests, divide, left_over
 from continual.data.types import WARNING, Dataset, Split, SplitName, Task
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 # Client ("" where the data names none), task (0 likewise) and class.
 Group = tuple[str, int, int]

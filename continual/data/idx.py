@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.files import reading
 from continual.data.types import Split
+from faircfl.core.errors import UserError
 
 _IMAGES = re.compile(r"(?P<stem>.*?)-?images[-.]idx3-ubyte(\.gz)?")
 _ROLE = re.compile(r"(^|-)(train|test|t10k)$")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.base import DataSource
 from continual.data.encoders import embed_images
 from continual.data.files import MAX_ARRAY_BYTES, entries, existing, reading, refuse_above
@@ -14,6 +13,7 @@ from continual.data.names import listed, numbered, tidy
 from continual.data.pixels import Side
 from continual.data.samples import ROLES, TRAIN, Samples
 from continual.data.types import WARNING, Dataset, Spec, Split
+from faircfl.core.errors import UserError
 
 MAX_PIXELS = 80_000_000
 
@@ -24,8 +24,9 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 @dataclass(frozen=True, kw_only=True)
 class Images(DataSource):
-    size: Side | None = None
-    grey: bool = False
+    size: Side | None = None  # resize to size × size; None is 32, or 224 with an encoder
+    grey: bool = False  # one channel instead of three
+    # hub name or folder of a frozen model whose embeddings replace the images
     encoder: str | None = None
 
     def load(self, seed: int) -> Dataset:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from conf.errors import UserError
 from continual.data.base import DataSource
 from continual.data.downloads import cache_folder, ensure_files
 from continual.data.files import existing
@@ -12,6 +11,7 @@ from continual.data.idx import find_sets, read_pair
 from continual.data.pixels import Side, resize
 from continual.data.splitting import stratified
 from continual.data.types import Dataset, Spec, Split
+from faircfl.core.errors import UserError
 
 _FILES = [
     f"{role}-{content}-ubyte"
@@ -22,7 +22,7 @@ _FILES = [
 
 @dataclass(frozen=True, kw_only=True)
 class Mnist(DataSource):
-    size: Side | None = None
+    size: Side | None = None  # resize to size × size; None keeps 28
 
     torchvision_name: ClassVar[str] = "MNIST"
     source: ClassVar[str] = "https://ossci-datasets.s3.amazonaws.com/mnist/"

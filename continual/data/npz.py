@@ -25,7 +25,8 @@ _NAMES = {"": TRAIN, **{f"_{name}": role for name, role in ROLES.items()}}
 
 @dataclass(frozen=True, kw_only=True)
 class Npz(DataSource):
-    size: Side | None = None
+    size: Side | None = None  # resize images to size × size; None keeps their size
+    # hub name or folder of a frozen model whose embeddings replace the images
     encoder: str | None = None
 
     def load(self, seed: int) -> Dataset:
@@ -40,20 +41,25 @@ def read_npz(file: Path, size: int | None = None) -> tuple[Samples, tuple[str, .
         refuse_above(unpacked_bytes(file), MAX_ARRAY_BYTES, "bytes unpacked", file)
         with np.load(file, allow_pickle=False) as opened:
             arrays = {name.lower(): opened[name] for name in opened.files}
-        pairs = _pairs(arrays)
-        x, y = (np.concatenate(each) for each in zip(*pairs.values(), strict=True))
-        roles = np.repeat(list(pairs), [len(labels) for _, labels in pairs.values()])
-        if not (roles == TRAIN).any():
-            raise ValueError("it has no training samples")
-        classes, labels = _classes(y, arrays.pop("class_names", None))
-        logged = _names(arrays.pop("logged_names")) if "logged_names" in arrays else classes
-        if len(logged) != len(classes):
-            raise ValueError("logged_names needs one entry for each class")
-        if x.dtype.kind not in "biuf":
-            raise ValueError("x must hold numbers. For text, use data=table.")
-        if x.ndim == 2 and size is not None:
-            raise ValueError("data.size resizes images, but x holds vectors. Unset it.")
-        spec, x, note = _vectors(x, roles == TRAIN) if x.ndim == 2 else _images(x, size)
+        return samples_of(arrays, size)
+
+
+def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples, tuple[str, ...]]:
+    """As `read_npz`, but it empties `arrays`, and raises ValueError for what cannot be used."""
+    pairs = _pairs(arrays)
+    x, y = (np.concatenate(each) for each in zip(*pairs.values(), strict=True))
+    roles = np.repeat(list(pairs), [len(labels) for _, labels in pairs.values()])
+    if not (roles == TRAIN).any():
+        raise ValueError("it has no training samples")
+    classes, labels = _classes(y, arrays.pop("class_names", None))
+    logged = _names(arrays.pop("logged_names")) if "logged_names" in arrays else classes
+    if len(logged) != len(classes):
+        raise ValueError("logged_names needs one entry for each class")
+    if x.dtype.kind not in "biuf":
+        raise ValueError("x must hold numbers. For text, use data=table.")
+    if x.ndim == 2 and size is not None:
+        raise ValueError("data.size resizes images, but x holds vectors. Unset it.")
+    spec, x, note = _vectors(x, roles == TRAIN) if x.ndim == 2 else _images(x, size)
     notes = (note, *([f"Arrays left out: {listed(arrays)}."] if arrays else []))
     return Samples(spec, classes, Split(x, labels), roles, frozenset(pairs), notes=notes), logged
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.scaling import prepare
 from continual.data.shifts import Shift
 from continual.data.types import Dataset, Part, Scaling, Spec, SplitName, Task
+from faircfl.core.errors import UserError
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 

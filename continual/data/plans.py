@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data.shifts import Shift, domains
 from continual.data.types import Dataset
 from continual.seeding import numpy_generator
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 
 class Lesson(NamedTuple):

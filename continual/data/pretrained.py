@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from conf.errors import UserError
 from continual.seeding import seeded_layers
+from faircfl.core.errors import UserError
 
 FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.names import MAX_CLASSES, folded, listed
 from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE, split_rows, take
 from continual.data.types import WARNING, Dataset, Spec, Split
+from faircfl.core.errors import UserError
 
 TRAIN, VALIDATION, TEST = range(3)
 # What files, folders and arrays call the splits.

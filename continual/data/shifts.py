@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data.types import Spec
 from continual.seeding import numpy_generator
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import overload
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.files import entries, reading
 from continual.data.grouped import logged_name
 from continual.data.images import files_under
@@ -15,6 +14,7 @@ from continual.data.names import listed
 from continual.data.parts import SPLITS, IndexedPart
 from continual.data.tables.reader import Kinds
 from continual.data.types import Dataset, Spec, Task
+from faircfl.core.errors import UserError
 
 
 @dataclass(frozen=True)

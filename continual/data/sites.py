@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data.encoders import embed_images
 from continual.data.files import entries, existing
 from continual.data.images import image_side, read_class_folders
@@ -17,15 +15,19 @@ from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_li
 from continual.data.tables.reader import TableOptions, read_samples
 from continual.data.types import Spec, Streams, Task
 from continual.seeding import derive
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sites(TableOptions):
     """The folders decide the clients and tasks, so the scenario shapes nothing here."""
 
+    # in simulation, the folder of the sites' folders; a real node names its own
     path: str | None = None
+    # resize images; None keeps an .npz's size, and makes files 32 (224 with an encoder)
     size: Side | None = None
-    grey: bool = False
+    grey: bool = False  # read image files with one channel instead of three
 
     def streams(self, scenario: Scenario, seed: int) -> Streams:
         """Every site under `path`, for simulating the federation in one place."""

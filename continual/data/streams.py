@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data.names import listed
 from continual.data.parts import SPLITS, FixedStreams, IndexedPart
 from continual.data.plans import Lesson, plan_tasks
 from continual.data.splitting import rows_by_value
 from continual.data.types import WARNING, Dataset, SplitName, Task
 from continual.seeding import numpy_generator
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 NO_ROWS = np.empty(0, dtype=np.int64)
 

@@ -11,8 +11,8 @@ from continual.data.types import Dataset
 
 @dataclass(frozen=True, kw_only=True)
 class Table(TableOptions, DataSource):
-    client: str | None = None
-    task: str | None = None
+    client: str | None = None  # a column that says which client holds each row
+    task: str | None = None  # a column that says which task each row belongs to
 
     def load(self, seed: int) -> Dataset:
         file = single_file(existing(self.path, "a CSV, TSV, Parquet or xlsx file"), SUFFIXES)

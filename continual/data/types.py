@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from conf.schema import Scenario
+from faircfl.config.schema import Scenario
 
 SplitName = Literal["train", "validation", "test"]
 # Starts a note that casts doubt on the results, which the verdict then repeats.

@@ -24,8 +24,10 @@ _PLAIN_MARKS = str.maketrans("“”„–—", '"""--', "'‘’")
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions:
-    vocabulary: Annotated[int, Field(ge=2, le=2**22)] = 16384
+    vocabulary: Annotated[int, Field(ge=2, le=2**22)] = 16384  # words are hashed to this many ids
+    # words kept from each text (word pieces, with an encoder)
     length: Annotated[int, Field(ge=1, le=4096)] = 48
+    # hub name or folder of a frozen model whose embeddings replace the words
     encoder: str | None = None
 
     def encode_texts(self, texts: Sequence[str]) -> tuple[Spec, np.ndarray]:

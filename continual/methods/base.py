@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from continual.data.types import Spec
 from continual.models.base import Architecture
+from continual.seeding import seeded_globals
 from continual.state import Arrays, Memory, State
 
 CPU = torch.device("cpu")
@@ -51,13 +53,24 @@ class Job:
     classes: tuple[int, ...]  # of the current task
     known: tuple[int, ...]  # that the federation trained on in earlier rounds
     shared: State  # from `Method.broadcast`
-    brief: State  # from `Method.brief`
+    instructions: State  # from `Method.instructions`
     state: State  # the client's own, empty at first
 
 
-class Trained(NamedTuple):
+class _States(NamedTuple):
     update: State  # goes to the server
     state: State  # stays with the client
+
+
+class Trained(_States):
+    """Unpacks as two states. `loss` is the mean over the client's steps, if the method has one."""
+
+    loss: float | None = None
+
+    def __new__(cls, update: State, state: State, loss: float | None = None) -> Self:
+        trained = super().__new__(cls, update, state)
+        trained.loss = loss
+        return trained
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,7 @@ class Update:
     classes: tuple[int, ...]
     samples: int
     state: State
+    loss: float | None = None
 
 
 class Method(ABC):
@@ -84,6 +98,23 @@ class Method(ABC):
         """Whether `predictor` needs the client's own state."""
         return False
 
+    def shares_threads(self, setup: Setup) -> bool:
+        """Whether clients may train side by side, since nothing draws from a global generator.
+
+        A class of the user's is taken to draw, unless it says `draws_globally = False` itself.
+        """
+        kinds = (type(self), type(setup.architecture))
+        return not any(
+            vars(kind).get("draws_globally", not kind.__module__.startswith("continual."))
+            for kind in kinds
+        )
+
+    def seeded(self, setup: Setup, *keys: str | int) -> AbstractContextManager[None]:
+        """What the federation wraps each step in, so that dropout and the like are reproducible."""
+        if self.shares_threads(setup):
+            return nullcontext()
+        return seeded_globals(setup.device, setup.seed, *keys)
+
     # The server's half.
 
     @abstractmethod
@@ -94,7 +125,9 @@ class Method(ABC):
         """What every picked client needs to train."""
         return server
 
-    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
+    def instructions(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
         """What only this picked client needs."""
         return State()
 
@@ -126,11 +159,12 @@ class Method(ABC):
 
         def attempt(job: Job) -> Trained | Exception:
             try:
-                return self.train(setup, job)
+                with self.seeded(setup, "train", job.round, job.client):
+                    return self.train(setup, job)
             except Exception as error:
                 return error
 
-        if setup.workers == 1 or len(jobs) == 1:
+        if setup.workers == 1 or len(jobs) == 1 or not self.shares_threads(setup):
             return [attempt(job) for job in jobs]
         threads = (torch.get_num_threads(),)
         pool = ThreadPoolExecutor(setup.workers, "client", torch.set_num_threads, threads)

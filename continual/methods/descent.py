@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conf.fields import Count, Positive
 from continual.methods.base import BadUpdate, Job, Method, Setup, Update
 from continual.seeding import numpy_generator
+from faircfl.config.fields import Count, Positive
 
 
 @dataclass(frozen=True)
 class Descent(Method):
-    local_steps: Count = 20
-    batch_size: Count = 32
-    learning_rate: Positive = 0.003
-    optimizer: Literal["adam", "sgd"] = "adam"
+    local_steps: Count = 20  # optimiser steps each time a client is picked
+    batch_size: Count = 32  # samples in a step
+    learning_rate: Positive = 0.003  # of the optimiser
+    optimizer: Literal["adam", "sgd"] = "adam"  # adam or sgd; it starts afresh each round
 
     def new_optimizer(self, tensors: Sequence[Tensor]) -> torch.optim.Optimizer:
         if self.optimizer == "sgd":

@@ -11,19 +11,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conf.fields import Count, Fraction, Weight
 from continual.methods.base import Job, Setup
 from continual.methods.descent import competing_classes
-from continual.methods.fedavg import FineTuning, Steering
+from continual.methods.fedavg import FineTuning
+from continual.methods.gradient import Steering
 from continual.methods.network import Network
 from continual.seeding import numpy_generator
-from continual.state import Arrays, State, prefixed, to_array, under
+from continual.state import Arrays, State, TypedState, to_array
+from faircfl.config.fields import Count, Fraction, Weight
+
+
+@dataclass(frozen=True)
+class ClientState(TypedState):
+    earlier: Arrays  # the `fisher` and `anchor` of all tasks before ...
+    current: Arrays  # ... and of `task`, measured over `rounds`
+    task: int | None = None
+    rounds: float = 0.0
 
 
 @dataclass(frozen=True)
 class Ewc(FineTuning):
+    # λ: how firmly weights are held, in proportion to their Fisher information
     strength: Weight = 100.0
-    fisher_samples: Count = 32
+    fisher_samples: Count = 32  # per-sample gradients taken after each round
+    # weight of each round's Fisher information against the next round's; 0 keeps the last
     fisher_decay: Fraction = 0.9
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
@@ -41,13 +52,12 @@ class Ewc(FineTuning):
         fisher = fisher_information(network, weights, x, mask, generator)
         # The task's data is gone by the time it is known to be over, so every round measures
         # a few samples, into a mean that favours the latest rounds.
-        rounds = 1.0
-        if job.state.values.get("task") == job.task:
-            rounds += self.fisher_decay * job.state.values["rounds"]
-            fisher = network.tensor(job.state.arrays["current.fisher"]).lerp_(fisher, 1 / rounds)
+        state, rounds = ClientState.of(job.state), 1.0
+        if state.task == job.task:
+            rounds += self.fisher_decay * state.rounds
+            fisher = network.tensor(state.current["fisher"]).lerp_(fisher, 1 / rounds)
         current = {"fisher": to_array(fisher), "anchor": to_array(weights)}
-        arrays = prefixed("earlier", earlier_tasks(job)) | prefixed("current", current)
-        return State(arrays, {"task": job.task, "rounds": rounds})
+        return ClientState(earlier_tasks(job), current, job.task, rounds).pack()
 
 
 @dataclass(frozen=True)
@@ -57,10 +67,10 @@ class FedAvgEwc(Ewc):
 
 def earlier_tasks(job: Job) -> Arrays:
     """The `fisher` and `anchor` of one penalty whose gradient is that of all earlier tasks'."""
-    earlier = under("earlier", job.state.arrays)
-    if job.state.values.get("task") == job.task:
+    state = ClientState.of(job.state)
+    earlier, ended = state.earlier, state.current
+    if state.task == job.task:
         return earlier
-    ended = under("current", job.state.arrays)
     if not earlier:
         return ended
     fisher = earlier["fisher"] + ended["fisher"]

@@ -4,7 +4,7 @@ A client keeps raw samples of every task. A gradient that would raise the loss o
 task's samples gives way to the nearest one that raises none of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -12,29 +12,37 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from conf.fields import Count, Weight
 from continual.methods.base import Job, Setup
 from continual.methods.descent import competing_classes
-from continual.methods.fedavg import FineTuning, Steering
+from continual.methods.fedavg import FineTuning
+from continual.methods.gradient import Steering
 from continual.methods.network import Network
 from continual.seeding import numpy_generator
-from continual.state import State, prefixed, to_array, under
+from continual.state import Arrays, State, TypedState, prefixed, to_array, under
+from faircfl.config.fields import Count, Weight
 
 # Eigenvalues this far below the largest are rounding error: the constraints are dependent.
 RANK_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True)
+class ClientState(TypedState):
+    memory: Arrays  # TASK.x, TASK.y and TASK.classes for each of ...
+    tasks: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Gem(FineTuning):
-    memory_size: Count = 100
-    memory_batch: Count = 100
+    memory_size: Count = 100  # raw samples that a client keeps of each task
+    memory_batch: Count = 100  # of which this many give a task's constraint in a step
+    # least multiplier of each constraint when a gradient is projected; 0 is the plain projection
     margin: Weight = 0.5
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
-        episodes = []
-        for task in job.state.values.get("tasks", []):
+        state, episodes = ClientState.of(job.state), []
+        for task in state.tasks:
             if task != job.task:
-                kept = under(f"memory.{task}", job.state.arrays)
+                kept = under(str(task), state.memory)
                 classes = kept["classes"].tolist()
                 if setup.kind != "task":
                     classes += competing_classes(setup, job)
@@ -56,19 +64,16 @@ class Gem(FineTuning):
         return steer
 
     def remember(self, setup: Setup, job: Job, network: Network, weights: Tensor) -> State:
-        tasks = job.state.values.get("tasks", [])
-        memory = under("memory", job.state.arrays)
-        if job.task not in tasks:
-            generator = numpy_generator(setup.seed, "memory", job.round, job.client)
-            rows = network.tensor(balanced_rows(generator, to_array(job.y), self.memory_size))
-            episode = {
-                "x": to_array(job.x[rows]),
-                "y": to_array(job.y[rows]),
-                "classes": np.array(job.classes, np.int64),
-            }
-            memory |= prefixed(str(job.task), episode)
-            tasks = [*tasks, job.task]
-        return State(prefixed("memory", memory), {"tasks": tasks})
+        state = ClientState.of(job.state)
+        if job.task in state.tasks:
+            return state.pack()
+        generator = numpy_generator(setup.seed, "memory", job.round, job.client)
+        rows = network.tensor(balanced_rows(generator, to_array(job.y), self.memory_size))
+        x, y = to_array(job.x[rows]), to_array(job.y[rows])
+        episode = prefixed(
+            str(job.task), {"x": x, "y": y, "classes": np.array(job.classes, np.int64)}
+        )
+        return ClientState(state.memory | episode, [*state.tasks, job.task]).pack()
 
 
 @dataclass(frozen=True)

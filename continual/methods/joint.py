@@ -11,40 +11,53 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from conf.fields import Count, Fraction, Positive, Weight
 from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
+from continual.methods.class_weights import class_weights
 from continual.methods.classifier import loaded_classifier, new_classifier
-from continual.methods.stakes import class_weights
 from continual.seeding import torch_generator
-from continual.state import Memory, State, to_array, weights_of
+from continual.state import Memory, State, TypedState, to_array, weights_of
+from faircfl.config.fields import Count, Fraction, Positive, Weight
+
+
+@dataclass(frozen=True)
+class Pool(TypedState):
+    """The server's values. Its arrays are the classifier's."""
+
+    pooled: Sequence[tuple[str, int, list[int]]] = ()  # client, task and classes of each upload
+    weights: list[float] | None = None  # of the classes
 
 
 @dataclass(frozen=True)
 class Joint(Method):
-    """The server's values hold `pooled`: [client, task, classes] for each upload."""
-
     pools_data: ClassVar[bool] = True
 
-    epochs: Count = 4
+    epochs: Count = 4  # over all data so far, whenever a task's data arrives
     batch_size: Annotated[int, Field(ge=2)] = 128
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 3e-3  # the peak of a triangular schedule
     weight_decay: Weight = 0.05
-    jitter: Fraction = 0.0
-    smoothing: Fraction = 0.0
-    balance: Weight = 1.0
+    jitter: Fraction = 0.0  # images are shifted, sheared and scaled at random by up to this share
+    smoothing: Fraction = 0.0  # of the labels
+    balance: Weight = 1.0  # 1: every task of every client counts alike; 0: every sample does
+    # train once, in the last round: quicker, but only AA means anything then
     only_at_end: bool = False
 
     def initial(self, setup: Setup) -> State:
-        return State(weights_of(new_classifier(setup)), {"pooled": []})
+        return State(weights_of(new_classifier(setup)), Pool([]).pack().values)
 
     def broadcast(self, server: State) -> State:
         return State()
 
-    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
+    def instructions(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
         return State(values={"wanted": _wanted(server, client, task)})
 
     def train(self, setup: Setup, job: Job) -> Trained:
-        data = {"x": to_array(job.x), "y": to_array(job.y)} if job.brief.values["wanted"] else {}
+        data = (
+            {"x": to_array(job.x), "y": to_array(job.y)}
+            if job.instructions.values["wanted"]
+            else {}
+        )
         return Trained(State(data), State())
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
@@ -59,28 +72,29 @@ class Joint(Method):
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        pooled = list(server.values["pooled"])
+        pool = Pool.of(server)
+        pooled = list(pool.pooled)
         for update in updates:
             if update.state.arrays:
                 memory.put(f"{update.task} {update.client}", update.state)
-                pooled.append([update.client, update.task, list(update.classes)])
-        due = round_ == setup.rounds if self.only_at_end else pooled != server.values["pooled"]
+                pooled.append((update.client, update.task, list(update.classes)))
+        due = round_ == setup.rounds if self.only_at_end else len(pooled) > len(pool.pooled)
         if not due:
-            return State(server.arrays, server.values | {"pooled": pooled})
+            return State(server.arrays, Pool(pooled, pool.weights).pack().values)
         uploads = [memory.get(f"{task} {client}").arrays for client, task, _ in pooled]
         x, y = (np.concatenate([upload[key] for upload in uploads]) for key in "xy")
         counts = np.bincount(y, minlength=setup.capacity)
         weights = class_weights([classes for *_, classes in pooled], counts) ** self.balance
         model = loaded_classifier(setup, server.arrays)
         self._fit(setup, model, torch.from_numpy(x), torch.from_numpy(y), round_)
-        return State(weights_of(model), {"pooled": pooled, "weights": weights.tolist()})
+        return State(weights_of(model), Pool(pooled, weights.tolist()).pack().values)
 
     def release(self, server: State) -> State:
-        return State(server.arrays, {"weights": server.values.get("weights")})
+        return State(server.arrays, {"weights": Pool.of(server).weights})
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         classifier = loaded_classifier(setup, model.arrays).eval()
-        shift = torch.tensor(model.values["weights"] or 1.0, device=setup.device).log()
+        shift = torch.tensor(Pool.of(model).weights or 1.0, device=setup.device).log()
         return lambda x, task: classifier(x) + shift
 
     def _fit(self, setup: Setup, model: torch.nn.Module, x: Tensor, y: Tensor, round_: int) -> None:
@@ -108,7 +122,7 @@ class Joint(Method):
 
 
 def _wanted(server: State, client: str, task: int) -> bool:
-    return [client, task] not in [upload[:2] for upload in server.values["pooled"]]
+    return (client, task) not in [tuple(upload[:2]) for upload in Pool.of(server).pooled]
 
 
 def _jittered(images: Tensor, amount: float, rng: torch.Generator) -> Tensor:

@@ -16,15 +16,19 @@ from continual.methods.base import (
     Update,
     require_like,
 )
-from continual.state import Memory, State, to_array
+from continual.state import Memory, State, TypedState, to_array
+
+
+@dataclass(frozen=True)
+class ServerState(TypedState):
+    counts: np.ndarray  # of samples, by class
+    sent: dict[str, int]  # each client's last task in the counts
 
 
 @dataclass(frozen=True)
 class Majority(Method):
-    """The server has `counts` of samples by class, and the last task `sent` by each."""
-
     def initial(self, setup: Setup) -> State:
-        return State({"counts": np.zeros(setup.capacity, np.int64)}, {"sent": {}})
+        return ServerState(np.zeros(setup.capacity, np.int64), {}).pack()
 
     def broadcast(self, server: State) -> State:
         return State()
@@ -42,10 +46,10 @@ class Majority(Method):
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        sent = server.values["sent"]
-        news = [update for update in updates if update.task > sent.get(update.client, 0)]
-        counts = sum((update.state.arrays["counts"] for update in news), server.arrays["counts"])
-        return State({"counts": counts}, {"sent": sent | {u.client: u.task for u in news}})
+        state = ServerState.of(server)
+        news = [update for update in updates if update.task > state.sent.get(update.client, 0)]
+        counts = sum((update.state.arrays["counts"] for update in news), state.counts)
+        return ServerState(counts, state.sent | {u.client: u.task for u in news}).pack()
 
     def release(self, server: State) -> State:
         return State(server.arrays)

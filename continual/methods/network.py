@@ -3,7 +3,8 @@
 Penalties, projections and decompositions are then plain vector arithmetic, whatever the layers.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -11,18 +12,27 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from continual.methods.base import Setup
-from continual.models.base import Classifier
-from continual.seeding import seeded_layers
+from continual.methods.classifier import new_classifier
 from continual.state import Arrays, to_array
+
+
+class _Lender(nn.Module):
+    """`functional_call` swaps weights in for one forward pass, so this pass is any function."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, function: Callable[..., Tensor], *arguments: object) -> Tensor:
+        return function(self.module, *arguments)
 
 
 class Network:
     """Holds the buffers, which training changes in place, so each thread needs its own."""
 
     def __init__(self, setup: Setup) -> None:
-        with seeded_layers(setup.seed, "model"):
-            self._module = Classifier(setup.architecture, setup.spec, setup.capacity)
-        self._module.to(setup.device)
+        self._module = new_classifier(setup).to(setup.device)
+        self._lender = _Lender(self._module)
         self.device = setup.device
         trained = {n: p.detach() for n, p in self._module.named_parameters() if p.requires_grad}
         self.shapes = {name: parameter.shape for name, parameter in trained.items()}
@@ -36,15 +46,17 @@ class Network:
         self._bfloat16 = setup.bfloat16 and not self._recurrent
 
     def __call__(self, weights: Tensor, x: Tensor) -> Tensor:
-        parameters = self.named(weights)
-        for name in parameters:
-            # cuDNN moves a recurrent layer's weights to storage of its own, which a view forbids.
-            if name.rpartition(".")[0] in self._recurrent:
-                parameters[name] = parameters[name].clone()
-        if not self._bfloat16:
-            return functional_call(self._module, parameters, (x,))
-        with torch.autocast(self.device.type, torch.bfloat16):
-            return functional_call(self._module, parameters, (x,)).float()
+        return self.using(weights, nn.Module.__call__, x)
+
+    def using(self, weights: Tensor, function: Callable[..., Tensor], *arguments: object) -> Tensor:
+        """`function(classifier, *arguments)`, while the classifier has these weights."""
+        # cuDNN moves a recurrent layer's weights to storage of its own, which a view forbids.
+        parameters = {
+            f"module.{name}": view.clone() if name.rpartition(".")[0] in self._recurrent else view
+            for name, view in self.named(weights).items()
+        }
+        with torch.autocast(self.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
+            return functional_call(self._lender, parameters, (function, *arguments)).float()
 
     def loss(self, weights: Tensor, x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         return nn.functional.cross_entropy(self(weights, x) + mask, y)
@@ -63,7 +75,7 @@ class Network:
         self._module.eval()
         # cuDNN has no backward pass for a recurrent layer in evaluation mode.
         for layer in self._recurrent.values():
-            layer.train()
+            layer.train().dropout = 0.0
 
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         pieces = zip(self.shapes.items(), weights.split(self._sizes), strict=True)

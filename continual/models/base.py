@@ -6,10 +6,11 @@ from torch import Tensor, nn
 
 from continual.data.types import Spec
 from continual.models.generators import default_generator
+from faircfl.core.errors import UserError
 
 
 class Architecture(ABC):
-    """An entry of the `model` group. Its layers draw no random numbers when they run."""
+    """An entry of the `model` group: a frozen dataclass of options."""
 
     @abstractmethod
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
@@ -18,6 +19,14 @@ class Architecture(ABC):
     def generator(self, spec: Spec, noise: int) -> nn.Module:
         """A network from `noise` numbers to one sample, for generative replay."""
         return default_generator(spec, noise)
+
+
+def image_shape(spec: Spec, model: str) -> tuple[int, ...]:
+    if spec.kind != "image":
+        raise UserError(
+            f"{model} takes images, but this data's kind is {spec.kind}; use model=auto"
+        )
+    return spec.shape
 
 
 class Classifier(nn.Module):

@@ -8,11 +8,11 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
-from conf.errors import UserError
-from conf.fields import Count, Whole
 from continual.data.types import Spec
-from continual.models.base import Architecture
+from continual.models.base import Architecture, image_shape
 from continual.models.generators import ConvGenerator
+from faircfl.config.fields import Count, Whole
+from faircfl.core.errors import UserError
 
 Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
 
@@ -26,15 +26,13 @@ class FlattenChannelsLast(nn.Module):
 
 @dataclass(frozen=True)
 class Cnn(Architecture):
-    widths: Widths = (16,)
-    hidden: Whole = 128
-    generator_widths: Widths = (32,)
-    refine: bool = False
+    widths: Widths = (16,)  # channels of the convolutions, each of which halves the image
+    hidden: Whole = 128  # units of a dense layer before the heads; 0 for none
+    generator_widths: Widths = (32,)  # channels before each doubling of the image
+    refine: bool = False  # the generator's last layer keeps the size instead of doubling it
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
-        if spec.kind != "image":
-            raise UserError(f"this model takes images, not {spec.kind} data; use model=auto")
-        channels, *sides = spec.shape
+        channels, *sides = image_shape(spec, "this model")
         shrinkage = 2 ** len(self.widths)
         if min(sides) < shrinkage:
             raise UserError(

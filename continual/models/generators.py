@@ -7,8 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from conf.errors import UserError
 from continual.data.types import Spec
+from faircfl.core.errors import UserError
 
 SMALLEST_CONVOLVED = 12
 

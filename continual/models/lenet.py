@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from conf.errors import UserError
-from conf.fields import Count
 from continual.data.types import Spec
-from continual.models.base import Architecture
+from continual.models.base import Architecture, image_shape
+from faircfl.config.fields import Count
+from faircfl.core.errors import UserError
 
 KERNEL = 5
 NATIVE_SIDE = 32
@@ -24,13 +24,11 @@ class ChannelsLast(nn.Module):
 
 @dataclass(frozen=True)
 class LeNet5(Architecture):
-    channels: tuple[Count, Count] = (6, 16)
-    widths: tuple[Count, Count] = (120, 84)
+    channels: tuple[Count, Count] = (6, 16)  # of the two 5×5 convolutions
+    widths: tuple[Count, Count] = (120, 84)  # of the two dense layers
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
-        if spec.kind != "image":
-            raise UserError(f"model=lenet5 takes images, but this data's kind is {spec.kind}")
-        colours, *sides = spec.shape
+        colours, *sides = image_shape(spec, "model=lenet5")
         padding = KERNEL // 2 if min(sides) < NATIVE_SIDE else 0
         height, width = (_map_side(side + 2 * padding) for side in sides)
         if min(height, width) < 1:

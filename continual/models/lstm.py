@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from conf.errors import UserError
-from conf.fields import Count
 from continual.data.types import Spec
 from continual.models.base import Architecture
+from faircfl.config.fields import Count
+from faircfl.core.errors import UserError
 
 PADDING = 0
 # Words that were never trained on keep their first vectors, so these must say next to nothing.
@@ -42,8 +42,8 @@ class TextReader(nn.Module):
 
 @dataclass(frozen=True)
 class Lstm(Architecture):
-    embedding: Count = 8
-    hidden: Count = 32
+    embedding: Count = 8  # numbers for each word; the embeddings are most of the model's bytes
+    hidden: Count = 32  # size of the LSTM's state
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         if spec.kind != "tokens":

@@ -6,17 +6,17 @@ from itertools import pairwise
 
 from torch import nn
 
-from conf.errors import UserError
-from conf.fields import Count
 from continual.data.types import Spec
 from continual.models.base import Architecture
 from continual.models.generators import DenseGenerator
+from faircfl.config.fields import Count
+from faircfl.core.errors import UserError
 
 
 @dataclass(frozen=True)
 class Mlp(Architecture):
-    width: Count = 128
-    depth: Count = 2
+    width: Count = 128  # of every hidden layer, the generator's too
+    depth: Count = 2  # hidden layers of the classifier
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         if spec.kind == "tokens":

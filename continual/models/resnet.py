@@ -5,24 +5,22 @@ from typing import Literal
 
 from torch import nn
 
-from conf.errors import UserError
 from continual.data.types import Spec
-from continual.models.base import Architecture
+from continual.models.base import Architecture, image_shape
 
 LARGEST_SMALL_SIDE = 64
 
 
 @dataclass(frozen=True)
 class ResNet18(Architecture):
+    # small: 3×3, keeps the size; large: 7×7 and pooling; auto: small up to 64 pixels
     stem: Literal["auto", "small", "large"] = "auto"
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
-        if spec.kind != "image":
-            raise UserError(f"model=resnet18 takes images, but this data's kind is {spec.kind}")
         # torchvision takes seconds to import, which runs of other models should not pay.
         from torchvision.models import resnet18
 
-        colours, *sides = spec.shape
+        colours, *sides = image_shape(spec, "model=resnet18")
         small = max(sides) <= LARGEST_SMALL_SIDE if self.stem == "auto" else self.stem == "small"
         kernel, stride = (3, 1) if small else (7, 2)
         network = resnet18(weights=None)

@@ -6,22 +6,20 @@ from itertools import pairwise
 
 from torch import nn
 
-from conf.errors import UserError
-from conf.fields import Count
 from continual.data.types import Spec
-from continual.models.base import Architecture
+from continual.models.base import Architecture, image_shape
 from continual.models.cnn import FlattenChannelsLast, Widths
+from faircfl.config.fields import Count
 
 
 @dataclass(frozen=True)
 class Vgg(Architecture):
+    # channels of the convolutions, each of which is followed by pooling
     widths: Widths = (24, 48, 96)
-    hidden: Count = 256
+    hidden: Count = 256  # units of the dense layer before the heads
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
-        if spec.kind != "image":
-            raise UserError(f"model=vgg takes images, but this data's kind is {spec.kind}")
-        channels, *sides = spec.shape
+        channels, *sides = image_shape(spec, "model=vgg")
         layers: list[nn.Module] = []
         for narrow, wide in pairwise([channels, *self.widths]):
             # Pooling first leaves a quarter of the values to normalise.

@@ -1,1 +1,1 @@
-"""The subcommands that train."""
+"""One module for each subcommand."""

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from conf import plugins
-from conf.compose import compose
-from conf.errors import UserError
 from continual.data.export import write_sites
 from continual.data.files import entries
-from faircfl.federation.rehearsal import CONNECTION, Rehearsal
+from faircfl.config import plugins
+from faircfl.config.compose import compose
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
+from faircfl.federation.local import CONNECTION, LocalFederation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
-            _serve(Rehearsal(folder, sites), names)
+            _serve(LocalFederation(folder, sites), names)
     except Timeout:
         raise UserError(f"a federation is already running in {folder}") from None
     print(f"Stopped. To start it again: faircfl federation {_again(folder, args.sites and sites)}")
@@ -42,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
 def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
     if deal:
         config = compose(overrides)
-        write_sites(plugins.build("data", config.data).streams(config.scenario, config.seed), sites)
+        write_sites(plugins.load(config, "data").streams(config.scenario, config.seed), sites)
     elif overrides:
         raise UserError(f"{overrides[0]} would have no effect: the data is what {sites} holds")
     if not sites.is_dir():
@@ -52,12 +53,12 @@ def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
     raise UserError(f"{sites} holds no site folders, such as site-a/task-1.csv")
 
 
-def _serve(federation: Rehearsal, sites: Sequence[str]) -> None:
+def _serve(federation: LocalFederation, sites: Sequence[str]) -> None:
     print(f"Starting a SuperLink and the nodes of {', '.join(sites)}", flush=True)
     try:
         federation.start(sites)
         overrides = f"data=sites scenario.clients={len(sites)}"
-        if len(sites) < compose().scenario.clients_per_round:
+        if len(sites) < Scenario().clients_per_round:
             overrides += f" scenario.clients_per_round={len(sites)}"
         print(
             "Ready. Ctrl-C stops everything. Start a run from the checkout, in another terminal:\n"
@@ -71,7 +72,7 @@ def _serve(federation: Rehearsal, sites: Sequence[str]) -> None:
         federation.stop()
 
 
-def _watch(federation: Rehearsal) -> None:
+def _watch(federation: LocalFederation) -> None:
     """A run outlives a node, but not the server."""
     while federation.server:
         federation.server.require_running()

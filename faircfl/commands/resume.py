@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from faircfl.config.schema import OPERATIONAL
 from faircfl.sweeps import SWEEP_FILE, resume_sweep
 
 
@@ -12,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="new values for device, threads, workers, engine, faults or data.path",
+        help=f"new values for {', '.join(OPERATIONAL[1:])} or data.path",
     )
 
 

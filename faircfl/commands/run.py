@@ -3,22 +3,20 @@
 import argparse
 from pathlib import Path
 
-from conf.compose import compose
-from conf.overrides import quoted
+from faircfl.config.compose import compose
+from faircfl.config.overrides import config_dir_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=A,B,...")
     parser.add_argument("--config-dir", type=Path, help="a folder of your own configuration groups")
+    parser.add_argument("--config-name", help="your primary config in it (default: config.yaml)")
     parser.add_argument("--show", action="store_true", help="print the configuration and stop")
 
 
 def main(args: argparse.Namespace) -> int:
-    overrides = list(args.overrides)
-    if args.config_dir:
-        location = quoted("", f"file://{args.config_dir.resolve(strict=True)}").removeprefix("=")
-        overrides.append(f"hydra.searchpath=[{location}]")
+    overrides = [*args.overrides, *config_dir_overrides(args.config_dir, args.config_name)]
     if args.show:
         print(compose(overrides).model_dump_json(indent=2))
         return 0
@@ -27,7 +25,7 @@ def main(args: argparse.Namespace) -> int:
 
         return 1 if sweep(overrides).failures else 0
     config = compose(overrides)
-    from faircfl.runs import start  # after the cheap checks, since torch takes seconds to load
+    from faircfl.runs import start  # after the checks, since Flower takes seconds to load
 
     start(config, overrides, quiet=False)
     return 0

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 
 START_SECONDS, STOP_SECONDS, POLL_SECONDS = 180, 15, 0.1
 

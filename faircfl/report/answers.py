@@ -8,8 +8,9 @@ import pandas as pd
 from continual.data.names import listed
 from faircfl.report.comparisons import ALPHA
 from faircfl.report.groups import Group
-from faircfl.report.metrics import PERCENT, SCORES
 from faircfl.report.study import Study
+from fairness.metrics import PERCENT
+from fairness.scores import SCORES
 from fairness.statistics import mean_and_sd
 from fairness.whole_log import LEAST_LEAD
 from fairness.wording import gap_detail, gap_headline, noise

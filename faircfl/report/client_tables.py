@@ -6,12 +6,12 @@ import pandas as pd
 from faircfl.report.answers import interval
 from faircfl.report.comparisons import BETTER, WORSE
 from faircfl.report.groups import Group
-from faircfl.report.metrics import PERCENT, UNDEFINED
 from faircfl.report.people import GroupGaps
 from faircfl.report.study import Study
 from faircfl.report.tables import Cell, Row, Table
 from fairness.groups import Z_95, wilson
 from fairness.log import FEW_TEST_SAMPLES
+from fairness.metrics import PERCENT, UNDEFINED
 
 MAX_ROWS = 60
 _SMALL = "too few to rank"

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from faircfl.report.groups import Group
-from faircfl.report.metrics import GATED, HEADLINE, METRICS, SCORES, Metric, task_column, tasks_of
+from faircfl.report.metrics import GATED, HEADLINE, METRICS, task_column, tasks_of
+from fairness.metrics import Metric
+from fairness.scores import SCORES
 from fairness.statistics import holm, paired_difference, stars, t_test
 
 ALPHA = 0.05

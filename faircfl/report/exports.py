@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from faircfl.report.latex import latex_table as latex_table
-from faircfl.report.latex import latex_text as latex_text
 from faircfl.report.metrics import is_share_of_rounds
 from faircfl.report.study import Study
 from faircfl.report.tables import Table

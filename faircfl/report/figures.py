@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from faircfl.report.client_figures import clients_plot
 from faircfl.report.groups import Group, short_names
-from faircfl.report.metrics import COMPANIONS, FAIR_SHARES, METRICS, SCORES, task_column, tasks_of
+from faircfl.report.metrics import COMPANIONS, FAIR_SHARES, METRICS, task_column, tasks_of
 from faircfl.report.plotting import (
     MUTED,
     Plot,
@@ -23,6 +23,7 @@ from faircfl.report.plotting import (
 )
 from faircfl.report.study import Study
 from fairness import temporal_fairness
+from fairness.scores import SCORES
 from fairness.statistics import mean_and_sd
 
 ROUND_THRESHOLDS = np.arange(21) / 20

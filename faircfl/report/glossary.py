@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from faircfl.config.controls import CONTROLS
 from faircfl.report.groups import Group
 
 SELECTORS = {
@@ -28,16 +29,6 @@ METHODS = {
     "fedavg_gem": "averages networks and protects stored samples",
     "fedweit": "shares a base network and adds sparse weights for each task",
 }
-CONTROLS = {
-    "frozen": "never learns",
-    "majority": "always answers the commonest class",
-    "no_replay": "trains without replay",
-    "no_consistency": "trains without the consistency losses",
-    "round_robin": SELECTORS["round_robin"],
-    "everyone": SELECTORS["everyone"],
-    "alone": "trains each client by itself",
-    "joint": "trains one network on all data pooled",
-}
 
 
 def terms(groups: Sequence[Group]) -> list[tuple[str, str]]:
@@ -51,5 +42,7 @@ def terms(groups: Sequence[Group]) -> list[tuple[str, str]]:
         for name in (group.keys[key] for group in contenders if key in group.keys):
             found[name] = meanings.get(name, f"is your own {kind}")
     for name in filter(None, (group.control for group in groups)):
-        found[name] = f"is a control that {CONTROLS[name]}" if name in CONTROLS else "is a control"
+        found[name] = "is a control" + (
+            f" that {CONTROLS[name].purpose}" if name in CONTROLS else ""
+        )
     return list(found.items())

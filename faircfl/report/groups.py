@@ -10,23 +10,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from conf.errors import UserError
+from faircfl.config.controls import CONTROLS
+from faircfl.config.schema import OPERATIONAL, PLUGIN_GROUPS
+from faircfl.core.errors import UserError
 
 # These say where and how fast a run went, not what it tried.
-IGNORED = frozenset(
-    ("seed", "output", "device", "threads", "workers", "engine", "faults", "experiment", "metrics")
-)
-PLUGINS = ("data", "method", "model", "strategy")
-CONTROLS = (
-    "frozen",
-    "majority",
-    "no_replay",
-    "no_consistency",
-    "round_robin",
-    "everyone",
-    "alone",
-    "joint",
-)
+IGNORED = frozenset((*OPERATIONAL, "seed", "experiment", "metrics", "notices"))
 TRIVIAL_METHODS = ("frozen", "majority")
 _CONTROL_METHODS = (*TRIVIAL_METHODS, "joint")
 _CONTROL_SELECTORS = ("round_robin", "everyone")
@@ -129,7 +118,7 @@ def short_names(groups: Sequence[Group]) -> list[str]:
 def differences(group: Group, other: Group) -> list[str]:
     """The keys in which two groups differ, without those that follow from a differing name."""
     keys = sorted(key for key in group.keys | other.keys if group.get(key) != other.get(key))
-    renamed = {plugin for plugin in PLUGINS if f"{plugin}.name" in keys}
+    renamed = {plugin for plugin in PLUGIN_GROUPS if f"{plugin}.name" in keys}
     if "method" in renamed:
         # A method brings the model that it needs.
         keys = [key for key in keys if _section(key) != "model"]
@@ -165,7 +154,7 @@ def _rank(value: str, order: Sequence[str]) -> tuple[int, str]:
 def _plainness(group: Group) -> tuple[object, ...]:
     """Sorts the groups that make natural baselines first, and the controls last."""
     return (
-        _rank(group.control, CONTROLS) if group.control else (-1, ""),
+        _rank(group.control, list(CONTROLS)) if group.control else (-1, ""),
         _rank(group.get("method.name"), _BASELINE_METHODS),
         _rank(group.get("strategy.name"), ("random",)),
         len(group.overridden & group.keys.keys()),

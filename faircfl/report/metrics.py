@@ -10,10 +10,8 @@ import numpy as np
 from fairness import Audit
 from fairness.bins import DETECTION_METRICS
 from fairness.figures import BUILT_IN
-from fairness.metrics import PERCENT as PERCENT
-from fairness.metrics import UNDEFINED as UNDEFINED
-from fairness.metrics import Metric as Metric
-from fairness.scores import SCORES as SCORES
+from fairness.metrics import Metric
+from fairness.scores import SCORES
 from fairness.thresholds import THESIS_MIN_SIMILARITY
 
 # Ends the names of the scores that judge only pairs with S >= THESIS_MIN_SIMILARITY.

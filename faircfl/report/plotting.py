@@ -20,7 +20,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from faircfl.report.groups import Group
-from fairness.wording import printable as printable
+from fairness.wording import printable
 
 _STYLE: Any = {
     # Names are the user's text: a dollar sign must not start a formula.

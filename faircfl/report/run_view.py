@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 from faircfl.report.study import Run, Study
 from fairness import FEATURES, Audit, pair_gaps
 from fairness.arrays import Floats, Ints, plain_rows

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 from faircfl.report.cautions import cautions_of, easier_alone, mark_of_runs
 from faircfl.report.clients import client_scores, client_table, mean_gain, were_dealt
 from faircfl.report.comparisons import compare

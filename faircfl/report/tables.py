@@ -14,9 +14,7 @@ from faircfl.report.metrics import (
     GATED,
     HEADLINE,
     METRICS,
-    PERCENT,
     SCORES,
-    UNDEFINED,
     Metric,
     is_share_of_rounds,
     task_column,
@@ -25,6 +23,7 @@ from faircfl.report.metrics import (
 from faircfl.report.study import Study
 from fairness.bins import DETECTION_METRICS
 from fairness.figures import BUILT_IN
+from fairness.metrics import PERCENT, UNDEFINED
 from fairness.statistics import mean_and_sd
 from fairness.thresholds import THESIS_MIN_SIMILARITY
 

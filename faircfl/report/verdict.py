@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath  # it knows both kinds of slash
 from typing import Any
 
+from faircfl.config.controls import CONTROLS
 from faircfl.report.answers import Answer, answers
 from faircfl.report.comparisons import BETTER, MIN_SEEDS, NO_SPREAD, TOO_FEW, UNCLEAR, WORSE
-from faircfl.report.glossary import CONTROLS, terms
+from faircfl.report.glossary import terms
 from faircfl.report.groups import Group
-from faircfl.report.metrics import COMPANIONS, FAIR_SHARES, HEADLINE, METRICS, PERCENT, SCORES
+from faircfl.report.metrics import COMPANIONS, FAIR_SHARES, HEADLINE, METRICS
 from faircfl.report.study import Study
+from fairness.metrics import PERCENT
+from fairness.scores import SCORES
 from fairness.statistics import mean_and_sd
 
 _WORDS = {
@@ -186,7 +189,7 @@ def _control(study: Study, group: Group) -> str:
             f"It never learns, and {_describe(study, group)}. That fairness is empty: DAF and "
             "DFF compare changes between clients, and nothing changes except when a task does."
         )
-    purpose = CONTROLS.get(group.control or "", "is a control")
+    purpose = CONTROLS[group.control].purpose if group.control in CONTROLS else "is a control"
     if group.trains_alone and study.easier_alone(group.setting):
         purpose += ", which then chooses among fewer labels"
     return f"It {purpose}. {_against_baseline(study, group)}"

@@ -1,12 +1,13 @@
 """The contract of a selector, and ranking with seeded ties."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from faircfl.core.errors import UserError
 from fairness import Standing, Tracker
 
 
@@ -20,17 +21,23 @@ class Candidate(NamedTuple):
 
 
 class Pick(NamedTuple):
+    """A client that trains in this round, and why."""
+
     client: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Ballot:
+class SelectionContext:
+    """All that a selector may know."""
+
     round: int
     history: Tracker  # up to the previous round, on the data that `steer_on` names
     candidates: Sequence[Candidate]
-    count: int
+    count: int  # of picks that the round is meant to have
     rng: np.random.Generator
+    # Each client's training loss when it last trained, under a method that has one.
+    losses: Mapping[str, float] = field(default_factory=dict)
 
 
 class Selector(ABC):
@@ -42,25 +49,44 @@ class Selector(ABC):
         return ()
 
     @abstractmethod
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
         """The picks and the next state, which is JSON and empty at first. Changes neither input."""
 
 
+def checked_picks(
+    selector: Selector, context: SelectionContext, state: dict[str, Any], reachable: Container[str]
+) -> tuple[list[Pick], dict[str, Any]]:
+    """`select`, with a message for the slips that a new selector makes."""
+    name, answer = type(selector).__name__, selector.select(context, state)
+    try:
+        picks, state = answer
+        picks = [Pick(pick.client, pick.reason) for pick in picks]
+    except (AttributeError, TypeError, ValueError):
+        raise UserError(
+            f"{name}.select must return a list of Pick and a state, not {answer!r:.200}"
+        ) from None
+    if strangers := [pick.client for pick in picks if pick.client not in reachable]:
+        raise UserError(f"{name} picked {strangers[0]!r}, which is not a candidate")
+    return picks, state
+
+
 def lowest(
-    ballot: Ballot, measure: Callable[[Candidate, Standing], tuple[float, str]]
+    context: SelectionContext, measure: Callable[[Candidate, Standing], tuple[float, str]]
 ) -> list[Pick]:
     """Clients with no rows yet, then those that measure lowest, each with its reason."""
     ranked = []
     for candidate, tie in zip(
-        ballot.candidates, ballot.rng.random(len(ballot.candidates)), strict=True
+        context.candidates, context.rng.random(len(context.candidates)), strict=True
     ):
-        standing = ballot.history.standing(candidate.name)
+        standing = context.history.standing(candidate.name)
         value, reason = measure(candidate, standing) if standing else (-np.inf, "not evaluated yet")
         # Rounded, so that floating-point dust does not break a tie.
         ranked.append((round(float(value), 12), tie, Pick(candidate.name, reason)))
-    return [pick for *_, pick in sorted(ranked)[: ballot.count]]
+    return [pick for *_, pick in sorted(ranked)[: context.count]]
 
 
-def rounds_waited(ballot: Ballot, standing: Standing) -> int:
+def rounds_waited(context: SelectionContext, standing: Standing) -> int:
     """Rounds since it last trained, or since it joined."""
-    return ballot.round - 1 - (standing.last_selected or standing.first_round - 1)
+    return context.round - 1 - (standing.last_selected or standing.first_round - 1)

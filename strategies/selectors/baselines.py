@@ -4,28 +4,39 @@ from dataclasses import dataclass
 from typing import Any
 
 from fairness import Standing
-from strategies.selectors.base import Ballot, Candidate, Pick, Selector, lowest, rounds_waited
+from strategies.selectors.base import (
+    Candidate,
+    Pick,
+    SelectionContext,
+    Selector,
+    lowest,
+    rounds_waited,
+)
 
 
 @dataclass(frozen=True)
 class Random(Selector):
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        drawn = ballot.rng.permutation(len(ballot.candidates))[: ballot.count]
-        return [Pick(ballot.candidates[index].name, "drawn at random") for index in drawn], state
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        drawn = context.rng.permutation(len(context.candidates))[: context.count]
+        return [Pick(context.candidates[index].name, "drawn at random") for index in drawn], state
 
 
 @dataclass(frozen=True)
 class RoundRobin(Selector):
     """A queue: a client that was away keeps its place."""
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
         turns = dict(state.get("turns", {}))
 
         def place(candidate: Candidate, standing: Standing) -> tuple[float, str]:
-            waited = rounds_waited(ballot, standing)
+            waited = rounds_waited(context, standing)
             return turns.get(candidate.name, -1), f"its turn, after waiting {waited} rounds"
 
-        picks = lowest(ballot, place)
+        picks = lowest(context, place)
         last = max(turns.values(), default=-1)
         turns |= {pick.client: last + number for number, pick in enumerate(picks, 1)}
         return picks, {"turns": turns}
@@ -35,5 +46,7 @@ class RoundRobin(Selector):
 class Everyone(Selector):
     """Every reachable client, however many a round is meant to have."""
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        return [Pick(candidate.name, "everyone trains") for candidate in ballot.candidates], state
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        return [Pick(candidate.name, "everyone trains") for candidate in context.candidates], state

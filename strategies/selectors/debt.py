@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from conf.fields import Share, Weight, Whole
+from faircfl.config.fields import Share, Weight, Whole
 from fairness import Standing
-from strategies.selectors.base import Ballot, Candidate, Pick, Selector, rounds_waited
+from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, rounds_waited
 
 
 @dataclass(frozen=True)
@@ -27,33 +27,35 @@ class Debt(Selector):
     A client that stays reachable waits at most `max_wait` rounds, if there are enough picks.
     """
 
-    debt_weight: Weight = 30.0
-    task_weight: Weight = 30.0
-    repayment: Share = 0.7
-    max_wait: Whole | None = None
+    debt_weight: Weight = 30.0  # of the debts of a client's classes, against one round of waiting
+    task_weight: Weight = 30.0  # of not having trained in its current task yet
+    repayment: Share = 0.7  # the share of its classes' debts that a pick pays off within the round
+    max_wait: Whole | None = None  # in rounds; None is twice the time that taking turns needs
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        candidates = ballot.candidates
-        standings = [ballot.history.standing(candidate.name) for candidate in candidates]
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        candidates = context.candidates
+        standings = [context.history.standing(candidate.name) for candidate in candidates]
         pairs = list(zip(candidates, standings, strict=True))
-        owed = _class_debts(ballot)
+        owed = _class_debts(context)
         debts = np.array(list(owed.values()))
         holdings = [_holdings(candidate, standing) for candidate, standing in pairs]
         current, earlier = (_shares(labels, owed) for labels in zip(*holdings, strict=True))
-        waited = np.array([rounds_waited(ballot, s) if s else 0 for s in standings])
+        waited = np.array([rounds_waited(context, s) if s else 0 for s in standings])
         untrained = np.array([not s or s.last_selected_task != c.task for c, s in pairs])
 
         limit = self.max_wait
         if limit is None:
-            limit = 2 * math.ceil(len(candidates) / ballot.count)
-        due = _due(ballot, limit)
+            limit = 2 * math.ceil(len(candidates) / context.count)
+        due = _due(context, limit)
         # Newcomers outrank the overdue, and those outrank any claim.
         rank = np.array(
-            [(1 + rounds_waited(ballot, s)) * (c.name in due) if s else np.inf for c, s in pairs],
+            [(1 + rounds_waited(context, s)) * (c.name in due) if s else np.inf for c, s in pairs],
             dtype=float,
         )
-        ties, picks = ballot.rng.random(len(candidates)), []
-        for _ in range(min(ballot.count, len(candidates))):
+        ties, picks = context.rng.random(len(candidates)), []
+        for _ in range(min(context.count, len(candidates))):
             now, before = current @ debts, earlier @ debts
             claims = waited + self.debt_weight * (now + before)
             claims += self.task_weight * untrained * (1 + now)
@@ -69,14 +71,14 @@ class Debt(Selector):
         return picks, state
 
 
-def _class_debts(ballot: Ballot) -> dict[str, float]:
+def _class_debts(context: SelectionContext) -> dict[str, float]:
     """The mean error on each class of a reachable client; 1 if nobody was evaluated on it."""
     errors: dict[str, list[float]] = {}
-    for candidate in ballot.candidates:
-        if standing := ballot.history.standing(candidate.name):
+    for candidate in context.candidates:
+        if standing := context.history.standing(candidate.name):
             for label, accuracy in standing.class_accuracy.items():
                 errors.setdefault(label, []).append(1 - accuracy)
-    labels = set(errors).union(*(candidate.labels for candidate in ballot.candidates))
+    labels = set(errors).union(*(candidate.labels for candidate in context.candidates))
     return {label: fmean(errors.get(label, [1.0])) for label in sorted(labels)}
 
 
@@ -99,14 +101,14 @@ def _shares(holdings: Sequence[Iterable[str]], labels: Iterable[str]) -> np.ndar
     return held / np.maximum(held.sum(1, keepdims=True), 1)
 
 
-def _due(ballot: Ballot, limit: int) -> set[str]:
+def _due(context: SelectionContext, limit: int) -> set[str]:
     """Those that must train now, so that the later rounds' picks can meet every deadline."""
-    standings = [(c.name, ballot.history.standing(c.name)) for c in ballot.candidates]
-    ties = ballot.rng.random(len(standings))
+    standings = [(c.name, context.history.standing(c.name)) for c in context.candidates]
+    ties = context.rng.random(len(standings))
     queue = sorted(
-        (max(0, limit - rounds_waited(ballot, standing)), tie, name)
+        (max(0, limit - rounds_waited(context, standing)), tie, name)
         for (name, standing), tie in zip(standings, ties, strict=True)
         if standing
     )
-    needed = (place - slack * ballot.count for place, (slack, *_) in enumerate(queue, 1))
+    needed = (place - slack * context.count for place, (slack, *_) in enumerate(queue, 1))
     return {name for *_, name in queue[: max([0, *needed])]}

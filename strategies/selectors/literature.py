@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from conf.fields import Count, Share, Weight
+from faircfl.config.fields import Count, Share, Weight
 from fairness import Standing
-from strategies.selectors.base import Ballot, Candidate, Pick, Selector, lowest
+from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, lowest
 
 OORT_DECAY, OORT_LEAST_EXPLORATION = 0.98, 0.2
 
@@ -17,21 +17,24 @@ OORT_DECAY, OORT_LEAST_EXPLORATION = 0.98, 0.2
 class PowerOfChoice(Selector):
     """Cho, Wang and Joshi (arXiv 2010.01243): the worst of a shortlist drawn by data size."""
 
+    # None is twice the picks, or halfway to all clients if that is fewer
     shortlist: Count | None = None
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        candidates = ballot.candidates
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        candidates = context.candidates
         sizes = np.array([candidate.samples for candidate in candidates])
-        usual = min(2 * ballot.count, (len(candidates) + ballot.count) // 2)
-        length = min(max(self.shortlist or usual, ballot.count), len(candidates))
-        drawn = ballot.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
+        usual = min(2 * context.count, (len(candidates) + context.count) // 2)
+        length = min(max(self.shortlist or usual, context.count), len(candidates))
+        drawn = context.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
         listed = {candidates[index].name for index in drawn}
 
         def error(candidate: Candidate, standing: Standing) -> tuple[float, str]:
             reason = f"error {1 - standing.accuracy:.3f}, on a shortlist of {length}"
             return (standing.accuracy if candidate.name in listed else math.inf), reason
 
-        return lowest(ballot, error), state
+        return lowest(context, error), state
 
 
 @dataclass(frozen=True)
@@ -41,29 +44,33 @@ class Oort(Selector):
     All clients count as equally fast, so the penalty for stragglers is left out.
     """
 
+    # the first share of the picks for clients that never trained; it decays to 0.2
     exploration: Share = 0.9
+    # clients within this share of the last place's utility take part in the draw
     cutoff: Share = 0.95
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        standings = {c.name: ballot.history.standing(c.name) for c in ballot.candidates}
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        standings = {c.name: context.history.standing(c.name) for c in context.candidates}
         tried = {
             c.name: (c.samples * (1 - s.accuracy), s.last_selected)
-            for c in ballot.candidates
+            for c in context.candidates
             if (s := standings[c.name]) and s.last_selected
         }
         largest = max((utility for utility, _ in tried.values()), default=0) or 1
         utility = {
-            name: value / largest + math.sqrt(0.1 * math.log(ballot.round) / last)
+            name: value / largest + math.sqrt(0.1 * math.log(context.round) / last)
             for name, (value, last) in tried.items()
         }
         untried = [name for name in standings if name not in tried]
-        decayed = self.exploration * OORT_DECAY ** (ballot.round - 1)
+        decayed = self.exploration * OORT_DECAY ** (context.round - 1)
         share = max(decayed, min(self.exploration, OORT_LEAST_EXPLORATION))
-        explored = set(ballot.rng.permutation(untried)[: math.ceil(share * ballot.count)])
+        explored = set(context.rng.permutation(untried)[: math.ceil(share * context.count)])
         # The rest are drawn by utility from those near the best.
-        best = sorted(utility.values(), reverse=True)[: max(1, ballot.count - len(explored))]
+        best = sorted(utility.values(), reverse=True)[: max(1, context.count - len(explored))]
         floor = self.cutoff * min(best, default=0)
-        clocks = dict(zip(standings, ballot.rng.exponential(size=len(standings)), strict=True))
+        clocks = dict(zip(standings, context.rng.exponential(size=len(standings)), strict=True))
 
         def place(candidate: Candidate, _: Standing) -> tuple[float, str]:
             if (value := utility.get(candidate.name)) is None:
@@ -71,17 +78,19 @@ class Oort(Selector):
             drawn = clocks[candidate.name] / value if value >= floor else math.inf
             return drawn, f"utility {value:.3f}"
 
-        return lowest(ballot, place), state
+        return lowest(context, place), state
 
 
-def _last_gain(ballot: Ballot, state: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
+def _last_gain(
+    context: SelectionContext, state: dict[str, Any]
+) -> tuple[dict[str, float], dict[str, Any]]:
     """For each client that trained in the last round, how the federation's accuracy moved."""
-    last = ballot.history.last
+    last = context.history.last
     if last is None or last.round == state.get("round"):
         return {}, {key: state[key] for key in ("round", "accuracy") if key in state}
     accuracy = float(np.mean(last.accuracy))
     gain = accuracy - state.get("accuracy", 0.0)
-    standings = {client: ballot.history.standing(client) for client in last.clients}
+    standings = {client: context.history.standing(client) for client in last.clients}
     gains = {c: gain for c, s in standings.items() if s and s.last_selected == last.round}
     return gains, {"round": int(last.round), "accuracy": accuracy}
 
@@ -93,10 +102,12 @@ class FairFedCs(Selector):
     The server has no data for Shapley values, so a turn counts as good if accuracy did not fall.
     """
 
-    reputation_weight: Weight = 0.6
+    reputation_weight: Weight = 0.6  # against the queue
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        gains, seen = _last_gain(ballot, state)
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        gains, seen = _last_gain(context, state)
         turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
         for client, gain in gains.items():
             good, bad = turns.get(client, (0, 0))
@@ -111,9 +122,9 @@ class FairFedCs(Selector):
             reason = f"reputation {standing:.2f}, queue {queue:.2f}"
             return -(self.reputation_weight * standing + queue), reason
 
-        picks = lowest(ballot, suitability)
-        picked, rate = {pick.client for pick in picks}, ballot.count / len(ballot.candidates)
-        for client, *_ in ballot.candidates:
+        picks = lowest(context, suitability)
+        picked, rate = {pick.client for pick in picks}, context.count / len(context.candidates)
+        for client, *_ in context.candidates:
             change = -1 if client in picked else rate * reputation(client)
             queues[client] = max(0.0, queues.get(client, 0.0) + change)
         return picks, seen | {"turns": turns, "queues": queues}
@@ -123,11 +134,13 @@ class FairFedCs(Selector):
 class Ucb(Selector):
     """A discounted bandit, rewarded with the federation's gain when a client trains."""
 
-    exploration: Weight = 0.1
-    discount: Share = 0.9
+    exploration: Weight = 0.1  # the bonus' factor, on the scale of one round's change in accuracy
+    discount: Share = 0.9  # how much of the past a round keeps
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        gains, seen = _last_gain(ballot, state)
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        gains, seen = _last_gain(context, state)
         arms = {
             client: [self.discount * pulls, self.discount * reward]
             for client, (pulls, reward) in state.get("arms", {}).items()
@@ -144,4 +157,4 @@ class Ucb(Selector):
             bonus = self.exploration * math.sqrt(2 * horizon / pulls)
             return -(reward / pulls + bonus), f"mean gain {reward / pulls:+.3f}, bonus {bonus:.3f}"
 
-        return lowest(ballot, bound), seen | {"arms": arms}
+        return lowest(context, bound), seen | {"arms": arms}

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fairness import FEATURES, Standing, Tracker, normalise
 from fairness.features import DECIMALS
-from strategies.selectors.base import Ballot, Candidate, Pick, Selector, lowest
+from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, lowest
 
 _REVERSED = [FEATURES.index("regularity"), FEATURES.index("average_interval")]
 _RATIOS = {"daf": ["daf"], "dff": ["dff"], "lower": ["daf", "dff"]}
@@ -15,32 +15,39 @@ _RATIOS = {"daf": ["daf"], "dff": ["dff"], "lower": ["daf", "dff"]}
 
 @dataclass(frozen=True)
 class LowParticipation(Selector):
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
         def rate(_: Candidate, standing: Standing) -> tuple[float, str]:
-            rounds = ballot.round - standing.first_round
+            rounds = context.round - standing.first_round
             reason = f"low participation: {standing.selections} of {rounds} rounds"
             return standing.selections / rounds, reason
 
-        return lowest(ballot, rate), state
+        return lowest(context, rate), state
 
 
 @dataclass(frozen=True)
 class LowAccuracy(Selector):
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        return lowest(ballot, lambda _, s: (s.accuracy, f"low accuracy: {s.accuracy:.3f}")), state
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        return lowest(context, lambda _, s: (s.accuracy, f"low accuracy: {s.accuracy:.3f}")), state
 
 
 @dataclass(frozen=True)
 class LowAverage(Selector):
     """The features are normalised over the candidates that have rows."""
 
+    # count irregular and long gaps as low engagement, as the thesis' code does
     reverse: bool = True
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
-        names = [c.name for c in ballot.candidates if ballot.history.standing(c.name)]
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
+        names = [c.name for c in context.candidates if context.history.standing(c.name)]
         means: dict[str, float] = {}
         if names:
-            features = normalise(ballot.history.features(names))
+            features = normalise(context.history.features(names))
             if self.reverse:
                 features[:, _REVERSED] = 1 - features[:, _REVERSED]
             means = dict(zip(names, features.mean(1), strict=True))
@@ -48,7 +55,7 @@ class LowAverage(Selector):
         def mean(candidate: Candidate, _: Standing) -> tuple[float, str]:
             return means[candidate.name], f"low average feature: {means[candidate.name]:.3f}"
 
-        return lowest(ballot, mean), state
+        return lowest(context, mean), state
 
 
 @dataclass(frozen=True)
@@ -58,28 +65,31 @@ class Dynamic(Selector):
     Without a limit, ρ must reach the round threshold, and a metric must not have got worse.
     """
 
-    watch: str = "daf"
-    reverse: bool = True
+    watch: str = "daf"  # what makes it move on: daf, dff, lower (of the two), or any metric's name
+    reverse: bool = True  # as in low_average
+    # the worst value that it accepts; None is the round threshold, or a metric's value before
     limit: Annotated[float, Field(allow_inf_nan=False)] | None = None
 
     @property
     def watched_metrics(self) -> tuple[str, ...]:
         return () if self.watch in _RATIOS else (self.watch,)
 
-    def select(self, ballot: Ballot, state: dict[str, Any]) -> tuple[list[Pick], dict[str, Any]]:
+    def select(
+        self, context: SelectionContext, state: dict[str, Any]
+    ) -> tuple[list[Pick], dict[str, Any]]:
         cycle = (LowParticipation(), LowAccuracy(), LowAverage(self.reverse))
         state, why = {"position": 0, "seen": 0} | state, ""
         # A round that nobody was evaluated in has no ratio: the one before does not count twice.
-        if (last := ballot.history.last) is not None and last.round > state["seen"]:
+        if (last := context.history.last) is not None and last.round > state["seen"]:
             state["seen"] = last.round
             if self.watch in _RATIOS:
-                cause = self._unfair(ballot.history)
+                cause = self._unfair(context.history)
             else:
-                cause, state["value"] = self._worse(ballot.history, state.get("value"))
+                cause, state["value"] = self._worse(context.history, state.get("value"))
             if cause:
                 state["position"] = (state["position"] + 1) % len(cycle)
                 why = f" (moved on, since {cause})"
-        picks, _ = cycle[state["position"]].select(ballot, {})
+        picks, _ = cycle[state["position"]].select(context, {})
         return [Pick(client, reason + why) for client, reason in picks], state
 
     def _unfair(self, history: Tracker) -> str | None:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from continual.memory import ROLLBACK_ROUNDS, with_version
 from continual.state import State
-from continual.storage import Shelf, Unreadable, Writer, load_state, save_state
-from strategies.ledger import ROLLBACK_ROUNDS, with_version
+from continual.storage import StateStore, Unreadable, Writer, load_state, save_state
 
 
 def test_a_state_comes_back_as_it_was(tmp_path):
@@ -15,13 +15,13 @@ def test_a_state_comes_back_as_it_was(tmp_path):
 
 
 def test_a_late_write_does_not_drop_a_newer_state(tmp_path):
-    shelf = Shelf(tmp_path, writer := Writer())
+    store = StateStore(tmp_path, writer := Writer())
     for round_, keep in ((1, []), (2, [1]), (5, [2]), (3, [2])):
-        shelf.write("../a", round_, State(values={"round": round_}), keep)
+        store.write("../a", round_, State(values={"round": round_}), keep)
     writer.wait()
-    assert shelf.read("../a", 5).values == {"round": 5}
+    assert store.read("../a", 5).values == {"round": 5}
     with pytest.raises(Unreadable):
-        shelf.read("../a", 1)
+        store.read("../a", 1)
     assert len(list(tmp_path.glob("*/*"))) == 3
 
 

@@ -5,8 +5,8 @@ import pytest
 from support import SMALL, outcome, records, run
 
 import faircfl
-from conf.compose import compose
 from continual.data.digits import Digits
+from faircfl.config.compose import compose
 from faircfl.report import load_study
 from faircfl.report.tables import setting_tables
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from support import records, run
 
-from conf.compose import FOLDER, compose
-from conf.errors import UserError
+from faircfl.config.choices import FOLDER
+from faircfl.config.compose import compose
+from faircfl.core.errors import UserError
 
 METHODS = sorted(path.stem for path in (FOLDER / "method").glob("*.yaml"))
 BRIEF = {"local_steps": 1, "server_steps": 1, "batch_size": 4, "epochs": 1, "features": 32}

@@ -8,10 +8,10 @@ import pytest
 from support import SMALL, TINY, merged, outcome, records, run
 
 import faircfl
-from conf.compose import FOLDER
-from conf.errors import UserError
 from continual.data.digits import Digits
 from faircfl.cli import main
+from faircfl.config.choices import FOLDER
+from faircfl.core.errors import UserError
 from fairness import read_log
 
 SELECTORS = sorted(path.stem for path in (FOLDER / "strategy").glob("*.yaml"))

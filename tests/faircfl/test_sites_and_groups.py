@@ -13,11 +13,11 @@ from support import SMALL, outcome, records, run, tamper
 
 import faircfl
 from client_app import messages
-from conf import plugins
-from conf.errors import UserError
 from continual.data.parts import groups_of
 from continual.data.scaling import prepare
 from faircfl.cli import main
+from faircfl.config import plugins
+from faircfl.core.errors import UserError
 from faircfl.report import load_study
 from faircfl.report.verdict import judge
 from fairness import audit

@@ -5,9 +5,9 @@ import sys
 from support import TINY, merged, outcome, run, status
 
 import faircfl
-from conf.overrides import parse
-from continual.methods.fedcil import FedCil
+from continual.methods.fedcil import FedCIL
 from faircfl.cli import main
+from faircfl.config.overrides import parse
 from faircfl.sweeps import _plan
 
 ONE_JOB = "hydra.launcher.n_jobs=1"
@@ -28,7 +28,7 @@ def test_a_parallel_sweep_gives_what_single_runs_give_and_a_report(tmp_path):
 def test_a_failure_stops_no_other_run_and_a_repeat_does_only_what_is_left(
     tmp_path, monkeypatch, capsys
 ):
-    aggregate, seeds = FedCil.aggregate, []
+    aggregate, seeds = FedCIL.aggregate, []
 
     def breaking(method, setup, server, memory, updates, round_):
         seeds.append(setup.seed)
@@ -36,7 +36,7 @@ def test_a_failure_stops_no_other_run_and_a_repeat_does_only_what_is_left(
             raise RuntimeError("broken")
         return aggregate(method, setup, server, memory, updates, round_)
 
-    monkeypatch.setattr(FedCil, "aggregate", breaking)
+    monkeypatch.setattr(FedCIL, "aggregate", breaking)
     sweep = [*TINY, ONE_JOB, f"output={tmp_path}"]
     assert main(["run", "-m", *sweep, "seed=0,1,2"]) == 1
     assert "broken" in capsys.readouterr().err

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 import pytest
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 from fairness import Row, Thresholds, Tracker, audit, final_metric, round_metric
 from fairness.log import COLUMNS
 

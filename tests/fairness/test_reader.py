@@ -3,8 +3,7 @@ import io
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from fairness import LOG_HEADER, LogError, Row, audit, format_rows, parse_log, read_log, reader
 

@@ -6,7 +6,7 @@ import pytest
 from flower_support import ON_SITES, ROOT, deal_sites, rounds, run_config, wait_until
 from support import status
 
-from faircfl.federation.rehearsal import Rehearsal
+from faircfl.federation.local import LocalFederation
 
 
 @pytest.mark.slow
@@ -21,7 +21,7 @@ def test_the_run_outlasts_a_killed_node_a_late_one_new_data_and_a_killed_server(
         wait_until(lambda: status(run)["round"] >= number or status(run).get("error"), "a round")
         assert status(run)["error"] is None
 
-    federation = Rehearsal(tmp_path, sites)
+    federation = LocalFederation(tmp_path, sites)
     try:
         federation.start([growing, steady, killed])
         federation.register(late)

@@ -3,15 +3,15 @@
 import pytest
 from flower_support import assert_same_as_local, deal_sites
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
+from faircfl.federation.local import LocalFederation
 from faircfl.federation.processes import family, living
-from faircfl.federation.rehearsal import Rehearsal
 
 
 def test_three_sites_give_what_the_local_engine_gives_and_a_stranger_is_refused(tmp_path):
     sites = tmp_path / "sites"
     names = deal_sites(sites, clients=3)
-    federation = Rehearsal(tmp_path, sites)
+    federation = LocalFederation(tmp_path, sites)
     try:
         federation.start(names)
         stranger = federation.start_node("stranger")

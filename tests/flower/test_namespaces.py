@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from flower_support import assert_same_as_local, deal_sites
 
-from faircfl.federation.rehearsal import Rehearsal
+from faircfl.federation.local import LocalFederation
 
 SERVER_ADDRESS = "10.77.0.1"
 
@@ -46,7 +46,7 @@ def test_sites_on_other_hosts_give_what_the_local_engine_gives(namespaces, tmp_p
     sites = tmp_path / "sites"
     names = deal_sites(sites, clients=3)
     hosts = dict(zip([None, *names], namespaces, strict=True))
-    federation = Rehearsal(
+    federation = LocalFederation(
         tmp_path, sites, SERVER_ADDRESS, host=lambda site: ["ip", "netns", "exec", hosts[site]]
     )
     try:

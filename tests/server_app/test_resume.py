@@ -15,9 +15,9 @@ from support import SMALL, TINY, merged, outcome, records, run, status, tamper
 
 import faircfl
 from client_app import messages
-from conf.errors import UserError
 from continual import storage
 from faircfl.cli import main
+from faircfl.core.errors import UserError
 from faircfl.report import write_report
 from server_app.run_folder import locked
 from server_app.stored_run import StoredRun

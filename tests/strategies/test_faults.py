@@ -13,14 +13,14 @@ from client_app import messages
 from client_app.app import app_of
 from client_app.host import Host
 from client_app.hosting import hosting_of
-from conf.compose import compose
-from conf.errors import UserError
 from continual.data.types import Spec
-from continual.methods.fedcil import FedCil
+from continual.methods.fedcil import FedCIL
 from faircfl import engines
+from faircfl.config.compose import compose
+from faircfl.core.errors import UserError
 from fairness import read_log
 from server_app.flower_internals import LocalGrid
-from strategies.ledger import Ledger
+from strategies.federation_state import FederationState
 from strategies.roster import Roster
 
 VICTIM = "client-1"
@@ -62,7 +62,7 @@ EVERYONE = ("strategy=everyone", "faults.max_reply_mb=1")
 
 @pytest.fixture(scope="module")
 def with_a_client_that_raises(tmp_path_factory):
-    train = FedCil.train
+    train = FedCIL.train
 
     def failing(method, setup, job):
         if job.client == VICTIM:
@@ -70,7 +70,7 @@ def with_a_client_that_raises(tmp_path_factory):
         return train(method, setup, job)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FedCil, "train", failing)
+        patch.setattr(FedCIL, "train", failing)
         return run(tmp_path_factory.mktemp("raises"), *EVERYONE, "scenario.rounds=12").folder
 
 
@@ -142,7 +142,7 @@ def test_the_rest_of_an_evaluation_is_screened_too(cause, spoil, tmp_path, monke
 def test_an_answer_in_another_clients_name_is_rejected(tmp_path, monkeypatch):
     def change(request, header, content):
         if request.round == 1 and request.attempt == 1:
-            other = next(f"client-{n}" for n in range(5) if f"client-{n}" not in request.orders)
+            other = next(f"client-{n}" for n in range(5) if f"client-{n}" not in request.clients)
             header["answers"][other] = next(iter(header["answers"].values()))
 
     tamper(monkeypatch, messages.TRAIN, change)
@@ -182,7 +182,7 @@ def test_a_node_that_never_replies_times_out(tmp_path, monkeypatch):
 def test_too_few_replies_change_nothing(tmp_path, monkeypatch):
     def change(request, header, content):
         if request.round == 2:
-            header["errors"][min(request.orders)] = "busy"
+            header["errors"][min(request.clients)] = "busy"
 
     tamper(monkeypatch, messages.TRAIN, change)
     run(tmp_path, "faults.min_replies=3")
@@ -221,14 +221,14 @@ def site_hello(name):
 
 @pytest.mark.parametrize("pinned", [True, False])
 def test_a_sites_name_stays_with_its_node_across_a_restart_unless_unpinned(pinned):
-    config, ledger = compose([f"faults.pin_names={pinned}"]), Ledger(run="0" * 32)
-    first, restarted = (Roster(config, ledger, None, simulated=False) for _ in range(2))
+    config, federation = compose([f"faults.pin_names={pinned}"]), FederationState(run="0" * 32)
+    first, restarted = (Roster(config, federation, None, simulated=False) for _ in range(2))
     first._enrol(7, site_hello("north"))
     with pytest.raises(ValueError, match="belongs to node 7"):
         first._enrol(8, site_hello("north"))
     with pytest.raises(ValueError, match="belongs to node 7") if pinned else nullcontext():
         restarted._enrol(8, site_hello("north"))
-    assert ledger.members["north"].node == (7 if pinned else 8)
+    assert federation.members["north"].node == (7 if pinned else 8)
 
 
 def test_a_class_beyond_the_capacity_keeps_only_its_client_out(tmp_path, monkeypatch):

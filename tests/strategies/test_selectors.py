@@ -4,10 +4,11 @@ from copy import deepcopy
 import numpy as np
 import pytest
 
-from conf import plugins
-from conf.compose import FOLDER, compose
+from faircfl.config import plugins
+from faircfl.config.choices import FOLDER
+from faircfl.config.compose import compose
 from fairness import Row, Thresholds, Tracker
-from strategies.selectors.base import Ballot, Candidate
+from strategies.selectors.base import Candidate, SelectionContext
 from strategies.selectors.baselines import RoundRobin
 from strategies.selectors.debt import Debt
 from strategies.selectors.literature import FairFedCs, Oort, PowerOfChoice, Ucb
@@ -24,14 +25,14 @@ def history(*rounds):
     return tracker
 
 
-def ballot(tracker, clients, count=1, seed=0, task=1):
+def context(tracker, clients, count=1, seed=0, task=1):
     round_ = tracker.last.round + 1 if tracker.last else 1
     candidates = [Candidate(client, task, (client,), 10) for client in clients]
-    return Ballot(round_, tracker, candidates, count, np.random.default_rng(seed))
+    return SelectionContext(round_, tracker, candidates, count, np.random.default_rng(seed))
 
 
 def picked(selector, *args, state=None, **options):
-    return [pick.client for pick in selector.select(ballot(*args, **options), state or {})[0]]
+    return [pick.client for pick in selector.select(context(*args, **options), state or {})[0]]
 
 
 def simulate(selector, clients=9, count=2, rounds=40, away=0.0, seed=0):
@@ -43,7 +44,9 @@ def simulate(selector, clients=9, count=2, rounds=40, away=0.0, seed=0):
         candidates = [Candidate(c, task, (f"{c}-{task}",), 10 + int(c[1:])) for c in present]
         before = deepcopy(state)
         draw = np.random.default_rng([seed, round_])
-        picks, after = selector.select(Ballot(round_, tracker, candidates, count, draw), state)
+        picks, after = selector.select(
+            SelectionContext(round_, tracker, candidates, count, draw), state
+        )
         assert state == before
         assert all(pick.reason for pick in picks)
         state, names = json.loads(json.dumps(after)), [pick.client for pick in picks]
@@ -91,7 +94,7 @@ def test_participation_counts_from_a_clients_first_row():
     tracker = history(
         {"a": (1, 50)}, {"a": (1, 50)}, {"a": (0, 50)}, {"a": (0, 50), "late": (1, 50)}
     )
-    [pick], _ = LowParticipation().select(ballot(tracker, ["a", "late"]), {})
+    [pick], _ = LowParticipation().select(context(tracker, ["a", "late"]), {})
     assert pick == ("a", "low participation: 2 of 4 rounds")
 
 
@@ -113,10 +116,10 @@ def test_dynamic_moves_on_after_each_unfair_round():
     state, reasons = {}, []
     for length in range(1, 6):
         tracker = history(*({"a": (1, a), "b": (1, b)} for a, b in accuracies[:length]))
-        [pick], state = Dynamic().select(ballot(tracker, "ab"), state)
+        [pick], state = Dynamic().select(context(tracker, "ab"), state)
         reasons.append(pick.reason.split()[1].rstrip(":"))
     assert reasons == ["participation", "accuracy", "accuracy", "average", "participation"]
-    assert Dynamic().select(ballot(tracker, "ab"), state)[1] == state
+    assert Dynamic().select(context(tracker, "ab"), state)[1] == state
 
 
 @pytest.mark.parametrize(
@@ -134,7 +137,7 @@ def test_dynamic_can_watch_any_metric(options, moves):
     accuracies, state, moved = [(50, 50), (90, 50), (90, 40), (50, 45), (90, 45)], {}, []
     for length in range(1, 6):
         tracker = history(*({"a": (1, a), "b": (1, b)} for a, b in accuracies[:length]))
-        [pick], state = Dynamic(**options).select(ballot(tracker, "ab"), state)
+        [pick], state = Dynamic(**options).select(context(tracker, "ab"), state)
         moved += [length] * ("moved on" in pick.reason)
     assert moved == moves
 
@@ -169,7 +172,7 @@ def test_debt_spreads_its_picks_over_the_classes_that_are_owed():
     candidates = [Candidate(client, 1, (label,), 10) for client, (label, _) in held.items()]
 
     def picks(**options):
-        draw = Ballot(2, tracker, candidates, 2, np.random.default_rng(0))
+        draw = SelectionContext(2, tracker, candidates, 2, np.random.default_rng(0))
         return Debt(**options).select(draw, {})[0]
 
     first, second = picks()
@@ -184,7 +187,7 @@ def test_debt_counts_earlier_classes_and_tells_domains_apart():
     rows = [("a", "7a", 90), ("a", "7a@turned", 80), ("b", "7b", 50), ("b", "7b@turned", 90)]
     tracker.update([Row(2, c, 2, True, label, n, 100) for c, label, n in rows])
     candidates = [Candidate(client, 2, (f"7{client}",), 10) for client in "ab"]
-    draw = Ballot(3, tracker, candidates, 1, np.random.default_rng(0))
+    draw = SelectionContext(3, tracker, candidates, 1, np.random.default_rng(0))
     assert Debt().select(draw, {})[0] == [("b", "claim 18.0: its classes are owed 0.10")]
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from conf.errors import UserError
 from continual.data.files import refuse_above
 from continual.data.names import folded, listed, tidy
+from faircfl.core.errors import UserError
 
 MAX_COLUMNS = 5_000
 MAX_CELLS = 20_000_000

@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from conf.errors import UserError
 from continual.data.files import reading, refuse_above, unpacked_bytes
 from continual.data.names import folded, listed
 from continual.data.tables.cells import (
@@ -23,6 +22,7 @@ from continual.data.tables.cells import (
     header_width,
     no_such_column,
 )
+from faircfl.core.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 MAX_TEXT_BYTES = 128 * 2**20

@@ -7,8 +7,6 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from conf.errors import UserError
-from conf.limits import MAX_GROUPS
 from continual.data.names import MAX_NAME, folded, has_control_character, listed, loosely, numbered
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, as_name, as_text
@@ -17,6 +15,8 @@ from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.tables.numbers import is_missing
 from continual.data.types import WARNING, Split
 from continual.data.words import TextOptions
+from faircfl.core.errors import UserError
+from faircfl.core.limits import MAX_GROUPS
 
 # The kind of each column that is not the label, text, client or task, by folded name.
 Kinds = Mapping[str, Kind]
@@ -24,17 +24,22 @@ Kinds = Mapping[str, Kind]
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(TextOptions):
-    label: str = "label"
-    text: str | None = None
+    label: str = "label"  # the column that holds the class
+    text: str | None = None  # a column of text to learn from
+    # columns to read as numbers and standardise, whatever they look like
     numeric: tuple[str, ...] = ()
-    binary: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
+    binary: tuple[str, ...] = ()  # columns to read as 0 or 1
+    categorical: tuple[str, ...] = ()  # columns to read as categories
+    ignore: tuple[str, ...] = ()  # columns to leave out
+    # features for each categorical column
     category_width: Annotated[int, Field(ge=16, le=1024)] = 32
-    exact_names: bool = False
+    exact_names: bool = False  # true accepts "Cat" and "cat." as two names; false stops at them
+    # point or comma; None takes the mark that the file shows, or stops
     decimal: Literal["point", "comma"] | None = None
+    # of a text file, such as cp1252; None reads UTF-8, UTF-16 and UTF-32
     encoding: str | None = None
-    sheet: str | None = None
+    sheet: str | None = None  # of a workbook; None takes the one sheet that has the label column
+    # a column, such as sex, between whose values the gap in accuracy is measured
     group: str | None = None
 
 

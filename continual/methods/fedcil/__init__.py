@@ -1,5 +1,5 @@
 """FedCIL (Qi, Zhao and Li, ICLR 2023): federated class-incremental learning by AC-GAN replay."""
 
-from continual.methods.fedcil.method import FedCil
+from continual.methods.fedcil.method import FedCIL
 
-__all__ = ["FedCil"]
+__all__ = ["FedCIL"]

@@ -35,12 +35,20 @@ class Work(NamedTuple):
     plan: Plan
 
 
+class Weights(Arrays):
+    """A GAN's weights after a plan, and the critic's mean `loss` on the way."""
+
+    def __init__(self, trainer: Trainer, plan: Plan) -> None:
+        super().__init__(weights_of(trainer.gan))
+        self.loss = float(trainer.total_loss) / len(plan)
+
+
 def run_eagerly(recipe: Recipe, work: Work) -> Arrays:
     trainer = recipe.trainer()
     load_weights(trainer.gan, work.weights)
     for step in range(len(work.plan)):
         trainer.step(work.plan.batch(itemgetter(step)))
-    return weights_of(trainer.gan)
+    return Weights(trainer, work.plan)
 
 
 class FixedLoop:
@@ -60,6 +68,7 @@ class FixedLoop:
         for name, tape in work.plan.tapes.items():
             self.plan.tapes[name].copy_(tape)
         self._counter.zero_()
+        self.trainer.total_loss.zero_()
         for optimiser in self.trainer.optimisers:
             optimiser.reset()
 
@@ -109,7 +118,7 @@ class LoopPool:
             for loop in loops:
                 loop.step()
         self._join()
-        return [weights_of(loop.trainer.gan) for loop in loops]
+        return [Weights(loop.trainer, loop.plan) for loop in loops]
 
     def _loop(self, recipe: Recipe, slot: int, plan: Plan) -> FixedLoop:
         key = (slot, *((name, tape.shape) for name, tape in sorted(plan.tapes.items())))

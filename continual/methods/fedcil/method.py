@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from conf.errors import UserError
-from conf.fields import Count, Fraction, Positive, Weight, Whole
+from continual.data.pixels import Side, resize
+from continual.data.scaling import prepare
+from continual.data.types import Scaling
 from continual.methods.base import (
     BadUpdate,
     Job,
@@ -22,42 +25,46 @@ from continual.methods.base import (
 from continual.methods.fedcil import loops
 from continual.methods.fedcil.acgan import Noise, Sampler, initial_gan, placed
 from continual.methods.fedcil.plan import Losses, Planner, Teacher
+from continual.methods.fedcil.state import ClientState, ClientUpdate, Gan, GlobalGan, ServerState
 from continual.models.base import Classifier
 from continual.seeding import seeded_layers, torch_generator
-from continual.state import Arrays, Memory, State, load_weights, prefixed, under, weights_of
+from continual.state import Arrays, Memory, State, load_weights, prefixed, to_array, weights_of
+from faircfl.config.fields import Count, Fraction, Positive, Weight, Whole
+from faircfl.core.errors import UserError
 
 RANDOM_INPUTS, FEWEST_RANDOM_INPUTS = 12, 4
 
 
 @dataclass(frozen=True)
-class FedCil(Method):
-    """The options are explained in conf/method/fedcil.yaml.
+class FedCIL(Method):
+    """The defaults suit a CPU. conf/preset/fedcil/thesis.yaml has the published values."""
 
-    server:  critic.*, generator.*; `classes` that it has learnt; `held`: for each client, the
-             task whose generator is in the server's memory; averaged.*, with `averaging`
-    client:  generator.* as last trained, in `task`, on its own classes `learnt`;
-             previous.* as last trained in `previous_task`, on its own classes `older`
-    """
-
-    local_steps: Count = 400
-    server_steps: Whole = 100
+    local_steps: Count = 25
+    server_steps: Whole = 40  # of consolidation; 0 leaves the plain average
     batch_size: Count = 32
-    learning_rate: Positive = 1e-4
+    learning_rate: Positive = 1e-3
     weight_decay: Weight = 1e-5
-    initial_deviation: Positive | None = 0.02
-    noise: Count | None = 126
-    replay_weight: Fraction = 0.5
-    replay_scope: Literal["own", "federation"] = "own"
-    replay_reuse: Count = 8
-    c1: Weight = 1.0
-    c2: Weight = 1.0
-    c3: Weight = 1.0
-    label_scale: Positive = 1.0
-    fake_class_weight: Weight = 1.0
-    matching: Weight = 0.0
+    # of normal initial weights; None keeps torch's defaults
+    initial_deviation: Positive | None = None
+    # the generator's inputs, the label's code among them; None is the code and 12 more
+    noise: Count | None = None
+    replay_weight: Fraction = 0.5  # replay's share of the AC-GAN loss; 0 turns replay off
+    # own (as published): only a client's own earlier classes
+    replay_scope: Literal["own", "federation"] = "federation"
+    replay_reuse: Count = 8  # how often a synthetic sample is used within a round
+    c1: Weight = 1.0  # the classifier treats the global and the local generator's samples alike
+    c2: Weight = 1.0  # ... and the global generator's and real samples
+    c3: Weight = 1.0  # it classifies the global generator's samples correctly
+    # These three let a small GAN converge in few steps. As published they are 1, 1 and 0.
+    label_scale: Positive = 4.0  # of the one-hot code
+    fake_class_weight: Weight = 0.0  # of the classifier's loss on its own generator's samples
+    matching: Weight = 30.0  # pulls the generator's mean sample of each class to the data's
+    # match sample by sample instead, each from noise of its own; keeps classes varied
     align: bool = False
+    # predictions use a moving average of the classifier, which keeps this share a round
     averaging: Fraction = 0.0
-    federate: bool = True
+    federate: bool = True  # false: every client learns alone
+    image_size: Side | None = None  # the GAN shrinks larger images to this many pixels a side
 
     @property
     def personal(self) -> bool:
@@ -75,28 +82,33 @@ class FedCil(Method):
                 f"method.noise is {self.noise}, but it holds the code of {setup.capacity} classes "
                 f"as well; make it at least {setup.capacity + FEWEST_RANDOM_INPUTS}"
             )
+        if self.image_size and setup.spec.kind != "image":
+            raise UserError(f"method.image_size shrinks images, not {setup.spec.kind} data")
         weights = self._initial_weights(setup)
-        return State(weights if self.federate else {}, {"classes": [], "held": {}})
+        return ServerState.of(State(weights if self.federate else {})).pack()
 
     def broadcast(self, server: State) -> State:
-        return State(_without("averaged", server), {"classes": server.values["classes"]})
+        return GlobalGan.of(server).pack()
 
-    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
-        return State(values={"held": server.values["held"].get(client, 0)})
+    def instructions(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
+        return State(values={"held": ServerState.of(server).held.get(client, 0)})
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         if not self.federate:
             return require_like(update.state.arrays, {})
+        state = ServerState.of(server)
         older, task = (update.state.values.get(key) for key in ("older", "previous_task"))
         if not isinstance(older, list) or not all(
-            type(label) is int and label in server.values["classes"] for label in older
+            type(label) is int and label in state.classes for label in older
         ):
             raise BadUpdate("it claims older classes that the federation never learnt")
         if type(task) is not int or not 0 <= task < update.task or bool(task) != bool(older):
             raise BadUpdate("its previous task is impossible")
-        expected = _without("averaged", server)
-        if self._sends_previous(task, server.values["held"].get(update.client, 0)):
-            expected = expected | prefixed("previous", under("generator", server.arrays))
+        expected = state.weights
+        if self._sends_previous(task, state.held.get(update.client, 0)):
+            expected |= prefixed("previous", state.generator)
         return require_like(update.state.arrays, expected)
 
     def aggregate(
@@ -104,46 +116,40 @@ class FedCil(Method):
     ) -> State:
         if not self.federate:
             return server
-        held = dict(server.values["held"])
-        for update in updates:
-            if previous := under("previous", update.state.arrays):
-                memory.put(update.client, State(previous))
-                held[update.client] = update.state.values["previous_task"]
-        models = [_without("previous", update.state) for update in updates]
-        weights = average(models, [update.samples for update in updates])
+        state, sent = ServerState.of(server), [ClientUpdate.of(each.state) for each in updates]
+        held = dict(state.held)
+        for update, own in zip(updates, sent, strict=True):
+            if own.previous:
+                memory.put(update.client, State(own.previous))
+                held[update.client] = own.previous_task
+        weights = average([own.weights for own in sent], [update.samples for update in updates])
         if self.server_steps:
             planner = self._planner(setup, self.server_steps, "server", round_)
-            samples = planner.synthetic(self._server_teachers(server, memory, updates))
+            samples = planner.synthetic(self._server_teachers(state, memory, updates))
             plan = planner.plan(samples, self._losses())
             [weights] = loops.run(self.recipe(setup), [loops.Work(weights, plan)])
+        gan, averaged = Gan.of(State(weights)), {}
         if self.averaging:
-            critic = under("critic", weights)
-            past = under("averaged", server.arrays) or critic
             shares = [self.averaging, 1 - self.averaging]
-            weights = weights | prefixed("averaged", average([past, critic], shares))
-        classes = set(server.values["classes"]).union(*(update.classes for update in updates))
-        return State(weights, {"classes": sorted(classes), "held": held})
+            averaged = average([state.averaged or gan.critic, gan.critic], shares)
+        classes = set(state.classes).union(*(update.classes for update in updates))
+        return ServerState(gan.critic, gan.generator, sorted(classes), held, averaged).pack()
 
     def release(self, server: State) -> State:
-        return State(under("averaged", server.arrays) or under("critic", server.arrays))
+        state = ServerState.of(server)
+        return State(state.averaged or state.critic)
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
         noise = torch_generator(setup.seed, "illustration", device=setup.device)
-        sample, weights = (
-            Sampler(setup, self.noise_of(setup), noise),
-            under("generator", server.arrays),
-        )
-        return {
-            label: sample(weights, np.full(count, label))[0].cpu().numpy()
-            for label in server.values["classes"]
-        }
+        sample, gan = Sampler(self._inner(setup), self.noise_of(setup), noise), GlobalGan.of(server)
+        return {y: to_array(sample(gan.generator, np.full(count, y))[0]) for y in gan.classes}
 
     def train(self, setup: Setup, job: Job) -> Trained:
         [weights] = self.client_weights(setup, [job])
         return self._trained(job, weights)
 
     def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
-        if setup.device.type != "cuda":
+        if setup.device.type != "cuda" or not self.shares_threads(setup):
             return super().train_together(setup, jobs)
         try:
             results = self.client_weights(setup, jobs)
@@ -151,10 +157,18 @@ class FedCil(Method):
             return super().train_together(replace(setup, workers=1), jobs)
         return [self._trained(job, weights) for job, weights in zip(jobs, results, strict=True)]
 
+    def encode(self, setup: Setup, x: Tensor) -> Tensor:
+        """Shrunk in whole grey levels, exactly as `data.size` would."""
+        if (spec := self._inner(setup).spec) == setup.spec:
+            return x
+        pixels = to_array(((x + 1) * 127.5).round().clamp(0, 255).to(torch.uint8))
+        small = prepare(spec, resize(pixels, self.image_size), Scaling())
+        return torch.from_numpy(small).to(x.device)
+
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         with seeded_layers(setup.seed, "model"):
-            critic = Classifier(setup.architecture, setup.spec, setup.capacity + 1)
-        if weights := model.arrays or under("critic", own.arrays):
+            critic = Classifier(setup.architecture, self._inner(setup).spec, setup.capacity + 1)
+        if weights := model.arrays or Gan.of(own).critic:
             load_weights(critic, weights)
         placed(critic, setup).eval()
         return lambda x, task: critic(x)[:, :-1]
@@ -164,64 +178,72 @@ class FedCil(Method):
 
     def client_work(self, setup: Setup, job: Job) -> loops.Work:
         """The weights that a client starts from, and its batches."""
-        state = entering_task(job)
+        state, shared = ClientState.of(entering_task(job)), GlobalGan.of(job.shared)
         planner = self._planner(setup, self.local_steps, "client", job.round, job.client)
-        world = Teacher(under("generator", job.shared.arrays), job.shared.values["classes"])
+        world = Teacher(shared.generator, shared.classes)
         teachers = self._client_teachers(job, state, world)
         plan = planner.plan(
-            real=planner.real(job.x, job.y),
+            real=planner.real(self.encode(setup, job.x), job.y),
             replay=planner.synthetic(teachers) if teachers and self.replay_weight else None,
             losses=self._losses(),
             reference=world if world.classes else None,
         )
-        weights = job.shared.arrays or _without("previous", state) or self._initial_weights(setup)
+        weights = shared.weights or state.weights or self._initial_weights(setup)
         return loops.Work(weights, plan)
 
-    def _client_teachers(self, job: Job, state: State, world: Teacher) -> list[Teacher]:
-        older = state.values["older"]
-        wanted = set(older)
+    def _client_teachers(self, job: Job, state: ClientState, world: Teacher) -> list[Teacher]:
+        wanted = set(state.older)
         if self.replay_scope == "federation":
             wanted |= set(world.classes) - set(job.classes)
         teachers = [
-            Teacher(under("previous", state.arrays), older),
+            Teacher(state.previous, state.older),
             Teacher(world.weights, sorted(wanted.intersection(world.classes))),
         ]
         return [teacher for teacher in teachers if teacher.classes]
 
     def _server_teachers(
-        self, server: State, memory: Memory, updates: Sequence[Update]
+        self, server: GlobalGan, memory: Memory, updates: Sequence[Update]
     ) -> list[Teacher]:
         teachers = []
         for update in updates:
-            teachers.append(Teacher(under("generator", update.state.arrays), update.classes))
-            if self.replay_weight and (older := update.state.values["older"]):
-                teachers.append(Teacher(memory.get(update.client).arrays, older))
+            sent = ClientUpdate.of(update.state)
+            teachers.append(Teacher(sent.generator, update.classes))
+            if self.replay_weight and sent.older:
+                teachers.append(Teacher(memory.get(update.client).arrays, sent.older))
         covered = {label for teacher in teachers for label in teacher.classes}
-        rest = sorted(set(server.values["classes"]) - covered)
+        rest = sorted(set(server.classes) - covered)
         if rest and self.replay_weight and self.replay_scope == "federation":
-            teachers.append(Teacher(under("generator", server.arrays), rest))
+            teachers.append(Teacher(server.generator, rest))
         return teachers
 
     def _trained(self, job: Job, weights: Arrays) -> Trained:
-        state = entering_task(job)
-        previous = prefixed("previous", under("previous", state.arrays))
+        gan, loss = Gan.of(State(weights)), getattr(weights, "loss", None)
+        state = replace(ClientState.of(entering_task(job)), generator=gan.generator)
         if not self.federate:
-            return Trained(State(), State(weights | previous, state.values))
-        kept = State(prefixed("generator", under("generator", weights)) | previous, state.values)
-        if self._sends_previous(state.values["previous_task"], job.brief.values["held"]):
-            weights = weights | previous
-        told = {key: state.values[key] for key in ("older", "previous_task")}
-        return Trained(State(weights, told), kept)
+            return Trained(State(), replace(state, critic=gan.critic).pack(), loss)
+        is_due = self._sends_previous(state.previous_task, job.instructions.values["held"])
+        previous = state.previous if is_due else {}
+        sent = ClientUpdate(gan.critic, gan.generator, previous, state.previous_task, state.older)
+        return Trained(sent.pack(), state.pack(), loss)
 
     def _sends_previous(self, previous_task: int, held: int) -> bool:
         """A frozen generator travels once, and only if the server replays from it."""
         return bool(self.server_steps and self.replay_weight and previous_task not in (0, held))
 
+    def _inner(self, setup: Setup) -> Setup:
+        """The setup as the GAN sees it."""
+        channels, *sides = setup.spec.shape
+        if self.image_size is None or max(sides) <= self.image_size:
+            return setup
+        shape = (channels, self.image_size, self.image_size)
+        return replace(setup, spec=replace(setup.spec, shape=shape))
+
     def _initial_weights(self, setup: Setup) -> Arrays:
-        return weights_of(initial_gan(setup, self.noise_of(setup).size, self.initial_deviation))
+        noise = self.noise_of(setup).size
+        return weights_of(initial_gan(self._inner(setup), noise, self.initial_deviation))
 
     def _planner(self, setup: Setup, steps: int, *keys: str | int) -> Planner:
-        shape = (steps, self.batch_size)
+        setup, shape = self._inner(setup), (steps, self.batch_size)
         return Planner(setup, self.noise_of(setup), shape, self.replay_reuse, self.align, *keys)
 
     def noise_of(self, setup: Setup) -> Noise:
@@ -232,19 +254,15 @@ class FedCil(Method):
         return Losses(self.replay_weight, *consistency, self.fake_class_weight, self.matching)
 
     def recipe(self, setup: Setup) -> loops.Recipe:
-        return loops.Recipe(setup, self.noise_of(setup).size, self.learning_rate, self.weight_decay)
-
-
-def _without(prefix: str, state: State) -> Arrays:
-    return {name: a for name, a in state.arrays.items() if not name.startswith(f"{prefix}.")}
+        noise = self.noise_of(setup).size
+        return loops.Recipe(self._inner(setup), noise, self.learning_rate, self.weight_decay)
 
 
 def entering_task(job: Job) -> State:
     """The client's state, with its generator frozen as the previous one if the task is new."""
-    arrays = job.state.arrays
-    values = job.state.values or {"task": 0, "learnt": []}
-    if values["task"] != job.task:
-        arrays = _without("previous", job.state) | prefixed("previous", under("generator", arrays))
-        values = {"previous_task": values["task"], "older": values["learnt"]}
-    learnt = sorted({*values["older"], *job.classes})
-    return State(arrays, values | {"task": job.task, "learnt": learnt})
+    state = ClientState.of(job.state)
+    if state.task != job.task:
+        state = replace(
+            state, previous=state.generator, previous_task=state.task, older=state.learnt
+        )
+    return replace(state, task=job.task, learnt=sorted({*state.older, *job.classes})).pack()

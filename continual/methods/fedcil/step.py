@@ -40,6 +40,7 @@ class Trainer:
 
     def __init__(self, setup: Setup, gan: AcGan, learning_rate: float, weight_decay: float) -> None:
         self.setup, self.gan = setup, gan
+        self.total_loss = torch.zeros((), device=setup.device)  # the critic's, over the steps
         self.optimisers = [
             Adam(network.parameters(), learning_rate, BETAS, weight_decay)
             for network in (gan.critic, gan.generator)
@@ -54,6 +55,7 @@ class Trainer:
         critic_optimiser.minimise(critic_loss)
         generator_loss = self._generator_loss(batch, fake, anchors)
         generator_optimiser.minimise(generator_loss)
+        self.total_loss.add_(critic_loss.detach())
         return critic_loss.detach(), generator_loss.detach()
 
     def _judge(self, x: Tensor) -> tuple[Tensor, Tensor]:

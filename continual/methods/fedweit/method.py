@@ -1,48 +1,56 @@
 """FedWeIT's server, its clients' training, and prediction with or without the task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from conf.errors import UserError
-from conf.fields import Positive, Share, Weight, Whole
 from continual.methods.base import BadUpdate, Job, Predictor, Setup, Trained, Update
 from continual.methods.descent import Descent, require_plain
 from continual.methods.fedweit.decomposition import Decomposition
 from continual.methods.fedweit.sparse import Layout, largest_entries
 from continual.methods.network import Network
 from continual.seeding import numpy_generator
-from continual.state import Arrays, Memory, State, prefixed, to_array, under
+from continual.state import Arrays, Memory, State, TypedState, prefixed, to_array, under
+from faircfl.config.fields import Positive, Share, Weight, Whole
+from faircfl.core.errors import UserError
 
 # The score of a class that none of the client's tasks held.
 NEVER_LEARNT = -1e9
 
 
 @dataclass(frozen=True)
+class ServerState(TypedState):
+    """The clients' adaptive weights, the knowledge base, are in the server's memory."""
+
+    layout: Sequence[Sequence[int]]
+    reported: dict[str, list[int]]  # each client's tasks in the knowledge base
+    # The latest mean of the bases, in sparse form.
+    units: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
+    values: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+
+
+@dataclass(frozen=True)
 class FedWeit(Descent):
-    sparsity: Weight = 0.001
-    drift: Positive = 100.0
+    sparsity: Weight = 0.001  # λ1: the L1 penalty on masks and adaptive weights
+    drift: Positive = 100.0  # λ2: the penalty on changing an earlier task's weights
+    # share of each layer's units that a client sends, those with the largest masks
     base_share: Share = 0.7
-    adaptive_share: Share = 0.03
-    knowledge_size: Whole = 4
+    adaptive_share: Share = 0.03  # largest share of its adaptive weights that a client sends
+    knowledge_size: Whole = 4  # other clients' adaptive weights that a client gets for a new task
 
     @property
     def personal(self) -> bool:
         return True
-
-    # The server holds the latest mean of the bases, and the tasks that each client has reported.
-    # Their adaptive weights, the knowledge base, are in its memory.
 
     def initial(self, setup: Setup) -> State:
         layout = Layout.of(Network(setup).shapes)
         if layout.size > np.iinfo(np.int32).max:
             raise UserError(f"method=fedweit cannot index a model of {layout.size:,} weights")
         nothing = np.packbits(np.zeros(layout.units, bool))
-        base: Arrays = {"units": nothing, "values": np.zeros(0, np.float32)}
-        return State(base, {"layout": layout.blocks, "reported": {}})
+        return ServerState(layout.blocks, {}, nothing).pack()
 
     def broadcast(self, server: State) -> State:
         return State(server.arrays)
@@ -50,9 +58,11 @@ class FedWeit(Descent):
     def release(self, server: State) -> State:
         return State()
 
-    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
+    def instructions(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
         """A sample of the other clients' adaptive weights, until this one has reported the task."""
-        reported = server.values["reported"]
+        reported = ServerState.of(server).reported
         if task in reported.get(client, []):
             return State()
         keys = [
@@ -67,7 +77,7 @@ class FedWeit(Descent):
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         require_plain(update)
-        arrays, layout = update.state.arrays, Layout(server.values["layout"])
+        arrays, layout = update.state.arrays, Layout(ServerState.of(server).layout)
         if odd := sorted(name for name in arrays if not name.startswith(("base.", "adaptive."))):
             raise BadUpdate(f"unexpected array {odd[0]!r}")
         layout.check_base(under("base", arrays))
@@ -77,8 +87,8 @@ class FedWeit(Descent):
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
         """Average each unit of the base over the clients that sent it."""
-        layout = Layout(server.values["layout"])
-        reported = dict(server.values["reported"])
+        state = ServerState.of(server)
+        layout, reported = Layout(state.layout), dict(state.reported)
         sums, samples = np.zeros(layout.size), np.zeros(layout.size)
         for update in updates:
             arrays = update.state.arrays
@@ -89,27 +99,27 @@ class FedWeit(Descent):
             reported[update.client] = sorted({*reported.get(update.client, []), update.task})
         units = np.bitwise_or.reduce([update.state.arrays["base.units"] for update in updates])
         sent = samples > 0
-        base = {"units": units, "values": (sums[sent] / samples[sent]).astype(np.float32)}
-        return State(base, server.values | {"reported": reported})
+        values = (sums[sent] / samples[sent]).astype(np.float32)
+        return ServerState(state.layout, reported, units, values).pack()
 
     def train(self, setup: Setup, job: Job) -> Trained:
         model = Decomposition(Network(setup), job.state, self.sparsity, self.drift)
         # In this order, so that earlier tasks are anchored before the base moves.
-        model.enter(job.task, job.classes, job.brief)
+        model.enter(job.task, job.classes, job.instructions)
         model.take_base(job.shared.arrays)
-        self._descend(setup, job, model)
+        loss = self._descend(setup, job, model)
         part = model.tasks[job.task] = replace(
             model.tasks[job.task], buffers=model.network.buffers()
         )
         units = model.layout.strongest(to_array(part.logits), self.base_share)
         base = {"units": units, "values": to_array(model.base)[model.layout.covered(units)]}
         adaptive = largest_entries(to_array(part.own), self._most_adaptive(model.layout))
-        return Trained(
-            State(prefixed("base", base) | prefixed("adaptive", adaptive)), model.state()
-        )
+        sent = State(prefixed("base", base) | prefixed("adaptive", adaptive))
+        return Trained(sent, model.state(), loss)
 
-    def _descend(self, setup: Setup, job: Job, model: Decomposition) -> None:
-        part = model.tasks[job.task]
+    def _descend(self, setup: Setup, job: Job, model: Decomposition) -> float:
+        """Returns the mean cross-entropy."""
+        part, losses = model.tasks[job.task], []
         earlier = [(model.mask(t), other.own) for t, other in model.tasks.items() if t != job.task]
         # In every scenario, a task's weights only ever judge that task's classes.
         classes = model.network.mask(job.classes)
@@ -117,6 +127,7 @@ class FedWeit(Descent):
         optimizer = self.new_optimizer([tensor.requires_grad_() for tensor in learnt])
         for x, y in self.batches(setup, job):
             loss = model.network.loss(model.weights(job.task), x, y, classes)
+            losses.append(loss.detach())
             loss = loss + self.sparsity * part.logits.sigmoid().sum()
             gradients = torch.autograd.grad(loss, learnt, materialize_grads=True)
             for_base, for_adaptive, part.logits.grad, part.attention.grad = gradients
@@ -128,6 +139,7 @@ class FedWeit(Descent):
                 optimizer.step()
                 # A weight that would cross zero stops there, so that A holds exact zeros.
                 part.own.mul_(signs).clamp_(min=0).mul_(signs)
+        return float(torch.stack(losses).mean())
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         network = Network(setup)

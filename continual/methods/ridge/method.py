@@ -9,7 +9,6 @@ import scipy.linalg
 import torch
 from pydantic import Field
 
-from conf.fields import Positive, Share
 from continual.methods.base import (
     BadUpdate,
     Job,
@@ -20,9 +19,10 @@ from continual.methods.base import (
     Update,
     require_like,
 )
+from continual.methods.class_weights import class_weights
 from continual.methods.ridge.features import Features
-from continual.methods.stakes import class_weights
-from continual.state import Arrays, Memory, State
+from continual.state import Arrays, Memory, State, TypedState
+from faircfl.config.fields import Positive, Share
 
 MAX_FEATURES = 15_000  # whose sums just fit the default faults.max_reply_mb
 ROWS_AT_ONCE = 4096
@@ -32,34 +32,43 @@ LOWEST_OWN_SCORE = 0.05  # bounds the lift of a class that the features cannot d
 
 
 @dataclass(frozen=True)
+class ServerState(TypedState):
+    weights: np.ndarray
+    sent: dict[str, int]  # each client's last task in the sums
+    tasks: list[list[int]]  # the classes of every client's tasks
+
+
+@dataclass(frozen=True)
 class Ridge(Method):
     """With Φ the features and Y the one-hot labels, the weights are (ΦᵀΦ + λI)⁻¹ ΦᵀY.
 
-    update:  `products`, the upper triangle of ΦᵀΦ; `totals` and `counts` for each of its classes
-    server:  `weights`; `sent`: each client's last task in the sums; `tasks`: the classes of every
-             client's tasks
+    An update has `products`, the upper triangle of ΦᵀΦ, and its classes' `totals` and `counts`.
     """
 
+    # a client sends 2 × features² bytes once a task
     features: Annotated[int, Field(ge=1, le=MAX_FEATURES)] = 3072
-    penalty: Positive = 0.003
-    sharpness: Positive = 0.7
-    edges: bool = True
-    upright: bool = True
-    balance: Share = 0.4
+    penalty: Positive = 0.003  # λ
+    sharpness: Positive = 0.7  # of the Gaussian kernel that the features approximate; text has none
+    edges: bool = True  # images are described by their edges, not their pixels
+    upright: bool = True  # grey images are centred and their slant is removed
+    balance: Share = 0.4  # 1: every task of every client counts alike; 0: every sample does
+    # of classes that lose to others; 1 gives each the same mean score on its own samples
     lift: Share = 0.5
 
     def initial(self, setup: Setup) -> State:
         weights = np.zeros((self.features, setup.capacity), np.float32)
-        return State({"weights": weights}, {"sent": {}, "tasks": []})
+        return ServerState(weights, {}, []).pack()
 
     def broadcast(self, server: State) -> State:
         return State()
 
-    def brief(self, setup: Setup, server: State, memory: Memory, client: str, task: int) -> State:
+    def instructions(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
         return State(values={"wanted": _wanted(server, client, task)})
 
     def train(self, setup: Setup, job: Job) -> Trained:
-        if not job.brief.values["wanted"]:
+        if not job.instructions.values["wanted"]:
             return Trained(State(), State())
         member = job.y.cpu().numpy()[:, None] == np.array(job.classes)
         products = np.zeros((self.features, self.features), np.float32, order="F")
@@ -106,13 +115,13 @@ class Ridge(Method):
             sums["totals"][:, classes] += arrays["totals"]
             sums["counts"][classes] += arrays["counts"]
         memory.put(SUMS, State(sums))
-        tasks = [*server.values["tasks"], *(list(update.classes) for update in news)]
-        sent = server.values["sent"] | {update.client: update.task for update in news}
+        state = ServerState.of(server)
+        tasks = [*state.tasks, *(list(update.classes) for update in news)]
+        sent = state.sent | {update.client: update.task for update in news}
         weights = self._solve(sums)
-        stakes = class_weights(tasks, sums["counts"])
-        weights *= stakes**self.balance / _own_scores(weights, sums) ** self.lift
-        values = {"sent": sent, "tasks": tasks}
-        return State({"weights": np.ascontiguousarray(weights, np.float32)}, values)
+        worth = class_weights(tasks, sums["counts"])
+        weights *= worth**self.balance / _own_scores(weights, sums) ** self.lift
+        return ServerState(np.ascontiguousarray(weights, np.float32), sent, tasks).pack()
 
     def release(self, server: State) -> State:
         return State(server.arrays)
@@ -148,4 +157,4 @@ def _own_scores(weights: np.ndarray, sums: Arrays) -> np.ndarray:
 
 
 def _wanted(server: State, client: str, task: int) -> bool:
-    return bool(task > server.values["sent"].get(client, 0))
+    return task > ServerState.of(server).sent.get(client, 0)

@@ -6,13 +6,13 @@ import pytest
 import torch
 from PIL import Image
 
-from conf.errors import UserError
 from continual.data import pretrained
 from continual.data.emotions import Emotions
 from continual.data.encoders import embed_texts
 from continual.data.images import Images
 from continual.data.npz import Npz
 from continual.data.table import Table
+from faircfl.core.errors import UserError
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "day"]

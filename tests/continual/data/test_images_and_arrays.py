@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from conf.errors import UserError
 from continual.data.images import Images, read_image
 from continual.data.npz import Npz
+from faircfl.core.errors import UserError
 
 
 def save(file, colour, count=1):

@@ -2,26 +2,20 @@ import gzip
 import io
 import struct
 import tarfile
-from dataclasses import fields
 from pathlib import Path
 from urllib.error import URLError
 
 import numpy as np
 import pyarrow
 import pytest
-import yaml
-from hydra.utils import get_class
 from pyarrow import parquet
-from pydantic import TypeAdapter
 
-from conf.errors import UserError
 from continual.data.cifar100 import Cifar100
 from continual.data.covertype import Covertype
 from continual.data.emnist import Emnist
 from continual.data.emotions import Emotions
 from continual.data.mnist import FashionMnist, Mnist
-
-YAML_FILES = sorted((Path(__file__).parents[3] / "conf" / "data").glob("*.yaml"))
+from faircfl.core.errors import UserError
 
 
 @pytest.fixture(autouse=True)
@@ -52,14 +46,6 @@ def write_idx(folder, stem, labels, zipped=True):
 
 def sizes(data):
     return len(data.train.y), len(data.validation.y), len(data.test.y)
-
-
-@pytest.mark.parametrize("file", YAML_FILES, ids=lambda file: file.stem)
-def test_yaml_lists_every_option_with_its_default(file):
-    options = yaml.safe_load(file.read_text(encoding="utf-8"))
-    source = get_class(options.pop("_target_"))
-    assert set(options) == {field.name for field in fields(source)}
-    assert TypeAdapter(source).validate_python(options) == source()
 
 
 @pytest.mark.parametrize("zipped", [True, False])

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data import sites
 from continual.data.digits import Digits
 from continual.data.export import write_sites
 from continual.data.parts import SPLITS
 from continual.data.sites import Sites
 from continual.data.types import Scaling
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 SCENARIO = Scenario()
 

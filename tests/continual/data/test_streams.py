@@ -5,14 +5,14 @@ import pytest
 from scipy import ndimage
 from sklearn.datasets import load_digits
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data.base import DataSource
 from continual.data.digits import Digits
 from continual.data.parts import scored_with
 from continual.data.shifts import Permutation, Rotation
 from continual.data.splitting import stratified
 from continual.data.types import Dataset, Scaling, Spec, Split
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 
 @dataclass(frozen=True)

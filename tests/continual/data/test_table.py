@@ -6,11 +6,11 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from conf.errors import UserError
-from conf.schema import Scenario
 from continual.data.table import Table
 from continual.data.tables.features import category_code
 from continual.data.words import token_ids
+from faircfl.config.schema import Scenario
+from faircfl.core.errors import UserError
 
 PLAIN = "size,wet,label\n1234.5,1,café\n-0.25,0,tea\n,1,3\n"
 EXPECTED = {"café": [1234.5, 1], "tea": [-0.25, 0], "3": [np.nan, 1]}

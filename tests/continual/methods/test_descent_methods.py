@@ -7,7 +7,6 @@ import pytest
 import torch
 from toy_federation import MODELS, ToyFederation, same, through_disk, toy
 
-from conf.errors import UserError
 from continual.methods.base import BadUpdate
 from continual.methods.descent import draw_rows
 from continual.methods.ewc import Ewc, FedAvgEwc
@@ -18,6 +17,7 @@ from continual.models.base import Classifier
 from continual.models.lstm import Lstm
 from continual.seeding import seeded_layers
 from continual.state import State, load_weights, weights_of
+from faircfl.core.errors import UserError
 
 BRIEF = {"local_steps": 3, "batch_size": 6, "learning_rate": 0.03}
 METHODS = {

@@ -7,16 +7,17 @@ import torch
 from toy_federation import Memory, same
 
 from benchmarks.baseline import PlainClient
-from conf.errors import UserError
 from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update, average
-from continual.methods.fedcil import FedCil, loops
+from continual.methods.fedcil import FedCIL, loops
 from continual.methods.fedcil.acgan import AcGan, Sampler
 from continual.models.cnn import Cnn
 from continual.state import State, load_weights, prefixed, under
+from faircfl.core.errors import UserError
 
 SETUP = Setup(Spec("image", (1, 8, 8)), 8, Cnn((4, 8), 0, (8, 4), refine=True))
-METHOD = FedCil(local_steps=3, server_steps=3, batch_size=8, learning_rate=1e-3, noise=14)
+PUBLISHED = {"replay_scope": "own", "label_scale": 1.0, "fake_class_weight": 1.0, "matching": 0.0}
+METHOD = FedCIL(3, 3, batch_size=8, initial_deviation=0.02, noise=14, **PUBLISHED)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -28,8 +29,8 @@ def job_for(method, setup=SETUP, task=2, learnt=(0, 1), known=(0, 1, 2, 6), clie
     x = (torch.rand(40, *setup.spec.shape, generator=rng) * 2 - 1).to(setup.device)
     y = (2 + torch.arange(40) % 2).to(setup.device)
     state = State(own, {"task": 1, "learnt": list(learnt)}) if learnt else State()
-    shared, brief = State(weights, {"classes": list(known)}), State(values={"held": 0})
-    return Job(client, 5, task, x, y, (2, 3), tuple(known), shared, brief, state)
+    shared, instructions = State(weights, {"classes": list(known)}), State(values={"held": 0})
+    return Job(client, 5, task, x, y, (2, 3), tuple(known), shared, instructions, state)
 
 
 def differ(first, second):
@@ -196,8 +197,8 @@ def test_the_previous_generator_is_frozen_at_the_task_change_and_sent_once():
     server, memory = job.shared, Memory()
     server = State(server.arrays, server.values | {"held": {}})
     server = METHOD.aggregate(SETUP, server, memory, [Update("a", 2, (2, 3), 40, first.update)], 5)
-    brief = METHOD.brief(SETUP, server, memory, "a", 2)
-    second = METHOD.train(SETUP, replace(job, state=first.state, brief=brief))
+    instructions = METHOD.instructions(SETUP, server, memory, "a", 2)
+    second = METHOD.train(SETUP, replace(job, state=first.state, instructions=instructions))
     assert not under("previous", second.update.arrays)
     assert not differ(frozen, under("previous", second.state.arrays))
     assert not differ(frozen, memory["a"].arrays)

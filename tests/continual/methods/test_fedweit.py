@@ -97,9 +97,15 @@ def test_it_sends_fewer_bytes_than_fedavg_each_way():
 
 def test_knowledge_comes_once_a_task_and_again_after_a_lost_update():
     federation = ToyFederation(METHOD, *toy()).play(0)
-    assert federation.job("c0", 1).brief.nbytes == federation.job("c0", 1).brief.nbytes > 0
+    assert (
+        federation.job("c0", 1).instructions.nbytes
+        == federation.job("c0", 1).instructions.nbytes
+        > 0
+    )
     federation.play(1).play(1).play(2).play(2)
-    entries = [job.brief.values.get("entries", 0) for job in federation.jobs if job.client == "c0"]
+    entries = [
+        job.instructions.values.get("entries", 0) for job in federation.jobs if job.client == "c0"
+    ]
     assert entries == [0, 1, 0, 2, 0]
 
 

@@ -8,9 +8,9 @@ from toy_federation import Memory
 
 from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update
+from continual.methods.class_weights import class_weights
 from continual.methods.ridge import Ridge
 from continual.methods.ridge.features import Features, straightened
-from continual.methods.stakes import class_weights
 from continual.models.mlp import Mlp
 from continual.state import State
 
@@ -25,8 +25,8 @@ SHARES = [
 
 def update_of(number, server):
     classes, x, y = SHARES[number]
-    brief = METHOD.brief(SETUP, server, Memory(), str(number), 1)
-    job = Job(str(number), 1, 1, x, y, classes, (), State(), brief, State())
+    instructions = METHOD.instructions(SETUP, server, Memory(), str(number), 1)
+    job = Job(str(number), 1, 1, x, y, classes, (), State(), instructions, State())
     return Update(str(number), 1, classes, 30, METHOD.train(SETUP, job).update)
 
 

@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from conf.errors import UserError
 from continual.data.types import Spec
 from continual.models.base import Classifier
 from continual.models.lenet import LeNet5
@@ -9,6 +8,7 @@ from continual.models.lstm import TEXTS_AT_ONCE, Lstm
 from continual.models.resnet import ResNet18
 from continual.models.vgg import Vgg
 from continual.seeding import seeded_layers
+from faircfl.core.errors import UserError
 
 TEXT = Spec("tokens", (12,), vocabulary=50)
 

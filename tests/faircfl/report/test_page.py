@@ -14,8 +14,8 @@ from matplotlib.text import Text
 
 from faircfl.cli import main
 from faircfl.report import Study, load_study, plotting, write_report
-from faircfl.report.exports import latex_text
 from faircfl.report.figures import setting_plots
+from faircfl.report.latex import latex_text
 from faircfl.report.run_view import MAX_CLIENTS, run_view
 from fairness import Row, audit
 from fairness.log import COLUMNS

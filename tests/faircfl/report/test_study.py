@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from conf.errors import UserError
 from faircfl.cli import main
+from faircfl.core.errors import UserError
 from faircfl.report import load_study
 from faircfl.report.tables import setting_tables
 from faircfl.report.verdict import judge

@@ -3,15 +3,29 @@
 import re
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 
 _PATHS = ("output", "data.path", "data_root", "scenario.trace")
 _NUMERAL = re.compile(r"[0-9_.eE+-]+|true|false|inf|nan", re.IGNORECASE)
+
+
+def config_dir_overrides(folder: str | Path | None, name: str | None = None) -> list[str]:
+    """What `--config-dir` and `--config-name` stand for. config.yaml needs no naming."""
+    if folder is None and name is None:
+        return []
+    path = Path(folder or ".").expanduser().resolve()
+    if not path.is_dir():
+        raise UserError(f"the config folder {path} does not exist")
+    location = quoted("", f"file://{path}").removeprefix("=")
+    file = path / f"{(name or 'config').removesuffix('.yaml')}.yaml"
+    primary = [quoted("config_file", file)] if name or file.is_file() else []
+    return [f"hydra.searchpath=[{location}]", *primary]
 
 
 def split(text: str) -> list[str]:

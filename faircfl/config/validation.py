@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:

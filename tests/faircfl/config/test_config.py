@@ -1,12 +1,12 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
-from conf import plugins
-from conf.compose import FOLDER, GROUPS, PLUGIN_GROUPS, amend, compose
 from faircfl.cli import main
+from faircfl.config import plugins
+from faircfl.config.choices import FOLDER
+from faircfl.config.compose import amend, compose
+from faircfl.config.schema import GROUPS, PLUGIN_GROUPS
 
 CHOICES = [f"{g}={path.stem}" for g in GROUPS for path in sorted((FOLDER / g).glob("*.yaml"))]
 
@@ -94,8 +94,8 @@ def test_a_resume_may_change_how_a_run_is_carried_out():
     assert (config.engine.name, config.faults.timeout, config.workers) == ("ray", 5, 3)
 
 
-def test_showing_the_configuration_needs_no_torch():
-    code = "from faircfl.cli import main; main(['run', '--show', 'seed=7']); import sys; "
-    code += "sys.exit('torch' in sys.modules)"
-    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
-    assert json.loads(shown.stdout)["seed"] == 7
+def test_showing_the_configuration_gives_every_key_and_starts_nothing(tmp_path, capsys):
+    assert main(["run", "--show", "seed=7", "method=ridge", f"output={tmp_path / 'run'}"]) == 0
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["seed"], shown["method"]["penalty"], shown["faults"]["retries"]) == (7, 0.003, 2)
+    assert not list(tmp_path.iterdir())

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from conf.errors import UserError
+from faircfl.core.errors import UserError
 from faircfl.federation import credentials
 from faircfl.federation.processes import STOP_SECONDS, Service, end, free_port
 from faircfl.offline import flower_environment
@@ -14,7 +14,7 @@ LOOPBACK = "127.0.0.1"
 CONNECTION = "federation"  # the SuperLink's name in Flower's config.toml
 
 
-class Rehearsal:
+class LocalFederation:
     """`folder` keeps the keys, the SuperLink's database and the sites' state between starts.
 
     `host(site)` gives the words that run a command on a site's host, or for None on the server's,

@@ -1,9 +1,11 @@
-"""The four threshold flags that `faircfl audit` and `faircfl report` share."""
+"""The threshold and metric flags that `faircfl audit` and `faircfl report` share."""
 
 import argparse
 
-from conf.errors import UserError
-from fairness import Thresholds
+from faircfl.config.search import find_modules, search_in
+from faircfl.core.errors import UserError
+from fairness import Metric, Thresholds
+from fairness.figures import load_metrics
 
 _MEANINGS = {
     "pair_threshold": "a pair of clients is fair if its DAF or DFF value is below this",
@@ -34,3 +36,25 @@ def threshold_changes(args: argparse.Namespace) -> dict[str, float]:
     except ValueError as error:
         raise UserError(str(error)) from None
     return changes
+
+
+def add_metric_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("metrics")
+    group.add_argument(
+        "--metric",
+        action="append",
+        default=[],
+        metavar="MODULE.FUNCTION",
+        help="also compute a metric of your own; may be given several times",
+    )
+    group.add_argument(
+        "--positive",
+        metavar="LABEL",
+        help="the one of two labels that sensitivity and precision are about "
+        "(default: yes, true or 1, or else the rarer)",
+    )
+
+
+def chosen_metrics(args: argparse.Namespace) -> list[Metric]:
+    search_in(find_modules(args.metric))
+    return load_metrics(args.metric)

@@ -3,9 +3,12 @@
 import argparse
 from pathlib import Path
 
-from faircfl.metric_flags import add_metric_flags
-from faircfl.threshold_flags import add_threshold_flags, threshold_changes
-from fairness.figures import load_metrics
+from faircfl.commands.flags import (
+    add_metric_flags,
+    add_threshold_flags,
+    chosen_metrics,
+    threshold_changes,
+)
 from fairness.wording import printable
 
 
@@ -38,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
         *args.directories,
         thresholds=threshold_changes(args),
         baseline=args.baseline,
-        metrics=load_metrics(args.metric),
+        metrics=chosen_metrics(args),
         positive=args.positive,
     )
     page = write_page(study, args.directories[0])

@@ -10,11 +10,14 @@ from typing import Any
 
 from rich.console import Console
 
-from conf.errors import UserError
-from faircfl.metric_flags import add_metric_flags
-from faircfl.threshold_flags import add_threshold_flags, threshold_changes
+from faircfl.commands.flags import (
+    add_metric_flags,
+    add_threshold_flags,
+    chosen_metrics,
+    threshold_changes,
+)
+from faircfl.core.errors import UserError
 from fairness import Audit, LogError, Thresholds, audit, read_log
-from fairness.figures import load_metrics
 from server_app.results import Results, check_positive
 from server_app.scorecard import scorecard
 from server_app.stored_run import LOG_FILE, STEERING_FILE, StoredRun
@@ -53,7 +56,7 @@ def main(args: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     thresholds = replace(run.thresholds if run else Thresholds(), **changes)
-    metrics = load_metrics(args.metric)
+    metrics = chosen_metrics(args)
     results = _results(audit(log, thresholds, metrics), path, run, args.positive)
     check_positive(args.positive, [results])
     if args.json:

@@ -32,7 +32,7 @@ class Delivery(NamedTuple):
     content: RecordDict
 
 
-class Post:
+class Messenger:
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._sent: list[tuple[Message, Sequence[str]]] = []
@@ -53,7 +53,7 @@ class Post:
                     ttl=timeout + TTL_MARGIN,
                     group_id=str(request.round),
                 ),
-                list(request.orders),
+                list(request.clients),
             )
             for node, (request, records) in sorted(requests.items())
         ]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_RELEASED_FEDCIL = {"name": "fedcil", "_target_": "continual.methods.fedcil.FedCil"}
+
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     """Format 1 steered by the log that it scored, and never dealt out test rows."""
@@ -9,4 +11,8 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     if isinstance(scenario := config.get("scenario"), dict):
         # Without skew there is nothing to deal, so such a run is what a new one would be.
         config["scenario"] = {"deal_tests": scenario.get("dirichlet") is None} | scenario
+    method = config.get("method")
+    # The built-in choice stored every option, so the class's new name is all that differs.
+    if isinstance(method, dict) and method.items() >= _RELEASED_FEDCIL.items():
+        config["method"] = method | {"_target_": "continual.methods.fedcil.FedCIL"}
     return config

@@ -1,5 +1,0 @@
-"""The error that the command line shows as one message, without a traceback."""
-
-
-class UserError(Exception):
-    """A problem that the user can fix: a setting, a file or a folder."""

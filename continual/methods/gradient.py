@@ -1,0 +1,114 @@
+"""A classifier that clients train by gradient descent: give it a loss, and it is a method."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from continual.methods.base import Job, Predictor, Setup, Trained, Update, average, require_like
+from continual.methods.classifier import new_classifier
+from continual.methods.descent import Descent, competing_classes, require_plain
+from continual.methods.network import Network
+from continual.models.base import Classifier
+from continual.state import Arrays, Memory, State, prefixed, under
+
+# (weights, the gradient of the batch's loss) -> the gradient to step along
+Steering = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class TrainingContext:
+    """What a loss may need besides the batch."""
+
+    setup: Setup
+    job: Job
+    mask: Tensor  # added to the scores, it leaves only the classes that compete in this task
+    start: Arrays  # the weights that the client began this round with; empty if untrained
+
+    @cached_property
+    def received(self) -> Classifier:
+        """A frozen model with those weights, to stay near or to distil from."""
+        model = new_classifier(self.setup)
+        model.load_state_dict({name: torch.tensor(a) for name, a in self.start.items()}, False)
+        return model.to(self.setup.device).requires_grad_(False).eval()
+
+
+@dataclass(frozen=True)
+class GradientMethod(Descent):
+    """Federated averaging, until a subclass changes `loss` or `merge`.
+
+    EWC and GEM change the gradient instead, through `steering` and `remember`.
+    """
+
+    federated: ClassVar[bool] = True  # if not, each client keeps a model of its own
+
+    def loss(self, model: Classifier, x: Tensor, y: Tensor, context: TrainingContext) -> Tensor:
+        """What one step on this batch minimises."""
+        return nn.functional.cross_entropy(model(x).float() + context.mask, y)
+
+    def merge(self, weights: Arrays, updates: Sequence[Update]) -> Arrays:
+        """The server's next weights, from its present ones and each `update.state.arrays`."""
+        return average([u.state.arrays for u in updates], [u.samples for u in updates])
+
+    @property
+    def personal(self) -> bool:
+        return not self.federated
+
+    def initial(self, setup: Setup) -> State:
+        network = Network(setup)  # also without a federation: it refuses data that does not fit
+        return State(network.export(network.initial_weights)) if self.federated else State()
+
+    def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        require_plain(update)
+        require_like(update.state.arrays, server.arrays)
+
+    def aggregate(
+        self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
+    ) -> State:
+        merged = self.merge(server.arrays, updates)
+        # NumPy readily turns float32 into float64, which the clients could not send back.
+        return State({name: np.asarray(merged[name], a.dtype) for name, a in server.arrays.items()})
+
+    def train(self, setup: Setup, job: Job) -> Trained:
+        network = Network(setup)
+        start = self._start(job.shared, job.state)
+        weights = network.load(start).requires_grad_()
+        context = TrainingContext(setup, job, network.mask(competing_classes(setup, job)), start)
+        steer = self.steering(setup, job, network)
+        optimizer, losses = self.new_optimizer([weights]), []
+        for x, y in self.batches(setup, job):
+            loss = network.using(weights, self.loss, x, y, context)
+            weights.grad = steer(weights, torch.autograd.grad(loss, weights)[0])
+            optimizer.step()
+            losses.append(loss.detach())
+        model, mean = network.export(weights), float(torch.stack(losses).mean())
+        kept = self.remember(setup, job, network, weights)
+        if self.federated:
+            return Trained(State(model), kept, mean)
+        return Trained(State(), State(kept.arrays | prefixed("model", model), kept.values), mean)
+
+    def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
+        """How this round's steps protect earlier tasks."""
+        return lambda weights, gradient: gradient
+
+    def remember(self, setup: Setup, job: Job, network: Network, weights: Tensor) -> State:
+        """What `steering` will need. Any round may turn out to be the client's last of a task."""
+        return State()
+
+    def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
+        network = Network(setup)
+        weights = network.load(self._start(model, own))
+        network.freeze_statistics()
+
+        @torch.no_grad()
+        def predict(x: Tensor, task: int) -> Tensor:
+            return network(weights, x)
+
+        return predict
+
+    def _start(self, shared: State, own: State) -> Arrays:
+        return shared.arrays if self.federated else under("model", own.arrays)

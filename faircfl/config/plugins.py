@@ -1,0 +1,80 @@
+"""Building a method, selector, model or data set from its `_target_` and options."""
+
+import dataclasses
+from importlib import import_module
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from faircfl.config.objects import GIVEN, hidden_fields, not_given, plain_options
+from faircfl.config.schema import Config, Plugin
+from faircfl.config.search import search_in
+from faircfl.config.validation import explain, unknown
+from faircfl.core.errors import UserError
+
+
+def load(config: Config, group: str) -> Any:
+    """The run's own method, selector, model or data set."""
+    search_in(config.plugin_path)
+    plugin = getattr(config, group)
+    if GIVEN in plugin and group not in config.objects:
+        raise not_given(config, group)
+    return build(group, plugin, config.objects[group] if GIVEN in plugin else None)
+
+
+def build(group: str, plugin: Plugin, given: object = None) -> Any:
+    """The target is a dataclass, and its fields' types are the schema of its options.
+
+    `given` supplies the class and any fields that `plugin` could not describe.
+    """
+    target = locate(group, plugin) if given is None else type(given)
+    fields, options = fields_of(target), options_of(plugin)
+    for key, value in options.items():
+        if key not in fields:
+            raise unknown("key", f"{group}.{key}", fields)
+        # The command line reads a column named 2024 as a number.
+        if fields[key].type in (str, str | None) and type(value) in (int, float):
+            options[key] = str(value)
+    if not dataclasses.is_dataclass(target):
+        return given
+    # A dataclass takes its settings from the type around it.
+    form: Any = target | None
+    adapter = TypeAdapter(form, config=ConfigDict(arbitrary_types_allowed=True))
+    try:
+        return adapter.validate_python(hidden_fields(given) | options)
+    except ValidationError as error:
+        raise explain(error, group) from None
+
+
+def options_of(plugin: Plugin) -> dict[str, Any]:
+    return {key: value for key, value in plugin.items() if key not in ("name", "_target_", GIVEN)}
+
+
+def fields_of(target: type) -> dict[str, dataclasses.Field[Any]]:
+    fields = dataclasses.fields(target) if dataclasses.is_dataclass(target) else ()
+    return {field.name: field for field in fields if field.init}
+
+
+def defaults_of(target: type) -> dict[str, Any]:
+    return plain_options(
+        {
+            name: field.default_factory() if callable(field.default_factory) else field.default
+            for name, field in fields_of(target).items()
+        }
+    )
+
+
+def locate(group: str, plugin: Plugin) -> type:
+    path = str(plugin.get("_target_"))
+    target = imported(path, f"{group}._target_")
+    if not (isinstance(target, type) and dataclasses.is_dataclass(target)):
+        raise UserError(f"{group}._target_ is {path}, which is not a dataclass")
+    return target
+
+
+def imported(path: str, key: str) -> Any:
+    module, _, name = path.rpartition(".")
+    try:
+        return getattr(import_module(module), name)
+    except Exception as error:  # the user's module may raise anything
+        raise UserError(f"{key} is {path}, which cannot be imported: {error}") from error

@@ -1,0 +1,1 @@
+"""What every layer needs: the error that users see, shared limits, and delimited text."""

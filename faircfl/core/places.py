@@ -1,0 +1,32 @@
+"""Where faircfl's packages are, and whether a user's module stands in their place."""
+
+from collections.abc import Iterable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+from faircfl.core.errors import UserError
+
+ROOT = Path(__file__).resolve().parents[2]
+# Flower's layout gives these common names, which a user's project may have too.
+PACKAGES = ("server_app", "strategies", "client_app", "continual", "fairness")
+
+
+def module_file(name: str, folders: Iterable[str]) -> Path | None:
+    """The file or folder that these folders offer for a top-level module, unless it is ours."""
+    spec = PathFinder.find_spec(name, [f for f in folders if Path(f).resolve() != ROOT])
+    return Path(spec.origin or min(spec.submodule_search_locations or ())) if spec else None
+
+
+def require_unshadowed() -> None:
+    for name in PACKAGES:
+        spec = find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve().parent != ROOT / name:
+            raise name_clash(Path(spec.origin), name)
+
+
+def name_clash(file: Path, name: str) -> UserError:
+    return UserError(
+        f"{file} has the name of faircfl's own package {name}; "
+        "rename it, or move it into a package of your own"
+    )
