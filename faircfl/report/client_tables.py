@@ -1,5 +1,7 @@
 """The tables with a row for each client, or for each group of people."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -22,14 +24,15 @@ def clients_table(study: Study, group: Group, key: str) -> Table:
     """Each client's accuracy and gain, the least accurate first."""
     table, runs = study.client_table(group), study.runs_with_the_same_clients(group)
     has_gain = table["gain"].notna().any()
-    rows = []
-    for client, row in table.head(MAX_ROWS).iterrows():
+
+    def line(row: pd.Series) -> Row:
         cells = [_estimate(row, "accuracy"), _estimate(row, "lead")]
         if has_gain:
             cells += [Cell(PERCENT.number(row[side])) for side in ("joined", "alone")]
             cells.append(_estimate(row, "gain"))
-        rows.append(Row(str(client), False, cells))
-    headings = ["Average accuracy (%)", "Against the others (points)"]
+        return Row(row["client"], False, cells)
+
+    headings = ["Client", "Average accuracy (%)", "Against the others (points)"]
     note = (
         "Brackets are 95% intervals, uncorrected. ▲ and ▼ mark what is more than noise "
         "after Holm's correction over the clients."
@@ -37,9 +40,10 @@ def clients_table(study: Study, group: Group, key: str) -> Table:
     if has_gain:
         headings += ["Joined, own labels (%)", "Alone (%)", "Gain (points)"]
         note += " The gain compares two models that both choose among the client's own labels."
-    seeds = f"seed {runs[0].seed}" if len(runs) < len(study.runs_of(group)) else ""
-    title = f"Each client under {group.name}{seeds and ', ' + seeds}"
-    return _table(key, title, note, "Client", headings, rows, table.reset_index())
+    title = f"Each client under {group.name}"
+    if len(runs) < len(study.runs_of(group)):
+        title += f", seed {runs[0].seed}"
+    return _table(key, title, note, headings, table.reset_index(), line)
 
 
 def gap_tables(found: GroupGaps, group: Group, suffix: str) -> list[Table]:
@@ -55,41 +59,33 @@ def _by_group(counts: pd.DataFrame, key: str, group: Group) -> Table:
     table["low"], table["high"] = wilson(table["accuracy"], table["total"], Z_95)
     table["small"] = table["total"] < FEW_TEST_SAMPLES
     table = _ranked(table, "accuracy", ["label"], ascending=True)
-    rows = [
-        Row(
-            f"{row['label']}, {row['group']}",
-            False,
-            [
-                Cell(f"{row['total']:,.0f}", _SMALL if row["small"] else ""),
-                Cell(PERCENT.number(row["accuracy"]), f"[{interval(row['low'], row['high'])}]"),
-            ],
-        )
-        for _, row in table.head(MAX_ROWS).iterrows()
-    ]
     title = f"Accuracy by label and {group.keys.get('data.group', 'group')} under {group.name}"
-    headings = ["Test samples", "Accuracy (%)"]
-    return _table(key, title, _AVERAGED, "Label, group", headings, rows, table)
+    headings = ["Label, group", "Test samples", "Accuracy (%)"]
+    return _table(key, title, _AVERAGED, headings, table, _group_line)
+
+
+def _group_line(row: pd.Series) -> Row:
+    samples = Cell(f"{row['total']:,.0f}", _SMALL if row["small"] else "")
+    return Row(f"{row['label']}, {row['group']}", False, [samples, _bracketed(row, "accuracy")])
 
 
 def _by_client(gaps: pd.DataFrame, key: str, group: Group) -> Table:
     table = _ranked(gaps.reset_index(), "gap", [], ascending=False)
-    rows = [
-        Row(
-            row["client"],
-            False,
-            [
-                Cell(PERCENT.number(row["gap"]), f"[{interval(row['low'], row['high'])}]"),
-                Cell(_SMALL if row["small"] else f"{row['behind']}, on {row['label']}"),
-            ],
-        )
-        for _, row in table.head(MAX_ROWS).iterrows()
-    ]
     note = (
         f"{_AVERAGED} An interval that starts at 0 may be noise. Clients where a group has under "
         f"{FEW_TEST_SAMPLES} test samples of a label come last, by name."
     )
     title = f"Gap between groups at each client under {group.name}"
-    return _table(key, title, note, "Client", ["Gap (points)", "Who is behind"], rows, table)
+    return _table(key, title, note, ["Client", "Gap (points)", "Who is behind"], table, _gap_line)
+
+
+def _gap_line(row: pd.Series) -> Row:
+    behind = Cell(_SMALL if row["small"] else f"{row['behind']}, on {row['label']}")
+    return Row(row["client"], False, [_bracketed(row, "gap"), behind])
+
+
+def _bracketed(row: pd.Series, name: str) -> Cell:
+    return Cell(PERCENT.number(row[name]), f"[{interval(row['low'], row['high'])}]")
 
 
 def _ranked(table: pd.DataFrame, column: str, within: list[str], ascending: bool) -> pd.DataFrame:
@@ -115,11 +111,12 @@ def _table(
     key: str,
     title: str,
     note: str,
-    row_heading: str,
     headings: list[str],
-    rows: list[Row],
     data: pd.DataFrame,
+    line: Callable[[pd.Series], Row],
 ) -> Table:
+    """The first rows of `data`. The first heading stands over their names."""
+    rows = [line(row) for _, row in data.head(MAX_ROWS).iterrows()]
     if len(rows) < len(data):
         note += f" These are the first {len(rows)} of {len(data):,} rows; the CSV file has all."
-    return Table(key, title, note, headings, rows, [], row_heading=row_heading, data=data)
+    return Table(key, title, note, headings[1:], rows, [], row_heading=headings[0], data=data)

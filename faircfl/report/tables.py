@@ -1,7 +1,7 @@
 """The report's tables, as text that the page, CSV and LaTeX all share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,6 @@ from faircfl.report.metrics import (
     GATED,
     HEADLINE,
     METRICS,
-    SCORES,
-    Metric,
     is_share_of_rounds,
     task_column,
     tasks_of,
@@ -23,7 +21,8 @@ from faircfl.report.metrics import (
 from faircfl.report.study import Study
 from fairness.bins import DETECTION_METRICS
 from fairness.figures import BUILT_IN
-from fairness.metrics import PERCENT, UNDEFINED
+from fairness.metrics import UNDEFINED, Metric
+from fairness.scores import SCORES
 from fairness.statistics import mean_and_sd
 from fairness.thresholds import THESIS_MIN_SIMILARITY
 
@@ -40,23 +39,21 @@ _COUNTS = (
     "those in which test counts changed and differed between clients."
 )
 _UNMEASURED = "not measured"
+_COST = ("average_accuracy", "longest_wait", "jain_index", "steps", "seconds", "bytes")
+_ACCURACY = (
+    *("average_accuracy", "worst_client_accuracy", "spread", "backward_transfer"),
+    *("peak_forgetting", "relative_accuracy"),
+)
+_ACCURACY_KINDS = (
+    *("average_accuracy", "constant_accuracy", "final_pooled_accuracy"),
+    *("balanced_accuracy", "average_incremental_accuracy"),
+)
 # A built-in metric that no table names joins "equality".
+_REST = [name for name in BUILT_IN if name not in (*_COST, *_ACCURACY, *_ACCURACY_KINDS)]
 _FINAL = {
-    "accuracy": (
-        "Final accuracy",
-        (
-            *("average_accuracy", "worst_client_accuracy", "spread", "backward_transfer"),
-            *("peak_forgetting", "relative_accuracy"),
-        ),
-    ),
-    "accuracy-kinds": (
-        "Accuracy, counted in other ways",
-        (
-            *("average_accuracy", "constant_accuracy", "final_pooled_accuracy"),
-            *("balanced_accuracy", "average_incremental_accuracy"),
-        ),
-    ),
-    "equality": ("How equally clients and groups fare", COMPANIONS[:2]),
+    "accuracy": ("Final accuracy", _ACCURACY),
+    "accuracy-kinds": ("Accuracy, counted in other ways", _ACCURACY_KINDS),
+    "equality": ("How equally clients and groups fare", (*COMPANIONS[:2], *_REST)),
     "detection": ("Finding the label", tuple(DETECTION_METRICS)),
 }
 
@@ -100,74 +97,48 @@ class Table:
     mark: str | None = None
 
 
-@dataclass(frozen=True)
-class _Column:
-    key: str
-    heading: str
-    metric: Metric
-
-
 def setting_tables(study: Study, setting: str) -> dict[str, Table]:
     """Every table of one setting, by key. A table that would be empty is left out."""
     groups = study.groups_in(setting)
-    names = list(study.runs.columns)
+    means, paired = partial(_means, study, groups), partial(_paired, study, groups)
 
-    def defined(columns: list[_Column]) -> list[_Column]:
-        return [
-            column
-            for column in columns
-            if any(not np.isnan(study.values(group, column.key)).all() for group in groups)
-        ]
+    def defined(*columns: str) -> list[str]:
+        return [c for c in columns if any(not np.isnan(study.values(g, c)).all() for g in groups)]
 
-    def by_task(prefix: str) -> list[_Column]:
-        tasks = tasks_of(names, prefix)
-        return defined([_Column(task_column(prefix, j), f"Task {j}", PERCENT) for j in tasks])
+    def by_task(prefix: str) -> list[str]:
+        tasks = tasks_of(list(study.runs.columns), prefix)
+        return defined(*(task_column(prefix, task) for task in tasks))
 
-    def named(*keys: str) -> list[_Column]:
-        return _named(study, keys)
-
-    own = [name for name in study.metrics if name not in METRICS]
-    all_rounds = named(*SCORES, *(score + GATED for score in SCORES))
-    overview = defined(named(*COMPANIONS, "gain")) + named(*FAIR_SHARES) + defined(named(*own))
-    cost = named("average_accuracy", "longest_wait", "jain_index", "steps", "seconds", "bytes")
-    glance = _means(study, groups, "overview", "At a glance", overview, stars=False)
-    differences = named(*HEADLINE) + defined(named(*own))
-    paired = _paired(study, groups, "overview", "Differences from the baseline", differences)
+    own = defined(*(name for name in study.metrics if name not in METRICS))
+    all_rounds = [*SCORES, *(score + GATED for score in SCORES)]
+    overview = [*defined(*COMPANIONS, "gain"), *FAIR_SHARES, *own]
+    glance = means("overview", "At a glance", overview, stars=False)
+    differences = paired("overview", "Differences from the baseline", [*HEADLINE, *own])
     tables = [
         # Their CSV files also hold the shares of all rounds.
-        replace(glance, numbers=glance.numbers + [column.key for column in all_rounds]),
-        replace(paired, numbers=[*paired.numbers, *SCORES]),
-        _means(study, groups, "cost", "Participation and cost", defined(cost), stars=False),
+        replace(glance, numbers=[*glance.numbers, *all_rounds]),
+        replace(differences, numbers=[*differences.numbers, *SCORES]),
+        means("cost", "Participation and cost", defined(*_COST), stars=False),
     ]
-    positive = study.runs_of(groups[0])[0].results.positive
-    placed = {column.key for column in cost}.union(*(keys for _, keys in _FINAL.values()))
-    rest = [name for name in BUILT_IN if name not in placed]
-    for key, (title, keys) in _FINAL.items():
-        final = defined(named(*keys, *(rest if key == "equality" else ())))
-        if key == "detection":
-            final = final and final + named("average_accuracy", "constant_accuracy")
-            title += f" {positive!r}"
-        tables.append(_means(study, groups, key, title, final, stars=key == "accuracy"))
-        tested = [column for column in final if column.key != "constant_accuracy"]
-        tables.append(_paired(study, groups, key, f"{title}, paired", tested))
-    columns = all_rounds + named(*COMPANIONS)
+    for key, (title, columns) in _FINAL.items():
+        final = defined(*columns)
+        if key == "detection" and final:
+            final += ["average_accuracy", "constant_accuracy"]
+            title += f" {study.runs_of(groups[0])[0].results.positive!r}"
+        tables.append(means(key, title, final, stars=key == "accuracy"))
+        tested = [column for column in final if column != "constant_accuracy"]
+        tables.append(paired(key, f"{title}, paired", tested))
     title = "Fair rounds of all rounds, as the thesis counts them"
-    tables.append(_means(study, groups, "all-rounds", title, columns))
-    for prefix, title in (
-        ("ta", "Temporal accuracy (%) by task"),
-        ("relative_accuracy", "Relative accuracy (%) by task"),
-    ):
-        tables.append(_means(study, groups, prefix, title, by_task(prefix), stars=False))
+    tables.append(means("all-rounds", title, [*all_rounds, *COMPANIONS]))
+    for prefix, name in (("ta", "Temporal"), ("relative_accuracy", "Relative")):
+        tables.append(means(prefix, f"{name} accuracy (%) by task", by_task(prefix), stars=False))
+    gates = {"": study.thresholds.min_similarity, GATED: THESIS_MIN_SIMILARITY}
     for score in SCORES:
-        for suffix, least in (
-            ("", study.thresholds.min_similarity),
-            (GATED, THESIS_MIN_SIMILARITY),
-        ):
+        for suffix, least in gates.items():
             if tasks := by_task(score + suffix):
                 title = f"Fair rounds by {score.upper()} (%), min_similarity {least:g}"
-                columns = tasks + named(*COMPANIONS)
-                tables.append(_means(study, groups, score + suffix, title, columns))
-                tables.append(_paired(study, groups, score + suffix, f"{title}, paired", columns))
+                tables.append(means(score + suffix, title, [*tasks, *COMPANIONS]))
+                tables.append(paired(score + suffix, f"{title}, paired", [*tasks, *COMPANIONS]))
     if easier := study.easier_alone(setting):
         tables = [replace(table, note=f"{table.note} {easier}") for table in tables]
     return {table.key: table for table in tables if table.rows and table.numbers}
@@ -175,29 +146,24 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
 
 def grid_table(study: Study) -> Table:
     """All settings in one table, for reading only: nothing is tested across them."""
-    keys = ["average_accuracy", "backward_transfer", "relative_accuracy", *COMPANIONS[1:]]
-    columns = _named(study, [*keys, *FAIR_SHARES])
+    columns = ["average_accuracy", "backward_transfer", "relative_accuracy", *HEADLINE[1:]]
+    table = _means(study, study.groups, "grid", "All settings", columns, stars=False)
     rows = [
-        Row(
-            f"{group.setting}: {group.name}",
-            bool(group.control),
-            [_seeds(study, group), *(_mean(study, group, column, False) for column in columns)],
-        )
-        for group in study.groups
+        replace(row, name=f"{group.setting}: {group.name}")
+        for row, group in zip(table.rows, study.groups, strict=True)
     ]
     note = "Mean ± SD over seeds. Rows from different data sets or scenarios are not comparable."
-    headings = ["Seeds", *(column.heading for column in columns)]
-    numbers = [*keys, *FAIR_SHARES, *SCORES]
-    return Table("grid", "All settings", note + _COUNTS, headings, rows, numbers)
+    return replace(table, note=note + _COUNTS, rows=rows, numbers=[*columns, *SCORES])
 
 
-def _named(study: Study, keys: Sequence[str]) -> list[_Column]:
-    return [_Column(key, study.metrics[key].heading, study.metrics[key]) for key in keys]
+def _metric(study: Study, column: str) -> Metric:
+    """How a column of `runs.csv` is headed and printed. Those of one task are all percentages."""
+    return study.metrics.get(column) or Metric(f"Task {column.rpartition('_task')[2]}", unit="")
 
 
-def _counts_note(study: Study, groups: list[Group], columns: list[_Column]) -> str:
+def _counts_note(study: Study, groups: list[Group], columns: list[str]) -> str:
     """What the counts mean, and why some variants have none."""
-    shares = [column.key for column in columns if is_share_of_rounds(column.key)]
+    shares = [column for column in columns if is_share_of_rounds(column)]
     if not shares:
         return ""
     causes: dict[str, list[str]] = {}
@@ -211,81 +177,59 @@ def _counts_note(study: Study, groups: list[Group], columns: list[_Column]) -> s
     )
 
 
-def _with_counts(study: Study, group: Group, column: _Column, cell: Cell) -> Cell:
+def _with_counts(study: Study, group: Group, column: str, cell: Cell) -> Cell:
     """A share of fair rounds is empty without an informative round, so it is then not shown."""
-    if not is_share_of_rounds(column.key):
+    if not is_share_of_rounds(column):
         return cell
-    if not (counts := study.informative(group, column.key)).rounds:
+    if not (counts := study.informative(group, column)).rounds:
         return Cell("", _UNMEASURED, stars=cell.stars and "")
     return replace(cell, remark=f"{cell.remark}\n{counts}".strip())
 
 
-def _seeds(study: Study, group: Group) -> Cell:
-    return Cell(str(len(study.runs_of(group))))
-
-
 def _means(
-    study: Study,
-    groups: list[Group],
-    key: str,
-    title: str,
-    columns: list[_Column],
-    stars: bool = True,
+    study: Study, groups: list[Group], key: str, title: str, columns: list[str], stars: bool = True
 ) -> Table:
     stars = stars and any(group.baseline for group in groups)
-    rows = [
-        Row(
-            group.name,
-            bool(group.control),
-            [_seeds(study, group), *(_mean(study, group, column, stars) for column in columns)],
-        )
-        for group in groups
-    ]
+    rows = []
+    for group in groups:
+        seeds = Cell(str(len(study.runs_of(group))))
+        cells = [_mean(study, group, column, stars) for column in columns]
+        rows.append(Row(group.name, bool(group.control), [seeds, *cells]))
     note = (_STARS if stars else "Mean ± SD over seeds.") + _counts_note(study, groups, columns)
-    headings = ["Seeds", *(column.heading for column in columns)]
-    return Table(key, title, note, headings, rows, [column.key for column in columns])
+    headings = [_metric(study, column).heading for column in columns]
+    return Table(key, title, note, ["Seeds", *headings], rows, columns)
 
 
-def _mean(study: Study, group: Group, column: _Column, stars: bool) -> Cell:
-    values = study.values(group, column.key)
+def _mean(study: Study, group: Group, column: str, stars: bool) -> Cell:
+    metric, values = _metric(study, column), study.values(group, column)
     mean, deviation = mean_and_sd(values)
-    remark = "" if np.isnan(deviation) else f"± {column.metric.number(deviation)}"
-    test = study.comparison(group, column.key)
+    remark = "" if np.isnan(deviation) else f"± {metric.number(deviation)}"
+    test = study.comparison(group, column)
     marks = test["stars"] if test and remark else ""
     if 0 < (defined := np.count_nonzero(~np.isnan(values))) < len(values):
         remark = f"{remark} (n = {defined})".strip()
-    cell = Cell(column.metric.number(mean), remark, stars=marks if stars else None)
+    cell = Cell(metric.number(mean), remark, stars=marks if stars else None)
     return _with_counts(study, group, column, cell)
 
 
-def _paired(
-    study: Study, groups: list[Group], key: str, title: str, columns: list[_Column]
-) -> Table:
-    rows = [
-        Row(
-            group.name,
-            bool(group.control),
-            [
-                Cell(group.baseline.name),
-                *(_with_counts(study, group, c, _difference(study, group, c)) for c in columns),
-            ],
-        )
-        for group in groups
-        if group.baseline
-    ]
-    headings = ["Baseline", *(column.heading.replace("(%)", "(points)") for column in columns)]
-    numbers = [column.key for column in columns]
+def _paired(study: Study, groups: list[Group], key: str, title: str, columns: list[str]) -> Table:
+    rows = []
+    for group in groups:
+        if group.baseline:
+            cells = [_with_counts(study, group, c, _difference(study, group, c)) for c in columns]
+            rows.append(Row(group.name, bool(group.control), [Cell(group.baseline.name), *cells]))
+    plain = (_metric(study, column).heading for column in columns)
+    headings = ["Baseline", *(heading.replace("(%)", "(points)") for heading in plain)]
     note = _PAIRED + _counts_note(study, groups, columns)
-    return Table(f"{key}-paired", title, note, headings, rows, numbers, is_paired=True)
+    return Table(f"{key}-paired", title, note, headings, rows, columns, is_paired=True)
 
 
-def _difference(study: Study, group: Group, column: _Column) -> Cell:
-    test = study.comparison(group, column.key)
+def _difference(study: Study, group: Group, column: str) -> Cell:
+    test = study.comparison(group, column)
     if test is None:
         return Cell(UNDEFINED)
-    mean, low, high = (
-        column.metric.number(test[key], signed=True) for key in ("difference", "ci_low", "ci_high")
-    )
+    number = partial(_metric(study, column).number, signed=True)
+    mean, low, high = (number(test[key]) for key in ("difference", "ci_low", "ci_high"))
     finding = test["finding"]
     if finding == TOO_FEW:
         return Cell(mean, f"too few seeds ({test['pairs']})")
