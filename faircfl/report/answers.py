@@ -9,9 +9,9 @@ from continual.data.names import listed
 from faircfl.report.comparisons import ALPHA
 from faircfl.report.groups import Group
 from faircfl.report.study import Study
+from fairness.bins import DETECTION_METRICS
 from fairness.metrics import PERCENT
 from fairness.scores import SCORES
-from fairness.statistics import mean_and_sd
 from fairness.whole_log import LEAST_LEAD
 from fairness.wording import gap_detail, gap_headline, noise
 
@@ -41,19 +41,13 @@ def interval(low: float, high: float, signed: bool = False) -> str:
     return f"{PERCENT.number(low, signed)} to {PERCENT.number(high, signed)}"
 
 
-def _mean(study: Study, group: Group, name: str) -> float:
-    return mean_and_sd(study.values(group, name))[0]
-
-
 def _accuracy(study: Study, group: Group) -> Answer:
-    accuracy, constant = (_mean(study, group, f"{n}_accuracy") for n in ("average", "constant"))
+    accuracy, constant = (study.mean(group, f"{n}_accuracy") for n in ("average", "constant"))
     rival = f"the {PERCENT.number(constant)}% that always giving the same answer scores"
     versus = "against" if accuracy >= constant + LEAST_LEAD else "not a point above"
     detail = "It is the mean over clients and their tasks."
     if positive := study.runs_of(group)[0].results.positive:
-        found, precision, auroc = (
-            _mean(study, group, name) for name in ("sensitivity", "precision", "auroc")
-        )
+        found, precision, auroc = (study.mean(group, name) for name in DETECTION_METRICS)
         detail += f" The model finds {PERCENT.number(found)}% of the label {positive!r}"
         if not np.isnan(precision):
             detail += f", and is right {PERCENT.number(precision)}% of the times that it says so"

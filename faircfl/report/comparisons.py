@@ -7,7 +7,7 @@ import pandas as pd
 
 from faircfl.report.groups import Group
 from faircfl.report.metrics import GATED, HEADLINE, METRICS, task_column, tasks_of
-from fairness.metrics import Metric
+from fairness.metrics import PERCENT, Metric
 from fairness.scores import SCORES
 from fairness.statistics import holm, paired_difference, stars, t_test
 
@@ -48,10 +48,8 @@ def compare(
             treated, baseline = list(ours[metric].values()), list(theirs[metric].values())
             if np.isnan(treated + baseline).all():
                 continue
-            paired, unpaired = (
-                paired_difference(ours[metric], theirs[metric]),
-                t_test(treated, baseline),
-            )
+            paired = paired_difference(ours[metric], theirs[metric])
+            unpaired = t_test(treated, baseline)
             rows.append(
                 {
                     "setting": group.setting,
@@ -98,6 +96,5 @@ def _finding(row: "pd.Series[float]", metrics: Mapping[str, Metric]) -> str:
         return NO_SPREAD
     if not row["p_holm"] < ALPHA:
         return UNCLEAR
-    metric = metrics.get(str(row["metric"]))
-    higher_is_better = metric.higher_is_better if metric else True
+    higher_is_better = metrics.get(str(row["metric"]), PERCENT).higher_is_better
     return BETTER if (row["difference"] > 0) == higher_is_better else WORSE

@@ -30,11 +30,10 @@ def table_numbers(study: Study, table: Table, setting: str | None) -> pd.DataFra
     if not any(map(is_share_of_rounds, table.numbers)):
         return numbers
     groups = {(group.setting, group.name): group for group in study.groups}
+    shares = numbers.loc[[is_share_of_rounds(metric) for metric in numbers["metric"]]]
     counts = [
         study.informative(groups[where, name], metric)
-        if is_share_of_rounds(metric)
-        else (None,) * 2
-        for where, name, metric in numbers[["setting", "group", "metric"]].to_numpy()
+        for where, name, metric in shares[["setting", "group", "metric"]].to_numpy()
     ]
     columns = ["informative_fair", "informative_rounds"]
-    return numbers.join(pd.DataFrame(counts, numbers.index, columns, dtype="Int64"))
+    return numbers.join(pd.DataFrame(counts, shares.index, columns, dtype="Int64"))

@@ -1,6 +1,5 @@
 """The figures of one setting."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,10 @@ from faircfl.report.plotting import (
     report_style,
     restyled,
 )
+from faircfl.report.run_view import spread_out
 from faircfl.report.study import Study
 from fairness import temporal_fairness
+from fairness.metrics import PERCENT
 from fairness.scores import SCORES
 from fairness.statistics import mean_and_sd
 
@@ -74,11 +75,10 @@ class _Painter:
         keys = (*FAIR_SHARES, *COMPANIONS[1:])
         for axes, key, title in zip([*grid[0], *grid[1]], keys, titles, strict=True):
             for group, style in self.styles.items():
-                x, x_error = self._mean(group, "average_accuracy", 100)
-                y, y_error = self._mean(group, key, METRICS[key].scale)
-                axes.errorbar(
-                    x, y, y_error, x_error, **restyled(style, linestyle="", elinewidth=0.6)
-                )
+                x, x_error = self._mean(group, "average_accuracy")
+                y, y_error = self._mean(group, key)
+                mark = restyled(style, linestyle="", elinewidth=0.6)
+                axes.errorbar(x, y, y_error, x_error, **mark)
             axes.set(xlabel="Avg. accuracy (%)", title=title)
             if key in FAIR_SHARES:
                 axes.set_ylim(-8, 108)
@@ -140,7 +140,7 @@ class _Painter:
         for [axes], (prefix, title) in zip(grid, titles.items(), strict=True):
             tasks = tasks_of(list(self.study.runs.columns), prefix)
             for group, style in self.styles.items():
-                points = [self._mean(group, task_column(prefix, task), 100) for task in tasks]
+                points = [self._mean(group, task_column(prefix, task)) for task in tasks]
                 mean, deviation = np.array(points).reshape(-1, 2).T
                 axes.plot(tasks, mean, **style)
                 if not group.control:
@@ -163,7 +163,7 @@ class _Painter:
         tasks = sorted({int(task) for table in curves.values() for task in table.columns})
         if not any(self.study.informative(group, score).rounds for group, score in curves):
             return None
-        shown = _spread_out(tasks, MAX_TASK_PANELS)
+        shown = spread_out(tasks, MAX_TASK_PANELS)
         figure, grid = self._panels(len(shown), 2, height=0.5, with_figures=True)
         for row, task in zip(grid, shown, strict=True):
             for axes, score in zip(row, SCORES, strict=True):
@@ -187,19 +187,16 @@ class _Painter:
             figure, "thresholds", "Fair rounds for thresholds from 0 to 1", caption + _KEY
         )
 
-    def _mean(self, group: Group, key: str, scale: float) -> tuple[float, float]:
+    def _mean(self, group: Group, key: str) -> tuple[float, float]:
+        scale = METRICS.get(key, PERCENT).scale
         mean, deviation = mean_and_sd(self.study.values(group, key))
         return scale * mean, scale * float(np.nan_to_num(deviation))
 
     def _panels(
         self, rows: int, columns: int, height: float, lines: bool = True, with_figures: bool = False
     ) -> tuple[Figure, list[list[Axes]]]:
-        legend = [
-            (name, style if lines else style | {"linestyle": ""})
-            for name, style in zip(
-                short_names(list(self.styles)), self.styles.values(), strict=True
-            )
-        ]
+        marks = (style if lines else style | {"linestyle": ""} for style in self.styles.values())
+        legend = list(zip(short_names(list(self.styles)), marks, strict=True))
         # So that no exported share of fair rounds is without its companions and its counts.
         headings = ["Acc.", "Worst", "Wait", "DAF", "DFF"]
         figures = [headings, *map(self._figures, self.styles)] if with_figures else ()
@@ -207,7 +204,7 @@ class _Painter:
         return panels(title, rows, columns, legend, height, figures)
 
     def _figures(self, group: Group) -> list[str]:
-        means = (self._mean(group, key, METRICS[key].scale)[0] for key in COMPANIONS)
+        means = (self._mean(group, key)[0] for key in COMPANIONS)
         counts = (self.study.informative(group, score) for score in SCORES)
         return [*(f"{mean:.0f}" for mean in means), *(f"{fair}/{all_}" for fair, all_ in counts)]
 
@@ -218,8 +215,3 @@ def _band(axes: Axes, x: Any, low: Any, high: Any, colour: str) -> None:
 
 def _say(axes: Axes, text: str) -> None:
     axes.text(0.5, 0.5, text, ha="center", va="center", color=MUTED, transform=axes.transAxes)
-
-
-def _spread_out(items: Sequence[int], most: int) -> list[int]:
-    positions = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
-    return [items[position] for position in positions]

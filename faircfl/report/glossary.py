@@ -42,7 +42,6 @@ def terms(groups: Sequence[Group]) -> list[tuple[str, str]]:
         for name in (group.keys[key] for group in contenders if key in group.keys):
             found[name] = meanings.get(name, f"is your own {kind}")
     for name in filter(None, (group.control for group in groups)):
-        found[name] = "is a control" + (
-            f" that {CONTROLS[name].purpose}" if name in CONTROLS else ""
-        )
+        purpose = f" that {CONTROLS[name].purpose}" if name in CONTROLS else ""
+        found[name] = f"is a control{purpose}"
     return list(found.items())

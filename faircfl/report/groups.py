@@ -195,9 +195,8 @@ def _control_baseline(control: Group, contenders: list[Group]) -> Group | None:
 def _contender_baseline(group: Group, plainer: list[Group]) -> Group | None:
     """`random` with all else equal; or else the plainest of the groups that differ least."""
     for other in plainer:
-        if other.get("strategy.name") == "random" and differences(group, other) == [
-            "strategy.name"
-        ]:
+        is_random = other.get("strategy.name") == "random"
+        if is_random and differences(group, other) == ["strategy.name"]:
             return other
     return min(plainer, key=lambda other: len(differences(group, other)), default=None)
 

@@ -1,6 +1,5 @@
 """Writes `report.html`, with its tables and figures as files beside it."""
 
-import base64
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from faircfl.report.client_tables import clients_table, gap_tables
 from faircfl.report.exports import table_numbers, write_csv
 from faircfl.report.latex import latex_table
-from faircfl.report.run_view import packed_views
+from faircfl.report.run_view import base64_text, packed_views
 from faircfl.report.study import Study, load_study
 from faircfl.report.tables import Table, grid_table, setting_tables
 from faircfl.report.verdict import Verdict, count, judge
@@ -112,7 +111,7 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode("ascii")
+    environment.filters["base64"] = base64_text
     environment.filters["counted"] = count
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     return environment.get_template("report.html").render(

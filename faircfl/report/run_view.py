@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def packed_views(study: Study) -> list[str]:
         elif samples:
             view["samples"] = _sample_table(samples)
             room -= len(json.dumps(view["samples"]))
-    return [_encode(gzip.compress(json.dumps(view).encode(), 6, mtime=0)) for view in views]
+    return [base64_text(gzip.compress(json.dumps(view).encode(), 6, mtime=0)) for view in views]
 
 
 def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
     table = result.rounds.set_index("round")
     numbers = sorted(set(table.index) | set(records))
     most = min(MAX_ROUNDS, max(10, 2 * pairs // len(clients) ** 2))
-    shown = [numbers[at] for at in _evenly(len(numbers), most)]
+    shown = spread_out(numbers, most)
 
     history = result.history
     waits = history.groupby("round")["wait"].max().cummax()
@@ -67,19 +68,14 @@ def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
     position = pd.Index(clients).get_indexer(names)
     features, selected = history[list(FEATURES)].to_numpy(), history["selected"].to_numpy()
     outcomes = history[["accuracy_change", "forgetting"]].to_numpy().T
+    least = result.thresholds.min_similarity
     frames = []
     for number in shown:
         rows = slice(*np.searchsorted(rounds, [number, number + 1]))
         state = np.zeros(len(clients), dtype=np.int64)
         visible = position[rows] >= 0
         state[position[rows][visible]] = 1 + selected[rows][visible]
-        matrices = _matrices(
-            features[rows],
-            outcomes[:, rows],
-            position[rows],
-            len(clients),
-            result.thresholds.min_similarity,
-        )
+        matrices = _matrices(features[rows], outcomes[:, rows], position[rows], len(clients), least)
         events = _events(records.get(number), names[rows][selected[rows]].tolist())
         frames.append({"round": int(number), "state": state.tolist(), **matrices, **events})
     stored = run.stored
@@ -90,7 +86,7 @@ def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
         "pairThreshold": result.thresholds.pair_threshold,
         "roundThreshold": result.thresholds.round_threshold,
         "frames": frames,
-        "series": {column: _plain(series[column]) for column in series.columns},
+        "series": series.astype(object).where(series.notna(), None).to_dict("list"),
         **_suffering(result),
         "mark": run.results.mark,
         "notes": list(run.results.warnings.values()),
@@ -114,17 +110,19 @@ def _suffering(result: Audit) -> dict[str, Any]:
     }
 
 
-def _evenly(size: int, most: int) -> Ints:
-    return np.linspace(0, size - 1, min(size, most)).round().astype(np.int64)
+def spread_out(items: Sequence[Any], most: int) -> list[Any]:
+    """At most so many items, evenly spaced from the first to the last."""
+    positions = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
+    return [items[position] for position in positions]
 
 
 def shown_clients(clients: "pd.Series[float]") -> list[str]:
     """All clients if they fit; or else the worst off, then a sample from there to the best."""
     if len(clients) <= MAX_CLIENTS:
         return list(clients.index)
-    ranked = clients.sort_values(kind="stable").index
+    ranked = clients.sort_values(kind="stable").index.tolist()
     worst, rest = ranked[: MAX_CLIENTS // 2], ranked[MAX_CLIENTS // 2 :]
-    return [*worst, *rest[_evenly(len(rest), MAX_CLIENTS - len(worst))]]
+    return [*worst, *spread_out(rest, MAX_CLIENTS - len(worst))]
 
 
 def _matrices(
@@ -160,10 +158,6 @@ def _events(record: dict[str, Any] | None, trained: list[str]) -> dict[str, Any]
     }
 
 
-def _plain(values: "pd.Series[Any]") -> list[Any]:
-    return [None if pd.isna(value) else value for value in values.tolist()]
-
-
 def _sample_table(samples: dict[int, dict[str, Any]]) -> dict[str, Any]:
     labels = dict.fromkeys(label for images in samples.values() for label in sorted(images))
     rows = [[label, [_strip(images.get(label)) for images in samples.values()]] for label in labels]
@@ -178,8 +172,8 @@ def _strip(images: Any) -> str | None:
     picture = Image.fromarray(row.transpose(1, 2, 0) if len(row) == 3 else row[0])
     data = io.BytesIO()
     picture.save(data, format="PNG")
-    return _encode(data.getvalue())
+    return base64_text(data.getvalue())
 
 
-def _encode(data: bytes) -> str:
+def base64_text(data: bytes) -> str:
     return base64.b64encode(data).decode("ascii")

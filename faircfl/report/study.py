@@ -18,7 +18,7 @@ from faircfl.report.metrics import METRICS, count_columns, measure, steps_of
 from faircfl.report.people import GroupGaps, group_gaps
 from fairness import Audit, LogError, Metric, Thresholds
 from fairness.metrics import MetricError
-from fairness.statistics import Difference
+from fairness.statistics import Difference, mean_and_sd
 from fairness.whole_log import Informative
 from fairness.wording import unmeasured_sentences
 from server_app.results import Results, check_positive
@@ -136,6 +136,10 @@ class Study:
         """One figure for each of a group's runs, NaN where undefined."""
         return [run.metrics.get(metric, float("nan")) for run in self.runs_of(group)]
 
+    def mean(self, group: Group, metric: str) -> float:
+        """The mean of those `values` that are defined."""
+        return mean_and_sd(self.values(group, metric))[0]
+
     def comparison(self, group: Group, metric: str) -> dict[str, Any] | None:
         """One row of `comparisons`, or None if there is no such row."""
         return self._comparison_index.get((group.setting, group.name, metric))
@@ -165,7 +169,7 @@ class Study:
         """The group that the verdict describes: the most accurate, of the contenders if any."""
         groups = self.groups_in(setting)
         contenders = [group for group in groups if not group.control] or groups
-        return max(contenders, key=lambda group: np.mean(self.values(group, "average_accuracy")))
+        return max(contenders, key=lambda group: self.mean(group, "average_accuracy"))
 
     def runs_with_the_same_clients(self, group: Group) -> list[Run]:
         """All of a group's runs, or only the first where each seed deals new clients."""

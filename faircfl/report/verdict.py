@@ -14,7 +14,6 @@ from faircfl.report.metrics import COMPANIONS, FAIR_SHARES, HEADLINE, METRICS
 from faircfl.report.study import Study
 from fairness.metrics import PERCENT
 from fairness.scores import SCORES
-from fairness.statistics import mean_and_sd
 
 _WORDS = {
     "average_accuracy": ("more accurate", "less accurate"),
@@ -53,12 +52,10 @@ class Verdict:
 def judge(study: Study, setting: str) -> Verdict:
     """The verdict on one setting. Only a paired, Holm-corrected result counts as shown."""
     groups, subject = study.groups_in(setting), study.subject(setting)
-    contenders = [group for group in groups if not group.control]
+    compared = [group for group in groups if group.baseline and not group.control]
     return Verdict(
-        headline=_headline(study, groups),
-        contenders=[
-            (group.name, _against_baseline(study, group)) for group in contenders if group.baseline
-        ],
+        headline=_headline(study, setting, compared),
+        contenders=[(group.name, _against_baseline(study, group)) for group in compared],
         controls=[(group.name, _control(study, group)) for group in groups if group.control],
         data=_data(study, subject),
         subject=subject.name,
@@ -85,15 +82,14 @@ def _data(study: Study, group: Group) -> str:
     return ", ".join([*source, *parts])
 
 
-def _headline(study: Study, groups: list[Group]) -> str:
-    compared = [group for group in groups if group.baseline and not group.control]
+def _headline(study: Study, setting: str, compared: list[Group]) -> str:
     if not compared:
         advice = (
-            _against_controls(study, groups) or "Only controls are compared with it here."
-            if any(group.baseline for group in groups)
+            _against_controls(study, setting) or "Only controls are compared with it here."
+            if any(group.baseline for group in study.groups_in(setting))
             else "There is no baseline here to compare it with."
         )
-        subject = study.subject(groups[0].setting)
+        subject = study.subject(setting)
         return f"{subject.name} {_describe(study, subject)}. {advice}"
     tested = [group for group in compared if _pairs(study, group) >= MIN_SEEDS]
     if not tested:
@@ -131,16 +127,16 @@ def _headline(study: Study, groups: list[Group]) -> str:
             f"{widest['group']})."
         )
     lone_baseline = any(group.baseline and group.baseline.trains_alone for group in tested)
-    if lone_baseline and study.easier_alone(groups[0].setting):
+    if lone_baseline and study.easier_alone(setting):
         sentences.append("But a lone client chooses among fewer labels; see the gain by joining.")
     if untested := len(compared) - len(tested):
         sentences.append(f"Too few seeds to judge {count(untested, 'other group')}.")
-    return " ".join(filter(None, [*sentences, _against_controls(study, groups)]))
+    return " ".join(filter(None, [*sentences, _against_controls(study, setting)]))
 
 
-def _against_controls(study: Study, groups: list[Group]) -> str:
+def _against_controls(study: Study, setting: str) -> str:
     """The controls that are shown to be more accurate than their baselines."""
-    unequal = study.easier_alone(groups[0].setting)
+    groups, unequal = study.groups_in(setting), study.easier_alone(setting)
     controls = (each for each in groups if each.control and not (unequal and each.trains_alone))
     rows = (study.comparison(group, "average_accuracy") for group in controls)
     better = [row for row in rows if row and row["finding"] == BETTER]
@@ -196,7 +192,7 @@ def _control(study: Study, group: Group) -> str:
 
 
 def _describe(study: Study, group: Group) -> str:
-    accuracy, worst, wait = (mean_and_sd(study.values(group, name))[0] for name in COMPANIONS)
+    accuracy, worst, wait = (study.mean(group, name) for name in COMPANIONS)
     counts = {score.upper(): study.informative(group, score) for score in SCORES}
     scores = [f"{own} informative rounds by {name}" for name, own in counts.items() if own.rounds]
     fairness = f"it is fair in {_join(scores)}" if scores else "fairness could not be measured"
