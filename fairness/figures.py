@@ -11,6 +11,7 @@ import numpy as np
 from faircfl.core.errors import UserError
 from fairness.groups import labels_of
 from fairness.metrics import Metric, final_metric
+from fairness.summary import pooled_accuracy
 
 if TYPE_CHECKING:
     from fairness.whole_log import Audit
@@ -43,8 +44,7 @@ def balanced_accuracy(result: "Audit") -> float:
 @final_metric("Average incremental accuracy", unit="%")
 def average_incremental_accuracy(result: "Audit") -> float:
     """The mean over tasks j of the pooled accuracy of every client's last evaluation in task j."""
-    counts = result.task_ends.groupby("task")[["correct", "total"]].sum()
-    return (counts["correct"] / counts["total"]).mean()
+    return pooled_accuracy(result.task_ends, ["task"]).mean()
 
 
 @final_metric("Pooled accuracy", unit="%")
@@ -57,8 +57,7 @@ def final_pooled_accuracy(result: "Audit") -> float | None:
 @final_metric("Peak forgetting", higher_is_better=False, unit="points")
 def peak_forgetting(result: "Audit") -> float:
     """mean_{i<N} (max_{i≤j<N} A[i, j] − A[i, N]), then the mean of the clients that have it."""
-    counts = result.task_ends.groupby(["client", "class_task", "task"])[["correct", "total"]].sum()
-    cells = (counts["correct"] / counts["total"]).rename("accuracy").reset_index("task")
+    cells = pooled_accuracy(result.task_ends, ["client", "class_task", "task"]).reset_index("task")
     is_final = cells["task"] == cells.groupby("client")["task"].transform("max")
     peak = cells.loc[~is_final, "accuracy"].groupby(["client", "class_task"]).max()
     return (peak - cells.loc[is_final, "accuracy"]).groupby("client").mean().mean()
@@ -83,9 +82,8 @@ def constant_accuracy(result: "Audit") -> float | None:
     tasks = final.groupby(["client", "class_task"])["total"].transform("sum")
     weights = final["total"] / tasks / final.groupby("client")["class_task"].transform("nunique")
     if choice == "task":
-        return weights.groupby([final["client"], final["class_task"]]).max().sum() / len(
-            result.clients
-        )
+        best = weights.groupby([final["client"], final["class_task"]]).max()
+        return best.sum() / len(result.clients)
     return weights.groupby(labels).sum().max() / len(result.clients)
 
 

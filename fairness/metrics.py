@@ -73,11 +73,10 @@ class Metric:
 
 
 PERCENT = Metric("")
+_Decorator = Callable[[Callable[[Any], Any]], Metric]
 
 
-def final_metric(
-    title: str, *, higher_is_better: bool = True, unit: Unit = ""
-) -> Callable[[Callable[[Any], Any]], Metric]:
+def final_metric(title: str, *, higher_is_better: bool = True, unit: Unit = "") -> _Decorator:
     """Makes a metric of a function from an `Audit` to a number, or to None where undefined.
 
     The metric takes the function's name. With the unit "%" or "points", 0.5 is printed as 50.0.
@@ -85,16 +84,12 @@ def final_metric(
     return _decorator(title, higher_is_better, unit, per_round=False)
 
 
-def round_metric(
-    title: str, *, higher_is_better: bool = True, unit: Unit = ""
-) -> Callable[[Callable[[Any], Any]], Metric]:
+def round_metric(title: str, *, higher_is_better: bool = True, unit: Unit = "") -> _Decorator:
     """Like `final_metric`, for a function of a `RoundScore`. A run's figure is its mean."""
     return _decorator(title, higher_is_better, unit, per_round=True)
 
 
-def _decorator(
-    title: str, higher_is_better: bool, unit: Unit, per_round: bool
-) -> Callable[[Callable[[Any], Any]], Metric]:
+def _decorator(title: str, higher_is_better: bool, unit: Unit, per_round: bool) -> _Decorator:
     if not isinstance(title, str):
         raise UserError('a metric needs a title, as in @final_metric("Median client")')
     scale, decimals = (100, 1) if unit in ("%", "points") else (1, 3)

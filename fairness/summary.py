@@ -59,23 +59,20 @@ def summarise(
         participation: a row for each client, sorted by name: selections, rounds, longest_wait.
         rounds: a row for each scored round: task, daf, dff.
     """
-    counts = task_ends.groupby(["client", "task", "class_task"])[["correct", "total"]].sum()
-    cells = (counts["correct"] / counts["total"]).rename("accuracy").reset_index()
-    final = cells[cells["task"] == cells.groupby("client")["task"].transform("max")]
+    cells = pooled_accuracy(task_ends, ["client", "task", "class_task"]).reset_index()
+    cells["is_final"] = cells["task"] == cells.groupby("client")["task"].transform("max")
     when_learnt = cells[cells["task"] == cells["class_task"]]
     earlier = cells[cells["class_task"] < cells["task"]].merge(
         when_learnt, on=["client", "class_task"], suffixes=("", "_learnt")
     )
     earlier["change"] = earlier["accuracy"] - earlier["accuracy_learnt"]
-    transfer = earlier.merge(final[["client", "task"]].drop_duplicates()).groupby("client")[
-        "change"
-    ]
-    by_client = final.groupby("client")["accuracy"].mean()
+    transfer = earlier[earlier["is_final"]].groupby("client")["change"].mean()
+    by_client = cells[cells["is_final"]].groupby("client")["accuracy"].mean()
     seen = participation[participation["rounds"] > 0]
     return Summary(
         average_accuracy=optional(by_client.mean()),
         worst_client_accuracy=optional(by_client.min()),
-        backward_transfer=optional(transfer.mean().mean()),
+        backward_transfer=optional(transfer.mean()),
         temporal_accuracy=_by_task(cells, "accuracy", "mean"),
         temporal_worst_client=_by_task(cells, "accuracy", "min"),
         temporal_transfer=_by_task(earlier, "change", "mean"),
@@ -85,6 +82,12 @@ def summarise(
         jain_index=jain_index(seen["selections"] / seen["rounds"]),
         spread=optional(by_client.std(ddof=0)),
     )
+
+
+def pooled_accuracy(rows: pd.DataFrame, by: list[str]) -> "pd.Series[float]":
+    """Summed `correct` over summed `total`, for each value of `by`."""
+    counts = rows.groupby(by)[["correct", "total"]].sum()
+    return (counts["correct"] / counts["total"]).rename("accuracy")
 
 
 def fair_shares(rounds: pd.DataFrame, thresholds: Thresholds) -> dict[str, dict[int, float]]:

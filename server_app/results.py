@@ -106,7 +106,7 @@ class Results:
         except (KeyError, TypeError) as error:
             path = self.stored.path / ROUNDS_FILE if self.stored else ROUNDS_FILE
             raise UserError(f"{path} is damaged: {error!r}") from None
-        found |= dict(self._gaps_in_the_data())
+        found |= self._gaps_in_the_data()
         notes = self.stored.status.notes if self.stored else ()
         about_data = [note.replace(WARNING, "", 1) for note in notes if WARNING in note]
         found |= {f"data {at}": note for at, note in enumerate(about_data)}
