@@ -50,3 +50,14 @@ def download_files(name: str, base_url: str, files: Sequence[str]) -> Path:
             download_url_to_file(f"{base_url}/{file}", str(folder / file))
 
     return ensure_files(folder, files, base_url, download)
+
+
+def download_with_torchvision(name: str, files: Sequence[str], source: str, **options: str) -> Path:
+    """The cache's folder with the raw files of torchvision's data set `name`."""
+
+    def download() -> None:
+        from torchvision import datasets
+
+        getattr(datasets, name)(str(cache_folder()), download=True, **options)
+
+    return ensure_files(cache_folder() / name / "raw", files, source, download)

@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 
 from continual.data.base import DataSource
-from continual.data.downloads import cache_folder, ensure_files
+from continual.data.downloads import download_with_torchvision
 from continual.data.files import existing
-from continual.data.idx import IdxSet, find_sets, read_pair
+from continual.data.idx import IdxSet, as_dataset, file_names, find_sets, read_pair
 from continual.data.pixels import Side, resize
-from continual.data.splitting import stratified
-from continual.data.types import Dataset, Spec, Split
+from continual.data.types import Dataset, Split
 from faircfl.core.errors import UserError
 
+_SOURCE = "https://www.nist.gov/itl/products-and-services/emnist-dataset"
 _MERGED = digits + ascii_uppercase + "abdefghnqrt"
 _CLASSES = {
     "balanced": _MERGED,
@@ -30,9 +30,8 @@ _SPLIT_BY_HIGHEST_LABEL = {9: "digits", 26: "letters", 46: "bymerge", 61: "bycla
 
 @dataclass(frozen=True, kw_only=True)
 class Emnist(DataSource):
-    # balanced, bymerge, byclass, letters, digits or mnist
     split: Literal["balanced", "bymerge", "byclass", "letters", "digits", "mnist"] = "balanced"
-    size: Side | None = None  # resize to size × size; None keeps 28
+    size: Side | None = None  # None keeps 28
 
     def load(self, seed: int) -> Dataset:
         name, files = self._find_files()
@@ -46,11 +45,8 @@ class Emnist(DataSource):
                 f"These are not EMNIST's {self.split} files: the {len(classes)} classes come "
                 f"from {files.train.name}{merged}."
             )
-        if files.test is None:
-            notes.append("One pair of IDX files: split 70/10/20 by class, from the seed.")
         test = self._convert(read_pair(files.test), stored, files.test) if files.test else None
-        splits = stratified(self._convert(samples, stored, files.train), classes, seed, test=test)
-        return Dataset(Spec("image", splits[0].x.shape[1:]), classes, *splits, notes=tuple(notes))
+        return as_dataset(self._convert(samples, stored, files.train), test, classes, seed, *notes)
 
     def _find_files(self) -> tuple[str, IdxSet]:
         path = existing(self.path or self._download(), "a folder of EMNIST's IDX files")
@@ -66,18 +62,8 @@ class Emnist(DataSource):
         return sets.popitem()
 
     def _download(self) -> Path:
-        def download() -> None:
-            from torchvision.datasets import EMNIST
-
-            EMNIST(str(cache_folder()), split=self.split, download=True)
-
-        names = [
-            f"emnist-{self.split}-{role}-{content}-ubyte"
-            for role in ("train", "test")
-            for content in ("images-idx3", "labels-idx1")
-        ]
-        source = "https://www.nist.gov/itl/products-and-services/emnist-dataset"
-        return ensure_files(cache_folder() / "EMNIST" / "raw", names, source, download)
+        names = file_names(f"emnist-{self.split}-train", f"emnist-{self.split}-test")
+        return download_with_torchvision("EMNIST", names, _SOURCE, split=self.split)
 
     def _convert(self, samples: Split, stored: str, file: Path) -> Split:
         """Keep the chosen split's classes, number them from 0, and turn the images upright."""

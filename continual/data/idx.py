@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from continual.data.files import reading
-from continual.data.types import Split
+from continual.data.splitting import stratified
+from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
 
 _IMAGES = re.compile(r"(?P<stem>.*?)-?images[-.]idx3-ubyte(\.gz)?")
@@ -24,6 +25,11 @@ class IdxSet:
 
     train: Path
     test: Path | None = None
+
+
+def file_names(*stems: str) -> list[str]:
+    """The image file and the label file of each stem, such as `train`."""
+    return [f"{stem}-{kind}-ubyte" for stem in stems for kind in ("images-idx3", "labels-idx1")]
 
 
 def find_sets(path: Path, name: str) -> dict[str, IdxSet]:
@@ -63,6 +69,16 @@ def read_pair(images_file: Path) -> Split:
             f"{len(labels)} labels. Use a matching pair of files with at least one image."
         )
     return Split(images[:, None], labels.astype(np.int64))
+
+
+def as_dataset(
+    train: Split, test: Split | None, classes: tuple[str, ...], seed: int, *notes: str
+) -> Dataset:
+    """Cuts validation from `train`, and test too if it had no files of its own."""
+    if test is None:
+        notes += ("One pair of IDX files: split 70/10/20 by class, from the seed.",)
+    splits = stratified(train, classes, seed, test=test)
+    return Dataset(Spec("image", train.x.shape[1:]), classes, *splits, notes=notes)
 
 
 def _read(file: Path, dimensions: int) -> np.ndarray:

@@ -5,31 +5,27 @@ from pathlib import Path
 from typing import ClassVar
 
 from continual.data.base import DataSource
-from continual.data.downloads import cache_folder, ensure_files
+from continual.data.downloads import download_with_torchvision
 from continual.data.files import existing
-from continual.data.idx import find_sets, read_pair
+from continual.data.idx import as_dataset, file_names, find_sets, read_pair
 from continual.data.pixels import Side, resize
-from continual.data.splitting import stratified
-from continual.data.types import Dataset, Spec, Split
+from continual.data.types import Dataset, Split
 from faircfl.core.errors import UserError
 
-_FILES = [
-    f"{role}-{content}-ubyte"
-    for role in ("train", "t10k")
-    for content in ("images-idx3", "labels-idx1")
-]
+_FILES = file_names("train", "t10k")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mnist(DataSource):
-    size: Side | None = None  # resize to size × size; None keeps 28
+    size: Side | None = None  # None keeps 28
 
     torchvision_name: ClassVar[str] = "MNIST"
     source: ClassVar[str] = "https://ossci-datasets.s3.amazonaws.com/mnist/"
     classes: ClassVar[tuple[str, ...]] = tuple("0123456789")
 
     def load(self, seed: int) -> Dataset:
-        path = existing(self.path or self._download(), "a folder of IDX files")
+        given = self.path or download_with_torchvision(self.torchvision_name, _FILES, self.source)
+        path = existing(given, "a folder of IDX files")
         sets = find_sets(path, self.torchvision_name)
         if "" not in sets and len(sets) > 1:
             raise UserError(f"{path} holds several data sets. Set data.path to one images file.")
@@ -39,9 +35,7 @@ class Mnist(DataSource):
                 f"{files.train} is EMNIST, which is stored transposed. Use data=emnist."
             )
         test = self._read(files.test) if files.test else None
-        splits = stratified(self._read(files.train), self.classes, seed, test=test)
-        notes = () if test else ("One pair of IDX files: split 70/10/20 by class, from the seed.",)
-        return Dataset(Spec("image", splits[0].x.shape[1:]), self.classes, *splits, notes=notes)
+        return as_dataset(self._read(files.train), test, self.classes, seed)
 
     def _read(self, file: Path) -> Split:
         samples = read_pair(file)
@@ -51,15 +45,6 @@ class Mnist(DataSource):
                 f"{len(self.classes)} classes. Check data.path."
             )
         return Split(resize(samples.x, self.size), samples.y)
-
-    def _download(self) -> Path:
-        def download() -> None:
-            from torchvision import datasets
-
-            getattr(datasets, self.torchvision_name)(str(cache_folder()), download=True)
-
-        folder = cache_folder() / self.torchvision_name / "raw"
-        return ensure_files(folder, _FILES, self.source, download)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+# As the option `size`: images are resized to size × size.
 Side = Annotated[int, Field(ge=4, le=512)]
 
 _CHUNK = 2048
