@@ -8,7 +8,7 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.downloads import download_files
-from continual.data.encoders import embed_images
+from continual.data.encoders import Encoder, embed_images
 from continual.data.files import MAX_ARRAY_BYTES, existing, reading, refuse_above
 from continual.data.images import read_class_folders
 from continual.data.npz import read_npz
@@ -26,8 +26,7 @@ _RECORD = 2 + 3 * 32 * 32
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar100(DataSource):
-    # hub name or folder of a frozen model whose embeddings replace the images
-    encoder: str | None = None
+    encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
         path = self.path or download_files("cifar100", _URL, [_ARCHIVE])

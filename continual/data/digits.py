@@ -17,17 +17,16 @@ _DARKEST = 16
 @dataclass(frozen=True, kw_only=True)
 class Digits(DataSource):
     def load(self, seed: int) -> Dataset:
-        pixels, labels = self._embedded() if self.path is None else self._from_file()
+        pixels, labels = self._read()
         images = np.round(pixels * (255 / _DARKEST)).astype(np.uint8).reshape(-1, 1, 8, 8)
         splits = stratified(Split(images, labels.astype(np.int64)), _CLASSES, seed)
         return Dataset(Spec("image", (1, 8, 8)), _CLASSES, *splits)
 
-    def _embedded(self) -> tuple[np.ndarray, np.ndarray]:
-        from sklearn.datasets import load_digits
+    def _read(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.path is None:
+            from sklearn.datasets import load_digits
 
-        return load_digits(return_X_y=True)
-
-    def _from_file(self) -> tuple[np.ndarray, np.ndarray]:
+            return load_digits(return_X_y=True)
         file = existing(self.path, "a file in the format of UCI's optdigits.tra")
         if file.is_dir():
             file = existing(file / "optdigits.tra", "optdigits.tra or its folder")

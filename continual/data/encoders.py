@@ -13,6 +13,9 @@ from continual.data.samples import Samples
 from continual.data.types import Spec
 from faircfl.core.errors import UserError
 
+# The hub name or folder of a frozen model, whose embeddings replace the images or words.
+Encoder = str | None
+
 # Raise it when the same encoder and samples would give other embeddings.
 _CACHE_FORMAT = 1
 
@@ -24,7 +27,7 @@ def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, 
     return _cached(encoder, content, lambda: pretrained.encode_texts(encoder, texts, length))
 
 
-def embed_images(samples: Samples, encoder: str | None) -> Samples:
+def embed_images(samples: Samples, encoder: Encoder) -> Samples:
     """The samples with vectors in place of images; without an encoder, as they are."""
     if encoder is None:
         return samples

@@ -21,7 +21,7 @@ def existing(path: str | Path | None, wanted: str, option: str = "data.path") ->
 
 
 @contextmanager
-def reading(file: Path, form: str) -> Iterator[None]:
+def reading(file: str | Path, form: str) -> Iterator[None]:
     """Parsers raise a dozen unrelated types for a damaged file; the user needs one message."""
     try:
         yield

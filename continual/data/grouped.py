@@ -7,7 +7,7 @@ import numpy as np
 
 from continual.data.names import natural_key
 from continual.data.parts import SPLITS, FixedStreams, IndexedPart
-from continual.data.plans import Lesson, Plan, plan_held_classes
+from continual.data.plans import Lesson, plan_held_classes
 from continual.data.streams import NO_ROWS, Rows, client_names, deals_tests, divide, left_over
 from continual.data.types import WARNING, Dataset, Split, SplitName, Task
 from faircfl.config.schema import Scenario
@@ -64,22 +64,20 @@ def _planned_tasks(
     for client, _, class_index in rows["train"]:
         held[client].add(class_index)
 
-    def stream(client: str, plan: Plan) -> Sequence[Task]:
+    def part(client: str, lesson: Lesson) -> IndexedPart:
+        group = (client, 0, lesson.class_index)
+        names, own = (lesson.label, lesson.logged_as), _rows_of(group, rows)
+        return IndexedPart(*names, dataset, own, client, group, lesson.shift)
+
+    streams: dict[str, Sequence[Task]] = {}
+    for client, plan in plan_held_classes(dataset, held, scenario, seed).items():
         if not plan:
             raise UserError(
                 f"Client {client!r} has none of the classes that the scenario drew. Raise "
                 "scenario.tasks or scenario.classes, or set scenario.order=own."
             )
-
-        def part(lesson: Lesson) -> IndexedPart:
-            group = (client, 0, lesson.class_index)
-            names, own = (lesson.label, lesson.logged_as), _rows_of(group, rows)
-            return IndexedPart(*names, dataset, own, client, group, lesson.shift)
-
-        return [[part(lesson) for lesson in task] for task in plan]
-
-    plans = plan_held_classes(dataset, held, scenario, seed)
-    return {client: stream(client, plan) for client, plan in plans.items()}
+        streams[client] = [[part(client, lesson) for lesson in task] for task in plan]
+    return streams
 
 
 def _given_tasks(

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from continual.data.base import DataSource
-from continual.data.encoders import embed_images
+from continual.data.encoders import Encoder, embed_images
 from continual.data.files import MAX_ARRAY_BYTES, entries, existing, reading, refuse_above
 from continual.data.names import listed, numbered, tidy
 from continual.data.pixels import Side
@@ -24,10 +24,9 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 @dataclass(frozen=True, kw_only=True)
 class Images(DataSource):
-    size: Side | None = None  # resize to size × size; None is 32, or 224 with an encoder
+    size: Side | None = None  # None is 32, or 224 with an encoder
     grey: bool = False  # one channel instead of three
-    # hub name or folder of a frozen model whose embeddings replace the images
-    encoder: str | None = None
+    encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
         folder = existing(self.path, "a folder that holds one folder of images for each class")

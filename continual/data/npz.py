@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from continual.data.base import DataSource
-from continual.data.encoders import embed_images
+from continual.data.encoders import Encoder, embed_images
 from continual.data.files import (
     MAX_ARRAY_BYTES,
     existing,
@@ -25,9 +25,8 @@ _NAMES = {"": TRAIN, **{f"_{name}": role for name, role in ROLES.items()}}
 
 @dataclass(frozen=True, kw_only=True)
 class Npz(DataSource):
-    size: Side | None = None  # resize images to size × size; None keeps their size
-    # hub name or folder of a frozen model whose embeddings replace the images
-    encoder: str | None = None
+    size: Side | None = None  # None keeps the images' size
+    encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
         file = single_file(existing(self.path, "an .npz file"), [".npz"])

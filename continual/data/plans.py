@@ -60,10 +60,8 @@ def plan_held_classes(
     plans = {}
     for client, classes in held.items():
         order = numpy_generator(seed, "classes", client).permutation(pool).tolist()
-        lessons = [Lesson(i, dataset.classes[i], dataset.classes[i]) for i in order if i in classes]
-        plans[client] = [lessons[i : i + size] for i in range(0, len(lessons), size)][
-            : scenario.tasks
-        ]
+        lessons = _lessons(dataset, [i for i in order if i in classes][: scenario.tasks * size])
+        plans[client] = [lessons[i : i + size] for i in range(0, len(lessons), size)]
     return plans
 
 
@@ -94,7 +92,11 @@ def _draw_tasks(
             f"but {limit} only {len(pool)}. Lower scenario.tasks or scenario.classes_per_task."
         )
     drawn = generator.permutation(pool)[:needed].reshape(tasks, -1).tolist()
-    return [[Lesson(i, dataset.classes[i], dataset.classes[i]) for i in task] for task in drawn]
+    return [_lessons(dataset, task) for task in drawn]
+
+
+def _lessons(dataset: Dataset, classes: list[int]) -> list[Lesson]:
+    return [Lesson(i, dataset.classes[i], dataset.classes[i]) for i in classes]
 
 
 def _shifted(task: list[Lesson], shift: Shift | None) -> list[Lesson]:

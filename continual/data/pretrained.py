@@ -15,6 +15,7 @@ from faircfl.core.errors import UserError
 FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 _BATCH = 32
+_SAFELY: Any = {"local_files_only": True, "trust_remote_code": False}
 
 
 def encode_texts(encoder: str, texts: Sequence[str], length: int) -> np.ndarray:
@@ -24,9 +25,7 @@ def encode_texts(encoder: str, texts: Sequence[str], length: int) -> np.ndarray:
 
         folder = _folder(encoder)
         model, _ = _model(folder)
-        tokenizer = AutoTokenizer.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
+        tokenizer = AutoTokenizer.from_pretrained(folder, **_SAFELY)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         limit = min(length + tokenizer.num_special_tokens_to_add(), tokenizer.model_max_length)
         # Batches of like length waste little on padding.
@@ -52,9 +51,7 @@ def encode_images(encoder: str, images: np.ndarray) -> np.ndarray:
         folder = _folder(encoder)
         model, has_pooler = _model(folder)
         model.to(memory_format=torch.channels_last)
-        processor = AutoImageProcessor.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
+        processor = AutoImageProcessor.from_pretrained(folder, **_SAFELY)
         vectors = []
         for start in range(0, len(images), _BATCH):
             batch = [
@@ -109,10 +106,9 @@ def _model(folder: Path) -> tuple[Any, bool]:
         model, report = AutoModel.from_pretrained(
             folder,
             use_safetensors=True,
-            trust_remote_code=False,
-            local_files_only=True,
             dtype=torch.float32,
             output_loading_info=True,
+            **_SAFELY,
         )
     if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise ValueError(f"its files lack {len(untrained)} weights, such as {untrained[0]}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from continual.data.encoders import embed_images
@@ -25,7 +26,7 @@ class Sites(TableOptions):
 
     # in simulation, the folder of the sites' folders; a real node names its own
     path: str | None = None
-    # resize images; None keeps an .npz's size, and makes files 32 (224 with an encoder)
+    # None keeps an .npz's size, and makes files 32 (224 with an encoder)
     size: Side | None = None
     grey: bool = False  # read image files with one channel instead of three
 
@@ -43,12 +44,9 @@ class Sites(TableOptions):
         return SiteStreams({name: self._folder(name, folder, seed)})
 
     def _folder(self, name: str, folder: Path, seed: int) -> SiteFolder:
-        def read(path: Path, first: Entry | None) -> Entry:
-            return self._read(path, first, derive(seed, "site", name, path.name))
+        return SiteFolder(name, folder, partial(self._read, name, seed))
 
-        return SiteFolder(name, folder, read)
-
-    def _read(self, path: Path, first: Entry | None, seed: int) -> Entry:
+    def _read(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:
         suffix, kinds, logged = path.suffix.lower(), None, None
         if self.group is not None and (path.is_dir() or suffix in (".npz", ".txt")):
             raise UserError(f"data.group names a column, but {path} is not a table.")
@@ -74,7 +72,8 @@ class Sites(TableOptions):
                 f"{path} is not a task. A site's folder may hold only {listed(SUFFIXES)} and .npz "
                 "files and folders of class folders. Move it, or start its name with a dot."
             )
-        return Entry(samples.split(seed), logged or samples.classes, kinds)
+        dataset = samples.split(derive(seed, "site", site, path.name))
+        return Entry(dataset, logged or samples.classes, kinds)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from continual.data.encoders import embed_texts
+from continual.data.encoders import Encoder, embed_texts
 from continual.data.files import MAX_ARRAY_BYTES, refuse_above
 from continual.data.types import Spec
 
@@ -27,8 +27,7 @@ class TextOptions:
     vocabulary: Annotated[int, Field(ge=2, le=2**22)] = 16384  # words are hashed to this many ids
     # words kept from each text (word pieces, with an encoder)
     length: Annotated[int, Field(ge=1, le=4096)] = 48
-    # hub name or folder of a frozen model whose embeddings replace the words
-    encoder: str | None = None
+    encoder: Encoder = None
 
     def encode_texts(self, texts: Sequence[str]) -> tuple[Spec, np.ndarray]:
         if self.encoder is not None:
