@@ -3,10 +3,11 @@
 An import hook adds them as their module loads, so they cost nothing until then.
 """
 
+import abc
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import make_dataclass
 from importlib import import_module
 from importlib.abc import MetaPathFinder
@@ -15,9 +16,11 @@ from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from faircfl.core.places import ROOT
+
+_Key = TypeVar("_Key", bound=Hashable)
 
 # A module that is gone, and the one that has its contents.
 MOVED_MODULES = {
@@ -58,6 +61,7 @@ MOVED_NAMES = {
         "PERCENT": "fairness.metrics:PERCENT",
         "UNDEFINED": "fairness.metrics:UNDEFINED",
     },
+    "fairness.tracker": {"Key": "faircfl.compat:_Key", "Records": "fairness.arrays:Records"},
     "server_app.opening": {"is_finished": "server_app.stored_run:is_finished"},
     "server_app.stored_run": {"FORMAT": "server_app.records:FORMAT"},
     "strategies.ledger": {
@@ -127,7 +131,12 @@ def _published_fedcil() -> type:
     preset: Any = OmegaConf.load(ROOT / "conf" / "preset" / "fedcil" / "thesis.yaml")
     types = inspect.get_annotations(FedCIL)
     fields = [(name, types[name], value) for name, value in preset.items()]
-    released = make_dataclass("FedCil", fields, bases=(FedCIL,), frozen=True)
+
+    class Either(abc.ABCMeta):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return (FedCIL if cls is released else cls) in type(instance).__mro__
+
+    released = make_dataclass("FedCil", fields, bases=(Either("Base", (FedCIL,), {}),), frozen=True)
     released.__module__ = FedCIL.__module__
     return released
 

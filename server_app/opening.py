@@ -14,7 +14,7 @@ from faircfl.core.errors import UserError
 from fairness.figures import BUILT_IN, load_metrics
 from server_app import run_folder
 from server_app.stored_run import StoredRun
-from strategies.callbacks import load_callbacks
+from strategies.callbacks import Callbacks, load_callbacks
 
 # What a plug-in of each group cannot do without. It need not be a subclass of ours.
 _DUTIES = {"data": "streams", "model": "backbone", "method": "train", "strategy": "select"}
@@ -66,7 +66,7 @@ def check_plugins(config: Config) -> None:
         if not hasattr(plugin, _DUTIES[group]):
             name = type(plugin).__name__
             raise UserError(f"{name} cannot be a run's {group}: it has no `{_DUTIES[group]}`")
-    load_callbacks(config.callbacks)
+    Callbacks(load_callbacks(config.callbacks))
     metrics = [*BUILT_IN, *(metric.name for metric in load_metrics(config.metrics))]
     for name in getattr(built["strategy"], "watched_metrics", ()):
         if name not in metrics:

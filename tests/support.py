@@ -1,6 +1,8 @@
 """Small real runs, and ways to tamper with what their clients reply."""
 
 import json
+import re
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,8 +22,8 @@ def merged(*groups):
     return list({line.partition("=")[0]: line for group in groups for line in group}.values())
 
 
-def run(folder, *overrides, base=TINY):
-    return faircfl.run(merged(base, overrides, [f"output={folder}"]), quiet=True)
+def run(folder, *overrides, base=TINY, **objects):
+    return faircfl.run(merged(base, overrides, [f"output={folder}"]), quiet=True, **objects)
 
 
 def records(folder):
@@ -58,3 +60,28 @@ def tamper(monkeypatch, message_type: str, change: Callable):
         return reply if replacement is None else replacement(message)
 
     monkeypatch.setattr(LocalGrid, "_deliver", tampered)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
+
+
+def blocks(page, language=r"\w+"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def write_examples(page, folder):
+    """Those blocks of a page whose first line names a file."""
+    write(folder, {text.split()[1]: text for text in blocks(page) if text.startswith("# ")})
+
+
+def stop_at(round_):
+    """A callback that interrupts a run once this round is on disk."""
+
+    def stop(record):
+        if record.round == round_:
+            raise KeyboardInterrupt
+
+    return stop

@@ -137,7 +137,8 @@ class ToyFederation:
         for job, trained in zip(jobs, self.method.train_together(self.setup, jobs), strict=True):
             if isinstance(trained, Exception):
                 raise trained
-            update = Update(job.client, task, job.classes, len(job.y), self.carry(trained.update))
+            sent = self.carry(trained.update)
+            update = Update(job.client, task, job.classes, len(job.y), sent, trained.loss)
             self.method.check_update(self.setup, self.server, update)
             updates.append(update)
             self.states[job.client] = self.carry(trained.state)

@@ -51,7 +51,7 @@ class ArrayData(DataSource):
 
     def load(self, seed: int) -> Dataset:
         arrays = dict(self.arrays)
-        with reading(Path("the arrays"), "samples"):
+        with reading("the arrays", "samples"):
             client, task, group = (
                 arrays.pop(name) if name else None for name in (self.client, self.task, self.group)
             )
@@ -114,7 +114,7 @@ def from_torch(
     group: ArrayLike | None = None,
 ) -> DataSource:
     """Items of (x, y), (x, y, client) or (x, y, client, task). Each is read once."""
-    with reading(Path("the Dataset"), "items of (x, y), with any client and task"):
+    with reading("the Dataset", "items of (x, y), with any client and task"):
         source: Any = dataset
         is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
         items = list(source if is_stream else (source[i] for i in range(len(source))))
@@ -135,12 +135,16 @@ def from_partitioner(
 
     The inputs are the one column of images or vectors, or else all columns, as a table.
     """
-    with reading(Path("the partitioner"), "partitions"):
+    with reading("the partitioner", "partitions"):
         parts = [partitioner.load_partition(i) for i in range(partitioner.num_partitions)]
         if empty := [number for number, part in enumerate(parts) if not len(part)]:
             raise ValueError(f"these partitions are empty: {listed(empty)}")
-        pieces = [part.with_format("numpy")[:] for part in parts]
-        columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        # Its NumPy format imports a name that torchvision no longer has.
+        pieces = [part.with_format(None)[:] for part in parts]
+        columns = {
+            name: np.array([value for piece in pieces for value in piece[name]])
+            for name in pieces[0]
+        }
     for name in filter(None, (label, task, group)):
         if name not in columns:
             raise UserError(f"the partitions have no column {name!r}, only {listed(columns)}")
@@ -177,7 +181,7 @@ def as_source(data: object) -> object:
 
 
 def _array_data(given: Mapping[str, Any], unused: Mapping[str, Any] | None = None) -> ArrayData:
-    with reading(Path("the arrays"), "samples"):
+    with reading("the arrays", "samples"):
         arrays = {name: _array(values) for name, values in given.items() if values is not None}
         if arrays["x"].dtype == object:
             raise ValueError("x must hold numbers only. For a table, use from_frame.")
@@ -206,6 +210,6 @@ def _names(values: np.ndarray, role: str) -> np.ndarray:
 
 def _cells(values: Iterable[Any], name: str) -> list[Cell]:
     column = pd.Series(values).astype(object)
-    with reading(Path(f"the column {name!r}"), "numbers, dates or text"):
+    with reading(f"the column {name!r}", "numbers, dates or text"):
         plain = column.where(column.notna(), None).tolist()
         return [as_cell(v.item() if isinstance(v, np.generic) else v) for v in plain]

@@ -1,7 +1,8 @@
 """Hydra's part of composing: the YAML files that the choices and their presets bring."""
 
+import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import resources
@@ -12,15 +13,17 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.errors import MissingConfigException
-from hydra.version import VersionBase
+from hydra.version import VersionBase, setbase
 from omegaconf import OmegaConf
 
-from faircfl.config.primary import BLANK
-from faircfl.config.schema import PLUGIN_GROUPS
+from faircfl.config.primary import BLANK, PRIMARY, Primary
+from faircfl.config.schema import GROUPS, PLUGIN_GROUPS, Config
 from faircfl.config.validation import unknown
+from faircfl.core.errors import UserError
 from faircfl.core.places import ROOT
 
 FOLDER = ROOT / "conf"
@@ -31,7 +34,9 @@ _HYDRA = threading.RLock()  # Hydra keeps its state in globals
 class Chosen(NamedTuple):
     tree: dict[str, Any]  # not resolved, and without the classes' defaults
     choices: dict[str, str]
-    presets: dict[str, dict[str, Any]]  # by name, the dotted keys that each sets
+    presets: dict[str, tuple[str, dict[str, Any]]]  # by name, the section and what it sets there
+    folders: Sequence[Path] = ()  # the user's config folders
+    rest: Sequence[Override] = ()  # the overrides of single keys, which are still to be applied
 
 
 @contextmanager
@@ -43,6 +48,7 @@ def own_hydra() -> Iterator[None]:
             kind: Singleton._instances.pop(kind) for kind in Singleton._instances.keys() & kinds
         }
         try:
+            setbase("1.3")
             yield
         finally:
             for kind in kinds:
@@ -50,9 +56,31 @@ def own_hydra() -> Iterator[None]:
             Singleton._instances.update(theirs)
 
 
-def choose(lines: Sequence[str], primary: dict[str, Any], folders: Sequence[Path]) -> Chosen:
-    """`folders` are the user's. Their files may change, so only faircfl's own are cached."""
-    return _composed(lines, primary, folders) if primary or folders else _built_in(tuple(lines))
+def choose(overrides: Sequence[Override], primary: Primary, blank: Collection[str]) -> Chosen:
+    """`blank` are the groups that take no YAML, because an object stands for it."""
+    given: dict[str, Any] = {override.key_or_group: override.value() for override in overrides}
+    first = dict(primary.first)
+    paths = [source.pop("hydra.searchpath", []) for source in (given, first)]
+    if not all(isinstance(each, list) for each in paths):
+        raise UserError("hydra.searchpath must be a list, as in [file:///full/path]")
+    search = [*paths[0], *paths[1], *([f"file://{primary.folder}"] if primary.folder else [])]
+    folders = [config_folder(str(location)) for location in search]
+    rest = [override for override in overrides if not _is_for_hydra(override, folders)]
+    lines = [f"{group}={name}" for group, name in first.items() if group not in given]
+    lines += [str(o.input_line) for o in overrides if o not in rest and o.key_or_group in given]
+    lines += [f"{group}={BLANK}" for group in blank]
+    lines += [f"hydra.searchpath={json.dumps(search, ensure_ascii=False)}"] if search else []
+    # The user's files may change while a program runs, so only faircfl's own are cached.
+    is_own = primary.node or folders
+    chosen = _composed(lines, primary, folders) if is_own else _built_in(tuple(lines))
+    return chosen._replace(folders=folders, rest=rest)
+
+
+def _is_for_hydra(override: Override, folders: Sequence[Path]) -> bool:
+    key = override.key_or_group
+    is_theirs = key not in Config.model_fields and any((f / key).is_dir() for f in folders)
+    is_group = key in GROUPS or "/" in key or is_theirs
+    return key.startswith("hydra") or (is_group and not isinstance(override.value(), dict))
 
 
 def config_folder(location: str) -> Path:
@@ -74,10 +102,10 @@ def built_in_name(group: str, target: str) -> str | None:
 
 @cache
 def _built_in(lines: tuple[str, ...]) -> Chosen:
-    return _composed(lines, {}, ())
+    return _composed(lines, Primary(), ())
 
 
-def _composed(lines: Sequence[str], primary: dict[str, Any], folders: Sequence[Path]) -> Chosen:
+def _composed(lines: Sequence[str], primary: Primary, folders: Sequence[Path]) -> Chosen:
     with own_hydra(), hydra.initialize_config_dir(str(FOLDER), version_base="1.3"):
         store = ConfigStore.instance()
         theirs = store.repo
@@ -85,7 +113,8 @@ def _composed(lines: Sequence[str], primary: dict[str, Any], folders: Sequence[P
         try:
             for group in PLUGIN_GROUPS:
                 store.store(BLANK, {}, group)
-            store.store("_primary", primary, "user")
+            for group, node in (primary.entries | {"user": primary.node}).items():
+                store.store(PRIMARY, node, group)
             node = hydra.compose("config", list(lines), return_hydra_config=True)
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
@@ -100,8 +129,8 @@ def _composed(lines: Sequence[str], primary: dict[str, Any], folders: Sequence[P
         files = (folder / "preset" / f"{name}.yaml" for folder in (FOLDER, *folders))
         if key.startswith("preset") and (file := next(filter(Path.is_file, files), None)):
             values: Any = OmegaConf.to_container(OmegaConf.load(file))
-            presets[name] = {f"{key.partition('@')[2]}.{k}": v for k, v in values.items()}
-    return Chosen(tree, choices, dict(sorted(presets.items())))
+            presets[name] = (key.partition("@")[2], values)
+    return Chosen(tree, choices, presets)
 
 
 OmegaConf.register_new_resolver(

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from faircfl.cli import main
-from fairness import LOG_HEADER, Row, format_rows, read_log
+from fairness import LOG_HEADER, Row, format_rows
 
 ROOT = Path(__file__).resolve().parents[2]
 PICKS = {"[red]a": {1, 2, 3, 7}, "b": {2, 5, 6, 8}, "c": {1, 4, 8}, "d": {3, 4, 5, 6, 7}}
@@ -90,32 +90,3 @@ def test_the_tracker_example_runs():
     names = {}
     exec(python_example("fairness.md"), names)
     assert names["score"].round == 2
-
-
-def test_the_flower_example_writes_a_log(tmp_path, monkeypatch):
-    from flwr.app import ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
-
-    def reply(node, **records):
-        content = RecordDict({"metrics": MetricRecord({"num-examples": 10}), **records})
-        metadata = Metadata(1, "reply", node, 1, "request", "", 0.0, 60.0, "train")
-        return Message(content=content, metadata=metadata)
-
-    def about(node):
-        counts = {"classes": ["cat", "dog"], "correct": [node, 9], "total": [10, 10]}
-        return ConfigRecord({"name": f"site-{node}", "task": 1, **counts})
-
-    source, names = python_example("audit.md"), {}
-    assert len(source.splitlines()) < 20
-    exec(source, names)
-    monkeypatch.chdir(tmp_path)
-    strategy = names["LoggingFedAvg"]()
-    for number, trainer in ((1, 5), (2, 6)):
-        strategy.aggregate_train(number, iter([reply(trainer, arrays=ArrayRecord())]))
-        strategy.aggregate_evaluate(number, (reply(node, about=about(node)) for node in (5, 6)))
-    written = read_log("evaluations.csv")
-    assert len(written) == 8
-    trained = written[written["selected"] & (written["class"] == "cat")]
-    assert trained[["round", "client", "correct"]].to_numpy().tolist() == [
-        [1, "site-5", 5],
-        [2, "site-6", 6],
-    ]

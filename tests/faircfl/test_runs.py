@@ -1,7 +1,5 @@
 import json
 import re
-import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -214,23 +212,3 @@ def test_a_hundred_clients_with_churn_run_to_the_end(selector, tmp_path):
     assert [(bool(r["trained"]), r["failures"]) for r in rounds] == [(True, [])] * 8
     assert 25 < np.mean([len(r["absent"]) for r in rounds]) < 40
     assert read_log(tmp_path / "evaluations.csv").query("round == 6")["task"].nunique() == 2
-
-
-def test_the_manuals_plugins_work_from_outside_the_package(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
-    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.DOTALL):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    [command] = re.findall(r"faircfl (run --config-dir .*)", page)
-    assert main([*command.split(), "output=run"]) == 0
-    assert "forgetting" in records(tmp_path / "run")[-1]["picks"][0]["reason"]
-    assert faircfl.resume("run", quiet=True).summary.average_accuracy > 0.9
-
-    [command], [report] = (
-        re.findall(rf"faircfl ({w} .*runs/own.*)", page) for w in ("run", "report")
-    )
-    assert main([*shlex.split(command), *TINY]) == main(shlex.split(report)) == 0
-    tables = (tmp_path / "runs/own/report-tables/overview.tex").read_text()
-    assert "Median" in tables and "minus" in tables

@@ -1,5 +1,3 @@
-# @package method
-# For 30 rounds a task; chosen on validation data, task-incremental.
 local_steps: 5
 learning_rate: 0.001
 fisher_samples: 3

@@ -1,3 +1,2 @@
-# @package method
 local_steps: 100
 batch_size: 64

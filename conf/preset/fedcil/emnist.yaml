@@ -1,4 +1,3 @@
-# @package method
 local_steps: 50
 server_steps: 100
 replay_reuse: 4

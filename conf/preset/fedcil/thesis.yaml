@@ -1,4 +1,3 @@
-# @package method
 local_steps: 400
 server_steps: 100
 batch_size: 32

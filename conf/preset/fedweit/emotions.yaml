@@ -1,5 +1,3 @@
-# @package method
-# For 30 rounds a task; chosen on validation data, task-incremental.
 local_steps: 2
 learning_rate: 0.015
 sparsity: 0.00001

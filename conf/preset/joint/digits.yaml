@@ -1,3 +1,2 @@
-# @package method
 epochs: 30
 batch_size: 32

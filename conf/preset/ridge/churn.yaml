@@ -1,3 +1,2 @@
-# @package method
 # Shares are small here, and every round brings new sums.
 features: 1024

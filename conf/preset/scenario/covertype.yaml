@@ -1,4 +1,3 @@
-# @package scenario
 tasks: 3
 classes: 6
 order: shared

@@ -1,3 +1,2 @@
-# @package scenario
 # Room for classes that sites have not met yet.
 max_classes: 32

@@ -1,0 +1,101 @@
+"""Each key's value: its class's default, then what the YAML says, then the overrides."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+from omegaconf import MISSING, DictConfig, OmegaConf
+
+from faircfl.config import plugins
+from faircfl.config.choices import Chosen
+from faircfl.config.objects import describe
+from faircfl.config.schema import PLUGIN_GROUPS, Config
+from faircfl.config.search import find_modules, hidden_module, search_in
+from faircfl.config.validation import unknown
+from faircfl.core.errors import UserError
+
+# The keys of conf/config.yaml that only composing uses.
+SPENT = ("sweeps", "data_root", "config_file")
+KEYS = {*Config.model_fields, *SPENT}
+
+
+def filled(chosen: Chosen, objects: dict[str, Any]) -> DictConfig:
+    given = {override.key_or_group: override.value() for override in chosen.rest}
+    for key in _mandatory(chosen.tree):
+        if key not in given:
+            raise UserError(f"{key} must be set")
+    folders = given.get("plugin_path") or chosen.tree.get("plugin_path")
+    search_in(map(str, folders) if isinstance(folders, list) else ())
+    defaults = Config.model_construct().model_dump()
+    defaults["engine"] = {"nodes": None} if chosen.choices["engine"] == "ray" else {}
+    for group in PLUGIN_GROUPS:
+        if group in objects:
+            defaults[group] = describe(group, objects[group])
+        else:
+            defaults[group] = _class_defaults(group, given.get(f"{group}._target_"), chosen)
+    node: Any = OmegaConf.merge(defaults, chosen.tree)
+    for group in PLUGIN_GROUPS:
+        node[group].pop("_defaults_", None)
+    for override in chosen.rest:
+        _apply(override, node)
+    return node
+
+
+def preset_notices(chosen: Chosen, node: DictConfig) -> list[str]:
+    """A line for each preset, with those of its values that nothing replaced."""
+    written: Any = OmegaConf.to_container(node)
+    final: Any = OmegaConf.to_container(node, resolve=True)
+    lines = []
+    for name, (section, values) in sorted(chosen.presets.items()):
+        held = {
+            key: final[section].get(key)
+            for key in values
+            if written[section].get(key) == values[key]
+        }
+        words = [f"{section}.{key}={_spelled(v)}" for key, v in held.items() if v is not None]
+        lines += [f"preset {name}: {' '.join(words)}"] if words else []
+    return lines
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _class_defaults(group: str, target: object, chosen: Chosen) -> dict[str, Any]:
+    entry = chosen.tree.get(group, {})
+    path = str(target or entry.get("_target_"))
+    search_in(find_modules([path], chosen.folders))
+    try:
+        defaults = plugins.defaults_of(plugins.locate(group, {"_target_": path}))
+    except UserError as error:
+        raise hidden_module(path, chosen.folders) or error from None
+    if base := entry.get("_defaults_"):
+        inherited = plugins.defaults_of(plugins.locate(group, {"_target_": base}))
+        defaults |= {key: inherited[key] for key in inherited.keys() & defaults}
+    return defaults
+
+
+def _mandatory(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """The keys that a file leaves as ???, which a default must not fill in unsaid."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _mandatory(value, f"{prefix}{key}.")
+        elif value == MISSING:
+            yield f"{prefix}{key}"
+
+
+def _apply(override: Override, node: DictConfig) -> None:
+    key = override.key_or_group
+    section, _, leaf = key.rpartition(".")
+    parent = OmegaConf.select(node, section) if section else node
+    # A plug-in's options are checked against its class, which knows those without a default too.
+    if section not in PLUGIN_GROUPS and not (override.is_add() or override.is_force_add()):
+        if not OmegaConf.is_config(parent):
+            raise unknown("key", section, () if "." in section else KEYS)
+        if isinstance(parent, DictConfig) and leaf not in list(parent):
+            raise unknown("key", key, map(str, parent) if section else KEYS)
+    if override.is_delete():
+        parent.pop(leaf, None)
+    else:
+        OmegaConf.update(node, key, override.value(), force_add=True)

@@ -1,0 +1,124 @@
+"""The manual's examples, as a reader would type them, and its links."""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from stock_flower import first_arrays, grid_of
+from support import blocks, records, write, write_examples
+
+import faircfl
+from faircfl.cli import main
+
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+
+
+def follow(page, folder):
+    """Saves the page's files, then carries out its commands in order."""
+    write_examples(page, folder)
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line)
+        if program == "python":
+            runpy.run_path(words[0], run_name="__main__")
+        else:
+            # Workers would each spend longer on imports than on these runs.
+            in_process = ["hydra.launcher.n_jobs=1"] if "-m" in words else []
+            assert main([*words, *in_process]) == 0, line
+
+
+def test_the_tutorial(project, capsys):
+    page = DOCS / "tutorial.md"
+    follow(page, project)
+    first, second = (faircfl.resume(f"runs/{name}").figures for name in ("first", "second"))
+    assert first["backward_transfer"] < -0.1
+    assert second["average_accuracy"] > first["average_accuracy"] + 0.3
+    said = capsys.readouterr().out
+    for figure in re.findall(r"(?m)^\| ([A-Z][\w ]+) \|", page.read_text()):
+        assert figure in said
+    compared = faircfl.load_study("runs/compared").runs
+    assert compared.groupby("strategy").size().to_dict() == {"forgetful": 3, "random": 3}
+    assert set(compared["method"]) == {"fedavg_gem"}
+    folder = next(project.glob("runs/compared/strategy=forgetful*"))
+    assert records(folder)[-1]["picks"][0]["reason"].startswith("has forgotten")
+    assert len(re.findall(r"(?m)^0\.[02] 0\.\d+ \d", said)) == 2
+
+
+def test_extending(project):
+    page = DOCS / "extending.md"
+    follow(page, project)
+    assert len((project / "proximal.py").read_text().splitlines()) < 30
+    runs = faircfl.load_study("runs/mine").runs.set_index("group")["average_accuracy"]
+    assert len(set(runs)) == 3 and runs["nearest"] > 0.9
+    tables = (project / "runs/own/report-tables/overview.tex").read_text()
+    assert "Median" in tables and "minus" in tables
+
+
+@pytest.mark.parametrize(("page", "script"), [("api", "quick"), ("api", "wine")])
+def test_the_references_runs(page, script, project):
+    write_examples(DOCS / f"{page}.md", project)
+    assert runpy.run_path(f"{script}.py")["run"].figures["average_accuracy"] > 0.8
+
+
+def test_tracking(project, capsys):
+    write_examples(DOCS / "tracking.md", project)
+    runpy.run_path("follow.py")
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list("1234")
+    assert len(list(project.glob("runs/*/tensorboard/events.*"))) == 1
+
+
+def test_an_ordinary_flower_app(project):
+    write_examples(DOCS / "flower-strategies.md", project)
+    grid = grid_of(runpy.run_path("in_client.py")["add_counts"])
+    result = runpy.run_path("in_server.py")["train"](grid, first_arrays())
+    assert result.arrays.to_numpy_ndarrays()[0].tolist() == pytest.approx([10, 10])
+    assert records("fairness-log")[-1]["trained"] == [f"site-{node}" for node in (6, 7, 8, 9)]
+    assert main(["audit", "fairness-log/evaluations.csv"]) == 0
+
+
+def test_the_reference_names_the_whole_api_and_nothing_else():
+    text = (DOCS / "api.md").read_text()
+    rows = re.findall(r"(?m)^\| (?:name|function|group) \|.*\n.*\n((?:\|.*\n)+)", text)
+    cells = [row.split("|")[1 + row.startswith("| [")] for row in "".join(rows).splitlines()]
+    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == faircfl.__all__
+    assert all(getattr(faircfl, name) is not None for name in faircfl.__all__)
+
+
+def test_the_examples_import_from_faircfl_alone():
+    inner = r"(?m)^(from|import) (faircfl\.|conf|continual|fairness|strategies|\w+_app)"
+    pages = [ROOT / "README.md", *DOCS.glob("*.md")]
+    assert [p.name for p in pages if re.search(inner, "".join(blocks(p, "python")))] == []
+
+
+@pytest.mark.slow
+def test_a_type_checker_sees_the_api(tmp_path):
+    program = """\
+        import faircfl
+        from faircfl import Ridge
+
+        reveal_type(faircfl.run(method=Ridge(penalty=1.0)).figures)
+        reveal_type(faircfl.audit_log)
+        Ridge(penalty="much")
+        faircfl.rn()
+    """
+    write(tmp_path, {"program.py": program})
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"program.py:(\d+): error", said) == ["6", "7"], said
+    assert "float | None]" in said and "fairness.whole_log.Audit" in said
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name
+)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
