@@ -16,9 +16,8 @@ Trace = dict[tuple[int, str], int | None]
 
 
 def read_trace(path: str, clients: Sequence[str]) -> Trace:
-    cells = read_cells(
-        existing(path, "a table of rounds and clients", OPTION), "round", option=OPTION
-    )
+    file = existing(path, "a table of rounds and clients", OPTION)
+    cells = read_cells(file, "round", option=OPTION, encoding_option=None)
     rounds = _whole_numbers(cells.column("round", OPTION))
     column = cells.column("client", OPTION)
     known = set(clients)

@@ -75,7 +75,7 @@ def test_other_encodings_must_be_named():
     ("text", "message"),
     [
         ("", "is empty"),
-        ("a,b\n1,2\n", "no header"),
+        ("a,b\n1,2\n", "line 1: missing column round, client"),
         ("PK\x03\x04\x00", "not CSV text"),
         ("title\n" + PLAIN.replace("total", "n"), "line 2: missing column total"),
         (PLAIN.replace("total", "total,Total"), "line 1: two columns are named total"),

@@ -4,7 +4,7 @@ import datetime
 import decimal
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from continual.data.files import refuse_above
 from continual.data.names import folded, listed, tidy
+from faircfl.core.delimited import Row, Source, find_header
 from faircfl.core.errors import UserError
 
 MAX_COLUMNS = 5_000
@@ -19,8 +20,6 @@ MAX_CELLS = 20_000_000
 
 # A float comes from a typed file, where no decimal mark has to be worked out.
 Cell = str | float
-# A row's cells with its line number, from 1.
-Row = tuple[int, Sequence[Cell]]
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum")
 
@@ -92,8 +91,15 @@ def as_name(cell: Cell) -> str:
 
 def header_width(cells: Sequence[Cell], label: str) -> int:
     """How many columns this row names if it is the header, which holds the label; else 0."""
-    names = [folded(as_text(cell)) for cell in cells if cell != ""]
+    names = [folded(as_text(cell)) for cell in cells if as_text(cell).strip()]
     return len(names) if folded(label) in names else 0
+
+
+def under_header(file: Path, rows: Iterator[Row], label: str, option: str) -> Cells:
+    (_, header), below = find_header(rows, lambda cells: header_width(cells, label))
+    if not header_width(header, label):
+        raise no_such_column(file, label, option, [c for c in header if c != ""] or ["none"])
+    return from_rows(file, header, below)
 
 
 def from_rows(file: Path, header: Sequence[Cell], rows: Iterable[Row]) -> Cells:
@@ -102,17 +108,8 @@ def from_rows(file: Path, header: Sequence[Cell], rows: Iterable[Row]) -> Cells:
     refuse_above(width, MAX_COLUMNS, "columns", file)
     kept: list[Sequence[Cell]] = []
     lines: list[int] = []
-    for line, cells in rows:
-        if cells.count("") == len(cells) or cells[:width] == header[:width]:
-            continue
-        if len(cells) == 1 and str(cells[0]).startswith("#"):
-            continue
-        if len(cells) < width or any(cell != "" for cell in cells[width:]):
-            raise UserError(
-                f"{file}, line {line}: {len(cells)} cells under a header of {width}. Fill or "
-                "remove the line, and put quotes around any cell that holds the delimiter."
-            )
-        kept.append(cells[:width])
+    for line, cells in Source(file, UserError).data(header[:width], rows, needed=width):
+        kept.append(cells)
         lines.append(line)
         refuse_above(len(kept) * width, MAX_CELLS, "cells or more", file)
     if kept:

@@ -1,12 +1,10 @@
 """Readers of the table formats: delimited text, xlsx, Parquet, and `text;label` lines."""
 
-import csv
 import io
-import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from continual.data.files import reading, refuse_above, unpacked_bytes
@@ -15,20 +13,17 @@ from continual.data.tables.cells import (
     MAX_CELLS,
     MAX_COLUMNS,
     Cells,
-    Row,
     as_cell,
     from_columns,
-    from_rows,
     header_width,
-    no_such_column,
+    under_header,
 )
+from faircfl.core.delimited import EARLY_ROWS, Row, Source
 from faircfl.core.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 MAX_TEXT_BYTES = 128 * 2**20
 MAX_UNPACKED_BYTES = 512 * 2**20
-
-_HEADER_WITHIN = 50
 
 
 def read_cells(
@@ -37,10 +32,11 @@ def read_cells(
     encoding: str | None = None,
     sheet: str | None = None,
     option: str = "data.label",
+    encoding_option: str | None = "data.encoding",
 ) -> Cells:
     """The header is the row that names `label`, which also settles the delimiter.
 
-    Without one, the error points to `option`.
+    Without one, the error points to `option`. One in decoding points to `encoding_option`.
     """
     suffix = file.suffix.lower()
     if suffix == ".parquet":
@@ -49,16 +45,17 @@ def read_cells(
         return _read_xlsx(file, label, sheet, option)
     if suffix in (".xls", ".ods", ".json", ".jsonl", ".gz", ".zip", ".npz", ".pkl", ".pickle"):
         raise UserError(f"{file} is not a table that can be read. Save it as {listed(SUFFIXES)}.")
-    text = _decode(file, encoding)
-    delimiter = max(",;\t|", key=lambda each: _fit(file, text, each, label))
-    return _under_header(file, _delimited_rows(file, text, delimiter), label, option)
+    # A cell of several lines is the same whichever system ended them.
+    text = "".join(line.rstrip(" \n") + "\n" for line in _lines(file, encoding, encoding_option))
+    rows = Source(file, UserError).rows(text, lambda cells: header_width(cells, label))
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    return under_header(file, stripped, label, option)
 
 
 def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
     """Columns `text` and `label`. The label follows a line's last semicolon or tab."""
-    content = _decode(file, encoding)
     rows: list[Row] = []
-    for number, line in enumerate(io.StringIO(content, newline=None), 1):
+    for number, line in enumerate(_lines(file, encoding, "data.encoding"), 1):
         line = line.strip().rstrip(";\t")
         if not line:
             continue
@@ -78,49 +75,11 @@ def _unquoted(cell: str) -> str:
     return inner.replace('""', '"').strip() if is_quoted else cell
 
 
-def _decode(file: Path, encoding: str | None) -> str:
-    """Unicode shows in a file's first bytes. Detectors of other encodings misread short files."""
-    with reading(file, "text (save it as UTF-8, or set data.encoding, such as cp1252 for Excel's)"):
+def _lines(file: Path, encoding: str | None, option: str | None) -> Iterator[str]:
+    with reading(file, "text"):
         refuse_above(file.stat().st_size, MAX_TEXT_BYTES, "bytes", file)
-        data = file.read_bytes()
-        text = data.decode(encoding or json.detect_encoding(data))
-        if "\0" in text:
-            raise ValueError("it holds NUL bytes")
-    return text.lstrip("\ufeff")
-
-
-def _delimited_rows(file: Path, text: str, delimiter: str, strict: bool = True) -> Iterator[Row]:
-    lines = (line.rstrip(" \r\n") + "\n" for line in io.StringIO(text, newline=""))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    start = 1
-    try:
-        for cells in reader:
-            yield start, [cell.strip() for cell in cells]
-            start = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise UserError(
-                f"{file}, line {start}: {error}. Check the quotes: a quoted cell must end at its "
-                "closing quote, and a quote inside it must be doubled."
-            ) from error
-
-
-def _fit(file: Path, text: str, delimiter: str, label: str) -> tuple[int, int]:
-    """The widest header wins. With no header, the most cells do, for the error's sake."""
-    rows = list(islice(_delimited_rows(file, text[: 2**20], delimiter, False), _HEADER_WITHIN))
-    widest = max((header_width(cells, label) for _, cells in rows), default=0)
-    return widest, sum(len(cells) for _, cells in rows)
-
-
-def _under_header(file: Path, rows: Iterator[Row], label: str, option: str) -> Cells:
-    top = list(islice(rows, _HEADER_WITHIN))
-    widths = [header_width(cells, label) for _, cells in top]
-    if not any(widths):
-        filled = [[cell for cell in cells if cell != ""] for _, cells in top] or [[]]
-        widest = max(filled, key=len)
-        raise no_such_column(file, label, option, widest or ["none"])
-    position = widths.index(max(widths))
-    return from_rows(file, top[position][1], chain(top[position + 1 :], rows))
+        text = Source(file, UserError).decode(file.read_bytes(), encoding, option)
+    return io.StringIO(text, newline=None)
 
 
 def _read_parquet(file: Path) -> Cells:
@@ -156,7 +115,7 @@ def _read_xlsx(file: Path, label: str, sheet: str | None, option: str) -> Cells:
                 yield line, [*map(as_cell, values), *[""] * (width - len(values))]
 
         def has_header(title: str) -> bool:
-            return any(header_width(c, label) > 1 for _, c in islice(rows(title), _HEADER_WITHIN))
+            return any(header_width(c, label) > 1 for _, c in islice(rows(title), EARLY_ROWS))
 
         if sheet is None:
             chosen = [title for title in titles if has_header(title)] or titles[:1]
@@ -164,5 +123,5 @@ def _read_xlsx(file: Path, label: str, sheet: str | None, option: str) -> Cells:
             chosen = [title for title in titles if title == sheet]
         if len(chosen) != 1:
             raise UserError(f"Set data.sheet to one of the sheets of {file}: {listed(titles)}.")
-        cells = _under_header(file, rows(chosen[0]), label, option)
+        cells = under_header(file, rows(chosen[0]), label, option)
     return replace(cells, notes=(f"Read the sheet {chosen[0]!r}.",) if len(titles) > 1 else ())
