@@ -52,7 +52,7 @@ def _request(message: Message) -> messages.Request:
 
 
 def app_with(objects: dict[str, Any]) -> ClientApp:
-    """For Ray, which copies the app to its workers, and with it the run's Python objects."""
+    """`objects` are those of a run that was started from Python."""
     return make_app(partial(_serve, objects=objects))
 
 

@@ -18,6 +18,7 @@ from continual.data.types import Scaling, Spec
 from continual.state import Arrays
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from faircfl.core.places import users_line
 
 HELLO, ROLL_CALL, TRAIN, EVALUATE = "query.hello", "query.roll_call", "train", "evaluate"
 SHARED = "shared"
@@ -126,7 +127,7 @@ class Reply(Model, Generic[Body]):
         except Exception as error:
             logger.debug("%s failed", client, exc_info=True)
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-            self.errors[client] = f"{kind}{error}"
+            self.errors[client] = f"{kind}{error}{users_line(error) if kind else ''}"
 
 
 def record_of(arrays: Mapping[str, np.ndarray]) -> ArrayRecord:

@@ -8,12 +8,14 @@ defaults:
   - strategy: dynamic
   - scenario: default
   - engine: local
-  # Later entries win: what suits the data, the experiment, the user's own file, the control.
+  # Later entries win. The user's primary config comes last but for the control, or else before
+  # an experiment that the command line names.
   - optional preset@scenario: scenario/${data}
   - optional preset@method: ${method}/${data}
+  - optional before_experiment@_global_: _primary
   - experiment: none
   - optional preset/.@method: ${method}/${experiment}  # "/." makes it a second entry of the group
-  - optional user@_global_: _primary
+  - optional after_experiment@_global_: _primary
   - control: none
 
 output: null  # the run folder; null makes a new one under runs/

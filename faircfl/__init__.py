@@ -84,6 +84,7 @@ if TYPE_CHECKING:
         write_report as write_report,
     )
     from faircfl.runs import Run as Run, resume as resume, run as run
+    from faircfl.scores import audit_log as audit_log
     from faircfl.sweeps import Sweep as Sweep, sweep as sweep
     from fairness import (
         Audit as Audit,
@@ -95,7 +96,6 @@ if TYPE_CHECKING:
         Summary as Summary,
         Thresholds as Thresholds,
         Tracker as Tracker,
-        audit as audit_log,  # noqa: F401 - faircfl.audit is a released module
         final_metric as final_metric,
         read_log as read_log,
         round_metric as round_metric,
@@ -136,7 +136,7 @@ if TYPE_CHECKING:
 else:
     # The imports above are the one list of the API, for type checkers and for this loader.
     _HOMES = {
-        alias.asname: (node.module, alias.name)
+        alias.asname: node.module
         for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
@@ -147,10 +147,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'faircfl' has no attribute {name!r}")
-        module, original = _HOMES[name]
-        if not module.startswith("faircfl.core."):  # so that the error can be caught
+        if not _HOMES[name].startswith("faircfl.core."):  # so that the error can be caught
             require_unshadowed()
-        return getattr(import_module(module), original)
+        return getattr(import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

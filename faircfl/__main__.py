@@ -1,11 +1,6 @@
-import sys
-from pathlib import Path
-
 from faircfl.cli import main
-from faircfl.core.places import ROOT
+from faircfl.core.places import search_current_folder_last
 
 if __name__ == "__main__":
-    # `python -m` puts the current folder first, where its files would hide faircfl's packages.
-    if Path(sys.path[0]).resolve() == Path.cwd() != ROOT:
-        sys.path.append(sys.path.pop(0))
+    search_current_folder_last()
     raise SystemExit(main())

@@ -61,6 +61,7 @@ MOVED_NAMES = {
         "PERCENT": "fairness.metrics:PERCENT",
         "UNDEFINED": "fairness.metrics:UNDEFINED",
     },
+    "fairness.reader": {"DELIMITERS": "faircfl.core.delimited:DELIMITERS"},
     "fairness.tracker": {"Key": "faircfl.compat:_Key", "Records": "fairness.arrays:Records"},
     "server_app.opening": {"is_finished": "server_app.stored_run:is_finished"},
     "server_app.stored_run": {"FORMAT": "server_app.records:FORMAT"},

@@ -11,12 +11,13 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 from joblib import cpu_count
 
-from client_app import app as client
 from continual.devices import choose_device
+from faircfl.config import plugins
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.federation.processes import end
 from faircfl.offline import ray_environment
+from faircfl.ray_app import TravellingApp
 from server_app.session import Session
 
 GRACE_SECONDS = 5  # for the clients that are working when the run is stopped
@@ -53,7 +54,9 @@ def run_on_ray(config: Config, clients: int, current: Session) -> None:
         # In a side thread, so that a signal stops the server before Ray's workers die. The other
         # way round, it would commit their deaths as failures of its clients.
         thread = ThreadPoolExecutor(1, "simulation")
-        app = client.app_with({g: o for g, o in config.objects.items() if g != "strategy"})
+        built = {group: plugins.Built(plugins.load(config, group)) for group in config.objects}
+        built.pop("strategy", None)
+        app = TravellingApp(ray.cloudpickle.dumps(built))
         simulation = thread.submit(run_simulation, server, app, nodes, "ray", backend)
         try:
             crash = simulation.exception()

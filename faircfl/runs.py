@@ -79,7 +79,7 @@ def run(
     if isinstance(overrides, str):
         raise UserError(f"overrides must be a list, as in {overrides.split()}")
     settings, lines = (overrides, []) if isinstance(overrides, Mapping) else (None, [*overrides])
-    lines += config_dir_overrides(config_dir)[: 1 if settings else None]  # one primary config
+    lines[:0] = config_dir_overrides(config_dir)[: 1 if settings else None]  # one primary config
     lines += [] if output is None else [quoted("output", output)]
     objects = _objects(data=data, method=method, strategy=strategy, model=model)
     config = compose(lines, settings, objects)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.types import Override
@@ -46,16 +46,19 @@ class Sweep:
 
 def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> Sweep:
     """Run every combination that the overrides name, except those already finished there."""
-    parsed = parse([*overrides, *config_dir_overrides(config_dir)])
+    parsed = parse([*config_dir_overrides(config_dir), *overrides])
     launcher = [str(o.input_line) for o in parsed if is_launcher_setting(o.key_or_group)]
     given = {o.key_or_group: o for o in parsed if not is_launcher_setting(o.key_or_group)}
     output = given.pop("output", None)
     if output and output.is_sweep_override():
         raise UserError("output is the folder of a sweep's runs, and takes one value")
-    folder = Path(absolute(output.value() if output else new_folder("sweep")))
+    chosen = output.value() if output else _outline(given, "experiment")["output"]
+    folder = Path(absolute(chosen or new_folder("sweep")))
     if (folder / RUN_FILE).exists():
         raise UserError(f"{folder} holds a single run; choose another output for the sweep")
     runs = _plan(given, folder)
+    if _stored(folder).format < FORMAT:
+        print(f"An older release's runs in {folder} had other defaults, and are not reused")
     _remember(folder, runs, launcher)
     return _carry_out(folder, runs, launcher)
 
@@ -119,15 +122,21 @@ def _grids(given: Mapping[str, Override]) -> list[list[Override]]:
     if "experiment" in given and given["experiment"].is_sweep_override():
         choices = parse(line for [line] in _combinations([given["experiment"]]))
         return [grid for choice in choices for grid in _grids({**given, "experiment": choice})]
-    naming = ("experiment", "hydra.searchpath", "config_file", "sweeps", "data_root")
-    grids = compose_tree(
-        [str(given[key].input_line) for key in naming if key in given], foreign={}
-    )["sweeps"]
+    grids = _outline(given)["sweeps"]
+    if not isinstance(grids, list) or not all(isinstance(grid, dict) for grid in grids):
+        raise UserError("sweeps must be a list of grids, as in conf/experiment/study.yaml")
     merged = []
     for grid in grids or [{}]:
         own = {o.key_or_group: o for o in parse(f"{key}={value}" for key, value in grid.items())}
         merged.append(list((own | dict(given)).values()))
     return merged
+
+
+def _outline(given: Mapping[str, Override], without: str = "") -> dict[str, Any]:
+    """The configuration as far as it says which runs there are, and where."""
+    keys = {"experiment", "hydra.searchpath", "config_file", "sweeps", "data_root"} - {without}
+    lines = [str(override.input_line) for key, override in given.items() if key in keys]
+    return compose_tree(lines, foreign={}, partly=True)
 
 
 def _size(grid: Sequence[Override]) -> int:

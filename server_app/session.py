@@ -206,6 +206,9 @@ def session(
             with suppress(OSError):  # the disk may be why it ended
                 folder.set_status(*(("interrupted",) if stopped else ("failed", cause)))
             advice = f"Committed rounds are safe. To go on: {resume}"
+            if folder.federation.round == config.scenario.total_rounds and not stopped:
+                known = folder.federation.agreement and folder.federation.agreement.known
+                advice = advice if known else "Mend that, and start a new run."
             if stopped:
                 raise Interrupted(advice) from None
             if isinstance(error, UserError | OSError):

@@ -20,8 +20,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from client_app.messages import MAX_TASK, Name, Tally
 from continual.seeding import numpy_generator
+from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
 from fairness import LOG_HEADER, Metric, Row, Thresholds, Tracker, format_rows
+from fairness.figures import BUILT_IN
 from strategies.callbacks import CallbackLike, Callbacks, RunStart
 from strategies.messaging import malformed
 from strategies.round import RoundRecord
@@ -88,6 +90,9 @@ class FairnessWrapper(Strategy):
         self._files = {LOG_FILE: LOG_HEADER, ROUNDS_FILE: ""}
         if selector and steer_on == "validation":
             self._steering, self._files[STEERING_FILE] = Tracker(thresholds, metrics), LOG_HEADER
+        known = [*BUILT_IN, *self.history.metrics]
+        if strange := set(getattr(selector, "watched_metrics", ())).difference(known):
+            raise unknown("metric", min(strange), known)
         if any((self.output / name).exists() for name in self._files):
             raise UserError(f"{self.output} already holds a log; choose another output")
         self._callbacks, self._seed = Callbacks(callbacks), seed

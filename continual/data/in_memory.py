@@ -6,7 +6,7 @@ None of it is written to the run folder. A fingerprint is, so that a resume know
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from continual.data.base import DataSource
 from continual.data.encoders import embed_images
 from continual.data.files import reading
-from continual.data.names import listed, numbered
+from continual.data.names import folded, listed, natural_key, numbered
 from continual.data.npz import samples_of
 from continual.data.pixels import Side
 from continual.data.streams import client_names
@@ -26,6 +26,7 @@ from continual.data.table import Table
 from continual.data.tables.cells import Cell, as_cell, as_name, from_columns
 from continual.data.tables.reader import read_samples
 from continual.data.types import Dataset
+from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
 from faircfl.core.limits import MAX_GROUPS
 
@@ -77,6 +78,9 @@ class FrameData(Table):
         return digest.hexdigest()
 
     def load(self, seed: int) -> Dataset:
+        for name, column in self.frame.items():
+            if folded(str(name)) == folded(self.task or ""):
+                _require_name_order(column)
         header, lines = [*map(str, self.frame)], range(1, len(self.frame) + 1)
         columns = (_cells(column, str(name)) for name, column in self.frame.items())
         cells = from_columns(Path("the DataFrame"), header, columns, lines)
@@ -102,7 +106,10 @@ def from_frame(
     **options: Any,
 ) -> DataSource:
     """A table, read as `data=table` reads a file. `options` are that reader's, such as `group`."""
-    if named := [name for name in frame.index.names if name is not None]:
+    known = {field.name for field in fields(Table)}
+    if strange := options.keys() - known:
+        raise unknown("option", min(strange), known)
+    if named := [name for name in frame.index.names if name not in (None, *frame)]:
         frame = frame.reset_index(named)
     return FrameData(frame=frame, label=label, client=client, task=task, **options)
 
@@ -181,6 +188,7 @@ def as_source(data: object) -> object:
 
 
 def _array_data(given: Mapping[str, Any], unused: Mapping[str, Any] | None = None) -> ArrayData:
+    _require_name_order(given.get("task"))
     with reading("the arrays", "samples"):
         arrays = {name: _array(values) for name, values in given.items() if values is not None}
         if arrays["x"].dtype == object:
@@ -195,6 +203,17 @@ def _array_data(given: Mapping[str, Any], unused: Mapping[str, Any] | None = Non
             arrays[role] = _names(arrays[role], role)
     named: dict[str, Any] = {role: role for role in roles}
     return ArrayData(arrays=arrays | dict(unused or {}), **named)
+
+
+def _require_name_order(tasks: object) -> None:
+    kind = getattr(tasks, "dtype", None)
+    if isinstance(kind, pd.CategoricalDtype) and kind.ordered:
+        names = [*map(str, kind.categories)]
+        if names != sorted(names, key=natural_key):
+            raise UserError(
+                f"tasks follow the order of their names, which {listed(names)} do not; "
+                "pass their numbers instead, as .cat.codes gives them"
+            )
 
 
 def _array(values: Any) -> np.ndarray:

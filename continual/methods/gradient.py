@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -69,7 +69,7 @@ class GradientMethod(Descent):
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        merged = self.merge(server.arrays, updates)
+        merged = self._hook("merge")(server.arrays, updates)
         # NumPy readily turns float32 into float64, which the clients could not send back.
         return State({name: np.asarray(merged[name], a.dtype) for name, a in server.arrays.items()})
 
@@ -81,7 +81,7 @@ class GradientMethod(Descent):
         steer = self.steering(setup, job, network)
         optimizer, losses = self.new_optimizer([weights]), []
         for x, y in self.batches(setup, job):
-            loss = network.using(weights, self.loss, x, y, context)
+            loss = network.using(weights, self._hook("loss"), x, y, context)
             weights.grad = steer(weights, torch.autograd.grad(loss, weights)[0])
             optimizer.step()
             losses.append(loss.detach())
@@ -109,6 +109,11 @@ class GradientMethod(Descent):
             return network(weights, x)
 
         return predict
+
+    def _hook(self, name: str) -> Callable[..., Any]:
+        """A subclass from before these hooks may have an option of the same name."""
+        is_option = name in self.__dataclass_fields__
+        return partial(getattr(GradientMethod, name), self) if is_option else getattr(self, name)
 
     def _start(self, shared: State, own: State) -> Arrays:
         return shared.arrays if self.federated else under("model", own.arrays)

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    overrides = [*args.overrides, *config_dir_overrides(args.config_dir, args.config_name)]
+    overrides = [*config_dir_overrides(args.config_dir, args.config_name), *args.overrides]
     if args.show:
         print(compose(overrides).model_dump_json(indent=2))
         return 0

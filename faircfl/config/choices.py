@@ -17,6 +17,7 @@ from hydra.core.override_parser.types import Override
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.errors import MissingConfigException
+from hydra.types import RunMode
 from hydra.version import VersionBase, setbase
 from omegaconf import OmegaConf
 
@@ -35,6 +36,7 @@ class Chosen(NamedTuple):
     tree: dict[str, Any]  # not resolved, and without the classes' defaults
     choices: dict[str, str]
     presets: dict[str, tuple[str, dict[str, Any]]]  # by name, the section and what it sets there
+    bases: dict[str, str]  # by group, the class of the built-in file that its choice is or extends
     folders: Sequence[Path] = ()  # the user's config folders
     rest: Sequence[Override] = ()  # the overrides of single keys, which are still to be applied
 
@@ -59,53 +61,81 @@ def own_hydra() -> Iterator[None]:
 def choose(overrides: Sequence[Override], primary: Primary, blank: Collection[str]) -> Chosen:
     """`blank` are the groups that take no YAML, because an object stands for it."""
     given: dict[str, Any] = {override.key_or_group: override.value() for override in overrides}
-    first = dict(primary.first)
-    paths = [source.pop("hydra.searchpath", []) for source in (given, first)]
-    if not all(isinstance(each, list) for each in paths):
+    if not isinstance(search := given.pop("hydra.searchpath", []), list):
         raise UserError("hydra.searchpath must be a list, as in [file:///full/path]")
-    search = [*paths[0], *paths[1], *([f"file://{primary.folder}"] if primary.folder else [])]
-    folders = [config_folder(str(location)) for location in search]
+    search += [*primary.searchpath, *([f"file://{primary.folder}"] if primary.folder else [])]
+    folders = [*filter(None, (config_folder(str(location)) for location in search))]
     rest = [override for override in overrides if not _is_for_hydra(override, folders)]
-    lines = [f"{group}={name}" for group, name in first.items() if group not in given]
+    first = primary.choices.keys() & {"experiment", "control"} - given.keys()
+    lines = [f"{group}={primary.choices[group]}" for group in first]
     lines += [str(o.input_line) for o in overrides if o not in rest and o.key_or_group in given]
     lines += [f"{group}={BLANK}" for group in blank]
     lines += [f"hydra.searchpath={json.dumps(search, ensure_ascii=False)}"] if search else []
-    # The user's files may change while a program runs, so only faircfl's own are cached.
-    is_own = primary.node or folders
-    chosen = _composed(lines, primary, folders) if is_own else _built_in(tuple(lines))
+    if not (primary.name or search):  # the user's files may change, so only ours are cached
+        return _built_in(tuple(lines))._replace(rest=rest)
+    place = "before_experiment" if "experiment" in given else "after_experiment"
+    chosen = _composed(lines, primary.entries | {place: primary.node()}, folders)
+    # Options that were written for one choice do not pass to another.
+    replaced = [g for g, choice in primary.choices.items() if chosen.choices[g] != choice]
+    if [group for group in replaced if group in PLUGIN_GROUPS and primary.drop(group)]:
+        chosen = _composed(lines, primary.entries | {place: primary.node()}, folders)
     return chosen._replace(folders=folders, rest=rest)
+
+
+def unread_files(chosen: Chosen) -> list[str]:
+    """A line for each of the user's files that looks as if it applied, and does not."""
+    names = [f"{group}/{chosen.choices[group]}" for group in GROUPS]
+    names += [f"preset/{name}" for name in chosen.presets]
+    reasons = {
+        f"{name}.yaml": "faircfl has a file of that name"
+        for name in names
+        if (FOLDER / f"{name}.yaml").is_file()
+    }
+    reasons["preset/data/{data}_{method}.yaml".format(**chosen.choices)] = (
+        "a method changes no data"
+    )
+    reasons["config.yml"] = "Hydra reads only .yaml files"
+    files = ((folder / name, why) for folder in chosen.folders for name, why in reasons.items())
+    return [*{f"not used: {file}, since {why}": 0 for file, why in files if _is_users(file)}]
+
+
+def _is_users(file: Path) -> bool:
+    return file.is_file() and not file.is_relative_to(FOLDER)
 
 
 def _is_for_hydra(override: Override, folders: Sequence[Path]) -> bool:
     key = override.key_or_group
     is_theirs = key not in Config.model_fields and any((f / key).is_dir() for f in folders)
-    is_group = key in GROUPS or "/" in key or is_theirs
+    is_group = key in GROUPS or "/" in key or "@" in key or is_theirs
     return key.startswith("hydra") or (is_group and not isinstance(override.value(), dict))
 
 
-def config_folder(location: str) -> Path:
-    """The folder of an entry of `hydra.searchpath`."""
+def config_folder(location: str) -> Path | None:
+    """The folder of an entry of `hydra.searchpath`. Hydra warns of one that has none."""
     if not location.startswith("pkg://"):
         return Path(location.removeprefix("file://")).absolute()
     package, *inside = location.removeprefix("pkg://").replace("/", ".").split(".")
-    return Path(str(resources.files(package).joinpath(*inside)))
+    try:
+        return Path(str(resources.files(package).joinpath(*inside)))
+    except (ImportError, TypeError):
+        return None
 
 
 def built_in_name(group: str, target: str) -> str | None:
     """The choice that is this class with its defaults."""
     for file in sorted((FOLDER / group).glob("*.yaml")):
         entry: Any = OmegaConf.load(file)
-        if all(value == target for value in entry.values()):
+        if entry == {"_target_": target}:
             return file.stem
     return None
 
 
 @cache
 def _built_in(lines: tuple[str, ...]) -> Chosen:
-    return _composed(lines, Primary(), ())
+    return _composed(lines, {}, ())
 
 
-def _composed(lines: Sequence[str], primary: Primary, folders: Sequence[Path]) -> Chosen:
+def _composed(lines: Sequence[str], nodes: dict[str, Any], folders: Sequence[Path]) -> Chosen:
     with own_hydra(), hydra.initialize_config_dir(str(FOLDER), version_base="1.3"):
         store = ConfigStore.instance()
         theirs = store.repo
@@ -113,9 +143,14 @@ def _composed(lines: Sequence[str], primary: Primary, folders: Sequence[Path]) -
         try:
             for group in PLUGIN_GROUPS:
                 store.store(BLANK, {}, group)
-            for group, node in (primary.entries | {"user": primary.node}).items():
+            for group, node in nodes.items():
                 store.store(PRIMARY, node, group)
             node = hydra.compose("config", list(lines), return_hydra_config=True)
+            used = [f"{group}/{node.hydra.runtime.choices[group]}" for group in PLUGIN_GROUPS]
+            if folders:
+                loader = GlobalHydra.instance().config_loader()
+                entries = loader.compute_defaults_list("config", list(lines), RunMode.RUN).defaults
+                used = [str(entry.config_path).removesuffix(".yaml") for entry in entries]
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
             raise unknown(group or "configuration", name, error.options or ()) from None
@@ -130,7 +165,9 @@ def _composed(lines: Sequence[str], primary: Primary, folders: Sequence[Path]) -
         if key.startswith("preset") and (file := next(filter(Path.is_file, files), None)):
             values: Any = OmegaConf.to_container(OmegaConf.load(file))
             presets[name] = (key.partition("@")[2], values)
-    return Chosen(tree, choices, presets)
+    ours = [FOLDER / f"{path}.yaml" for path in used if path.partition("/")[0] in PLUGIN_GROUPS]
+    bases = {f.parent.name: OmegaConf.load(f)._target_ for f in ours if f.is_file()}
+    return Chosen(tree, choices, presets, bases)
 
 
 OmegaConf.register_new_resolver(

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from faircfl.config import plugins
-from faircfl.config.choices import built_in_name, choose
+from faircfl.config.choices import built_in_name, choose, unread_files
 from faircfl.config.controls import CONTROLS
 from faircfl.config.objects import GIVEN
 from faircfl.config.overrides import parse
@@ -59,8 +59,9 @@ def compose_tree(
     settings: Mapping[str, Any] | None = None,
     objects: dict[str, Any] | None = None,
     foreign: dict[str, UserError] | None = None,
+    partly: bool = False,
 ) -> dict[str, Any]:
-    """Every key with its value, and the name of each group's choice."""
+    """Every key with its value, and each group's choice. `partly` lets keys stay unset."""
     parsed, objects = parse(overrides), objects or {}
     for override in parsed:
         key = override.key_or_group
@@ -70,17 +71,34 @@ def compose_tree(
             raise UserError(f"{key} is given both as an object and as {override.input_line}")
         if override.is_sweep_override():
             raise UserError(f"{override.input_line} has several values; use `faircfl run -m`")
+    file = {override.key_or_group: override.value() for override in parsed}.get("config_file")
     try:
-        primary = _primary(parsed, settings, objects)
-        chosen = choose(parsed, primary, objects)
-        node = filled(chosen, objects)
-        tree: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
-        _drop_own_keys(tree, primary, OmegaConf.to_yaml(node) if primary.folder else "")
-        tree["notices"] = preset_notices(chosen, node)
-    except (HydraException, OmegaConfBaseException, ValueError, yaml.YAMLError) as error:
-        raise UserError(str(error).strip()) from None
-    if primary.unused:
-        tree["notices"].append(f"not used from {primary.name}: {', '.join(primary.unused)}")
+        return _tree(parsed, _primary(file, settings, objects), objects, foreign, partly)
+    except (UserError, HydraException, OmegaConfBaseException, ValueError, yaml.YAMLError) as error:
+        source = f"\nThe run also reads {file}, which config_file=null leaves out." if file else ""
+        raise UserError(str(error).strip() + source) from None
+
+
+def _tree(
+    overrides: Sequence[Override],
+    primary: Primary,
+    objects: dict[str, Any],
+    foreign: dict[str, UserError] | None,
+    partly: bool,
+) -> dict[str, Any]:
+    chosen, notices = choose(overrides, primary, objects), []
+    if "strategy" in objects and chosen.choices["control"] in CONTROLS:  # as in a sweep
+        objects = {group: given for group, given in objects.items() if group != "strategy"}
+        chosen = choose(overrides, primary, objects)
+        notices.append(f"control={chosen.choices['control']} keeps its own selector")
+    node = filled(chosen, objects)
+    tree: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=not partly)
+    _drop_own_keys(tree, primary)
+    notices += [f"primary config: {primary.name}"] if primary.folder else []
+    notices += (
+        [f"not used from {primary.name}: {', '.join(primary.unused)}"] if primary.unused else []
+    )
+    tree["notices"] = [*notices, *preset_notices(chosen, node), *unread_files(chosen)]
     _name_choices(tree, chosen.choices)
     _check_options(tree, objects, foreign)
     if all(isinstance(tree.get(key), list) for key in ("metrics", "callbacks", "plugin_path")):
@@ -90,24 +108,21 @@ def compose_tree(
     return tree
 
 
-def _primary(
-    overrides: Sequence[Override], settings: Mapping[str, Any] | None, objects: dict[str, Any]
-) -> Primary:
-    file = {override.key_or_group: override.value() for override in overrides}.get("config_file")
+def _primary(file: object, settings: Mapping[str, Any] | None, objects: dict[str, Any]) -> Primary:
     if not file:
         return primary_of(settings) if settings else Primary()
     primary = read_primary(Path(absolute(file)))
     for group in objects:  # an object says more than a file that was lying there
-        primary.unused += [f"{group}.{key}" for key in primary.node.pop(group, ())]
+        primary.drop(group)
     return primary
 
 
-def _drop_own_keys(tree: dict[str, Any], primary: Primary, text: str) -> None:
-    """A primary config's file may hold the user's own keys too, but a near miss is a slip."""
+def _drop_own_keys(tree: dict[str, Any], primary: Primary) -> None:
+    """A primary config may hold the user's own keys too, but a near miss is a slip."""
     for key in sorted(tree.keys() - KEYS):
-        if primary.folder is None or get_close_matches(key, KEYS, cutoff=0.8):
+        if not primary.is_shared or get_close_matches(key, KEYS, cutoff=0.8):
             raise unknown("key", key, KEYS)
-        if "${" + key not in text:
+        if "${" + key not in str(primary.values):
             primary.unused.append(key)
         del tree[key]
 

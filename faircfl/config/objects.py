@@ -3,10 +3,12 @@
 import dataclasses
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+from omegaconf import DictConfig, ListConfig
 
 from faircfl.config.schema import PLUGIN_GROUPS, Config, Plugin
 from faircfl.core.errors import UserError
@@ -19,6 +21,14 @@ def describe(group: str, given: object) -> Plugin:
     if isinstance(given, type):
         raise UserError(f"{group} takes an object, not its class: write {given.__name__}()")
     kind = type(given)
+    if dataclasses.is_dataclass(given) and not hasattr(given, "__post_init__"):
+        # It is rebuilt from its fields, which would lose these.
+        names = getattr(given, "__dict__", {}).keys() - _fields(given).keys()
+        if lost := [n for n in names if not isinstance(getattr(kind, n, None), cached_property)]:
+            raise UserError(
+                f"{min(lost)} is not a field of {kind.__name__}; declare it in the class, with its "
+                "type, under @dataclass(frozen=True)"
+            )
     entry = {"_target_": _public_path(kind), **plain_options(_fields(given))}
     module = sys.modules.get(kind.__module__)
     is_importable = kind.__module__ != "__main__" and getattr(module, kind.__name__, None) is kind
@@ -47,9 +57,9 @@ def plain(value: Any) -> Any:
     """The value as JSON would hold it, or TypeError."""
     if isinstance(value, np.generic | PurePath):
         value = value.item() if isinstance(value, np.generic) else str(value)
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple, ListConfig):
         return [plain(item) for item in value]
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+    if isinstance(value, dict | DictConfig) and all(isinstance(key, str) for key in value):
         return {key: plain(item) for key, item in value.items()}
     if value is None or type(value) in (str, int, float, bool):
         return value
@@ -71,7 +81,10 @@ def given_again(config: Config, **objects: object) -> Config:
 def python_resume(config: Config) -> str | None:
     """The call that resumes this run, if the command cannot."""
     needed = [f"{group}=..." for group in PLUGIN_GROUPS if GIVEN in getattr(config, group)]
-    return f"faircfl.resume({config.output!r}, {', '.join(needed)})" if needed else None
+    call = f"faircfl.resume({', '.join([repr(config.output), *needed])})"
+    if any(path.startswith("__main__.") for path in (*config.metrics, *config.callbacks)):
+        return f"{call}, in the program that defines its metrics"
+    return call if needed else None
 
 
 def not_given(config: Config, group: str) -> UserError:

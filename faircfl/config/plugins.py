@@ -2,24 +2,35 @@
 
 import dataclasses
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from faircfl.config.objects import GIVEN, hidden_fields, not_given, plain_options
 from faircfl.config.schema import Config, Plugin
-from faircfl.config.search import search_in
+from faircfl.config.search import require_found_in, search_in
 from faircfl.config.validation import explain, unknown
 from faircfl.core.errors import UserError
+
+
+class Built(NamedTuple):
+    """An object that needs no checking, and that pickling has left unfit for it."""
+
+    plugin: object
 
 
 def load(config: Config, group: str) -> Any:
     """The run's own method, selector, model or data set."""
     search_in(config.plugin_path)
     plugin = getattr(config, group)
-    if GIVEN in plugin and group not in config.objects:
+    if isinstance(given := config.objects.get(group), Built):
+        return given.plugin
+    if GIVEN in plugin and given is None:
         raise not_given(config, group)
-    return build(group, plugin, config.objects[group] if GIVEN in plugin else None)
+    built = build(group, plugin, given if GIVEN in plugin else None)
+    if given is None:
+        require_found_in(plugin["_target_"], config.plugin_path)
+    return built
 
 
 def build(group: str, plugin: Plugin, given: object = None) -> Any:

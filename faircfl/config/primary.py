@@ -12,84 +12,109 @@ from faircfl.config.objects import plain
 from faircfl.config.schema import GROUPS, PLUGIN_GROUPS
 from faircfl.core.errors import UserError
 
-# A choice without options or presets, for an entry that no YAML file describes.
-BLANK = "_blank"
-PRIMARY = "_primary"
+# Choices that no file describes: an empty one, and an entry that the primary config writes out.
+BLANK, PRIMARY = "_blank", "_primary"
 
 
 @dataclass
 class Primary:
     name: str = ""
     folder: Path | None = None  # of its file, if it is one
-    node: dict[str, Any] = field(default_factory=dict)
-    # Groups' entries that it writes out in full. Each becomes a choice, which another can replace.
-    entries: dict[str, Any] = field(default_factory=dict)
-    first: dict[str, Any] = field(default_factory=dict)  # what Hydra takes only as an override
+    is_shared: bool = False  # with the user's own program, whose keys it may hold too
+    choices: dict[str, str] = field(default_factory=dict)
+    entries: dict[str, Any] = field(default_factory=dict)  # for each choice that is PRIMARY
+    values: dict[str, Any] = field(default_factory=dict)
+    defaults: list[Any] = field(default_factory=list)  # of the user's own groups
+    searchpath: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
+
+    def drop(self, group: str) -> bool:
+        """Leave out the options that it gives a group, and say whether it gave any."""
+        options = self.values.pop(group, {})
+        self.unused += [f"{group}.{key}" for key in options]
+        return bool(options)
+
+    def node(self) -> dict[str, Any]:
+        """Hydra takes an experiment, a control and the search path only as overrides."""
+        groups = sorted(self.choices.keys() - {"experiment", "control"})
+        chosen = [{f"override /{group}": self.choices[group]} for group in groups]
+        return self.values | {"defaults": [*self.defaults, "_self_", *chosen]}
 
 
 def read_primary(file: Path) -> Primary:
-    try:
-        tree = OmegaConf.to_container(OmegaConf.load(file))
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise UserError(f"cannot read the config {file}: {error}") from None
-    if not isinstance(tree, dict):
-        raise UserError(f"the config {file} must hold keys and values")
-    return _as_entry(Primary(str(file), file.parent), {str(k): value for k, value in tree.items()})
+    primary = Primary(str(file), file.parent, is_shared=True)
+    _take_file(primary, file, ())
+    return primary
 
 
 def primary_of(settings: Mapping[str, Any]) -> Primary:
     """A dictionary, or the config of the user's own Hydra app."""
-    tree: Any = settings
-    if isinstance(settings, DictConfig):
-        tree = OmegaConf.to_container(settings, resolve=True)
+    primary = Primary("the settings", is_shared=isinstance(settings, DictConfig))
     try:
-        return _as_entry(Primary("the settings"), plain(dict(tree)))
+        body = plain(dict(settings))
     except TypeError as error:
         raise UserError(f"in the settings, {error}") from None
-
-
-def _as_entry(primary: Primary, body: dict[str, Any]) -> Primary:
-    name, hydra = primary.name, body.pop("hydra", None) or {}
-    if not isinstance(hydra, dict):
-        raise UserError(f"in {name}, hydra must hold keys and values")
-    choices, own = _sorted_defaults(body.pop("defaults", None) or [], primary)
-    for group in body.keys() & GROUPS:
-        value = body[group]
-        if value is None or isinstance(value, str):
-            choices[group] = body.pop(group)
-        elif not isinstance(value, dict):
-            raise UserError(f"in {name}, {group} must name one choice, or hold its options")
-        elif group in PLUGIN_GROUPS and "_target_" in value and group not in choices:
-            choices[group], primary.entries[group] = PRIMARY, body.pop(group)
-        elif "name" in value:
-            choices[group] = value.pop("name")
-    first = {"hydra.searchpath": hydra.pop("searchpath", None)}
-    first |= {group: choices.pop(group, None) for group in ("experiment", "control")}
-    primary.first = {key: value for key, value in first.items() if value}
-    primary.unused += [f"hydra.{key}" for key in hydra]
-    own += [{f"override /{group}": choice} for group, choice in sorted(choices.items()) if choice]
-    primary.node = body | {"defaults": own}
+    _take(primary, body)
     return primary
 
 
-def _sorted_defaults(defaults: Any, primary: Primary) -> tuple[dict[str, Any], list[Any]]:
-    """The choices of faircfl's groups, and the entries for the user's own files."""
-    choices: dict[str, Any] = {}
-    own: list[Any] = []
-    for entry in defaults if isinstance(defaults, list) else [None]:
-        if not (isinstance(entry, str) or (isinstance(entry, dict) and len(entry) == 1)):
-            raise UserError(f"in {primary.name}, defaults must list files or GROUP: CHOICE")
+def _take_file(primary: Primary, file: Path, above: tuple[Path, ...]) -> None:
+    try:
+        body: Any = OmegaConf.to_container(OmegaConf.load(file))
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UserError(f"cannot read the config {file}: {error}") from None
+    if not isinstance(body, dict) or file in above:
+        raise UserError(f"the config {file} must hold keys and values, and not include itself")
+    defaults = body.pop("defaults", None) or []
+    if not isinstance(defaults, list) or not all(map(_is_entry, defaults)):
+        raise UserError(f"in {file}, defaults must list files or GROUP: CHOICE")
+    # An included file's values yield to this one's, unless it comes after `_self_`.
+    own = {str(key): value for key, value in body.items()}
+    entries = defaults if "_self_" in defaults else [*defaults, "_self_"]
+    for entry in entries:
         [(key, choice)] = entry.items() if isinstance(entry, dict) else [(entry, None)]
-        keyword, _, group = key.rpartition(" ")
+        keyword, _, group = str(key).rpartition(" ")
         group = group.lstrip("/")
         if group in GROUPS:
-            choices[group] = choice
+            _choose(primary, group, choice)
+        elif group == "_self_":
+            _take(primary, own)
         elif group.startswith("hydra"):
             primary.unused.append(group)
-        elif group == "_self_":
-            own.append(group)
+        elif isinstance(entry, str) and not {"/", "@"} & set(group):
+            _take_file(
+                primary, file.with_name(f"{group.removesuffix('.yaml')}.yaml"), (*above, file)
+            )
         elif not group.startswith("preset"):  # faircfl's own list applies the presets
             path = f"{keyword} /{group}".strip()
-            own.append({path: choice} if isinstance(entry, dict) else f"{path}@_here_")
-    return choices, own if "_self_" in own else [*own, "_self_"]
+            primary.defaults.append({path: choice} if isinstance(entry, dict) else path)
+
+
+def _is_entry(entry: object) -> bool:
+    return isinstance(entry, str) or (isinstance(entry, dict) and len(entry) == 1)
+
+
+def _take(primary: Primary, body: dict[str, Any]) -> None:
+    hydra = body.pop("hydra", None) or {}
+    if not isinstance(hydra, dict) or not isinstance(hydra.get("searchpath", []), list):
+        raise UserError(f"in {primary.name}, hydra must hold keys, and its searchpath a list")
+    primary.searchpath += hydra.pop("searchpath", [])
+    primary.unused += [f"hydra.{key}" for key in hydra]
+    for group in body.keys() & GROUPS:
+        value = body[group]
+        if not isinstance(value, dict):
+            _choose(primary, group, body.pop(group))
+        elif group in PLUGIN_GROUPS and "_target_" in value and group not in primary.choices:
+            primary.choices[group], primary.entries[group] = PRIMARY, body.pop(group)
+        elif "name" in value:
+            _choose(primary, group, value.pop("name"))
+    merged: Any = OmegaConf.to_container(OmegaConf.merge(primary.values, body))
+    primary.values = merged
+
+
+def _choose(primary: Primary, group: str, choice: object) -> None:
+    if not isinstance(choice, str | None):
+        raise UserError(f"in {primary.name}, {group} must name one choice, or hold its options")
+    if choice and primary.choices.setdefault(group, choice) != choice:
+        primary.choices[group] = choice
+        primary.drop(group)

@@ -25,12 +25,26 @@ def search_in(folders: Iterable[str]) -> None:
     sys.path += [folder for folder in folders if folder not in sys.path]
 
 
+def require_found_in(path: str, folders: Sequence[str]) -> None:
+    """Python keeps one module of a name, and it may be another project's."""
+    name = path.partition(".")[0]
+    folders = () if name in PACKAGES else folders
+    wanted, loaded = module_file(name, folders), getattr(sys.modules[name], "__file__", None)
+    if not (wanted and wanted.is_file() and loaded) or wanted.resolve() == Path(loaded).resolve():
+        return
+    if {"site-packages", "dist-packages"}.isdisjoint(Path(loaded).parts):  # else it is installed
+        raise UserError(
+            f"this run's {name} is {wanted}, but Python has imported {loaded}; "
+            "rename one, or start the run in a process and folder of its own"
+        )
+
+
 def hidden_module(path: str, config_dirs: Sequence[Path]) -> UserError | None:
     """The fix, if `path` could not be imported because another module has its name."""
     name = path.partition(".")[0]
     file, loaded = module_file(name, _folders(config_dirs)), sys.modules.get(name)
+    if file and name in PACKAGES:
+        return name_clash(file, name)
     if not file or file.is_dir() or not loaded or getattr(loaded, "__file__", None) == str(file):
         return None
-    if name in PACKAGES:
-        return name_clash(file, name)
     return UserError(f"{file} has the name of an installed module, {name}; rename it")

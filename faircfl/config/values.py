@@ -22,21 +22,20 @@ KEYS = {*Config.model_fields, *SPENT}
 
 def filled(chosen: Chosen, objects: dict[str, Any]) -> DictConfig:
     given = {override.key_or_group: override.value() for override in chosen.rest}
-    for key in _mandatory(chosen.tree):
-        if key not in given:
-            raise UserError(f"{key} must be set")
     folders = given.get("plugin_path") or chosen.tree.get("plugin_path")
     search_in(map(str, folders) if isinstance(folders, list) else ())
     defaults = Config.model_construct().model_dump()
     defaults["engine"] = {"nodes": None} if chosen.choices["engine"] == "ray" else {}
     for group in PLUGIN_GROUPS:
+        if not isinstance(chosen.tree.get(group, {}), dict):
+            raise UserError(f"in a group's file, choose with `defaults: [override /{group}: NAME]`")
         if group in objects:
             defaults[group] = describe(group, objects[group])
         else:
             defaults[group] = _class_defaults(group, given.get(f"{group}._target_"), chosen)
     node: Any = OmegaConf.merge(defaults, chosen.tree)
-    for group in PLUGIN_GROUPS:
-        node[group].pop("_defaults_", None)
+    for key in _mandatory(chosen.tree):
+        OmegaConf.update(node, key, MISSING)
     for override in chosen.rest:
         _apply(override, node)
     return node
@@ -54,6 +53,7 @@ def preset_notices(chosen: Chosen, node: DictConfig) -> list[str]:
             if written[section].get(key) == values[key]
         }
         words = [f"{section}.{key}={_spelled(v)}" for key, v in held.items() if v is not None]
+        words += ["and what its defaults list brings"] if "defaults" in values else []
         lines += [f"preset {name}: {' '.join(words)}"] if words else []
     return lines
 
@@ -70,7 +70,8 @@ def _class_defaults(group: str, target: object, chosen: Chosen) -> dict[str, Any
         defaults = plugins.defaults_of(plugins.locate(group, {"_target_": path}))
     except UserError as error:
         raise hidden_module(path, chosen.folders) or error from None
-    if base := entry.get("_defaults_"):
+    # A class that takes a built-in one's place keeps its values, as if the file held them.
+    if (base := chosen.bases.get(group, path)) != path:
         inherited = plugins.defaults_of(plugins.locate(group, {"_target_": base}))
         defaults |= {key: inherited[key] for key in inherited.keys() & defaults}
     return defaults
@@ -89,13 +90,19 @@ def _apply(override: Override, node: DictConfig) -> None:
     key = override.key_or_group
     section, _, leaf = key.rpartition(".")
     parent = OmegaConf.select(node, section) if section else node
+    is_added = override.is_add() or override.is_force_add()
+    if override.is_delete() and key in KEYS:
+        raise UserError(f"{key} cannot be removed")
+    if section in PLUGIN_GROUPS and leaf == "name" and not is_added:
+        raise UserError(f"{key} only labels a run; write {section}={override.value()}")
     # A plug-in's options are checked against its class, which knows those without a default too.
-    if section not in PLUGIN_GROUPS and not (override.is_add() or override.is_force_add()):
+    if section not in PLUGIN_GROUPS and not is_added:
         if not OmegaConf.is_config(parent):
             raise unknown("key", section, () if "." in section else KEYS)
         if isinstance(parent, DictConfig) and leaf not in list(parent):
             raise unknown("key", key, map(str, parent) if section else KEYS)
     if override.is_delete():
-        parent.pop(leaf, None)
+        if override.value() not in (None, parent.pop(leaf, None)):
+            raise UserError(f"{key} does not have the value that {override.input_line} removes")
     else:
         OmegaConf.update(node, key, override.value(), force_add=True)

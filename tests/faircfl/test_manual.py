@@ -54,6 +54,8 @@ def test_extending(project):
     assert len((project / "proximal.py").read_text().splitlines()) < 30
     runs = faircfl.load_study("runs/mine").runs.set_index("group")["average_accuracy"]
     assert len(set(runs)) == 3 and runs["nearest"] > 0.9
+    short, replay = ["scenario.rounds_per_task=3"], runpy.run_path("replay.py")["Replay"]()
+    assert faircfl.run(short, method=replay, quiet=True).figures["average_accuracy"] > 0.75
     tables = (project / "runs/own/report-tables/overview.tex").read_text()
     assert "Median" in tables and "minus" in tables
 

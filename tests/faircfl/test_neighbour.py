@@ -115,12 +115,21 @@ def test_plugins_beside_the_config_folder_are_found_again_from_anywhere(project,
     forget()
     assert main(["resume", "run", "plugin_path=[moved]"]) == 0
     Path("moved").rename("study")
+    forget()
     assert {record["picks"][0]["reason"] for record in records("run")} == {"pick"}
     with pytest.raises(KeyboardInterrupt):
         run("two", "strategy=first", base=QUICK, config_dir="study/my", callbacks=[stop_at(1)])
     forget()
     monkeypatch.chdir(project / "run")
     assert main(["resume", "../two"]) == 0
+
+
+def test_another_projects_module_of_the_same_name_is_never_run_instead(project):
+    for name in "ab":
+        write(project / name, {"pick.py": FIRST, "my/strategy/first.yaml": "_target_: pick.First"})
+    run("one", "strategy=first", base=QUICK, config_dir="a/my")
+    with pytest.raises(faircfl.UserError, match=r"is .*b.pick\.py, but Python has .*a.pick\.py"):
+        run("two", "strategy=first", base=QUICK, config_dir="b/my")
 
 
 def test_inside_a_hydra_app_whose_state_it_leaves_alone(tmp_path):

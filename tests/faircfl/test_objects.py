@@ -35,6 +35,31 @@ def test_an_object_gets_no_preset_but_controls_and_overrides_apply():
     assert (found, config.notices) == ([25, 7, 0.0, 8], [])
 
 
+def test_a_control_keeps_its_own_selector():
+    config = compose(["control=alone"], objects={"strategy": faircfl.Random()})
+    assert config.strategy == compose(["control=alone"]).strategy
+    assert "control=alone keeps its own selector" in config.notices
+
+
+def test_an_attribute_that_is_no_field_is_refused_and_not_lost():
+    class Forgot(faircfl.GradientMethod):
+        mu: float = 1.0
+
+    method = Forgot()
+    method.mu = 0.0
+    with pytest.raises(UserError, match="mu is not a field of Forgot"):
+        faircfl.run(method=method)
+
+
+def test_a_slip_in_a_loss_is_located_and_no_resume_is_advised(tmp_path):
+    class Slip(faircfl.GradientMethod):
+        def loss(self, model, x, y, context):
+            return context.recieved
+
+    with pytest.raises(UserError, match=r"recieved' \(test_objects.py, line \d+\)\n.*a new run"):
+        run(tmp_path, base=SMALL, method=Slip())
+
+
 def local_method(shift):
     @dataclass(frozen=True)
     class Shifted(faircfl.Ridge):

@@ -47,11 +47,11 @@ def test_every_name_is_there_and_takes_its_arguments_in_their_order(module):
         if not arguments:
             continue
         renamed = compat.RENAMED_ARGUMENTS.get(found.__module__, {})
-        released = [renamed.get(argument, argument) for argument in arguments.split(", ")]
+        first, _, named = (re.findall(r"\w+", part) for part in arguments.partition("*"))
+        released = [renamed.get(argument, argument) for argument in first + named]
         now = [p for p in inspect.signature(found).parameters.values() if p.name != "self"]
         positional = [p.name for p in now if p.kind is p.POSITIONAL_OR_KEYWORD]
-        old_positional = [argument for argument in released if argument in positional]
-        assert positional[: len(old_positional)] == old_positional, name
+        assert positional[: len(first)] == released[: len(first)], name
         assert set(released) <= {p.name for p in now}, name
         required = {p.name for p in now if p.default is p.empty and "VAR" not in p.kind.name}
         assert required <= set(released), name
@@ -116,6 +116,39 @@ def test_the_old_fedcil_keeps_its_defaults_and_its_subclass_those_of_the_choice(
     )
     mine = plugins.build("method", compose(["method._target_=old.Mine"]).method)
     assert asdict(mine) == asdict(faircfl.FedCIL())
+
+
+def test_a_plugin_that_extends_a_built_in_file_and_has_an_option_called_loss(project):
+    module = """\
+        from dataclasses import dataclass
+        from continual.methods.fedavg import FedAvg
+
+        @dataclass(frozen=True)
+        class Mine(FedAvg):
+            learning_rate: float = 1.0
+            loss: str = "ce"
+    """
+    entry = "defaults: [fedavg, _self_]\n_target_: mine.Mine"
+    write(project, {"mine.py": module, "my/method/mine.yaml": entry})
+    run("mine", "method=mine", "+method.loss=other", base=SMALL, config_dir="my")
+    assert outcome("mine") == outcome(run("plain", "method=fedavg", base=SMALL).folder)
+
+
+@pytest.mark.filterwarnings("ignore:provider=hydra.searchpath")
+@pytest.mark.parametrize(
+    ("line", "key", "value"),
+    [
+        ("data=emnist ~data.size", "method.image_size", 14),
+        ("preset@method=fedcil/emnist", "method.local_steps", 50),
+        ("hydra.searchpath=[pkg://nowhere.conf] ++method.c1=2", "method.c1", 2),
+        ("+method.name=label", "method.name", "label"),
+        ("model=cnn model.widths.0=8", "model.widths", [8]),
+        ("scenario={clients:4}", "scenario.clients", 4),
+        ("method.server_steps=${method.local_steps}", "method.server_steps", 25),
+    ],
+)
+def test_hydras_other_overrides_still_compose(line, key, value):
+    assert reduce(dict.get, key.split("."), compose(line.split()).model_dump()) == value
 
 
 def test_the_manuals_plugins(project):

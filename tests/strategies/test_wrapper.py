@@ -38,6 +38,7 @@ def test_scores_alone_change_nothing_of_the_training(tmp_path, capsys):
     assert wrapped.evaluate_metrics_clientapp[3]["own"] == pytest.approx(0.5)
     assert wrapped.evaluate_metrics_clientapp[3]["faircfl/accuracy"] == pytest.approx(0.55)
     assert records(tmp_path)[0]["losses"] == {f"site-{node}": node / 10 for node in NODES}
+    assert faircfl.audit_log(tmp_path / "evaluations.csv").figures["spread"] > 0.2
     capsys.readouterr()
     assert main(["audit", str(tmp_path / "evaluations.csv"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["worst_client_accuracy"] == pytest.approx(0.2)
@@ -124,5 +125,7 @@ def test_callbacks_follow_it_and_a_log_is_never_overwritten(tmp_path):
     seen = []
     start(FairnessWrapper(stock.FedAvg(), tmp_path, callbacks=[lambda r: seen.append(r.round)]))
     assert seen == [1, 2, 3]
+    with pytest.raises(UserError, match="unknown metric nope"):
+        FairnessWrapper(stock.FedAvg(), tmp_path, selector=faircfl.Dynamic(watch="nope"))
     with pytest.raises(UserError, match="already holds a log"):
         FairnessWrapper(stock.FedAvg(), tmp_path)

@@ -4,4 +4,4 @@ replay_reuse: 4
 matching: 60.0
 align: true
 # Small enough for a GAN to learn on a CPU in minutes, unless the user has chosen a size.
-image_size: ${faircfl.unless:${data.size},14}
+image_size: ${faircfl.unless:${oc.select:data.size,null},14}

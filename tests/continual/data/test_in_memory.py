@@ -16,6 +16,7 @@ Y = np.arange(240) % 2
 X = (RNG.normal(size=(240, 3)) + 2 * Y[:, None]).round(3)
 CLIENT = np.repeat(["client-0", "client-1", "client-2"], 80)
 TASK = np.tile(np.repeat([9, 10], 40), 3)
+BACKWARDS = pd.Categorical(TASK, [10, 9], ordered=True)
 SEX = RNG.choice(["f", "m"], 240)
 FRAME = pd.DataFrame(X, columns=list("abc")).assign(label=Y, site=CLIENT, year=TASK)
 
@@ -132,6 +133,9 @@ def test_runs_are_compared_only_on_the_same_rows(tmp_path):
         (lambda: (X, Y, CLIENT, TASK, np.arange(240)), "at most 100 groups"),
         (lambda: from_frame(FRAME, "diagnosis"), "no column 'diagnosis'"),
         (lambda: FRAME.assign(a=[[1]] * 240), "column 'a'.*holds a list"),
+        (lambda: from_frame(FRAME, clinet="site"), "Did you mean client"),
+        (lambda: from_frame(FRAME.assign(year=BACKWARDS), task="year"), "order of their names"),
+        (lambda: (X, Y, CLIENT, BACKWARDS), "order of their names"),
         (lambda: FRAME[:0], "no rows"),
         (lambda: from_torch(Stream(), CLIENT), "have a client already"),
         (lambda: torch.utils.data.TensorDataset(torch.tensor(X)), "two to four values"),

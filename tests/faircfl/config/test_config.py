@@ -69,6 +69,11 @@ def test_the_command_line_beats_controls_experiments_and_presets():
         ("data=null", "data"),
         ("data.path=~nobody-at-all/x", "nobody-at-all"),
         ("seed", "KEY=VALUE"),
+        ("strategy.name=random", "write strategy=random"),
+        ("~output", "cannot be removed"),
+        ("~method.c1=7", "does not have the value"),
+        ("hydra.searchpath=here", "must be a list"),
+        ("-m sweeps=3", "list of grids"),
         ("data=emnist data.path=/nowhere", "/nowhere"),
     ],
 )

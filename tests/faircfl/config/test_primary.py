@@ -1,12 +1,14 @@
 """The user's own primary config."""
 
 import pytest
+from omegaconf import OmegaConf
 from support import write
 
-from faircfl import FedAvg, UserError
+from faircfl import FedAvg, UserError, sweep
 from faircfl.config.compose import compose
 from faircfl.config.overrides import config_dir_overrides
 
+PRESET = "preset scenario/digits: scenario.tasks=4"
 BARE = "seed: 3\nmethod: ridge\nscenario: {clients: 7}"
 FORMS = {
     "bare": {"config.yaml": BARE},
@@ -25,6 +27,10 @@ FORMS = {
         "config.yaml": "defaults: [base, {method: ridge}, _self_]\nseed: 3",
         "base.yaml": "seed: 9\nscenario: {clients: 7}",
     },
+    "extends": {
+        "config.yaml": "defaults: [base, _self_]\nseed: 3\nmethod: {features: 3072}",
+        "base.yaml": "defaults: [{method: ridge}]\nscenario: {clients: 7}",
+    },
     "own group": {
         "config.yaml": "defaults: [{size: big}, {method: ridge}]\nseed: 3",
         "size/big.yaml": "# @package _global_\nscenario: {clients: 7}",
@@ -36,7 +42,7 @@ FORMS = {
 
 def composed(folder, files, *overrides, name=None):
     write(folder, files)
-    return compose([*overrides, *config_dir_overrides(folder, name)])
+    return compose([*config_dir_overrides(folder, name), *overrides])
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -44,24 +50,64 @@ def test_each_way_of_writing_it_is_honoured_and_the_command_line_wins(form, tmp_
     config = composed(tmp_path, FORMS[form])
     assert (config.seed, config.method["name"], config.scenario.clients) == (3, "ridge", 7)
     assert (config.method["penalty"], config.scenario.tasks) == (0.003, 4)
-    assert config.notices == ["preset scenario/digits: scenario.tasks=4"]
+    assert config.notices == [f"primary config: {tmp_path / 'config.yaml'}", PRESET]
     config = composed(tmp_path, {}, "seed=4", "method=fedavg")
     assert (config.seed, config.method["name"], config.scenario.clients) == (4, "fedavg", 7)
 
 
 def test_it_beats_presets_and_experiments_and_yields_to_a_control(tmp_path):
-    files = {
-        "mine.yaml": "method: {local_steps: 3, c1: 2}\nstrategy: debt\nscenario: {rounds_per_task: 1}"
-    }
-    config = composed(tmp_path, files, "experiment=study", "control=no_consistency", name="mine")
-    assert (config.method["local_steps"], config.scenario.rounds_per_task) == (3, 1)
+    files = {"mine.yaml": "method: {local_steps: 3, c1: 2}\nstrategy: ucb\ndata: {size: 20}"}
+    files["mine.yaml"] += "\nexperiment: study"
+    config = composed(tmp_path, files, "control=no_consistency", name="mine")
+    assert (config.method["local_steps"], config.data["size"]) == (3, 20)
     assert (config.method["c1"], config.strategy["name"]) == (0, "random")
+
+
+def test_the_command_lines_experiment_or_choice_beats_it_and_takes_none_of_its_options(tmp_path):
+    files = {"config.yaml": "method: {name: fedavg, learning_rate: 0.5}\nseed: 3"}
+    for override, name in [("experiment=recommended", "ridge"), ("method=gem", "gem")]:
+        config = composed(tmp_path, files, override)
+        assert (config.method["name"], config.seed) == (name, 3)
+        assert config.method.get("learning_rate") != 0.5
+        assert config.notices[1].endswith("config.yaml: method.learning_rate")
+    assert composed(tmp_path, files, "config_file=null").seed == 0
+
+
+def test_another_may_extend_it(tmp_path):
+    files = {"config.yaml": BARE, "big.yaml": "defaults: [config, _self_]\nscenario: {clients: 50}"}
+    config = composed(tmp_path, files, name="big")
+    assert (config.seed, config.method["name"], config.scenario.clients) == (3, "ridge", 50)
+
+
+def test_a_hydra_apps_config_may_hold_its_own_keys_or_be_passed_in_pieces():
+    app = OmegaConf.create({"db": {"port": 7}, "scenario": {"clients": "${db.port}"}})
+    assert compose(settings=app).notices[0] == "not used from the settings: db"
+    assert compose(settings={"scenario": app.scenario}).scenario.clients == 7
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "method/fedcil.yaml",
+        "preset/scenario/digits.yaml",
+        "preset/data/digits_fedcil.yaml",
+        "config.yml",
+    ],
+)
+def test_a_file_that_is_not_read_is_named(file, tmp_path):
+    assert composed(tmp_path, {file: "a: 1"}).notices[-1].startswith(f"not used: {tmp_path / file}")
+
+
+def test_a_sweep_takes_its_output_and_fills_what_it_leaves_open(project, monkeypatch):
+    write(project, {"my/config.yaml": "output: there\nseed: ???"})
+    monkeypatch.setattr("faircfl.sweeps.launch", lambda *_: {})
+    assert sweep(["seed=1,2"], config_dir="my").folder == project / "there"
 
 
 def test_an_object_beats_it(tmp_path):
     write(tmp_path, {"config.yaml": "method: {local_steps: 3}"})
     config = compose(config_dir_overrides(tmp_path), objects={"method": FedAvg(local_steps=50)})
-    assert config.method["local_steps"] == 50 and config.notices[-1].endswith("method.local_steps")
+    assert config.method["local_steps"] == 50 and config.notices[1].endswith("method.local_steps")
 
 
 def test_its_own_keys_and_groups_can_be_overridden(tmp_path):
@@ -79,7 +125,7 @@ def test_a_shown_configuration_serves_as_one(tmp_path):
 
 def test_what_is_not_faircfls_is_named(tmp_path):
     config = composed(tmp_path, {"config.yaml": "lr: 0.1\nhydra: {run: {dir: x}}"})
-    assert config.notices[-1] == f"not used from {tmp_path / 'config.yaml'}: hydra.run, lr"
+    assert config.notices[1] == f"not used from {tmp_path / 'config.yaml'}: hydra.run, lr"
 
 
 @pytest.mark.parametrize(
@@ -98,6 +144,8 @@ def test_what_is_not_faircfls_is_named(tmp_path):
         ("method: [ridge, fedavg]", "method"),
         ("scenario: 3", "scenario"),
         ("hydra: 3", "hydra"),
+        ("defaults: [config]", "include itself"),
+        ("model: resnet50", "config_file=null"),
     ],
 )
 def test_a_bad_one_is_refused(text, said, tmp_path):
