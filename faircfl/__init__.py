@@ -105,6 +105,7 @@ if TYPE_CHECKING:
     from strategies.selectors.base import (
         Candidate as Candidate,
         Pick as Pick,
+        Selection as Selection,
         SelectionContext as SelectionContext,
         Selector as Selector,
         lowest as lowest,

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -8,12 +9,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
+# With torch and its like loaded, each full collection walks millions of objects.
+gc.set_threshold(50_000, 20, 100)
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
 def pytest_collection_modifyitems(items):
-    """Real Flower processes take minutes and wait much, so the other tests run beside them."""
-    items.sort(key=lambda item: item.path.parent.name != "flower")
+    """The files that take longest go first, so that the workers end together."""
+    first = ("flower", "test_manual", "test_runs", "test_sweeps", "test_resume", "test_faults")
+    items.sort(key=lambda item: {item.path.parent.name, item.path.stem}.isdisjoint(first))
 
 
 @pytest.fixture

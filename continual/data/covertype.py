@@ -69,6 +69,6 @@ def _read(file: Path) -> np.ndarray:
     if ".data" in file.suffixes:
         with reading(file, "UCI's covtype.data"):
             return np.loadtxt(file, np.int32, delimiter=",", ndmin=2).astype(np.float32)
-    cells = read_cells(file, "Cover_Type")
+    cells = read_cells(file, "Cover_Type", encoding_option=None)
     columns = [cells.column(name, "data=covertype") for name in (*_COLUMNS, "Cover_Type")]
     return np.stack([read_numbers(column, None) for column in columns], axis=1)

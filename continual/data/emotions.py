@@ -59,7 +59,9 @@ def _files_by_role(path: Path) -> dict[int, Path]:
 
 def _read(file: Path) -> list[tuple[str, int]]:
     is_lines = file.suffix.lower() == ".txt"
-    cells = read_labelled_lines(file) if is_lines else read_cells(file, "label")
+    cells = (
+        read_labelled_lines(file) if is_lines else read_cells(file, "label", encoding_option=None)
+    )
     text, label = (cells.column(name, "data=emotions") for name in ("text", "label"))
     for value in label.values:
         if folded(as_name(value)) not in _INDEX:

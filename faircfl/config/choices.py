@@ -106,7 +106,7 @@ def _is_users(file: Path) -> bool:
 def _is_for_hydra(override: Override, folders: Sequence[Path]) -> bool:
     key = override.key_or_group
     is_theirs = key not in Config.model_fields and any((f / key).is_dir() for f in folders)
-    is_group = key in GROUPS or "/" in key or "@" in key or is_theirs
+    is_group = key in GROUPS or "/" in key or override.package is not None or is_theirs
     return key.startswith("hydra") or (is_group and not isinstance(override.value(), dict))
 
 

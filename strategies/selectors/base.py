@@ -27,6 +27,9 @@ class Pick(NamedTuple):
     reason: str
 
 
+Selection = tuple[list[Pick], dict[str, Any]]  # the picks, and the selector's next state
+
+
 @dataclass(frozen=True)
 class SelectionContext:
     """All that a selector may know."""
@@ -49,15 +52,13 @@ class Selector(ABC):
         return ()
 
     @abstractmethod
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
-        """The picks and the next state, which is JSON and empty at first. Changes neither input."""
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
+        """The state is JSON, and empty at first. Changes neither input."""
 
 
 def checked_picks(
     selector: Selector, context: SelectionContext, state: dict[str, Any], reachable: Container[str]
-) -> tuple[list[Pick], dict[str, Any]]:
+) -> Selection:
     """`select`, with a message for the slips that a new selector makes."""
     name, answer = type(selector).__name__, selector.select(context, state)
     try:

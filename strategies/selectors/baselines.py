@@ -7,6 +7,7 @@ from fairness import Standing
 from strategies.selectors.base import (
     Candidate,
     Pick,
+    Selection,
     SelectionContext,
     Selector,
     lowest,
@@ -16,9 +17,7 @@ from strategies.selectors.base import (
 
 @dataclass(frozen=True)
 class Random(Selector):
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         drawn = context.rng.permutation(len(context.candidates))[: context.count]
         return [Pick(context.candidates[index].name, "drawn at random") for index in drawn], state
 
@@ -27,9 +26,7 @@ class Random(Selector):
 class RoundRobin(Selector):
     """A queue: a client that was away keeps its place."""
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         turns = dict(state.get("turns", {}))
 
         def place(candidate: Candidate, standing: Standing) -> tuple[float, str]:
@@ -46,7 +43,5 @@ class RoundRobin(Selector):
 class Everyone(Selector):
     """Every reachable client, however many a round is meant to have."""
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         return [Pick(candidate.name, "everyone trains") for candidate in context.candidates], state

@@ -10,7 +10,14 @@ import numpy as np
 
 from faircfl.config.fields import Share, Weight, Whole
 from fairness import Standing
-from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, rounds_waited
+from strategies.selectors.base import (
+    Candidate,
+    Pick,
+    Selection,
+    SelectionContext,
+    Selector,
+    rounds_waited,
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,7 @@ class Debt(Selector):
     repayment: Share = 0.7  # the share of its classes' debts that a pick pays off within the round
     max_wait: Whole | None = None  # in rounds; None is twice the time that taking turns needs
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         candidates = context.candidates
         standings = [context.history.standing(candidate.name) for candidate in candidates]
         pairs = list(zip(candidates, standings, strict=True))

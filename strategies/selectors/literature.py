@@ -8,7 +8,7 @@ import numpy as np
 
 from faircfl.config.fields import Count, Share, Weight
 from fairness import Standing
-from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, lowest
+from strategies.selectors.base import Candidate, Selection, SelectionContext, Selector, lowest
 
 OORT_DECAY, OORT_LEAST_EXPLORATION = 0.98, 0.2
 
@@ -20,9 +20,7 @@ class PowerOfChoice(Selector):
     # None is twice the picks, or halfway to all clients if that is fewer
     shortlist: Count | None = None
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         candidates = context.candidates
         sizes = np.array([candidate.samples for candidate in candidates])
         usual = min(2 * context.count, (len(candidates) + context.count) // 2)
@@ -49,9 +47,7 @@ class Oort(Selector):
     # clients within this share of the last place's utility take part in the draw
     cutoff: Share = 0.95
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         standings = {c.name: context.history.standing(c.name) for c in context.candidates}
         tried = {
             c.name: (c.samples * (1 - s.accuracy), s.last_selected)
@@ -104,9 +100,7 @@ class FairFedCs(Selector):
 
     reputation_weight: Weight = 0.6  # against the queue
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         gains, seen = _last_gain(context, state)
         turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
         for client, gain in gains.items():
@@ -137,9 +131,7 @@ class Ucb(Selector):
     exploration: Weight = 0.1  # the bonus' factor, on the scale of one round's change in accuracy
     discount: Share = 0.9  # how much of the past a round keeps
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         gains, seen = _last_gain(context, state)
         arms = {
             client: [self.discount * pulls, self.discount * reward]

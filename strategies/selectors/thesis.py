@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fairness import FEATURES, Standing, Tracker, normalise
 from fairness.features import DECIMALS
-from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, lowest
+from strategies.selectors.base import Candidate, Pick, Selection, SelectionContext, Selector, lowest
 
 _REVERSED = [FEATURES.index("regularity"), FEATURES.index("average_interval")]
 _RATIOS = {"daf": ["daf"], "dff": ["dff"], "lower": ["daf", "dff"]}
@@ -15,9 +15,7 @@ _RATIOS = {"daf": ["daf"], "dff": ["dff"], "lower": ["daf", "dff"]}
 
 @dataclass(frozen=True)
 class LowParticipation(Selector):
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         def rate(_: Candidate, standing: Standing) -> tuple[float, str]:
             rounds = context.round - standing.first_round
             reason = f"low participation: {standing.selections} of {rounds} rounds"
@@ -28,9 +26,7 @@ class LowParticipation(Selector):
 
 @dataclass(frozen=True)
 class LowAccuracy(Selector):
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         return lowest(context, lambda _, s: (s.accuracy, f"low accuracy: {s.accuracy:.3f}")), state
 
 
@@ -41,9 +37,7 @@ class LowAverage(Selector):
     # count irregular and long gaps as low engagement, as the thesis' code does
     reverse: bool = True
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         names = [c.name for c in context.candidates if context.history.standing(c.name)]
         means: dict[str, float] = {}
         if names:
@@ -74,9 +68,7 @@ class Dynamic(Selector):
     def watched_metrics(self) -> tuple[str, ...]:
         return () if self.watch in _RATIOS else (self.watch,)
 
-    def select(
-        self, context: SelectionContext, state: dict[str, Any]
-    ) -> tuple[list[Pick], dict[str, Any]]:
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         cycle = (LowParticipation(), LowAccuracy(), LowAverage(self.reverse))
         state, why = {"position": 0, "seen": 0} | state, ""
         # A round that nobody was evaluated in has no ratio: the one before does not count twice.

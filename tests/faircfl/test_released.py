@@ -165,6 +165,7 @@ def test_the_manuals_data_set_and_tracker():
     assert example("fairness")["score"].round == 2
 
 
+@pytest.mark.slow
 def test_the_manuals_run_and_prediction(project):
     finished = example("configuration")["run"]
     assert finished.summary.average_accuracy > 0.85

@@ -8,6 +8,7 @@ from faircfl.federation.local import LocalFederation
 from faircfl.federation.processes import family, living
 
 
+@pytest.mark.slow
 def test_three_sites_give_what_the_local_engine_gives_and_a_stranger_is_refused(tmp_path):
     sites = tmp_path / "sites"
     names = deal_sites(sites, clients=3)

@@ -46,6 +46,7 @@ def flwr_run(tmp_path):
         link.process.wait()
 
 
+@pytest.mark.slow
 def test_it_runs_and_resumes_to_what_the_local_engine_gives(flwr_run, tmp_path, monkeypatch):
     local, whole, cut = tmp_path / "local", tmp_path / "whole", tmp_path / "cut"
     faircfl.run([*SIMULATED, f"output={local}"], quiet=True)

@@ -157,6 +157,7 @@ sys.exit(main(["resume", folder]))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_twenty_kills_change_nothing(tmp_path):
     overrides = ("scenario.tasks=5", "scenario.rounds_per_task=30", "scenario.away=0.2")
     run(tmp_path / "whole", *overrides)

@@ -80,7 +80,8 @@ def test_a_failing_client_is_recorded_unselected_and_sits_out_longer_each_time(
     folder = with_a_client_that_raises
     tried = [r["round"] for r in records(folder) if VICTIM in [p["client"] for p in r["picks"]]]
     assert tried == [1, 3, 6, 11]
-    assert {f["cause"] for f in failures(folder)} == {"RuntimeError: out of order"}
+    [cause] = {failure["cause"] for failure in failures(folder)}
+    assert cause.startswith("RuntimeError: out of order (test_faults.py, line ")
     rows = read_log(folder / "evaluations.csv").query("client == @VICTIM")
     assert rows["round"].nunique() == 12
     assert not rows["selected"].any()

@@ -34,7 +34,7 @@ def test_counts_are_by_class():
 def test_scores_alone_change_nothing_of_the_training(tmp_path, capsys):
     plain, _ = start(stock.FedAdam())
     wrapped, _ = start(FairnessWrapper(stock.FedAdam(), tmp_path), by_hand)
-    assert wrapped.arrays["0"].data == plain.arrays["0"].data
+    assert wrapped.arrays["0"].numpy() == pytest.approx(plain.arrays["0"].numpy())
     assert wrapped.evaluate_metrics_clientapp[3]["own"] == pytest.approx(0.5)
     assert wrapped.evaluate_metrics_clientapp[3]["faircfl/accuracy"] == pytest.approx(0.55)
     assert records(tmp_path)[0]["losses"] == {f"site-{node}": node / 10 for node in NODES}

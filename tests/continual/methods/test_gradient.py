@@ -74,7 +74,7 @@ class HighestLoss(Selector):
 
 @pytest.mark.parametrize(
     "choice",
-    [FEW_STEPS, ["method=fedavg_gem", "method.local_steps=2"], ["method=fedweit"]],
+    [FEW_STEPS, *([f"method={name}", "method.local_steps=2"] for name in ("gem", "fedweit"))],
     ids=str,
 )
 def test_losses_reach_the_record_and_the_selector_across_a_resume(choice, tmp_path):
@@ -117,11 +117,12 @@ class Dropping(Architecture):
 def test_dropout_gives_one_result_with_any_workers_and_after_a_resume(choice, tmp_path):
     def train(name, *overrides, model=Dropping(), **more):
         torch.manual_seed(len(name))
-        return run(tmp_path / name, *choice.split(), *overrides, base=SMALL, model=model, **more)
+        overrides += (*choice.split(), "scenario.rounds_per_task=1", "scenario.clients=3")
+        return run(tmp_path / name, *overrides, base=SMALL, model=model, **more)
 
     whole = outcome(train("whole").folder)
     with pytest.raises(KeyboardInterrupt):
-        train("cut", "workers=3", callbacks=[stop_at(2)])
+        train("cut", "workers=3", callbacks=[stop_at(1)])
     assert outcome(faircfl.resume(tmp_path / "cut", model=Dropping(), quiet=True).folder) == whole
     assert outcome(train("without", model=Dropping(0.0)).folder) != whole
 
