@@ -133,11 +133,28 @@ def _published_fedcil() -> type:
     types = inspect.get_annotations(FedCIL)
     fields = [(name, types[name], value) for name, value in preset.items()]
 
-    class Either(abc.ABCMeta):
-        def __instancecheck__(cls, instance: object) -> bool:
-            return (FedCIL if cls is released else cls) in type(instance).__mro__
+    originals = dict(vars(FedCIL))
 
-    released = make_dataclass("FedCil", fields, bases=(Either("Base", (FedCIL,), {}),), frozen=True)
+    class StandsFor(abc.ABCMeta):
+        """Runs now use FedCIL, so checks of this class and patches of its methods reach that."""
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return (FedCIL if cls in made else cls) in type(instance).__mro__
+
+        def __setattr__(cls, name: str, value: object) -> None:
+            type.__setattr__(FedCIL if cls in made and callable(value) else cls, name, value)
+
+        def __delattr__(cls, name: str) -> None:
+            if cls in made and name in originals:
+                setattr(FedCIL, name, originals[name])
+            else:
+                type.__delattr__(FedCIL if cls in made else cls, name)
+
+    made: list[type] = []
+    released = make_dataclass(
+        "FedCil", fields, bases=(StandsFor("Base", (FedCIL,), {}),), frozen=True
+    )
+    made.append(released)
     released.__module__ = FedCIL.__module__
     return released
 

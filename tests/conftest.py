@@ -21,6 +21,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: {item.path.parent.name, item.path.stem}.isdisjoint(first))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Flower and matplotlib ask for full collections
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """An empty folder as the current one. What is imported from it is forgotten afterwards."""

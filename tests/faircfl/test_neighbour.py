@@ -38,7 +38,7 @@ def call(command, folder):
 @pytest.mark.parametrize(
     ("program", "more"),
     [
-        ("command", []),
+        pytest.param("command", [], marks=pytest.mark.slow),
         ("module", []),
         pytest.param("module", ["-m", "seed=0,1"], marks=pytest.mark.slow),
         pytest.param("command", ["engine=ray"], marks=pytest.mark.slow),

@@ -118,6 +118,16 @@ def test_the_old_fedcil_keeps_its_defaults_and_its_subclass_those_of_the_choice(
     assert asdict(mine) == asdict(faircfl.FedCIL())
 
 
+def test_a_patch_of_the_old_fedcil_reaches_a_run_and_can_be_undone(tmp_path):
+    from continual.methods.fedcil import FedCil
+
+    train, clients = FedCil.train, []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FedCil, "train", lambda *a: clients.append(a[2].client) or train(*a))
+        run(tmp_path)
+    assert len(clients) == 12 and faircfl.FedCIL.train is train
+
+
 def test_a_plugin_that_extends_a_built_in_file_and_has_an_option_called_loss(project):
     module = """\
         from dataclasses import dataclass

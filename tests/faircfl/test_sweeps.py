@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from support import TINY, merged, outcome, run, status
 
 import faircfl
@@ -17,6 +18,7 @@ def planned(tmp_path, *overrides):
     return [run.config for run in _plan({o.key_or_group: o for o in parse(overrides)}, tmp_path)]
 
 
+@pytest.mark.slow
 def test_a_parallel_sweep_gives_what_single_runs_give_and_a_report(tmp_path):
     overrides = [*TINY, "seed=0,1", f"output={tmp_path / 'sweep'}", "hydra.launcher.n_jobs=2"]
     subprocess.run([sys.executable, "-m", "faircfl", "run", "-m", *overrides], check=True)

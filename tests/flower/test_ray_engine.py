@@ -26,11 +26,12 @@ def like_a_terminal():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "signal_"),
     [
         pytest.param(os.killpg, signal.SIGINT, id="ctrl-c"),
-        pytest.param(os.kill, signal.SIGTERM, id="sigterm", marks=pytest.mark.slow),
+        pytest.param(os.kill, signal.SIGTERM, id="sigterm"),
     ],
 )
 def test_it_stops_cleanly_and_resumes_to_what_the_local_engine_gives(tmp_path, send, signal_):

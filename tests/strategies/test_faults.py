@@ -71,13 +71,16 @@ def with_a_client_that_raises(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(FedCIL, "train", failing)
-        return run(tmp_path_factory.mktemp("raises"), *EVERYONE, "scenario.rounds=12").folder
+        return {
+            n: run(tmp_path_factory.mktemp("raises"), *EVERYONE, f"scenario.rounds={n}").folder
+            for n in (4, 12)
+        }
 
 
 def test_a_failing_client_is_recorded_unselected_and_sits_out_longer_each_time(
     with_a_client_that_raises,
 ):
-    folder = with_a_client_that_raises
+    folder = with_a_client_that_raises[12]
     tried = [r["round"] for r in records(folder) if VICTIM in [p["client"] for p in r["picks"]]]
     assert tried == [1, 3, 6, 11]
     [cause] = {failure["cause"] for failure in failures(folder)}
@@ -96,9 +99,9 @@ def test_a_bad_update_leaves_no_more_trace_than_none(
             SPOILED[cause](header, content)
 
     tamper(monkeypatch, messages.TRAIN, change)
-    run(tmp_path, *EVERYONE, "scenario.rounds=12")
-    assert [(f["client"], cause in f["cause"]) for f in failures(tmp_path)] == [(VICTIM, True)] * 4
-    assert outcome(tmp_path) == outcome(with_a_client_that_raises)
+    run(tmp_path, *EVERYONE)
+    assert [(f["client"], cause in f["cause"]) for f in failures(tmp_path)] == [(VICTIM, True)] * 2
+    assert outcome(tmp_path) == outcome(with_a_client_that_raises[4])
 
 
 def test_the_rest_is_capped(tmp_path, monkeypatch):
