@@ -125,6 +125,7 @@ class RunFolder:
 
     def commit(self, federation: FederationState, server: State, record: RoundRecord) -> None:
         """Returns at once, unless the commit before is still being written."""
+        # "ledger" is the stored formats' key for the federation's state.
         values = {"ledger": federation.model_dump(mode="json"), "server": server.values}
 
         def write() -> None:

@@ -94,9 +94,8 @@ class FairStrategy(Strategy):
             if record.attempts and not self._simulated:
                 self._messenger.pause(faults.retry_pause)
             record.attempts += 1
-            round_.present = {
-                c.name: c for c in self.roster.roll_call(grid, self.agreement, record)
-            }
+            present = self.roster.roll_call(grid, self.agreement, record)
+            round_.present = {candidate.name: candidate for candidate in present}
             if len(round_.present) < faults.min_replies:
                 continue
             arrays = record_of(self.method.broadcast(self.server).arrays)

@@ -8,7 +8,9 @@ from statistics import fmean
 from typing import Any
 
 import pandas as pd
+from filelock import FileLock
 
+from continual.data.downloads import cache_folder
 from faircfl.core.errors import UserError
 from strategies.callbacks import Callback, RunStart
 from strategies.round import RoundRecord
@@ -76,12 +78,11 @@ class MLflow(Callback):
         self._experiment = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME", "faircfl")
 
     def on_start(self, start: RunStart) -> None:
-        from filelock import FileLock
         from mlflow import MlflowClient
         from mlflow.entities import Param
 
         # A sweep's runs would otherwise all try to make the store and the experiment.
-        with FileLock(start.folder.parent / ".mlflow.lock"):
+        with FileLock(cache_folder() / "mlflow.lock"):
             client = self._client = MlflowClient(self._uri)
             known = client.get_experiment_by_name(self._experiment)
             experiment = (

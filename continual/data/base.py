@@ -13,7 +13,7 @@ from faircfl.config.schema import Scenario
 class DataSource(ABC):
     """Subclass it as a frozen dataclass of options, and write `load`."""
 
-    path: str | None = None
+    path: str | None = None  # a file or its folder; None downloads a public data set
 
     @abstractmethod
     def load(self, seed: int) -> Dataset:

@@ -76,8 +76,9 @@ def choose(overrides: Sequence[Override], primary: Primary, blank: Collection[st
     place = "before_experiment" if "experiment" in given else "after_experiment"
     chosen = _composed(lines, primary.entries | {place: primary.node()}, folders)
     # Options that were written for one choice do not pass to another.
-    replaced = [g for g, choice in primary.choices.items() if chosen.choices[g] != choice]
-    if [group for group in replaced if group in PLUGIN_GROUPS and primary.drop(group)]:
+    named = [group for group in PLUGIN_GROUPS if group in primary.choices]
+    dropped = [primary.drop(g) for g in named if chosen.choices[g] != primary.choices[g]]
+    if any(dropped):
         chosen = _composed(lines, primary.entries | {place: primary.node()}, folders)
     return chosen._replace(folders=folders, rest=rest)
 
@@ -91,12 +92,11 @@ def unread_files(chosen: Chosen) -> list[str]:
         for name in names
         if (FOLDER / f"{name}.yaml").is_file()
     }
-    reasons["preset/data/{data}_{method}.yaml".format(**chosen.choices)] = (
-        "a method changes no data"
-    )
+    by_method = "preset/data/{data}_{method}.yaml".format(**chosen.choices)
+    reasons[by_method] = "choosing a method never changes the data"
     reasons["config.yml"] = "Hydra reads only .yaml files"
     files = ((folder / name, why) for folder in chosen.folders for name, why in reasons.items())
-    return [*{f"not used: {file}, since {why}": 0 for file, why in files if _is_users(file)}]
+    return sorted({f"not used: {file}, since {why}" for file, why in files if _is_users(file)})
 
 
 def _is_users(file: Path) -> bool:

@@ -94,10 +94,10 @@ def _tree(
     node = filled(chosen, objects)
     tree: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=not partly)
     _drop_own_keys(tree, primary)
-    notices += [f"primary config: {primary.name}"] if primary.folder else []
-    notices += (
-        [f"not used from {primary.name}: {', '.join(primary.unused)}"] if primary.unused else []
-    )
+    if primary.folder:
+        notices.append(f"primary config: {primary.name}")
+    if primary.unused:
+        notices.append(f"not used from {primary.name}: {', '.join(primary.unused)}")
     tree["notices"] = [*notices, *preset_notices(chosen, node), *unread_files(chosen)]
     _name_choices(tree, chosen.choices)
     _check_options(tree, objects, foreign)

@@ -64,6 +64,7 @@ def test_a_bad_callback_is_refused_before_any_work(overrides, callbacks, said, t
 @pytest.fixture
 def tracked(project, monkeypatch):
     """A run that both trackers follow across an interruption."""
+    monkeypatch.setenv("FAIRCFL_CACHE", str(project / "cache"))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project / 'mlflow.db'}")
     with pytest.raises(KeyboardInterrupt):
         run(project / "run", "callbacks=[tensorboard,mlflow]", "seed=3", callbacks=[stop_at(2)])
