@@ -49,6 +49,10 @@ MOVED_NAMES = {
     "continual.methods.fedavg": {"Steering": "continual.methods.gradient:Steering"},
     "continual.methods.fedcil": {"FedCil": "faircfl.compat:_published_fedcil()"},
     "continual.methods.fedcil.method": {"FedCil": "faircfl.compat:_published_fedcil()"},
+    "continual.methods.ridge.features": {
+        name: f"continual.data.edges:{name}"
+        for name in ("GRID", "TINT_GRID", "TINT_SHARE", "SMALLEST_RESAMPLED")
+    },
     "continual.storage": {"Shelf": "continual.storage:StateStore"},
     "faircfl.engines": {"rehearse": "server_app.opening:check_simulation"},
     "faircfl.federation.rehearsal": {"Rehearsal": "faircfl.federation.local:LocalFederation"},

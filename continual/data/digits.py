@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from continual.data.base import DataSource
+from continual.data.encoders import Encoder, embed_splits
 from continual.data.files import existing, reading
 from continual.data.splitting import stratified
 from continual.data.types import Dataset, Spec, Split
@@ -16,11 +17,13 @@ _DARKEST = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Digits(DataSource):
+    encoder: Encoder = None
+
     def load(self, seed: int) -> Dataset:
         pixels, labels = self._read()
         images = np.round(pixels * (255 / _DARKEST)).astype(np.uint8).reshape(-1, 1, 8, 8)
         splits = stratified(Split(images, labels.astype(np.int64)), _CLASSES, seed)
-        return Dataset(Spec("image", (1, 8, 8)), _CLASSES, *splits)
+        return embed_splits(Dataset(Spec("image", (1, 8, 8)), _CLASSES, *splits), self.encoder)
 
     def _read(self) -> tuple[np.ndarray, np.ndarray]:
         if self.path is None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.downloads import download_with_torchvision
+from continual.data.encoders import Encoder, embed_splits
 from continual.data.files import existing
 from continual.data.idx import IdxSet, as_dataset, file_names, find_sets, read_pair
 from continual.data.pixels import Side, resize
@@ -32,6 +33,7 @@ _SPLIT_BY_HIGHEST_LABEL = {9: "digits", 26: "letters", 46: "bymerge", 61: "bycla
 class Emnist(DataSource):
     split: Literal["balanced", "bymerge", "byclass", "letters", "digits", "mnist"] = "balanced"
     size: Side | None = None  # None keeps 28
+    encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
         name, files = self._find_files()
@@ -46,7 +48,8 @@ class Emnist(DataSource):
                 f"from {files.train.name}{merged}."
             )
         test = self._convert(read_pair(files.test), stored, files.test) if files.test else None
-        return as_dataset(self._convert(samples, stored, files.train), test, classes, seed, *notes)
+        train = self._convert(samples, stored, files.train)
+        return embed_splits(as_dataset(train, test, classes, seed, *notes), self.encoder)
 
     def _find_files(self) -> tuple[str, IdxSet]:
         path = existing(self.path or self._download(), "a folder of EMNIST's IDX files")

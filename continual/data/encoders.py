@@ -1,4 +1,4 @@
-"""Embeddings from a frozen pretrained encoder, cached on disk by content."""
+"""Vectors in place of images or words. A pretrained encoder's are cached on disk by content."""
 
 import hashlib
 import json
@@ -10,17 +10,21 @@ import numpy as np
 
 from continual.data.downloads import cache_folder
 from continual.data.samples import Samples
-from continual.data.types import Spec
+from continual.data.types import Dataset, Spec
 from faircfl.core.errors import UserError
 
 # The hub name or folder of a frozen model, whose embeddings replace the images or words.
+# For images it may also be `edges`, the built-in edge features.
 Encoder = str | None
+EDGES = "edges"
 
 # Raise it when the same encoder and samples would give other embeddings.
 _CACHE_FORMAT = 1
 
 
 def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, np.ndarray]:
+    if encoder == EDGES:
+        raise UserError("data.encoder=edges describes images. For text, name a pretrained model.")
     from continual.data import pretrained  # loads torch
 
     content = hashlib.sha256(json.dumps([length, *texts]).encode()).hexdigest()
@@ -33,15 +37,43 @@ def embed_images(samples: Samples, encoder: Encoder) -> Samples:
         return samples
     if samples.spec.kind != "image":
         raise UserError("data.encoder needs images or text, but the data is numbers. Unset it.")
-    from continual.data import pretrained
+    spec, vectors = _image_vectors(encoder, samples.rows.x)
+    notes = (*samples.notes, _note(spec, encoder))
+    return replace(samples, spec=spec, rows=replace(samples.rows, x=vectors), notes=notes)
 
-    images = np.ascontiguousarray(samples.rows.x)
+
+def embed_splits(dataset: Dataset, encoder: Encoder) -> Dataset:
+    """Like `embed_images`, for images that are split already."""
+    if encoder is None:
+        return dataset
+    splits = (dataset.train, dataset.validation, dataset.test)
+    # In an order that no seed changes, so that every seed finds them in the cache.
+    images = np.concatenate([split.x for split in splits])
+    distinct, places = np.unique(_as_bytes(images), return_inverse=True)
+    spec, vectors = _image_vectors(encoder, distinct.view(np.uint8).reshape(-1, *images.shape[1:]))
+    parts = np.split(vectors[places], np.cumsum([len(split.y) for split in splits[:2]]))
+    train, validation, test = (replace(s, x=x) for s, x in zip(splits, parts, strict=True))
+    notes = (*dataset.notes, _note(spec, encoder))
+    return Dataset(spec, dataset.classes, train, validation, test, dataset.tasks, notes)
+
+
+def _as_bytes(images: np.ndarray) -> np.ndarray:
+    rows = images.reshape(len(images), -1)
+    return rows.view(np.dtype((np.void, rows.shape[1]))).ravel()
+
+
+def _image_vectors(encoder: str, images: np.ndarray) -> tuple[Spec, np.ndarray]:
+    from continual.data import edges, pretrained  # they load torch
+
+    images = np.ascontiguousarray(images)
+    if encoder == EDGES:
+        return _described(EDGES, edges.encode_images(images))
     content = f"{images.shape}{hashlib.sha256(images.data).hexdigest()}"
-    spec, vectors = _cached(encoder, content, lambda: pretrained.encode_images(encoder, images))
-    note = f"Images: {spec.shape[0]} features each, from the frozen encoder {encoder}."
-    return replace(
-        samples, spec=spec, rows=replace(samples.rows, x=vectors), notes=(*samples.notes, note)
-    )
+    return _cached(encoder, content, lambda: pretrained.encode_images(encoder, images))
+
+
+def _note(spec: Spec, encoder: str) -> str:
+    return f"Images: {spec.shape[0]} features each, from the frozen encoder {encoder}."
 
 
 def _cached(
@@ -69,6 +101,10 @@ def _cached(
             f"Cannot keep embeddings in {file.parent}: {error}. "
             "Set FAIRCFL_CACHE to a folder that can be written."
         ) from error
+    return _described(identity, vectors)
+
+
+def _described(identity: str, vectors: np.ndarray) -> tuple[Spec, np.ndarray]:
     width = range(vectors.shape[1])
     columns = tuple(f"{identity}[{i}]" for i in width)
     return Spec("vector", (len(width),), scaled=tuple(width), columns=columns), vectors

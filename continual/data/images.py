@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from continual.data.base import DataSource
-from continual.data.encoders import Encoder, embed_images
+from continual.data.encoders import EDGES, Encoder, embed_images
 from continual.data.files import MAX_ARRAY_BYTES, entries, existing, reading, refuse_above
 from continual.data.names import listed, numbered, tidy
 from continual.data.pixels import Side
@@ -24,7 +24,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 @dataclass(frozen=True, kw_only=True)
 class Images(DataSource):
-    size: Side | None = None  # None is 32, or 224 with an encoder
+    size: Side | None = None  # None is 32, or 224 with a pretrained encoder
     grey: bool = False  # one channel instead of three
     encoder: Encoder = None
 
@@ -36,7 +36,7 @@ class Images(DataSource):
 
 def image_side(size: int | None, encoder: str | None) -> int:
     """Small enough to train on from scratch, or as large as pretrained encoders look."""
-    return size or (32 if encoder is None else 224)
+    return size or (32 if encoder in (None, EDGES) else 224)
 
 
 def read_class_folders(folder: Path, size: int, grey: bool) -> Samples:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from continual.data.base import DataSource
 from continual.data.downloads import download_with_torchvision
+from continual.data.encoders import Encoder, embed_splits
 from continual.data.files import existing
 from continual.data.idx import as_dataset, file_names, find_sets, read_pair
 from continual.data.pixels import Side, resize
@@ -18,6 +19,7 @@ _FILES = file_names("train", "t10k")
 @dataclass(frozen=True, kw_only=True)
 class Mnist(DataSource):
     size: Side | None = None  # None keeps 28
+    encoder: Encoder = None
 
     torchvision_name: ClassVar[str] = "MNIST"
     source: ClassVar[str] = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -35,7 +37,8 @@ class Mnist(DataSource):
                 f"{files.train} is EMNIST, which is stored transposed. Use data=emnist."
             )
         test = self._read(files.test) if files.test else None
-        return as_dataset(self._read(files.train), test, self.classes, seed)
+        dataset = as_dataset(self._read(files.train), test, self.classes, seed)
+        return embed_splits(dataset, self.encoder)
 
     def _read(self, file: Path) -> Split:
         samples = read_pair(file)

@@ -26,7 +26,7 @@ class Sites(TableOptions):
 
     # in simulation, the folder of the sites' folders; a real node names its own
     path: str | None = None
-    # None keeps an .npz's size, and makes files 32 (224 with an encoder)
+    # None keeps an .npz's size, and makes files 32 (224 with a pretrained encoder)
     size: Side | None = None
     grey: bool = False  # read image files with one channel instead of three
 
