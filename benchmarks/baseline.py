@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 from continual.methods.base import Job, Setup
 from continual.methods.fedcil import FedCIL
 from continual.methods.fedcil.acgan import AcGan
-from continual.methods.fedcil.method import entering_task
+from continual.methods.fedcil.averaged import entering_task
 from continual.seeding import torch_generator
 from continual.state import Arrays, load_weights, under, weights_of
 

@@ -1,5 +1,6 @@
 """When a client is reachable, and which of its tasks it is in."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -38,12 +39,18 @@ class SimulatedClock:
         delays = rng.integers(0, scenario.stagger + 1, len(names))
         self._delay = dict(zip(names, delays.tolist(), strict=True))
         # Somebody is there from the start.
-        late = rng.permutation(len(names))[: min(round(scenario.late * len(names)), len(names) - 1)]
+        order = rng.permutation(len(names))
+        late = order[: min(round(scenario.late * len(names)), len(names) - 1)]
         last = max(2, scenario.total_rounds // 2)
         self._joins = {names[index]: int(rng.integers(2, last + 1)) for index in late}
+        # Somebody is there to the end, and those who came first are the first to go.
+        leaving = order[::-1][: min(round(scenario.leave * len(names)), len(names) - 1)]
+        first, final = last + 1, max(last + 1, scenario.total_rounds)
+        self._leaves = {names[index]: int(rng.integers(first, final + 1)) for index in leaving}
 
     def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
-        if round_ < self._joins.get(client, 1) or self._away(client, round_):
+        is_member = self._joins.get(client, 1) <= round_ < self._leaves.get(client, math.inf)
+        if not is_member or self._away(client, round_):
             return None
         task = max(0, round_ - 1 - self._delay[client]) // self._scenario.rounds_per_task + 1
         if self._trace is not None:

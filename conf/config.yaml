@@ -12,6 +12,7 @@ defaults:
   # an experiment that the command line names.
   - optional preset@scenario: scenario/${data}
   - optional preset@method: ${method}/${data}
+  - optional preset@data: ${experiment}/${data}
   - optional before_experiment@_global_: _primary
   - experiment: none
   - optional preset/.@method: ${method}/${experiment}  # "/." makes it a second entry of the group

@@ -8,7 +8,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import make_dataclass
+from dataclasses import field, make_dataclass
 from importlib import import_module
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -48,7 +48,10 @@ MOVED_NAMES = {
     },
     "continual.methods.fedavg": {"Steering": "continual.methods.gradient:Steering"},
     "continual.methods.fedcil": {"FedCil": "faircfl.compat:_published_fedcil()"},
-    "continual.methods.fedcil.method": {"FedCil": "faircfl.compat:_published_fedcil()"},
+    "continual.methods.fedcil.method": {
+        "FedCil": "faircfl.compat:_published_fedcil()",
+        "entering_task": "continual.methods.fedcil.averaged:entering_task",
+    },
     "continual.methods.ridge.features": {
         name: f"continual.data.edges:{name}"
         for name in ("GRID", "TINT_GRID", "TINT_SHARE", "SMALLEST_RESAMPLED")
@@ -135,7 +138,11 @@ def _published_fedcil() -> type:
 
     preset: Any = OmegaConf.load(ROOT / "conf" / "preset" / "fedcil" / "thesis.yaml")
     types = inspect.get_annotations(FedCIL)
-    fields = [(name, types[name], value) for name, value in preset.items()]
+    # Its subclasses were written for averaged generators, whatever choice they stand in for.
+    fields = [
+        (name, types[name], field(default=value, metadata={"pinned": name == "generators"}))
+        for name, value in preset.items()
+    ]
 
     originals = dict(vars(FedCIL))
 

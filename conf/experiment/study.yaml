@@ -1,9 +1,10 @@
 # @package _global_
-# The thesis' study at a size for a CPU. With -m: its Tables 5.1 to 5.3, and the controls.
+# The thesis' study on a CPU, by way of edge features. With -m: its Tables 5.1 to 5.3, and the controls.
 defaults:
   - override /data: emnist
-data: {size: 14}
-scenario: {rounds_per_task: 8}
+data:
+  encoder: ${faircfl.edges_for:${model._target_}}
+scenario: {rounds_per_task: 40}
 # Each entry is a grid of overrides, in Hydra's sweep syntax. Yours replace those of the same key.
 sweeps:
   - strategy: random,low_accuracy,low_participation,low_average,dynamic

@@ -1,9 +1,10 @@
-"""Vectors in place of images or words. A pretrained encoder's are cached on disk by content."""
+"""Embeddings from a frozen encoder, cached on disk by content."""
 
 import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,10 +67,9 @@ def _image_vectors(encoder: str, images: np.ndarray) -> tuple[Spec, np.ndarray]:
     from continual.data import edges, pretrained  # they load torch
 
     images = np.ascontiguousarray(images)
-    if encoder == EDGES:
-        return _described(EDGES, edges.encode_images(images))
     content = f"{images.shape}{hashlib.sha256(images.data).hexdigest()}"
-    return _cached(encoder, content, lambda: pretrained.encode_images(encoder, images))
+    encode = edges.encode_images if encoder == EDGES else partial(pretrained.encode_images, encoder)
+    return _cached(encoder, content, lambda: encode(images))
 
 
 def _note(spec: Spec, encoder: str) -> str:
@@ -101,10 +101,6 @@ def _cached(
             f"Cannot keep embeddings in {file.parent}: {error}. "
             "Set FAIRCFL_CACHE to a folder that can be written."
         ) from error
-    return _described(identity, vectors)
-
-
-def _described(identity: str, vectors: np.ndarray) -> tuple[Spec, np.ndarray]:
     width = range(vectors.shape[1])
     columns = tuple(f"{identity}[{i}]" for i in width)
     return Spec("vector", (len(width),), scaled=tuple(width), columns=columns), vectors
@@ -122,7 +118,7 @@ def _identity(encoder: str) -> str:
     from continual.data import pretrained
 
     folder = Path(encoder).expanduser()
-    if not folder.is_dir():
+    if encoder == EDGES or not folder.is_dir():
         return encoder
     digest = hashlib.sha256()
     for file in sorted(file for pattern in pretrained.FILES for file in folder.glob(pattern)):

@@ -29,6 +29,7 @@ from faircfl.core.places import ROOT
 
 FOLDER = ROOT / "conf"
 
+_VECTOR_MODELS = ("continual.models.auto.Auto", "continual.models.mlp.Mlp")
 _HYDRA = threading.RLock()  # Hydra keeps its state in globals
 
 
@@ -171,5 +172,9 @@ def _composed(lines: Sequence[str], nodes: dict[str, Any], folders: Sequence[Pat
 
 
 OmegaConf.register_new_resolver(
-    "faircfl.unless", lambda chosen, value: value if chosen is None else None, replace=True
+    "faircfl.unless", lambda *given: None if any(given[:-1]) else given[-1], replace=True
+)
+# A model that takes only images gets them as they are.
+OmegaConf.register_new_resolver(
+    "faircfl.edges_for", lambda model: "edges" if model in _VECTOR_MODELS else None, replace=True
 )

@@ -46,7 +46,10 @@ def compose(
     for section, key in ((data, "path"), (tree["scenario"], "trace")):
         if section.get(key) is not None:
             section[key] = absolute(section[key])
-    if data.get("encoder") not in (None, "", "edges") and Path(str(data["encoder"])).expanduser().is_dir():
+    if (
+        data.get("encoder") not in (None, "", "edges")
+        and Path(str(data["encoder"])).expanduser().is_dir()
+    ):
         data["encoder"] = absolute(data["encoder"])
     tree["output"] = absolute(tree["output"] or new_folder(data["name"], tree["method"]["name"]))
     config = validate(tree)

@@ -38,6 +38,7 @@ class Scenario(Section):
     max_classes: Count | None = None  # the model's capacity; None is what the data holds
     away: Fraction = 0.0  # chance that a simulated client is unreachable in a round
     late: Share = 0.0  # share of the simulated clients that join in the first half of the run
+    leave: Share = 0.0  # share of them that leave for good in the second half
     stagger: Whole = 0  # simulated clients change task up to this many rounds late
     trace: str | None = None  # a table of round, client and optionally task: who is reachable when
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+_FEDCIL = "continual.methods.fedcil.FedCIL"
 _RELEASED_FEDCIL = {"name": "fedcil", "_target_": "continual.methods.fedcil.FedCil"}
 
 
@@ -10,9 +11,13 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     config = {"steer_on": config.get("evaluate_on", "test"), "train_alone": False} | config
     if isinstance(scenario := config.get("scenario"), dict):
         # Without skew there is nothing to deal, so such a run is what a new one would be.
-        config["scenario"] = {"deal_tests": scenario.get("dirichlet") is None} | scenario
+        deals = scenario.get("dirichlet") is None
+        config["scenario"] = {"deal_tests": deals, "leave": 0.0} | scenario
     method = config.get("method")
     # The built-in choice stored every option, so the class's new name is all that differs.
     if isinstance(method, dict) and method.items() >= _RELEASED_FEDCIL.items():
-        config["method"] = method | {"_target_": "continual.methods.fedcil.FedCIL"}
+        config["method"] = method = method | {"_target_": _FEDCIL}
+    # Until it could keep generators, FedCIL averaged them.
+    if isinstance(method, dict) and method.get("_target_") == _FEDCIL:
+        config["method"] = method | {"generators": method.get("generators", "averaged")}
     return config

@@ -67,13 +67,15 @@ def _class_defaults(group: str, target: object, chosen: Chosen) -> dict[str, Any
     path = str(target or entry.get("_target_"))
     search_in(find_modules([path], chosen.folders))
     try:
-        defaults = plugins.defaults_of(plugins.locate(group, {"_target_": path}))
+        kind = plugins.locate(group, {"_target_": path})
     except UserError as error:
         raise hidden_module(path, chosen.folders) or error from None
+    defaults = plugins.defaults_of(kind)
     # A class that takes a built-in one's place keeps its values, as if the file held them.
     if (base := chosen.bases.get(group, path)) != path:
         inherited = plugins.defaults_of(plugins.locate(group, {"_target_": base}))
-        defaults |= {key: inherited[key] for key in inherited.keys() & defaults}
+        pinned = {key for key, f in plugins.fields_of(kind).items() if f.metadata.get("pinned")}
+        defaults |= {key: inherited[key] for key in inherited.keys() & defaults.keys() - pinned}
     return defaults
 
 

@@ -1,3 +1,4 @@
+generators: averaged
 local_steps: 100
 batch_size: 64
 replay_scope: own

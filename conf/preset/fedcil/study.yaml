@@ -1,6 +1,7 @@
-local_steps: 20
-server_steps: 40
+generators: averaged
+local_steps: 15
+server_steps: 10
 replay_scope: own
 replay_reuse: 8
-matching: 30.0
+matching: 100.0
 align: false

@@ -1,3 +1,4 @@
+generators: averaged
 local_steps: 400
 server_steps: 100
 batch_size: 32

@@ -18,18 +18,39 @@ SAMPLING_BATCH = {"cpu": 64, "cuda": 2048, "mps": 512}
 Network = TypeVar("Network", bound=nn.Module)
 
 
+class Residual(nn.Module):
+    """A generator of corrections to other samples. It begins by correcting nothing."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network, self.gain = network, nn.Parameter(torch.zeros(1))
+
+    def forward(self, noise: Tensor) -> Tensor:
+        return self.gain * self.network(noise)
+
+
+def joined(setup: Setup, starts: Tensor, residuals: Tensor | int) -> Tensor:
+    """`starts` pairs each sample with its columns' spreads, in which a residual is measured.
+
+    Otherwise a column that never varies would, and the classifier would learn classes from it.
+    """
+    samples = starts[:, 0] + starts[:, 1] * residuals
+    return samples.clamp(-1, 1) if setup.spec.kind == "image" else samples
+
+
 class AcGan(nn.Module):
     """The critic's outputs are the class scores, then one for real against fake."""
 
-    def __init__(self, setup: Setup, noise: int) -> None:
+    def __init__(self, setup: Setup, noise: int, residual: bool = False) -> None:
         super().__init__()
         with seeded_layers(setup.seed, "model"):
             self.critic = Classifier(setup.architecture, setup.spec, setup.capacity + 1)
-            self.generator = setup.architecture.generator(setup.spec, noise)
+            generator = setup.architecture.generator(setup.spec, noise)
+        self.generator = Residual(generator) if residual else generator
 
 
-def initial_gan(setup: Setup, noise: int, deviation: float | None) -> AcGan:
-    gan = AcGan(setup, noise)
+def initial_gan(setup: Setup, noise: int, deviation: float | None, residual: bool = False) -> AcGan:
+    gan = AcGan(setup, noise, residual)
     if deviation is not None:
         with seeded_layers(setup.seed, "initial weights"):
             for layer in gan.modules():

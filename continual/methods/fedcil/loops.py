@@ -24,10 +24,12 @@ class Recipe(NamedTuple):
     noise: int
     learning_rate: float
     weight_decay: float
+    residual: bool = False
+    adversarial: bool = True
 
     def trainer(self) -> Trainer:
-        gan = placed(AcGan(self.setup, self.noise), self.setup)
-        return Trainer(self.setup, gan, self.learning_rate, self.weight_decay)
+        gan = placed(AcGan(self.setup, self.noise, self.residual), self.setup)
+        return Trainer(self.setup, gan, self.learning_rate, self.weight_decay, self.adversarial)
 
 
 class Work(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -65,11 +66,14 @@ class Plan:
             means=self.bank.index_select(0, now["means"]) if "means" in now else None,
             groups=now.get("means"),
             matching_weight=now.get("matching_weight"),
+            starts=now.get("starts"),
         )
 
 
 class Planner:
     """Fills the bank and writes the tapes. Each synthetic sample is used about `reuse` times."""
+
+    generator_replays = True  # the generator learns the replayed classes too
 
     def __init__(
         self,
@@ -84,9 +88,12 @@ class Planner:
         self._align = align
         self._rng = numpy_generator(setup.seed, "batches", *keys)
         self._noise_source = torch_generator(setup.seed, "noise", *keys, device=setup.device)
-        self._sample = Sampler(setup, noise, self._noise_source)
         self._bank: list[Tensor] = []
         self._causes: list[Tensor] = []  # with `align`: the noise of each sample in the bank
+
+    @cached_property
+    def _sample(self) -> Sampler:
+        return Sampler(self._setup, self._noise, self._noise_source)
 
     def real(self, x: Tensor, y: Tensor) -> Rows:
         """Shuffled passes over the data."""
@@ -119,8 +126,13 @@ class Planner:
         # (rows, weight in the class loss, weight in the source loss)
         blocks = [(real, mean, mean)]
         fake_labels, models = real.labels, real.places
-        if replay is not None:
-            kept, replayed = (1 - losses.replay) * mean, losses.replay * mean
+        kept, replayed = (1 - losses.replay) * mean, losses.replay * mean
+        if replay is not None and not self.generator_replays:
+            blocks = [
+                (real, kept, mean),
+                (replay, replayed, 0 * mean),
+            ]
+        elif replay is not None:
             blocks = [(real, kept, kept), (replay, replayed, replayed)]
             # Fakes follow the class mix of what counts as real, or their class gives them away.
             from_replay = self._rng.random(self._shape) < losses.replay
@@ -129,7 +141,7 @@ class Planner:
 
         tapes = {}
         if losses.matching:
-            sources = [rows for rows, _, _ in blocks]
+            sources = [rows for rows, _, _ in blocks] if self.generator_replays else [real]
             tapes["means"] = models if self._align else self._class_means(sources) + fake_labels
             tapes["matching_weight"] = losses.matching * mean
         c1, c2, c3 = losses.c1, losses.c2, losses.c3
@@ -150,10 +162,13 @@ class Planner:
             "source_weight": np.hstack([-mean, *source_weights]),
         }
         on_device = {name: self._upload(tape) for name, tape in tapes.items()}
-        on_device["noise"] = self._noise.draw(self._upload(fake_labels), self._noise_source)
+        return Plan(torch.cat(self._bank), on_device | self._fake_inputs(fake_labels, models))
+
+    def _fake_inputs(self, labels: np.ndarray, models: np.ndarray) -> dict[str, Tensor]:
+        """The tapes that the generator reads. `models` are the samples that fakes should copy."""
         if self._align:
-            on_device["noise"] = torch.cat(self._causes)[self._upload(models)]
-        return Plan(torch.cat(self._bank), on_device)
+            return {"noise": torch.cat(self._causes)[self._upload(models)]}
+        return {"noise": self._noise.draw(self._upload(labels), self._noise_source)}
 
     def _class_means(self, blocks: Sequence[Rows]) -> int:
         """Add the mean of each class's rows to the bank. Returns the place of class 0's."""

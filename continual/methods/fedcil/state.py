@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from continual.state import Arrays, TypedState, prefixed
+import numpy as np
+
+from continual.state import Arrays, State, TypedState, prefixed
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,38 @@ class ClientUpdate(Gan):
 class ClientState(ClientUpdate):
     task: int = 0
     learnt: list[int] = field(default_factory=list)
+
+
+# With kept generators.
+
+
+@dataclass(frozen=True)
+class KeptGlobal(TypedState):
+    critic: Arrays = field(default_factory=dict)
+    replay: Arrays = field(default_factory=dict)  # synthetic `samples` of every class, by `labels`
+
+
+@dataclass(frozen=True)
+class KeptServer(KeptGlobal):
+    archive: State = field(default_factory=State)
+    averaged: Arrays = field(default_factory=dict)  # the critic's moving average
+
+
+@dataclass(frozen=True)
+class KeptGenerator(TypedState):
+    # Its training samples of each of its task's classes.
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    generator: Arrays = field(default_factory=dict)  # the network, which adds to ...
+    start: Arrays = field(default_factory=dict)  # ... this mixture's samples, if there is one
+
+
+@dataclass(frozen=True)
+class KeptUpdate(KeptGenerator):
+    critic: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class KeptClient(KeptGenerator):
+    task: int = 0
+    classes: list[int] = field(default_factory=list)  # of that task
+    older: list[int] = field(default_factory=list)  # of its earlier ones

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from continual.adam import Adam
 from continual.methods.base import Setup
-from continual.methods.fedcil.acgan import AcGan, autocast
+from continual.methods.fedcil.acgan import AcGan, autocast, joined
 
 BETAS = (0.5, 0.99)
 
@@ -33,13 +33,21 @@ class Batch(NamedTuple):
     means: Tensor | None  # what the mean sample of each fake row's group should be
     groups: Tensor | None  # a class, or the rows that copy one sample
     matching_weight: Tensor | None
+    starts: Tensor | None = None  # what a residual generator adds to; see `joined`
 
 
 class Trainer:
-    """A GAN with its two optimisers."""
+    """A GAN with its two optimisers. Unless `adversarial`, only the classifier learns."""
 
-    def __init__(self, setup: Setup, gan: AcGan, learning_rate: float, weight_decay: float) -> None:
-        self.setup, self.gan = setup, gan
+    def __init__(
+        self,
+        setup: Setup,
+        gan: AcGan,
+        learning_rate: float,
+        weight_decay: float,
+        adversarial: bool = True,
+    ) -> None:
+        self.setup, self.gan, self._adversarial = setup, gan, adversarial
         self.total_loss = torch.zeros((), device=setup.device)  # the critic's, over the steps
         self.optimisers = [
             Adam(network.parameters(), learning_rate, BETAS, weight_decay)
@@ -49,14 +57,22 @@ class Trainer:
     def step(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Update the critic, then the generator, on one fake batch. Returns their losses."""
         critic_optimiser, generator_optimiser = self.optimisers
-        with autocast(self.setup):
-            fake = self.gan.generator(batch.noise).float()
+        fake = self._fakes(batch)
         critic_loss, anchors = self._critic_loss(batch, fake.detach())
         critic_optimiser.minimise(critic_loss)
+        self.total_loss.add_(critic_loss.detach())
+        if not self._adversarial:
+            return critic_loss.detach(), torch.zeros_like(critic_loss)
         generator_loss = self._generator_loss(batch, fake, anchors)
         generator_optimiser.minimise(generator_loss)
-        self.total_loss.add_(critic_loss.detach())
         return critic_loss.detach(), generator_loss.detach()
+
+    def _fakes(self, batch: Batch) -> Tensor:
+        if batch.starts is not None and not self._adversarial:
+            return joined(self.setup, batch.starts, 0)
+        with autocast(self.setup):
+            made = self.gan.generator(batch.noise).float()
+        return made if batch.starts is None else joined(self.setup, batch.starts, made)
 
     def _judge(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Log class probabilities, and the logit of being real."""
@@ -70,8 +86,9 @@ class Trainer:
         log_p, source = self._judge(torch.cat([fake, batch.x]))
         # The weight's sign says what a row is: -log sigmoid(s) if real, -log sigmoid(-s) if fake.
         source_loss = F.softplus(-batch.source_weight.sign() * source)
-        loss = batch.source_weight.abs() @ source_loss
-        loss = loss + batch.class_weight @ F.nll_loss(log_p, batch.y, reduction="none")
+        loss = batch.class_weight @ F.nll_loss(log_p, batch.y, reduction="none")
+        if self._adversarial:
+            loss = batch.source_weight.abs() @ source_loss + loss
         anchors = log_p[-size:].detach()
         if batch.c1_weight is not None:
             loss = loss + batch.c1_weight @ _divergence(anchors, log_p[:size])
@@ -83,8 +100,10 @@ class Trainer:
 
     def _generator_loss(self, batch: Batch, fake: Tensor, anchors: Tensor) -> Tensor:
         log_p, source = self._judge(fake)
-        labels = batch.y[: len(fake)]
-        loss = F.softplus(-source).mean() + F.nll_loss(log_p, labels)
+        loss = F.softplus(-source).mean()
+        # A mixture's sample has its class already. This loss would only drive it from the border.
+        if batch.starts is None:
+            loss = loss + F.nll_loss(log_p, batch.y[: len(fake)])
         if batch.c1_weight is not None:
             loss = loss + batch.c1_weight @ _divergence(anchors, log_p)
         if (

@@ -1,0 +1,1 @@
+encoder: ${faircfl.edges_for:${model._target_}}

@@ -1,0 +1,32 @@
+"""The server's training of the classifier on kept generators' samples."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from continual.methods.base import Setup
+from continual.methods.fedcil.acgan import autocast, placed
+from continual.models.base import Classifier
+from continual.seeding import seeded_layers
+from continual.state import Arrays, load_weights, weights_of
+
+WARM_UP = 0.1  # of the steps: a fresh Adam's first ones are large whatever the gradient
+
+
+def consolidated(
+    setup: Setup, weights: Arrays, x: Tensor, y: Tensor, steps: int, peak: float, decay: float
+) -> Arrays:
+    """One pass over the samples. The rate ends at nothing, so that every round ends settled."""
+    with seeded_layers(setup.seed, "model"):
+        critic = Classifier(setup.architecture, setup.spec, setup.capacity + 1)
+    load_weights(placed(critic, setup), weights)
+    optimiser = torch.optim.Adam(critic.parameters(), weight_decay=decay, fused=True)
+    for step, (samples, labels) in enumerate(zip(x.chunk(steps), y.chunk(steps), strict=True)):
+        share = min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP), 1)
+        optimiser.param_groups[0]["lr"] = share * peak
+        optimiser.zero_grad()
+        with autocast(setup):
+            scores = critic(samples)[:, :-1]
+        F.cross_entropy(scores.float(), labels).backward()
+        optimiser.step()
+    return weights_of(critic)

@@ -1,0 +1,199 @@
+"""FedCIL with kept generators: each learns one task of one client, and is never averaged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from continual.methods.base import BadUpdate, Job, Setup, Trained, Update, average, require_like
+from continual.methods.fedcil import loops
+from continual.methods.fedcil.archive import Archive, client_of, owner_of
+from continual.methods.fedcil.consolidation import consolidated
+from continual.methods.fedcil.drawing import Inputs, KeptPlanner, KeptSampler
+from continual.methods.fedcil.mixture import Mixture, fit_mixture
+from continual.methods.fedcil.plan import Teacher
+from continual.methods.fedcil.state import (
+    Gan,
+    KeptClient,
+    KeptGenerator,
+    KeptGlobal,
+    KeptServer,
+    KeptUpdate,
+)
+from continual.seeding import numpy_generator
+from continual.state import Arrays, Memory, State, to_array
+
+if TYPE_CHECKING:
+    from continual.methods.fedcil.method import FedCIL
+
+# The server trains no generator, so it can afford these multiples of a client's batch and rate.
+SERVER_BATCHES, SERVER_RATE = 4, 3
+LARGEST = 1e9
+FEWEST_SENT = 8  # synthetic samples of each class that clients get
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The server averages the critics, and keeps each generator in its archive."""
+
+    options: "FedCIL"
+
+    def initial(self, setup: Setup) -> State:
+        return KeptServer(self.options.initial_gan(setup).critic).pack()
+
+    def broadcast(self, server: State) -> State:
+        return KeptGlobal.of(server).pack()
+
+    def instructions(self, server: State, client: str) -> State:
+        return State()
+
+    def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        options, classes = self.options, np.array(update.classes)
+        template = KeptUpdate(
+            counts=np.zeros(len(classes), np.int64),
+            generator=options.initial_gan(setup).generator if options.adversarial else {},
+            start=self._start_like(setup, update) if options.components else {},
+            critic=KeptServer.of(server).critic,
+        )
+        require_like(update.state.arrays, template.pack().arrays)
+        sent = KeptUpdate.of(update.state)
+        if not _add_up(sent.counts, update.samples):
+            raise BadUpdate("its class counts do not add up to its samples")
+        if sent.start:
+            start = Mixture.of(State(sent.start))
+            held, sizes = np.unique(start.labels, return_counts=True)
+            if (
+                not np.array_equal(held, classes[sent.counts > 0])
+                or not np.array_equal(start.labels, np.repeat(held, sizes))
+                or sizes.max() > options.components
+                or start.counts.min() < 1
+                or not _add_up(start.counts, update.samples)
+            ):
+                raise BadUpdate("its mixture does not describe its classes and samples")
+        # It stays in the archive for good, where an overflow would spoil every later round.
+        generate = KeptSampler(options.inner(setup), self.inputs(setup), "check")
+        made = generate(update.state, classes[sent.counts > 0].repeat(FEWEST_SENT))
+        if not all((np.abs(x) < LARGEST).all() for x in (to_array(made), *sent.start.values())):
+            raise BadUpdate(f"its generator makes values beyond {LARGEST:g}")
+
+    def aggregate(
+        self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
+    ) -> State:
+        options, state = self.options, KeptServer.of(server)
+        archive = Archive.of(state.archive)
+        for update in updates:
+            generator, owner = KeptGenerator.of(update.state), owner_of(update.client, update.task)
+            memory.put(owner, generator.pack())
+            archive = archive.with_generator(owner, update.classes, generator.counts)
+        critics = [KeptUpdate.of(update.state).critic for update in updates]
+        critic = average(critics, [update.samples for update in updates])
+        replay, x, y = self._samples(setup, archive, memory, updates, round_)
+        if steps := options.server_steps:
+            rates = (SERVER_RATE * options.learning_rate, options.weight_decay)
+            critic = consolidated(options.inner(setup), critic, x, y, steps, *rates)
+        averaged = options.moving_average(state.averaged, critic)
+        return KeptServer(critic, replay, archive.pack(), averaged).pack()
+
+    def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
+        if not (replay := KeptGlobal.of(server).replay):
+            return {}
+        samples, labels = replay["samples"], replay["labels"]
+        return {int(label): samples[labels == label][:count] for label in np.unique(labels)}
+
+    def entering(self, setup: Setup, job: Job) -> Job:
+        """The job, with a newly fitted generator if the task or its data is new."""
+        options, state, y = self.options, KeptClient.of(job.state), to_array(job.y)
+        counts = np.bincount(y, minlength=setup.capacity)[list(job.classes)]
+        known = (state.task, state.classes, state.counts.tolist())
+        if known == (job.task, list(job.classes), counts.tolist()):
+            return job
+        start: Arrays = {}
+        if options.components:
+            x = to_array(options.encode(setup, job.x).flatten(1))
+            rng = numpy_generator(setup.seed, "mixture", job.client, job.task)
+            start = (
+                fit_mixture(x, y, options.components, self.inputs(setup).rank, rng).pack().arrays
+            )
+        generator = options.initial_gan(setup).generator
+        older = sorted({*state.older, *state.classes}) if state.task != job.task else state.older
+        state = KeptClient(counts, generator, start, job.task, list(job.classes), older)
+        return replace(job, state=state.pack())
+
+    def client_work(self, setup: Setup, job: Job) -> loops.Work:
+        options, shared = self.options, KeptGlobal.of(job.shared)
+        state = KeptClient.of(self.entering(setup, job).state)
+        shape, keys = (options.local_steps, options.batch_size), ("client", job.round, job.client)
+        planner = KeptPlanner(
+            options.inner(setup), self.inputs(setup), state.start, shape, options.align, *keys
+        )
+        known = set(shared.replay["labels"].tolist()) if shared.replay else set()
+        wanted = known & set(state.older)
+        if options.replay_scope == "federation":
+            wanted |= known - set(job.classes)
+        real, replay = planner.real(options.encode(setup, job.x), job.y), None
+        if wanted and options.replay_weight:
+            replay = planner.synthetic([Teacher(shared.replay, sorted(wanted))])
+        reference = Teacher(shared.replay, sorted(known)) if known else None
+        plan = planner.plan(real, options.losses(), replay, reference)
+        return loops.Work(Gan(shared.critic, state.generator).weights, plan)
+
+    def trained(self, job: Job, gan: Gan, loss: float | None) -> Trained:
+        state = replace(KeptClient.of(job.state), generator=gan.generator)
+        generator = gan.generator if self.options.adversarial else {}
+        sent = KeptUpdate(state.counts, generator, state.start, gan.critic)
+        return Trained(sent.pack(), state.pack(), loss)
+
+    def inputs(self, setup: Setup) -> Inputs:
+        return Inputs(self.options.noise_of(setup), self.options.components)
+
+    def _samples(
+        self,
+        setup: Setup,
+        archive: Archive,
+        memory: Memory,
+        updates: Sequence[Update],
+        round_: int,
+    ) -> tuple[Arrays, Tensor, Tensor]:
+        """What clients get of every class, then the samples and labels to consolidate on."""
+        options, classes = self.options, np.unique(archive.labels)
+        rng = numpy_generator(setup.seed, "archive", round_)
+        generate = KeptSampler(options.inner(setup), self.inputs(setup), "server", round_)
+
+        def drawn(source: Archive, labels: np.ndarray) -> Tensor:
+            return source.consulted(options.consulted, rng).sample(memory, labels, generate, rng)
+
+        each = options.local_steps * options.batch_size // (options.replay_reuse * len(classes))
+        sent, replayed = classes.repeat(max(each, FEWEST_SENT)), self._replayed(archive, updates)
+        y = replayed.draw_labels(options.server_steps * SERVER_BATCHES * options.batch_size, rng)
+        if replayed is archive or not len(y):  # then each generator is read only once
+            x = drawn(archive, np.concatenate([sent, y]))
+        else:
+            x = torch.cat([drawn(archive, sent), drawn(replayed, y)])
+        replay = {"samples": to_array(x[: len(sent)]), "labels": sent}
+        return replay, x[len(sent) :], torch.from_numpy(y).to(setup.device)
+
+    def _replayed(self, archive: Archive, updates: Sequence[Update]) -> Archive:
+        """The generators that the server consolidates from."""
+        if not self.options.replay_weight:
+            current = {owner_of(update.client, update.task) for update in updates}
+            return archive.only(lambda owner: owner in current)
+        if self.options.replay_scope == "own":
+            picked = {update.client for update in updates}
+            return archive.only(lambda owner: client_of(owner) in picked)
+        return archive
+
+    def _start_like(self, setup: Setup, update: Update) -> Arrays:
+        """Of the right form for as many components as the update says that it has."""
+        count = max(np.size(update.state.arrays.get("start.labels", ())), 1)
+        columns = int(np.prod(self.options.inner(setup).spec.shape))
+        whole = np.broadcast_to(np.int64(0), count)
+        flat = np.broadcast_to(np.float32(0), (count, columns))
+        axes = np.broadcast_to(np.float32(0), (count, self.inputs(setup).rank, columns))
+        return Mixture(whole, whole, flat, axes, flat).pack().arrays
+
+
+def _add_up(counts: np.ndarray, samples: int) -> bool:
+    return bool(counts.min() >= 0 and counts.max() <= samples and counts.sum() == samples)

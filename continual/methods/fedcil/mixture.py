@@ -1,0 +1,125 @@
+"""A mixture of Gaussians for each class of a task, which a kept generator starts from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from continual.state import TypedState
+
+SAMPLES_PER_COMPONENT = 20  # a class has at most one component for every so many samples
+# No component is fitted to fewer, unless its whole class is smaller: it would copy them.
+FEWEST_SAMPLES = 10
+CLUSTERING_PASSES = 10
+MOST_FITTED = 1024  # samples of a component that its axes come from
+
+
+@dataclass(frozen=True)
+class Mixture(TypedState):
+    """A row for each component, sorted by class. Samples are flat.
+
+    A component's sample is its mean, plus a Gaussian code along its axes, plus independent
+    Gaussian noise of size `rests` in each column.
+    """
+
+    labels: np.ndarray  # (components,)
+    counts: np.ndarray  # (components,) training samples
+    means: np.ndarray  # (components, columns)
+    axes: np.ndarray  # (components, rank, columns), each as long as the spread along it
+    rests: np.ndarray  # (components, columns)
+
+    def choose(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A component for each label, as often as it had training samples."""
+        owners = self.counts.cumsum()
+        ends = owners[np.searchsorted(self.labels, labels, "right") - 1]
+        starts = (owners - self.counts)[np.searchsorted(self.labels, labels)]
+        return np.searchsorted(owners, rng.integers(starts, ends), "right")
+
+    def places(self, components: np.ndarray) -> np.ndarray:
+        """Each component's number within its class."""
+        return components - np.searchsorted(self.labels, self.labels[components])
+
+    def decode(
+        self, components: np.ndarray, codes: Tensor, source: torch.Generator | None
+    ) -> Tensor:
+        """A sample for each component and code. Without `source` it has no noise off the axes."""
+        device, (_, rank, columns) = codes.device, self.axes.shape
+        means, axes, rests, rows = (
+            torch.from_numpy(array).to(device)
+            for array in (self.means, self.axes, self.rests, components)
+        )
+        # A weighted sum of chosen rows, without a copy of the axes for every sample.
+        chosen = rank * rows[:, None] + torch.arange(rank, device=device)
+        along = F.embedding_bag(
+            chosen, axes.view(-1, columns), per_sample_weights=codes, mode="sum"
+        )
+        samples = means[rows] + along
+        if source is None:
+            return samples
+        return samples.addcmul_(
+            rests[rows], torch.randn(samples.shape, generator=source, device=device)
+        )
+
+    def spreads(self, components: np.ndarray) -> np.ndarray:
+        """The standard deviation of each column."""
+        variances = np.square(self.rests) + np.einsum("crd,crd->cd", self.axes, self.axes)
+        return np.sqrt(variances)[components]
+
+    def explain(self, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For real samples, the nearest component of their class, and their code in it."""
+        distances = _distances(x, self.means)
+        components = np.where(labels[:, None] == self.labels, distances, np.inf).argmin(1)
+        codes = np.zeros((len(x), self.axes.shape[1]), np.float32)
+        for component in np.unique(components):
+            rows, axes = components == component, self.axes[component]
+            lengths = np.square(axes).sum(1)
+            codes[rows] = (x[rows] - self.means[component]) @ axes.T / np.maximum(lengths, 1e-12)
+        return components, codes
+
+
+def fit_mixture(
+    x: np.ndarray, y: np.ndarray, components: int, rank: int, rng: np.random.Generator
+) -> Mixture:
+    """Cluster each class's flat samples, and give each cluster its principal axes."""
+    fitted = [
+        (label, len(cluster), *_gaussian(cluster, rank))
+        for label in np.unique(y)
+        for cluster in _clusters(x[y == label], components, rng)
+    ]
+    return Mixture(*map(np.stack, zip(*fitted, strict=True)))
+
+
+def _clusters(x: np.ndarray, most: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """By k-means, in which a cluster that is too small hands its samples to the others."""
+    count = int(np.clip(len(x) // SAMPLES_PER_COMPONENT, 1, most))
+    centres = x[rng.choice(len(x), count, replace=False)]
+    for _ in range(CLUSTERING_PASSES):
+        distances = _distances(x, centres)
+        sizes = np.bincount(distances.argmin(1), minlength=len(centres))
+        nearest = distances[:, sizes >= min(FEWEST_SAMPLES, len(x))].argmin(1)
+        clusters = [x[nearest == number] for number in np.unique(nearest)]
+        centres = np.stack([cluster.mean(0) for cluster in clusters])
+    return clusters
+
+
+def _gaussian(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    mean = x.mean(0)
+    centred = x[:: -(-len(x) // MOST_FITTED)] - mean
+    centred /= np.sqrt(np.float32(len(centred)))
+    _, spreads, directions = np.linalg.svd(centred, full_matrices=False)
+    # With as many axes as samples, the axes would hold the samples exactly.
+    kept = min(rank, len(centred) // 2, len(spreads))
+    axes = np.zeros((rank, x.shape[1]), np.float32)
+    axes[:kept] = spreads[:kept, None] * directions[:kept]
+    rest = np.square(centred).sum(0) - np.square(axes).sum(0)
+    return mean, axes, np.sqrt(rest.clip(0))
+
+
+def _distances(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Squared, less each sample's own square, which changes no sample's nearest centre."""
+    middle = centres.mean(0)  # far from the origin, the squares would cancel
+    centres = centres - middle
+    distances: np.ndarray = np.square(centres).sum(1) - 2 * (x - middle) @ centres.T
+    return distances
