@@ -6,9 +6,9 @@ import sys
 
 import torch
 
-from benchmarks import accuracy, overhead, scale, scoring, step, thesis
+from benchmarks import accuracy, archive, leakage, overhead, scale, scoring, step, thesis
 
-CPU_DEFAULT = ["step", "scale", "scoring"]
+CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
 
 
 def main() -> int:
@@ -22,6 +22,8 @@ def main() -> int:
         "accuracy": accuracy.main,
         "overhead": lambda: overhead.main(data),
         "scale": scale.main,
+        "archive": archive.main,
+        "leakage": lambda: leakage.main(data),
         "scoring": scoring.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(data),

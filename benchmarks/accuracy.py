@@ -1,4 +1,4 @@
-"""Final accuracy of the default federation with the plain client step and with the tuned one."""
+"""Final accuracy of the digits' federation with the plain client step and with the tuned one."""
 
 import tempfile
 
@@ -7,6 +7,7 @@ import numpy as np
 import faircfl
 
 STEPS = {"plain": ["method._target_=benchmarks.baseline.PlainFedCil"], "tuned": []}
+AVERAGED = ["method.generators=averaged", "device=cpu"]  # the form that the plain step has
 SEEDS = (0, 1, 2)
 
 
@@ -15,7 +16,7 @@ def main() -> None:
         finals = []
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as folder:
-                settings = [*overrides, f"seed={seed}", "device=cpu", f"output={folder}"]
+                settings = [*AVERAGED, *overrides, f"seed={seed}", f"output={folder}"]
                 finals.append(faircfl.run(settings, quiet=True).summary.average_accuracy or 0.0)
         each = ", ".join(f"{final:.3f}" for final in finals)
         print(

@@ -9,6 +9,8 @@ import torch
 
 from client_app.hosting import CLIENTS_FOLDER
 from client_app.messages import Agreement
+from continual.data.edges import encode_images
+from continual.data.encoders import EDGES
 from continual.data.scaling import prepare
 from continual.devices import make_setup
 from continual.methods.alone import AloneState, method_of
@@ -32,6 +34,7 @@ class Model:
     setup: Setup
     method: Method
     predictor: Predictor
+    encoder: str | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -43,21 +46,30 @@ class Model:
     ) -> list[str]:
         """A label for each raw sample, in the form of `agreement.spec`.
 
+        A run on `data.encoder=edges` also takes the images themselves.
         For task-incremental use, `among` is the task's labels and `task` its number.
         """
         spec, labels = self.agreement.spec, self.agreement.labels
+        if self.encoder == EDGES and samples.ndim == 4:
+            _require_pixels(samples)
+            samples = encode_images(samples)
         if samples.shape[1:] != spec.shape:
             raise UserError(
                 f"each sample must have the shape {spec.shape}, not {samples.shape[1:]}"
             )
-        if spec.kind == "image" and samples.dtype != np.uint8:
-            raise UserError(f"images must be uint8, from 0 to 255, not {samples.dtype}")
+        if spec.kind == "image":
+            _require_pixels(samples)
         if strangers := sorted(set(among or ()).difference(labels)):
             raise UserError(f"the federation never met the class {strangers[0]!r}")
         x = torch.from_numpy(prepare(spec, samples, self.agreement.scaling)).to(self.setup.device)
         x = self.method.encode(self.setup, x)
         allowed = [labels.index(label) for label in among or self.classes]
         return [labels[i] for i in answers(class_scores(self.predictor, x, task), allowed)]
+
+
+def _require_pixels(images: np.ndarray) -> None:
+    if images.dtype != np.uint8:
+        raise UserError(f"images must be uint8, from 0 to 255, not {images.dtype}")
 
 
 def load_model(
@@ -90,4 +102,4 @@ def load_model(
     if config.train_alone:
         agreement.known = AloneState.of(own).known
     predictor = method.predictor(setup, State(stored.arrays, stored.values["model"]), own)
-    return Model(agreement, setup, method, predictor)
+    return Model(agreement, setup, method, predictor, config.data.get("encoder"))

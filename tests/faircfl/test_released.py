@@ -108,14 +108,14 @@ def test_the_old_fedcil_keeps_its_defaults_and_its_subclass_those_of_the_choice(
 
     published = {"local_steps": 400, "server_steps": 100, "learning_rate": 1e-4, "noise": 126}
     published |= {"initial_deviation": 0.02, "replay_scope": "own", "label_scale": 1.0}
-    published |= {"fake_class_weight": 1.0, "matching": 0.0}
+    published |= {"fake_class_weight": 1.0, "matching": 0.0, "generators": "averaged"}
     assert asdict(FedCil()) == asdict(faircfl.FedCIL(**published))
     assert isinstance(plugins.build("method", compose().method), FedCil)
     write(
         project, {"old.py": "from continual.methods.fedcil import FedCil\nclass Mine(FedCil): ..."}
     )
     mine = plugins.build("method", compose(["method._target_=old.Mine"]).method)
-    assert asdict(mine) == asdict(faircfl.FedCIL())
+    assert asdict(mine) == asdict(faircfl.FedCIL(generators="averaged"))
 
 
 def test_a_patch_of_the_old_fedcil_reaches_a_run_and_can_be_undone(tmp_path):

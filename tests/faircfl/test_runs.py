@@ -94,8 +94,18 @@ def test_clients_at_the_same_time_give_the_same_result(tmp_path):
 
 
 OPTIONS = {
-    "fedcil": (
+    "kept": (
         TINY,
+        "method.generators=averaged method.components=0 method.components=1 method.consulted=1 "
+        "method.adversarial=false method.local_steps=3 method.server_steps=0 method.batch_size=8 "
+        "method.learning_rate=0.01 method.weight_decay=0.1 method.initial_deviation=0.02 "
+        "method.noise=30 method.replay_weight=0.2 method.replay_scope=own method.c1=0 method.c2=0 "
+        "method.c3=0 method.label_scale=1 method.fake_class_weight=1 method.matching=0 "
+        "method.align=true method.averaging=0.5 precision=bfloat16 scenario.leave=0.5 "
+        "data.encoder=edges",
+    ),
+    "averaged": (
+        [*TINY, "method.generators=averaged"],
         "seed=1 evaluate_on=validation precision=bfloat16 model.width=8 model.depth=1 "
         "method.local_steps=3 method.server_steps=0 method.batch_size=8 method.learning_rate=0.01 "
         "method.weight_decay=0.1 method.initial_deviation=0.02 method.noise=30 "
@@ -127,7 +137,8 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("family", OPTIONS)
-def test_every_option_changes_the_result(family, tmp_path):
+def test_every_option_changes_the_result(family, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path / "cache"))
     base, options = OPTIONS[family]
     usual = outcome(run(tmp_path / "usual", base=base).folder)
     for number, option in enumerate(options.split()):
@@ -212,3 +223,14 @@ def test_a_hundred_clients_with_churn_run_to_the_end(selector, tmp_path):
     assert [(bool(r["trained"]), r["failures"]) for r in rounds] == [(True, [])] * 8
     assert 25 < np.mean([len(r["absent"]) for r in rounds]) < 40
     assert read_log(tmp_path / "evaluations.csv").query("round == 6")["task"].nunique() == 2
+
+
+def test_clients_join_in_the_first_half_and_leave_for_good_in_the_second(tmp_path):
+    churn = "clients=8 late=0.25 leave=0.5 rounds_per_task=6"
+    base = [*SMALL, "method=ridge", "method.features=32"]
+    run(tmp_path, *(f"scenario.{setting}" for setting in churn.split()), base=base)
+    rounds = read_log(tmp_path / "evaluations.csv").groupby("client", observed=True)["round"]
+    first, last = rounds.min(), rounds.max()
+    assert (rounds.nunique() == last - first + 1).all()
+    assert ((first > 1).sum(), (last < 12).sum()) == (2, 4)
+    assert first.max() <= 6 <= last.min()

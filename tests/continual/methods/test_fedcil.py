@@ -17,7 +17,7 @@ from faircfl.core.errors import UserError
 
 SETUP = Setup(Spec("image", (1, 8, 8)), 8, Cnn((4, 8), 0, (8, 4), refine=True))
 PUBLISHED = {"replay_scope": "own", "label_scale": 1.0, "fake_class_weight": 1.0, "matching": 0.0}
-METHOD = FedCIL(3, 3, batch_size=8, initial_deviation=0.02, noise=14, **PUBLISHED)
+METHOD = FedCIL(3, 3, 8, initial_deviation=0.02, noise=14, generators="averaged", **PUBLISHED)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
