@@ -3,7 +3,7 @@
 defaults:
   - override /data: emnist
 data:
-  encoder: ${faircfl.edges_for:${model._target_}}
+  encoder: ${faircfl.edges_for:${model._target_},${scenario.kind}}
 scenario: {rounds_per_task: 40}
 # Each entry is a grid of overrides, in Hydra's sweep syntax. Yours replace those of the same key.
 sweeps:

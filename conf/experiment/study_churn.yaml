@@ -3,7 +3,7 @@
 defaults:
   - override /data: emnist
 data:
-  encoder: ${faircfl.edges_for:${model._target_}}
+  encoder: ${faircfl.edges_for:${model._target_},${scenario.kind}}
 scenario: {clients: 8, tasks: 3, rounds_per_task: 20, late: 0.25, leave: 0.25}
 sweeps:
   - strategy: random,low_accuracy,low_participation,low_average,dynamic

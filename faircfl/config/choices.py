@@ -21,6 +21,7 @@ from hydra.types import RunMode
 from hydra.version import VersionBase, setbase
 from omegaconf import OmegaConf
 
+from faircfl.config import resolvers
 from faircfl.config.primary import BLANK, PRIMARY, Primary
 from faircfl.config.schema import GROUPS, PLUGIN_GROUPS, Config
 from faircfl.config.validation import unknown
@@ -29,7 +30,7 @@ from faircfl.core.places import ROOT
 
 FOLDER = ROOT / "conf"
 
-_VECTOR_MODELS = ("continual.models.auto.Auto", "continual.models.mlp.Mlp")
+resolvers.register()
 _HYDRA = threading.RLock()  # Hydra keeps its state in globals
 
 
@@ -169,12 +170,3 @@ def _composed(lines: Sequence[str], nodes: dict[str, Any], folders: Sequence[Pat
     ours = [FOLDER / f"{path}.yaml" for path in used if path.partition("/")[0] in PLUGIN_GROUPS]
     bases = {f.parent.name: OmegaConf.load(f)._target_ for f in ours if f.is_file()}
     return Chosen(tree, choices, presets, bases)
-
-
-OmegaConf.register_new_resolver(
-    "faircfl.unless", lambda *given: None if any(given[:-1]) else given[-1], replace=True
-)
-# A model that takes only images gets them as they are.
-OmegaConf.register_new_resolver(
-    "faircfl.edges_for", lambda model: "edges" if model in _VECTOR_MODELS else None, replace=True
-)

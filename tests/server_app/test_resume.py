@@ -217,8 +217,7 @@ def test_format_1_goes_on_steering_by_whole_test_sets_as_it_began(tmp_path):
     assert main(["resume", str(old.parent)]) == 0
 
     def afresh(name, *overrides):
-        base = [*stored["overrides"], "method.generators=averaged"]
-        return outcome(run(tmp_path / name, *overrides, base=base).folder)[0]
+        return outcome(run(tmp_path / name, *overrides, base=stored["overrides"]).folder)[0]
 
     assert outcome(old)[0] == afresh("as-then", "steer_on=test", "scenario.deal_tests=false")
     assert outcome(old)[0] != afresh("validation", "scenario.deal_tests=false")

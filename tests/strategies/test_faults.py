@@ -53,7 +53,7 @@ SPOILED = {
     "max_reply_mb": replace_bias(lambda bias: Array(np.zeros(10**6, np.float32))),
     "cannot be read": replace_bias(pickled),
     "missing array": lambda header, content: content[RECORD].pop(BIAS),
-    "never learnt": lambda header, content: header["answers"][VICTIM]["values"].update(older=[99]),
+    "unexpected": lambda header, content: header["answers"][VICTIM]["values"].update(older=[99]),
     "malformed": lambda header, content: header["answers"].update({VICTIM: 7}),
     "did not answer": lambda header, content: header["answers"].pop(VICTIM),
 }

@@ -4,4 +4,3 @@ batch_size: 64
 replay_scope: own
 replay_reuse: 8
 matching: 30.0
-align: false

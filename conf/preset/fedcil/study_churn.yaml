@@ -4,4 +4,3 @@ server_steps: 10
 replay_scope: own
 replay_reuse: 8
 matching: 100.0
-align: false

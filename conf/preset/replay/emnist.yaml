@@ -1,1 +1,1 @@
-encoder: ${faircfl.edges_for:${model._target_}}
+encoder: ${faircfl.edges_for:${model._target_},${scenario.kind}}

@@ -69,7 +69,7 @@ class Archive(TypedState):
             generate(memory.get(self.owners[number]), labels[makers == number])
             for number in np.unique(makers)
         ]
-        places = np.argsort(np.argsort(makers, kind="stable"))
+        places = np.argsort(np.argsort(makers, kind="stable"))  # undoes the grouping by maker
         return torch.cat(samples)[torch.from_numpy(places)]
 
     def _rows(self, rows: np.ndarray) -> "Archive":

@@ -1,5 +1,7 @@
 """The server's training of the classifier on kept generators' samples."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,14 +16,19 @@ WARM_UP = 0.1  # of the steps: a fresh Adam's first ones are large whatever the 
 
 
 def consolidated(
-    setup: Setup, weights: Arrays, x: Tensor, y: Tensor, steps: int, peak: float, decay: float
+    setup: Setup,
+    weights: Arrays,
+    batches: Sequence[tuple[Tensor, Tensor]],
+    peak: float,
+    decay: float,
 ) -> Arrays:
-    """One pass over the samples. The rate ends at nothing, so that every round ends settled."""
+    """A step on each batch. The rate ends at nothing, so that every round ends settled."""
     with seeded_layers(setup.seed, "model"):
         critic = Classifier(setup.architecture, setup.spec, setup.capacity + 1)
     load_weights(placed(critic, setup), weights)
     optimiser = torch.optim.Adam(critic.parameters(), weight_decay=decay, fused=True)
-    for step, (samples, labels) in enumerate(zip(x.chunk(steps), y.chunk(steps), strict=True)):
+    steps = len(batches)
+    for step, (samples, labels) in enumerate(batches):
         share = min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP), 1)
         optimiser.param_groups[0]["lr"] = share * peak
         optimiser.zero_grad()

@@ -15,6 +15,8 @@ from continual.methods.fedcil.state import KeptGenerator
 from continual.seeding import numpy_generator, seeded_layers, torch_generator
 from continual.state import Arrays, State, load_weights
 
+LARGEST = 1e9
+
 
 class Inputs(NamedTuple):
     """A kept generator's network reads the noise, then the code of the mixture's component."""
@@ -55,6 +57,10 @@ class KeptSampler:
 
     @torch.no_grad()
     def __call__(self, state: State, labels: np.ndarray) -> Tensor:
+        """A generator stays in the archive for good, so no overflow in it may get further."""
+        return self._samples(state, labels).nan_to_num_(LARGEST).clamp_(-LARGEST, LARGEST)
+
+    def _samples(self, state: State, labels: np.ndarray) -> Tensor:
         setup, generator = self._setup, KeptGenerator.of(state)
         noise = self._inputs.noise.draw(torch.from_numpy(labels).to(setup.device), self._source)
         if not generator.start:

@@ -1,7 +1,9 @@
 """FedCIL with kept generators: each learns one task of one client, and is never averaged."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,10 +11,11 @@ import torch
 from torch import Tensor
 
 from continual.methods.base import BadUpdate, Job, Setup, Trained, Update, average, require_like
+from continual.methods.descent import require_plain
 from continual.methods.fedcil import loops
 from continual.methods.fedcil.archive import Archive, client_of, owner_of
 from continual.methods.fedcil.consolidation import consolidated
-from continual.methods.fedcil.drawing import Inputs, KeptPlanner, KeptSampler
+from continual.methods.fedcil.drawing import LARGEST, Inputs, KeptPlanner, KeptSampler
 from continual.methods.fedcil.mixture import Mixture, fit_mixture
 from continual.methods.fedcil.plan import Teacher
 from continual.methods.fedcil.state import (
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
 
 # The server trains no generator, so it can afford these multiples of a client's batch and rate.
 SERVER_BATCHES, SERVER_RATE = 4, 3
-LARGEST = 1e9
+MOST_POOLED = 2**24  # values in the samples of one consolidation; large ones are used again
 FEWEST_SENT = 8  # synthetic samples of each class that clients get
 
 
@@ -51,6 +54,7 @@ class Kept:
         return State()
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        require_plain(update)
         options, classes = self.options, np.array(update.classes)
         template = KeptUpdate(
             counts=np.zeros(len(classes), np.int64),
@@ -73,7 +77,6 @@ class Kept:
                 or not _add_up(start.counts, update.samples)
             ):
                 raise BadUpdate("its mixture does not describe its classes and samples")
-        # It stays in the archive for good, where an overflow would spoil every later round.
         generate = KeptSampler(options.inner(setup), self.inputs(setup), "check")
         made = generate(update.state, classes[sent.counts > 0].repeat(FEWEST_SENT))
         if not all((np.abs(x) < LARGEST).all() for x in (to_array(made), *sent.start.values())):
@@ -93,7 +96,9 @@ class Kept:
         replay, x, y = self._samples(setup, archive, memory, updates, round_)
         if steps := options.server_steps:
             rates = (SERVER_RATE * options.learning_rate, options.weight_decay)
-            critic = consolidated(options.inner(setup), critic, x, y, steps, *rates)
+            size = SERVER_BATCHES * options.batch_size
+            batches = islice(cycle(zip(x.split(size), y.split(size), strict=True)), steps)
+            critic = consolidated(options.inner(setup), critic, list(batches), *rates)
         averaged = options.moving_average(state.averaged, critic)
         return KeptServer(critic, replay, archive.pack(), averaged).pack()
 
@@ -167,7 +172,9 @@ class Kept:
 
         each = options.local_steps * options.batch_size // (options.replay_reuse * len(classes))
         sent, replayed = classes.repeat(max(each, FEWEST_SENT)), self._replayed(archive, updates)
-        y = replayed.draw_labels(options.server_steps * SERVER_BATCHES * options.batch_size, rng)
+        batch = SERVER_BATCHES * options.batch_size
+        batches = max(MOST_POOLED // (batch * self._columns(setup)), 1)
+        y = replayed.draw_labels(min(options.server_steps, batches) * batch, rng)
         if replayed is archive or not len(y):  # then each generator is read only once
             x = drawn(archive, np.concatenate([sent, y]))
         else:
@@ -188,11 +195,14 @@ class Kept:
     def _start_like(self, setup: Setup, update: Update) -> Arrays:
         """Of the right form for as many components as the update says that it has."""
         count = max(np.size(update.state.arrays.get("start.labels", ())), 1)
-        columns = int(np.prod(self.options.inner(setup).spec.shape))
+        columns = self._columns(setup)
         whole = np.broadcast_to(np.int64(0), count)
         flat = np.broadcast_to(np.float32(0), (count, columns))
         axes = np.broadcast_to(np.float32(0), (count, self.inputs(setup).rank, columns))
         return Mixture(whole, whole, flat, axes, flat).pack().arrays
+
+    def _columns(self, setup: Setup) -> int:
+        return math.prod(self.options.inner(setup).spec.shape)
 
 
 def _add_up(counts: np.ndarray, samples: int) -> bool:

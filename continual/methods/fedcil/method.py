@@ -63,7 +63,7 @@ class FedCIL(Method):
     align: bool = False
     # predictions use a moving average of the classifier, which keeps this share a round
     averaging: Fraction = 0.0
-    federate: bool = True  # false: every client learns alone
+    federate: bool = True  # false: all learn alone, in the averaged form; see control=alone
     image_size: Side | None = None  # the GAN shrinks larger images to this many pixels a side
     # kept: the server keeps a generator for each task of each client; averaged: as published
     generators: Literal["kept", "averaged"] = "kept"

@@ -1,5 +1,6 @@
 """A mixture of Gaussians for each class of a task, which a kept generator starts from."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,10 @@ from torch.nn import functional as F
 from continual.state import TypedState
 
 SAMPLES_PER_COMPONENT = 20  # a class has at most one component for every so many samples
-# No component is fitted to fewer, unless its whole class is smaller: it would copy them.
+# No component is fitted to fewer, since it would copy them. A smaller class is blurred.
 FEWEST_SAMPLES = 10
+BLUR = 0.5  # in the model's inputs, whose columns vary by about 1
+MOST_VALUES = 2**20  # in one class's components, which is what limits them for large images
 CLUSTERING_PASSES = 10
 MOST_FITTED = 1024  # samples of a component that its axes come from
 
@@ -32,10 +35,11 @@ class Mixture(TypedState):
 
     def choose(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A component for each label, as often as it had training samples."""
-        owners = self.counts.cumsum()
-        ends = owners[np.searchsorted(self.labels, labels, "right") - 1]
-        starts = (owners - self.counts)[np.searchsorted(self.labels, labels)]
-        return np.searchsorted(owners, rng.integers(starts, ends), "right")
+        # With the samples lined up by component, pick one of the label's and see whose it is.
+        ends = self.counts.cumsum()
+        first = (ends - self.counts)[np.searchsorted(self.labels, labels)]
+        last = ends[np.searchsorted(self.labels, labels, "right") - 1]
+        return np.searchsorted(ends, rng.integers(first, last), "right")
 
     def places(self, components: np.ndarray) -> np.ndarray:
         """Each component's number within its class."""
@@ -83,6 +87,7 @@ def fit_mixture(
     x: np.ndarray, y: np.ndarray, components: int, rank: int, rng: np.random.Generator
 ) -> Mixture:
     """Cluster each class's flat samples, and give each cluster its principal axes."""
+    components = min(components, max(MOST_VALUES // ((rank + 2) * x.shape[1]), 1))
     fitted = [
         (label, len(cluster), *_gaussian(cluster, rank))
         for label in np.unique(y)
@@ -105,13 +110,17 @@ def _clusters(x: np.ndarray, most: int, rng: np.random.Generator) -> list[np.nda
 
 
 def _gaussian(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    mean = x.mean(0)
+    mean, axes = x.mean(0), np.zeros((rank, x.shape[1]), np.float32)
+    if len(x) < FEWEST_SAMPLES:
+        # The server knows the run's seed, so this noise follows from the samples themselves.
+        secret = np.random.default_rng(list(hashlib.sha256(x.tobytes()).digest()))
+        noise = secret.standard_normal(len(mean), np.float32) * np.float32(BLUR / len(x) ** 0.5)
+        return mean + noise, axes, np.full_like(mean, BLUR)
     centred = x[:: -(-len(x) // MOST_FITTED)] - mean
     centred /= np.sqrt(np.float32(len(centred)))
     _, spreads, directions = np.linalg.svd(centred, full_matrices=False)
     # With as many axes as samples, the axes would hold the samples exactly.
     kept = min(rank, len(centred) // 2, len(spreads))
-    axes = np.zeros((rank, x.shape[1]), np.float32)
     axes[:kept] = spreads[:kept, None] * directions[:kept]
     rest = np.square(centred).sum(0) - np.square(axes).sum(0)
     return mean, axes, np.sqrt(rest.clip(0))

@@ -60,3 +60,10 @@ def test_experiments_use_them_unless_the_model_or_the_user_wants_images(experime
 
     assert inputs() == inputs("model=mlp") == ("edges", None)
     assert inputs("model=cnn") == inputs("data.encoder=null") == (None, 14)
+    assert inputs("scenario.kind=domain") == (None, 14)
+
+
+@pytest.mark.parametrize("experiment", ["replay", "churn"])
+def test_presets_ask_for_a_moving_average_only_of_a_server(experiment):
+    assert compose([f"experiment={experiment}"]).method["averaging"] == 0.6
+    assert compose([f"experiment={experiment}", "method.federate=false"]).method["averaging"] == 0

@@ -318,3 +318,10 @@ def test_bfloat16_graphs_train():
     [trained] = METHOD.train_together(setup, [job := job_for(METHOD, setup)])
     assert differ(job.shared.arrays, trained.update.arrays)
     assert all(np.isfinite(array).all() for array in trained.update.arrays.values())
+
+
+def test_older_classes_that_the_federation_never_learnt_are_rejected():
+    update = two_updates()[0]
+    claim = State(update.state.arrays, update.state.values | {"older": [99]})
+    with pytest.raises(BadUpdate, match="never learnt"):
+        METHOD.check_update(SETUP, METHOD.initial(SETUP), replace(update, state=claim))

@@ -7,9 +7,9 @@ import torch
 from toy_federation import ToyFederation, read_only, same, split_digits, through_disk, toy
 
 from continual.methods.base import BadUpdate
-from continual.methods.fedcil import FedCIL, loops
+from continual.methods.fedcil import FedCIL, kept, loops
 from continual.methods.fedcil.archive import Archive
-from continual.state import State, under
+from continual.state import State, first_non_finite, under
 from faircfl.core.errors import UserError
 
 METHOD = FedCIL(local_steps=3, server_steps=3, batch_size=8)
@@ -81,7 +81,8 @@ def test_replayed_samples_teach_their_class_but_never_count_as_real():
 
 def test_a_generator_begins_as_its_mixture_and_leaves_constant_columns_alone():
     played = federation(replace(METHOD, local_steps=30, learning_rate=0.01))
-    played.tasks[0][0][:, 0] = 7.0
+    x = torch.randn(80, 5, generator=torch.Generator().manual_seed(0))
+    played.tasks[0] = x.index_fill(1, torch.tensor(0), 7.0), torch.arange(80) % 2
     work, batch = first_batch(played, 0)
     trainer = played.method.recipe(played.setup).trainer()
     assert torch.equal(trainer._fakes(batch), batch.starts[:, 0])
@@ -188,6 +189,21 @@ def test_a_generator_that_would_spoil_the_archive_is_rejected(name, change, said
     update = replace(played.updates[0], state=read_only(State(arrays)))
     with pytest.raises(BadUpdate, match=said):
         METHOD.check_update(played.setup, played.server, update)
+
+
+def test_an_overflow_that_slips_into_the_archive_leaves_later_rounds_finite():
+    played = federation().play(0)
+    arrays = played.stored["0 c0"].arrays
+    played.stored["0 c0"] = State(arrays | {"generator.gain": np.float32([np.inf])})
+    assert first_non_finite(played.play(1).play(1).server.arrays) is None
+
+
+def test_large_samples_are_drawn_once_and_used_again(monkeypatch):
+    monkeypatch.setattr(kept, "MOST_POOLED", 2 * 32 * 5)
+    seen = []
+    monkeypatch.setattr(kept, "consolidated", lambda *given: seen.extend(given[2]) or given[1])
+    federation(replace(METHOD, server_steps=7)).play(0)
+    assert len(seen) == 7 and len({x.data_ptr() for x, _ in seen}) == 2
 
 
 @pytest.mark.parametrize("adversarial", [True, False])

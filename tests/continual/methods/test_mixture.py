@@ -52,6 +52,22 @@ def test_no_component_is_small_enough_to_copy_its_samples(seed):
     assert np.isfinite(drawn(mixture, [0] * 20)).all()
 
 
+@pytest.mark.parametrize("count", [1, 2, 9])
+def test_a_small_class_is_blurred_by_noise_that_the_seed_does_not_give_away(count):
+    x = np.random.default_rng(0).normal(size=(count, 2000))
+    mixture = fitted(x)
+    noise = mixture.means[0] - x.mean(0)
+    assert noise.std() == pytest.approx(0.5 / count**0.5, rel=0.1)
+    assert not mixture.axes.any() and len(np.unique(mixture.rests)) == 1
+    others = fitted(x + 1).means[0] - (x + 1).mean(0)
+    assert abs(np.corrcoef(noise, others)[0, 1]) < 0.1
+
+
+def test_large_samples_get_fewer_components():
+    x = np.random.default_rng(0).normal(size=(100, 40_000))
+    assert len(fitted(x, components=16, rank=12).counts) == 1
+
+
 def test_identical_samples_give_themselves():
     assert (drawn(fitted(np.full((100, 4), 2.0)), [0] * 5) == 2).all()
 

@@ -39,7 +39,7 @@ def test_the_thesis_protocol_is_as_published():
 
 def test_the_command_line_beats_controls_experiments_and_presets():
     assert compose(["data=emnist"]).method["local_steps"] == 50
-    assert compose(["experiment=study"]).method["local_steps"] == 20
+    assert compose(["experiment=study"]).method["local_steps"] == 15
     method = compose(["experiment=thesis", "control=no_replay", "method.c1=2"]).method
     assert (method["replay_weight"], method["c1"], method["local_steps"]) == (0, 2, 400)
 

@@ -1,0 +1,24 @@
+"""The conditions that our YAML files use, as in `${faircfl.when:${.federate},0.6,0.0}`."""
+
+from omegaconf import OmegaConf
+
+_VECTOR_MODELS = ("continual.models.auto.Auto", "continual.models.mlp.Mlp")
+
+
+def when(condition: object, then: object, otherwise: object) -> object:
+    return then if condition else otherwise
+
+
+def unless(*given: object) -> object:
+    """The last argument, unless one of the others is set."""
+    return None if any(given[:-1]) else given[-1]
+
+
+def edges_for(model: str, kind: str) -> str | None:
+    """Images stay images for a model that needs them, and where new domains rotate them."""
+    return "edges" if model in _VECTOR_MODELS and kind != "domain" else None
+
+
+def register() -> None:
+    for resolver in (when, unless, edges_for):
+        OmegaConf.register_new_resolver(f"faircfl.{resolver.__name__}", resolver, replace=True)
