@@ -39,14 +39,18 @@ if TYPE_CHECKING:
         new_classifier as new_classifier,
     )
     from continual.methods.ewc import Ewc as Ewc, FedAvgEwc as FedAvgEwc
+    from continual.methods.experience_replay import FedAvgEr as FedAvgEr
     from continual.methods.fedavg import FedAvg as FedAvg
     from continual.methods.fedcil import FedCIL as FedCIL
+    from continual.methods.fedprox import FedProx as FedProx
     from continual.methods.fedweit import FedWeit as FedWeit
     from continual.methods.gem import FedAvgGem as FedAvgGem, Gem as Gem
     from continual.methods.gradient import (
         GradientMethod as GradientMethod,
         TrainingContext as TrainingContext,
     )
+    from continual.methods.lwf import FedAvgLwf as FedAvgLwf
+    from continual.methods.qfedavg import QFedAvg as QFedAvg
     from continual.methods.ridge import Ridge as Ridge
     from continual.models.base import Architecture as Architecture, Classifier as Classifier
     from continual.models.cnn import Cnn as Cnn
@@ -117,18 +121,16 @@ if TYPE_CHECKING:
         RoundRobin as RoundRobin,
     )
     from strategies.selectors.debt import Debt as Debt
-    from strategies.selectors.literature import (
-        FairFedCs as FairFedCs,
-        Oort as Oort,
-        PowerOfChoice as PowerOfChoice,
-        Ucb as Ucb,
-    )
+    from strategies.selectors.fairfedcs import FairFedCs as FairFedCs
+    from strategies.selectors.oort import Oort as Oort
+    from strategies.selectors.power_of_choice import PowerOfChoice as PowerOfChoice
     from strategies.selectors.thesis import (
         Dynamic as Dynamic,
         LowAccuracy as LowAccuracy,
         LowAverage as LowAverage,
         LowParticipation as LowParticipation,
     )
+    from strategies.selectors.ucb import Ucb as Ucb
     from strategies.tracking import MLflow as MLflow, TensorBoard as TensorBoard
     from strategies.wrapper import (
         FairnessWrapper as FairnessWrapper,

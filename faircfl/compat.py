@@ -38,6 +38,7 @@ MOVED_MODULES = {
     "faircfl.threshold_flags": "faircfl.commands.flags",
     "strategies.ledger": "strategies.federation_state",
     "strategies.post": "strategies.messaging",
+    "strategies.selectors.literature": "strategies.selectors.superseded",
 }
 # For each module, its old names and where they are now.
 MOVED_NAMES = {
@@ -81,6 +82,7 @@ MOVED_NAMES = {
     },
     "strategies.post": {"Post": "strategies.messaging:Messenger"},
     "strategies.selectors.base": {"Ballot": "strategies.selectors.base:SelectionContext"},
+    "strategies.selectors.literature": {"Ucb": "strategies.selectors.ucb:Ucb"},
     "strategies.strategy": {"Journal": "strategies.strategy:Recorder"},
 }
 # For each module, the old and new names of its functions' and classes' arguments.
@@ -94,7 +96,7 @@ RENAMED_ARGUMENTS = {
     "strategies.strategy": {"ledger": "federation", "shelf": "store", "journal": "recorder"},
     **{
         f"strategies.selectors.{module}": {"ballot": "context"}
-        for module in ("base", "baselines", "debt", "literature", "thesis")
+        for module in ("base", "baselines", "debt", "superseded", "thesis", "ucb")
     },
 }
 

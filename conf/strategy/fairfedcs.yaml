@@ -1,1 +1,1 @@
-_target_: strategies.selectors.literature.FairFedCs
+_target_: strategies.selectors.fairfedcs.FairFedCs

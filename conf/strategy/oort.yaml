@@ -1,1 +1,1 @@
-_target_: strategies.selectors.literature.Oort
+_target_: strategies.selectors.oort.Oort

@@ -1,1 +1,1 @@
-_target_: strategies.selectors.literature.PowerOfChoice
+_target_: strategies.selectors.power_of_choice.PowerOfChoice

@@ -1,1 +1,1 @@
-_target_: strategies.selectors.literature.Ucb
+_target_: strategies.selectors.ucb.Ucb

@@ -1,9 +1,9 @@
 """A classifier that clients train by gradient descent: give it a loss, and it is a method."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -14,10 +14,12 @@ from continual.methods.classifier import new_classifier
 from continual.methods.descent import Descent, competing_classes, require_plain
 from continual.methods.network import Network
 from continual.models.base import Classifier
+from continual.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, prefixed, under
 
 # (weights, the gradient of the batch's loss) -> the gradient to step along
 Steering = Callable[[Tensor, Tensor], Tensor]
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,19 @@ class TrainingContext:
     job: Job
     mask: Tensor  # added to the scores, it leaves only the classes that compete in this task
     start: Arrays  # the weights that the client began this round with; empty if untrained
+    _made: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Follows from the seed, the round and the client."""
+        return numpy_generator(self.setup.seed, "loss", self.job.round, self.job.client)
+
+    def once(self, make: Callable[["TrainingContext"], Made]) -> Made:
+        """`make(self)`, computed in the turn's first step and kept for the others."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        made: Made = self._made[make]
+        return made
 
     @cached_property
     def received(self) -> Classifier:

@@ -83,9 +83,9 @@ def measure(result: Audit, records: Sequence[Mapping[str, Any]]) -> dict[str, fl
 
 
 def steps_of(config: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> float:
-    """The optimiser steps of clients and server; NaN for a method that has no `local_steps`."""
+    """The optimiser steps of clients and server; NaN unless `local_steps` sets them."""
     method = config.get("method", {})
-    if not isinstance(method.get("local_steps"), int):
+    if not isinstance(method.get("local_steps"), int) or method.get("local_epochs"):
         return np.nan
     turns = [len(record.get("trained", record["picks"])) for record in records]
     merges = sum(turns) if config.get("train_alone") else np.count_nonzero(turns)

@@ -88,6 +88,18 @@ def lowest(
     return [pick for *_, pick in sorted(ranked)[: context.count]]
 
 
+def last_loss(context: SelectionContext, client: str) -> tuple[float, str] | None:
+    """Its training loss in its last turn, or its error rate under a method that has no loss.
+
+    The text says which. None if the client has no such value yet.
+    """
+    if client in context.losses:
+        return context.losses[client], f"loss {context.losses[client]:.3f}"
+    if context.losses or (standing := context.history.standing(client)) is None:
+        return None
+    return 1 - standing.accuracy, f"error {1 - standing.accuracy:.3f}"
+
+
 def rounds_waited(context: SelectionContext, standing: Standing) -> int:
     """Rounds since it last trained, or since it joined."""
     return context.round - 1 - (standing.last_selected or standing.first_round - 1)

@@ -54,7 +54,10 @@ def whole(tmp_path_factory):
         "method=ridge method.features=64 control=alone",
         "control=majority",
         "method=joint method.epochs=1 strategy=round_robin",
-        "method=frozen strategy=fairfedcs",
+        "method=fedavg_er method.local_epochs=1 strategy=fairfedcs",
+        "method=fedavg_lwf method.local_steps=2 strategy=oort",
+        "method=qfedavg method.local_steps=2 strategy=power_of_choice",
+        "method=frozen",
         *(
             f"method={name} method.local_steps=2"
             for name in ("fedavg", "ewc", "gem", "fedavg_ewc", "fedavg_gem", "fedweit")

@@ -4,6 +4,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 
+from faircfl import FairFedCs, Oort, PowerOfChoice, Ucb
 from faircfl.config import plugins
 from faircfl.config.choices import FOLDER
 from faircfl.config.compose import compose
@@ -11,7 +12,6 @@ from fairness import Row, Thresholds, Tracker
 from strategies.selectors.base import Candidate, SelectionContext
 from strategies.selectors.baselines import RoundRobin
 from strategies.selectors.debt import Debt
-from strategies.selectors.literature import FairFedCs, Oort, PowerOfChoice, Ucb
 from strategies.selectors.thesis import Dynamic, LowAccuracy, LowAverage, LowParticipation
 
 NAMES = sorted(path.stem for path in (FOLDER / "strategy").glob("*.yaml"))
@@ -203,6 +203,7 @@ def test_debt_counts_earlier_classes_and_tells_domains_apart():
         (PowerOfChoice(), PowerOfChoice(shortlist=9)),
         (Oort(), Oort(exploration=0)),
         (Oort(), Oort(cutoff=0.1)),
+        (Oort(), Oort(size_cap=10)),
         (FairFedCs(), FairFedCs(reputation_weight=20)),
         (Ucb(), Ucb(exploration=0)),
         (Ucb(), Ucb(discount=0.3)),

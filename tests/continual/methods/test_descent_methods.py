@@ -1,4 +1,4 @@
-"""What holds for FedAvg, EWC, GEM and FedWeIT alike."""
+"""What holds for every method that trains a classifier by gradient descent."""
 
 from dataclasses import fields, replace
 
@@ -17,6 +17,7 @@ from continual.models.base import Classifier
 from continual.models.lstm import Lstm
 from continual.seeding import seeded_layers
 from continual.state import State, load_weights, weights_of
+from faircfl import FedAvgEr, FedAvgLwf, FedProx, QFedAvg
 from faircfl.core.errors import UserError
 
 BRIEF = {"local_steps": 3, "batch_size": 6, "learning_rate": 0.03}
@@ -27,12 +28,22 @@ METHODS = {
     "gem": Gem(**BRIEF),
     "fedavg_gem": FedAvgGem(**BRIEF),
     "fedweit": FedWeit(**BRIEF),
+    "fedprox": FedProx(**BRIEF),
+    "fedavg_er": FedAvgEr(**BRIEF),
+    "fedavg_lwf": FedAvgLwf(**BRIEF),
+    "qfedavg": QFedAvg(**BRIEF, optimizer="adam"),
 }
 OTHER_VALUES = {
     "local_steps": 4,
     "batch_size": 5,
     "learning_rate": 0.02,
     "optimizer": "sgd",
+    "local_epochs": 1,
+    "local_momentum": 0.5,
+    "mu": 1.0,
+    "distillation": 3.0,
+    "temperature": 1.0,
+    "q": 1.0,
     "strength": 1.0,
     "fisher_samples": 4,
     "fisher_decay": 0.0,
@@ -125,7 +136,7 @@ def test_unfederated_methods_exchange_nothing(name):
         METHODS[name].check_update(federation.setup, federation.server, smuggled)
 
 
-@pytest.mark.parametrize("name", ["fedavg", "fedavg_ewc", "fedavg_gem"])
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"ewc", "gem", "fedweit"}))
 def test_only_the_model_leaves_a_client_and_it_loads_into_a_classifier(name):
     setup, tasks = toy("batch_norm")
     federation = ToyFederation(METHODS[name], setup, tasks).run()
@@ -150,11 +161,11 @@ def test_fedavg_weights_parameters_and_buffers_by_samples():
 @pytest.mark.parametrize("model", MODELS)
 def test_a_local_round_is_plain_pytorch_training(model):
     setup, tasks = toy(model)
-    method = replace(METHODS["fedavg"], optimizer="sgd")
+    method = replace(METHODS["fedavg"], optimizer="sgd", local_momentum=0.9)
     federation = ToyFederation(method, setup, tasks).play(0)
     with seeded_layers(setup.seed, "model"):
         classifier = Classifier(setup.architecture, setup.spec, setup.capacity)
-    optimizer = torch.optim.SGD(classifier.parameters(), method.learning_rate)
+    optimizer = torch.optim.SGD(classifier.parameters(), method.learning_rate, momentum=0.9)
     for x, y in method.batches(setup, federation.jobs[0]):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(classifier(x)[:, :2], y).backward()
@@ -184,6 +195,19 @@ def test_malformed_updates_are_rejected(name):
     for update in [replace(good, samples=0), *(replace(good, state=state) for state in states)]:
         with pytest.raises(BadUpdate):
             federation.method.check_update(federation.setup, federation.server, update)
+
+
+@pytest.mark.parametrize(
+    ("rows", "sizes"), [(12, [6, 6]), (9, [6, 3]), (7, [6, 2]), (4, [4]), (1, [2])], ids=str
+)
+def test_an_epoch_has_every_row_and_no_batch_of_one(rows, sizes):
+    setup, tasks = toy()
+    method = FedAvg(batch_size=6, local_epochs=3)
+    job = replace(ToyFederation(method, setup, tasks).job("c0", 0), y=torch.arange(rows))
+    batches = [y.tolist() for _, y in method.batches(setup, job)]
+    assert list(map(len, batches)) == sizes * 3
+    for first in range(0, len(batches), len(sizes)):
+        assert set().union(*batches[first : first + len(sizes)]) == set(range(rows))
 
 
 def test_batches_use_every_row_before_any_repeats():

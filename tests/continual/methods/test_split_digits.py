@@ -1,6 +1,7 @@
 """The published Split MNIST pattern (task/domain/class, in percent), on digits.
 
-Fine-tuning 87/59/20, EWC 99/64/20, GEM 98/96/92.
+Fine-tuning 87/59/20, EWC 99/64/20, GEM 98/96/92. LwF is known to hold tasks apart, and not
+classes; replay holds both.
 """
 
 from functools import cache
@@ -13,6 +14,7 @@ from continual.methods.ewc import Ewc, FedAvgEwc
 from continual.methods.fedavg import FedAvg, FineTuning
 from continual.methods.fedweit import FedWeit
 from continual.methods.gem import FedAvgGem, Gem
+from faircfl import FedAvgEr, FedAvgLwf
 
 
 @cache
@@ -44,6 +46,12 @@ def test_gem_holds_in_every_scenario(kind):
 def test_both_still_help_when_federated():
     assert accuracy(FedAvgEwc, "task", 2, 1) > accuracy(FedAvg, "task", 2, 1) + 0.02
     assert accuracy(FedAvgGem, "class", 2, 1) > 0.85
+
+
+def test_lwf_keeps_tasks_but_only_replay_keeps_classes():
+    assert accuracy(FedAvgLwf, "task", 2, 1) > max(0.95, accuracy(FedAvg, "task", 2, 1) + 0.02)
+    assert accuracy(FedAvgLwf, "class", 2, 1) < 0.3
+    assert accuracy(FedAvgEr, "class", 2, 1) > 0.85
 
 
 def test_fedweit_keeps_its_tasks_and_beats_fine_tuning_without_them():

@@ -1,4 +1,7 @@
-"""Selectors from other work, on the evaluation log: the error rate stands in for the loss."""
+"""The released forms of three selectors, which stored runs and older programs name.
+
+The error rate stands in for the loss. The `strategy` group names the forms that follow the sources.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ import numpy as np
 from faircfl.config.fields import Count, Share, Weight
 from fairness import Standing
 from strategies.selectors.base import Candidate, Selection, SelectionContext, Selector, lowest
+from strategies.selectors.ucb import last_gain
 
 OORT_DECAY, OORT_LEAST_EXPLORATION = 0.98, 0.2
 
@@ -77,20 +81,6 @@ class Oort(Selector):
         return lowest(context, place), state
 
 
-def _last_gain(
-    context: SelectionContext, state: dict[str, Any]
-) -> tuple[dict[str, float], dict[str, Any]]:
-    """For each client that trained in the last round, how the federation's accuracy moved."""
-    last = context.history.last
-    if last is None or last.round == state.get("round"):
-        return {}, {key: state[key] for key in ("round", "accuracy") if key in state}
-    accuracy = float(np.mean(last.accuracy))
-    gain = accuracy - state.get("accuracy", 0.0)
-    standings = {client: context.history.standing(client) for client in last.clients}
-    gains = {c: gain for c, s in standings.items() if s and s.last_selected == last.round}
-    return gains, {"round": int(last.round), "accuracy": accuracy}
-
-
 @dataclass(frozen=True)
 class FairFedCs(Selector):
     """Shi et al. (arXiv 2307.10738): reputation, plus a queue that grows while a client waits.
@@ -101,7 +91,7 @@ class FairFedCs(Selector):
     reputation_weight: Weight = 0.6  # against the queue
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        gains, seen = _last_gain(context, state)
+        gains, seen = last_gain(context, state)
         turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
         for client, gain in gains.items():
             good, bad = turns.get(client, (0, 0))
@@ -122,31 +112,3 @@ class FairFedCs(Selector):
             change = -1 if client in picked else rate * reputation(client)
             queues[client] = max(0.0, queues.get(client, 0.0) + change)
         return picks, seen | {"turns": turns, "queues": queues}
-
-
-@dataclass(frozen=True)
-class Ucb(Selector):
-    """A discounted bandit, rewarded with the federation's gain when a client trains."""
-
-    exploration: Weight = 0.1  # the bonus' factor, on the scale of one round's change in accuracy
-    discount: Share = 0.9  # how much of the past a round keeps
-
-    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        gains, seen = _last_gain(context, state)
-        arms = {
-            client: [self.discount * pulls, self.discount * reward]
-            for client, (pulls, reward) in state.get("arms", {}).items()
-        }
-        for client, gain in gains.items():
-            pulls, reward = arms.get(client, (0.0, 0.0))
-            arms[client] = [pulls + 1, reward + gain]
-        horizon = math.log1p(math.fsum(pulls for pulls, _ in arms.values()))
-
-        def bound(candidate: Candidate, _: Standing) -> tuple[float, str]:
-            pulls, reward = arms.get(candidate.name, (0.0, 0.0))
-            if not pulls:
-                return -np.finfo(float).max, "never tried"
-            bonus = self.exploration * math.sqrt(2 * horizon / pulls)
-            return -(reward / pulls + bonus), f"mean gain {reward / pulls:+.3f}, bonus {bonus:.3f}"
-
-        return lowest(context, bound), seen | {"arms": arms}

@@ -1,0 +1,69 @@
+"""FairFedCS (Shi et al., arXiv 2307.10738): reputation, plus a queue that grows while one waits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from faircfl.config.fields import Weight
+from fairness import Standing, Tracker
+from strategies.selectors.base import Candidate, Selection, SelectionContext, Selector, lowest
+
+
+@dataclass(frozen=True)
+class FairFedCs(Selector):
+    """A client's reputation is the share of its turns whose contribution was not negative."""
+
+    reputation_weight: Weight = 0.6  # against the queue
+
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
+        history, seen, judged = context.history, state.get("seen", {}), state.get("round")
+        turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
+        if history.last and history.last.round != judged:
+            for client, contribution in contributions(history, seen).items():
+                good, bad = turns.get(client, (0, 0))
+                turns[client] = [good + (contribution >= 0), bad + (contribution < 0)]
+            seen = seen | {c: dict(s.class_accuracy) for c, s in _evaluated(history).items()}
+            judged = int(history.last.round)
+
+        def reputation(client: str) -> float:
+            good, bad = turns.get(client, (0, 0))
+            return (good + 1) / (good + bad + 2)
+
+        def suitability(candidate: Candidate, _: Standing) -> tuple[float, str]:
+            standing, queue = reputation(candidate.name), queues.get(candidate.name, 0.0)
+            reason = f"reputation {standing:.2f}, queue {queue:.2f}"
+            return -(self.reputation_weight * standing + queue), reason
+
+        picks = lowest(context, suitability)
+        picked, rate = {pick.client for pick in picks}, context.count / len(context.candidates)
+        for client, *_ in context.candidates:
+            change = -1 if client in picked else rate * reputation(client)
+            queues[client] = max(0.0, queues.get(client, 0.0) + change)
+        return picks, {"round": judged, "seen": seen, "turns": turns, "queues": queues}
+
+
+def contributions(history: Tracker, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """Shares the last round's change in the clients' class accuracies out among its picks.
+
+    The paper uses Shapley values, for which the server would need data of its own.
+    """
+    standings = _evaluated(history)
+    picks = [name for name, s in standings.items() if s.last_selected == s.last_round]
+    trainers: dict[str, list[str]] = {}
+    for pick in picks:
+        for label in standings[pick].current_classes:
+            trainers.setdefault(label, []).append(pick)
+    shares = dict.fromkeys(picks, 0.0)
+    for client, standing in standings.items():
+        for label, accuracy in standing.class_accuracy.items():
+            change = accuracy - before.get(client, {}).get(label, 0.0)
+            causes = [client] if client in trainers.get(label, ()) else trainers.get(label, picks)
+            for pick in causes:
+                shares[pick] += change / (len(causes) * len(standing.class_accuracy))
+    # Rounded, so that floating-point dust does not decide a verdict.
+    return {pick: round(share, 12) for pick, share in shares.items()}
+
+
+def _evaluated(history: Tracker) -> dict[str, Standing]:
+    clients = history.last.clients if history.last else ()
+    return {client: standing for client in clients if (standing := history.standing(client))}

@@ -1,0 +1,41 @@
+"""Power-of-Choice (Cho, Wang and Joshi, arXiv 2010.01243), in its form rpow-d."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from faircfl.config.fields import Count
+from fairness import Standing
+from strategies.selectors.base import (
+    Candidate,
+    Selection,
+    SelectionContext,
+    Selector,
+    last_loss,
+    lowest,
+)
+
+
+@dataclass(frozen=True)
+class PowerOfChoice(Selector):
+    """The highest last losses on a shortlist that is drawn by data size."""
+
+    # None is twice the picks, or halfway to all clients if that is fewer
+    shortlist: Count | None = None
+
+    def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
+        candidates = context.candidates
+        sizes = np.array([candidate.samples for candidate in candidates])
+        usual = min(2 * context.count, (len(candidates) + context.count) // 2)
+        length = min(max(self.shortlist or usual, context.count), len(candidates))
+        drawn = context.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
+        listed = {candidates[index].name for index in drawn}
+
+        def place(candidate: Candidate, _: Standing) -> tuple[float, str]:
+            loss, text = last_loss(context, candidate.name) or (math.inf, "no loss yet")
+            rank = -loss if candidate.name in listed else math.inf
+            return rank, f"{text}, on a shortlist of {length}"
+
+        return lowest(context, place), state
