@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-from benchmarks import accuracy, archive, leakage, overhead, scale, scoring, step, thesis
+from benchmarks import accuracy, archive, encoder, leakage, overhead, scale, scoring, step, thesis
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
 
@@ -24,6 +24,7 @@ def main() -> int:
         "scale": scale.main,
         "archive": archive.main,
         "leakage": lambda: leakage.main(data),
+        "encoder": encoder.main,
         "scoring": scoring.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(data),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from client_app.clocks import Clock, SimulatedClock, SiteClock
+from continual.data.encoders import encoding_on
 from continual.data.types import Streams, Task
 from faircfl.config import plugins
 from faircfl.config.schema import Config
@@ -44,9 +45,10 @@ def require_data_to_stay(config: Config, pools_data: bool) -> None:
 
 
 def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:
-    if is_site(node):
-        return _site(node, config, run)
-    streams = plugins.load(config, "data").streams(config.scenario, config.seed)
+    with encoding_on(config.device, config.encoder_precision):
+        if is_site(node):
+            return _site(node, config, run)
+        streams = plugins.load(config, "data").streams(config.scenario, config.seed)
     start, step = int(str(node["partition-id"])), int(str(node["num-partitions"]))
     clock = SimulatedClock(config.scenario, config.seed, streams.clients)
     folder = Path(config.output, CLIENTS_FOLDER)

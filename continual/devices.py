@@ -1,6 +1,7 @@
 """Where, and with how much of the machine, a process computes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from joblib import cpu_count
@@ -33,10 +34,27 @@ def limit_threads(threads: int) -> None:
     torch.set_num_threads(threads)
 
 
+@contextmanager
+def all_threads() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(cpu_count())
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Where it is emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:
     device = choose_device(config.device)
     cuda = device.type == "cuda"
-    native = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    native = cuda and has_bfloat16(device)
     if cuda:
         torch.backends.cudnn.benchmark = True
     at_once = {"cuda": CUDA_STREAMS, "cpu": max(1, cpu_count() // config.threads), "mps": 1}

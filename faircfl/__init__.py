@@ -90,6 +90,7 @@ if TYPE_CHECKING:
     from faircfl.runs import Run as Run, resume as resume, run as run
     from faircfl.scores import audit_log as audit_log
     from faircfl.sweeps import Sweep as Sweep, sweep as sweep
+    from faircfl.tuning import Tuning as Tuning, tune as tune
     from fairness import (
         Audit as Audit,
         GroupRow as GroupRow,

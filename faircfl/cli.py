@@ -14,13 +14,14 @@ from faircfl.core.places import require_unshadowed
 # name: (module with `add_arguments` and `main`, summary). Only the chosen one is imported.
 COMMANDS = {
     "run": ("faircfl.commands.run", "train a federation, or a sweep of them"),
+    "tune": ("faircfl.commands.tune", "choose options on validation data, then test the winners"),
     "resume": ("faircfl.commands.resume", "go on with a run or a sweep"),
     "report": ("faircfl.commands.report", "write the tables, tests and plots of runs"),
     "audit": ("faircfl.commands.audit", "score an evaluation log from any framework"),
     "federation": ("faircfl.commands.federation", "start a real federation on this machine"),
     "flower": ("faircfl.commands.flower", "start a Flower program that contacts no outside host"),
 }
-WITH_OVERRIDES = ("run", "federation")
+WITH_OVERRIDES = ("run", "tune", "federation")
 BAD_INPUT, INTERRUPTED = 2, 130
 
 

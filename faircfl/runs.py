@@ -44,6 +44,11 @@ class Run:
         return self._results.figures
 
     @property
+    def metrics(self) -> dict[str, Metric]:
+        """How each of `figures` is titled and printed, and whether higher is better."""
+        return self._results.metrics
+
+    @property
     def audit(self) -> Audit:
         """Its scores by round and by client, as tables."""
         return self._results.audit

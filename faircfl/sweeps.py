@@ -46,6 +46,14 @@ class Sweep:
 
 def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> Sweep:
     """Run every combination that the overrides name, except those already finished there."""
+    given, folder, launcher = read_request(overrides, config_dir)
+    return run_planned(folder, plan(given, folder), launcher)
+
+
+def read_request(
+    overrides: Sequence[str], config_dir: str | Path | None
+) -> tuple[dict[str, Override], Path, list[str]]:
+    """The runs' overrides by key, the sweep's folder, and the launcher's overrides."""
     parsed = parse([*config_dir_overrides(config_dir), *overrides])
     launcher = [str(o.input_line) for o in parsed if is_launcher_setting(o.key_or_group)]
     given = {o.key_or_group: o for o in parsed if not is_launcher_setting(o.key_or_group)}
@@ -56,7 +64,10 @@ def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> 
     folder = Path(absolute(chosen or new_folder("sweep")))
     if (folder / RUN_FILE).exists():
         raise UserError(f"{folder} holds a single run; choose another output for the sweep")
-    runs = _plan(given, folder)
+    return given, folder, launcher
+
+
+def run_planned(folder: Path, runs: Sequence[Planned], launcher: list[str]) -> Sweep:
     if _stored(folder).format < FORMAT:
         print(f"An older release's runs in {folder} had other defaults, and are not reused")
     _remember(folder, runs, launcher)
@@ -79,23 +90,36 @@ def resume_sweep(folder: Path, overrides: Sequence[str] = ()) -> Sweep:
     return _carry_out(folder, runs, launcher or stored.launcher)
 
 
-def _plan(given: Mapping[str, Override], folder: Path) -> list[Planned]:
-    """A run leaves out the options that its method, model, selector or data set lacks."""
+def plan(given: Mapping[str, Override], folder: Path) -> list[Planned]:
+    return plan_grids(_grids(given), folder)
+
+
+def plan_grids(
+    grids: Sequence[Sequence[Override]], folder: Path, named: Collection[str] = ()
+) -> list[Planned]:
+    """A run leaves out the options that its method, model, selector or data set lacks.
+
+    Its folder is named after the keys that are swept or `named`.
+    """
     runs: dict[str, Planned] = {}
     lacking: dict[str, tuple[UserError, dict[str, None]]] = {}
-    for grid in _grids(given):
+    for grid in grids:
         if (size := _size(grid)) + len(runs) > MAX_RUNS:
             raise UserError(f"the sweep has at least {size:,} runs; the limit is {MAX_RUNS:,}")
-        swept = {o.key_or_group for o in grid if o.is_sweep_override()} | {"seed", "control"}
+        swept = {o.key_or_group for o in grid if o.is_sweep_override()} | {
+            "seed",
+            "control",
+            *named,
+        }
         for lines in _combinations(grid):
             foreign: dict[str, UserError] = {}
             config = compose(lines := _fitting_control(lines), foreign=foreign)
-            lines = [line for line in lines if _key(line) not in foreign]
+            lines = [line for line in lines if key_of(line) not in foreign]
             for key, error in foreign.items():
                 lacking.setdefault(key, (error, {}))[1][_entry(config, key)["name"]] = None
             check_plugins(config)
             mark = _fingerprint(config, swept)
-            words = [line for line in lines if _key(line) in swept]
+            words = [line for line in lines if key_of(line) in swept]
             name = re.sub(r"[^A-Za-z0-9_.=,]+", "_", ",".join(words))[:150].lstrip(".") or "run"
             # An earlier sweep may have made this run under another name.
             path = min(folder.glob(f"*-{mark}"), default=folder / f"{name}-{mark}")
@@ -109,7 +133,7 @@ def _plan(given: Mapping[str, Override], folder: Path) -> list[Planned]:
     return list(runs.values())
 
 
-def _key(line: str) -> str:
+def key_of(line: str) -> str:
     return line.lstrip("+").partition("=")[0]
 
 

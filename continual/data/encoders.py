@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from continual.data.downloads import cache_folder
+from continual.data import embedding_cache
 from continual.data.samples import Samples
 from continual.data.types import Dataset, Spec
 from faircfl.core.errors import UserError
@@ -21,6 +24,19 @@ EDGES = "edges"
 
 # Raise it when the same encoder and samples would give other embeddings.
 _CACHE_FORMAT = 1
+# The run's `device` and `encoder_precision`. A data source's `load` is not told of the run.
+HARDWARE = ContextVar("hardware", default=("cpu", "float32"))
+# (device, whether in bfloat16) -> what turns samples into embeddings
+Loader = Callable[[Any, bool], Callable[[Any], np.ndarray]]
+
+
+@contextmanager
+def encoding_on(device: str, precision: str) -> Iterator[None]:
+    token = HARDWARE.set((device, precision))
+    try:
+        yield
+    finally:
+        HARDWARE.reset(token)
 
 
 def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, np.ndarray]:
@@ -29,7 +45,10 @@ def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, 
     from continual.data import pretrained  # loads torch
 
     content = hashlib.sha256(json.dumps([length, *texts]).encode()).hexdigest()
-    return _cached(encoder, content, lambda: pretrained.encode_texts(encoder, texts, length))
+    # Batches of like length waste little on padding.
+    order = np.argsort([len(text) for text in texts], kind="stable")
+    load = partial(pretrained.text_encoder, encoder, length)
+    return _pretrained(encoder, content, [texts[row] for row in order], load, order)
 
 
 def embed_images(samples: Samples, encoder: Encoder) -> Samples:
@@ -68,49 +87,42 @@ def _image_vectors(encoder: str, images: np.ndarray) -> tuple[Spec, np.ndarray]:
 
     images = np.ascontiguousarray(images)
     content = f"{images.shape}{hashlib.sha256(images.data).hexdigest()}"
-    encode = edges.encode_images if encoder == EDGES else partial(pretrained.encode_images, encoder)
-    return _cached(encoder, content, lambda: encode(images))
+    if encoder == EDGES:
+        return _cached(encoder, content, lambda _: edges.encode_images(images))
+    return _pretrained(encoder, content, images, partial(pretrained.image_encoder, encoder))
 
 
 def _note(spec: Spec, encoder: str) -> str:
     return f"Images: {spec.shape[0]} features each, from the frozen encoder {encoder}."
 
 
-def _cached(
-    encoder: str, content: str, compute: Callable[[], np.ndarray]
+def _pretrained(
+    encoder: str, content: str, samples: Any, load: Loader, order: np.ndarray | None = None
 ) -> tuple[Spec, np.ndarray]:
-    from filelock import FileLock
+    """`samples` are the caller's, taken in this `order`."""
+    from continual.devices import all_threads, choose_device, has_bfloat16
 
+    name, precision = HARDWARE.get()
+    device = choose_device(name)
+    bfloat16 = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
+
+    def compute(parts: Path) -> np.ndarray:
+        with all_threads():  # the other runs of a sweep are waiting for this one
+            vectors = embedding_cache.in_parts(parts, samples, load(device, bfloat16))
+        return vectors if order is None else vectors[np.argsort(order)]
+
+    return _cached(encoder, content + " bfloat16" * bfloat16, compute)
+
+
+def _cached(
+    encoder: str, content: str, compute: Callable[[Path], np.ndarray]
+) -> tuple[Spec, np.ndarray]:
     identity = _identity(encoder)
     name = hashlib.sha256(json.dumps([_CACHE_FORMAT, identity, content]).encode()).hexdigest()
-    file = cache_folder() / "embeddings" / f"{name}.npy"
-    try:
-        vectors = _load(file)
-        if vectors is None:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            # The runs of a sweep wait for the first instead of all encoding.
-            with FileLock(file.with_suffix(".lock")):
-                vectors = _load(file)
-                if vectors is None:
-                    vectors = compute()
-                    with file.with_suffix(".tmp").open("wb") as unfinished:
-                        np.save(unfinished, vectors, allow_pickle=False)
-                    file.with_suffix(".tmp").replace(file)
-    except OSError as error:
-        raise UserError(
-            f"Cannot keep embeddings in {file.parent}: {error}. "
-            "Set FAIRCFL_CACHE to a folder that can be written."
-        ) from error
+    vectors = embedding_cache.cached(name, compute)
     width = range(vectors.shape[1])
     columns = tuple(f"{identity}[{i}]" for i in width)
     return Spec("vector", (len(width),), scaled=tuple(width), columns=columns), vectors
-
-
-def _load(file: Path) -> np.ndarray | None:
-    try:
-        return np.load(file, allow_pickle=False)
-    except (FileNotFoundError, ValueError, EOFError):
-        return None
 
 
 def _identity(encoder: str) -> str:

@@ -1,8 +1,9 @@
-"""Runs Hugging Face models on the CPU: safetensors only, and never their own code."""
+"""Runs Hugging Face models: safetensors only, and never their own code."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,55 +16,83 @@ from faircfl.core.errors import UserError
 FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 _BATCH = 32
+_CPU = torch.device("cpu")
 _SAFELY: Any = {"local_files_only": True, "trust_remote_code": False}
 
 
 def encode_texts(encoder: str, texts: Sequence[str], length: int) -> np.ndarray:
-    """The mean of the last layer over each text's first `length` word pieces."""
-    with _explained(encoder, "text"), torch.inference_mode():
-        from transformers import AutoTokenizer
-
-        folder = _folder(encoder)
-        model, _ = _model(folder)
-        tokenizer = AutoTokenizer.from_pretrained(folder, **_SAFELY)
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        limit = min(length + tokenizer.num_special_tokens_to_add(), tokenizer.model_max_length)
-        # Batches of like length waste little on padding.
-        order = np.argsort([len(text) for text in texts], kind="stable")
-        vectors = []
-        for start in range(0, len(order), _BATCH):
-            batch = [texts[row] for row in order[start : start + _BATCH]]
-            tokens = tokenizer(
-                batch, padding=True, truncation=True, max_length=limit, return_tensors="pt"
-            )
-            mask = tokens["attention_mask"][..., None]
-            hidden = model(**tokens).last_hidden_state
-            vectors.append((hidden * mask).sum(1) / mask.sum(1).clamp(min=1))
-        return torch.cat(vectors).numpy()[np.argsort(order)]
+    return text_encoder(encoder, length)(texts)
 
 
 def encode_images(encoder: str, images: np.ndarray) -> np.ndarray:
-    """The pooled output, after the model's own resizing and normalising."""
-    with _explained(encoder, "images"), torch.inference_mode():
+    return image_encoder(encoder)(images)
+
+
+def text_encoder(
+    encoder: str, length: int, device: torch.device = _CPU, bfloat16: bool = False
+) -> Callable[[Sequence[str]], np.ndarray]:
+    """It gives the mean of the last layer over each text's first `length` word pieces."""
+    with _explained(encoder, "text"):
+        from transformers import AutoTokenizer
+
+        folder = _folder(encoder)
+        model = _model(folder)[0].to(device)
+        tokenizer = AutoTokenizer.from_pretrained(folder, **_SAFELY)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        limit = min(length + tokenizer.num_special_tokens_to_add(), tokenizer.model_max_length)
+
+    def encode_batch(texts: Sequence[str]) -> torch.Tensor:
+        tokens = tokenizer(
+            list(texts), padding=True, truncation=True, max_length=limit, return_tensors="pt"
+        ).to(device)
+        mask = tokens["attention_mask"][..., None]
+        hidden: torch.Tensor = model(**tokens).last_hidden_state.float()
+        return (hidden * mask).sum(1).div(mask.sum(1).clamp(min=1))
+
+    return _batched(encode_batch, partial(_explained, encoder, "text"), device, bfloat16)
+
+
+def image_encoder(
+    encoder: str, device: torch.device = _CPU, bfloat16: bool = False
+) -> Callable[[np.ndarray], np.ndarray]:
+    """It gives the pooled output, after the model's own resizing and normalising."""
+    with _explained(encoder, "images"):
         from PIL import Image
         from transformers import AutoImageProcessor
 
         folder = _folder(encoder)
         model, has_pooler = _model(folder)
-        model.to(memory_format=torch.channels_last)
+        model.to(device, memory_format=torch.channels_last)
         processor = AutoImageProcessor.from_pretrained(folder, **_SAFELY)
-        vectors = []
-        for start in range(0, len(images), _BATCH):
-            batch = [
-                Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
-                for image in images[start : start + _BATCH]
-            ]
-            inputs = processor([image.convert("RGB") for image in batch], return_tensors="pt")
-            output = model(pixel_values=inputs["pixel_values"])
-            pooled = getattr(output, "pooler_output", None) if has_pooler else None
-            vector = output.last_hidden_state[:, 0] if pooled is None else pooled
-            vectors.append(vector.flatten(1).clone())
+
+    def encode_batch(images: np.ndarray) -> torch.Tensor:
+        batch = [
+            Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
+            for image in images
+        ]
+        inputs = processor([image.convert("RGB") for image in batch], return_tensors="pt")
+        output = model(pixel_values=inputs["pixel_values"].to(device))
+        pooled = getattr(output, "pooler_output", None) if has_pooler else None
+        vector: torch.Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled
+        return vector.flatten(1)
+
+    return _batched(encode_batch, partial(_explained, encoder, "images"), device, bfloat16)
+
+
+def _batched(
+    encode_batch: Callable[[Any], torch.Tensor],
+    explained: Callable[[], AbstractContextManager[None]],
+    device: torch.device,
+    bfloat16: bool,
+) -> Callable[[Any], np.ndarray]:
+    def encode(samples: Any) -> np.ndarray:
+        with explained(), torch.no_grad(), torch.autocast(device.type, torch.bfloat16, bfloat16):
+            batches = (samples[start : start + _BATCH] for start in range(0, len(samples), _BATCH))
+            # Copies, since a view would keep all of a batch's hidden states alive.
+            vectors = [encode_batch(batch).to(_CPU, torch.float32, copy=True) for batch in batches]
         return torch.cat(vectors).numpy()
+
+    return encode
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from continual.data.encoders import embed_images
+from continual.data.encoders import HARDWARE, embed_images, encoding_on
 from continual.data.files import entries, existing
 from continual.data.images import image_side, read_class_folders
 from continual.data.names import listed
@@ -44,7 +44,9 @@ class Sites(TableOptions):
         return SiteStreams({name: self._folder(name, folder, seed)})
 
     def _folder(self, name: str, folder: Path, seed: int) -> SiteFolder:
-        return SiteFolder(name, folder, partial(self._read, name, seed))
+        # Tasks are read later, as they arrive.
+        read = encoding_on(*HARDWARE.get())(partial(self._read, name, seed))
+        return SiteFolder(name, folder, read)
 
     def _read(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:
         suffix, kinds, logged = path.suffix.lower(), None, None

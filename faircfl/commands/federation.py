@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from continual.data.encoders import encoding_on
 from continual.data.export import write_sites
 from continual.data.files import entries
 from faircfl.config import plugins
@@ -43,7 +44,8 @@ def main(args: argparse.Namespace) -> int:
 def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
     if deal:
         config = compose(overrides)
-        write_sites(plugins.load(config, "data").streams(config.scenario, config.seed), sites)
+        with encoding_on(config.device, config.encoder_precision):
+            write_sites(plugins.load(config, "data").streams(config.scenario, config.seed), sites)
     elif overrides:
         raise UserError(f"{overrides[0]} would have no effect: the data is what {sites} holds")
     if not sites.is_dir():

@@ -86,6 +86,8 @@ class Config(Section):
     output: str
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 on GPUs with it
+    # of a pretrained `data.encoder`; auto: bfloat16 on the GPUs and CPUs that have it
+    encoder_precision: Literal["auto", "float32", "bfloat16"] = "auto"
     threads: Count = 1  # for each tensor operation; results are reproducible at one thread count
     workers: Count | None = None  # clients that train at once; None fills the cores, or 8 streams
     evaluate_on: Literal["test", "validation"] = "test"  # what is scored; validation is for tuning

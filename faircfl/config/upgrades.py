@@ -13,6 +13,9 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
         # Without skew there is nothing to deal, so such a run is what a new one would be.
         deals = scenario.get("dirichlet") is None
         config["scenario"] = {"deal_tests": deals, "leave": 0.0} | scenario
+    data = config.get("data")
+    if isinstance(data, dict) and data.get("encoder") not in (None, "edges"):
+        config = {"encoder_precision": "float32"} | config
     method = config.get("method")
     # The built-in choice stored every option, so the class's new name is all that differs.
     if isinstance(method, dict) and method.items() >= _RELEASED_FEDCIL.items():

@@ -9,13 +9,13 @@ import faircfl
 from continual.methods.fedcil import FedCIL
 from faircfl.cli import main
 from faircfl.config.overrides import parse
-from faircfl.sweeps import _plan
+from faircfl.sweeps import plan
 
 ONE_JOB = "hydra.launcher.n_jobs=1"
 
 
 def planned(tmp_path, *overrides):
-    return [run.config for run in _plan({o.key_or_group: o for o in parse(overrides)}, tmp_path)]
+    return [run.config for run in plan({o.key_or_group: o for o in parse(overrides)}, tmp_path)]
 
 
 @pytest.mark.slow

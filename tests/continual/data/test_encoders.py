@@ -6,12 +6,15 @@ import pytest
 import torch
 from PIL import Image
 
-from continual.data import pretrained
+from client_app.hosting import hosting_of
+from continual.data import embedding_cache, pretrained
 from continual.data.emotions import Emotions
-from continual.data.encoders import embed_texts
+from continual.data.encoders import embed_texts, encoding_on
 from continual.data.images import Images
 from continual.data.npz import Npz
 from continual.data.table import Table
+from faircfl.config.compose import compose
+from faircfl.config.upgrades import upgraded
 from faircfl.core.errors import UserError
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -48,8 +51,8 @@ def test_text_embeddings_are_the_models_mean_without_padding(bert, tmp_path):
 
 def test_the_cache_follows_content_and_survives_damage(bert, tmp_path, monkeypatch):
     folder, model = bert
-    calls, encode = [], pretrained.encode_texts
-    monkeypatch.setattr(pretrained, "encode_texts", lambda *a: calls.append(a) or encode(*a))
+    calls, encode = [], pretrained.text_encoder
+    monkeypatch.setattr(pretrained, "text_encoder", lambda *a: calls.append(a) or encode(*a))
     spec, first = embed_texts(folder, ["good"], 4)
     copy = str(shutil.copytree(folder, tmp_path / "copy"))
     assert (embed_texts(copy, ["good"], 4)[0], len(calls)) == (spec, 1)
@@ -61,6 +64,67 @@ def test_the_cache_follows_content_and_survives_damage(bert, tmp_path, monkeypat
     other_spec, other = embed_texts(copy, ["good"], 4)
     assert other_spec != spec
     assert not np.allclose(other, first)
+
+
+def test_an_interrupted_encoding_goes_on_where_it_stopped(bert, tmp_path, monkeypatch, capsys):
+    texts = ["good bad day", "bad", "day day", "good", "bad bad bad bad", "good day", "day"]
+    expected = np.concatenate([pretrained.encode_texts(bert[0], [text], 4) for text in texts])
+    seen, make = [], pretrained.text_encoder
+
+    def encode(part):
+        seen.append(list(part))
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+        return make(bert[0], 4)(part)
+
+    monkeypatch.setattr(pretrained, "text_encoder", lambda *_: encode)
+    monkeypatch.setattr(embedding_cache, "PART", 2)
+    monkeypatch.setattr(embedding_cache, "SILENT_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        embed_texts(bert[0], texts, 4)
+    np.testing.assert_allclose(embed_texts(bert[0], texts, 4)[1], expected, atol=1e-5)
+    assert seen[3:] == [seen[2], ["bad bad bad bad"]]
+    assert "4/7" in capsys.readouterr().err
+    assert len(list((tmp_path / "cache").rglob("*.npy"))) == 1
+
+
+def test_bfloat16_is_close_and_cached_apart(bert):
+    spec, exact = embed_texts(bert[0], ["good day"], 4)
+    with encoding_on("cpu", "bfloat16"):
+        same_spec, rounded = embed_texts(bert[0], ["good day"], 4)
+    assert (same_spec, rounded.dtype) == (spec, np.float32)
+    assert 0 < np.abs(rounded - exact).max() < 0.05
+    assert np.array_equal(embed_texts(bert[0], ["good day"], 4)[1], exact)
+
+
+@pytest.mark.parametrize(
+    ("precision", "native", "expected"),
+    [
+        ("auto", True, True),
+        ("auto", False, False),
+        ("float32", True, False),
+        ("bfloat16", False, True),
+    ],
+)
+def test_a_site_encodes_later_tasks_as_its_run_says(
+    precision, native, expected, bert, tmp_path, monkeypatch
+):
+    used, make = [], pretrained.text_encoder
+    monkeypatch.setattr(pretrained, "text_encoder", lambda *a: used.append(a[2:]) or make(*a))
+    monkeypatch.setattr("continual.devices.has_bfloat16", lambda device: native)
+    overrides = [f"data.encoder={bert[0]}", f"encoder_precision={precision}", "device=cpu"]
+    (tmp_path / "site").mkdir()
+    node = {"name": "a", "data-path": tmp_path / "site", "state-dir": tmp_path / "state"}
+    streams = hosting_of(node, compose(["data=sites", *overrides]), "run").streams
+    (tmp_path / "site" / "1.txt").write_text("good;joy\nbad;anger\n")
+    assert len(streams.tasks("a")[0]) == 2
+    assert used == [(torch.device("cpu"), expected)]
+
+
+def test_a_run_from_before_the_option_keeps_float32():
+    stored = {"data": {"encoder": "some/model"}}
+    assert upgraded(stored)["encoder_precision"] == "float32"
+    assert upgraded(stored | {"encoder_precision": "auto"})["encoder_precision"] == "auto"
 
 
 def test_image_embeddings_skip_an_untrained_pooler(tmp_path):
