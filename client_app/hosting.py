@@ -45,7 +45,7 @@ def require_data_to_stay(config: Config, pools_data: bool) -> None:
 
 
 def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:
-    with encoding_on(config.device, config.encoder_precision):
+    with encoding_on(config.device, config.encoder_precision, config.encoder_size):
         if is_site(node):
             return _site(node, config, run)
         streams = plugins.load(config, "data").streams(config.scenario, config.seed)

@@ -24,24 +24,28 @@ EDGES = "edges"
 
 # Raise it when the same encoder and samples would give other embeddings.
 _CACHE_FORMAT = 1
-# The run's `device` and `encoder_precision`. A data source's `load` is not told of the run.
-HARDWARE = ContextVar("hardware", default=("cpu", "float32"))
+# The run's `device`, `encoder_precision` and `encoder_size`: a source's `load` is not told of it.
+SETTINGS: ContextVar[tuple[str, str, int | None]] = ContextVar(
+    "encoding", default=("cpu", "float32", None)
+)
 # (device, whether in bfloat16) -> what turns samples into embeddings
 Loader = Callable[[Any, bool], Callable[[Any], np.ndarray]]
 
 
 @contextmanager
-def encoding_on(device: str, precision: str) -> Iterator[None]:
-    token = HARDWARE.set((device, precision))
+def encoding_on(device: str, precision: str, size: int | None = None) -> Iterator[None]:
+    token = SETTINGS.set((device, precision, size))
     try:
         yield
     finally:
-        HARDWARE.reset(token)
+        SETTINGS.reset(token)
 
 
 def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, np.ndarray]:
     if encoder == EDGES:
         raise UserError("data.encoder=edges describes images. For text, name a pretrained model.")
+    if SETTINGS.get()[2]:
+        raise UserError("encoder_size is for images, but the data is text. Unset it.")
     from continual.data import pretrained  # loads torch
 
     content = hashlib.sha256(json.dumps([length, *texts]).encode()).hexdigest()
@@ -89,7 +93,9 @@ def _image_vectors(encoder: str, images: np.ndarray) -> tuple[Spec, np.ndarray]:
     content = f"{images.shape}{hashlib.sha256(images.data).hexdigest()}"
     if encoder == EDGES:
         return _cached(encoder, content, lambda _: edges.encode_images(images))
-    return _pretrained(encoder, content, images, partial(pretrained.image_encoder, encoder))
+    size = SETTINGS.get()[2]
+    load = partial(pretrained.image_encoder, encoder, size=size)
+    return _pretrained(encoder, f"{content} at {size}" if size else content, images, load)
 
 
 def _note(spec: Spec, encoder: str) -> str:
@@ -102,7 +108,7 @@ def _pretrained(
     """`samples` are the caller's, taken in this `order`."""
     from continual.devices import all_threads, choose_device, has_bfloat16
 
-    name, precision = HARDWARE.get()
+    name, precision, _ = SETTINGS.get()
     device = choose_device(name)
     bfloat16 = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
 

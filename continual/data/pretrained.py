@@ -1,5 +1,6 @@
 """Runs Hugging Face models: safetensors only, and never their own code."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from continual.seeding import seeded_layers
 from faircfl.core.errors import UserError
@@ -53,9 +55,9 @@ def text_encoder(
 
 
 def image_encoder(
-    encoder: str, device: torch.device = _CPU, bfloat16: bool = False
+    encoder: str, device: torch.device = _CPU, bfloat16: bool = False, size: int | None = None
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """It gives the pooled output, after the model's own resizing and normalising."""
+    """It gives the pooled output, after the model's own preparation and any change of `size`."""
     with _explained(encoder, "images"):
         from PIL import Image
         from transformers import AutoImageProcessor
@@ -65,13 +67,20 @@ def image_encoder(
         model.to(device, memory_format=torch.channels_last)
         processor = AutoImageProcessor.from_pretrained(folder, **_SAFELY)
 
+    # A transformer has learnt where the patches of its own size lie.
+    can_adapt = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+    options = {"interpolate_pos_encoding": True} if size and can_adapt else {}
+
     def encode_batch(images: np.ndarray) -> torch.Tensor:
         batch = [
             Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
             for image in images
         ]
         inputs = processor([image.convert("RGB") for image in batch], return_tensors="pt")
-        output = model(pixel_values=inputs["pixel_values"].to(device))
+        pixels = inputs["pixel_values"].to(device)
+        if size:
+            pixels = F.interpolate(pixels, (size, size), mode="bilinear", antialias=True)
+        output = model(pixel_values=pixels, **options)
         pooled = getattr(output, "pooler_output", None) if has_pooler else None
         vector: torch.Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled
         return vector.flatten(1)

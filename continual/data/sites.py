@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from continual.data.encoders import HARDWARE, embed_images, encoding_on
+from continual.data.encoders import SETTINGS, embed_images, encoding_on
 from continual.data.files import entries, existing
 from continual.data.images import image_side, read_class_folders
 from continual.data.names import listed
@@ -45,7 +45,7 @@ class Sites(TableOptions):
 
     def _folder(self, name: str, folder: Path, seed: int) -> SiteFolder:
         # Tasks are read later, as they arrive.
-        read = encoding_on(*HARDWARE.get())(partial(self._read, name, seed))
+        read = encoding_on(*SETTINGS.get())(partial(self._read, name, seed))
         return SiteFolder(name, folder, read)
 
     def _read(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:

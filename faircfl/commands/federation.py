@@ -44,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
 def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
     if deal:
         config = compose(overrides)
-        with encoding_on(config.device, config.encoder_precision):
+        with encoding_on(config.device, config.encoder_precision, config.encoder_size):
             write_sites(plugins.load(config, "data").streams(config.scenario, config.seed), sites)
     elif overrides:
         raise UserError(f"{overrides[0]} would have no effect: the data is what {sites} holds")

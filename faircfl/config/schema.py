@@ -1,6 +1,6 @@
 """The keys of a run's configuration, with their defaults."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
@@ -88,6 +88,8 @@ class Config(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 on GPUs with it
     # of a pretrained `data.encoder`; auto: bfloat16 on the GPUs and CPUs that have it
     encoder_precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    # the side in pixels at which it sees images; None is its own, and half is 4 times as quick
+    encoder_size: Annotated[int, Field(ge=4, le=1024)] | None = None
     threads: Count = 1  # for each tensor operation; results are reproducible at one thread count
     workers: Count | None = None  # clients that train at once; None fills the cores, or 8 streams
     evaluate_on: Literal["test", "validation"] = "test"  # what is scored; validation is for tuning
@@ -109,6 +111,14 @@ class Config(Section):
     notices: list[str] = Field(default_factory=list)  # the presets that applied, to be printed
     # By group, the Python objects that the stored form cannot describe.
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _encoder_can_resize(self) -> Self:
+        if self.encoder_size and self.data.get("encoder") in (None, "edges"):
+            raise ValueError(
+                "encoder_size needs a pretrained data.encoder; or use data.size"
+            )
+        return self
 
     @property
     def objects(self) -> dict[str, Any]:

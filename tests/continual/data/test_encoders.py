@@ -145,6 +145,22 @@ def test_image_embeddings_skip_an_untrained_pooler(tmp_path):
     ):
         np.testing.assert_allclose(source.load(0).train.x, expected, atol=1e-5)
 
+    plain = np.full((1, 3, 8, 8), 255, np.uint8)
+    np.savez(tmp_path / "x.npz", x=plain, y=[0])
+    source = Npz(path=str(tmp_path), encoder=str(folder))
+    with torch.no_grad(), encoding_on("cpu", "float32", 16):
+        output = model(torch.ones(1, 3, 16, 16), interpolate_pos_encoding=True)
+        resized = source.load(0).train.x
+    np.testing.assert_allclose(resized, output.last_hidden_state[:, 0], atol=1e-5)
+    assert np.abs(resized - source.load(0).train.x).max() > 1e-3
+
+
+def test_a_size_needs_a_pretrained_encoder_of_images():
+    with pytest.raises(UserError, match="encoder_size needs"):
+        compose(["encoder_size=64", "data.encoder=edges"])
+    with pytest.raises(UserError, match="the data is text"), encoding_on("cpu", "float32", 64):
+        embed_texts("some/model", ["good"], 4)
+
 
 def test_incomplete_or_pickled_weights_are_refused(bert, tmp_path):
     folder, model = bert
