@@ -6,7 +6,18 @@ import sys
 
 import torch
 
-from benchmarks import accuracy, archive, encoder, leakage, overhead, scale, scoring, step, thesis
+from benchmarks import (
+    accuracy,
+    archive,
+    encoder,
+    leakage,
+    overhead,
+    scale,
+    scoring,
+    sites,
+    step,
+    thesis,
+)
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
 
@@ -15,6 +26,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--emnist", metavar="DIR", help="IDX files; without it they are downloaded")
+    parser.add_argument("--tables", metavar="DIR", help="for sites: heart/heart.csv and so on")
     args = parser.parse_args()
     data = [f"data.path={args.emnist}"] if args.emnist else []
     benchmarks = {
@@ -25,6 +37,7 @@ def main() -> int:
         "archive": archive.main,
         "leakage": lambda: leakage.main(data),
         "encoder": encoder.main,
+        "sites": lambda: sites.main(args.tables, "runs/sites"),
         "scoring": scoring.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(data),
@@ -33,6 +46,8 @@ def main() -> int:
     for name in names:
         if name not in benchmarks:
             parser.error(f"no benchmark {name}; choose from {', '.join(benchmarks)}")
+        if name == "sites" and not args.tables:
+            parser.error("sites needs --tables")
         if name.startswith("gpu") and not torch.cuda.is_available():
             parser.error(f"{name} needs a CUDA device")
     for name in names:

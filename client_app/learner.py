@@ -10,6 +10,7 @@ from client_app import messages
 from client_app.evaluator import Evaluator
 from client_app.hosting import Hosting, require_data_to_stay
 from client_app.messages import Agreement, ClientRequest, Reply, Request
+from continual.data.parts import groups_of
 from continual.devices import limit_threads, make_setup
 from continual.methods.alone import MEMORY_FOLDER, method_of
 from continual.methods.base import Job, Setup, Trained
@@ -54,6 +55,7 @@ class Learner:
                             shared=shared,
                             instructions=State(instructions, asked.instructions),
                             state=state,
+                            groups=self._groups(client, asked.task) if setup.grouped else None,
                         )
                     )
             results = self._method.train_together(setup, jobs) if jobs else []
@@ -112,6 +114,11 @@ class Learner:
         x = np.concatenate([part.inputs("train", agreement.scaling) for part in parts])
         y = np.repeat(classes, [part.count("train") for part in parts])
         return torch.from_numpy(x), torch.from_numpy(y), tuple(sorted(classes))
+
+    def _groups(self, client: str, task: int) -> np.ndarray:
+        return np.concatenate(
+            [groups_of(part, "train") for part in self._hosting.task(client, task)]
+        )
 
     def _state(self, reply: Reply, client: str, asked: ClientRequest) -> State:
         """The client's last committed state. What it wrote after that does not count."""

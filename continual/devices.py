@@ -65,6 +65,7 @@ def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:
         kind=config.scenario.kind,
         seed=config.seed,
         rounds=config.scenario.total_rounds,
+        grouped=config.has_groups,
         device=device,
         bfloat16=config.precision == "bfloat16" or (config.precision == "auto" and native),
         workers=config.workers or at_once[device.type],

@@ -82,6 +82,7 @@ def load_model(
 ) -> Model:
     """Under methods where each client has its own model, `client` names whose.
 
+    Where that is a correction to a shared model, None gives the shared one.
     `state_dir` is then a real site's state folder; a simulation's states are in the run folder.
     `method` and `model` are the run's objects, if it needs them to resume.
     """
@@ -93,7 +94,7 @@ def load_model(
     agreement = Agreement.model_validate(stored.values["agreement"])
     setup = make_setup(config, agreement.spec, agreement.capacity)
     method, own = method_of(config), State()
-    if method.personal:
+    if method.personal and (client is not None or not method.has_shared_model):
         if client not in (versions := stored.values["clients"]):
             raise UserError(f"each client has its own model; name one of {', '.join(versions)}")
         states = Path(state_dir, stored.values["run"]) if state_dir else path / CLIENTS_FOLDER

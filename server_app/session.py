@@ -69,6 +69,8 @@ class Session:
         strategy.start(grid)
         metrics, errors = _measured(strategy.history)
         self._finish(strategy, metrics)
+        if choices := strategy.method.choices_made(strategy.setup, strategy.server):
+            self.tell(choices)
         if self.callbacks or not self._display.quiet:
             self._close(strategy.history.audit())
         if errors:

@@ -39,6 +39,7 @@ class Setup:
     bfloat16: bool = False
     workers: int = 1
     rounds: int = 1  # of the whole run
+    grouped: bool = False  # whether the data names a group for its samples
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Job:
     shared: State  # from `Method.broadcast`
     instructions: State  # from `Method.instructions`
     state: State  # the client's own, empty at first
+    groups: np.ndarray | None = None  # each sample's, or "", if the setup is `grouped`
 
 
 class _States(NamedTuple):
@@ -97,6 +99,11 @@ class Method(ABC):
     def personal(self) -> bool:
         """Whether `predictor` needs the client's own state."""
         return False
+
+    @property
+    def has_shared_model(self) -> bool:
+        """Whether `predictor` is of use without a client's own state."""
+        return not self.personal
 
     def shares_threads(self, setup: Setup) -> bool:
         """Whether clients may train side by side, since nothing draws from a global generator.
@@ -144,6 +151,10 @@ class Method(ABC):
     def release(self, server: State) -> State:
         """What a client needs to predict."""
         return server
+
+    def choices_made(self, setup: Setup, server: State) -> str | None:
+        """A line for the end of a run, on anything that the method chose by itself."""
+        return None
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
         """Synthetic samples by class, where the method can make any."""

@@ -1,7 +1,7 @@
 """A classifier that clients train by gradient descent: give it a loss, and it is a method."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
@@ -16,10 +16,13 @@ from continual.methods.network import Network
 from continual.models.base import Classifier
 from continual.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, prefixed, under
+from faircfl.config.fields import Weight
+from faircfl.core.errors import UserError
 
 # (weights, the gradient of the batch's loss) -> the gradient to step along
 Steering = Callable[[Tensor, Tensor], Tensor]
 Made = TypeVar("Made")
+PERSONAL = "ditto"  # what the arrays of a personal model begin with, in a client's state
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class GradientMethod(Descent):
 
     federated: ClassVar[bool] = True  # if not, each client keeps a model of its own
 
+    # Each client also trains a personal model, held this firmly near the shared one (Li et al.,
+    # 2021), and predicts with it. None has no such model.
+    ditto: Weight | None = field(default=None, kw_only=True)
+
     def loss(self, model: Classifier, x: Tensor, y: Tensor, context: TrainingContext) -> Tensor:
         """What one step on this batch minimises."""
         return nn.functional.cross_entropy(model(x).float() + context.mask, y)
@@ -71,9 +78,15 @@ class GradientMethod(Descent):
 
     @property
     def personal(self) -> bool:
-        return not self.federated
+        return not self.federated or self.ditto is not None
+
+    @property
+    def has_shared_model(self) -> bool:
+        return self.federated
 
     def initial(self, setup: Setup) -> State:
+        if self.ditto is not None and not self.federated:
+            raise UserError("method.ditto needs a shared model; use this method's fedavg form")
         network = Network(setup)  # also without a federation: it refuses data that does not fit
         return State(network.export(network.initial_weights)) if self.federated else State()
 
@@ -89,22 +102,44 @@ class GradientMethod(Descent):
         return State({name: np.asarray(merged[name], a.dtype) for name, a in server.arrays.items()})
 
     def train(self, setup: Setup, job: Job) -> Trained:
-        network = Network(setup)
+        personal = self._personal_model(job.state)
+        others = job.state.arrays.keys() - prefixed(PERSONAL, personal).keys()
+        state = State({n: a for n, a in job.state.arrays.items() if n in others}, job.state.values)
+        job = self._entering(replace(job, state=state))
+        network, start = Network(setup), self._start(job.shared, job.state)
+        weights, loss = self._descend(setup, job, network, start)
+        model, kept = network.export(weights), self.remember(setup, job, network, weights)
+        if not self.federated:
+            return Trained(
+                State(), State(kept.arrays | prefixed("model", model), kept.values), loss
+            )
+        if self.ditto is not None:
+            weights, _ = self._descend(setup, job, network, personal or start, pull=self.ditto)
+            kept = State(kept.arrays | prefixed(PERSONAL, network.export(weights)), kept.values)
+        return Trained(State(model), kept, loss)
+
+    def _entering(self, job: Job) -> Job:
+        """The job with any change to the client's state that must come before training."""
+        return job
+
+    def _descend(
+        self, setup: Setup, job: Job, network: Network, begin: Arrays, pull: float = 0.0
+    ) -> tuple[Tensor, float]:
+        """The trained weights and the mean loss. `pull` draws them to the shared ones."""
         start = self._start(job.shared, job.state)
-        weights = network.load(start).requires_grad_()
+        shared, weights = network.load(start), network.load(begin).requires_grad_()
         context = TrainingContext(setup, job, network.mask(competing_classes(setup, job)), start)
         steer = self.steering(setup, job, network)
         optimizer, losses = self.new_optimizer([weights]), []
         for x, y in self.batches(setup, job):
             loss = network.using(weights, self._hook("loss"), x, y, context)
-            weights.grad = steer(weights, torch.autograd.grad(loss, weights)[0])
+            [gradient] = torch.autograd.grad(loss, weights)
+            if pull:
+                gradient += pull * (weights.detach() - shared)
+            weights.grad = steer(weights, gradient)
             optimizer.step()
             losses.append(loss.detach())
-        model, mean = network.export(weights), float(torch.stack(losses).mean())
-        kept = self.remember(setup, job, network, weights)
-        if self.federated:
-            return Trained(State(model), kept, mean)
-        return Trained(State(), State(kept.arrays | prefixed("model", model), kept.values), mean)
+        return weights, float(torch.stack(losses).mean())
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
         """How this round's steps protect earlier tasks."""
@@ -116,7 +151,7 @@ class GradientMethod(Descent):
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         network = Network(setup)
-        weights = network.load(self._start(model, own))
+        weights = network.load(self._personal_model(own) or self._start(model, own))
         network.freeze_statistics()
 
         @torch.no_grad()
@@ -129,6 +164,9 @@ class GradientMethod(Descent):
         """A subclass from before these hooks may have an option of the same name."""
         is_option = name in self.__dataclass_fields__
         return partial(getattr(GradientMethod, name), self) if is_option else getattr(self, name)
+
+    def _personal_model(self, own: State) -> Arrays:
+        return {} if self.ditto is None else under(PERSONAL, own.arrays)
 
     def _start(self, shared: State, own: State) -> Arrays:
         return shared.arrays if self.federated else under("model", own.arrays)

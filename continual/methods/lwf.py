@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from continual.methods.base import Job, Setup, Trained
+from continual.methods.base import Job, Setup
 from continual.methods.gradient import GradientMethod, TrainingContext
 from continual.methods.network import Network
 from continual.models.base import Classifier
@@ -29,14 +29,14 @@ class FedAvgLwf(GradientMethod):
     distillation: Weight = 1.0  # of the imitation, beside the task's own loss; 0 is FedAvg
     temperature: Positive = 2.0  # above 1, unlikely classes count for more in the imitation
 
-    def train(self, setup: Setup, job: Job) -> Trained:
+    def _entering(self, job: Job) -> Job:
         state = ClientState.of(job.state)
         if state.task != job.task:
             old = [label for label in job.known if label not in job.classes]
             if not old and state.task is not None:  # the data has changed, and the classes not
                 old = list(job.known)
             state = ClientState(job.shared.arrays if old else {}, job.task, old)
-        return super().train(setup, replace(job, state=state.pack()))
+        return replace(job, state=state.pack())
 
     def loss(self, model: Classifier, x: Tensor, y: Tensor, context: TrainingContext) -> Tensor:
         scores = model(x).float()

@@ -19,6 +19,11 @@ def edges_for(model: str, kind: str) -> str | None:
     return "edges" if model in _VECTOR_MODELS and kind != "domain" else None
 
 
+def joins_sites(client_column: str | None, source: str, train_alone: bool) -> bool:
+    """Whether the data names its clients, and they train together."""
+    return (client_column is not None or source == "continual.data.sites.Sites") and not train_alone
+
+
 def register() -> None:
-    for resolver in (when, unless, edges_for):
+    for resolver in (when, unless, edges_for, joins_sites):
         OmegaConf.register_new_resolver(f"faircfl.{resolver.__name__}", resolver, replace=True)

@@ -90,7 +90,8 @@ def steps_of(config: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) ->
     turns = [len(record.get("trained", record["picks"])) for record in records]
     merges = sum(turns) if config.get("train_alone") else np.count_nonzero(turns)
     on_server = method.get("server_steps", 0) * method.get("federate", True)
-    return float(sum(turns) * method["local_steps"] + merges * on_server)
+    models = 1 + (method.get("ditto") is not None)
+    return float(sum(turns) * models * method["local_steps"] + merges * on_server)
 
 
 def _fair_rounds(result: Audit, suffix: str) -> dict[str, float | None]:

@@ -15,8 +15,10 @@ import faircfl
 from client_app import messages
 from continual.data.parts import groups_of
 from continual.data.scaling import prepare
+from continual.data.tables.features import category_code
 from faircfl.cli import main
 from faircfl.config import plugins
+from faircfl.config.compose import compose
 from faircfl.core.errors import UserError
 from faircfl.report import load_study
 from faircfl.report.verdict import judge
@@ -282,3 +284,31 @@ def test_a_metric_that_cannot_work_is_refused_before_any_work(overrides, said, t
     assert main(["run", *overrides.split(), f"output={tmp_path / 'run'}"]) == 2
     assert said in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_the_recommended_method_gives_named_sites_their_own_models(base, people, tmp_path):
+    quick = ["experiment=recommended", "method.features=32"]
+    done = run(tmp_path / "run", *quick, "method.equalise=1", base=base)
+    assert not any(record["failures"] for record in records(done.folder))
+    assert done.summary.client_accuracy["odd"] > 0.75
+    high_dose = np.r_[1.5, category_code("m", 32)][None]
+    answers = {
+        c: faircfl.load_model(done.folder, c).predict(high_dose) for c in (None, "odd", "big")
+    }
+    assert answers == {None: ["yes"], "odd": ["no"], "big": ["yes"]}
+    with pytest.raises(UserError, match="name one of"):
+        faircfl.load_model(done.folder, "typo")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("data=table data.path=a.csv data.client=site", True),
+        ("data=sites", True),
+        ("data=table data.path=a.csv", False),
+        ("data=digits", False),
+        ("data=sites control=alone", False),
+    ],
+)
+def test_personal_heads_are_on_where_the_data_names_the_clients(overrides, expected):
+    assert compose(["experiment=recommended", *overrides.split()]).method["personalise"] is expected

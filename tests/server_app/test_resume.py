@@ -52,10 +52,11 @@ def whole(tmp_path_factory):
         "method.local_steps=2 method.server_steps=2 control=alone",
         "method=ridge method.features=64 strategy=ucb",
         "method=ridge method.features=64 control=alone",
+        "method=ridge method.features=64 method.personalise=true",
         "control=majority",
         "method=joint method.epochs=1 strategy=round_robin",
         "method=fedavg_er method.local_epochs=1 strategy=fairfedcs",
-        "method=fedavg_lwf method.local_steps=2 strategy=oort",
+        "method=fedavg_lwf method.local_steps=2 method.ditto=0.1 strategy=oort",
         "method=qfedavg method.local_steps=2 strategy=power_of_choice",
         "method=frozen",
         *(

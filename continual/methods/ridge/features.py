@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from continual.data.edges import BATCH, can_straighten, edge_histograms, straightened
+from continual.data.types import Spec
 from continual.methods.base import Setup
 from continual.seeding import torch_generator
 
@@ -19,6 +20,7 @@ class Features:
         self, setup: Setup, size: int, sharpness: float, edges: bool, upright: bool
     ) -> None:
         self._setup, self._size, self._edges, self._upright = setup, size, edges, upright
+        self.plain, self.sizes = 0, [size]  # as a `Ladder` has them
         if setup.spec.kind != "tokens":
             width = self._describe(torch.zeros(1, *setup.spec.shape)).shape[1]
             rng = torch_generator(setup.seed, "features")
@@ -28,21 +30,27 @@ class Features:
 
     def __call__(self, x: Tensor) -> Tensor:
         if self._setup.spec.kind == "tokens":
-            return _bag_of_words(x, self._size)
-        described = torch.cat([self._describe(chunk) for chunk in x.split(BATCH)])
-        return torch.addmm(self._phases, described, self._waves).cos_().div_(math.sqrt(self._size))
+            return bag_of_words(x, self._size)
+        waves = torch.addmm(self._phases, self._describe(x), self._waves)
+        return waves.cos_().div_(math.sqrt(self._size))
 
     def _describe(self, x: Tensor) -> Tensor:
-        """Two unrelated samples end up about 1 apart."""
-        spec = self._setup.spec
-        if spec.kind == "image":
-            if self._upright and can_straighten(spec):
-                x = straightened(x)
-            return edge_histograms(x) if self._edges else F.normalize(x.flatten(1) + 1)
+        return describe(self._setup.spec, x, self._edges, self._upright)
+
+
+def describe(spec: Spec, x: Tensor, edges: bool, upright: bool) -> Tensor:
+    """A vector for each sample. Two unrelated samples end up about 1 apart."""
+    if spec.kind != "image":
         return x / math.sqrt(2 * max(len(spec.scaled), math.sqrt(spec.shape[0])))
 
+    def described(images: Tensor) -> Tensor:
+        images = straightened(images) if upright and can_straighten(spec) else images
+        return edge_histograms(images) if edges else F.normalize(images.flatten(1) + 1)
 
-def _bag_of_words(tokens: Tensor, size: int) -> Tensor:
+    return torch.cat([described(images) for images in x.split(BATCH)])
+
+
+def bag_of_words(tokens: Tensor, size: int) -> Tensor:
     present = torch.zeros(len(tokens), size + 1, device=tokens.device)
     present.scatter_(1, torch.where(tokens > 0, tokens % size, size), 1.0)
     return F.normalize(present[:, :size])

@@ -1,7 +1,7 @@
 """Clients send sums of feature products once a task, and the server solves a ridge regression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import numpy as np
@@ -20,13 +20,19 @@ from continual.methods.base import (
     require_like,
 )
 from continual.methods.class_weights import class_weights
+from continual.methods.ridge import equalising
+from continual.methods.ridge.equalising import GroupSums
 from continual.methods.ridge.features import Features
-from continual.state import Arrays, Memory, State, TypedState
-from faircfl.config.fields import Positive, Share
+from continual.methods.ridge.ladder import Ladder, cached_ladder
+from continual.methods.ridge.personal import OwnSums, chosen_features
+from continual.methods.ridge.tuning import best_fit
+from continual.state import Arrays, Memory, State, TypedState, prefixed, under
+from faircfl.config.fields import Positive, Share, Weight
+from faircfl.core.errors import UserError
 
 MAX_FEATURES = 15_000  # whose sums just fit the default faults.max_reply_mb
 ROWS_AT_ONCE = 4096
-SUMS = "sums"
+SUMS, GROUPS = "sums", "groups"
 ROUNDING = 1.001
 LOWEST_OWN_SCORE = 0.05  # bounds the lift of a class that the features cannot describe
 
@@ -36,6 +42,10 @@ class ServerState(TypedState):
     weights: np.ndarray
     sent: dict[str, int]  # each client's last task in the sums
     tasks: list[list[int]]  # the classes of every client's tasks
+    # For personal heads: the weights before any rescaling, and what equalising adds to them.
+    unscaled: Arrays = field(default_factory=dict)
+    fit: dict[str, float] = field(default_factory=dict)  # its size, penalty, error and leverage
+    groups: list[str] = field(default_factory=list)  # in the sums
 
 
 @dataclass(frozen=True)
@@ -45,17 +55,34 @@ class Ridge(Method):
     An update has `products`, the upper triangle of ΦᵀΦ, and its classes' `totals` and `counts`.
     """
 
-    # a client sends 2 × features² bytes once a task
+    # the most that are used; a client sends 2 × features² bytes once a task
     features: Annotated[int, Field(ge=1, le=MAX_FEATURES)] = 3072
-    penalty: Positive = 0.003  # λ
-    sharpness: Positive = 0.7  # of the Gaussian kernel that the features approximate; text has none
+    penalty: Positive | None = None  # λ; None chooses it from the sums
+    # of one Gaussian kernel, with no linear terms; None has several, and chooses how many to use
+    sharpness: Positive | None = None
     edges: bool = True  # images are described by their edges, not their pixels
     upright: bool = True  # grey images are centred and their slant is removed
     balance: Share = 0.4  # 1: every task of every client counts alike; 0: every sample does
     # of classes that lose to others; 1 gives each the same mean score on its own samples
     lift: Share = 0.5
+    # each client corrects the shared weights on its own data
+    personalise: bool = field(default=False, kw_only=True)
+    # how firmly the groups of `data.group` get the same mean scores within a class; 10 is firm
+    equalise: Weight = field(default=0.0, kw_only=True)
+
+    @property
+    def personal(self) -> bool:
+        return self.personalise
+
+    @property
+    def has_shared_model(self) -> bool:
+        return True
 
     def initial(self, setup: Setup) -> State:
+        if self.equalise and not setup.grouped:
+            raise UserError("method.equalise needs data.group, the column that names the groups")
+        if self.features < 2 and self.sharpness is None:
+            raise UserError("method.features must be 2 or more: the first is a constant")
         weights = np.zeros((self.features, setup.capacity), np.float32)
         return ServerState(weights, {}, []).pack()
 
@@ -69,24 +96,43 @@ class Ridge(Method):
 
     def train(self, setup: Setup, job: Job) -> Trained:
         if not job.instructions.values["wanted"]:
-            return Trained(State(), State())
-        member = job.y.cpu().numpy()[:, None] == np.array(job.classes)
+            return Trained(State(), job.state)
+        features, y = self._features(setup), job.y.cpu().numpy()
+        member = y[:, None] == np.array(job.classes)
+        names, in_group = self._groups(job)
         products = np.zeros((self.features, self.features), np.float32, order="F")
         totals = np.zeros((self.features, len(job.classes)), np.float32)
+        group_totals = np.zeros((len(names), *totals.shape), np.float32)
+        columns, scales = chosen_features(features.plain, self.features)
+        own = OwnSums.empty(len(columns), self.features, setup.capacity)
+        own = OwnSums.of(job.state) if job.state.arrays else own
         for start in range(0, len(job.x), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            phi = self.encode(setup, job.x[rows]).cpu().numpy()
+            phi, labels = features(job.x[rows]).cpu().numpy(), member[rows].astype(np.float32)
             products = scipy.linalg.blas.ssyrk(1.0, phi.T, 1.0, products, overwrite_c=True)
-            totals += phi.T @ member[rows].astype(np.float32)
+            totals += phi.T @ labels
+            group_totals += phi.T @ (in_group[:, rows, None] * labels)
+            if self.personalise:
+                one_hot = np.equal.outer(y[rows], range(setup.capacity)).astype(np.float32)
+                own = own.adding(phi[:, columns] * scales, phi, one_hot)
         triangle, _ = scipy.linalg.lapack.strttp(products)
         counts = member.sum(0, dtype=np.int64)
-        return Trained(State({"products": triangle, "totals": totals, "counts": counts}), State())
+        sent = State({"products": triangle, "totals": totals, "counts": counts})
+        if self.equalise:
+            by_group = GroupSums(group_totals, in_group.astype(np.int64) @ member, names).pack()
+            sent = State(sent.arrays | prefixed(GROUPS, by_group.arrays), by_group.values)
+        return Trained(sent, own.pack() if self.personalise else State())
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         arrays = update.state.arrays
         if not _wanted(server, update.client, update.task):
             return require_like(arrays, {})
-        require_like(arrays, self._no_sums(len(update.classes), np.float32))
+        template = self._no_sums(len(update.classes), np.float32)
+        if self.equalise:
+            names, known = update.state.values.get("names"), ServerState.of(server).groups
+            like = equalising.like(names, known, self.features, len(update.classes))
+            template |= prefixed(GROUPS, like)
+        require_like(arrays, template)
         counts = arrays["counts"]
         if counts.min() < 0 or counts.max() > update.samples or counts.sum() != update.samples:
             raise BadUpdate("its class counts do not add up to its samples")
@@ -97,6 +143,7 @@ class Ridge(Method):
             or diagonal.sum(dtype=np.float64) > ROUNDING * update.samples
             or np.abs(arrays["products"]).max() > ROUNDING * diagonal.max()
             or (np.abs(arrays["totals"]).max(0) > ROUNDING * counts).any()
+            or (self.equalise and not _group_sums(update).could_be_among(counts, ROUNDING))
         ):
             raise BadUpdate(f"no {update.samples} samples have these sums")
         return None
@@ -118,21 +165,80 @@ class Ridge(Method):
         state = ServerState.of(server)
         tasks = [*state.tasks, *(list(update.classes) for update in news)]
         sent = state.sent | {update.client: update.task for update in news}
-        weights = self._solve(sums)
+        groups = self._add_groups(setup, memory, news)
+        unscaled, fit = self._fit(setup, sums, groups)
+        weights = sum(unscaled.values(), np.zeros(()))
         worth = class_weights(tasks, sums["counts"])
         weights *= worth**self.balance / _own_scores(weights, sums) ** self.lift
-        return ServerState(np.ascontiguousarray(weights, np.float32), sent, tasks).pack()
+        unscaled = {name: _single(each) for name, each in unscaled.items() if self.personalise}
+        return ServerState(_single(weights), sent, tasks, unscaled, fit, groups.names).pack()
 
     def release(self, server: State) -> State:
-        return State(server.arrays)
+        return State(server.arrays, dict(ServerState.of(server).fit))
+
+    def choices_made(self, setup: Setup, server: State) -> str | None:
+        fit, features = ServerState.of(server).fit, self._features(setup)
+        if not fit or (self.penalty and self.sharpness):
+            return None
+        size, kernel = int(fit["size"]), ""
+        if isinstance(features, Ladder) and setup.spec.kind != "tokens":
+            used = features.sharpness[: size - features.plain]
+            kernel = f", with a sharpness up to {used[-1]:.2g}" if len(used) else ", all linear"
+        return f"Ridge uses {size:,} features{kernel}, and a penalty of {fit['penalty']:.2g}."
 
     def encode(self, setup: Setup, x: torch.Tensor) -> torch.Tensor:
-        features = Features(setup, self.features, self.sharpness, self.edges, self.upright)
-        return features(x)
+        return self._features(setup)(x)
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
-        weights = torch.from_numpy(model.arrays["weights"]).to(setup.device)
-        return lambda x, task: x @ weights
+        weights = model.arrays["weights"]
+        if own.arrays and (unscaled := under("unscaled", model.arrays)):
+            sums, fit = OwnSums.of(own), model.values
+            columns, scales = chosen_features(int(fit["plain"]), self.features)
+            # Fitted to the errors before equalising, or it would learn the gap again.
+            correction = sums.correction(unscaled["fitted"], fit["error"], fit["leverage"])
+            weights = unscaled["fitted"] + unscaled.get("shift", 0)
+            weights[columns] += scales[:, None] * correction
+        on_device = torch.from_numpy(weights).to(setup.device)
+        return lambda x, task: x @ on_device
+
+    def _features(self, setup: Setup) -> Features | Ladder:
+        if self.sharpness is None:
+            place = (setup.spec, setup.seed, setup.device)
+            return cached_ladder(*place, self.features, self.edges, self.upright)
+        return Features(setup, self.features, self.sharpness, self.edges, self.upright)
+
+    def _groups(self, job: Job) -> tuple[list[str], np.ndarray]:
+        """Their names, and a row of members for each."""
+        groups = job.groups if self.equalise and job.groups is not None else np.full(len(job.y), "")
+        names = np.setdiff1d(groups, [""])
+        return names.tolist(), names[:, None] == groups
+
+    def _add_groups(self, setup: Setup, memory: Memory, news: Sequence[Update]) -> GroupSums:
+        shape = (0, self.features, setup.capacity)
+        groups = GroupSums(np.zeros(shape), np.zeros(shape[::2], np.int64))
+        if self.equalise:
+            groups = GroupSums.of(stored) if (stored := memory.get(GROUPS)).arrays else groups
+            for update in news:
+                groups = groups.adding(_group_sums(update), list(update.classes))
+            memory.put(GROUPS, groups.pack())
+        return groups
+
+    def _fit(
+        self, setup: Setup, sums: Arrays, groups: GroupSums
+    ) -> tuple[Arrays, dict[str, float]]:
+        """The parts that add up to the weights, and what was found on the way."""
+        if self.penalty and self.sharpness and not (self.personalise or self.equalise):
+            return {"fitted": self._solve(sums)}, {}
+        features, samples = self._features(setup), int(sums["counts"].sum())
+        fit = best_fit(sums["products"], sums["totals"], samples, features.sizes, self.penalty)
+        parts, size = {"fitted": fit.weights}, len(fit.weights)
+        if self.equalise:
+            parts["shift"] = groups.shift(fit, self.equalise)
+        unused = ((0, self.features - size), (0, 0))
+        found = {"size": size, "plain": features.plain, "penalty": fit.penalty}
+        # No classifier's error need exceed 1, which is that of saying nothing.
+        found |= {"error": min(fit.error, 1.0), "leverage": fit.leverage}
+        return {name: np.pad(part, unused) for name, part in parts.items()}, found
 
     def _solve(self, sums: Arrays) -> np.ndarray:
         upper, _ = scipy.linalg.lapack.dtpttr(self.features, sums["products"])
@@ -148,6 +254,14 @@ class Ridge(Method):
             "totals": np.zeros((self.features, classes), dtype),
             "counts": np.zeros(classes, np.int64),
         }
+
+
+def _single(weights: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(weights, np.float32)
+
+
+def _group_sums(update: Update) -> GroupSums:
+    return GroupSums.of(State(under(GROUPS, update.state.arrays), update.state.values))
 
 
 def _own_scores(weights: np.ndarray, sums: Arrays) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""FedProx, experience replay, LwF and q-FedAvg do what their papers say."""
+"""FedProx, experience replay, LwF, q-FedAvg and Ditto do what their papers say."""
 
 from dataclasses import replace
 
@@ -11,7 +11,16 @@ from toy_federation import ToyFederation, same, toy
 
 from continual.methods.base import BadUpdate, Update
 from continual.state import under
-from faircfl import FedAvg, FedAvgEr, FedAvgLwf, FedProx, QFedAvg, loaded_classifier
+from faircfl import (
+    FedAvg,
+    FedAvgEr,
+    FedAvgEwc,
+    FedAvgGem,
+    FedAvgLwf,
+    FedProx,
+    QFedAvg,
+    loaded_classifier,
+)
 
 SGD = {"local_steps": 4, "batch_size": 6, "learning_rate": 0.2, "optimizer": "sgd"}
 
@@ -114,3 +123,30 @@ def test_qfedavg_rejects_a_loss_that_cannot_be_a_weight(loss):
     with pytest.raises(BadUpdate, match="its loss is"):
         update = replace(federation.updates[0], loss=loss)
         federation.method.check_update(federation.setup, federation.server, update)
+
+
+@pytest.mark.parametrize("kind", [FedAvg, FedAvgEr, FedAvgLwf, QFedAvg, FedAvgEwc, FedAvgGem])
+def test_ditto_changes_neither_what_is_sent_nor_what_the_method_keeps(kind):
+    setup, tasks = toy("batch_norm", "class")
+    plain, personal = (ToyFederation(kind(**SGD, ditto=d), setup, tasks, 3) for d in (None, 0.1))
+    for task in (0, 0, 1, 1, 2):
+        plain.play(task, ["c0", "c1"]), personal.play(task, ["c0", "c1"])
+    assert same(plain.server, personal.server)
+    assert plain.states["c0"].arrays.keys() < personal.states["c0"].arrays.keys()
+    assert torch.equal(personal.scores("c2"), plain.scores())
+    assert not torch.equal(personal.scores("c0"), personal.scores("c1"))
+
+
+def test_ditto_goes_on_from_its_own_weights_and_is_pulled_to_the_shared_ones():
+    setup, tasks = toy()
+    method = FedAvg(1, 12, 0.2, "sgd", ditto=2.0)
+    job = ToyFederation(method, setup, tasks).play(0).job("c0", 0)
+    own = loaded_classifier(setup, under("ditto", job.state.arrays))
+    nn.functional.cross_entropy(own(job.x)[:, :2], job.y).backward()
+    after = under("ditto", method.train(setup, job).state.arrays)
+    for name, weights in own.named_parameters():
+        pull = 2.0 * (weights.data - torch.tensor(job.shared.arrays[name]))
+        assert pull.any()
+        np.testing.assert_allclose(
+            after[name], weights.data - 0.2 * (weights.grad + pull), atol=1e-6
+        )

@@ -40,6 +40,7 @@ OTHER_VALUES = {
     "optimizer": "sgd",
     "local_epochs": 1,
     "local_momentum": 0.5,
+    "ditto": 0.1,
     "mu": 1.0,
     "distillation": 3.0,
     "temperature": 1.0,
@@ -90,6 +91,10 @@ def test_every_option_changes_the_result(method):
 
     usual = scores(method)
     for option in fields(method):
+        if option.name == "ditto" and not method.federated:
+            with pytest.raises(UserError, match="needs a shared model"):
+                scores(replace(method, ditto=0.1))
+            continue
         changed = replace(method, **{option.name: OTHER_VALUES[option.name]})
         assert not torch.equal(scores(changed), usual), option.name
 

@@ -1,0 +1,91 @@
+"""Each real site's accuracy in the federation, beside training alone and scikit-learn's models."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+
+import faircfl
+from continual.data.scaling import combine, moments, prepare
+from continual.data.types import SplitName, Task
+from faircfl.config import plugins
+from faircfl.config.schema import Config
+
+TABLES = {
+    "heart": "data.label=disease data.client=hospital scenario.tasks=1",
+    "nass": "data.label=severe data.client=site data.task=year data.group=sex scenario.tasks=6",
+    "portal": "data.label=species data.client=plot data.task=period data.ignore=[year]",
+}
+RUNS = {"federation": [], "alone": ["control=alone"]}
+SEEDS, TOLERANCE = "range(5)", 0.01
+
+
+def main(root: str, output: str, overrides: Sequence[str] = (f"seed={SEEDS}",)) -> None:
+    """`root` holds TABLE/TABLE.csv. The runs are kept in `output`, and reused from there."""
+    rows = [row for table in TABLES for row in _measured(table, root, output, overrides)]
+    frame = pd.DataFrame(rows, columns=["table", "site", "seed", "model", "accuracy"])
+    wide = frame.pivot_table("accuracy", ["table", "site", "seed"], "model", sort=False)
+    sites = wide.groupby(["table", "site"], sort=False).mean()
+    print((100 * sites.groupby("table").mean()).round(1).T)
+    for rival in ("alone", "own logistic"):
+        gains = (wide["federation"] - wide[rival]).groupby(["table", "site"], sort=False)
+        # The seeds split the same rows anew, so this interval is narrower than the true one.
+        half = gains.sem() * stats.t.ppf(0.975, gains.count() - 1)
+        for name, value in (("gain", 0), ("low", -half), ("high", half)):
+            sites[f"{name} over {rival}"] = gains.mean() + value
+        kept = (gains.mean() >= -TOLERANCE - 1e-9).groupby("table")
+        print(f"sites at most a point under {rival}:", dict(kept.sum()), "of", len(sites))
+    (100 * sites).round(1).to_csv(Path(output, "sites.csv"))
+
+
+def _measured(table: str, root: str, output: str, overrides: Sequence[str]) -> Iterator[Any]:
+    data = ["data=table", f"data.path={Path(root, table, table)}.csv", *TABLES[table].split()]
+    for model, own in RUNS.items():
+        request = ["experiment=recommended", *data, *own, *overrides]
+        for folder in faircfl.sweep([*request, f"output={Path(output, table)}"]).finished:
+            run = faircfl.resume(folder, quiet=True)
+            counts = run.audit.final.groupby("client")[["correct", "total"]].sum()
+            for site, accuracy in (counts["correct"] / counts["total"]).items():
+                yield table, site, run.config.seed, model, accuracy
+            if model == "federation":
+                for site, rival, accuracy in _rivals(run.config, faircfl.load_model(folder)):
+                    yield table, site, run.config.seed, rival, accuracy
+
+
+def _rivals(config: Config, shared: faircfl.Model) -> Iterator[tuple[str, str, float]]:
+    """On the run's own rows, with all periods at once and a flag for each empty cell."""
+    streams = plugins.load(config, "data").streams(config.scenario, config.seed)
+    parts = {site: [p for task in streams.tasks(site) for p in task] for site in streams.clients}
+    scaling = combine(streams.spec, [moments(streams.spec, own) for own in parts.values()])
+
+    def rows(own: Task, split: SplitName) -> tuple[np.ndarray, np.ndarray]:
+        raw = np.concatenate([part.raw(split) for part in own])
+        flags = np.isnan(raw[:, list(streams.spec.scaled)])
+        x = np.hstack([prepare(streams.spec, raw, scaling), flags])
+        return x, np.repeat([part.label for part in own], [part.count(split) for part in own])
+
+    everybody = rows([part for own in parts.values() for part in own], "train")
+    # Without a penalty, boosting diverges on rare classes.
+    boosting = HistGradientBoostingClassifier(
+        l2_regularization=1, early_stopping=False, random_state=config.seed
+    )
+    pooled = {
+        "pooled logistic": LogisticRegression(max_iter=1000).fit(*everybody),
+        "pooled boosting": boosting.fit(*everybody),
+    }
+    for site, own in parts.items():
+        x, y = rows(own, config.evaluate_on)
+        raw = np.concatenate([part.raw(config.evaluate_on) for part in own])
+        yield site, "shared", float(np.mean(shared.predict(raw) == y))
+        models = pooled | {
+            "own logistic": LogisticRegression(max_iter=1000).fit(*rows(own, "train")),
+            "own commonest": DummyClassifier().fit(*rows(own, "train")),
+        }
+        for name, model in models.items():
+            yield site, name, model.score(x, y)

@@ -1,0 +1,76 @@
+"""Features in order of complexity, so that a model can be any first part of them."""
+
+import math
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from continual.data.types import Spec
+from continual.methods.ridge.features import bag_of_words, describe
+from continual.seeding import torch_generator
+
+MOST_LINEAR = 1024  # more columns are projected at random
+MOST_FLAGGED = 128  # more scaled columns are taken for embeddings, which have no empty cells
+LINEAR_SIZE, LONGEST_LINEAR = 0.3, 2.0  # of the constant and the linear terms, beside the waves
+SMOOTHEST = 0.3
+# The fewer the dimensions, the nearer the neighbours, and the sharper a kernel can be.
+SHARPEST, SHARPEST_IN_ONE_DIMENSION = 1.5, 400
+WAVES_TRIED = (0, 64, 256, 768, 1536)
+_LONGEST = math.sqrt(1 + LINEAR_SIZE**2 * (1 + LONGEST_LINEAR**2))
+
+
+class Ladder:
+    """A constant, linear terms, then random waves from smooth to sharp. No row is longer than 1.
+
+    The waves approximate a sum of Gaussian kernels. Text has the constant and its words.
+    """
+
+    def __init__(
+        self, spec: Spec, seed: int, device: torch.device, size: int, edges: bool, upright: bool
+    ) -> None:
+        self._spec, self._size, self._edges, self._upright = spec, size, edges, upright
+        self.plain = 1  # the features before the waves
+        if spec.kind == "tokens":
+            return
+        self._flagged = list(spec.scaled) if len(spec.scaled) <= MOST_FLAGGED else []
+        width = self._describe(torch.zeros(1, *spec.shape)).shape[1]
+        linear = min(width, MOST_LINEAR, (size - 1) // 2)
+        self.plain += linear
+        dimensions = max(len(spec.scaled), math.sqrt(width)) if spec.kind == "vector" else width
+        sharpest = max(SHARPEST, SHARPEST_IN_ONE_DIMENSION / dimensions)
+        rng, waves = torch_generator(seed, "features"), size - self.plain
+        self.sharpness = torch.logspace(math.log10(SMOOTHEST), math.log10(sharpest), waves)
+        directions = torch.randn(width, waves, generator=rng) * (2 * self.sharpness).sqrt()
+        self._waves = directions.to(device)
+        self._phases = (2 * math.pi * torch.rand(waves, generator=rng)).to(device)
+        self._projection = None
+        if linear < width:
+            projection = torch.randn(width, linear, generator=rng) / math.sqrt(max(linear, 1))
+            self._projection = projection.to(device)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The first parts that are worth comparing. The last is the whole."""
+        tried = () if self._spec.kind == "tokens" else WAVES_TRIED
+        return [*(self.plain + n for n in tried if self.plain + n < 0.8 * self._size), self._size]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        constant = torch.full((len(x), 1), LINEAR_SIZE, device=x.device)
+        if self._spec.kind == "tokens":
+            return torch.cat([constant, bag_of_words(x, self._size - 1)], 1).div_(_LONGEST)
+        described = self._describe(x)
+        linear = described if self._projection is None else described @ self._projection
+        excess = (linear.norm(dim=1, keepdim=True) / LONGEST_LINEAR).clamp(min=1)
+        waves = torch.addmm(self._phases, described, self._waves).cos_()
+        waves /= math.sqrt(max(len(self._phases), 1))
+        return torch.cat([constant, LINEAR_SIZE * linear / excess, waves], 1).div_(_LONGEST)
+
+    def _describe(self, x: Tensor) -> Tensor:
+        if self._flagged:  # scaling puts an empty cell at exactly 0
+            x = torch.cat([x, (x[:, self._flagged] == 0).to(x.dtype)], 1)
+        return describe(self._spec, x, self._edges, self._upright)
+
+
+# Drawing the waves takes longer than encoding a small client's samples.
+cached_ladder = lru_cache(maxsize=1)(Ladder)
