@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     )
     from continual.methods.lwf import FedAvgLwf as FedAvgLwf
     from continual.methods.qfedavg import QFedAvg as QFedAvg
-    from continual.methods.ridge import Ridge as Ridge
+    from continual.methods.ridge import Ridge as Ridge, TunedRidge as TunedRidge
     from continual.models.base import Architecture as Architecture, Classifier as Classifier
     from continual.models.cnn import Cnn as Cnn
     from continual.models.lenet import LeNet5 as LeNet5

@@ -82,7 +82,6 @@ MOVED_NAMES = {
     },
     "strategies.post": {"Post": "strategies.messaging:Messenger"},
     "strategies.selectors.base": {"Ballot": "strategies.selectors.base:SelectionContext"},
-    "strategies.selectors.literature": {"Ucb": "strategies.selectors.ucb:Ucb"},
     "strategies.strategy": {"Journal": "strategies.strategy:Recorder"},
 }
 # For each module, the old and new names of its functions' and classes' arguments.

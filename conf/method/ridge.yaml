@@ -1,1 +1,1 @@
-_target_: continual.methods.ridge.Ridge
+_target_: continual.methods.ridge.TunedRidge

@@ -114,6 +114,7 @@ class GradientMethod(Descent):
                 State(), State(kept.arrays | prefixed("model", model), kept.values), loss
             )
         if self.ditto is not None:
+            network = Network(setup)  # `remember` may have frozen the first
             weights, _ = self._descend(setup, job, network, personal or start, pull=self.ditto)
             kept = State(kept.arrays | prefixed(PERSONAL, network.export(weights)), kept.values)
         return Trained(State(model), kept, loss)

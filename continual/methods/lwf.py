@@ -33,8 +33,8 @@ class FedAvgLwf(GradientMethod):
         state = ClientState.of(job.state)
         if state.task != job.task:
             old = [label for label in job.known if label not in job.classes]
-            if not old and state.task is not None:  # the data has changed, and the classes not
-                old = list(job.known)
+            if len(old) < 2:  # one class always has the probability 1
+                old = [] if state.task is None else list(job.known)
             state = ClientState(job.shared.arrays if old else {}, job.task, old)
         return replace(job, state=state.pack())
 

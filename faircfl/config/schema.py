@@ -115,7 +115,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _encoder_can_resize(self) -> Self:
         if self.encoder_size and self.data.get("encoder") in (None, "edges"):
-            raise ValueError("encoder_size needs a pretrained data.encoder; or use data.size")
+            raise ValueError("encoder_size needs a pretrained data.encoder; set it to null")
         return self
 
     @property

@@ -28,7 +28,7 @@ class PowerOfChoice(Selector):
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         candidates = context.candidates
         sizes = np.array([candidate.samples for candidate in candidates])
-        usual = min(2 * context.count, (len(candidates) + context.count) // 2)
+        usual = min(2 * context.count, (len(candidates) + context.count + 1) // 2)
         length = min(max(self.shortlist or usual, context.count), len(candidates))
         drawn = context.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
         listed = {candidates[index].name for index in drawn}

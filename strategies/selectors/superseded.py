@@ -12,7 +12,7 @@ import numpy as np
 from faircfl.config.fields import Count, Share, Weight
 from fairness import Standing
 from strategies.selectors.base import Candidate, Selection, SelectionContext, Selector, lowest
-from strategies.selectors.ucb import last_gain
+from strategies.selectors.ucb import Ucb as Ucb, last_gain
 
 OORT_DECAY, OORT_LEAST_EXPLORATION = 0.98, 0.2
 

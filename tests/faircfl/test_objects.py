@@ -86,7 +86,7 @@ def test_a_class_that_cannot_be_imported_runs_and_says_how_it_resumes(engine, tm
     assert main(["resume", str(cut)]) == 2
     assert "faircfl.resume(" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"Shifted, not continual\.methods\.ridge\.Ridge"):
-        faircfl.resume(cut, method=faircfl.Ridge())
+        faircfl.resume(cut, method=faircfl.TunedRidge())
     faircfl.resume(cut, [f"engine={engine}"], quiet=True, **objects)
     assert outcome(cut) == outcome(whole.folder)
     assert faircfl.load_model(cut, method=objects["method"]).predict(np.float32([[-1, -1]])) == [
@@ -124,12 +124,12 @@ def test_a_selectors_slips_are_named(answer, said, tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "objects", "said"),
     [
-        ([], {"method": faircfl.Ridge(penalty=-1)}, "method.penalty=-1"),
+        ([], {"method": faircfl.TunedRidge(penalty=-1)}, "method.penalty=-1"),
         ([], {"method": faircfl.Ridge}, r"write Ridge\(\)"),
         ([], {"method": faircfl.Debt()}, "Debt cannot be a run's method"),
-        (["method=fedavg"], {"method": faircfl.Ridge()}, "both as an object and as method=fedavg"),
-        (["method.steps=1"], {"method": faircfl.Ridge()}, "unknown key method.steps"),
-        (["control=frozen"], {"method": faircfl.Ridge()}, "method=frozen, not ridge"),
+        (["method=fedavg"], {"method": faircfl.TunedRidge()}, "both as an object and as method=fedavg"),
+        (["method.steps=1"], {"method": faircfl.TunedRidge()}, "unknown key method.steps"),
+        (["control=frozen"], {"method": faircfl.TunedRidge()}, "method=frozen, not ridge"),
         ([], {"metrics": [len]}, "is not a metric"),
         ("seed=1 method=ridge", {}, r"\['seed=1', 'method=ridge'\]"),
         ({"method": {"penalty": len}}, {}, "is not a number"),

@@ -39,6 +39,14 @@ def test_power_of_choice_takes_the_highest_loss_or_else_the_highest_error():
     assert pick({}) == ("a", "error 1.000, on a shortlist of 3")
 
 
+def test_power_of_choice_has_a_choice_with_one_client_to_spare():
+    losses = {"a": 1.0, "b": 2.0, "c": 3.0}
+    assert shares(PowerOfChoice(), dict.fromkeys(losses, 10), losses, 2, draws=9) == {
+        "b": 1,
+        "c": 1,
+    }
+
+
 def test_power_of_choice_draws_its_shortlist_by_size():
     # a wins unless the list is b and c: 1/4 × 2/3 + 2/4 × 1/2 = 5/12 of the time.
     found = shares(PowerOfChoice(2), {"a": 10, "b": 10, "c": 20}, {"a": 3, "b": 2, "c": 1})

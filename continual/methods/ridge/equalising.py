@@ -59,7 +59,7 @@ def like(names: object, known: list[str], features: int, classes: int) -> Arrays
         isinstance(names, list)
         and all(isinstance(name, str) for name in names)
         and len(set(names)) == len(names)
-        and len({*known, *names}) <= MAX_GROUPS
+        and len({*known, *names}) <= max(MAX_GROUPS, len(known))  # one round's may overshoot
     ):
         raise BadUpdate(f"its groups are not distinct names, of which a run has {MAX_GROUPS}")
     totals = np.broadcast_to(np.float32(0), (len(names), features, classes))

@@ -57,9 +57,8 @@ class Ridge(Method):
 
     # the most that are used; a client sends 2 × features² bytes once a task
     features: Annotated[int, Field(ge=1, le=MAX_FEATURES)] = 3072
-    penalty: Positive | None = None  # λ; None chooses it from the sums
-    # of one Gaussian kernel, with no linear terms; None has several, and chooses how many to use
-    sharpness: Positive | None = None
+    penalty: Positive | None = 0.003  # λ
+    sharpness: Positive | None = 0.7  # of one Gaussian kernel, with no linear terms; text has none
     edges: bool = True  # images are described by their edges, not their pixels
     upright: bool = True  # grey images are centred and their slant is removed
     balance: Share = 0.4  # 1: every task of every client counts alike; 0: every sample does
@@ -97,18 +96,19 @@ class Ridge(Method):
     def train(self, setup: Setup, job: Job) -> Trained:
         if not job.instructions.values["wanted"]:
             return Trained(State(), job.state)
-        features, y = self._features(setup), job.y.cpu().numpy()
+        y = job.y.cpu().numpy()
         member = y[:, None] == np.array(job.classes)
         names, in_group = self._groups(job)
         products = np.zeros((self.features, self.features), np.float32, order="F")
         totals = np.zeros((self.features, len(job.classes)), np.float32)
         group_totals = np.zeros((len(names), *totals.shape), np.float32)
-        columns, scales = chosen_features(features.plain, self.features)
+        columns, scales = chosen_features(self._features(setup).plain, self.features)
         own = OwnSums.empty(len(columns), self.features, setup.capacity)
         own = OwnSums.of(job.state) if job.state.arrays else own
         for start in range(0, len(job.x), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            phi, labels = features(job.x[rows]).cpu().numpy(), member[rows].astype(np.float32)
+            phi = self.encode(setup, job.x[rows]).cpu().numpy()
+            labels = member[rows].astype(np.float32)
             products = scipy.linalg.blas.ssyrk(1.0, phi.T, 1.0, products, overwrite_c=True)
             totals += phi.T @ labels
             group_totals += phi.T @ (in_group[:, rows, None] * labels)
@@ -254,6 +254,14 @@ class Ridge(Method):
             "totals": np.zeros((self.features, classes), dtype),
             "counts": np.zeros(classes, np.int64),
         }
+
+
+@dataclass(frozen=True)
+class TunedRidge(Ridge):
+    """What `method=ridge` runs. Stored runs and subclasses rely on `Ridge`'s own defaults."""
+
+    penalty: Positive | None = None  # None chooses it from the sums
+    sharpness: Positive | None = None  # None has linear terms and many kernels, and chooses some
 
 
 def _single(weights: np.ndarray) -> np.ndarray:

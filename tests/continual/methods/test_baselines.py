@@ -82,6 +82,12 @@ def test_lwf_distils_from_the_model_that_the_task_began_with(kind, old, all_):
     assert method.train(setup, job).loss == pytest.approx(expected.item(), rel=1e-5)
 
 
+def test_lwf_with_one_earlier_class_distils_over_all_that_were_known():
+    setup, [first, (x, y), _] = toy(kind="class")
+    federation = ToyFederation(FedAvgLwf(1), setup, [first, (x, y - 1)]).play(0).play(1)
+    assert federation.states["c0"].values["classes"] == [0, 1]
+
+
 @pytest.mark.parametrize("q", [0.1, 1.0, 5.0])
 def test_qfedavg_merges_as_flower_does_by_the_loss_before_training(q):
     setup, tasks = toy()
@@ -133,6 +139,7 @@ def test_ditto_changes_neither_what_is_sent_nor_what_the_method_keeps(kind):
         plain.play(task, ["c0", "c1"]), personal.play(task, ["c0", "c1"])
     assert same(plain.server, personal.server)
     assert plain.states["c0"].arrays.keys() < personal.states["c0"].arrays.keys()
+    assert personal.states["c0"].arrays["ditto.backbone.1.running_mean"].any()
     assert torch.equal(personal.scores("c2"), plain.scores())
     assert not torch.equal(personal.scores("c0"), personal.scores("c1"))
 

@@ -15,7 +15,7 @@ from continual.models.mlp import Mlp
 from continual.state import State
 
 SETUP = Setup(Spec("vector", (5,), scaled=(0, 1, 2, 3, 4)), 4, Mlp())
-METHOD = Ridge(features=40, penalty=0.1, sharpness=0.7, balance=0.0, lift=0.0)
+METHOD = Ridge(features=40, penalty=0.1, balance=0.0, lift=0.0)
 RNG = torch.Generator().manual_seed(0)
 SHARES = [
     (c, torch.randn(30, 5, generator=RNG), torch.tensor(c).repeat(15))

@@ -11,7 +11,8 @@ from toy_federation import Memory, same, through_disk
 
 from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update
-from continual.methods.ridge import Ridge
+from continual.methods.ridge import Ridge, TunedRidge
+from continual.methods.ridge.equalising import like
 from continual.methods.ridge.personal import PENALTIES, OwnSums
 from continual.methods.ridge.tuning import best_fit, fit
 from continual.models.mlp import Mlp
@@ -19,7 +20,7 @@ from continual.state import State
 from faircfl.core.errors import UserError
 
 SETUP = Setup(Spec("vector", (2,), scaled=(0, 1)), 2, Mlp(), grouped=True)
-METHOD = Ridge(features=400, balance=0.0, lift=0.0)
+METHOD = TunedRidge(features=400, balance=0.0, lift=0.0)
 
 
 def samples(rule, count=600, seed=0, noise=0.0):
@@ -108,6 +109,16 @@ def test_the_choice_does_not_depend_on_the_order_of_arrival():
     for one, other in zip("012", "201", strict=True):
         first.turn(one, *parts[one]), second.turn(other, *parts[other])
     assert same(first.server, second.server)
+
+
+def test_the_released_class_keeps_its_kernel_and_trains_on_a_subclasss_features():
+    class Mirrored(Ridge):
+        def encode(self, setup, x):
+            return super().encode(setup, x).flip(1)
+
+    method = Mirrored(64)
+    assert (method.penalty, method.sharpness) == (0.003, 0.7)
+    assert Federation(method).turn("a", *samples(straight)).accuracy(*samples(straight)) > 0.95
 
 
 def test_an_empty_cell_is_told_from_a_value_near_the_mean():
@@ -232,3 +243,10 @@ def test_equalising_needs_groups_and_rejects_impossible_ones():
     for state in states:
         with pytest.raises(BadUpdate):
             method.check_update(SETUP, federation.server, replace(good, state=state))
+
+
+def test_too_many_groups_in_one_round_lock_out_only_further_names():
+    known = [f"g{number}" for number in range(102)]
+    assert like(["g7"], known, 4, 2)["counts"].shape == (1, 2)
+    with pytest.raises(BadUpdate):
+        like(["new"], known, 4, 2)
