@@ -23,6 +23,8 @@ TABLES = {
     "portal": "data.label=species data.client=plot data.task=period data.ignore=[year]",
 }
 RUNS = {"federation": [], "alone": ["control=alone"]}
+# Ridge's final model does not depend on the rounds, so every site trains in a task's only one.
+QUICKLY = ["scenario.clients_per_round=30", "scenario.rounds_per_task=1"]
 SEEDS, TOLERANCE = "range(5)", 0.01
 
 
@@ -47,7 +49,7 @@ def main(root: str, output: str, overrides: Sequence[str] = (f"seed={SEEDS}",)) 
 def _measured(table: str, root: str, output: str, overrides: Sequence[str]) -> Iterator[Any]:
     data = ["data=table", f"data.path={Path(root, table, table)}.csv", *TABLES[table].split()]
     for model, own in RUNS.items():
-        request = ["experiment=recommended", *data, *own, *overrides]
+        request = ["experiment=recommended", *QUICKLY, *data, *own, *overrides]
         for folder in faircfl.sweep([*request, f"output={Path(output, table)}"]).finished:
             run = faircfl.resume(folder, quiet=True)
             counts = run.audit.final.groupby("client")[["correct", "total"]].sum()

@@ -59,7 +59,8 @@ def test_the_gain_compares_both_models_among_the_clients_own_labels(tmp_path):
     study = load_study(tmp_path)
     found = study.clients.query("run == 'joined'")
     assert found[["joined", "alone"]].to_numpy() == pytest.approx(np.array(expected))
-    assert (found["joined"] > found["average_accuracy"]).all()
+    helped = found["joined"] - found["average_accuracy"]  # by having fewer labels to choose from
+    assert helped.min() >= 0 and helped.max() > 0
     assert study.run("joined").metrics["gain"] == pytest.approx(-np.diff(expected).mean())
     assert any("its own labels only" in note for note in study.notes)
     assert "its own labels only" in setting_tables(study, study.settings[0])["overview"].note

@@ -85,7 +85,7 @@ def test_a_class_that_cannot_be_imported_runs_and_says_how_it_resumes(engine, tm
         run(cut, base=SMALL, callbacks=[stop_at(2)], **objects)
     assert main(["resume", str(cut)]) == 2
     assert "faircfl.resume(" in capsys.readouterr().err
-    with pytest.raises(UserError, match=r"Shifted, not continual\.methods\.ridge\.Ridge"):
+    with pytest.raises(UserError, match=r"Shifted, not continual\.methods\.ridge\.TunedRidge"):
         faircfl.resume(cut, method=faircfl.TunedRidge())
     faircfl.resume(cut, [f"engine={engine}"], quiet=True, **objects)
     assert outcome(cut) == outcome(whole.folder)
@@ -127,7 +127,11 @@ def test_a_selectors_slips_are_named(answer, said, tmp_path):
         ([], {"method": faircfl.TunedRidge(penalty=-1)}, "method.penalty=-1"),
         ([], {"method": faircfl.Ridge}, r"write Ridge\(\)"),
         ([], {"method": faircfl.Debt()}, "Debt cannot be a run's method"),
-        (["method=fedavg"], {"method": faircfl.TunedRidge()}, "both as an object and as method=fedavg"),
+        (
+            ["method=fedavg"],
+            {"method": faircfl.TunedRidge()},
+            "both as an object and as method=fedavg",
+        ),
         (["method.steps=1"], {"method": faircfl.TunedRidge()}, "unknown key method.steps"),
         (["control=frozen"], {"method": faircfl.TunedRidge()}, "method=frozen, not ridge"),
         ([], {"metrics": [len]}, "is not a metric"),

@@ -1,6 +1,7 @@
 """Nothing that steers a run has seen the test data, or else every result says so."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -123,7 +124,11 @@ def test_clients_with_one_test_set_are_not_called_fair(tmp_path, capsys):
     assert main(["run", *RIDGE, "scenario.order=shared", f"output={tmp_path}"]) == 0
     said = " ".join(capsys.readouterr().out.split())
     assert "could not be measured by DAF or DFF: all clients had the same test counts" in said
-    assert "100.0" not in said.partition("Longest DAF")[2]
+    # After the task's number, its two accuracies and the longest wait come the shares.
+    assert re.findall(r" ([12]) [\d.]+ [\d.]+ \d+ (\S+ \S+ \S+ \S+)", said) == [
+        ("1", "not – not –"),
+        ("2", "not not not not"),
+    ]
 
 
 def test_the_selectors_log_is_not_taken_for_a_test_log(tmp_path, capsys):

@@ -221,6 +221,7 @@ def test_format_1_goes_on_steering_by_whole_test_sets_as_it_began(tmp_path):
     assert main(["resume", str(old.parent)]) == 0
 
     def afresh(name, *overrides):
+        overrides += ("method.penalty=0.003", "method.sharpness=0.7")  # the defaults then
         return outcome(run(tmp_path / name, *overrides, base=stored["overrides"]).folder)[0]
 
     assert outcome(old)[0] == afresh("as-then", "steer_on=test", "scenario.deal_tests=false")

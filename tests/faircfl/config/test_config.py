@@ -102,5 +102,5 @@ def test_a_resume_may_change_how_a_run_is_carried_out():
 def test_showing_the_configuration_gives_every_key_and_starts_nothing(tmp_path, capsys):
     assert main(["run", "--show", "seed=7", "method=ridge", f"output={tmp_path / 'run'}"]) == 0
     shown = json.loads(capsys.readouterr().out)
-    assert (shown["seed"], shown["method"]["penalty"], shown["faults"]["retries"]) == (7, 0.003, 2)
+    assert (shown["seed"], shown["method"]["lift"], shown["faults"]["retries"]) == (7, 0.5, 2)
     assert not list(tmp_path.iterdir())

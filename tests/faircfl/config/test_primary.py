@@ -14,7 +14,7 @@ FORMS = {
     "bare": {"config.yaml": BARE},
     "named": {"config.yaml": "seed: 3\nmethod: {name: ridge}\nscenario: {clients: 7}"},
     "written out": {
-        "config.yaml": BARE.replace("ridge", "{_target_: continual.methods.ridge.Ridge}")
+        "config.yaml": BARE.replace("ridge", "{_target_: continual.methods.ridge.TunedRidge}")
     },
     "defaults": {
         "config.yaml": "defaults: [{method: ridge}, _self_]\nseed: 3\nscenario: {clients: 7}"
@@ -49,7 +49,7 @@ def composed(folder, files, *overrides, name=None):
 def test_each_way_of_writing_it_is_honoured_and_the_command_line_wins(form, tmp_path):
     config = composed(tmp_path, FORMS[form])
     assert (config.seed, config.method["name"], config.scenario.clients) == (3, "ridge", 7)
-    assert (config.method["penalty"], config.scenario.tasks) == (0.003, 4)
+    assert (config.method["lift"], config.scenario.tasks) == (0.5, 4)
     assert config.notices == [f"primary config: {tmp_path / 'config.yaml'}", PRESET]
     config = composed(tmp_path, {}, "seed=4", "method=fedavg")
     assert (config.seed, config.method["name"], config.scenario.clients) == (4, "fedavg", 7)
