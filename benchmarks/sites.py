@@ -24,7 +24,7 @@ TABLES = {
 }
 RUNS = {"federation": [], "alone": ["control=alone"]}
 # Ridge's final model does not depend on the rounds, so every site trains in a task's only one.
-QUICKLY = ["scenario.clients_per_round=30", "scenario.rounds_per_task=1"]
+QUICKLY = ["strategy=everyone", "scenario.rounds_per_task=1"]
 SEEDS, TOLERANCE = "range(5)", 0.01
 
 

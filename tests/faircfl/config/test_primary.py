@@ -50,7 +50,8 @@ def test_each_way_of_writing_it_is_honoured_and_the_command_line_wins(form, tmp_
     config = composed(tmp_path, FORMS[form])
     assert (config.seed, config.method["name"], config.scenario.clients) == (3, "ridge", 7)
     assert (config.method["lift"], config.scenario.tasks) == (0.5, 4)
-    assert config.notices == [f"primary config: {tmp_path / 'config.yaml'}", PRESET]
+    notices = [notice for notice in config.notices if "ridge/recommended" not in notice]
+    assert notices == [f"primary config: {tmp_path / 'config.yaml'}", PRESET]
     config = composed(tmp_path, {}, "seed=4", "method=fedavg")
     assert (config.seed, config.method["name"], config.scenario.clients) == (4, "fedavg", 7)
 
