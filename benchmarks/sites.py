@@ -42,7 +42,7 @@ def main(root: str, output: str, overrides: Sequence[str] = (f"seed={SEEDS}",)) 
         for name, value in (("gain", 0), ("low", -half), ("high", half)):
             sites[f"{name} over {rival}"] = gains.mean() + value
         kept = (gains.mean() >= -TOLERANCE - 1e-9).groupby("table")
-        print(f"sites at most a point under {rival}:", dict(kept.sum()), "of", len(sites))
+        print(f"sites at most a point under {rival}:", kept.sum().to_dict(), "of", len(sites))
     (100 * sites).round(1).to_csv(Path(output, "sites.csv"))
 
 

@@ -98,6 +98,7 @@ def alone_partner(group: Group, groups: Iterable[Group]) -> Group | None:
     """The group in which each client trains by itself with this one's method and options."""
     # Who is picked, and by what, means nothing to clients that train alone.
     free = {"control", "train_alone", "steer_on", "strategy", "fairness", *_CONTROLS_MAY_CHANGE}
+    free.add("method.personalise")  # a lone client's model is personal already
     for other in groups:
         if other.trains_alone and not group.trains_alone and other.setting == group.setting:
             keys = differences(group, other)

@@ -298,6 +298,8 @@ def test_the_recommended_method_gives_named_sites_their_own_models(base, people,
     assert answers == {None: ["yes"], "odd": ["no"], "big": ["yes"]}
     with pytest.raises(UserError, match="name one of"):
         faircfl.load_model(done.folder, "typo")
+    run(tmp_path / "alone", *quick, "method.equalise=1", "control=alone", base=base)
+    assert abs(load_study(tmp_path).run("run").metrics["gain"]) < 0.05
 
 
 @pytest.mark.parametrize(

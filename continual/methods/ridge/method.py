@@ -66,7 +66,7 @@ class Ridge(Method):
     lift: Share = 0.5
     # each client corrects the shared weights on its own data
     personalise: bool = field(default=False, kw_only=True)
-    # how firmly the groups of `data.group` get the same mean scores within a class; 10 is firm
+    # how firmly the groups of `data.group` get the same mean scores within a class
     equalise: Weight = field(default=0.0, kw_only=True)
 
     @property
