@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from continual.methods.base import Job, Setup
-from continual.methods.gem import balanced_rows
+from continual.methods.gem import samples_to_keep
 from continual.methods.gradient import GradientMethod, TrainingContext
 from continual.methods.network import Network
 from continual.models.base import Classifier
-from continual.seeding import numpy_generator
-from continual.state import State, to_array
+from continual.state import State
 from faircfl.config.fields import Count
 
 
@@ -34,13 +33,12 @@ class FedAvgEr(GradientMethod):
         kept = job.state.arrays
         if job.task in kept.get("task", ()):
             return job.state
-        generator = numpy_generator(setup.seed, "memory", job.round, job.client)
-        rows = network.tensor(balanced_rows(generator, to_array(job.y), self.memory_size))
+        x, y = samples_to_keep(setup, job, self.memory_size)
         new = {
-            "x": to_array(job.x[rows]),
-            "y": to_array(job.y[rows]),
-            "task": np.full(len(rows), job.task),
-            "classes": np.tile(np.isin(range(setup.capacity), job.classes), (len(rows), 1)),
+            "x": x,
+            "y": y,
+            "task": np.full(len(y), job.task),
+            "classes": np.tile(np.isin(range(setup.capacity), job.classes), (len(y), 1)),
         }
         return State({name: np.concatenate([kept.get(name, a[:0]), a]) for name, a in new.items()})
 

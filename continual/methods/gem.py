@@ -67,9 +67,7 @@ class Gem(FineTuning):
         state = ClientState.of(job.state)
         if job.task in state.tasks:
             return state.pack()
-        generator = numpy_generator(setup.seed, "memory", job.round, job.client)
-        rows = network.tensor(balanced_rows(generator, to_array(job.y), self.memory_size))
-        x, y = to_array(job.x[rows]), to_array(job.y[rows])
+        x, y = samples_to_keep(setup, job, self.memory_size)
         episode = prefixed(
             str(job.task), {"x": x, "y": y, "classes": np.array(job.classes, np.int64)}
         )
@@ -79,6 +77,13 @@ class Gem(FineTuning):
 @dataclass(frozen=True)
 class FedAvgGem(Gem):
     federated: ClassVar[bool] = True
+
+
+def samples_to_keep(setup: Setup, job: Job, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` inputs and labels of the client's current task, balanced by class."""
+    generator = numpy_generator(setup.seed, "memory", job.round, job.client)
+    rows = torch.tensor(balanced_rows(generator, to_array(job.y), count), device=setup.device)
+    return to_array(job.x[rows]), to_array(job.y[rows])
 
 
 def balanced_rows(generator: np.random.Generator, labels: np.ndarray, count: int) -> np.ndarray:

@@ -128,14 +128,15 @@ class GradientMethod(Descent):
     ) -> tuple[Tensor, float]:
         """The trained weights and the mean loss. `pull` draws them to the shared ones."""
         start = self._start(job.shared, job.state)
-        shared, weights = network.load(start), network.load(begin).requires_grad_()
+        shared = network.load(start) if pull else None
+        weights = network.load(begin).requires_grad_()  # last, so that its buffers stay
         context = TrainingContext(setup, job, network.mask(competing_classes(setup, job)), start)
         steer = self.steering(setup, job, network)
         optimizer, losses = self.new_optimizer([weights]), []
         for x, y in self.batches(setup, job):
             loss = network.using(weights, self._hook("loss"), x, y, context)
             [gradient] = torch.autograd.grad(loss, weights)
-            if pull:
+            if shared is not None:
                 gradient += pull * (weights.detach() - shared)
             weights.grad = steer(weights, gradient)
             optimizer.step()

@@ -10,13 +10,21 @@ from faircfl.config.overrides import config_dir_overrides
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=A,B,...")
-    parser.add_argument("--config-dir", type=Path, help="a folder of your own configuration groups")
-    parser.add_argument("--config-name", help="your primary config in it (default: config.yaml)")
+    add_config_arguments(parser)
     parser.add_argument("--show", action="store_true", help="print the configuration and stop")
 
 
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config-dir", type=Path, help="a folder of your own configuration groups")
+    parser.add_argument("--config-name", help="your primary config in it (default: config.yaml)")
+
+
+def overrides_of(args: argparse.Namespace) -> list[str]:
+    return [*config_dir_overrides(args.config_dir, args.config_name), *args.overrides]
+
+
 def main(args: argparse.Namespace) -> int:
-    overrides = [*config_dir_overrides(args.config_dir, args.config_name), *args.overrides]
+    overrides = overrides_of(args)
     if args.show:
         print(compose(overrides).model_dump_json(indent=2))
         return 0

@@ -1,9 +1,8 @@
 """`faircfl tune`."""
 
 import argparse
-from pathlib import Path
 
-from faircfl.config.overrides import config_dir_overrides
+from faircfl.commands.run import add_config_arguments, overrides_of
 from faircfl.tuning import METRIC, TUNING_SEEDS, tune
 
 
@@ -19,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="the candidates' seeds (default: %(default)s); seed= names the winners'",
     )
-    parser.add_argument("--config-dir", type=Path, help="a folder of your own configuration groups")
-    parser.add_argument("--config-name", help="your primary config in it (default: config.yaml)")
+    add_config_arguments(parser)
 
 
 def seeds(text: str) -> list[int]:
@@ -28,6 +26,5 @@ def seeds(text: str) -> list[int]:
 
 
 def main(args: argparse.Namespace) -> int:
-    overrides = [*config_dir_overrides(args.config_dir, args.config_name), *args.overrides]
-    tuning = tune(overrides, metric=args.metric, tuning_seeds=args.tuning_seeds)
+    tuning = tune(overrides_of(args), metric=args.metric, tuning_seeds=args.tuning_seeds)
     return 1 if tuning.test.failures else 0

@@ -17,29 +17,39 @@ class FairFedCs(Selector):
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         history, seen, judged = context.history, state.get("seen", {}), state.get("round")
-        turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
+        gains: dict[str, float] = {}
         if history.last and history.last.round != judged:
-            for client, contribution in contributions(history, seen).items():
-                good, bad = turns.get(client, (0, 0))
-                turns[client] = [good + (contribution >= 0), bad + (contribution < 0)]
+            gains = contributions(history, seen)
             seen = seen | {c: dict(s.class_accuracy) for c, s in _evaluated(history).items()}
             judged = int(history.last.round)
+        picks, records = by_reputation(context, state, gains, self.reputation_weight)
+        return picks, {"round": judged, "seen": seen} | records
 
-        def reputation(client: str) -> float:
-            good, bad = turns.get(client, (0, 0))
-            return (good + 1) / (good + bad + 2)
 
-        def suitability(candidate: Candidate, _: Standing) -> tuple[float, str]:
-            standing, queue = reputation(candidate.name), queues.get(candidate.name, 0.0)
-            reason = f"reputation {standing:.2f}, queue {queue:.2f}"
-            return -(self.reputation_weight * standing + queue), reason
+def by_reputation(
+    context: SelectionContext, state: dict[str, Any], gains: Mapping[str, float], weight: float
+) -> Selection:
+    """Judge the last turns by their `gains`, then pick. The state has `turns` and `queues`."""
+    turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
+    for client, gain in gains.items():
+        good, bad = turns.get(client, (0, 0))
+        turns[client] = [good + (gain >= 0), bad + (gain < 0)]
 
-        picks = lowest(context, suitability)
-        picked, rate = {pick.client for pick in picks}, context.count / len(context.candidates)
-        for client, *_ in context.candidates:
-            change = -1 if client in picked else rate * reputation(client)
-            queues[client] = max(0.0, queues.get(client, 0.0) + change)
-        return picks, {"round": judged, "seen": seen, "turns": turns, "queues": queues}
+    def reputation(client: str) -> float:
+        good, bad = turns.get(client, (0, 0))
+        return (good + 1) / (good + bad + 2)
+
+    def suitability(candidate: Candidate, _: Standing) -> tuple[float, str]:
+        standing, queue = reputation(candidate.name), queues.get(candidate.name, 0.0)
+        reason = f"reputation {standing:.2f}, queue {queue:.2f}"
+        return -(weight * standing + queue), reason
+
+    picks = lowest(context, suitability)
+    picked, rate = {pick.client for pick in picks}, context.count / len(context.candidates)
+    for client, *_ in context.candidates:
+        change = -1 if client in picked else rate * reputation(client)
+        queues[client] = max(0.0, queues.get(client, 0.0) + change)
+    return picks, {"turns": turns, "queues": queues}
 
 
 def contributions(history: Tracker, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

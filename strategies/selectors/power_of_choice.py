@@ -26,16 +26,21 @@ class PowerOfChoice(Selector):
     shortlist: Count | None = None
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        candidates = context.candidates
-        sizes = np.array([candidate.samples for candidate in candidates])
-        usual = min(2 * context.count, (len(candidates) + context.count + 1) // 2)
-        length = min(max(self.shortlist or usual, context.count), len(candidates))
-        drawn = context.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
-        listed = {candidates[index].name for index in drawn}
+        usual = min(2 * context.count, (len(context.candidates) + context.count + 1) // 2)
+        listed = draw_shortlist(context, self.shortlist or usual)
 
         def place(candidate: Candidate, _: Standing) -> tuple[float, str]:
             loss, text = last_loss(context, candidate.name) or (math.inf, "no loss yet")
             rank = -loss if candidate.name in listed else math.inf
-            return rank, f"{text}, on a shortlist of {length}"
+            return rank, f"{text}, on a shortlist of {len(listed)}"
 
         return lowest(context, place), state
+
+
+def draw_shortlist(context: SelectionContext, length: int) -> set[str]:
+    """By data size. It has at least as many clients as the round has picks, if there are enough."""
+    candidates = context.candidates
+    sizes = np.array([candidate.samples for candidate in candidates])
+    length = min(max(length, context.count), len(candidates))
+    drawn = context.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
+    return {candidates[index].name for index in drawn}

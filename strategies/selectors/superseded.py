@@ -7,11 +7,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from faircfl.config.fields import Count, Share, Weight
 from fairness import Standing
 from strategies.selectors.base import Candidate, Selection, SelectionContext, Selector, lowest
+from strategies.selectors.fairfedcs import by_reputation
+from strategies.selectors.power_of_choice import draw_shortlist
 from strategies.selectors.ucb import Ucb as Ucb, last_gain
 
 OORT_DECAY, OORT_LEAST_EXPLORATION = 0.98, 0.2
@@ -25,15 +25,11 @@ class PowerOfChoice(Selector):
     shortlist: Count | None = None
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        candidates = context.candidates
-        sizes = np.array([candidate.samples for candidate in candidates])
-        usual = min(2 * context.count, (len(candidates) + context.count) // 2)
-        length = min(max(self.shortlist or usual, context.count), len(candidates))
-        drawn = context.rng.choice(len(candidates), length, replace=False, p=sizes / sizes.sum())
-        listed = {candidates[index].name for index in drawn}
+        usual = min(2 * context.count, (len(context.candidates) + context.count) // 2)
+        listed = draw_shortlist(context, self.shortlist or usual)
 
         def error(candidate: Candidate, standing: Standing) -> tuple[float, str]:
-            reason = f"error {1 - standing.accuracy:.3f}, on a shortlist of {length}"
+            reason = f"error {1 - standing.accuracy:.3f}, on a shortlist of {len(listed)}"
             return (standing.accuracy if candidate.name in listed else math.inf), reason
 
         return lowest(context, error), state
@@ -92,23 +88,5 @@ class FairFedCs(Selector):
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         gains, seen = last_gain(context, state)
-        turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
-        for client, gain in gains.items():
-            good, bad = turns.get(client, (0, 0))
-            turns[client] = [good + (gain >= 0), bad + (gain < 0)]
-
-        def reputation(client: str) -> float:
-            good, bad = turns.get(client, (0, 0))
-            return (good + 1) / (good + bad + 2)
-
-        def suitability(candidate: Candidate, _: Standing) -> tuple[float, str]:
-            standing, queue = reputation(candidate.name), queues.get(candidate.name, 0.0)
-            reason = f"reputation {standing:.2f}, queue {queue:.2f}"
-            return -(self.reputation_weight * standing + queue), reason
-
-        picks = lowest(context, suitability)
-        picked, rate = {pick.client for pick in picks}, context.count / len(context.candidates)
-        for client, *_ in context.candidates:
-            change = -1 if client in picked else rate * reputation(client)
-            queues[client] = max(0.0, queues.get(client, 0.0) + change)
-        return picks, seen | {"turns": turns, "queues": queues}
+        picks, records = by_reputation(context, state, gains, self.reputation_weight)
+        return picks, seen | records

@@ -177,10 +177,10 @@ class Ridge(Method):
         return State(server.arrays, dict(ServerState.of(server).fit))
 
     def choices_made(self, setup: Setup, server: State) -> str | None:
-        fit, features = ServerState.of(server).fit, self._features(setup)
+        fit = ServerState.of(server).fit
         if not fit or (self.penalty and self.sharpness):
             return None
-        size, kernel = int(fit["size"]), ""
+        features, size, kernel = self._features(setup), int(fit["size"]), ""
         if isinstance(features, Ladder) and setup.spec.kind != "tokens":
             used = features.sharpness[: size - features.plain]
             kernel = f", with a sharpness up to {used[-1]:.2g}" if len(used) else ", all linear"
