@@ -6,7 +6,7 @@ defaults:
   - override /method: ridge
   - override /strategy: everyone
 data: {encoder: facebook/dinov2-small}
-encoder_size: 112  # so that a CPU encodes the images in half an hour; null is the model's own 224
+encoder_size: 140  # so that two cores encode the images in under an hour; null is the model's own 224
 scenario:
   clients: 10
   clients_per_round: 10
