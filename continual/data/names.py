@@ -6,8 +6,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from faircfl.core.errors import UserError
+
 MAX_CLASSES = 1000
 MAX_NAME = 200
+
+# Control characters, and the surrogates that stand for a file name's undecodable bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def tidy(name: str) -> str:
@@ -28,6 +33,27 @@ def has_control_character(name: str) -> bool:
     return any(ord(character) < 32 or 127 <= ord(character) < 160 for character in name)
 
 
+def printable(text: str) -> str:
+    """The text with anything that could steer a terminal spelled out, as in `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def name_problem(name: str) -> str | None:
+    """Why no message between a client and the server could carry this name, if none could."""
+    if len(name) > MAX_NAME:
+        return f"has {len(name):,} characters, and the limit for a name is {MAX_NAME}. Shorten it."
+    if found := _UNPRINTABLE.search(name):
+        return f"holds the unprintable character {printable(found[0])}. Remove it."
+    return None
+
+
+def check_names(names: Iterable[str], role: str, source: object) -> None:
+    """Refuse a class, client, task or group of `source` whose name would fail in training."""
+    for name in names:
+        if problem := name_problem(name):
+            raise UserError(f"{printable(str(source))}: the {role} {name[:60]!r} {problem}")
+
+
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts task-2 before task-10."""
     pieces = re.split(r"([0-9]{1,100})", name.casefold())
@@ -42,6 +68,6 @@ def numbered(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:
-    shown = [str(name)[:60] for name in names]
+    shown = [printable(str(name)[:60]) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
