@@ -1,36 +1,45 @@
 """The user's own images, in one folder for each class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.encoders import EDGES, Encoder, embed_images
 from continual.data.files import MAX_ARRAY_BYTES, entries, existing, reading, refuse_above
-from continual.data.names import listed, numbered, tidy
-from continual.data.pixels import Side
-from continual.data.samples import ROLES, TRAIN, Samples
-from continual.data.types import WARNING, Dataset, Spec, Split
+from continual.data.image_folders import is_image, split_folders, subfolders, unwrapped
+from continual.data.names import check_names, listed, numbered, tidy
+from continual.data.pixels import Bits, Side
+from continual.data.samples import Samples, check_class_count, classes_note
+from continual.data.types import FULL_DEPTH, WARNING, Dataset, Spec, Split
 from faircfl.core.errors import UserError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
 
 MAX_PIXELS = 80_000_000
 
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 # Pillow would hand some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+# What pixels stay below if they are read at two bits more than they use.
+_DARK = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Images(DataSource):
     size: Side | None = None  # None is 32, or 224 with a pretrained encoder
     grey: bool = False  # one channel instead of three
+    bits: Bits | None = None  # in use in 16-bit files; None goes by the brightest pixel
     encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
         folder = existing(self.path, "a folder that holds one folder of images for each class")
-        samples = read_class_folders(folder, image_side(self.size, self.encoder), self.grey)
+        size = image_side(self.size, self.encoder)
+        samples = read_class_folders(folder, size, self.grey, bits=self.bits, unwrap=True)
         return embed_images(samples, self.encoder).split(seed)
 
 
@@ -39,48 +48,70 @@ def image_side(size: int | None, encoder: str | None) -> int:
     return size or (32 if encoder in (None, EDGES) else 224)
 
 
-def read_class_folders(folder: Path, size: int, grey: bool) -> Samples:
-    roots = _split_folders(folder)
-    found: list[tuple[Path, str, int]] = []
-    skipped: list[str] = []
-    for role, root in sorted(roots.items()):
-        for entry in entries(root):
-            for file in files_under(entry):
-                if entry.is_dir() and file.suffix.lower() in _SUFFIXES:
-                    found.append((file, tidy(entry.name), role))
-                else:
-                    skipped.append(str(file.relative_to(folder)))
+def read_class_folders(
+    folder: Path, size: int, grey: bool, *, bits: int | None = None, unwrap: bool = False
+) -> Samples:
+    """Only `unwrap` looks for the classes inside a lone folder: a site's task may be one class."""
+    roots = split_folders(unwrapped(folder) if unwrap else folder)
+    found = [
+        (file, entry, role)
+        for role, root in sorted(roots.items())
+        for entry in subfolders(root)
+        for file in image_files(entry)
+    ]
     if not found:
         raise UserError(f"{folder} holds no images in class folders, such as cat/1.png. Add some.")
     shape = (1 if grey else 3, size, size)
     refuse_above(
         len(found) * shape[0] * size**2, MAX_ARRAY_BYTES, "bytes", f"{folder} at this size"
     )
-    files, names, roles = zip(*found, strict=True)
-    classes, labels = numbered(names)
+    files, class_folders, roles = zip(*found, strict=True)
+    classes, labels = numbered([tidy(each.name) for each in class_folders])
+    check_class_count(classes)
+    check_names(classes, "class", folder)
+    if "" in classes:
+        raise UserError(f"A class folder in {folder} has a blank name. Rename it.")
+    depth = bits or bits_in_use(files)
     images = np.empty((len(files), *shape), dtype=np.uint8)
     for row, file in enumerate(files):
-        images[row] = read_image(file, size, grey)
-    notes = [f"{len(files)} images, as {size}×{size} {'grey' if grey else 'RGB'}."]
-    if skipped:
+        images[row] = read_image(file, size, grey, bits=depth or FULL_DEPTH)
+
+    form = f"{len(files)} images, as {size}×{size} {'grey' if grey else 'RGB'}."
+    notes = [f"{form} {classes_note(classes)}"]
+    if depth:
+        notes.append(f"16-bit files are scaled from {depth} bits in use (data.bits).")
+    taken = set(files)
+    if skipped := [file.relative_to(folder) for file in files_under(folder) if file not in taken]:
         notes.append(f"{WARNING}Skipped, as not images in a class folder: {listed(skipped, 5)}.")
-    rows = Split(images, labels)
-    return Samples(
-        Spec("image", shape), classes, rows, np.array(roles), frozenset(roots), notes=tuple(notes)
-    )
+    if len(classes) == 1 and len(inner := subfolders(class_folders[0])) > 1:
+        notes.append(
+            f"{WARNING}{classes[0]} is read as one class. If its folders "
+            f"({listed((each.name for each in inner), 5)}) are the classes, move them up."
+        )
+    notes += darkness_notes(images)
+    spec, rows = Spec("image", shape, bits=depth or FULL_DEPTH), Split(images, labels)
+    return Samples(spec, classes, rows, np.array(roles), frozenset(roots), notes=tuple(notes))
 
 
-def read_image(file: Path, size: int, grey: bool) -> np.ndarray:
-    """uint8 (channels, size, size): upright, stretched to a square, transparent parts white."""
+def read_image(file: Path, size: int, grey: bool, *, bits: int = FULL_DEPTH) -> np.ndarray:
+    """uint8 (channels, size, size): upright, stretched to a square, transparent parts white.
+
+    `bits` is how many bits of a 16-bit file are in use.
+    """
     from PIL import Image, ImageOps
 
-    with reading(file, "an image"), Image.open(file, formats=_FORMATS) as opened:
-        refuse_above(opened.width * opened.height, MAX_PIXELS, "pixels", file)
+    with _opened(file) as opened:
         opened.draft(None, (4 * size, 4 * size))
         image = ImageOps.exif_transpose(opened)
         # Pillow's own conversion clips deep pixels to white.
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if _is_deep(image):
+            deep = np.asarray(image)
+            if (brightest := int(deep.max())) >= 2**bits:
+                raise UserError(
+                    f"{file} has a pixel of {brightest}, too bright for the {bits} bits that the "
+                    f"run's images are scaled from. Train with data.bits={_depth(brightest)}."
+                )
+            image = Image.fromarray((deep >> (bits - 8)).astype(np.uint8))
         elif image.mode in ("I", "F"):
             raise ValueError("its pixels have no fixed range. Save it as an 8-bit or 16-bit PNG.")
         if image.has_transparency_data:
@@ -89,6 +120,31 @@ def read_image(file: Path, size: int, grey: bool) -> np.ndarray:
         image = image.convert("L" if grey else "RGB")
         pixels = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
     return pixels[None] if grey else pixels.transpose(2, 0, 1)
+
+
+def bits_in_use(files: Iterable[Path]) -> int | None:
+    """The depth that holds the brightest pixel of the 16-bit files. None if there are none."""
+    brightest = []
+    for file in files:
+        with _opened(file) as opened:
+            if _is_deep(opened):
+                brightest.append(int(np.asarray(opened).max()))
+    return _depth(max(brightest)) if brightest else None
+
+
+def darkness_notes(images: np.ndarray) -> list[str]:
+    """A warning if all of these images look as if they were read at too great a depth."""
+    if (brightest := int(images.max())) >= _DARK:
+        return []
+    return [
+        f"{WARNING}The images are almost black: their brightest pixel is {brightest} of 255. If "
+        "they are 16-bit files, check data.bits. It scales grey ones only."
+    ]
+
+
+def image_files(entry: Path) -> list[Path]:
+    """The image files at any depth under a folder, in natural order, or the one that is named."""
+    return [file for file in files_under(entry) if is_image(file)]
 
 
 def files_under(entry: Path) -> Iterator[Path]:
@@ -100,18 +156,19 @@ def files_under(entry: Path) -> Iterator[Path]:
             yield from files_under(child)
 
 
-def _split_folders(folder: Path) -> dict[int, Path]:
-    """`train` is a split only if it holds folders: it is also the name of a vehicle."""
-    folders = [entry for entry in entries(folder) if entry.is_dir()]
-    roots = {ROLES[each.name.lower()]: each for each in folders if each.name.lower() in ROLES}
-    if TRAIN not in roots or not any(entry.is_dir() for entry in entries(roots[TRAIN])):
-        return {TRAIN: folder}
-    if others := [each.name for each in folders if each not in roots.values()]:
-        raise UserError(
-            f"{folder} holds {listed(others)} beside its splits. Keep only train, validation and "
-            "test there, each with one folder for each class."
-        )
-    for root in roots.values():
-        if not any(entry.is_dir() for entry in entries(root)):
-            raise UserError(f"{root} has no class folders. Sort its images into some, or move it.")
-    return roots
+@contextmanager
+def _opened(file: Path) -> Iterator["Picture"]:
+    from PIL import Image
+
+    with reading(file, "an image"), Image.open(file, formats=_FORMATS) as opened:
+        refuse_above(opened.width * opened.height, MAX_PIXELS, "pixels", file)
+        yield opened
+
+
+def _is_deep(image: "Picture") -> bool:
+    return image.mode.startswith("I;16")
+
+
+def _depth(brightest: int) -> int:
+    """Sensors have an even number of bits. Rounding up to one lets more sites agree."""
+    return next(bits for bits in range(8, FULL_DEPTH + 1, 2) if brightest < 2**bits)

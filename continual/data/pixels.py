@@ -7,6 +7,8 @@ from pydantic import Field
 
 # As the option `size`: images are resized to size × size.
 Side = Annotated[int, Field(ge=4, le=512)]
+# As the option `bits`: how many bits of 16-bit image files are in use.
+Bits = Annotated[int, Field(ge=8, le=16)]
 
 _CHUNK = 2048
 

@@ -14,11 +14,14 @@ TRAIN, VALIDATION, TEST = range(3)
 # What files, folders and arrays call the splits.
 ROLES = {
     "train": TRAIN,
+    "training": TRAIN,
     "validation": VALIDATION,
     "valid": VALIDATION,
     "val": VALIDATION,
     "test": TEST,
+    "testing": TEST,
 }
+_UNUSED = -1
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,25 @@ class Samples:
         pool = np.flatnonzero(roles == TRAIN)
         if not len(pool):
             raise UserError("The data has no training samples. Add some, or change data.path.")
+        given, unused = set(self.given), []
+        for role, name in ((VALIDATION, "validation"), (TEST, "test")):
+            labels = self.rows.y[roles == role]
+            if len(labels) and not np.isin(labels, self.rows.y[pool]).any():
+                roles[roles == role] = _UNUSED
+                given.discard(role)
+                found = listed(self.classes[i] for i in np.unique(labels))
+                unused.append(unlabelled_note(name, len(labels), f"no trained class, only {found}"))
         _, validation, test = split_rows(
             *self._groups(pool),
             seed,
-            0 if VALIDATION in self.given else VALIDATION_SHARE,
-            0 if TEST in self.given else TEST_SHARE,
+            0 if VALIDATION in given else VALIDATION_SHARE,
+            0 if TEST in given else TEST_SHARE,
         )
         roles[pool[validation]], roles[pool[test]] = VALIDATION, TEST
         leaked = self._leaked(roles)
         splits = [take(self.rows, np.flatnonzero((roles == role) & ~leaked)) for role in range(3)]
-        notes = (*self.notes, *self._remarks(splits[TRAIN], splits[TEST], int(leaked.sum())))
+        remarks = self._remarks(splits[TRAIN], splits[TEST], int(leaked.sum()))
+        notes = (*self.notes, *unused, *remarks)
         return Dataset(self.spec, self.classes, splits[0], splits[1], splits[2], self.tasks, notes)
 
     def _groups(self, pool: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
@@ -82,6 +94,17 @@ class Samples:
         if untested := [self.classes[i] for i in np.setdiff1d(train.y, test.y)]:
             remarks.append(f"Classes with no test samples, and so no score: {listed(untested)}.")
         return [WARNING + remark for remark in remarks]
+
+
+def unlabelled_note(split: str, count: int, lack: str) -> str:
+    return (
+        f"{WARNING}The {count:,} {split} samples have {lack}. They are left out, and a {split} "
+        "split is cut from the training samples."
+    )
+
+
+def classes_note(classes: Sequence[str]) -> str:
+    return f"Classes ({len(classes)}): {listed(classes)}."
 
 
 def check_class_count(classes: Sequence[str]) -> None:

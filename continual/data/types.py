@@ -11,6 +11,8 @@ from faircfl.config.schema import Scenario
 SplitName = Literal["train", "validation", "test"]
 # Starts a note that casts doubt on the results, which the verdict then repeats.
 WARNING = "Warning: "
+# The bits that a deep image file has room for in each pixel.
+FULL_DEPTH = 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Spec:
     scaled: tuple[int, ...] = ()
     # Names of a vector's columns, so that sites cannot silently disagree on them.
     columns: tuple[str, ...] = ()
+    # How many bits of 16-bit image files are in use, so that all are scaled alike.
+    bits: int = FULL_DEPTH
 
 
 @dataclass(frozen=True)
