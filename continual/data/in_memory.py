@@ -5,6 +5,7 @@ None of it is written to the run folder. A fingerprint is, so that a resume know
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -18,13 +19,21 @@ from numpy.typing import ArrayLike
 from continual.data.base import DataSource
 from continual.data.encoders import embed_images
 from continual.data.files import reading
-from continual.data.names import folded, listed, natural_key, numbered
+from continual.data.names import (
+    check_names,
+    check_task_names,
+    folded,
+    listed,
+    natural_key,
+    numbered,
+)
 from continual.data.npz import samples_of
 from continual.data.pixels import Side
 from continual.data.streams import client_names
 from continual.data.table import Table
 from continual.data.tables.cells import Cell, as_cell, as_name, from_columns
-from continual.data.tables.reader import read_samples
+from continual.data.tables.reader import read_table
+from continual.data.tables.roles import unknown_names
 from continual.data.types import Dataset
 from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
@@ -62,6 +71,14 @@ class ArrayData(DataSource):
             raise UserError(f"there may be at most {MAX_GROUPS} groups, and then no @ in a label")
         rows = replace(samples.rows, client=client, task=in_task, group=group)
         notes = (*samples.notes, *([f"Tasks, in this order: {listed(tasks)}."] if tasks else []))
+        check_names(samples.classes, "class", "The arrays")
+        for role, names in zip(ROLES, (client, task, group), strict=True):
+            if names is not None:
+                counts = Counter(names.tolist())
+                check_names(counts, role, "The arrays")
+                notes += unknown_names(counts, role)
+        if task is not None:
+            check_task_names(samples.classes, tasks[1:], "The arrays")
         samples = replace(samples, rows=rows, tasks=tasks, notes=notes)
         return embed_images(samples, self.encoder).split(seed)
 
@@ -83,8 +100,8 @@ class FrameData(Table):
                 _require_name_order(column)
         header, lines = [*map(str, self.frame)], range(1, len(self.frame) + 1)
         columns = (_cells(column, str(name)) for name, column in self.frame.items())
-        cells = from_columns(Path("the DataFrame"), header, columns, lines)
-        return read_samples(cells, self, client=self.client, task=self.task)[0].split(seed)
+        cells = from_columns(Path("the DataFrame"), header, columns, lines, self.ignore)
+        return read_table(cells, self, client=self.client, task=self.task).split(seed)
 
 
 def from_arrays(
@@ -106,7 +123,7 @@ def from_frame(
     **options: Any,
 ) -> DataSource:
     """A table, read as `data=table` reads a file. `options` are that reader's, such as `group`."""
-    known = {field.name for field in fields(Table)}
+    known = {field.name for field in fields(Table)} - {"columns"}
     if strange := options.keys() - known:
         raise unknown("option", min(strange), known)
     if named := [name for name in frame.index.names if name not in (None, *frame)]:

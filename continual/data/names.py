@@ -54,6 +54,13 @@ def check_names(names: Iterable[str], role: str, source: object) -> None:
             raise UserError(f"{printable(str(source))}: the {role} {name[:60]!r} {problem}")
 
 
+def check_task_names(classes: Sequence[str], later_tasks: Sequence[str], source: object) -> None:
+    """A class that returns in a later task is logged as class@task, which is a name too."""
+    if classes and later_tasks:
+        longest = f"{max(classes, key=len)}@{max(later_tasks, key=len)}"
+        check_names([longest], "logged name, class@task,", source)
+
+
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts task-2 before task-10."""
     pieces = re.split(r"([0-9]{1,100})", name.casefold())

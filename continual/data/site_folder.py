@@ -1,5 +1,6 @@
 """One site's folder as a task stream that grows when an entry arrives."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +11,11 @@ import numpy as np
 from continual.data.files import entries, reading
 from continual.data.grouped import logged_name
 from continual.data.images import files_under
-from continual.data.names import listed
+from continual.data.names import check_names, listed
 from continual.data.parts import SPLITS, IndexedPart
-from continual.data.tables.reader import Kinds
+from continual.data.site_checks import Spellings
+from continual.data.tables.formats import unpacked_name
+from continual.data.tables.reader import Kinds, TableOptions, read_as
 from continual.data.types import Dataset, Spec, Task
 from faircfl.core.errors import UserError
 
@@ -31,6 +34,7 @@ class SiteFolder:
     # Parses an entry, given the site's first one.
     read: Callable[[Path, Entry | None], Entry]
     _cache: dict[Path, tuple[Hashable, Entry]] = field(default_factory=dict)
+    options: TableOptions = field(default_factory=TableOptions)
 
     def tasks(self) -> "SiteTasks":
         return SiteTasks(self, entries(self.folder))
@@ -39,10 +43,13 @@ class SiteFolder:
         paths = entries(self.folder)
         return self.entry(paths[0], paths[0])[1].dataset.spec if paths else None
 
-    def notes(self) -> Iterator[tuple[str, str]]:
+    def entries(self) -> dict[str, Entry]:
         paths = entries(self.folder)
-        for path in paths:
-            yield from ((path.name, note) for note in self.entry(path, paths[0])[1].dataset.notes)
+        return {path.name: self.entry(path, paths[0])[1] for path in paths}
+
+    def notes(self) -> Iterator[tuple[str, str]]:
+        for name, entry in self.entries().items():
+            yield from ((name, note) for note in entry.dataset.notes)
 
     def entry(self, path: Path, first_path: Path) -> tuple[Hashable, Entry]:
         """An entry and its version. It is parsed again only if it or the first one changed."""
@@ -57,7 +64,7 @@ class SiteFolder:
             if first and entry.dataset.spec != first.dataset.spec:
                 raise UserError(
                     f"{path} differs from the site's first task, {first_path.name}: "
-                    f"{difference(entry.dataset.spec, first.dataset.spec)}"
+                    f"{difference(entry.dataset.spec, first.dataset.spec, self.options)}"
                 )
             self._cache[path] = version, entry
         return self._cache[path]
@@ -70,6 +77,7 @@ class SiteTasks(Sequence[Task]):
         self._site = site
         self._paths = paths
         self._built: list[Task] = []
+        self._spellings = Spellings()
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -91,12 +99,14 @@ class SiteTasks(Sequence[Task]):
     def _task(self, path: Path) -> Task:
         version, entry = self._site.entry(path, self._paths[0])
         dataset, site = entry.dataset, self._site.name
+        if not self._site.options.exact_names:
+            self._spellings.add(str(path), dataset)
         logged = {part.logged_as for task in self._built for part in task}
         parts = []
         for i in np.unique(dataset.train.y).tolist():
-            name = logged_name(
-                entry.logged_names[i], path.name if path.is_dir() else path.stem, logged
-            )
+            task = path.name if path.is_dir() else unpacked_name(path).stem
+            name = logged_name(entry.logged_names[i], task, logged)
+            check_names([dataset.classes[i], name], "class", path)
             logged.add(name)
             rows = {split: np.flatnonzero(getattr(dataset, split).y == i) for split in SPLITS}
             origin = site, version, i
@@ -104,20 +114,23 @@ class SiteTasks(Sequence[Task]):
         return tuple(parts)
 
 
-def difference(found: Spec, expected: Spec) -> str:
+def difference(found: Spec, expected: Spec, options: TableOptions | None = None) -> str:
     """How two specs differ, and the fix."""
-    fix = (
-        "Use the same columns, and name their kind in data.numeric, binary, categorical or ignore."
-    )
+    options = options or TableOptions()
     if found.kind == expected.kind and found.columns != expected.columns:
         differing = set(found.columns) ^ set(expected.columns)
-        names = sorted({name.rsplit("[", 1)[0] for name in differing})
-        return f"{listed(names)} is missing from one, or of another kind. {fix}"
+        names = sorted({re.sub(r"\[\d+]$", "", name) for name in differing})
+        return (
+            f"{listed(names)} is missing from one, or of another kind. Use the same columns, name "
+            "their kind in data.numeric, data.binary or data.categorical, or leave them out with "
+            + read_as("ignore", names, options)
+        )
     if (found.kind, found.shape) != (expected.kind, expected.shape):
         return (
             f"{found.kind} samples of shape {found.shape}, not {expected.kind} samples of shape "
             f"{expected.shape}. Give all tasks one form; data.size resizes images."
         )
     positions = sorted(set(found.scaled) ^ set(expected.scaled))
-    columns = listed(found.columns[i] if found.columns else f"feature {i}" for i in positions)
-    return f"{columns} holds only 0 and 1 in one of them, and other numbers in the other. {fix}"
+    names = [found.columns[i] if found.columns else f"feature {i}" for i in positions]
+    cause = f"{listed(names)} holds only 0 and 1 in one of them, and other numbers in the other."
+    return f"{cause} Add {read_as('numeric', names, options)}" if found.columns else cause

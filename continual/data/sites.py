@@ -1,6 +1,7 @@
 """Data that stays at its site: a folder for each site, and in it an entry for each task."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -8,16 +9,20 @@ from pathlib import Path
 from continual.data.encoders import SETTINGS, embed_images, encoding_on
 from continual.data.files import entries, existing
 from continual.data.images import image_side, read_class_folders
-from continual.data.names import listed
+from continual.data.names import check_names, folded, listed
 from continual.data.npz import read_npz
 from continual.data.pixels import Side
+from continual.data.samples import Samples
+from continual.data.site_checks import Spellings, unit_warnings
 from continual.data.site_folder import Entry, SiteFolder, difference
-from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_lines
-from continual.data.tables.reader import TableOptions, read_samples
-from continual.data.types import Spec, Streams, Task
+from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_lines, unpacked_name
+from continual.data.tables.reader import ReadTable, TableOptions, read_table
+from continual.data.types import WARNING, Spec, Streams, Task
 from continual.seeding import derive
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,21 +41,37 @@ class Sites(TableOptions):
         folders = [entry for entry in entries(root) if entry.is_dir()]
         if not folders:
             raise UserError(f"{root} holds no site folders, such as site-a/task-1.csv. Add some.")
-        return SiteStreams({each.name: self._folder(each.name, each, seed) for each in folders})
+        check_names((each.name for each in folders), "site", root)
+        sites = {each.name: self._folder(each.name, each, seed, self._read) for each in folders}
+        return SiteStreams(sites, whole=True)
 
     def site(self, name: str, folder: Path, scenario: Scenario, seed: int) -> Streams:
         """One site, with the same samples, splits and order as `streams` gives it."""
         folder = existing(folder, f"the folder of the site {name!r}")
-        return SiteStreams({name: self._folder(name, folder, seed)})
+        check_names([name], "site", folder)
+        return SiteStreams({name: self._folder(name, folder, seed, self._read_and_warn)})
 
-    def _folder(self, name: str, folder: Path, seed: int) -> SiteFolder:
+    def _folder(self, name: str, folder: Path, seed: int, read: Callable[..., Entry]) -> SiteFolder:
         # Tasks are read later, as they arrive.
-        read = encoding_on(*SETTINGS.get())(partial(self._read, name, seed))
-        return SiteFolder(name, folder, read)
+        read = encoding_on(*SETTINGS.get())(partial(read, name, seed))
+        return SiteFolder(name, folder, read, options=self)
+
+    def _read_and_warn(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:
+        """A real site's notes tell of its data, so they go to its own log and not to the server."""
+        entry = self._read(site, seed, path, first)
+        pair = {"the site's first task": first.dataset} if first else {}
+        units = unit_warnings(pair | {path.name: entry.dataset})
+        for note in (*entry.dataset.notes, *(note for _, note in units)):
+            if note.startswith(WARNING):
+                logger.warning("%s/%s: %s", site, path.name, note)
+        return entry
 
     def _read(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:
+        check_names([path.name], "task", path.parent)
         suffix, kinds, logged = path.suffix.lower(), None, None
-        if self.group is not None and (path.is_dir() or suffix in (".npz", ".txt")):
+        is_lines = unpacked_name(path).suffix.lower() == ".txt"
+        samples: Samples | ReadTable
+        if self.group is not None and (path.is_dir() or suffix == ".npz" or is_lines):
             raise UserError(f"data.group names a column, but {path} is not a table.")
         if path.is_dir():
             samples = read_class_folders(path, image_side(self.size, self.encoder), self.grey)
@@ -61,21 +82,29 @@ class Sites(TableOptions):
             # A column may happen to hold only 0 and 1 in one task; the first task decides.
             if first and replace(first.dataset.spec, scaled=samples.spec.scaled) == samples.spec:
                 samples = replace(samples, spec=first.dataset.spec)
-        elif suffix == ".txt":
+        elif is_lines:
             as_lines = replace(
                 self, label="label", text="text", numeric=(), binary=(), categorical=(), ignore=()
             )
-            samples, _ = read_samples(read_labelled_lines(path, self.encoding), as_lines)
+            samples = read_table(read_labelled_lines(path, self.encoding), as_lines)
         elif suffix in SUFFIXES:
-            cells = read_cells(path, self.label, self.encoding, self.sheet)
-            samples, kinds = read_samples(cells, self, like=first.kinds if first else None)
+            cells = read_cells(
+                path,
+                self.label,
+                self.encoding,
+                self.sheet,
+                columns=self.columns,
+                ignore=self.ignore,
+            )
+            samples = read_table(cells, self, like=first.kinds if first else None, is_part=True)
+            kinds = samples.kinds
         else:
             raise UserError(
                 f"{path} is not a task. A site's folder may hold only {listed(SUFFIXES)} and .npz "
                 "files and folders of class folders. Move it, or start its name with a dot."
             )
         dataset = samples.split(derive(seed, "site", site, path.name))
-        return Entry(dataset, logged or samples.classes, kinds)
+        return Entry(dataset, logged or dataset.classes, kinds)
 
 
 @dataclass(frozen=True)
@@ -83,6 +112,7 @@ class SiteStreams:
     """Reads nothing until asked, and always answers for the folders as they are now."""
 
     sites: Mapping[str, SiteFolder]
+    whole: bool = False  # these are all the sites that there are
 
     @property
     def clients(self) -> Sequence[str]:
@@ -99,23 +129,47 @@ class SiteStreams:
             if spec != expected:
                 raise UserError(
                     f"The data of site {name!r} differs from that of {first!r}: "
-                    f"{difference(spec, expected)}"
+                    f"{difference(spec, expected, self.sites[name].options)}"
                 )
         return expected
 
     @property
     def class_count(self) -> int:
+        self._check_agreement()
         tasks = (task for site in self.sites.values() for task in site.tasks())
         return len({part.label for task in tasks for part in task})
 
     @property
     def notes(self) -> Sequence[str]:
-        """Each note once, under the first entry that gave it."""
-        first_seen: dict[str, str] = {}
-        for site in self.sites.values():
-            for entry, note in site.notes():
-                first_seen.setdefault(note, f"{site.name}/{entry}")
-        return [f"{where}: {note}" for note, where in first_seen.items()]
+        """Each note once, under the first entry that gave it. A warning names them all."""
+        datasets = {where: entry.dataset for where, entry in self._entries().items()}
+        notes = [(where, note) for where, dataset in datasets.items() for note in dataset.notes]
+        places: dict[str, list[str]] = {}
+        for where, note in (*notes, *unit_warnings(datasets)):
+            places.setdefault(note, []).append(where)
+        return [
+            f"{listed(where, 5) if note.startswith(WARNING) else where[0]}: {note}"
+            for note, where in places.items()
+        ]
+
+    def _entries(self) -> dict[str, Entry]:
+        sites = self.sites.values()
+        return {f"{s.name}/{name}": entry for s in sites for name, entry in s.entries().items()}
+
+    def _check_agreement(self) -> None:
+        """What no entry can show on its own."""
+        found, spellings = self._entries(), Spellings()
+        options = next(iter(self.sites.values())).options
+        if not options.exact_names:
+            for where, entry in found.items():
+                spellings.add(where, entry.dataset)
+        columns = {key for entry in found.values() for key in entry.kinds or ()}
+        absent = [name for name in options.ignore if folded(name) not in columns]
+        if self.whole and columns and absent:
+            raise UserError(
+                f"No site has a column {absent[0]!r} (data.ignore). Their columns: "
+                f"{listed(sorted(columns), 60)}."
+            )
 
     def tasks(self, client: str) -> Sequence[Task]:
         if client not in self.sites:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -13,6 +14,7 @@ DELIMITERS = ",;\t|"
 MAX_HEADER_LINE = 100
 # A header among this many rows is never displaced by a row after them, which is its data.
 EARLY_ROWS = 50
+_SAMPLE_ROWS = 1000
 
 # A row's line number, from 1, and its cells. Only a workbook has cells that are not text.
 Row = tuple[int, Sequence[Any]]
@@ -36,6 +38,30 @@ def find_header(rows: Iterator[Row], fit: Fit) -> tuple[Row, Iterator[Row]]:
 def _ranks(top: list[Row], fit: Fit) -> list[tuple[bool, int, int]]:
     scores = enumerate((fit(cells), len(cells) - cells.count("")) for _, cells in top)
     return [(at < EARLY_ROWS, s, 0) if s > 0 else (False, s, filled) for at, (s, filled) in scores]
+
+
+def unquoted(cell: str) -> str:
+    """The text of a properly quoted cell. Any other quotes are part of the text."""
+    inner = cell[1:-1]
+    is_quoted = cell == f'"{inner}"' and '"' not in inner.replace('""', "")
+    return inner.replace('""', '"').strip() if is_quoted else cell
+
+
+def _form(cell: str) -> str:
+    """Equal for cells that differ only in their numbers."""
+    return re.sub(r"-?\d[\d.]*", "0", cell.strip())
+
+
+def _rows_inside(cells: Sequence[str], delimiter: str, usual: set[tuple[int, str]]) -> int:
+    """The number of this row's lines, if several would pass for rows of the table; else 0."""
+    plain = [at for at, cell in enumerate(cells) if "\n" not in cell and "\r" not in cell]
+    lines = [line.split(delimiter) for line in re.split(r"\r\n?|\n", delimiter.join(cells))]
+    passing = sum(
+        2 * sum((at, _form(line[at])) in usual for at in plain) > len(plain)
+        for line in lines
+        if len(line) == len(cells)
+    )
+    return len(lines) if passing > max(1, len(lines) / 2) else 0
 
 
 class Source(NamedTuple):
@@ -64,31 +90,45 @@ class Source(NamedTuple):
         hint = f", or set {option} to its encoding, such as cp1252 for Excel's" if option else ""
         raise self.refusal(line, f"{problem}. Save it as UTF-8 text{hint}.")
 
-    def rows(self, text: str, fit: Fit) -> Iterator[Row]:
-        """Every row, split where the best header is. With none, the most cells decide."""
+    def rows(self, text: str, fit: Fit, has_header: bool = True) -> Iterator[Row]:
+        """Every row, split where the best header is. With none, the most cells decide.
+
+        In a text that is known to have no header, `fit` judges rows of data instead.
+        """
         lines = io.StringIO(text, newline="").readlines()
         tops = {d: list(islice(self._split(lines, d), MAX_HEADER_LINE)) for d in DELIMITERS}
         best = {d: max(_ranks(top, fit), default=())[:2] for d, top in tops.items()}
         mark = max(tops, key=lambda d: (best[d], sum(len(cells) for _, cells in tops[d])))
         (line, header), _ = find_header(iter(tops[mark]), fit)
+        line = line if has_header else 1
         if '" ' in text:
             # csv refuses spaces after a closing quote. Those inside quotes are data, and stay.
             quoted = rf'(?<![^{mark}\r\n]) *("[^"]*(?:""[^"]*)*")(?: +(?![^{mark}\r\n]))?'
             rest = re.sub(quoted, r"\1", "".join(lines[line - 1 :]))
             lines[line - 1 :] = io.StringIO(rest, newline="")
-        return self._split(lines, mark, header_line=line if fit(header) > 0 else 0)
+        if has_header and fit(header) <= 0:
+            return self._split(lines, mark)
+        start = line + 1 if has_header else 1
+        rows = self._split(lines, mark, start)
+        return self._none_swallowed(rows, mark, start, len(lines)) if '"' in text else rows
 
-    def _split(self, lines: list[str], delimiter: str, header_line: int = 0) -> Iterator[Row]:
+    def _split(self, lines: list[str], delimiter: str, start: float = math.inf) -> Iterator[Row]:
+        """Rows that begin before the line `start` may be titles, whose quotes need not pair up."""
         parse, line = partial(csv.reader, delimiter=delimiter, skipinitialspace=True), 1
         while line <= len(lines):
-            stop = line if self.one_line_titles and not 0 < header_line < line else None
-            first, reader = line, parse(islice(lines, line - 1, stop), strict=True)
+            stop = line if self.one_line_titles and line < start else len(lines)
+            first, reader = line, parse(map(lines.__getitem__, range(line - 1, stop)), strict=True)
             try:
                 for cells in reader:
                     yield line, cells
                     line = first + reader.line_num
             except csv.Error as error:
-                if 0 < header_line < line:
+                if line >= start and delimiter == "\t":
+                    # Many programs quote nothing between tabs, so these quotes are text.
+                    yield line, [*map(unquoted, lines[line - 1].rstrip("\r\n").split("\t"))]
+                    line += 1
+                    continue
+                if line >= start:
                     fix = "End a quoted cell at its closing quote, and double a quote inside it."
                     raise self.refusal(line, f"broken quotes ({error}). {fix}") from None
                 # A quote that closes before another delimiter ends a cell of several lines. Any
@@ -97,6 +137,30 @@ class Source(NamedTuple):
                 end = last if re.match(f'([^"]|"")*" *[{DELIMITERS}]', lines[last - 1]) else line
                 yield line, next(parse(["".join(lines[line - 1 : end])[: csv.field_size_limit()]]))
                 line = end + 1
+
+    def _none_swallowed(
+        self, rows: Iterator[Row], delimiter: str, start: int, length: int
+    ) -> Iterator[Row]:
+        """Two stray quotes make one cell of all the rows between them, and break no rule."""
+        long: list[Row] = []
+        sample: list[Sequence[str]] = []
+        for line, cells in rows:
+            yield line, cells
+            joined = "".join(cells)
+            is_long = delimiter in joined and ("\n" in joined or "\r" in joined)
+            if line >= start and is_long:
+                long.append((line, cells))
+            if line >= start and (is_long or line * _SAMPLE_ROWS >= len(sample) * length):
+                sample.append(cells)
+        usual = {(at, _form(cell)) for cells in sample for at, cell in enumerate(cells) if cell}
+        for line, cells in long:
+            if count := _rows_inside(cells, delimiter, usual):
+                raise self.refusal(
+                    line,
+                    f"a quote opens here and closes {count - 1} lines later, which makes one cell "
+                    "of what look like rows. Remove the stray quote. If it is one cell, take the "
+                    "line breaks out of it.",
+                )
 
     def data(self, header: Sequence[Any], rows: Iterable[Row], needed: int) -> Iterator[Row]:
         """The rows of data, at the header's width. Each must reach its first `needed` cells."""

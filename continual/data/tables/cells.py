@@ -4,15 +4,16 @@ import datetime
 import decimal
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from continual.data.advice import setting
 from continual.data.files import refuse_above
 from continual.data.names import folded, listed, tidy
-from faircfl.core.delimited import Row, Source, find_header
+from faircfl.core.delimited import Row, Source
 from faircfl.core.errors import UserError
 
 MAX_COLUMNS = 5_000
@@ -22,6 +23,10 @@ MAX_CELLS = 20_000_000
 Cell = str | float
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum")
+
+
+class WrongKind(UserError):
+    """A cell does not suit the kind that its column is read as."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,9 @@ class Column:
         converted = [convert(value) for value in self.values]
         return [converted[code] for code in self.codes.tolist()]
 
-    def error(self, value: Cell, problem: str) -> UserError:
+    def error(self, value: Cell, problem: str, kind: type[UserError] = UserError) -> UserError:
         line = self.lines[np.argmax(self.codes == self.values.index(value))]
-        return UserError(
+        return kind(
             f"{self.file}, line {line}, column {self.name!r}: {str(value)[:60]!r} {problem}"
         )
 
@@ -70,7 +75,7 @@ def no_such_column(file: Path, name: str, option: str, names: Iterable[object]) 
 
 
 def as_cell(value: object) -> Cell:
-    """A value of a typed file (Parquet, xlsx) as a cell."""
+    """A value of a typed file (Parquet, xlsx, JSON Lines) as a cell."""
     if value is None:
         return ""
     if isinstance(value, float | decimal.Decimal):
@@ -95,31 +100,34 @@ def header_width(cells: Sequence[Cell], label: str) -> int:
     return len(names) if folded(label) in names else 0
 
 
-def under_header(file: Path, rows: Iterator[Row], label: str, option: str) -> Cells:
-    (_, header), below = find_header(rows, lambda cells: header_width(cells, label))
-    if not header_width(header, label):
-        raise no_such_column(file, label, option, [c for c in header if c != ""] or ["none"])
-    return from_rows(file, header, below)
-
-
-def from_rows(file: Path, header: Sequence[Cell], rows: Iterable[Row]) -> Cells:
+def from_rows(
+    file: Path, header: Sequence[Cell], rows: Iterable[Row], ignore: Sequence[str] | None = None
+) -> Cells:
     """The table under a header, without blank rows, comments and repeats of the header."""
     width = max(i for i, name in enumerate(header, 1) if name != "")
     refuse_above(width, MAX_COLUMNS, "columns", file)
     kept: list[Sequence[Cell]] = []
     lines: list[int] = []
+    # Equal cells share one object, which is most of the memory that a large table saves.
+    seen: dict[Cell, Cell] = {}
     for line, cells in Source(file, UserError).data(header[:width], rows, needed=width):
-        kept.append(cells)
+        kept.append(tuple(map(seen.setdefault, cells, cells)))
         lines.append(line)
         refuse_above(len(kept) * width, MAX_CELLS, "cells or more", file)
+    seen.clear()
     if kept:
         _refuse_total(file, kept, lines[-1])
-    return from_columns(file, header[:width], zip(*kept, strict=True), lines)
+    return from_columns(file, header[:width], zip(*kept, strict=True), lines, ignore)
 
 
 def from_columns(
-    file: Path, header: Sequence[Cell], columns: Iterable[Sequence[Cell]], lines: Sequence[int]
+    file: Path,
+    header: Sequence[Cell],
+    columns: Iterable[Sequence[Cell]],
+    lines: Sequence[int],
+    ignore: Sequence[str] | None = None,
 ) -> Cells:
+    """A name may repeat only if `ignore`, the value of data.ignore, has it. The first is kept."""
     if not lines:
         raise UserError(f"{file} has no rows of data. Add some, or use another file.")
     numbers = np.array(lines)
@@ -134,9 +142,25 @@ def from_columns(
         if not name and found:
             raise UserError(f"{file}: column {position} has no name. Give it one in the header.")
         if folded(name) in found:
-            raise UserError(f"{file} has two columns named {name!r}. Rename or remove one.")
+            if is_ignored(name, ignore):
+                continue
+            raise UserError(
+                f"{file} has two columns named {name!r}. Rename or remove one"
+                + or_ignore(name, ignore)
+            )
         found[folded(name)] = Column(name, list(index), codes, numbers, file)
     return Cells(file, found)
+
+
+def is_ignored(name: str, ignore: Sequence[str] | None) -> bool:
+    return folded(name) in map(folded, ignore or ())
+
+
+def or_ignore(name: str, ignore: Sequence[str] | None) -> str:
+    """The end of a sentence of advice. `ignore` is None for a reader that has no such option."""
+    if ignore is None:
+        return "."
+    return f", or leave {name!r} out with {setting('data.ignore', [*ignore, name])}"
 
 
 def _refuse_total(file: Path, rows: Sequence[Sequence[Cell]], line: int) -> None:

@@ -1,27 +1,37 @@
-"""Readers of the table formats: delimited text, xlsx, Parquet, and `text;label` lines."""
+"""Readers of the table formats: delimited text, xlsx, Parquet, JSON Lines and `text;label`."""
 
+import gzip
 import io
+import json
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from continual.data.advice import setting
 from continual.data.files import reading, refuse_above, unpacked_bytes
 from continual.data.names import folded, listed
 from continual.data.tables.cells import (
     MAX_CELLS,
     MAX_COLUMNS,
+    Cell,
     Cells,
     as_cell,
     from_columns,
     header_width,
-    under_header,
+    is_ignored,
+    or_ignore,
 )
-from faircfl.core.delimited import EARLY_ROWS, Row, Source
+from continual.data.tables.header import Header, table_under
+from faircfl.core.delimited import EARLY_ROWS, Row, Source, unquoted
 from faircfl.core.errors import UserError
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+PLAIN_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+_JSON_LINES = (".jsonl", ".ndjson")
+SUFFIXES = (*PLAIN_SUFFIXES, *_JSON_LINES, ".gz")
+_UNREAD = (".xls", ".ods", ".json", ".zip", ".tar", ".bz2", ".xz", ".npz", ".pkl", ".pickle")
 MAX_TEXT_BYTES = 128 * 2**20
 MAX_UNPACKED_BYTES = 512 * 2**20
 
@@ -33,23 +43,41 @@ def read_cells(
     sheet: str | None = None,
     option: str = "data.label",
     encoding_option: str | None = "data.encoding",
+    *,
+    columns: Sequence[str] = (),
+    ignore: Sequence[str] | None = None,
 ) -> Cells:
     """The header is the row that names `label`, which also settles the delimiter.
 
     Without one, the error points to `option`. One in decoding points to `encoding_option`.
+    `columns` are the names for a file that has no header. Columns in `ignore` may share a name,
+    or hold lists.
     """
-    suffix = file.suffix.lower()
-    if suffix == ".parquet":
-        return _read_parquet(file)
+    suffix, header = unpacked_name(file).suffix.lower(), Header(label, option, columns, ignore)
+    if suffix in _UNREAD or (_is_packed(file) and suffix in (".parquet", ".xlsx")):
+        raise UserError(
+            f"{file} is not a table that can be read. Save it as "
+            f"{listed((*PLAIN_SUFFIXES, *_JSON_LINES))}. Only the text formats may be gzipped."
+        )
     if suffix == ".xlsx":
-        return _read_xlsx(file, label, sheet, option)
-    if suffix in (".xls", ".ods", ".json", ".jsonl", ".gz", ".zip", ".npz", ".pkl", ".pickle"):
-        raise UserError(f"{file} is not a table that can be read. Save it as {listed(SUFFIXES)}.")
-    # A cell of several lines is the same whichever system ended them.
-    text = "".join(line.rstrip(" \n") + "\n" for line in _lines(file, encoding, encoding_option))
-    rows = Source(file, UserError).rows(text, lambda cells: header_width(cells, label))
-    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
-    return under_header(file, stripped, label, option)
+        return _read_xlsx(file, sheet, header)
+    if suffix == ".parquet":
+        cells = _read_parquet(file, ignore)
+    elif suffix in _JSON_LINES:
+        cells = _read_json_lines(file, _lines(file, encoding, encoding_option), ignore)
+    else:
+        return _read_delimited(file, _lines(file, encoding, encoding_option), header)
+    unused = f"data.columns is not used: a {suffix} file names its own columns."
+    return replace(cells, notes=(unused,)) if columns else cells
+
+
+def unpacked_name(file: Path) -> Path:
+    """`a.csv` for `a.csv.gz`."""
+    return file.with_suffix("") if _is_packed(file) else file
+
+
+def _is_packed(file: Path) -> bool:
+    return file.suffix.lower() == ".gz"
 
 
 def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
@@ -62,27 +90,71 @@ def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
         cut = max(line.rfind(";"), line.rfind("\t"))
         if cut < 0:
             raise UserError(f"{file}, line {number}: {line[:60]!r} is not of the form text;label.")
-        pair = [_unquoted(line[:cut].strip()), _unquoted(line[cut + 1 :].strip())]
+        pair = [unquoted(line[:cut].strip()), unquoted(line[cut + 1 :].strip())]
         if folded(pair[0]) != "text" or folded(pair[1]) not in ("label", "emotion", "class"):
             rows.append((number, pair))
     columns = zip(*(pair for _, pair in rows), strict=True)
     return from_columns(file, ["text", "label"], columns, [number for number, _ in rows])
 
 
-def _unquoted(cell: str) -> str:
-    inner = cell[1:-1]
-    is_quoted = cell == f'"{inner}"' and '"' not in inner.replace('""', "")
-    return inner.replace('""', '"').strip() if is_quoted else cell
-
-
 def _lines(file: Path, encoding: str | None, option: str | None) -> Iterator[str]:
-    with reading(file, "text"):
+    with reading(file, "gzipped text" if _is_packed(file) else "text"):
         refuse_above(file.stat().st_size, MAX_TEXT_BYTES, "bytes", file)
-        text = Source(file, UserError).decode(file.read_bytes(), encoding, option)
-    return io.StringIO(text, newline=None)
+        data = _gunzipped(file) if _is_packed(file) else file.read_bytes()
+        text = Source(file, UserError).decode(data, encoding, option)
+    yield from io.StringIO(text, newline=None)
 
 
-def _read_parquet(file: Path) -> Cells:
+def _gunzipped(file: Path) -> bytes:
+    with gzip.open(file) as opened:
+        data = opened.read(MAX_TEXT_BYTES + 1)
+    refuse_above(len(data), MAX_TEXT_BYTES, "bytes or more unpacked", file)
+    return data
+
+
+def _read_delimited(file: Path, lines: Iterable[str], header: Header) -> Cells:
+    # A cell of several lines is the same whichever system ended them.
+    text = "".join(line.rstrip(" \n") + "\n" for line in lines)
+    if re.match(r"(?:\s|%.*)*+@relation\s", text, re.IGNORECASE):
+        raise UserError(f"{file} is in Weka's ARFF format, which is not read. Save it as CSV.")
+    rows = Source(file, UserError).rows(text, header.fit, has_header=not header.columns)
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    return table_under(file, stripped, header)
+
+
+def _read_json_lines(file: Path, lines: Iterable[str], ignore: Sequence[str] | None) -> Cells:
+    """A key that a line lacks is an empty cell."""
+    records: dict[int, dict[str, object]] = {}
+    names: dict[str, None] = {}
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        with reading(f"{file}, line {number},", "a JSON object"):
+            records[number] = record = json.loads(line.rstrip())
+            if not isinstance(record, dict):
+                raise ValueError('each line must be of the form {"column": value, ...}')
+            if "\\u" in line:  # an escape may be half of a character, which cannot be encoded
+                json.dumps(record, ensure_ascii=False).encode()
+        names |= dict.fromkeys(record)
+        refuse_above(len(names), MAX_COLUMNS, "columns or more", file)
+        refuse_above(len(records) * len(names), MAX_CELLS, "cells or more", file)
+    columns = (_typed(file, key, (r.get(key) for r in records.values()), ignore) for key in names)
+    return from_columns(file, list(names), columns, list(records), ignore)
+
+
+def _typed(
+    file: Path, name: str, values: Iterable[object], ignore: Sequence[str] | None
+) -> list[Cell]:
+    if is_ignored(name, ignore):
+        return [str(v) if isinstance(v, list | dict | bytes) else as_cell(v) for v in values]
+    try:
+        return [as_cell(value) for value in values]
+    except ValueError as error:
+        fix = f"Give each value a column of its own{or_ignore(name, ignore)}"
+        raise UserError(f"{file}, column {name!r}: {error}. {fix}") from None
+
+
+def _read_parquet(file: Path, ignore: Sequence[str] | None) -> Cells:
     from pyarrow import parquet
 
     with reading(file, "Parquet"), parquet.ParquetFile(file) as opened:
@@ -92,11 +164,12 @@ def _read_parquet(file: Path) -> Cells:
         refuse_above(about.num_rows * about.num_columns, MAX_CELLS, "cells", file)
         refuse_above(size, MAX_UNPACKED_BYTES, "bytes unpacked", file)
         table = opened.read(use_threads=False)
-        columns = ([as_cell(value) for value in column.to_pylist()] for column in table.columns)
-        return from_columns(file, table.column_names, columns, range(1, table.num_rows + 1))
+        names = table.column_names
+        columns = (_typed(file, n, table[i].to_pylist(), ignore) for i, n in enumerate(names))
+        return from_columns(file, names, columns, range(1, table.num_rows + 1), ignore)
 
 
-def _read_xlsx(file: Path, label: str, sheet: str | None, option: str) -> Cells:
+def _read_xlsx(file: Path, sheet: str | None, header: Header) -> Cells:
     from openpyxl import load_workbook
 
     with reading(file, "an xlsx workbook"), file.open("rb") as opened, warnings.catch_warnings():
@@ -115,13 +188,19 @@ def _read_xlsx(file: Path, label: str, sheet: str | None, option: str) -> Cells:
                 yield line, [*map(as_cell, values), *[""] * (width - len(values))]
 
         def has_header(title: str) -> bool:
-            return any(header_width(c, label) > 1 for _, c in islice(rows(title), EARLY_ROWS))
+            early = (cells for _, cells in islice(rows(title), EARLY_ROWS))
+            if header.columns:
+                return any(header.fit(cells) and any(cells) for cells in early)
+            return any(header_width(cells, header.label) > 1 for cells in early)
 
         if sheet is None:
             chosen = [title for title in titles if has_header(title)] or titles[:1]
         else:
             chosen = [title for title in titles if title == sheet]
         if len(chosen) != 1:
-            raise UserError(f"Set data.sheet to one of the sheets of {file}: {listed(titles)}.")
-        cells = under_header(file, rows(chosen[0]), label, option)
+            raise UserError(
+                f"Set data.sheet to one of the sheets of {file}: {listed(titles)}. For example: "
+                + setting("data.sheet", (chosen or titles)[0])
+            )
+        cells = table_under(file, rows(chosen[0]), header)
     return replace(cells, notes=(f"Read the sheet {chosen[0]!r}.",) if len(titles) > 1 else ())

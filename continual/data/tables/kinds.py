@@ -1,7 +1,7 @@
 """What a column holds, judged from its name and its cells."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum
 
 import numpy as np
@@ -19,6 +19,7 @@ class Kind(Enum):
     DATE = "Left out as dates or times"
     FREE_TEXT = "Left out as names or free text (see data.text and data.categorical)"
     IGNORED = "Left out by data.ignore"
+    NEW = "Left out, as the site's first task lacks them"
 
 
 FEATURE_KINDS = (Kind.NUMBER, Kind.BINARY, Kind.CATEGORY)
@@ -26,6 +27,10 @@ FEATURE_KINDS = (Kind.NUMBER, Kind.BINARY, Kind.CATEGORY)
 _ROW_ID = re.compile(r"|#|id|index|row|row.?(id|number)|[gu]uid|unnamed: \d+|__index_level_\d+__")
 _OTHER_ID = re.compile(r".*([\W_](id|ID|Id)|[a-z](ID|Id))")
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp)")
+_PERSON_NAME = re.compile(
+    r"(.*[\W_])?(first|last|given|family|middle|maiden|full|sur|fore|nick|patient|customer|person"
+    r"|employee|student)[\W_]?names?"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"([a-z]+,? )?(\d{{1,4}}([-/.])\d\d?\3\d{{1,4}}"
@@ -70,9 +75,23 @@ def infer_kind(column: Column) -> Kind:
     quantities = share(lambda c: is_number(c) or _QUANTITY.fullmatch(as_text(c).casefold()))
     if len(filled) > _FEW_CATEGORIES and quantities >= 0.9:
         return Kind.NUMBER
+    if _is_measured(filled):
+        return Kind.NUMBER
     if total >= _ENOUGH_ROWS and len(filled) > 0.9 * total:
         return Kind.FREE_TEXT
+    # People share names, so only the heading tells them from categories. A few that repeat
+    # often are categories all the same, such as a plant's family name.
+    is_varied = len(filled) > min(_FEW_CATEGORIES, total / 2)
+    if is_varied and _PERSON_NAME.fullmatch(folded(column.name)):
+        return Kind.FREE_TEXT
     return Kind.CATEGORY
+
+
+def _is_measured(counts: Mapping[Cell, int]) -> bool:
+    """Varied numbers beside a few words, however often those repeat, as "not tested" does."""
+    numbers = [count for cell, count in counts.items() if is_number(cell)]
+    is_varied = len(numbers) > _FEW_CATEGORIES or len(numbers) >= 0.9 * sum(numbers)
+    return is_varied and len(numbers) > 2 * (len(counts) - len(numbers))
 
 
 def _whole_number_kind(column: Column, cells: list[Cell]) -> Kind:

@@ -7,11 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from continual.data.tables.cells import Cell, Column
+from continual.data.tables.cells import Cell, Column, WrongKind
 
 Mark = Literal["point", "comma"]
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?", "-", "–", "—", ".", "\\n"}
+_UNKNOWN = {"na", "n/a", "#n/a", "nan", "<na>", "null", "?", ".", "\\n"}
+# Among numbers these are empty cells too, but among words they are answers.
+_MISSING = {"", "none", "-", "–", "—", *_UNKNOWN}
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
 _LARGEST = float(np.finfo(np.float32).max)
@@ -34,6 +36,11 @@ _PATTERNS: dict[Mark, re.Pattern[str]] = {
 
 def is_missing(cell: Cell) -> bool:
     return isinstance(cell, str) and cell.casefold() in _MISSING
+
+
+def is_unknown(cell: Cell) -> bool:
+    """A mark such as NA, which is unlikely to be meant as a name."""
+    return isinstance(cell, str) and cell.casefold() in _UNKNOWN
 
 
 def is_truth(cell: Cell) -> bool:
@@ -74,12 +81,17 @@ def shown_mark(columns: Iterable[Column]) -> Mark | None:
 
 def read_numbers(column: Column, mark: Mark | None) -> np.ndarray:
     """The column as float32, with NaN for an empty cell."""
+    return distinct_numbers(column, mark)[column.codes]
+
+
+def distinct_numbers(column: Column, mark: Mark | None) -> np.ndarray:
+    """The number of each of the column's `values`."""
     mark = mark or shown_mark([column])
     signs = {m[0].strip(): c for c in column.values if (m := _CURRENCY.search(str(c)))}
     if len(signs) > 1:
         raise column.error([*signs.values()][1], "is in another currency. Convert it.")
     numbers = [_number(column, cell, mark) for cell in column.values]
-    return np.array(numbers, dtype=np.float32)[column.codes]
+    return np.array(numbers, dtype=np.float32)
 
 
 def _number(column: Column, cell: Cell, mark: Mark | None) -> float:
@@ -94,14 +106,10 @@ def _number(column: Column, cell: Cell, mark: Mark | None) -> float:
             f"does not use the decimal {mark}. Write all numbers one way, or set data.decimal.",
         )
     if number is None:
-        raise column.error(
-            cell,
-            "is not a number. Correct or empty the cell, or list the column in "
-            "data.categorical or data.ignore.",
-        )
+        raise column.error(cell, "is not a number. Correct or empty the cell.", WrongKind)
     if mark is None and (other := parse(cell, "comma")) != number:
         raise column.error(
-            cell, f"could be {number:g} or {other:g}. Set data.decimal=point or data.decimal=comma."
+            cell, f"could be {number:g} or {other:g}. Set data.decimal=point or data.decimal=comma"
         )
     if abs(number) > _LARGEST:
         raise column.error(cell, "is too large for a 32-bit float. Correct or empty the cell.")

@@ -1,30 +1,35 @@
 """A table's cells as samples, by the options that `table` and `sites` share."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from continual.data.names import MAX_NAME, folded, has_control_character, listed, loosely, numbered
+from continual.data.advice import setting
+from continual.data.names import folded, listed, numbered, printable
 from continual.data.samples import Samples, check_class_count
-from continual.data.tables.cells import Cells, Column, as_name, as_text
-from continual.data.tables.features import Block, feature_blocks, side_by_side
+from continual.data.tables.cells import Cells, Column, WrongKind, as_name, as_text
+from continual.data.tables.features import Coded, coded_blocks, gather, joined_spec
 from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.tables.numbers import is_missing
-from continual.data.types import WARNING, Split
+from continual.data.tables.roles import check_roles, complete_rows, read_groups
+from continual.data.types import WARNING, Dataset, Spec, Split
 from continual.data.words import TextOptions
 from faircfl.core.errors import UserError
-from faircfl.core.limits import MAX_GROUPS
 
 # The kind of each column that is not the label, text, client or task, by folded name.
 Kinds = Mapping[str, Kind]
+# Makes the inputs of the rows with these numbers.
+Inputs = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(TextOptions):
     label: str = "label"  # the column that holds the class
+    columns: tuple[str, ...] = ()  # the names of all columns, for a file that has no header
     text: str | None = None  # a column of text to learn from
     # columns to read as numbers and standardise, whatever they look like
     numeric: tuple[str, ...] = ()
@@ -43,6 +48,23 @@ class TableOptions(TextOptions):
     group: str | None = None
 
 
+@dataclass(frozen=True)
+class ReadTable:
+    """Inputs can be 30 times the size of the cells, so each split's are made once, in place."""
+
+    numbered: Samples  # with each row's number in place of its inputs
+    inputs: Inputs
+    kinds: Kinds
+
+    def split(self, seed: int) -> Dataset:
+        data = self.numbered.split(seed)
+        train, validation, test = (
+            replace(rows, x=self.inputs(rows.x))
+            for rows in (data.train, data.validation, data.test)
+        )
+        return replace(data, train=train, validation=validation, test=test)
+
+
 def read_samples(
     cells: Cells,
     options: TableOptions,
@@ -51,43 +73,70 @@ def read_samples(
     task: str | None = None,
     like: Kinds | None = None,
 ) -> tuple[Samples, Kinds]:
-    """The samples, and how each column was read. `like` reads them as an earlier table's were."""
+    """The samples in one piece, and how each column was read."""
+    table = read_table(cells, options, client=client, task=task, like=like)
+    rows = table.numbered.rows
+    return replace(table.numbered, rows=replace(rows, x=table.inputs(rows.x))), table.kinds
+
+
+def read_table(
+    cells: Cells,
+    options: TableOptions,
+    *,
+    client: str | None = None,
+    task: str | None = None,
+    like: Kinds | None = None,
+    is_part: bool = False,
+) -> ReadTable:
+    """`like` reads the columns as an earlier table's were.
+
+    A table that `is_part` of the data need not have the columns that are to be ignored.
+    """
     named = {"label": options.label, "text": options.text, "client": client, "task": task}
     roles = {role: name for role, name in named.items() if name is not None}
-    forced = _forced_kinds(cells, options, roles)
-    columns, skipped = _complete_rows(cells, roles, needs_text=options.encoder is None)
-    groups, group_notes = _groups(cells, columns, options)
-    special = {role: columns.pop(folded(name)) for role, name in roles.items()}
-    if like is not None and set(like) != set(columns):
-        raise UserError(
-            f"The columns of {cells.file} differ from those of the site's first task. "
-            f"New: {listed(sorted(columns.keys() - like)) or 'none'}. "
-            f"Missing: {listed(sorted(like.keys() - columns.keys())) or 'none'}. Make them match."
-        )
+    forced = _forced_kinds(cells, options, roles, is_part)
+    columns, skipped = complete_rows(cells, roles, needs_text=options.encoder is None)
+    special = {role: columns[folded(name)] for role, name in roles.items()}
+    naming = {role: column for role, column in special.items() if role != "text"}
+    if options.group is not None:
+        cells.column(options.group, "data.group")
+        naming["group"] = columns[folded(options.group)]
+    for name in roles.values():
+        del columns[folded(name)]
     classes, labels = numbered(special["label"].strings(as_name))
     check_class_count(classes)
-    for role, column in special.items():
-        if role != "text" and not options.exact_names:
-            _refuse_look_alikes(column)
-    kinds = like or {key: forced.get(key) or infer_kind(columns[key]) for key in sorted(columns)}
+    groups, group_notes = read_groups(naming)
+    doubts = check_roles(naming, options.exact_names)
+    kinds: Kinds
+    if like is None:
+        kinds = {key: forced.get(key) or infer_kind(columns[key]) for key in sorted(columns)}
+    else:
+        kinds = _kinds_like(cells, columns, like, forced, options)
     texts = special["text"].strings(as_text) if "text" in special else None
-    spec, x = _inputs(cells, columns, kinds, texts, options)
+    spec, inputs = _inputs(cells, columns, kinds, texts, options)
     clients = np.array(special["client"].strings(as_name)) if client is not None else None
     tasks, in_task = numbered(special["task"].strings(as_name)) if task is not None else ((), None)
+    counted = "1 class" if len(classes) == 1 else f"{len(classes)} classes"
     notes = [
         *cells.notes,
         *skipped,
-        f"Label: {special['label'].name}, with {len(classes)} classes: {listed(classes)}.",
+        f"Label: {special['label'].name}, with {counted}: {listed(classes)}.",
         *(f"{role.capitalize()}: {special[role].name}." for role in special if role != "label"),
         *([f"Tasks, in this order: {listed(tasks)}."] if tasks else []),
         *group_notes,
+        *doubts,
         *_column_notes(columns, kinds),
     ]
-    rows = Split(x, labels, clients, in_task, groups)
-    return Samples(spec, classes, rows, texts=texts, tasks=tasks, notes=tuple(notes)), kinds
+    rows = Split(np.arange(len(labels)), labels, clients, in_task, groups)
+    samples = Samples(
+        spec, classes, rows, texts=texts, tasks=tasks, notes=(*map(printable, notes),)
+    )
+    return ReadTable(samples, inputs, kinds)
 
 
-def _forced_kinds(cells: Cells, options: TableOptions, roles: Mapping[str, str]) -> Kinds:
+def _forced_kinds(
+    cells: Cells, options: TableOptions, roles: Mapping[str, str], is_part: bool
+) -> Kinds:
     lists = {
         "numeric": (Kind.NUMBER, options.numeric),
         "binary": (Kind.BINARY, options.binary),
@@ -97,61 +146,25 @@ def _forced_kinds(cells: Cells, options: TableOptions, roles: Mapping[str, str])
     uses = [*roles.items(), *((option, n) for option, (_, names) in lists.items() for n in names)]
     used_by: dict[str, str] = {}
     for option, name in uses:
-        cells.column(name, f"data.{option}")
+        if not (is_part and option == "ignore"):
+            cells.column(name, f"data.{option}")
         if (other := used_by.setdefault(folded(name), option)) != option:
             raise UserError(f"data.{other} and data.{option} both name {name!r}. Keep one.")
     return {folded(name): kind for kind, names in lists.values() for name in names}
 
 
-def _complete_rows(
-    cells: Cells, roles: Mapping[str, str], needs_text: bool
-) -> tuple[dict[str, Column], list[str]]:
-    columns, notes = dict(cells.columns), []
-    for role, name in roles.items():
-        column = columns[folded(name)]
-        # "NA" and "None" can be classes, but not among classes that are numbers.
-        of_numbers = role == "label" and all(
-            is_missing(cell) or as_name(cell).isdecimal() for cell in column.values
-        )
-        blank = [not as_name(cell) or (of_numbers and is_missing(cell)) for cell in column.values]
-        empty = np.array(blank)[column.codes]
-        if not empty.any() or (role == "text" and not needs_text):
-            continue
-        if empty.all():
-            raise UserError(f"{cells.file}: column {column.name!r} (data.{role}) is empty.")
-        if role in ("client", "task"):
-            raise column.error(column.values[blank.index(True)], f"names no {role}. Fill it in.")
-        lines = listed(column.lines[empty], 5)
-        notes.append(f"{WARNING}Skipped {empty.sum()} rows with no {role} (lines {lines}).")
-        columns = {key: each.take(np.flatnonzero(~empty)) for key, each in columns.items()}
-    return columns, notes
-
-
-def _groups(
-    cells: Cells, columns: Mapping[str, Column], options: TableOptions
-) -> tuple[np.ndarray | None, list[str]]:
-    """The column keeps any other use that it has, so measuring the gap never changes the model."""
-    if options.group is None:
-        return None, []
-    cells.column(options.group, "data.group")
-    column, label = columns[folded(options.group)], columns[folded(options.label)]
-    if column is label:
-        raise UserError(f"data.label and data.group both name {options.group!r}. Keep one.")
-    for cell in label.values:
-        if "@" in as_name(cell):
-            raise label.error(cell, "holds an @, which the gap reads as label@task. Rename it.")
-    names = sorted({as_name(cell) for cell in column.values} - {""})
-    if len(names) > MAX_GROUPS:
+def _kinds_like(
+    cells: Cells, columns: Mapping[str, Column], like: Kinds, forced: Kinds, options: TableOptions
+) -> Kinds:
+    """A model cannot gain an input or do without one. Other columns may come and go."""
+    if missing := [key for key in like if like[key] in FEATURE_KINDS and key not in columns]:
         raise UserError(
-            f"{cells.file}: column {column.name!r} (data.group) has {len(names):,} values, and the "
-            f"limit is {MAX_GROUPS}. Put them into bands, such as ages by decade."
+            f"The columns of {cells.file} differ from those of the site's first task. "
+            f"New: {listed(sorted(columns.keys() - like)) or 'none'}. "
+            f"Missing: {listed(missing)}. Make them match, or start a run without the missing "
+            f"ones, with {read_as('ignore', missing, options)}"
         )
-    for cell in column.values:
-        if len(as_name(cell)) > MAX_NAME or has_control_character(as_name(cell)):
-            raise column.error(cell, f"must be at most {MAX_NAME} printable characters.")
-    if not options.exact_names:
-        _refuse_look_alikes(column, shortest=1)
-    return np.array(column.strings(as_name)), [f"Groups: {column.name}: {listed(names)}."]
+    return {key: like.get(key) or forced.get(key) or Kind.NEW for key in sorted(columns)}
 
 
 def _inputs(
@@ -160,7 +173,7 @@ def _inputs(
     kinds: Kinds,
     texts: list[str] | None,
     options: TableOptions,
-) -> Block:
+) -> tuple[Spec, Inputs]:
     used = {key: column for key, column in columns.items() if kinds[key] in FEATURE_KINDS}
     if texts is None and options.encoder is not None:
         raise UserError("data.encoder needs text. Set data.text to the column that holds it.")
@@ -170,28 +183,45 @@ def _inputs(
             "Name one in data.text, data.numeric or data.categorical."
         )
     if texts is not None and not used:
-        return options.encode_texts(texts)
+        spec, encoded = options.encode_texts(texts)
+        return spec, encoded.__getitem__
     if texts is not None and options.encoder is None:
+        others = [column.name for column in used.values()]
         raise UserError(
             f"{cells.file} has text and other columns, which a model of words cannot take "
             "together. Set data.encoder to use both, or leave the others out with "
-            f"data.ignore={[column.name for column in used.values()]}."
+            + read_as("ignore", others, options)
         )
-    blocks = feature_blocks(used, kinds, options.decimal, options.category_width)
-    return side_by_side(blocks if texts is None else [*blocks, options.encode_texts(texts)])
+    blocks = _blocks(used, kinds, options)
+    if texts is not None:
+        blocks.append(Coded(*options.encode_texts(texts), np.arange(len(texts))))
+    return joined_spec(block.spec for block in blocks), partial(gather, blocks)
 
 
-def _refuse_look_alikes(column: Column, shortest: int = 2) -> None:
-    """A stray spelling would become a class, client or task of its own. "A" and "a" may differ."""
-    spellings: dict[str, str] = {}
-    for cell in column.values:
-        name = as_name(cell)
-        if len(name) >= shortest and (other := spellings.setdefault(loosely(name), name)) != name:
-            raise column.error(
-                cell,
-                f"looks like {other!r}. Spell them the same, or set data.exact_names=true to "
-                "keep them apart.",
-            )
+def _blocks(used: Mapping[str, Column], kinds: Kinds, options: TableOptions) -> list[Coded]:
+    blocks: list[Coded] = []
+    try:
+        for block in coded_blocks(used, kinds, options.decimal, options.category_width):
+            blocks.append(block)
+    except WrongKind as error:
+        key = sorted(used)[len(blocks)]
+        other, names = "numeric" if kinds[key] is Kind.BINARY else "categorical", [used[key].name]
+        raise UserError(
+            f"{error} To read the column as {other}, add {read_as(other, names, options)} or to "
+            f"leave it out, {read_as('ignore', names, options)}"
+        ) from None
+    return blocks
+
+
+def read_as(option: str, names: Sequence[str], options: TableOptions) -> str:
+    """The settings that move these columns to one of the lists, and keep the rest as it is."""
+    moved, settings = {folded(name) for name in names}, []
+    for each in ("numeric", "binary", "categorical", "ignore"):
+        before = list(getattr(options, each))
+        after = [name for name in before if folded(name) not in moved]
+        if each == option or after != before:
+            settings.append(setting(f"data.{each}", [*after, *names] if each == option else after))
+    return " ".join(settings)
 
 
 def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
@@ -203,7 +233,7 @@ def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
         return f"{name} ({empty} empty)" if empty and kinds[key] in FEATURE_KINDS else name
 
     by_kind = {kind: [described(key) for key in kinds if kinds[key] is kind] for kind in Kind}
-    unasked = (Kind.DATE, Kind.FREE_TEXT)
+    unasked = (Kind.DATE, Kind.FREE_TEXT, Kind.NEW)
     return [
         f"{WARNING * (kind in unasked)}{kind.value}: {listed(names, 100)}."
         for kind, names in by_kind.items()

@@ -1,6 +1,9 @@
+import gzip
+import itertools
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -49,7 +52,7 @@ def test_a_site_alone_gets_what_it_gets_in_simulation(tmp_path):
 def test_new_data_starts_a_task_and_files_are_parsed_once(tmp_path, monkeypatch):
     parsed, read = [], sites.read_cells
     monkeypatch.setattr(
-        sites, "read_cells", lambda f, *rest: parsed.append(f.name) or read(f, *rest)
+        sites, "read_cells", lambda f, *a, **k: parsed.append(f.name) or read(f, *a, **k)
     )
     streams = Sites().site("s", tmp_path, SCENARIO, 0)
     with pytest.raises(UserError, match="no task yet"):
@@ -122,3 +125,119 @@ def test_exported_streams_read_back(tmp_path, kind, rounding):
                 np.testing.assert_allclose(*inputs, rtol=0, atol=rounding)
     with pytest.raises(UserError, match="already holds data"):
         write_sites(simulated, tmp_path)
+
+
+def federation(root, change=lambda site, month, frame: frame):
+    """Three sites with two months each. `change` may alter any of the tables."""
+    generator = np.random.default_rng(0)
+    for site, month in itertools.product(("city", "rural", "town"), (1, 2)):
+        frame = pd.DataFrame({"pulse": generator.normal(80, 12, 40), "label": ["none", "ill"] * 20})
+        frame = frame.assign(
+            month=month * 5, change=generator.normal(0, 1, 40), sex=["f", "m"] * 20
+        )
+        (root / site).mkdir(exist_ok=True)
+        change(site, month, frame).to_csv(root / site / f"{month}.csv", index=False)
+
+
+def in_town(alter, when=2):
+    return lambda site, month, frame: alter(frame) if (site, month) == ("town", when) else frame
+
+
+def checked(root, **options):
+    """The streams, once read as a run reads them before it starts."""
+    streams = Sites(path=str(root), **options).streams(SCENARIO, 0)
+    assert streams.class_count and streams.spec
+    return streams
+
+
+def warnings_of(streams):
+    return [note for note in streams.notes if "Warning" in note]
+
+
+def test_a_month_in_which_every_outcome_is_none_is_a_task(tmp_path):
+    federation(tmp_path, in_town(lambda frame: frame.assign(label="none")))
+    streams = checked(tmp_path)
+    assert logged(streams.tasks("town")) == [["ill", "none"], ["none@2"]]
+    assert warnings_of(streams) == []
+
+
+@pytest.mark.parametrize(("column", "name"), [("label", "Ill"), ("sex", "F")])
+@pytest.mark.parametrize("whole_site", [False, True])
+def test_spellings_must_agree_between_months_and_sites(tmp_path, column, name, whole_site):
+    def respell(site, month, frame):
+        is_odd = site == "town" and (whole_site or month == 2)
+        return frame.replace({column: {name.lower(): name}}) if is_odd else frame
+
+    federation(tmp_path, respell)
+    with pytest.raises(UserError, match=rf"town/.\.csv: the .* '{name}' looks like .* city/1\.csv"):
+        checked(tmp_path, group="sex")
+    assert checked(tmp_path, group="sex", exact_names=True).class_count == 2 + (column == "label")
+    if not whole_site:
+        tasks = Sites(group="sex").site("town", tmp_path / "town", SCENARIO, 0).tasks("town")
+        with pytest.raises(UserError, match="looks like"):
+            tasks[1]
+
+
+@pytest.mark.parametrize(
+    ("ignore", "note"),
+    [
+        ((), "Warning: Left out, as the site's first task lacks them: lactate."),
+        (("lactate",), "Left out by data.ignore: lactate."),
+    ],
+)
+def test_a_new_column_is_left_out_with_a_note(tmp_path, ignore, note):
+    federation(tmp_path)
+    before = content(checked(tmp_path).tasks("town"))
+    federation(tmp_path, in_town(lambda frame: frame.assign(lactate=1.5)))
+    streams = checked(tmp_path, ignore=ignore)
+    assert content(streams.tasks("town")) == before
+    assert f"town/2.csv: {note}" in streams.notes
+
+
+def test_a_column_that_some_entries_lack_can_be_ignored_but_a_typo_cannot(tmp_path):
+    federation(tmp_path, in_town(lambda frame: frame.assign(lactate=1.5), when=1))
+    with pytest.raises(UserError, match=r"Missing: lactate.* 'data.ignore=\[sex,lactate\]'$"):
+        checked(tmp_path, ignore=("sex",))
+    assert checked(tmp_path, ignore=("sex", "lactate")).spec.columns == ("change", "month", "pulse")
+    with pytest.raises(UserError, match="No site has a column 'sexx'"):
+        checked(tmp_path, ignore=("sexx", "lactate"))
+    assert Sites(ignore=("lactate",)).site("c", tmp_path / "city", SCENARIO, 0).class_count == 2
+
+
+@pytest.mark.parametrize(
+    ("column", "factor"), [("pulse", 1 / 60), ("pulse", 2.2), ("change", 1000)]
+)
+@pytest.mark.parametrize("month", [1, 2])
+def test_a_column_in_other_units_gets_a_warning(tmp_path, caplog, column, factor, month):
+    federation(tmp_path, in_town(lambda f: f.assign(**{column: f[column] * factor}), month))
+    [warning] = warnings_of(checked(tmp_path))
+    assert warning.startswith(f"town/{month}.csv: Warning: {column} is about ")
+    Sites().site("town", tmp_path / "town", SCENARIO, 0).tasks("town")[1]
+    [logged_at_the_site] = caplog.messages
+    assert logged_at_the_site.startswith(f"town/2.csv: Warning: {column} is about ")
+
+
+def test_entries_may_be_packed_json_lines_or_without_a_header(tmp_path):
+    (tmp_path / "1.csv.gz").write_bytes(gzip.compress(b"2.5,a\n"))
+    (tmp_path / "2.jsonl").write_text('{"v": 3.5, "label": "a"}\n')
+    (tmp_path / "3.jsonl.gz").write_bytes(gzip.compress(b'{"v": 4.5, "label": "a"}\n'))
+    tasks = Sites(columns=("v", "label")).site("s", tmp_path, SCENARIO, 0).tasks("s")
+    assert logged(tasks) == [["a"], ["a@2"], ["a@3"]]
+    assert [task[0].raw("train").item() for task in tasks] == [2.5, 3.5, 4.5]
+
+
+@pytest.mark.parametrize(
+    ("site", "entry", "cause"),
+    [
+        ("\x1b[2Js", "2", "the site"),
+        ("s", "2\x1b[2J", "the task"),
+        ("s", "2" * 60, "211 characters"),
+    ],
+    ids=["site", "task", "label@task"],
+)
+def test_names_that_no_message_could_carry_are_refused(tmp_path, site, entry, cause):
+    for name in ("1", entry):
+        write(tmp_path / site / f"{name}.csv", ["w" * 150])
+    with pytest.raises(UserError, match=cause) as caught:
+        checked(tmp_path)
+    assert str(caught.value).isprintable()

@@ -125,7 +125,7 @@ def test_encoding_option(table):
         (PLAIN, {"numeric": ("Label",)}, "both name"),
         (PLAIN, {"client": "size"}, "line 4.*names no client"),
         (PLAIN, {"encoder": "any"}, "needs text"),
-        ("t,n,label\nhi,2,x\n", {"text": "t"}, r"data.ignore=\['n'\]"),
+        ("t,n,label\nhi,2,x\n", {"text": "t"}, r"'data.ignore=\[n\]'"),
         ("label" + ",c" * 5000, {}, "5,001 columns"),
     ],
     ids=lambda value: str(value)[:20],
