@@ -1,7 +1,8 @@
 """When a client is reachable, and which of its tasks it is in."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from client_app.messages import ClientRequest
@@ -29,9 +30,20 @@ class SiteClock:
 
 
 class SimulatedClock:
-    """Runs on whether or not the client is reachable, so a client can miss a whole task."""
+    """Runs on whether or not the client is reachable, so a client can miss a whole task.
 
-    def __init__(self, scenario: Scenario, seed: int, clients: Sequence[str]) -> None:
+    `periods` has the period of each of a client's tasks. It joins when its first one begins, and
+    stays in its last task during a period that it lacks.
+    """
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        seed: int,
+        clients: Sequence[str],
+        periods: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
+        self._periods = periods if periods and scenario.follow_periods else {}
         self._scenario, self._seed = scenario, seed
         self._trace = read_trace(scenario.trace, clients) if scenario.trace else None
         rng = numpy_generator(seed, "clocks")
@@ -53,11 +65,13 @@ class SimulatedClock:
         if not is_member or self._away(client, round_):
             return None
         task = max(0, round_ - 1 - self._delay[client]) // self._scenario.rounds_per_task + 1
+        if client in self._periods:
+            task = bisect_right(self._periods[client], task)
         if self._trace is not None:
             if (round_, client) not in self._trace:
                 return None
             task = self._trace[round_, client] or task
-        return min(task, arrived)
+        return min(task, arrived) or None
 
     def _away(self, client: str, round_: int) -> bool:
         chance = self._scenario.away

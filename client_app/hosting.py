@@ -6,6 +6,7 @@ from pathlib import Path
 
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from continual.data.encoders import encoding_on
+from continual.data.parts import periods_of
 from continual.data.types import Streams, Task
 from faircfl.config import plugins
 from faircfl.config.schema import Config
@@ -50,7 +51,11 @@ def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:
             return _site(node, config, run)
         streams = plugins.load(config, "data").streams(config.scenario, config.seed)
     start, step = int(str(node["partition-id"])), int(str(node["num-partitions"]))
-    clock = SimulatedClock(config.scenario, config.seed, streams.clients)
+    return simulated_hosting(config, streams, start, step)
+
+
+def simulated_hosting(config: Config, streams: Streams, start: int = 0, step: int = 1) -> Hosting:
+    clock = SimulatedClock(config.scenario, config.seed, streams.clients, periods_of(streams))
     folder = Path(config.output, CLIENTS_FOLDER)
     return Hosting(streams, sorted(streams.clients)[start::step], clock, folder, simulated=True)
 

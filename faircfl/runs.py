@@ -100,7 +100,7 @@ def start(
 ) -> Run:
     """`overrides` is None for a run that has a folder already."""
     Callbacks(callbacks)  # refuses what cannot be called, before there is a folder
-    hosting = begin(config, overrides)
+    config, hosting = begin(config, overrides)
     assert hosting is not None
     execute(config, hosting, quiet, callbacks)
     return Run(config)

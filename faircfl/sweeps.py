@@ -18,13 +18,14 @@ from faircfl.config.compose import absolute, amend, compose, compose_tree, new_f
 from faircfl.config.controls import CONTROLS
 from faircfl.config.overrides import config_dir_overrides, parse
 from faircfl.config.schema import OPERATIONAL, Config, Plugin
+from faircfl.config.unset import is_public
 from faircfl.config.upgrades import upgraded
 from faircfl.core.errors import UserError
 from faircfl.launching import is_launcher_setting, launch
 from faircfl.report import write_report
 from server_app.opening import check_plugins
 from server_app.records import FORMAT, PlannedRun, SweepPlan, read_record, record_bytes
-from server_app.stored_run import RUN_FILE, is_finished
+from server_app.stored_run import RUN_FILE, StoredRun, is_finished
 
 SWEEP_FILE = "sweep.json"
 MAX_RUNS = 10_000
@@ -193,7 +194,8 @@ def _fitting_control(lines: list[str]) -> list[str]:
 def _fingerprint(config: Config, swept: Collection[str]) -> str:
     """The same for runs that differ only in how they are carried out, unless that is swept."""
     ignored = {*OPERATIONAL, "experiment", "notices"} - {key.partition(".")[0] for key in swept}
-    tree = config.model_dump(exclude=ignored)
+    # Public data is fitted only where it could not run, so there a default is as good as set.
+    tree = config.model_dump(exclude=ignored | ({"to_fit"} if is_public(config.data) else set()))
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:10]
 
 
@@ -222,6 +224,12 @@ def _carry_out(folder: Path, runs: Sequence[Planned], launcher: Sequence[str]) -
     for path, cause in failures.items():
         print(f"faircfl: {path.name} failed: {cause}", file=sys.stderr)
     finished = [path for path in paths if is_finished(path)]
+    planned = {notice for run in runs for notice in run.config.notices}
+    stored = (
+        notice for path in finished for notice in StoredRun.open(path).config.get("notices", ())
+    )
+    for notice in dict.fromkeys(notice for notice in stored if notice not in planned):
+        print(notice)  # what was fitted to the data
     if finished:
         print(f"report: {write_report([folder])}")
     return Sweep(folder, finished, failures)

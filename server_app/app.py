@@ -42,7 +42,7 @@ def _serve(grid: Grid, override_text: str, resume: str) -> None:
             return
     else:
         config = compose(overrides)
-    begin(config, None if resume else overrides, simulated)
+    config, _ = begin(config, None if resume else overrides, simulated)
     setting = shlex.quote(f"resume={json.dumps(config.output, ensure_ascii=False)}")
     superlink = "" if simulated else "SUPERLINK "
     command = f"faircfl flower flwr run . {superlink}--stream --run-config {setting}"

@@ -3,12 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from client_app.hosting import Hosting, hosting_of, require_data_to_stay, require_site_data
+from client_app.hosting import (
+    Hosting,
+    hosting_of,
+    require_data_to_stay,
+    require_site_data,
+    simulated_hosting,
+)
+from continual.data.encoders import encoding_on
+from continual.data.fitting import Fitting
+from continual.data.types import Streams
 from continual.devices import choose_device, make_setup
 from continual.methods.alone import method_of
 from faircfl.config import plugins
 from faircfl.config.compose import amend, validate
 from faircfl.config.schema import PLUGIN_GROUPS, Config
+from faircfl.config.unset import free_keys, is_users_own
 from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
 from fairness.figures import BUILT_IN, load_metrics
@@ -22,33 +32,61 @@ _DUTIES = {"data": "streams", "model": "backbone", "method": "train", "strategy"
 
 def begin(
     config: Config, overrides: Sequence[str] | None, simulated: bool = True
-) -> Hosting | None:
-    """Check all that can be checked, and then make the run's folder.
+) -> tuple[Config, Hosting | None]:
+    """Fit the scenario to the data, check all that can be checked, and then make the run's folder.
 
-    `overrides` is None for a run that has a folder already. A simulation's clients are returned.
+    `overrides` is None for a run that has a folder already. Returns the configuration to run, and
+    a simulation's clients.
     """
     if overrides is not None:
         run_folder.require_unused(Path(config.output))
-    hosting = check_simulation(config) if simulated else None
+    elif config.to_fit:  # a sweep plans each run afresh, but its folder has what was fitted
+        stored = stored_config(Path(config.output))
+        kept = {"scenario": stored.scenario, "notices": stored.notices, "to_fit": {}}
+        config = config.model_copy(update=kept)
     if not simulated:  # each site would refuse these too, but only after the server has waited
         check_plugins(config)
         require_site_data(config, plugins.load(config, "data"))
         require_data_to_stay(config, method_of(config).pools_data)
+        config, hosting = config.model_copy(update={"to_fit": {}}), None  # it sees no data
+    elif overrides is None:
+        hosting = check_simulation(config)
+    else:
+        check_plugins(config)
+        config, streams = fitted(config)
+        _require_scored_samples(config, streams)
+        hosting = _checked(config, simulated_hosting(config, streams))
     if overrides is not None:
         run_folder.create(config, overrides)
-    return hosting
+    return config, hosting
+
+
+def fitted(config: Config) -> tuple[Config, Streams]:
+    """The configuration with nothing left to fit, and its streams."""
+    fitting = Fitting(config.scenario, free_keys(config), is_users_own(config.data))
+    with encoding_on(config.device, config.encoder_precision, config.encoder_size):
+        streams = fitting.streams(plugins.load(config, "data"), config.seed)
+    _require_clients_to_pick(fitting.scenario.clients_per_round, streams)
+    changes = {
+        "scenario": fitting.scenario.model_dump(),
+        "notices": [*config.notices, *fitting.notices],
+        "to_fit": {},
+    }
+    return validate(config.model_dump() | changes).with_objects(config.objects), streams
 
 
 def check_simulation(config: Config) -> Hosting:
     """Read the data and build the model, so that whatever is impossible fails before any work."""
     check_plugins(config)
-    hosting = hosting_of({"partition-id": 0, "num-partitions": 1}, config, run="")
+    if config.to_fit:
+        config, streams = fitted(config)
+        return _checked(config, simulated_hosting(config, streams))
+    return _checked(config, hosting_of({"partition-id": 0, "num-partitions": 1}, config, run=""))
+
+
+def _checked(config: Config, hosting: Hosting) -> Hosting:
     streams, scenario = hosting.streams, config.scenario
-    if scenario.clients_per_round > len(streams.clients):
-        raise UserError(
-            f"scenario.clients_per_round is {scenario.clients_per_round}, "
-            f"but the data has only {len(streams.clients)} clients"
-        )
+    _require_clients_to_pick(scenario.clients_per_round, streams)
     capacity = scenario.max_classes or streams.class_count
     if capacity < streams.class_count:
         raise UserError(
@@ -57,6 +95,26 @@ def check_simulation(config: Config) -> Hosting:
         )
     method_of(config).initial(make_setup(config, streams.spec, capacity))
     return hosting
+
+
+def _require_clients_to_pick(picks: int, streams: Streams) -> None:
+    if picks > len(streams.clients):
+        raise UserError(
+            f"scenario.clients_per_round is {picks}, "
+            f"but the data has only {len(streams.clients)} clients"
+        )
+
+
+def _require_scored_samples(config: Config, streams: Streams) -> None:
+    split = config.evaluate_on
+    tasks = (task for client in streams.clients for task in streams.tasks(client))
+    if not any(part.count(split) for task in tasks for part in task):
+        raise UserError(
+            f"No client has a {split} sample, so the run would have no score. They are cut from "
+            f"each class of each client and period that has {2 if split == 'test' else 3} samples "
+            "or more. Use more data or fewer clients and periods, and check that data.client and "
+            "data.task name no column of row ids."
+        )
 
 
 def check_plugins(config: Config) -> None:

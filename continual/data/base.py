@@ -20,7 +20,10 @@ class DataSource(ABC):
         """Read the data. The seed decides any splits that the files do not."""
 
     def streams(self, scenario: Scenario, seed: int) -> Streams:
-        dataset = self.load(seed)
-        if dataset.train.client is None and dataset.train.task is None:
-            return simulated_streams(dataset, scenario, seed)
-        return grouped_streams(dataset, scenario, seed)
+        return streams_of(self.load(seed), scenario, seed)
+
+
+def streams_of(dataset: Dataset, scenario: Scenario, seed: int) -> Streams:
+    if dataset.train.client is None and dataset.train.task is None:
+        return simulated_streams(dataset, scenario, seed)
+    return grouped_streams(dataset, scenario, seed)

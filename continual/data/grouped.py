@@ -1,14 +1,24 @@
 """Streams for data that says which client or task each sample belongs to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
 import numpy as np
 
-from continual.data.names import natural_key
+from continual.data.names import listed, natural_key
 from continual.data.parts import SPLITS, FixedStreams, IndexedPart
 from continual.data.plans import Lesson, plan_held_classes
-from continual.data.streams import NO_ROWS, Rows, client_names, deals_tests, divide, left_over
+from continual.data.streams import (
+    NO_ROWS,
+    Rows,
+    deals_tests,
+    divide,
+    left_over,
+    rare_classes,
+    require_samples_for_all,
+    simulated_clients,
+)
 from continual.data.types import WARNING, Dataset, Split, SplitName, Task
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
@@ -21,20 +31,27 @@ GroupRows = dict[SplitName, dict[Group, np.ndarray]]
 def grouped_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStreams:
     rows: GroupRows = {split: _rows_by_group(getattr(dataset, split)) for split in SPLITS}
     notes = list(dataset.notes)
+    periods: dict[str, Sequence[int]] = {}
     if dataset.train.task is None:
         by_client = _planned_tasks(dataset, rows, scenario, seed)
     else:
-        by_client = _given_tasks(dataset, rows, scenario, seed)
+        given, rare = _given_tasks(dataset, rows, scenario, seed)
+        by_client = {client: list(tasks.values()) for client, tasks in given.items()}
+        calendar = sorted({task for tasks in given.values() for task in tasks})
+        number = {task: place for place, task in enumerate(calendar, 1)}
+        periods = {client: [number[task] for task in tasks] for client, tasks in given.items()}
         notes.append(
             "The data gives the tasks, so scenario.tasks, classes_per_task, classes, order and "
             "shift do not shape them."
         )
+        notes += [*rare_classes(rare), *_unreached([dataset.tasks[i] for i in calendar], scenario)]
     if dataset.train.client is not None:
         notes.append(f"The data gives the clients: {len(by_client)}, each with its own test data.")
         if scenario.dirichlet is not None:
             notes.append(f"{WARNING}scenario.dirichlet is not used: each client keeps its samples.")
     ordered = {client: by_client[client] for client in sorted(by_client, key=natural_key)}
-    return FixedStreams(dataset.spec, ordered, (*notes, *left_over(dataset, ordered.values())))
+    notes += left_over(dataset, ordered.values())
+    return FixedStreams(dataset.spec, ordered, tuple(notes), periods)
 
 
 def logged_name(name: str, task: str, earlier: Container[str]) -> str:
@@ -42,6 +59,19 @@ def logged_name(name: str, task: str, earlier: Container[str]) -> str:
     while name in earlier:
         name = f"{name}@{task}"
     return name
+
+
+def _unreached(calendar: Sequence[str], scenario: Scenario) -> list[str]:
+    late = calendar[math.ceil(scenario.total_rounds / scenario.rounds_per_task) :]
+    if not late or not scenario.follow_periods or scenario.trace:  # a trace may set the tasks
+        return []
+    fix = f"scenario.tasks={len(calendar)}"
+    if scenario.rounds:
+        fix = f"scenario.rounds={len(calendar) * scenario.rounds_per_task}"
+    return [
+        f"{WARNING}These periods come after the last round, and are never trained on: "
+        f"{listed(late)}. To reach them, set {fix}"
+    ]
 
 
 def _rows_by_group(split: Split) -> dict[Group, np.ndarray]:
@@ -82,7 +112,10 @@ def _planned_tasks(
 
 def _given_tasks(
     dataset: Dataset, rows: GroupRows, scenario: Scenario, seed: int
-) -> dict[str, Sequence[Task]]:
+) -> tuple[dict[str, dict[int, list[IndexedPart]]], list[str]]:
+    """Each client's tasks by period, and the classes that only some of the clients could get."""
+    simulated = simulated_clients(dataset, scenario) if dataset.train.client is None else []
+    rare = []
     tasks: dict[str, dict[int, list[IndexedPart]]] = defaultdict(lambda: defaultdict(list))
     logged: dict[str, set[str]] = defaultdict(set)
     for group in rows["train"]:
@@ -91,12 +124,13 @@ def _given_tasks(
         whole = _rows_of(group, rows)
         shares, source = {holder: whole}, None
         if not holder:
-            holders = client_names(scenario.clients)
-            shares = divide(whole, holders, f"{label}@{task_name}", scenario, seed)
+            shares = divide(whole, simulated, f"{label}@{task_name}", scenario, seed)
+            rare += [f"{label} in {task_name}"] if len(shares) < len(simulated) else []
             source = whole if deals_tests(scenario) else None
         for client, own in shares.items():
             name = logged_name(label, task_name, logged[client])
             logged[client].add(name)
             part = IndexedPart(label, name, dataset, own, client, group, dealt_from=source)
             tasks[client][task].append(part)
-    return {client: list(by_task.values()) for client, by_task in tasks.items()}
+    require_samples_for_all(simulated, tasks)
+    return tasks, rare

@@ -1,13 +1,13 @@
 """Parts and streams that point into a data set held in memory."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from continual.data.scaling import prepare
 from continual.data.shifts import Shift
-from continual.data.types import Dataset, Part, Scaling, Spec, SplitName, Task
+from continual.data.types import Dataset, Part, Scaling, Spec, SplitName, Streams, Task
 from faircfl.core.errors import UserError
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -63,6 +63,8 @@ class FixedStreams:
     spec: Spec
     by_client: Mapping[str, Sequence[Task]]
     notes: tuple[str, ...] = ()
+    # Where the data gives periods: for each client, the number from 1 of each task's period.
+    periods: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @property
     def clients(self) -> Sequence[str]:
@@ -78,3 +80,7 @@ class FixedStreams:
             known = ", ".join(self.clients[:10])
             raise UserError(f"The data has no client named {client!r}. Its clients: {known}.")
         return self.by_client[client]
+
+
+def periods_of(streams: Streams) -> Mapping[str, Sequence[int]]:
+    return streams.periods if isinstance(streams, FixedStreams) else {}

@@ -1,5 +1,6 @@
 """Which classes each simulated client meets in which task."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ def plan_tasks(
             for client in clients
         }
     common = _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes"))
-    if _labels_return(scenario):
+    if scenario.labels_return:
         common = [_shifted(common[0], shift) for shift in domains(dataset.spec, scenario, seed)]
     elif scenario.kind == "domain":
         common = [_labelled_by_position(task) for task in common]
@@ -57,16 +58,20 @@ def plan_held_classes(
             plans[client] = [task for task in tasks if task]
         return plans
     pool, size = _class_pool(dataset, scenario, seed), scenario.classes_per_task
-    plans = {}
-    for client, classes in held.items():
-        order = numpy_generator(seed, "classes", client).permutation(pool).tolist()
-        lessons = _lessons(dataset, [i for i in order if i in classes][: scenario.tasks * size])
-        plans[client] = [lessons[i : i + size] for i in range(0, len(lessons), size)]
+    orders = {client: numpy_generator(seed, "classes", client).permutation(pool) for client in held}
+    drawn = {client: [i for i in orders[client].tolist() if i in held[client]] for client in held}
+    most, plans = max(1, *map(len, drawn.values())), {}
+    for client, own in drawn.items():
+        if size is None:
+            cut = _evenly(own, min(len(own), math.ceil(scenario.tasks * len(own) / most)))
+        else:
+            cut = [own[i : i + size] for i in range(0, len(own), size)][: scenario.tasks]
+        plans[client] = [_lessons(dataset, task) for task in cut]
     return plans
 
 
-def _labels_return(scenario: Scenario) -> bool:
-    return scenario.kind == "domain" and scenario.shift != "split"
+def _evenly(classes: list[int], tasks: int) -> list[list[int]]:
+    return [task.tolist() for task in np.array_split(classes, tasks)] if tasks else []
 
 
 def _class_pool(dataset: Dataset, scenario: Scenario, seed: int) -> np.ndarray:
@@ -83,15 +88,19 @@ def _class_pool(dataset: Dataset, scenario: Scenario, seed: int) -> np.ndarray:
 def _draw_tasks(
     dataset: Dataset, pool: np.ndarray, scenario: Scenario, generator: np.random.Generator
 ) -> Plan:
-    tasks = 1 if _labels_return(scenario) else scenario.tasks
-    needed = tasks * scenario.classes_per_task
-    if needed > len(pool):
-        limit = "the data has" if scenario.classes is None else "scenario.classes allows"
+    tasks, size = 1 if scenario.labels_return else scenario.tasks, scenario.classes_per_task
+    limit = "the data has" if scenario.classes is None else "scenario.classes allows"
+    if tasks > len(pool):
         raise UserError(
-            f"{scenario.tasks} tasks of {scenario.classes_per_task} classes need {needed} classes, "
+            f"{tasks} tasks need a class each, but {limit} only {len(pool)}. Lower scenario.tasks."
+        )
+    needed = tasks * size if size else len(pool)
+    if needed > len(pool):
+        raise UserError(
+            f"{scenario.tasks} tasks of {size} classes need {needed} classes, "
             f"but {limit} only {len(pool)}. Lower scenario.tasks or scenario.classes_per_task."
         )
-    drawn = generator.permutation(pool)[:needed].reshape(tasks, -1).tolist()
+    drawn = _evenly(generator.permutation(pool)[:needed].tolist(), tasks)
     return [_lessons(dataset, task) for task in drawn]
 
 

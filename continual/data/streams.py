@@ -1,7 +1,7 @@
 """Deals one data set out to simulated clients."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -24,9 +24,31 @@ def client_names(count: int) -> list[str]:
     return [f"client-{number:0{len(str(count - 1))}d}" for number in range(count)]
 
 
+def simulated_clients(dataset: Dataset, scenario: Scenario) -> list[str]:
+    if scenario.clients > (samples := len(dataset.train.y)):
+        raise UserError(
+            f"The data has {samples:,} training samples, too few for {scenario.clients:,} clients. "
+            "Lower scenario.clients, or use more data."
+        )
+    return client_names(scenario.clients)
+
+
+def require_samples_for_all(clients: Sequence[str], served: Container[str]) -> None:
+    if bare := [client for client in clients if client not in served]:
+        raise UserError(
+            f"The classes have too few training samples for {len(clients):,} clients: "
+            f"{listed(bare, 3)} would get none. Lower scenario.clients, or use more data."
+        )
+
+
+def rare_classes(names: Sequence[str]) -> list[str]:
+    cause = "Classes with fewer training samples than clients, which go to only some of them"
+    return [f"{cause}: {listed(names)}."] if names else []
+
+
 def simulated_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStreams:
     """Each client gets a plan of classes, and a class's holders divide its samples."""
-    plans = plan_tasks(dataset, client_names(scenario.clients), scenario, seed)
+    plans = plan_tasks(dataset, simulated_clients(dataset, scenario), scenario, seed)
     holders: dict[int, list[str]] = defaultdict(list)
     for client, plan in plans.items():
         for class_index in {lesson.class_index for task in plan for lesson in task}:
@@ -43,11 +65,14 @@ def simulated_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedS
         source = whole[i] if deals_tests(scenario) else None
         return IndexedPart(*names, dataset, shares[i][client], client, i, lesson.shift, source)
 
-    by_client = {
-        client: tuple(tuple(part(client, lesson) for lesson in task) for task in plan)
-        for client, plan in plans.items()
-    }
-    notes = (*dataset.notes, *left_over(dataset, by_client.values()))
+    by_client = {}
+    for client, plan in plans.items():
+        tasks = ([each for each in task if client in shares[each.class_index]] for task in plan)
+        if stream := tuple(tuple(part(client, each) for each in task) for task in tasks if task):
+            by_client[client] = stream
+    require_samples_for_all(list(plans), by_client)
+    rare = [dataset.classes[i] for i in sorted(holders) if len(shares[i]) < len(holders[i])]
+    notes = (*dataset.notes, *rare_classes(rare), *left_over(dataset, by_client.values()))
     return FixedStreams(dataset.spec, by_client, notes)
 
 
@@ -59,7 +84,10 @@ def deals_tests(scenario: Scenario) -> bool:
 def divide(
     rows: Rows, holders: Sequence[str], name: str, scenario: Scenario, seed: int
 ) -> dict[str, Rows]:
-    """Each holder's rows of the class `name`, in all three splits."""
+    """Each holder's rows of the class `name`, in all three splits. A rare class has fewer."""
+    if len(rows["train"]) < len(holders):
+        lucky = numpy_generator(seed, "holders", name).permutation(len(holders))
+        holders = [holders[i] for i in sorted(lucky[: len(rows["train"])])]
     train = deal(rows["train"], holders, name, scenario, seed)
     shares = {holder: {**rows, "train": own} for holder, own in train.items()}
     sizes = np.array([len(own) for own in train.values()])
@@ -85,7 +113,8 @@ def left_over(dataset: Dataset, streams: Iterable[Sequence[Task]]) -> list[str]:
     classes = listed(dataset.classes[i] for i in np.unique(dataset.train.y[unused]))
     return [
         f"{WARNING}{unused.sum():,} of {len(unused):,} training samples are in no client's tasks, "
-        f"and are never trained on. Their classes: {classes}."
+        "and are never trained on. Without scenario.classes, and with "
+        f"scenario.classes_per_task=null, all would be. Their classes: {classes}."
     ]
 
 

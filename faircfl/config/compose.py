@@ -17,11 +17,13 @@ from pydantic import ValidationError
 from faircfl.config import plugins
 from faircfl.config.choices import built_in_name, choose, unread_files
 from faircfl.config.controls import CONTROLS
+from faircfl.config.limits import check_limits
 from faircfl.config.objects import GIVEN
 from faircfl.config.overrides import parse
 from faircfl.config.primary import BLANK, PRIMARY, Primary, primary_of, read_primary
 from faircfl.config.schema import GROUPS, OPERATIONAL, PLUGIN_GROUPS, Config
 from faircfl.config.search import find_modules
+from faircfl.config.unset import leave_unset
 from faircfl.config.validation import explain, unknown
 from faircfl.config.values import KEYS, SPENT, filled, preset_notices
 from faircfl.core.errors import UserError
@@ -52,7 +54,7 @@ def compose(
     ):
         data["encoder"] = absolute(data["encoder"])
     tree["output"] = absolute(tree["output"] or new_folder(data["name"], tree["method"]["name"]))
-    config = validate(tree)
+    check_limits(config := validate(tree))
     folders = [*dict.fromkeys(map(absolute, config.plugin_path))]
     return config.model_copy(update={"plugin_path": folders}).with_objects(objects or {})
 
@@ -103,6 +105,7 @@ def _tree(
         notices.append(f"not used from {primary.name}: {', '.join(primary.unused)}")
     tree["notices"] = [*notices, *preset_notices(chosen, node), *unread_files(chosen)]
     _name_choices(tree, chosen.choices)
+    leave_unset(tree, chosen.tree, chosen.rest)
     _check_options(tree, objects, foreign)
     if all(isinstance(tree.get(key), list) for key in ("metrics", "callbacks", "plugin_path")):
         targets = [tree[group]["_target_"] for group in PLUGIN_GROUPS if GIVEN not in tree[group]]
@@ -168,7 +171,7 @@ def validate(tree: dict[str, Any]) -> Config:
 def amend(config: Config, overrides: Sequence[str]) -> Config:
     """A stored configuration with new values for operational keys, or for where the data is."""
     tree = config.model_dump()
-    for override in parse(overrides):
+    for override in (parsed := parse(overrides)):
         key, value = override.key_or_group, override.value()
         section, _, leaf = key.partition(".")
         if key == "data.path":
@@ -182,7 +185,8 @@ def amend(config: Config, overrides: Sequence[str]) -> Config:
             tree[section][leaf] = value
         else:
             tree[key] = {"name": value} if key == "engine" else value
-    return validate(tree).with_objects(config.objects)
+    check_limits(amended := validate(tree), {override.key_or_group for override in parsed})
+    return amended.with_objects(config.objects)
 
 
 def new_folder(*words: str) -> Path:

@@ -22,11 +22,13 @@ class Section(BaseModel):
 
 
 class Scenario(Section):
+    """Clients, picks, tasks, their classes and their rounds follow the data unless they are set."""
+
     kind: Literal["class", "task", "domain"] = "class"  # what is incremental
     clients: Count = 5
     clients_per_round: Count = 3
     tasks: Count = 5  # for each client
-    classes_per_task: Count = 2
+    classes_per_task: Count | None = 2  # None divides all classes among the tasks
     rounds_per_task: Count = 10  # at a real site, the fewest rounds that a task lasts
     rounds: Count | None = None  # in all; None is tasks × rounds_per_task
     # own: each client draws its classes; shared: one sequence; shuffled: its tasks reordered
@@ -41,6 +43,13 @@ class Scenario(Section):
     leave: Share = 0.0  # share of them that leave for good in the second half
     stagger: Whole = 0  # simulated clients change task up to this many rounds late
     trace: str | None = None  # a table of round, client and optionally task: who is reachable when
+    # with data.task, all clients are in one period at a time; false starts each with its own first
+    follow_periods: bool = True
+
+    @property
+    def labels_return(self) -> bool:
+        """Whether every task has the same classes, in a new domain."""
+        return self.kind == "domain" and self.shift != "split"
 
     @property
     def total_rounds(self) -> int:
@@ -108,7 +117,11 @@ class Config(Section):
     metrics: list[str] = Field(default_factory=list)  # your own, as MODULE.FUNCTION
     callbacks: list[str] = Field(default_factory=list)  # tensorboard, mlflow or MODULE.NAME
     plugin_path: list[str] = Field(default_factory=list)  # folders that hold your own modules
-    notices: list[str] = Field(default_factory=list)  # the presets that applied, to be printed
+    notices: list[str] = Field(
+        default_factory=list
+    )  # what presets and fitting chose
+    # The scenario's keys that will follow the data when the run starts, with their present values.
+    to_fit: dict[str, int] = Field(default_factory=dict)
     # By group, the Python objects that the stored form cannot describe.
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
 

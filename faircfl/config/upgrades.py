@@ -7,13 +7,20 @@ _RELEASED_FEDCIL = {"name": "fedcil", "_target_": "continual.methods.fedcil.FedC
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 steered by the log that it scored, and never dealt out test rows."""
+    """Format 1 steered by the log that it scored, dealt out no test rows, and had no calendar."""
     config = {"steer_on": config.get("evaluate_on", "test"), "train_alone": False} | config
+    data = config.get("data")
     if isinstance(scenario := config.get("scenario"), dict):
         # Without skew there is nothing to deal, so such a run is what a new one would be.
         deals = scenario.get("dirichlet") is None
-        config["scenario"] = {"deal_tests": deals, "leave": 0.0} | scenario
-    data = config.get("data")
+        # Likewise without periods, though a plug-in may give some with no option that says so.
+        is_ours = isinstance(data, dict) and str(data.get("_target_")).startswith("continual.data.")
+        follows = is_ours and config["data"].get("task") is None
+        config["scenario"] = {
+            "deal_tests": deals,
+            "leave": 0.0,
+            "follow_periods": follows,
+        } | scenario
     if isinstance(data, dict) and data.get("encoder") not in (None, "edges"):
         config = {"encoder_precision": "float32"} | config
     method = config.get("method")

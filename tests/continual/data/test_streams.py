@@ -137,7 +137,8 @@ def test_a_thousand_clients_have_names_that_sort():
         ({"tasks": 6}, "need 12 classes, but the data has only 10"),
         ({"classes": 11}, "is 11, but the data has only 10"),
         ({"classes": 4}, "scenario.classes allows only 4"),
-        ({"clients": 71}, "70 training samples, too few for the 71"),
+        ({"clients": 701}, "700 training samples, too few for 701"),
+        ({"clients": 600}, "too few training samples for 600 clients: client-.* would get none"),
         ({"kind": "domain", "shift": "rotate"}, "needs images"),
     ],
 )

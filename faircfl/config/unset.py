@@ -1,0 +1,52 @@
+"""The keys of a scenario that nobody set, and which therefore follow the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from faircfl.config.resolvers import joins_sites
+from faircfl.config.schema import Config, Plugin
+
+FITTED = ("clients", "clients_per_round", "tasks", "classes_per_task", "rounds_per_task")
+_PUBLIC = ("digits", "emnist", "mnist", "cifar100", "emotions", "covertype")
+
+
+def leave_unset(tree: dict[str, Any], files: dict[str, Any], overrides: Sequence[Override]) -> None:
+    """Fill in `to_fit`, and keep the unset keys from contradicting those that are set."""
+    scenario, shown = tree["scenario"], tree["to_fit"]
+    if not isinstance(scenario, dict) or not isinstance(shown, dict):
+        return  # validation says what is wrong
+    # The output of --show, given back as a config, names every key and still sets none.
+    named = {
+        key
+        for key in files.get("scenario") or ()
+        if key not in shown or shown[key] != scenario.get(key)
+    }
+    for override in overrides:
+        section, _, leaf = override.key_or_group.partition(".")
+        if section == "scenario":
+            named |= {leaf, *(value if isinstance(value := override.value(), dict) else ())}
+    unset = [key for key in FITTED if key in scenario and key not in named]
+    clients, picks = scenario.get("clients"), scenario.get("clients_per_round")
+    if type(clients) is int and type(picks) is int and picks > clients > 0:
+        data = tree["data"]
+        if "clients_per_round" in unset:
+            scenario["clients_per_round"] = clients
+        elif "clients" in unset and joins_sites(data.get("client"), data.get("_target_"), False):
+            scenario["clients"] = picks
+    tree["to_fit"] = {key: scenario[key] for key in unset}
+
+
+def free_keys(config: Config) -> set[str]:
+    """Without those that a program has changed since it composed the configuration."""
+    return {key for key, value in config.to_fit.items() if getattr(config.scenario, key) == value}
+
+
+def is_public(data: Plugin) -> bool:
+    return str(data["_target_"]).startswith(tuple(f"continual.data.{name}." for name in _PUBLIC))
+
+
+def is_users_own(data: Plugin) -> bool:
+    """Whether one of our readers takes it from the user's files or program."""
+    return str(data["_target_"]).startswith("continual.data.") and not is_public(data)
