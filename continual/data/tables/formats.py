@@ -32,6 +32,7 @@ PLAIN_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 _JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (*PLAIN_SUFFIXES, *_JSON_LINES, ".gz")
 _UNREAD = (".xls", ".ods", ".json", ".zip", ".tar", ".bz2", ".xz", ".npz", ".pkl", ".pickle")
+_ONE_OBJECT = 'Each line must be of the form {"column": value, ...}.'
 MAX_TEXT_BYTES = 128 * 2**20
 MAX_UNPACKED_BYTES = 512 * 2**20
 
@@ -44,7 +45,7 @@ def read_cells(
     option: str = "data.label",
     encoding_option: str | None = "data.encoding",
     *,
-    columns: Sequence[str] = (),
+    columns: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
 ) -> Cells:
     """The header is the row that names `label`, which also settles the delimiter.
@@ -53,7 +54,8 @@ def read_cells(
     `columns` are the names for a file that has no header. Columns in `ignore` may share a name,
     or hold lists.
     """
-    suffix, header = unpacked_name(file).suffix.lower(), Header(label, option, columns, ignore)
+    suffix = unpacked_name(file).suffix.lower()
+    header = Header(label, option, columns or (), ignore)
     if suffix in _UNREAD or (_is_packed(file) and suffix in (".parquet", ".xlsx")):
         raise UserError(
             f"{file} is not a table that can be read. Save it as "
@@ -130,16 +132,24 @@ def _read_json_lines(file: Path, lines: Iterable[str], ignore: Sequence[str] | N
         if not line.strip():
             continue
         with reading(f"{file}, line {number},", "a JSON object"):
-            records[number] = record = json.loads(line.rstrip())
-            if not isinstance(record, dict):
-                raise ValueError('each line must be of the form {"column": value, ...}')
-            if "\\u" in line:  # an escape may be half of a character, which cannot be encoded
-                json.dumps(record, ensure_ascii=False).encode()
+            records[number] = record = _json_object(line)
         names |= dict.fromkeys(record)
         refuse_above(len(names), MAX_COLUMNS, "columns or more", file)
         refuse_above(len(records) * len(names), MAX_CELLS, "cells or more", file)
     columns = (_typed(file, key, (r.get(key) for r in records.values()), ignore) for key in names)
     return from_columns(file, list(names), columns, list(records), ignore)
+
+
+def _json_object(line: str) -> dict[str, object]:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:  # its own message would call every line "line 1"
+        raise ValueError(f"{error.msg} (character {error.pos + 1}). {_ONE_OBJECT}") from None
+    if not isinstance(record, dict):
+        raise ValueError(_ONE_OBJECT)
+    if "\\u" in line:  # an escape may be half of a character, which cannot be encoded
+        json.dumps(record, ensure_ascii=False).encode()
+    return record
 
 
 def _typed(

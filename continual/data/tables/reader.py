@@ -29,7 +29,8 @@ Inputs = Callable[[np.ndarray], np.ndarray]
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(TextOptions):
     label: str = "label"  # the column that holds the class
-    columns: tuple[str, ...] = ()  # the names of all columns, for a file that has no header
+    # the names of all columns, for a file that has no header
+    columns: tuple[str, ...] | None = None
     text: str | None = None  # a column of text to learn from
     # columns to read as numbers and standardise, whatever they look like
     numeric: tuple[str, ...] = ()

@@ -99,7 +99,7 @@ def test_the_limits_hold_for_what_is_unpacked(save, monkeypatch):
     ("name", "content", "message"),
     [
         ("t.jsonl", JSON_LINES + '{"u": 1', "line 31, as a JSON object"),
-        ("t.jsonl", "[1, 2]\n", "line 1.*each line must be"),
+        ("t.jsonl", "[1, 2]\n", "line 1.*Each line must be"),
         ("t.jsonl", '{"label": "\\ud83d", "u": 2}', "line 1.*surrogates"),
         ("t.jsonl", "\n", "no rows"),
         ("t.tar.gz", CLEAN, "not a table that can be read"),
