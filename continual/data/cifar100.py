@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from continual.data.base import DataSource
-from continual.data.downloads import download_files
+from continual.data.downloads import download_known_file
 from continual.data.encoders import Encoder, embed_images
 from continual.data.files import MAX_ARRAY_BYTES, existing, reading, refuse_above
 from continual.data.images import read_class_folders
@@ -18,6 +18,7 @@ from faircfl.core.errors import UserError
 
 _URL = "https://www.cs.toronto.edu/~kriz"
 _ARCHIVE = "cifar-100-binary.tar.gz"
+_SHA256 = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
 _MEMBERS = ("train.bin", "test.bin", "fine_label_names.txt")
 _SHAPE = (3, 32, 32)
 # A coarse label, a fine label, then the pixels.
@@ -29,7 +30,7 @@ class Cifar100(DataSource):
     encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
-        path = self.path or download_files("cifar100", _URL, [_ARCHIVE])
+        path = self.path or download_known_file("cifar100", f"{_URL}/{_ARCHIVE}", _ARCHIVE, _SHA256)
         samples = _read(existing(path, f"{_ARCHIVE}, its unpacked folder or an .npz file"))
         return embed_images(samples, self.encoder).split(seed)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from continual.data.base import DataSource
-from continual.data.downloads import download_files
+from continual.data.downloads import download_known_file
 from continual.data.files import existing, reading
 from continual.data.samples import Samples
 from continual.data.tables.formats import read_cells
@@ -14,7 +14,9 @@ from continual.data.tables.numbers import read_numbers
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
 
-_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/covtype"
+# The copy of UCI's file that scikit-learn uses, and its hash from there.
+_URL = "https://ndownloader.figshare.com/files/5976039"
+_SHA256 = "614360d0257557dd1792834a85a1cdebfadc3c4f30b011d56afee7ffb5b15771"
 _FILES = ("covtype.data.gz", "covtype.data", "train.csv", "covtype.csv")
 _CLASSES = (
     "spruce-fir",
@@ -49,7 +51,8 @@ _SPEC = Spec("vector", (len(_COLUMNS),), scaled=tuple(range(len(_MEASURED))), co
 class Covertype(DataSource):
     def load(self, seed: int) -> Dataset:
         wanted = f"one of {', '.join(_FILES)}, or its folder"
-        file = existing(self.path or download_files("covertype", _URL, _FILES[:1]), wanted)
+        path = self.path or download_known_file("covertype", _URL, _FILES[0], _SHA256)
+        file = existing(path, wanted)
         if file.is_dir():
             found = [file / name for name in _FILES if (file / name).is_file()]
             file = existing(found[0] if found else file / _FILES[0], wanted)

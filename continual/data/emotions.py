@@ -16,7 +16,8 @@ from continual.data.types import Dataset, Split
 from continual.data.words import TextOptions
 from faircfl.core.errors import UserError
 
-_URL = "https://huggingface.co/datasets/dair-ai/emotion/resolve/main/split"
+_REVISION = "cab853a1dbdf4c42c2b3ef2173804746df8825fe"
+_URL = f"https://huggingface.co/datasets/dair-ai/emotion/resolve/{_REVISION}/split"
 _FILES = [f"{split}-00000-of-00001.parquet" for split in ("train", "validation", "test")]
 # In the order that the authors' Parquet files number them.
 _CLASSES = ("sadness", "joy", "love", "anger", "fear", "surprise")

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import io
 import struct
 import tarfile
@@ -24,7 +25,7 @@ def offline(tmp_path, monkeypatch):
         raise URLError("no network")
 
     monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("torch.hub.download_url_to_file", refuse)
+    monkeypatch.setattr("urllib.request.urlretrieve", refuse)
     for name in ("EMNIST", "MNIST", "FashionMNIST"):
         monkeypatch.setattr(f"torchvision.datasets.{name}", refuse)
 
@@ -123,12 +124,25 @@ def test_fashion_mnist_downloads_once(monkeypatch):
     assert calls == [True]
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+def test_idx_files_that_were_cut_off_in_the_cache_are_fetched_again(tmp_path, monkeypatch, zipped):
+    def download(*_, **__):
+        write_idx(tmp_path / "cache" / "MNIST" / "raw", "train", [0, 9] * 10, zipped)
+        return write_idx(tmp_path / "cache" / "MNIST" / "raw", "t10k", [9, 0, 0], zipped)
+
+    file = download()
+    file.write_bytes(file.read_bytes()[:-2])
+    monkeypatch.setattr("torchvision.datasets.MNIST", download)
+    assert Mnist().load(0).test.y.tolist() == [9, 0, 0]
+
+
 def test_emotions_from_the_authors_parquet_files(monkeypatch):
-    def download(url, target):
+    def download(url, target, show):
+        assert "/resolve/cab853a1dbdf4c42c2b3ef2173804746df8825fe/" in url
         texts = [f"{Path(url).name} {i}" for i in range(2)]
         parquet.write_table(pyarrow.table({"text": texts, "label": [0, 5]}), target)
 
-    monkeypatch.setattr("torch.hub.download_url_to_file", download)
+    monkeypatch.setattr("urllib.request.urlretrieve", download)
     data = Emotions().load(0)
     assert sizes(data) == (2, 2, 2)
     assert [data.classes[y] for y in data.test.y] == ["sadness", "surprise"]
@@ -149,10 +163,12 @@ def test_emotions_lines_drop_leaked_texts(tmp_path):
 
 
 def test_covertype_from_ucis_file(monkeypatch):
-    def download(url, target):
-        Path(target).write_bytes(gzip.compress((b"2596," + b"0," * 53 + b"5\n") * 10))
-
-    monkeypatch.setattr("torch.hub.download_url_to_file", download)
+    content = gzip.compress((b"2596," + b"0," * 53 + b"5\n") * 10)
+    monkeypatch.setattr("urllib.request.urlretrieve", lambda _, file, __: file.write_bytes(content))
+    for source, published in ((Covertype(), "614360d02575"), (Cifar100(), "58a81ae192c2")):
+        with pytest.raises(UserError, match=rf"its SHA-256 is \w+, not {published}"):
+            source.load(0)
+    monkeypatch.setattr("continual.data.covertype._SHA256", hashlib.sha256(content).hexdigest())
     data = Covertype().load(0)
     assert sizes(data) == (7, 1, 2)
     assert (data.classes[data.train.y[0]], data.train.x[0, 0]) == ("aspen", 2596)
