@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from hydra.core.override_parser.types import Override
 from continual.storage import write_atomically
 from faircfl.config.compose import absolute, amend, compose, compose_tree, new_folder, validate
 from faircfl.config.controls import CONTROLS
-from faircfl.config.overrides import config_dir_overrides, parse
+from faircfl.config.overrides import as_text, config_dir_overrides, for_shell, parse
 from faircfl.config.schema import OPERATIONAL, Config, Plugin
 from faircfl.config.unset import is_public
 from faircfl.config.upgrades import upgraded
@@ -60,8 +61,11 @@ def read_request(
     given = {o.key_or_group: o for o in parsed if not is_launcher_setting(o.key_or_group)}
     output = given.pop("output", None)
     if output and output.is_sweep_override():
-        raise UserError("output is the folder of a sweep's runs, and takes one value")
-    chosen = output.value() if output else _outline(given, "experiment")["output"]
+        raise UserError(
+            "output is the folder of a sweep's runs, and takes one value. "
+            f"If that is its name, write {for_shell('output', as_text(output))}"
+        )
+    chosen = as_text(output) if output else _outline(given, "experiment")["output"]
     folder = Path(absolute(chosen or new_folder("sweep")))
     if (folder / RUN_FILE).exists():
         raise UserError(f"{folder} holds a single run; choose another output for the sweep")
@@ -176,7 +180,14 @@ def _size(grid: Sequence[Override]) -> int:
 
 
 def _combinations(grid: Sequence[Override]) -> list[list[str]]:
-    return BasicSweeper.split_arguments(list(grid), None)[0]
+    """A single value stays as it was typed, where Hydra would write 1.50 as 1.5."""
+    choices = (
+        [line for [line] in BasicSweeper.split_arguments([override], None)[0]]
+        if override.is_sweep_override()
+        else [str(override.input_line)]
+        for override in grid
+    )
+    return [list(lines) for lines in product(*choices)]
 
 
 def _fitting_control(lines: list[str]) -> list[str]:

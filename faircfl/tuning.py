@@ -2,7 +2,6 @@
 
 import csv
 import io
-import shlex
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from statistics import fmean
 from hydra.core.override_parser.types import Override
 
 from continual.storage import write_atomically
-from faircfl.config.overrides import parse
+from faircfl.config.overrides import for_shell, parse
 from faircfl.core.errors import UserError
 from faircfl.runs import Run
 from faircfl.sweeps import (
@@ -98,7 +97,7 @@ def tune(
         _announce(trials, metric, folder / TABLE_FILE)
         return Tuning(folder, trials, run_planned(folder / "test", test_runs(), launcher))
     except KeyboardInterrupt:
-        again = shlex.quote(f"output={folder}")
+        again = for_shell("output", folder)
         raise KeyboardInterrupt(f"To go on, repeat the command with {again}") from None
 
 

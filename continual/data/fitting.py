@@ -5,7 +5,8 @@ No choice depends on the seed, the method or the selector, so the runs of a swee
 
 import math
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Callable, Set
+from functools import partial
 
 import numpy as np
 
@@ -36,13 +37,19 @@ class Fitting:
                 self._to_classes(dataset)
             if dataset.train.client is None and self._own:
                 self._to_samples(dataset)
-            streams = streams_of(dataset, self.scenario, seed)
-            self._to_streams(streams, gives_tasks=dataset.train.task is not None)
+            return self._settled(partial(streams_of, dataset), seed, dataset.train.task is not None)
+        if self._own:  # sites, which no scenario shapes, and which are slow to read
+            self._to_streams(streams := source.streams(self.scenario, seed), gives_tasks=True)
             return streams
-        streams = source.streams(self.scenario, seed)
-        self._to_streams(streams, gives_tasks=True)
-        # A plug-in may use any key, and a resumed run will ask it with the new values.
-        return source.streams(self.scenario, seed) if self.notices and not self._own else streams
+        return self._settled(source.streams, seed, gives_tasks=True)
+
+    def _settled(
+        self, deal: Callable[[Scenario, int], Streams], seed: int, gives_tasks: bool
+    ) -> Streams:
+        """Dealt again after any change, as a resumed run will deal them."""
+        streams = deal(before := self.scenario, seed)
+        self._to_streams(streams, gives_tasks)
+        return streams if self.scenario == before else deal(self.scenario, seed)
 
     def _to_classes(self, dataset: Dataset) -> None:
         scenario, classes = self.scenario, _most_classes(dataset, self.scenario)

@@ -22,6 +22,7 @@ from hydra.version import VersionBase, setbase
 from omegaconf import OmegaConf
 
 from faircfl.config import resolvers
+from faircfl.config.overrides import single_value
 from faircfl.config.primary import BLANK, PRIMARY, Primary
 from faircfl.config.schema import GROUPS, PLUGIN_GROUPS, Config
 from faircfl.config.validation import unknown
@@ -68,6 +69,9 @@ def choose(overrides: Sequence[Override], primary: Primary, blank: Collection[st
     search += [*primary.searchpath, *([f"file://{primary.folder}"] if primary.folder else [])]
     folders = [*filter(None, (config_folder(str(location)) for location in search))]
     rest = [override for override in overrides if not _is_for_hydra(override, folders)]
+    for override in overrides:
+        if override not in rest:
+            single_value(override)  # Hydra would name its own flag for a sweep
     first = primary.choices.keys() & {"experiment", "control"} - given.keys()
     lines = [f"{group}={primary.choices[group]}" for group in first]
     lines += [str(o.input_line) for o in overrides if o not in rest and o.key_or_group in given]

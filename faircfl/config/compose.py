@@ -19,7 +19,7 @@ from faircfl.config.choices import built_in_name, choose, unread_files
 from faircfl.config.controls import CONTROLS
 from faircfl.config.limits import check_limits
 from faircfl.config.objects import GIVEN
-from faircfl.config.overrides import parse
+from faircfl.config.overrides import as_names, as_text, parse
 from faircfl.config.primary import BLANK, PRIMARY, Primary, primary_of, read_primary
 from faircfl.config.schema import GROUPS, OPERATIONAL, PLUGIN_GROUPS, Config
 from faircfl.config.search import find_modules
@@ -74,9 +74,7 @@ def compose_tree(
             raise UserError(f"{key} needs a choice, not null")
         if key in objects and not isinstance(override.value(), dict):
             raise UserError(f"{key} is given both as an object and as {override.input_line}")
-        if override.is_sweep_override():
-            raise UserError(f"{override.input_line} has several values; use `faircfl run -m`")
-    file = {override.key_or_group: override.value() for override in parsed}.get("config_file")
+    file = {override.key_or_group: as_text(override) for override in parsed}.get("config_file")
     try:
         return _tree(parsed, _primary(file, settings, objects), objects, foreign, partly)
     except (UserError, HydraException, OmegaConfBaseException, ValueError, yaml.YAMLError) as error:
@@ -172,13 +170,19 @@ def amend(config: Config, overrides: Sequence[str]) -> Config:
     """A stored configuration with new values for operational keys, or for where the data is."""
     tree = config.model_dump()
     for override in (parsed := parse(overrides)):
-        key, value = override.key_or_group, override.value()
+        key = override.key_or_group
         section, _, leaf = key.partition(".")
         if key == "data.path":
-            value = absolute(value)
+            value: object = absolute(as_text(override))
+        elif key in ("plugin_path", "callbacks"):
+            value = as_names(override)
         elif section not in OPERATIONAL or section == "output":
             free = ", ".join([*OPERATIONAL[1:], "data.path"])
             raise UserError(f"{key} cannot change when a run resumes; only these can: {free}")
+        elif override.is_sweep_override():
+            raise UserError(f"{key} takes one value when a run resumes")
+        else:
+            value = override.value()
         if leaf:
             if not isinstance(tree[section], dict) or leaf not in tree[section]:
                 raise unknown("key", key, tree[section] if isinstance(tree[section], dict) else ())

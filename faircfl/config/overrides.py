@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -11,8 +12,12 @@ from hydra.errors import HydraException
 
 from faircfl.core.errors import UserError
 
-_PATHS = ("output", "data.path", "data_root", "scenario.trace")
+PATHS = ("output", "data.path", "data_root", "scenario.trace", "config_file")
 _NUMERAL = re.compile(r"[0-9_.eE+-]+|true|false|inf|nan", re.IGNORECASE)
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:\\|\\\\[^\\]")
+# A backslash is part of a path, unless it shields a quote or a space within one override.
+_PLAIN_BACKSLASH = re.compile(r"""\\(?!["']|\s+(?![\w.+~/@]+=)\S)""")
+_NAME = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")
 
 
 def config_dir_overrides(folder: str | Path | None, name: str | None = None) -> list[str]:
@@ -31,7 +36,7 @@ def config_dir_overrides(folder: str | Path | None, name: str | None = None) -> 
 def split(text: str) -> list[str]:
     """The overrides in one string, as `flwr run` passes them."""
     try:
-        return shlex.split(text)
+        return [word.replace("\0", "\\") for word in shlex.split(_PLAIN_BACKSLASH.sub("\0", text))]
     except ValueError as error:
         raise UserError(f"cannot read the overrides {text!r}: {error}") from None
 
@@ -40,12 +45,43 @@ def quoted(key: str, value: object) -> str:
     return f"{key}={QuotedString(str(value), Quote.single).with_quotes()}"
 
 
+def for_shell(key: str, value: object) -> str:
+    """An override to be pasted into a command, even that of a sweep."""
+    is_plain = re.fullmatch(r"[\w./-]+", str(value), re.ASCII)
+    return shlex.quote(f"{key}={value}" if is_plain else quoted(key, value))
+
+
+def single_value(override: Override) -> Any:
+    if override.is_sweep_override():
+        raise UserError(f"{override.input_line} has several values; use `faircfl run -m`")
+    return override.value()
+
+
+def as_text(override: Override) -> str | None:
+    """The value as it was typed, where Hydra would see a number, a list or a sweep."""
+    value, typed = override.value(), str(override.input_line).partition("=")[2].strip()
+    if value is None or (isinstance(value, str) and not _WINDOWS_PATH.match(typed)):
+        return value
+    return typed
+
+
+def as_names(override: Override) -> object:
+    """A list of names as they were typed. Its brackets may be left out."""
+    value = override.value()
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return value
+    if (text := as_text(override)) is None or text.startswith("${"):
+        return text
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [name for found in _NAME.findall(inner) if (name := "".join(found))]
+
+
 def parse(overrides: Iterable[str]) -> list[Override]:
     """A value that Hydra's grammar rejects, such as a path with brackets, is taken as text."""
     parser, parsed = OverridesParser.create(), []
     for text in overrides:
         key, equals, value = text.partition("=")
-        if key in _PATHS and _NUMERAL.fullmatch(value):
+        if key in PATHS and _NUMERAL.fullmatch(value):
             text = quoted(key, value)  # Hydra would read 2024_01 as 202401
         for spelling in (text, quoted(key, value) if equals else text):
             try:

@@ -12,6 +12,9 @@ from faircfl.config.search import require_found_in, search_in
 from faircfl.config.validation import explain, unknown
 from faircfl.core.errors import UserError
 
+TEXT = (str, str | None)
+NAMES = (tuple[str, ...], tuple[str, ...] | None, list[str], list[str] | None)
+
 
 class Built(NamedTuple):
     """An object that needs no checking, and that pickling has left unfit for it."""
@@ -43,9 +46,10 @@ def build(group: str, plugin: Plugin, given: object = None) -> Any:
     for key, value in options.items():
         if key not in fields:
             raise unknown("key", f"{group}.{key}", fields)
-        # The command line reads a column named 2024 as a number.
-        if fields[key].type in (str, str | None) and type(value) in (int, float):
-            options[key] = str(value)
+        if fields[key].type in TEXT:
+            options[key] = _as_name(value)
+        elif fields[key].type in NAMES and value is not None:
+            options[key] = [*map(_as_name, value if isinstance(value, list | tuple) else [value])]
     if not dataclasses.is_dataclass(target):
         return given
     # A dataclass takes its settings from the type around it.
@@ -55,6 +59,11 @@ def build(group: str, plugin: Plugin, given: object = None) -> Any:
         return adapter.validate_python(hidden_fields(given) | options)
     except ValidationError as error:
         raise explain(error, group) from None
+
+
+def _as_name(value: object) -> object:
+    """YAML reads a column named 2024 as a number."""
+    return str(value) if type(value) in (int, float) else value
 
 
 def options_of(plugin: Plugin) -> dict[str, Any]:

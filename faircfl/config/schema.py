@@ -60,7 +60,7 @@ class Scenario(Section):
         if self.clients_per_round > self.clients:
             raise ValueError(
                 f"scenario.clients_per_round is {self.clients_per_round}, "
-                f"but there are only {self.clients} clients (scenario.clients)"
+                f"but there are only {self.clients} clients; lower it, or raise scenario.clients"
             )
         return self
 
@@ -117,9 +117,7 @@ class Config(Section):
     metrics: list[str] = Field(default_factory=list)  # your own, as MODULE.FUNCTION
     callbacks: list[str] = Field(default_factory=list)  # tensorboard, mlflow or MODULE.NAME
     plugin_path: list[str] = Field(default_factory=list)  # folders that hold your own modules
-    notices: list[str] = Field(
-        default_factory=list
-    )  # what presets and fitting chose
+    notices: list[str] = Field(default_factory=list)  # what presets and fitting chose
     # The scenario's keys that will follow the data when the run starts, with their present values.
     to_fit: dict[str, int] = Field(default_factory=dict)
     # By group, the Python objects that the stored form cannot describe.

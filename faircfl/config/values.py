@@ -10,6 +10,7 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from faircfl.config import plugins
 from faircfl.config.choices import Chosen
 from faircfl.config.objects import describe
+from faircfl.config.overrides import PATHS, as_names, as_text, for_shell, single_value
 from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.config.search import find_modules, hidden_module, search_in
 from faircfl.config.validation import unknown
@@ -21,23 +22,27 @@ KEYS = {*Config.model_fields, *SPENT}
 
 
 def filled(chosen: Chosen, objects: dict[str, Any]) -> DictConfig:
-    given = {override.key_or_group: override.value() for override in chosen.rest}
-    folders = given.get("plugin_path") or chosen.tree.get("plugin_path")
+    given = {override.key_or_group: override for override in chosen.rest}
+    folders = as_names(given["plugin_path"]) if "plugin_path" in given else None
+    folders = folders or chosen.tree.get("plugin_path")
     search_in(map(str, folders) if isinstance(folders, list) else ())
     defaults = Config.model_construct().model_dump()
     defaults["engine"] = {"nodes": None} if chosen.choices["engine"] == "ray" else {}
+    types: dict[str, object] = dict.fromkeys(PATHS, str)
+    types |= dict.fromkeys(("plugin_path", "metrics", "callbacks"), list[str])
     for group in PLUGIN_GROUPS:
         if not isinstance(chosen.tree.get(group, {}), dict):
             raise UserError(f"in a group's file, choose with `defaults: [override /{group}: NAME]`")
         if group in objects:
-            defaults[group] = describe(group, objects[group])
+            kind, defaults[group] = type(objects[group]), describe(group, objects[group])
         else:
-            defaults[group] = _class_defaults(group, given.get(f"{group}._target_"), chosen)
+            kind, defaults[group] = _class_defaults(group, given.get(f"{group}._target_"), chosen)
+        types = {f"{group}.{key}": f.type for key, f in plugins.fields_of(kind).items()} | types
     node: Any = OmegaConf.merge(defaults, chosen.tree)
     for key in _mandatory(chosen.tree):
         OmegaConf.update(node, key, MISSING)
     for override in chosen.rest:
-        _apply(override, node)
+        _apply(override, _value(override, types.get(override.key_or_group)), node)
     return node
 
 
@@ -62,9 +67,11 @@ def _spelled(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _class_defaults(group: str, target: object, chosen: Chosen) -> dict[str, Any]:
+def _class_defaults(
+    group: str, target: Override | None, chosen: Chosen
+) -> tuple[type, dict[str, Any]]:
     entry = chosen.tree.get(group, {})
-    path = str(target or entry.get("_target_"))
+    path = str((target and single_value(target)) or entry.get("_target_"))
     search_in(find_modules([path], chosen.folders))
     try:
         kind = plugins.locate(group, {"_target_": path})
@@ -76,7 +83,7 @@ def _class_defaults(group: str, target: object, chosen: Chosen) -> dict[str, Any
         inherited = plugins.defaults_of(plugins.locate(group, {"_target_": base}))
         pinned = {key for key, f in plugins.fields_of(kind).items() if f.metadata.get("pinned")}
         defaults |= {key: inherited[key] for key in inherited.keys() & defaults.keys() - pinned}
-    return defaults
+    return kind, defaults
 
 
 def _mandatory(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
@@ -88,7 +95,13 @@ def _mandatory(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
             yield f"{prefix}{key}"
 
 
-def _apply(override: Override, node: DictConfig) -> None:
+def _value(override: Override, kind: object) -> object:
+    if kind in plugins.TEXT:
+        return as_text(override)
+    return as_names(override) if kind in plugins.NAMES else single_value(override)
+
+
+def _apply(override: Override, value: object, node: DictConfig) -> None:
     key = override.key_or_group
     section, _, leaf = key.rpartition(".")
     parent = OmegaConf.select(node, section) if section else node
@@ -96,7 +109,7 @@ def _apply(override: Override, node: DictConfig) -> None:
     if override.is_delete() and key in KEYS:
         raise UserError(f"{key} cannot be removed")
     if section in PLUGIN_GROUPS and leaf == "name" and not is_added:
-        raise UserError(f"{key} only labels a run; write {section}={override.value()}")
+        raise UserError(f"{key} only labels a run; write {for_shell(section, value)}")
     # A plug-in's options are checked against its class, which knows those without a default too.
     if section not in PLUGIN_GROUPS and not is_added:
         if not OmegaConf.is_config(parent):
@@ -104,7 +117,7 @@ def _apply(override: Override, node: DictConfig) -> None:
         if isinstance(parent, DictConfig) and leaf not in list(parent):
             raise unknown("key", key, map(str, parent) if section else KEYS)
     if override.is_delete():
-        if override.value() not in (None, parent.pop(leaf, None)):
+        if value not in (None, parent.pop(leaf, None)):
             raise UserError(f"{key} does not have the value that {override.input_line} removes")
     else:
-        OmegaConf.update(node, key, override.value(), force_add=True)
+        OmegaConf.update(node, key, value, force_add=True)

@@ -15,7 +15,9 @@ from faircfl.config.compose import compose, validate
 from faircfl.config.upgrades import upgraded
 from faircfl.core.errors import UserError
 from faircfl.report import load_study
+from server_app import untrained
 from server_app.opening import begin, fitted, stored_config
+from server_app.stored_run import StoredRun
 
 QUICK = ["method=ridge", "method.features=16", "strategy=debt", "device=cpu", "workers=1"]
 BY_PERIOD = ["data.client=site", "data.task=month"]
@@ -176,7 +178,7 @@ def test_every_period_is_trained_in_its_own_time(months, tmp_path):
     assert tasks_by_round(done) == {"gap": [1, 1, 2, 3, 4, 5], "late": [1], "whole": [*range(1, 7)]}
     assert ["late" in record["trained"] for record in records(done.folder)] == [False] * 5 + [True]
     assert "fitted to 6 periods: scenario.tasks=6" in done.config.notices
-    assert not any("ever trained on" in caution for caution in load_study(done.folder).notes)
+    assert not [each for each in load_study(done.folder).notes if "ever trained on" in each]
     apart = run(tmp_path / "apart", "scenario.follow_periods=false", base=months)
     assert tasks_by_round(apart)["late"] == [1] * 6
 
@@ -191,6 +193,24 @@ def test_the_result_names_the_periods_past_the_last_round(months, tmp_path):
     done = run(tmp_path / "run", "scenario.tasks=4", base=months)
     said = " ".join(load_study(done.folder).notes)
     assert "are never trained on: 5, 6. To reach them, set scenario.tasks=6" in said
+
+
+def test_each_task_that_was_not_trained_on_has_its_reason(months, tmp_path):
+    (tmp_path / "trace.csv").write_text("round,client\n1,gap\n1,whole\n2,gap\n3,gap\n3,whole\n")
+    own = [
+        "scenario.tasks=3",
+        "scenario.clients_per_round=1",
+        f"scenario.trace={tmp_path}/trace.csv",
+    ]
+    stored = StoredRun.open(run(tmp_path / "run", *own, base=months).folder)
+    [passed_over] = {"gap", "whole"} - {*records(stored.path)[0]["trained"]}
+    missed = [(passed_over, 1), ("whole", 2), ("gap", 3), ("whole", 4), ("late", 1)]
+    assert untrained.reasons(missed, stored) == (
+        f"In 1, {untrained.NOT_PICKED}: task 1 of {passed_over}. "
+        f"In 1, {untrained.AWAY}: task 2 of whole. "
+        f"In 2, {untrained.NOT_REACHED}: task 3 of gap, task 4 of whole. "
+        f"In 1, {untrained.NEVER_THERE}: task 1 of late."
+    )
 
 
 def test_sites_give_the_tasks_and_clients_but_a_real_server_fits_nothing(tmp_path):
