@@ -10,6 +10,7 @@ from flwr.clientapp import ClientApp
 from client_app import messages
 from client_app.host import Host
 from client_app.hosting import hosting_of, is_site
+from client_app.out_of_memory import explaining_memory
 from client_app.ray_home import guard_flower_simulation
 from continual.storage import Writer
 from faircfl.core.errors import UserError
@@ -32,7 +33,8 @@ def make_app(serve: Callable[[Handler, Message, Context], RecordDict]) -> Client
 
         def respond(message: Message, context: Context, handler: Handler = handler) -> Message:
             try:
-                content = serve(handler, message, context)
+                with explaining_memory():
+                    content = serve(handler, message, context)
             except UserError as error:
                 content = messages.pack(messages.Reply[None](refusal=str(error)))
             return Message(content, reply_to=message)

@@ -1,8 +1,10 @@
 """Sending requests to nodes and sorting their replies, which are not trusted."""
 
+import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from flwr.app import ArrayRecord, Message, RecordDict
@@ -16,6 +18,9 @@ MAX_HEADER_CHARACTERS = 64 * 2**20
 FIRST_POLL, SLOWEST_POLL = 0.005, 0.5
 # Flower drops a reply that outlives its request, so requests outlive the wait for them.
 TTL_MARGIN = 60.0
+# How Flower words an exception, and the line with which pydantic ends each of its problems.
+_WRAPPED = re.compile(r"<class '(?:\w+\.)*([\w()]+)'>:<'(.*)'>", re.DOTALL)
+_LINK = "For further information visit "
 
 # For each node: its request, and the arrays that go with it.
 Requests = Mapping[int, tuple[Request, Mapping[str, ArrayRecord]]]
@@ -93,8 +98,9 @@ def _read(reply: Message | None) -> Reply[Any]:
     if reply is None:
         return Reply(refusal="no reply in time")
     if reply.has_error():
-        lines = (reply.error.reason or "").strip().splitlines()
-        return Reply(refusal=lines[-1] if lines else f"Flower's error {reply.error.code}")
+        return Reply(
+            refusal=_cause(reply.error.reason or "") or f"Flower's error {reply.error.code}"
+        )
     try:
         header = messages.header_of(reply.content)
         if len(header) > MAX_HEADER_CHARACTERS:
@@ -104,6 +110,19 @@ def _read(reply: Message | None) -> Reply[Any]:
         return Reply(refusal="the reply has no header")
     except ValidationError as error:
         return Reply(refusal=malformed(error))
+
+
+def _cause(reason: str) -> str:
+    """All of an exception's message, on one line, without the traceback that Ray puts before it."""
+    kind = ""
+    if wrapped := _WRAPPED.fullmatch(reason):
+        kind, reason = wrapped.groups()
+    _, frame, rest = reason.rpartition('\n  File "')
+    lines = rest.splitlines()
+    if frame:  # the exception follows the last frame's indented source, and names its own kind
+        kind, lines = "", list(dropwhile(lambda line: line.startswith(" "), lines[1:]))
+    message = " ".join(text for line in lines if (text := line.strip()) and _LINK not in text)
+    return ": ".join(filter(None, [kind, message]))
 
 
 def malformed(error: ValidationError) -> str:

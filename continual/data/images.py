@@ -71,14 +71,14 @@ def read_class_folders(
     check_names(classes, "class", folder)
     if "" in classes:
         raise UserError(f"A class folder in {folder} has a blank name. Rename it.")
-    depth = bits or bits_in_use(files)
+    depth = bits or _bits_in_use(files)
     images = np.empty((len(files), *shape), dtype=np.uint8)
     for row, file in enumerate(files):
-        images[row] = read_image(file, size, grey, bits=depth or FULL_DEPTH)
+        images[row] = read_image(file, size, grey, bits=depth)
 
     form = f"{len(files)} images, as {size}×{size} {'grey' if grey else 'RGB'}."
     notes = [f"{form} {classes_note(classes)}"]
-    if depth:
+    if depth < FULL_DEPTH:
         notes.append(f"16-bit files are scaled from {depth} bits in use (data.bits).")
     taken = set(files)
     if skipped := [file.relative_to(folder) for file in files_under(folder) if file not in taken]:
@@ -89,7 +89,7 @@ def read_class_folders(
             f"({listed((each.name for each in inner), 5)}) are the classes, move them up."
         )
     notes += darkness_notes(images)
-    spec, rows = Spec("image", shape, bits=depth or FULL_DEPTH), Split(images, labels)
+    spec, rows = Spec("image", shape, bits=depth), Split(images, labels)
     return Samples(spec, classes, rows, np.array(roles), frozenset(roots), notes=tuple(notes))
 
 
@@ -122,14 +122,14 @@ def read_image(file: Path, size: int, grey: bool, *, bits: int = FULL_DEPTH) -> 
     return pixels[None] if grey else pixels.transpose(2, 0, 1)
 
 
-def bits_in_use(files: Iterable[Path]) -> int | None:
-    """The depth that holds the brightest pixel of the 16-bit files. None if there are none."""
+def _bits_in_use(files: Iterable[Path]) -> int:
+    """The depth that holds the brightest pixel of the 16-bit files."""
     brightest = []
     for file in files:
         with _opened(file) as opened:
             if _is_deep(opened):
                 brightest.append(int(np.asarray(opened).max()))
-    return _depth(max(brightest)) if brightest else None
+    return _depth(max(brightest)) if brightest else FULL_DEPTH
 
 
 def darkness_notes(images: np.ndarray) -> list[str]:

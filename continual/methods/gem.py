@@ -16,6 +16,7 @@ from continual.methods.base import Job, Setup
 from continual.methods.descent import competing_classes
 from continual.methods.fedavg import FineTuning
 from continual.methods.gradient import Steering
+from continual.methods.limits import Diverged
 from continual.methods.network import Network
 from continual.seeding import numpy_generator
 from continual.state import Arrays, State, TypedState, prefixed, to_array, under
@@ -115,7 +116,7 @@ def project(gradient: Tensor, constraints: Tensor, margin: float = 0.0) -> Tenso
 def _solve_dual(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
     """Minimise vᵀ gram v / 2 + productsᵀ v over v ≥ 0, also where `gram` is singular."""
     if not (np.isfinite(gram).all() and np.isfinite(products).all()):
-        raise FloatingPointError("training diverged; lower method.learning_rate")
+        raise Diverged("training diverged; lower method.learning_rate")
     # Scaled to unit length, a well-learnt task's tiny gradient is not taken for rounding error.
     lengths = np.sqrt(gram.diagonal())
     lengths[lengths == 0] = 1.0

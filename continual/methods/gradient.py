@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from continual.methods.base import Job, Predictor, Setup, Trained, Update, average, require_like
 from continual.methods.classifier import new_classifier
 from continual.methods.descent import Descent, competing_classes, require_plain
+from continual.methods.limits import require_converging
 from continual.methods.network import Network
 from continual.models.base import Classifier
 from continual.seeding import numpy_generator
@@ -87,6 +88,7 @@ class GradientMethod(Descent):
     def initial(self, setup: Setup) -> State:
         if self.ditto is not None and not self.federated:
             raise UserError("method.ditto needs a shared model; use this method's fedavg form")
+        self.check_batches(setup)
         network = Network(setup)  # also without a federation: it refuses data that does not fit
         return State(network.export(network.initial_weights)) if self.federated else State()
 
@@ -141,6 +143,7 @@ class GradientMethod(Descent):
             weights.grad = steer(weights, gradient)
             optimizer.step()
             losses.append(loss.detach())
+        require_converging([weights], self.learning_rate)
         return weights, float(torch.stack(losses).mean())
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:

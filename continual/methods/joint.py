@@ -14,9 +14,10 @@ from torch.nn import functional as F
 from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
 from continual.methods.class_weights import class_weights
 from continual.methods.classifier import loaded_classifier, new_classifier
+from continual.methods.limits import MAX_SAMPLES, Epochs, require_converging
 from continual.seeding import torch_generator
 from continual.state import Memory, State, TypedState, to_array, weights_of
-from faircfl.config.fields import Count, Fraction, Positive, Weight
+from faircfl.config.fields import Fraction, Positive, Weight
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Pool(TypedState):
 class Joint(Method):
     pools_data: ClassVar[bool] = True
 
-    epochs: Count = 4  # over all data so far, whenever a task's data arrives
-    batch_size: Annotated[int, Field(ge=2)] = 128
+    epochs: Epochs = 4  # over all data so far, whenever a task's data arrives
+    batch_size: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = 128
     learning_rate: Positive = 3e-3  # the peak of a triangular schedule
     weight_decay: Weight = 0.05
     jitter: Fraction = 0.0  # images are shifted, sheared and scaled at random by up to this share
@@ -87,6 +88,7 @@ class Joint(Method):
         weights = class_weights([classes for *_, classes in pooled], counts) ** self.balance
         model = loaded_classifier(setup, server.arrays)
         self._fit(setup, model, torch.from_numpy(x), torch.from_numpy(y), round_)
+        require_converging(model.parameters(), self.learning_rate)
         return State(weights_of(model), Pool(pooled, weights.tolist()).pack().values)
 
     def release(self, server: State) -> State:

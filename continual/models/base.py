@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from continual.data.types import Spec
 from continual.models.generators import default_generator
+from continual.models.limits import require_buildable
 from faircfl.core.errors import UserError
 
 
@@ -33,6 +34,7 @@ class Classifier(nn.Module):
     def __init__(self, architecture: Architecture, spec: Spec, classes: int) -> None:
         super().__init__()
         self.backbone, features = architecture.backbone(spec)
+        require_buildable(features * classes, "the model's last width, or scenario.max_classes")
         self.head = nn.Linear(features, classes)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from continual.data.types import Spec
+from continual.models.limits import require_buildable, weights_between
 from faircfl.core.errors import UserError
 
 SMALLEST_CONVOLVED = 12
@@ -20,6 +21,8 @@ class DenseGenerator(nn.Sequential):
                 "generative replay cannot make word sequences; "
                 "set data.encoder to train on a frozen encoder's embeddings"
             )
+        weights = weights_between([noise, width, width, math.prod(spec.shape)])
+        require_buildable(weights, "model.width, method.noise or method.components")
         super().__init__(
             nn.Linear(noise, width, bias=False),
             nn.BatchNorm1d(width),
@@ -44,6 +47,8 @@ class ConvGenerator(nn.Module):
         channels, self.height, self.width = spec.shape
         growth = 2 ** (len(widths) - refine)
         self.start = (math.ceil(self.height / growth), math.ceil(self.width / growth), widths[0])
+        weights = noise * math.prod(self.start) + weights_between(widths, 4)
+        require_buildable(weights, "model.generator_widths, method.noise or method.components")
         self.project = nn.Linear(noise, math.prod(self.start), bias=False)
         layers: list[nn.Module] = [nn.BatchNorm2d(widths[0]), nn.ReLU(inplace=True)]
         for wide, narrow in pairwise(widths):

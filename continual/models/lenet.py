@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from continual.data.types import Spec
 from continual.models.base import Architecture, image_shape
+from continual.models.limits import require_buildable, weights_between
 from faircfl.config.fields import Count
 from faircfl.core.errors import UserError
 
@@ -38,6 +39,9 @@ class LeNet5(Architecture):
             )
         pooled = (min(height, NATIVE_MAP), min(width, NATIVE_MAP))
         first, second = self.channels
+        dense = [second * pooled[0] * pooled[1], *self.widths]
+        weights = weights_between([colours, first, second], KERNEL) + weights_between(dense)
+        require_buildable(weights, "model.channels or model.widths")
         # Pooling commutes with ReLU, and leaves it a quarter of the work.
         layers = nn.Sequential(
             ChannelsLast(),
@@ -49,7 +53,7 @@ class LeNet5(Architecture):
             nn.ReLU(),
             nn.Identity() if pooled == (height, width) else nn.AdaptiveAvgPool2d(pooled),
             nn.Flatten(),
-            nn.Linear(second * pooled[0] * pooled[1], self.widths[0]),
+            nn.Linear(dense[0], dense[1]),
             nn.ReLU(),
             nn.Linear(*self.widths),
             nn.ReLU(),

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from continual.data.types import Spec
 from continual.models.base import Architecture
+from continual.models.limits import require_buildable
 from faircfl.config.fields import Count
 from faircfl.core.errors import UserError
 
@@ -25,6 +26,8 @@ class TextReader(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         lengths = (tokens != PADDING).sum(1).clamp(min=1)
+        if torch.compiler.is_compiling():  # an exported graph's steps cannot depend on the data
+            return self._read(tokens, lengths, tokens.shape[1])
         if len(tokens) <= TEXTS_AT_ONCE:
             return self._read(tokens, lengths)
         # Texts of like length go together, so that little time is spent on padding.
@@ -32,8 +35,8 @@ class TextReader(nn.Module):
         groups = [self._read(tokens[group], lengths[group]) for group in order.split(TEXTS_AT_ONCE)]
         return torch.cat(groups)[order.argsort()]
 
-    def _read(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        longest = int(lengths.max())
+    def _read(self, tokens: Tensor, lengths: Tensor, longest: int = 0) -> Tensor:
+        longest = longest or int(lengths.max())
         outputs, _ = self.lstm(self.embedding(tokens[:, :longest].T))
         past_end = torch.arange(longest, device=tokens.device)[:, None] >= lengths
         # Outputs lie in (-1, 1), so those past the end can never be the maximum.
@@ -48,4 +51,7 @@ class Lstm(Architecture):
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         if spec.kind != "tokens":
             raise UserError(f"model=lstm takes word sequences, but this data's kind is {spec.kind}")
+        gates = 4 * self.hidden * (self.embedding + self.hidden)
+        options = "model.embedding, model.hidden or data.vocabulary"
+        require_buildable(spec.vocabulary * self.embedding + gates, options)
         return TextReader(spec.vocabulary, self.embedding, self.hidden), self.hidden

@@ -3,26 +3,33 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Annotated
 
+from pydantic import Field
 from torch import nn
 
 from continual.data.types import Spec
 from continual.models.base import Architecture
 from continual.models.generators import DenseGenerator
+from continual.models.limits import require_buildable, weights_between
 from faircfl.config.fields import Count
 from faircfl.core.errors import UserError
+
+MAX_DEPTH = 1000
 
 
 @dataclass(frozen=True)
 class Mlp(Architecture):
     width: Count = 128  # of every hidden layer, the generator's too
-    depth: Count = 2  # hidden layers of the classifier
+    depth: Annotated[int, Field(ge=1, le=MAX_DEPTH)] = 2  # hidden layers of the classifier
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         if spec.kind == "tokens":
             raise UserError("model=mlp cannot read word sequences; use model=lstm or data.encoder")
+        widths = [math.prod(spec.shape), *[self.width] * self.depth]
+        require_buildable(weights_between(widths), "model.width or model.depth")
         layers: list[nn.Module] = [nn.Flatten()]
-        for inputs, outputs in pairwise([math.prod(spec.shape), *[self.width] * self.depth]):
+        for inputs, outputs in pairwise(widths):
             layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
         return nn.Sequential(*layers), self.width
 

@@ -9,6 +9,7 @@ from torch import nn
 from continual.data.types import Spec
 from continual.models.base import Architecture, image_shape
 from continual.models.cnn import FlattenChannelsLast, Widths
+from continual.models.limits import require_buildable, weights_between
 from faircfl.config.fields import Count
 
 
@@ -20,6 +21,10 @@ class Vgg(Architecture):
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         channels, *sides = image_shape(spec, "model=vgg")
+        places = math.prod(math.ceil(side / 2 ** len(self.widths)) for side in sides)
+        features = self.widths[-1] * places
+        weights = weights_between([channels, *self.widths], 3) + features * self.hidden
+        require_buildable(weights, "model.widths or model.hidden")
         layers: list[nn.Module] = []
         for narrow, wide in pairwise([channels, *self.widths]):
             # Pooling first leaves a quarter of the values to normalise.
@@ -29,7 +34,6 @@ class Vgg(Architecture):
                 nn.BatchNorm2d(wide),
                 nn.ReLU(inplace=True),
             ]
-        places = math.prod(math.ceil(side / 2 ** len(self.widths)) for side in sides)
-        dense = nn.Linear(self.widths[-1] * places, self.hidden, bias=False)
+        dense = nn.Linear(features, self.hidden, bias=False)
         layers += [FlattenChannelsLast(), dense, nn.BatchNorm1d(self.hidden), nn.ReLU(inplace=True)]
         return nn.Sequential(*layers), self.hidden

@@ -1,16 +1,16 @@
 """FedCIL's options, and what its two forms have in common."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from continual.data.pixels import Side, resize
-from continual.data.scaling import prepare
-from continual.data.types import Scaling
+from continual.data.pixels import Side
 from continual.methods.base import (
     Job,
     Method,
@@ -26,21 +26,30 @@ from continual.methods.fedcil.averaged import Averaged
 from continual.methods.fedcil.kept import Kept
 from continual.methods.fedcil.plan import Losses
 from continual.methods.fedcil.state import Gan, ServerState
+from continual.methods.limits import (
+    MAX_STEPS,
+    SampleCount,
+    Steps,
+    require_converging,
+    require_drawable,
+)
 from continual.models.base import Classifier
 from continual.seeding import seeded_layers
-from continual.state import Arrays, Memory, State, load_weights, to_array, weights_of
+from continual.state import Arrays, Memory, State, load_weights, weights_of
 from faircfl.config.fields import Count, Fraction, Positive, Weight, Whole
 from faircfl.core.errors import UserError
 
 RANDOM_INPUTS, FEWEST_RANDOM_INPUTS = 12, 4
+MAX_PLANNED = 2**31  # values in the noise and samples of a turn, which are made before it starts
 
 
 @dataclass(frozen=True)
 class FedCIL(Method):
     """The defaults suit a CPU. conf/preset/fedcil/thesis.yaml has the published values."""
 
-    local_steps: Count = 25
-    server_steps: Whole = 40  # of consolidation; 0 leaves the plain average
+    local_steps: Steps = 25
+    # of consolidation; 0 leaves the plain average
+    server_steps: Annotated[Whole, Field(le=MAX_STEPS)] = 40
     batch_size: Count = 32
     learning_rate: Positive = 1e-3
     weight_decay: Weight = 1e-5
@@ -51,7 +60,7 @@ class FedCIL(Method):
     replay_weight: Fraction = 0.5  # replay's share of the AC-GAN loss; 0 turns replay off
     # own (as published): only a client's own earlier classes
     replay_scope: Literal["own", "federation"] = "federation"
-    replay_reuse: Count = 8  # how often a synthetic sample is used within a round
+    replay_reuse: SampleCount = 8  # how often a synthetic sample is used within a round
     c1: Weight = 1.0  # the classifier treats the global and the local generator's samples alike
     c2: Weight = 1.0  # ... and the global generator's and real samples
     c3: Weight = 1.0  # it classifies the global generator's samples correctly
@@ -96,7 +105,21 @@ class FedCIL(Method):
                 "method.adversarial=false needs method.generators=kept and method.components "
                 "above 0: without a fitted mixture, nothing would make the samples"
             )
+        self._check_size(setup)
         return self._form.initial(setup)
+
+    def _check_size(self, setup: Setup) -> None:
+        spec, steps = self.inner(setup).spec, self.local_steps
+        require_drawable(spec, self.batch_size, steps)
+        if isinstance(self._form, Averaged):  # its server plans its steps as a client does
+            steps = max(steps, self.server_steps)
+        planned = steps * self.batch_size * (self.recipe(setup).noise + math.prod(spec.shape))
+        if planned > MAX_PLANNED:
+            raise UserError(
+                f"A turn would need {planned:,} values of noise and samples, and the limit is "
+                f"{MAX_PLANNED:,}. Lower method.local_steps, server_steps, batch_size, noise or "
+                "components."
+            )
 
     def broadcast(self, server: State) -> State:
         return self._form.broadcast(server)
@@ -132,17 +155,19 @@ class FedCIL(Method):
         try:
             jobs = [self._form.entering(setup, job) for job in jobs]
             results = self.client_weights(setup, jobs)
+            return [self._trained(job, weights) for job, weights in zip(jobs, results, strict=True)]
         except Exception:  # one at a time shows whose failure it is
             return super().train_together(replace(setup, workers=1), jobs)
-        return [self._trained(job, weights) for job, weights in zip(jobs, results, strict=True)]
 
     def encode(self, setup: Setup, x: Tensor) -> Tensor:
         """Shrunk in whole grey levels, exactly as `data.size` would."""
         if (spec := self.inner(setup).spec) == setup.spec:
             return x
-        pixels = to_array(((x + 1) * 127.5).round().clamp(0, 255).to(torch.uint8))
-        small = prepare(spec, resize(pixels, self.image_size), Scaling())
-        return torch.from_numpy(small).to(x.device)
+        pixels = ((x + 1) * 127.5).round().clamp(0, 255)
+        small = torch.nn.functional.interpolate(
+            pixels, spec.shape[1:], mode="bilinear", antialias=True
+        )
+        return small.round().clamp(0, 255) / 127.5 - 1
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         with seeded_layers(setup.seed, "model"):
@@ -160,6 +185,7 @@ class FedCIL(Method):
         return self._form.client_work(setup, job)
 
     def _trained(self, job: Job, weights: Arrays) -> Trained:
+        require_converging(weights.values(), self.learning_rate)
         return self._form.trained(job, Gan.of(State(weights)), getattr(weights, "loss", None))
 
     # What the two forms share.

@@ -11,6 +11,7 @@ from continual.methods.base import BadUpdate, Job, Predictor, Setup, Trained, Up
 from continual.methods.descent import Descent, require_plain
 from continual.methods.fedweit.decomposition import Decomposition
 from continual.methods.fedweit.sparse import Layout, largest_entries
+from continual.methods.limits import require_converging
 from continual.methods.network import Network
 from continual.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, TypedState, prefixed, to_array, under
@@ -46,6 +47,7 @@ class FedWeit(Descent):
         return True
 
     def initial(self, setup: Setup) -> State:
+        self.check_batches(setup)
         layout = Layout.of(Network(setup).shapes)
         if layout.size > np.iinfo(np.int32).max:
             raise UserError(f"method=fedweit cannot index a model of {layout.size:,} weights")
@@ -139,6 +141,7 @@ class FedWeit(Descent):
                 optimizer.step()
                 # A weight that would cross zero stops there, so that A holds exact zeros.
                 part.own.mul_(signs).clamp_(min=0).mul_(signs)
+        require_converging(learnt, self.learning_rate)
         return float(torch.stack(losses).mean())
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
@@ -157,7 +160,7 @@ class FedWeit(Descent):
 
         def without_task(x: Tensor, _: int) -> Tensor:
             """Each task's weights score its own classes, and the surest of them wins."""
-            best = torch.full((len(x), setup.capacity), NEVER_LEARNT, device=x.device)
+            best = torch.full((x.shape[0], setup.capacity), NEVER_LEARNT, device=x.device)
             for task, part in client.tasks.items():
                 classes = list(part.classes)
                 scores = with_task(x, task)[:, classes]

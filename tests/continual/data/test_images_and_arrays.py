@@ -119,7 +119,7 @@ def test_deep_images_share_the_depth_that_the_brightest_uses(tmp_path, brightest
     save_deep(tmp_path, {"a": brightest, "b": brightest // 2})
     data = Images(path=str(tmp_path), size=4).load(0)
     assert (data.spec.bits, data.train.x[:, 0, 0, 0].tolist()) == (bits, pixels)
-    assert f"{bits} bits" in data.notes[1]
+    assert (f"{bits} bits" in data.notes[1]) == (bits < 16)
     later = read_image(tmp_path / "b" / "1.png", 4, grey=False, bits=data.spec.bits)
     np.testing.assert_array_equal(later, data.train.x[1])
 
@@ -128,7 +128,7 @@ def test_a_given_depth_is_kept_and_checked(tmp_path):
     save_deep(tmp_path, {"a": 4000, "b": 100})
     dark = Images(path=str(tmp_path), size=4, bits=16).load(0)
     assert (dark.spec, dark.train.x.max()) == (Spec("image", (3, 4, 4)), 15)
-    assert "Warning: The images are almost black" in dark.notes[2]
+    assert "Warning: The images are almost black" in dark.notes[1]
     with pytest.raises(UserError, match=r"1\.png has a pixel of 4000.*data\.bits=12"):
         Images(path=str(tmp_path), bits=10).load(0)
 
