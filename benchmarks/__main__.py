@@ -12,6 +12,7 @@ from benchmarks import (
     encoder,
     leakage,
     overhead,
+    own_files,
     scale,
     scoring,
     sites,
@@ -26,7 +27,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--emnist", metavar="DIR", help="IDX files; without it they are downloaded")
-    parser.add_argument("--tables", metavar="DIR", help="for sites: heart/heart.csv and so on")
+    parser.add_argument("--tables", metavar="DIR", help="holds heart/heart.csv and so on")
     args = parser.parse_args()
     data = [f"data.path={args.emnist}"] if args.emnist else []
     benchmarks = {
@@ -38,6 +39,7 @@ def main() -> int:
         "leakage": lambda: leakage.main(data),
         "encoder": encoder.main,
         "sites": lambda: sites.main(args.tables, "runs/sites"),
+        "own-files": lambda: own_files.main(args.tables),
         "scoring": scoring.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(data),

@@ -19,7 +19,7 @@ from faircfl.config.compose import absolute, amend, compose, compose_tree, new_f
 from faircfl.config.controls import CONTROLS
 from faircfl.config.overrides import as_text, config_dir_overrides, for_shell, parse
 from faircfl.config.schema import OPERATIONAL, Config, Plugin
-from faircfl.config.unset import is_public
+from faircfl.config.sources import is_public
 from faircfl.config.upgrades import upgraded
 from faircfl.core.errors import UserError
 from faircfl.launching import is_launcher_setting, launch
@@ -206,7 +206,8 @@ def _fingerprint(config: Config, swept: Collection[str]) -> str:
     """The same for runs that differ only in how they are carried out, unless that is swept."""
     ignored = {*OPERATIONAL, "experiment", "notices"} - {key.partition(".")[0] for key in swept}
     # Public data is fitted only where it could not run, so there a default is as good as set.
-    tree = config.model_dump(exclude=ignored | ({"to_fit"} if is_public(config.data) else set()))
+    ignored |= {"to_fit"} if is_public(config.data["_target_"]) else set()
+    tree = config.model_dump(exclude=ignored)
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:10]
 
 

@@ -111,7 +111,8 @@ class Fitting:
             rounds = max(1, scenario.rounds // scenario.tasks)
             self._choose(f"to {_counted(scenario.rounds, 'round')}", rounds_per_task=rounds)
         picks, rounds = scenario.clients_per_round, self.scenario.rounds_per_task
-        self._choose(reason, clients_per_round=max(picks, math.ceil(clients / rounds)))
+        picks = max(picks, min(math.ceil(clients / rounds), scenario.clients))
+        self._choose(reason, clients_per_round=picks)
         if scenario.rounds is None:
             needed = math.ceil(clients / self.scenario.clients_per_round)
             self._choose(reason, rounds_per_task=max(rounds, needed))

@@ -113,8 +113,8 @@ def left_over(dataset: Dataset, streams: Iterable[Sequence[Task]]) -> list[str]:
     classes = listed(dataset.classes[i] for i in np.unique(dataset.train.y[unused]))
     return [
         f"{WARNING}{unused.sum():,} of {len(unused):,} training samples are in no client's tasks, "
-        "and are never trained on. Without scenario.classes, and with "
-        f"scenario.classes_per_task=null, all would be. Their classes: {classes}."
+        "and are never trained on (scenario.classes=null scenario.classes_per_task=null uses all). "
+        f"Their classes: {classes}."
     ]
 
 

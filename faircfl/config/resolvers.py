@@ -2,6 +2,8 @@
 
 from omegaconf import OmegaConf
 
+from faircfl.config.sources import is_users_own, names_clients
+
 _VECTOR_MODELS = ("continual.models.auto.Auto", "continual.models.mlp.Mlp")
 
 
@@ -21,9 +23,14 @@ def edges_for(model: str, kind: str) -> str | None:
 
 def joins_sites(client_column: str | None, source: str, train_alone: bool) -> bool:
     """Whether the data names its clients, and they train together."""
-    return (client_column is not None or source == "continual.data.sites.Sites") and not train_alone
+    return names_clients(source, client_column) and not train_alone
+
+
+def is_plain_file(client_column: str | None, task_column: str | None, source: str) -> bool:
+    """Whether the data is the user's own, and the scenario makes up its clients and tasks."""
+    return is_users_own(source) and not names_clients(source, client_column) and not task_column
 
 
 def register() -> None:
-    for resolver in (when, unless, edges_for, joins_sites):
+    for resolver in (when, unless, edges_for, joins_sites, is_plain_file):
         OmegaConf.register_new_resolver(f"faircfl.{resolver.__name__}", resolver, replace=True)

@@ -5,11 +5,10 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from faircfl.config.resolvers import joins_sites
-from faircfl.config.schema import Config, Plugin
+from faircfl.config.schema import Config
+from faircfl.config.sources import names_clients
 
 FITTED = ("clients", "clients_per_round", "tasks", "classes_per_task", "rounds_per_task")
-_PUBLIC = ("digits", "emnist", "mnist", "cifar100", "emotions", "covertype")
 
 
 def leave_unset(tree: dict[str, Any], files: dict[str, Any], overrides: Sequence[Override]) -> None:
@@ -33,7 +32,7 @@ def leave_unset(tree: dict[str, Any], files: dict[str, Any], overrides: Sequence
         data = tree["data"]
         if "clients_per_round" in unset:
             scenario["clients_per_round"] = clients
-        elif "clients" in unset and joins_sites(data.get("client"), data.get("_target_"), False):
+        elif "clients" in unset and names_clients(str(data.get("_target_")), data.get("client")):
             scenario["clients"] = picks
     tree["to_fit"] = {key: scenario[key] for key in unset}
 
@@ -41,12 +40,3 @@ def leave_unset(tree: dict[str, Any], files: dict[str, Any], overrides: Sequence
 def free_keys(config: Config) -> set[str]:
     """Without those that a program has changed since it composed the configuration."""
     return {key for key, value in config.to_fit.items() if getattr(config.scenario, key) == value}
-
-
-def is_public(data: Plugin) -> bool:
-    return str(data["_target_"]).startswith(tuple(f"continual.data.{name}." for name in _PUBLIC))
-
-
-def is_users_own(data: Plugin) -> bool:
-    """Whether one of our readers takes it from the user's files or program."""
-    return str(data["_target_"]).startswith("continual.data.") and not is_public(data)

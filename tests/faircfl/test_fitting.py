@@ -146,10 +146,27 @@ def test_there_are_turns_for_every_named_client(overrides, picks, rounds, tmp_pa
     assert (scenario.clients_per_round, scenario.rounds_per_task) == (picks, rounds)
 
 
+def test_a_count_of_clients_that_the_data_belies_only_caps_the_picks(tmp_path):
+    data = table(tmp_path, [3, 3], site=[f"s{i}" for i in range(40)], month=[1])
+    config, streams = fitted(compose([*data, *BY_PERIOD, "scenario.clients=2"]))
+    assert len(streams.clients) == 40
+    assert (config.scenario.clients_per_round, config.scenario.rounds_per_task) == (2, 20)
+
+
 def test_more_picks_than_the_data_has_clients_are_refused(tmp_path):
     data = table(tmp_path, [5, 5], site=["a", "b"], month=[1])
     with pytest.raises(UserError, match="is 10, but the data has only 2 clients"):
         fitted(compose([*data, *BY_PERIOD, "scenario.clients_per_round=10"]))
+
+
+@pytest.mark.parametrize(
+    "data",
+    ["data=digits", "data=sites", "data=table data.client=site", "data=table data.task=year"],
+)
+def test_the_recommended_method_weighs_tasks_unless_they_are_made_up_from_a_file(data):
+    usual = compose(["method=ridge"]).method["balance"]
+    assert compose(["experiment=recommended", *data.split()]).method["balance"] == usual > 0
+    assert compose(["experiment=recommended", "data=table"]).method["balance"] == 0
 
 
 def test_a_run_with_nothing_to_score_stops_before_training(tmp_path):
