@@ -18,7 +18,8 @@ from continual.methods.alone import method_of
 from faircfl.config import plugins
 from faircfl.config.compose import amend, validate
 from faircfl.config.schema import PLUGIN_GROUPS, Config
-from faircfl.config.unset import free_keys, is_users_own
+from faircfl.config.sources import is_users_own
+from faircfl.config.unset import free_keys
 from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
 from fairness.figures import BUILT_IN, load_metrics
@@ -63,7 +64,7 @@ def begin(
 
 def fitted(config: Config) -> tuple[Config, Streams]:
     """The configuration with nothing left to fit, and its streams."""
-    fitting = Fitting(config.scenario, free_keys(config), is_users_own(config.data))
+    fitting = Fitting(config.scenario, free_keys(config), is_users_own(config.data["_target_"]))
     with encoding_on(config.device, config.encoder_precision, config.encoder_size):
         streams = fitting.streams(plugins.load(config, "data"), config.seed)
     _require_clients_to_pick(fitting.scenario.clients_per_round, streams)
