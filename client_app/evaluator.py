@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from client_app.messages import Agreement, Counts, Evaluation
+from continual.calibration import MarginCounts, count_margins
 from continual.data.parts import groups_of, scored_with
 from continual.data.types import Part, SplitName, Task
 from continual.methods.base import Method, Predictor, Setup
@@ -77,6 +78,27 @@ class Evaluator:
             own={each.part.logged_as: _correct_among(each, met) for each in scored},
             bins=_bins(scored) if len(agreement.labels) == 2 else None,
         )
+
+    def preview(self, agreement: Agreement, tasks: dict[int, Task]) -> Counts:
+        """Of only the last of the `tasks`, which the client has not yet trained on."""
+        *earlier, new = sorted(tasks)
+        met = {agreement.labels.index(part.label) for number in earlier for part in tasks[number]}
+        answered = self._answered(agreement, {new: tasks[new]}, met, lambda _: self._split)
+        return Counts(counts=self._counted(list(answered)).counts)
+
+    def margins(self, agreement: Agreement, tasks: dict[int, Task]) -> MarginCounts:
+        """On validation data, with no task told, which is how a finished model is asked."""
+        parts = [part for task in tasks.values() for part in task]
+        classes = sorted({agreement.labels.index(part.label) for part in parts})
+        allowed = tuple(classes if self._own_labels else agreement.known)
+        parts = [part for part in parts if part.count("validation")]
+        if not parts or not allowed:
+            return {}
+        scores = [self._answer(agreement, part, "validation", 0, allowed)[0] for part in parts]
+        labels = np.repeat(
+            [agreement.labels.index(part.label) for part in parts], [*map(len, scores)]
+        )
+        return count_margins(np.concatenate(scores), labels, allowed)
 
     def _answered(
         self,

@@ -8,6 +8,7 @@ from flwr.app import RecordDict
 from client_app import messages
 from client_app.hosting import Hosting
 from client_app.messages import Reply, Request
+from continual.data.categories import CategoryCounts, count_categories
 from continual.data.parts import SPLITS
 from continual.data.scaling import moments
 from continual.storage import Writer
@@ -34,6 +35,7 @@ class Host:
                 c: moments(streams.spec, self._hosting.task(c, 1)) for c in self._hosting.clients
             },
             partition=self._partition() if self._hosting.simulated else [],
+            categories=self._categories() if self._hosting.simulated else {},
         )
         return messages.pack(Reply[messages.Hello](answers={"node": hello}))
 
@@ -64,6 +66,11 @@ class Host:
             for number, task in enumerate(self._hosting.streams.tasks(client), 1)
             for part in task
         ]
+
+    def _categories(self) -> CategoryCounts:
+        streams = self._hosting.streams
+        tasks = (task for client in self._hosting.clients for task in streams.tasks(client))
+        return count_categories(streams.spec, (part for task in tasks for part in task))
 
     @cached_property
     def _learner(self) -> "Learner":

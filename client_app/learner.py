@@ -10,7 +10,9 @@ from client_app import messages
 from client_app.evaluator import Evaluator
 from client_app.hosting import Hosting, require_data_to_stay
 from client_app.messages import Agreement, ClientRequest, Reply, Request
+from client_app.out_of_memory import explaining_memory
 from continual.data.parts import groups_of
+from continual.data.periods import period_of
 from continual.devices import limit_threads, make_setup
 from continual.methods.alone import MEMORY_FOLDER, method_of
 from continual.methods.base import Job, Setup, Trained
@@ -39,7 +41,7 @@ class Learner:
             jobs = []
             for client in clients[start : start + group]:
                 asked = request.clients[client]
-                with reply.recording(client):
+                with reply.recording(client), explaining_memory():
                     instructions = messages.arrays_of(content, messages.own_record(client))
                     x, y, classes = self._training_data(agreement, client, asked.task)
                     state = self._state(reply, client, asked)
@@ -60,7 +62,7 @@ class Learner:
                     )
             results = self._method.train_together(setup, jobs) if jobs else []
             for job, result in zip(jobs, results, strict=True):
-                with reply.recording(job.client):
+                with reply.recording(job.client), explaining_memory():
                     if isinstance(result, Exception):
                         raise result
                     versions = request.clients[job.client].versions
@@ -74,18 +76,29 @@ class Learner:
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
         agreement, _, evaluator = self._prepare(request)
         model = State(messages.arrays_of(content, messages.SHARED), request.shared)
-        reply = Reply[messages.Evaluation]()
+        reply = Reply[messages.Evaluation | messages.Preview]()
         if not self._method.personal:
             evaluator.use(model, State())
         for client, asked in request.clients.items():
-            with reply.recording(client):
+            with reply.recording(client), explaining_memory():
                 if self._method.personal:
                     evaluator.use(model, self._state(reply, client, asked))
                 tasks = {
                     number: self._hosting.task(client, number)
                     for number in [*asked.met, asked.task]
                 }
-                reply.answers[client] = evaluator.evaluate(agreement, tasks)
+                if request.preview:
+                    counts = evaluator.preview(agreement, tasks).counts
+                    period = period_of(tasks[asked.task]) or f"task {asked.task}"
+                    reply.answers[client] = messages.Preview(counts=counts, period=period)
+                    continue
+                evaluation = evaluator.evaluate(agreement, tasks)
+                if asked.calibrate and self._method.personal:
+                    evaluation.margins["personal"] = evaluator.margins(agreement, tasks)
+                    evaluator.use(model, State())
+                if asked.calibrate and self._method.has_shared_model:
+                    evaluation.margins["shared"] = evaluator.margins(agreement, tasks)
+                reply.answers[client] = evaluation
         return messages.pack(reply)
 
     def _prepare(self, request: Request) -> tuple[Agreement, Setup, Evaluator]:

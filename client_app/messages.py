@@ -7,7 +7,7 @@ state that it carries. A node answers for every client that it hosts in one repl
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -37,6 +37,7 @@ def _printable(text: str) -> str:
 GroupName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_printable)]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_printable)]
 Tally = Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
+Owner = Literal["shared", "personal"]  # of a model
 
 
 class Model(BaseModel):
@@ -62,6 +63,7 @@ class ClientRequest(Model):
     # Rounds whose state is final, of those that the server may yet return to. The last is current.
     versions: list[int] = Field(default_factory=list)
     instructions: dict[str, Any] = Field(default_factory=dict)
+    calibrate: bool = False  # whether an evaluation is to count margins too
 
 
 class Request(Model):
@@ -72,6 +74,7 @@ class Request(Model):
     agreement: Agreement | None = None
     shared: dict[str, Any] = Field(default_factory=dict)
     clients: dict[str, ClientRequest] = Field(default_factory=dict)
+    preview: bool = False  # an evaluation of only the current task, before any training on it
 
 
 class Hello(Model):
@@ -82,6 +85,7 @@ class Hello(Model):
     moments: dict[Name, list[list[float]]]  # one entry for each client that the node hosts
     # Of a simulation: client, task, class, and its training, validation and test samples.
     partition: list[tuple[str, int, str, Tally, Tally, Tally]] = Field(default_factory=list)
+    categories: dict[str, dict[str, Tally]] = Field(default_factory=dict)  # of a simulation too
 
 
 class Presence(Model):
@@ -106,6 +110,12 @@ class Evaluation(Counts):
     own: dict[Name, Tally] = Field(default_factory=dict)
     # With two labels: each one's samples in each score bin.
     bins: tuple[dict[int, Tally], dict[int, Tally]] | None = None
+    # If asked for, of the shared and the personal model; see `continual.calibration`.
+    margins: dict[Owner, dict[int, dict[int, tuple[Tally, Tally]]]] = Field(default_factory=dict)
+
+
+class Preview(Counts):
+    period: Name
 
 
 Body = TypeVar("Body")

@@ -81,6 +81,8 @@ if TYPE_CHECKING:
     )
     from faircfl.config.schema import Config as Config
     from faircfl.core.errors import LogError as LogError, UserError as UserError
+    from faircfl.inference.evaluation import Evaluation as Evaluation
+    from faircfl.inference.export import export as export
     from faircfl.model import Model as Model, load_model as load_model
     from faircfl.report import (
         Study as Study,

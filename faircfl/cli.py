@@ -1,7 +1,6 @@
 """The `faircfl` command."""
 
 import argparse
-import io
 import os
 import signal
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from faircfl.core.errors import LogError, UserError
+from faircfl.core.output import escape_what_output_lacks
 from faircfl.core.places import require_unshadowed
 
 # name: (module with `add_arguments` and `main`, summary). Only the chosen one is imported.
@@ -16,12 +16,15 @@ COMMANDS = {
     "run": ("faircfl.commands.run", "train a federation, or a sweep of them"),
     "tune": ("faircfl.commands.tune", "choose options on validation data, then test the winners"),
     "resume": ("faircfl.commands.resume", "go on with a run or a sweep"),
+    "predict": ("faircfl.commands.predict", "label new data with a run's model"),
+    "evaluate": ("faircfl.commands.evaluate", "score a run's model on labelled data"),
+    "export": ("faircfl.commands.export", "write a run's model as ONNX, with a model card"),
     "report": ("faircfl.commands.report", "write the tables, tests and plots of runs"),
     "audit": ("faircfl.commands.audit", "score an evaluation log from any framework"),
     "federation": ("faircfl.commands.federation", "start a real federation on this machine"),
     "flower": ("faircfl.commands.flower", "start a Flower program that contacts no outside host"),
 }
-WITH_OVERRIDES = ("run", "tune", "federation")
+WITH_OVERRIDES = ("run", "tune", "federation", "predict", "evaluate")
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
@@ -36,9 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=summary)
         parser.parse_args(words)
     name, (module, summary) = words[0], COMMANDS[words[0]]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Redirected output may lack ρ or a letter of a name, which must not end a command.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    escape_what_output_lacks()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         require_unshadowed()
@@ -52,6 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except (UserError, LogError, OSError) as error:
         print(f"faircfl: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except MemoryError as error:
+        print(f"faircfl: out of memory. Use less data, or fewer workers. {error}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt as interruption:
         print(f"faircfl: interrupted. {interruption}".strip(), file=sys.stderr, flush=True)

@@ -1,40 +1,44 @@
-"""Predicting with a finished run's model."""
+"""Predicting with a finished run's model, from Python."""
 
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
+import pandas as pd
 
-from client_app.hosting import CLIENTS_FOLDER
 from client_app.messages import Agreement
+from continual.calibration import Calibration
 from continual.data.edges import encode_images
 from continual.data.encoders import EDGES
-from continual.data.scaling import prepare
-from continual.devices import make_setup
-from continual.methods.alone import AloneState, method_of
+from continual.data.types import WARNING
 from continual.methods.base import Method, Predictor, Setup
 from continual.models.base import Architecture
-from continual.prediction import answers, class_scores
-from continual.state import State
-from continual.storage import StateStore, Writer, load_state
-from faircfl.config.objects import given_again
 from faircfl.core.errors import UserError
-from server_app.opening import stored_config
-from server_app.session import MODEL_FILE
-from server_app.stored_run import is_finished
+from faircfl.inference.evaluation import Evaluation, evaluate
+from faircfl.inference.finished import FinishedRun, Scorer
+from faircfl.inference.inputs import Inputs, file_options
+from faircfl.inference.predictions import NOT_CALIBRATED, Predictions, predict
+from faircfl.inference.reading import NewData, read_inputs
 
 
 @dataclass(frozen=True)
 class Model:
-    """A finished run's model."""
+    """A finished run's model.
+
+    Its methods take a DataFrame, a list of texts or a path, as `faircfl predict` does, with any
+    `encoding`, `decimal`, `sheet` or `columns` of the file. What the command warns of, they do.
+    """
 
     agreement: Agreement
     setup: Setup
     method: Method
     predictor: Predictor
-    encoder: str | None = None
+    calibration: Calibration | None = field(default=None, kw_only=True)
+    run: FinishedRun | None = field(default=None, kw_only=True)
+    client: str | None = field(default=None, kw_only=True)  # None goes by each row's client
 
     @property
     def classes(self) -> list[str]:
@@ -42,29 +46,82 @@ class Model:
         return [self.agreement.labels[index] for index in self.agreement.known]
 
     def predict(
-        self, samples: np.ndarray, among: Sequence[str] | None = None, task: int = 0
+        self,
+        samples: np.ndarray | NewData,
+        among: Sequence[str] | None = None,
+        task: int = 0,
+        **options: Any,
     ) -> list[str]:
-        """A label for each raw sample, in the form of `agreement.spec`.
+        """A label for each row. An array must hold raw samples in the form of `agreement.spec`.
 
-        A run on `data.encoder=edges` also takes the images themselves.
+        A run on `data.encoder=edges` also takes an array of the images themselves.
         For task-incremental use, `among` is the task's labels and `task` its number.
         """
-        spec, labels = self.agreement.spec, self.agreement.labels
-        if self.encoder == EDGES and samples.ndim == 4:
+        return self._predictions(samples, among, task, options).answers
+
+    def predict_proba(
+        self,
+        samples: np.ndarray | NewData,
+        among: Sequence[str] | None = None,
+        task: int = 0,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Calibrated probabilities, with a column for each label and a DataFrame's own index."""
+        if (table := self._predictions(samples, among, task, options).probabilities) is None:
+            raise UserError(NOT_CALIBRATED)
+        return table.set_axis(samples.index) if isinstance(samples, pd.DataFrame) else table
+
+    def evaluate(self, data: NewData, positive: str | None = None, **options: Any) -> Evaluation:
+        """What `faircfl evaluate` prints, for labelled data that the model has not seen."""
+        run, inputs = self._read(data, options)
+        return evaluate(run, inputs, predict(run, inputs, self.client), data, positive)
+
+    def _read(self, data: NewData, options: dict[str, Any]) -> tuple[FinishedRun, Inputs]:
+        if self.run is None:
+            raise UserError("only a model from load_model knows how its data was read")
+        return self.run, read_inputs(self.run, data, file_options(options))
+
+    def _predictions(
+        self,
+        samples: np.ndarray | NewData,
+        among: Sequence[str] | None,
+        task: int,
+        options: dict[str, Any],
+    ) -> Predictions:
+        if isinstance(samples, np.ndarray):
+            found = self._of_array(samples, among, task)
+        else:
+            found = predict(*self._read(samples, options), self.client, among=among, task=task)
+        for note in found.notes:
+            if note.startswith(WARNING) and NOT_CALIBRATED not in note:
+                warnings.warn(note.removeprefix(WARNING), stacklevel=3)
+        return found
+
+    def _of_array(self, samples: np.ndarray, among: Sequence[str] | None, task: int) -> Predictions:
+        spec, notes = self.agreement.spec, []
+        data = self.run.config.data if self.run else {}
+        if data.get("encoder") == EDGES and samples.ndim == 4:
             _require_pixels(samples)
             samples = encode_images(samples)
+        is_table = bool(spec.columns) and "label" in data and data.get("encoder") is None
         if samples.shape[1:] != spec.shape:
             raise UserError(
                 f"each sample must have the shape {spec.shape}, not {samples.shape[1:]}"
+                + "; for a table, give the DataFrame or the file" * is_table
             )
         if spec.kind == "image":
             _require_pixels(samples)
-        if strangers := sorted(set(among or ()).difference(labels)):
-            raise UserError(f"the federation never met the class {strangers[0]!r}")
-        x = torch.from_numpy(prepare(spec, samples, self.agreement.scaling)).to(self.setup.device)
-        x = self.method.encode(self.setup, x)
-        allowed = [labels.index(label) for label in among or self.classes]
-        return [labels[i] for i in answers(class_scores(self.predictor, x, task), allowed)]
+        if is_table:
+            notes.append(
+                f"{WARNING}An array is read in the order of agreement.spec.columns, which is not "
+                "the file's. Give the DataFrame or the file, and columns are found by name."
+            )
+        scorer = Scorer(self.agreement, self.setup, self.method, self.predictor, self.calibration)
+        scores = scorer.scores(samples, task)
+        columns = scorer.labels + sorted(set(among or ()).difference(scorer.labels))
+        chances = scorer.probabilities(scores, columns, among)
+        table = None if chances is None else pd.DataFrame(chances, columns=columns)
+        return Predictions(scorer.answers(scores, among), table, tuple(notes))
 
 
 def _require_pixels(images: np.ndarray) -> None:
@@ -82,25 +139,19 @@ def load_model(
 ) -> Model:
     """Under methods where each client has its own model, `client` names whose.
 
-    Where that is a correction to a shared model, None gives the shared one.
-    `state_dir` is then a real site's state folder; a simulation's states are in the run folder.
+    Where that is a correction to a shared model, None gives a table's rows their own client's
+    model, and all else the shared one.
+    `state_dir` is a real site's state folder; a simulation's states are in the run folder.
     `method` and `model` are the run's objects, if it needs them to resume.
     """
-    config = given_again(stored_config(Path(folder), ["device=auto"]), method=method, model=model)
-    path = Path(config.output)
-    if not is_finished(path):
-        raise UserError(f"{path} is not finished, so it has no final model")
-    stored = load_state(path / MODEL_FILE)
-    agreement = Agreement.model_validate(stored.values["agreement"])
-    setup = make_setup(config, agreement.spec, agreement.capacity)
-    method, own = method_of(config), State()
-    if method.personal and (client is not None or not method.has_shared_model):
-        if client not in (versions := stored.values["clients"]):
-            raise UserError(f"each client has its own model; name one of {', '.join(versions)}")
-        states = Path(state_dir, stored.values["run"]) if state_dir else path / CLIENTS_FOLDER
-        for version in versions[client]:
-            own = StateStore(states, Writer()).read(str(client), version)
-    if config.train_alone:
-        agreement.known = AloneState.of(own).known
-    predictor = method.predictor(setup, State(stored.arrays, stored.values["model"]), own)
-    return Model(agreement, setup, method, predictor, config.data.get("encoder"))
+    run = FinishedRun(folder, state_dir, method=method, model=model)
+    one = run.scorer(client)
+    return Model(
+        one.agreement,
+        one.setup,
+        one.method,
+        one.predictor,
+        calibration=one.calibration,
+        run=run,
+        client=client,
+    )

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from continual.data.in_memory import as_source
 from continual.methods.base import Method
 from continual.models.base import Architecture
@@ -52,6 +54,11 @@ class Run:
     def audit(self) -> Audit:
         """Its scores by round and by client, as tables."""
         return self._results.audit
+
+    @property
+    def periods(self) -> pd.DataFrame:
+        """Each period's test `samples`, and accuracy `before` training on it and `at_end`."""
+        return self._results.periods
 
     @cached_property
     def _results(self) -> Results:

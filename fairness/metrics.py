@@ -17,7 +17,7 @@ _RESERVED = re.compile(
     r"|run|steer_on|evaluate_on|seconds|steps|relative_accuracy|sensitivity|precision|auroc|lower"
     r"|round|task|clients|accuracy|worst_accuracy|still|uniform|informative|caution"
     r"|metric|value|rounds|client_accuracy|temporal_(accuracy|worst_client|transfer|fairness)"
-    r"|informative_rounds|unmeasured|groups|thresholds|warnings|positive"
+    r"|informative_rounds|unmeasured|groups|thresholds|warnings|positive|periods"
 )
 
 Unit = Literal["", "%", "points"]

@@ -5,6 +5,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from faircfl.core.output import escape_what_output_lacks
 from fairness.wording import printable
 from server_app.results import Results
 from server_app.scorecard import scorecard
@@ -21,6 +22,8 @@ class Display:
     """A bar on a terminal; elsewhere a line for every twentieth of the run."""
 
     def __init__(self, rounds: int, quiet: bool = False) -> None:
+        if not quiet:
+            escape_what_output_lacks()
         self._console = Console(
             quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
@@ -44,9 +47,10 @@ class Display:
             self.tell("round {}: {client} ({stage}): {cause}".format(record.round, **failure))
         if not record.trained:
             self.tell(f"round {record.round} was skipped: too few usable updates")
+        rho = "ρ" if self._console.encoding.startswith("utf") else "rho"
         figures = (
             f"pooled accuracy {_figure(record.accuracy)}  "
-            f"ρ DAF {_figure(record.daf)}  ρ DFF {_figure(record.dff)}"
+            f"{rho} DAF {_figure(record.daf)}  {rho} DFF {_figure(record.dff)}"
         )
         self._seconds, self._timed = self._seconds + record.seconds["total"], self._timed + 1
         if self._console.is_terminal and not self._console.quiet:

@@ -10,6 +10,7 @@ from client_app.hosting import (
     require_site_data,
     simulated_hosting,
 )
+from continual.data.categories import category_columns
 from continual.data.encoders import encoding_on
 from continual.data.fitting import Fitting
 from continual.data.types import Streams
@@ -17,7 +18,7 @@ from continual.devices import choose_device, make_setup
 from continual.methods.alone import method_of
 from faircfl.config import plugins
 from faircfl.config.compose import amend, validate
-from faircfl.config.schema import PLUGIN_GROUPS, Config
+from faircfl.config.schema import PLUGIN_GROUPS, Config, Plugin
 from faircfl.config.sources import is_users_own
 from faircfl.config.unset import free_keys
 from faircfl.config.validation import unknown
@@ -138,4 +139,14 @@ def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
     """The folder may have moved since the run began."""
     folder = folder.expanduser().resolve()
     stored = StoredRun.open(folder, with_status=False)
-    return amend(validate(stored.config | {"output": str(folder)}), overrides)
+    config = stored.config | {"output": str(folder), "data": _read_as_before(stored)}
+    return amend(validate(config), overrides)
+
+
+def _read_as_before(stored: StoredRun) -> Plugin:
+    """Format 1, which had no `data.columns`, hashed some columns that are now read otherwise."""
+    data: Plugin = stored.config.get("data", {})
+    if "categorical" not in data or "columns" in data:
+        return data
+    spec = run_folder.agreed_spec(stored.path)
+    return data | {"categorical": list(category_columns(spec))} if spec else data

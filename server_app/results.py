@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from continual.data.names import listed
+from continual.data.names import listed, natural_key
 from continual.data.types import WARNING
 from faircfl.core.errors import UserError
 from fairness import Audit, Metric
@@ -97,6 +97,22 @@ class Results:
             own.get(c, {}).get(n) for c, n in zip(rows["client"], rows["class"], strict=True)
         ]
         return None if None in correct else rows.assign(correct=correct)
+
+    @cached_property
+    def periods(self) -> pd.DataFrame:
+        """Each period's accuracy before any training on it, and on the same samples at the end."""
+        rows = [
+            (preview["period"], client, name, *counts)
+            for record in self.records
+            for client, preview in record.get("previews", {}).items()
+            for name, counts in preview["counts"].items()
+        ]
+        before = pd.DataFrame(rows, columns=["period", "client", "class", "before", "samples"])
+        last = self.audit.final.groupby(["client", "class"])["correct"].sum()
+        both = before.join(last.rename("at_end"), on=["client", "class"], how="inner")
+        sums = both.groupby("period")[["samples", "before", "at_end"]].sum()
+        sums[["before", "at_end"]] = sums[["before", "at_end"]].div(sums["samples"], axis=0)
+        return sums.loc[sorted(sums.index, key=natural_key)]
 
     @cached_property
     def warnings(self) -> dict[str, str]:

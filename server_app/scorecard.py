@@ -22,6 +22,8 @@ def scorecard(results: Results) -> Iterator[RenderableType]:
     result = results.audit
     yield _overall(results)
     yield _by_task(result, results.mark)
+    if len(results.periods):
+        yield _by_period(results)
     lines = [
         "DAF (delta accuracy fairness) asks whether similar clients' accuracy changed alike, and "
         "DFF (delta forgetting fairness) whether they have forgotten alike. Each cell is the share "
@@ -75,6 +77,15 @@ def _by_task(result: Audit, mark: str | None) -> Table:
         fair = (_fair(scores, score, task) for scores, score in columns)
         table.add_row(str(task), *figures, str(waits[task]), *fair)
     table.add_row("all", "", "", "", *(str(scores.informative(s)) for scores, s in columns))
+    return table
+
+
+def _by_period(results: Results) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, **_captioned(results.mark))
+    for heading in ("Period", "Accuracy before\ntraining on it (%)", "At the\nend (%)"):
+        table.add_column(heading, justify="right", overflow="fold")
+    for period, *accuracies in results.periods[["before", "at_end"]].itertuples():
+        table.add_row(printable(period), *map(PERCENT.number, accuracies))
     return table
 
 

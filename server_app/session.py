@@ -43,11 +43,11 @@ class Session:
     ) -> None:
         self._folder, self._display = folder, display
         self.callbacks = Callbacks([]) if callbacks is None else callbacks
-        self.stop = threading.Event()
+        self.stop, self.simulated = threading.Event(), True
         self._partition: list[object] = []
 
     def run(self, grid: Grid, simulated: bool) -> None:
-        folder, config = self._folder, self._folder.config
+        folder, config, self.simulated = self._folder, self._folder.config, simulated
         for warning in folder.warnings:
             self.tell(f"going back a round, because {warning}")
         resumed = f", after round {folder.federation.round}" if folder.federation.round else ""
@@ -136,7 +136,7 @@ class Session:
             "agreement": strategy.agreement.model_dump(mode="json"),
             "clients": states,
             "run": federation.run,
-        }
+        } | federation.model_dump(mode="json", include={"calibrations", "categories"})
         save_state(folder.path / MODEL_FILE, State(model.arrays, values))
         write_atomically(folder.path / FINAL_FILE, record_bytes(_final(strategy, metrics)))
         folder.set_status("finished")
@@ -176,6 +176,18 @@ def _final(strategy: FairStrategy, metrics: Measured) -> Final:
     )
 
 
+def _advice_after_failure(folder: RunFolder, simulated: bool, resume: str) -> str:
+    """A real site can be mended, but a simulation that could never train would fail again."""
+    agreement = folder.federation.agreement
+    is_spent = folder.federation.round == folder.config.scenario.total_rounds
+    if (simulated or is_spent) and not (agreement and agreement.known):
+        return "Nothing was learnt. Mend that, and start a new run."
+    return (
+        "Committed rounds are safe. A resume keeps the method's settings, so if one of them is the "
+        f"cause, start a new run. To go on after mending any other: {resume}"
+    )
+
+
 class Interrupted(KeyboardInterrupt):
     """Its text says how to go on."""
 
@@ -208,11 +220,10 @@ def session(
             with suppress(OSError):  # the disk may be why it ended
                 folder.set_status(*(("interrupted",) if stopped else ("failed", cause)))
             advice = f"Committed rounds are safe. To go on: {resume}"
-            if folder.federation.round == config.scenario.total_rounds and not stopped:
-                known = folder.federation.agreement and folder.federation.agreement.known
-                advice = advice if known else "Mend that, and start a new run."
             if stopped:
                 raise Interrupted(advice) from None
+            if isinstance(error, UserError):
+                advice = _advice_after_failure(folder, current.simulated, resume)
             if isinstance(error, UserError | OSError):
                 raise UserError(f"{cause}\n{advice}") from error.__cause__
             raise

@@ -4,7 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from client_app.messages import Agreement
+from client_app.messages import Agreement, Owner
+from continual.calibration import Calibration
+from continual.data.categories import CategoryCounts
 from continual.memory import with_version
 
 
@@ -38,3 +40,5 @@ class FederationState(BaseModel):
     members: dict[str, Member] = Field(default_factory=dict)
     selector: dict[str, Any] = Field(default_factory=dict)
     memory: dict[str, list[int]] = Field(default_factory=dict)
+    calibrations: dict[Owner, Calibration] = Field(default_factory=dict)  # from the last round
+    categories: CategoryCounts = Field(default_factory=dict)  # known only in a simulation

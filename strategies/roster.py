@@ -10,6 +10,8 @@ from pydantic import ValidationError
 
 from client_app import messages
 from client_app.messages import Agreement, ClientRequest, Hello, Presence, Request
+from continual.data.categories import merged_categories
+from continual.data.names import loosely
 from continual.data.scaling import check_moments, combine
 from continual.data.types import Spec
 from faircfl.config.schema import Config
@@ -189,6 +191,8 @@ class Roster:
                 del by_client[client]
         fitting = by_client.values()
         self._federation.notes = next(iter(fitting)).notes if self._simulated else []
+        if self._simulated:
+            self._federation.categories = merged_categories(h.categories for h in hellos.values())
         return Agreement(
             spec=spec,
             scaling=combine(spec, [hello.moments[client] for client, hello in by_client.items()]),
@@ -202,6 +206,13 @@ class Roster:
         if presence.task < member.task:
             return f"its task went back from {member.task} to {presence.task}"
         new = sorted(set(presence.labels).difference(agreement.labels))
+        if new and not self._simulated and self._config.data.get("exact_names") is False:
+            spellings = {loosely(label): label for label in agreement.labels if len(label) > 1}
+            if alike := [label for label in new if loosely(label) in spellings]:
+                return (
+                    f"its class {alike[0]!r} looks like the federation's "
+                    f"{spellings[loosely(alike[0])]!r}. Spell them the same"
+                )
         if len(agreement.labels) + len(new) > agreement.capacity:
             return (
                 f"its class {new[-1]!r} does not fit: the model has room for "

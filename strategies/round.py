@@ -37,6 +37,8 @@ class RoundRecord:
     steering_rows: list[Row | GroupRow] = field(default_factory=list)
     metrics: dict[str, float | None] = field(default_factory=dict)  # the user's
     losses: dict[str, float] = field(default_factory=dict)  # of the clients that trained
+    # Of the clients that began a period: its name, and their counts before training on it.
+    previews: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def fail(self, client: str, stage: str, cause: str) -> None:
         # A peer's text goes to terminals and files.
@@ -69,6 +71,8 @@ class RoundRecord:
 
     def as_json(self) -> dict[str, Any]:
         record = {key: value for key, value in vars(self).items() if not key.endswith("rows")}
+        if not self.previews:
+            del record["previews"]
         return record | {
             "picks": [pick._asdict() for pick in self.picks],
             "skipped": not self.trained,
@@ -84,3 +88,4 @@ class Round:
     record: RoundRecord
     present: dict[str, Candidate] = field(default_factory=dict)  # at the last roll call
     selector_state: dict[str, Any] = field(default_factory=dict)  # kept only if the round trains
+    calibrating: set[str] = field(default_factory=set)  # the clients that are asked for margins

@@ -32,6 +32,7 @@ class Scoreboard:
             round_.record.steering_rows += self._rows(round_, client, steering, self.steering, most)
         rows = self._rows(round_, client, answer, self.history, most)
         screening.check_details(answer)
+        screening.check_margins(answer, capacity)
         round_.record.rows += rows
 
     def _rows(

@@ -8,6 +8,7 @@ from flwr.app import RecordDict
 from pydantic import BaseModel, ValidationError
 
 from client_app import messages
+from continual import calibration
 from continual.methods.base import BadUpdate
 from continual.prediction import LAST_BIN
 from continual.state import Arrays, first_non_finite
@@ -105,3 +106,10 @@ def check_details(evaluation: messages.Evaluation) -> None:
         or sum(samples for _, samples in bins) != sum(total for _, total in counts.values())
     ):
         raise BadUpdate("its score bins do not hold the samples that it counted")
+
+
+def check_margins(evaluation: messages.Evaluation, capacity: int) -> None:
+    for counts in evaluation.margins.values():
+        for number, bins in counts.items():
+            if not 0 <= number < capacity or any(abs(b) > calibration.LAST_BIN for b in bins):
+                raise BadUpdate("it counted margins that no model has")

@@ -10,6 +10,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from client_app import messages
 from client_app.messages import Agreement, ClientRequest, record_of
+from continual.data.periods import has_periods
 from continual.devices import limit_threads, make_setup
 from continual.memory import RoundMemory
 from continual.methods.alone import method_of
@@ -22,6 +23,7 @@ from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from fairness import Tracker
 from strategies import screening
+from strategies.calibrating import calibrations, whom_to_ask
 from strategies.federation_state import FederationState, LastEvaluation
 from strategies.messaging import Messenger
 from strategies.roster import Roster
@@ -96,6 +98,7 @@ class FairStrategy(Strategy):
             record.attempts += 1
             present = self.roster.roll_call(grid, self.agreement, record)
             round_.present = {candidate.name: candidate for candidate in present}
+            self._preview(grid, round_)
             if len(round_.present) < faults.min_replies:
                 continue
             arrays = record_of(self.method.broadcast(self.server).arrays)
@@ -169,6 +172,8 @@ class FairStrategy(Strategy):
             self.method.release(self.server),
             dict.fromkeys(self.round.present, State()),
         )
+        if server_round == self.config.scenario.total_rounds:
+            self.round.calibrating = whom_to_ask(nothing, self.setup.capacity, self.config.seed)
         return self._address(self.round, messages.EVALUATE, model, arrays, nothing)
 
     def aggregate_evaluate(
@@ -176,7 +181,7 @@ class FairStrategy(Strategy):
     ) -> MetricRecord | None:
         """Turn the counts into rows of the logs, and score them."""
         record, members, scoreboard = self.round.record, self.federation.members, self._scoreboard
-        deliveries = self._messenger.sort(replies)
+        deliveries, margins = self._messenger.sort(replies), dict[str, messages.Evaluation]()
         for client, answer, _ in screening.answers(
             deliveries, messages.Evaluation, record, "evaluate"
         ):
@@ -185,6 +190,9 @@ class FairStrategy(Strategy):
                 members[client].last = LastEvaluation(own=answer.own, bins=answer.bins)
             except BadUpdate as error:
                 record.fail(client, "evaluate", str(error))
+            else:
+                margins |= {client: answer} if client in self.round.calibrating else {}
+        self.federation.calibrations = calibrations(margins, members)
         # Selectors see only their log, and would pick again and again a client that is not in it.
         seen = record.steering_rows if self.config.steers_apart else record.rows
         evaluated = {row.client for row in seen}
@@ -215,6 +223,28 @@ class FairStrategy(Strategy):
                 self.server = self.method.initial(self.setup)
         self.summary()
 
+    def _preview(self, grid: Grid, round_: Round) -> None:
+        """Clients that begin a period score it first, with the model that would be in use."""
+        record, members = round_.record, self.federation.members
+        begun = {c for c in round_.present if members[c].since == record.round}
+        asked = dict.fromkeys(begun - record.previews.keys(), State())
+        if not (asked and self.agreement.known and has_periods(self.config.data)):
+            return
+        model = self.method.release(self.server)
+        arrays = record_of(model.arrays)
+        requests = self._address(round_, messages.EVALUATE, model, arrays, asked, preview=True)
+        with record.timing("evaluate"):
+            replies = self._messenger.exchange(grid, requests, self.config.faults.timeout)
+        for client, answer, _ in screening.answers(
+            self._messenger.sort(replies), messages.Preview, record, "preview"
+        ):
+            try:
+                if answer.counts:  # a small period may have no test samples
+                    screening.check_counts(answer, (), self.setup.capacity)
+                    record.previews[client] = {"period": answer.period, "counts": answer.counts}
+            except BadUpdate as error:
+                record.fail(client, "preview", str(error))
+
     def _usable_updates(self, round_: Round, replies: Iterable[Message]) -> Iterator[Update]:
         record, limit = round_.record, self.config.faults.max_reply_mb
         deliveries = self._messenger.sort(replies)
@@ -236,7 +266,13 @@ class FairStrategy(Strategy):
                 yield update
 
     def _address(
-        self, round_: Round, kind: str, shared: State, arrays: ArrayRecord, own: Mapping[str, State]
+        self,
+        round_: Round,
+        kind: str,
+        shared: State,
+        arrays: ArrayRecord,
+        own: Mapping[str, State],
+        preview: bool = False,
     ) -> list[Message]:
         """A message for each node, with `shared` once and each of its clients' `own`."""
         # Counted for each client, as if it had its own node, so that engines agree.
@@ -249,11 +285,16 @@ class FairStrategy(Strategy):
                     met=self._scoreboard.earlier_tasks(round_, name),
                     versions=self.federation.members[name].versions,
                     instructions=own[name].values,
+                    calibrate=name in round_.calibrating,
                 )
                 for name in names
             }
             request = self.roster.request(
-                round_.record, agreement=self.agreement, shared=shared.values, clients=clients
+                round_.record,
+                agreement=self.agreement,
+                shared=shared.values,
+                clients=clients,
+                preview=preview,
             )
             records = {messages.own_record(name): record_of(own[name].arrays) for name in names}
             requests[node] = (request, {messages.SHARED: arrays} | records)

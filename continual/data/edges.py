@@ -22,8 +22,12 @@ def encode_images(images: np.ndarray) -> np.ndarray:
     spec, rows = Spec("image", images.shape[1:]), []
     for start in range(0, len(images), BATCH):
         x = torch.from_numpy(prepare(spec, images[start : start + BATCH], Scaling()))
-        rows.append(edge_histograms(straightened(x) if can_straighten(spec) else x))
+        rows.append(edge_features(x, spec))
     return torch.cat(rows).numpy()
+
+
+def edge_features(images: Tensor, spec: Spec) -> Tensor:
+    return edge_histograms(straightened(images) if can_straighten(spec) else images)
 
 
 def can_straighten(spec: Spec) -> bool:

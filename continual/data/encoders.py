@@ -62,6 +62,7 @@ def embed_images(samples: Samples, encoder: Encoder) -> Samples:
     if samples.spec.kind != "image":
         raise UserError("data.encoder needs images or text, but the data is numbers. Unset it.")
     spec, vectors = _image_vectors(encoder, samples.rows.x)
+    spec = replace(spec, bits=samples.spec.bits, encoded_from=samples.spec.shape)
     notes = (*samples.notes, _note(spec, encoder))
     return replace(samples, spec=spec, rows=replace(samples.rows, x=vectors), notes=notes)
 
@@ -77,6 +78,7 @@ def embed_splits(dataset: Dataset, encoder: Encoder) -> Dataset:
     spec, vectors = _image_vectors(encoder, distinct.view(np.uint8).reshape(-1, *images.shape[1:]))
     parts = np.split(vectors[places], np.cumsum([len(split.y) for split in splits[:2]]))
     train, validation, test = (replace(s, x=x) for s, x in zip(splits, parts, strict=True))
+    spec = replace(spec, encoded_from=dataset.spec.shape)
     notes = (*dataset.notes, _note(spec, encoder))
     return Dataset(spec, dataset.classes, train, validation, test, dataset.tasks, notes)
 

@@ -6,7 +6,7 @@ None of it is written to the run folder. A fingerprint is, so that a resume know
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ from continual.data.npz import samples_of
 from continual.data.pixels import Side
 from continual.data.streams import client_names
 from continual.data.table import Table
-from continual.data.tables.cells import Cell, as_cell, as_name, from_columns
+from continual.data.tables.cells import Cell, Cells, as_cell, as_name, from_columns
 from continual.data.tables.reader import read_table
 from continual.data.tables.roles import unknown_names
 from continual.data.types import Dataset
@@ -98,10 +98,17 @@ class FrameData(Table):
         for name, column in self.frame.items():
             if folded(str(name)) == folded(self.task or ""):
                 _require_name_order(column)
-        header, lines = [*map(str, self.frame)], range(1, len(self.frame) + 1)
-        columns = (_cells(column, str(name)) for name, column in self.frame.items())
-        cells = from_columns(Path("the DataFrame"), header, columns, lines, self.ignore)
+        cells = cells_of_frame(self.frame, self.ignore)
         return read_table(cells, self, client=self.client, task=self.task).split(seed)
+
+
+def cells_of_frame(frame: pd.DataFrame, ignore: Sequence[str] | None) -> Cells:
+    """An index that has a name is a column too."""
+    if named := [name for name in frame.index.names if name not in (None, *frame)]:
+        frame = frame.reset_index(named)
+    header, lines = [*map(str, frame)], range(1, len(frame) + 1)
+    columns = (_cells(column, str(name)) for name, column in frame.items())
+    return from_columns(Path("the DataFrame"), header, columns, lines, ignore)
 
 
 def from_arrays(

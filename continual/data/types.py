@@ -1,7 +1,7 @@
 """What readers produce, and what a client's task stream is made of."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
@@ -32,6 +32,8 @@ class Spec:
     columns: tuple[str, ...] = ()
     # How many bits of 16-bit image files are in use, so that all are scaled alike.
     bits: int = FULL_DEPTH
+    # The shape of the images that an encoder made these vectors from, for reading new ones alike.
+    encoded_from: tuple[int, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

@@ -56,4 +56,4 @@ class Majority(Method):
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         scores = torch.tensor(np.log1p(model.arrays["counts"]), dtype=torch.float32)
-        return lambda x, task: scores.expand(len(x), -1)
+        return lambda x, task: scores.expand(x.shape[0], -1)

@@ -99,6 +99,7 @@ def _as_json(results: Results) -> dict[str, Any]:
         **results.figures,
         "positive": results.positive,
         **{key: config.get(key) for key in splits},
+        "periods": results.periods.to_dict("index"),
         "warnings": list(results.warnings.values()),
     }
 

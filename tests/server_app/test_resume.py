@@ -1,4 +1,5 @@
 import errno
+import io
 import json
 import os
 import random
@@ -249,3 +250,41 @@ def test_a_damaged_status_is_rebuilt(tmp_path, whole):
     (tmp_path / "status.json").write_text("")
     faircfl.resume(tmp_path, quiet=True)
     assert outcome(tmp_path) == whole
+
+
+def test_a_stored_run_goes_on_hashing_a_column_that_is_now_left_out(tmp_path):
+    rows = [f"name{row % 40},{row % 7},{'ab'[row % 7 > 3]}\n" for row in range(200)]
+    (tmp_path / "t.csv").write_text("first_name,x,label\n" + "".join(rows))
+    table = ["data=table", f"data.path={tmp_path / 't.csv'}", "data.categorical=[first_name]"]
+    base = ["method=ridge", "method.features=32", "scenario.rounds_per_task=3", *table]
+    interrupt(tmp_path / "old", 2, base=base)
+    stored = json.loads((tmp_path / "old" / "run.json").read_bytes())
+    stored["config"]["data"]["categorical"] = []
+    del stored["config"]["data"]["columns"]
+    (tmp_path / "old" / "run.json").write_text(json.dumps(stored))
+    resumed = faircfl.resume(tmp_path / "old", quiet=True)
+    assert outcome(resumed.folder) == outcome(run(tmp_path / "whole", base=base).folder)
+
+
+@pytest.mark.parametrize(("first_bad", "resumable"), [(1, False), (2, True)])
+def test_a_resume_is_advised_only_if_it_could_succeed(tmp_path, monkeypatch, first_bad, resumable):
+    def fail(request, header, content):
+        if request.round >= first_bad:
+            header["refusal"] = "broken"
+
+    tamper(monkeypatch, messages.TRAIN, fail)
+    with pytest.raises(UserError, match="broken") as raised:
+        run(tmp_path, "faults.max_skipped=1")
+    assert ("faircfl resume" in str(raised.value)) == resumable
+    assert "start a new run" in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_output_that_is_not_utf8_does_not_end_a_run(tmp_path, monkeypatch, encoding):
+    output = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", output)
+    faircfl.run([*TINY, f"output={tmp_path / 'прогон'}"])
+    output.seek(0)
+    printed = output.read()
+    assert "rho DAF" in printed
+    assert "Average accuracy" in printed

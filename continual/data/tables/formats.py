@@ -66,9 +66,9 @@ def read_cells(
     if suffix == ".parquet":
         cells = _read_parquet(file, ignore)
     elif suffix in _JSON_LINES:
-        cells = _read_json_lines(file, _lines(file, encoding, encoding_option), ignore)
+        cells = _read_json_lines(file, text_lines(file, encoding, encoding_option), ignore)
     else:
-        return _read_delimited(file, _lines(file, encoding, encoding_option), header)
+        return _read_delimited(file, text_lines(file, encoding, encoding_option), header)
     unused = f"data.columns is not used: a {suffix} file names its own columns."
     return replace(cells, notes=(unused,)) if columns else cells
 
@@ -85,7 +85,7 @@ def _is_packed(file: Path) -> bool:
 def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
     """Columns `text` and `label`. The label follows a line's last semicolon or tab."""
     rows: list[Row] = []
-    for number, line in enumerate(_lines(file, encoding, "data.encoding"), 1):
+    for number, line in enumerate(text_lines(file, encoding, "data.encoding"), 1):
         line = line.strip().rstrip(";\t")
         if not line:
             continue
@@ -99,7 +99,7 @@ def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
     return from_columns(file, ["text", "label"], columns, [number for number, _ in rows])
 
 
-def _lines(file: Path, encoding: str | None, option: str | None) -> Iterator[str]:
+def text_lines(file: Path, encoding: str | None, option: str | None) -> Iterator[str]:
     with reading(file, "gzipped text" if _is_packed(file) else "text"):
         refuse_above(file.stat().st_size, MAX_TEXT_BYTES, "bytes", file)
         data = _gunzipped(file) if _is_packed(file) else file.read_bytes()

@@ -47,10 +47,12 @@ def describe(spec: Spec, x: Tensor, edges: bool, upright: bool) -> Tensor:
         images = straightened(images) if upright and can_straighten(spec) else images
         return edge_histograms(images) if edges else F.normalize(images.flatten(1) + 1)
 
+    if torch.compiler.is_compiling():  # an exported graph takes any number of rows at once
+        return described(x)
     return torch.cat([described(images) for images in x.split(BATCH)])
 
 
 def bag_of_words(tokens: Tensor, size: int) -> Tensor:
-    present = torch.zeros(len(tokens), size + 1, device=tokens.device)
+    present = torch.zeros(tokens.shape[0], size + 1, device=tokens.device)
     present.scatter_(1, torch.where(tokens > 0, tokens % size, size), 1.0)
     return F.normalize(present[:, :size])

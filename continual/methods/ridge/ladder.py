@@ -56,7 +56,7 @@ class Ladder:
         return [*(self.plain + n for n in tried if self.plain + n < 0.8 * self._size), self._size]
 
     def __call__(self, x: Tensor) -> Tensor:
-        constant = torch.full((len(x), 1), LINEAR_SIZE, device=x.device)
+        constant = torch.full((x.shape[0], 1), LINEAR_SIZE, device=x.device)
         if self._spec.kind == "tokens":
             return torch.cat([constant, bag_of_words(x, self._size - 1)], 1).div_(_LONGEST)
         described = self._describe(x)

@@ -1,0 +1,99 @@
+"""`faircfl evaluate`: score a finished run's model on labelled data that it has not seen."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from faircfl.commands.model_flags import add_data_flags, add_model_flags, given_options
+from fairness.metrics import PERCENT
+from fairness.wording import gap_headline, printable
+
+if TYPE_CHECKING:
+    from faircfl.inference.evaluation import Evaluation
+
+MOST_ROWS = 30  # of a printed table
+_TITLES = {"label": "Label", "client": "Client", "task": "Period", "group": "Group"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add_model_flags(parser)
+    add_data_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument(
+        "--positive",
+        metavar="LABEL",
+        help="the one of two labels that sensitivity and precision are about "
+        "(default: yes, true or 1, or else the rarer)",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    """Print the scores: over all rows, and by label, client, period and group."""
+    from faircfl.inference.evaluation import evaluate
+    from faircfl.inference.finished import FinishedRun
+    from faircfl.inference.inputs import file_options
+    from faircfl.inference.predictions import predict
+    from faircfl.inference.reading import read_inputs
+
+    options = file_options(given_options(args))
+    run = FinishedRun(args.run, args.state_dir)
+    inputs = read_inputs(run, args.file, options)
+    predictions = predict(run, inputs, args.client, args.shared)
+    result = evaluate(run, inputs, predictions, args.file, args.positive)
+    if args.json:
+        print(json.dumps(_as_json(result), allow_nan=False))
+    else:
+        _print_tables(result)
+    return 0
+
+
+def _as_json(result: "Evaluation") -> dict[str, Any]:
+    return {
+        "rows": result.rows,
+        **result.figures,
+        "positive": result.positive,
+        **{f"by_{role}": table.to_dict("index") for role, table in result.tables.items()},
+        "gap": result.gap and result.gap._asdict(),
+        "notes": result.notes,
+    }
+
+
+def _print_tables(result: "Evaluation") -> None:
+    from faircfl.inference.evaluation import METRICS
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    overall = Table("", "", "", box=None, show_header=False, pad_edge=False)
+    overall.columns[1].justify = "right"
+    overall.add_row("Rows", f"{result.rows:,}")
+    for name, metric in METRICS.items():
+        if (value := result.figures[name]) is not None:
+            is_of_one = name in ("sensitivity", "precision")
+            remark = f"for the label {result.positive!r}" if is_of_one else ""
+            remark = remark if metric.higher_is_better else "lower is better"
+            overall.add_row(metric.heading, metric.number(value), printable(remark))
+    console.print(overall)
+    for role, title in _TITLES.items():
+        if len(rows := result.tables.get(role, ())) > 1:
+            console.print(_by_role(title, rows))
+    for line in (*([gap_headline(result.gap)] if result.gap else []), *result.notes):
+        console.print(printable(line), soft_wrap=True)
+
+
+def _by_role(title: str, rows: Any) -> Table:
+    table = Table(title, box=box.SIMPLE_HEAD, pad_edge=False, caption_justify="left")
+    for heading in ("Rows", "Accuracy (%)", "95% interval"):
+        table.add_column(heading, justify="right")
+    if len(rows) > MOST_ROWS:
+        table.caption = f"The worst {MOST_ROWS} of {len(rows):,}; --json has all"
+        rows = rows.nsmallest(MOST_ROWS, "accuracy")
+    for name, count, accuracy, low, high in rows.itertuples():
+        interval = f"{PERCENT.number(low)} to {PERCENT.number(high)}"
+        table.add_row(
+            printable(name or "(empty)"), f"{count:,}", PERCENT.number(accuracy), interval
+        )
+    return table

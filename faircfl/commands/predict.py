@@ -1,0 +1,53 @@
+"""`faircfl predict`: label new data with a finished run's model."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from faircfl.commands.model_flags import add_data_flags, add_model_flags, given_options
+from faircfl.core.errors import UserError
+from fairness.wording import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add_model_flags(parser)
+    add_data_flags(parser)
+    parser.add_argument(
+        "--output", type=Path, metavar="OUT.csv", help="where to write (default: standard output)"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    """Write the input's rows, each with its prediction and probabilities."""
+    from continual.storage import write_atomically
+    from faircfl.inference.finished import FinishedRun
+    from faircfl.inference.inputs import file_options
+    from faircfl.inference.output import prediction_csv
+    from faircfl.inference.predictions import predict
+    from faircfl.inference.reading import read_inputs
+
+    options, output = file_options(given_options(args)), args.output and args.output.expanduser()
+    if output:
+        _check_output(output, args.file.expanduser())
+    run = FinishedRun(args.run, args.state_dir)
+    inputs = read_inputs(run, args.file, options)
+    predictions = predict(run, inputs, args.client, args.shared)
+    text, notes = prediction_csv(inputs.rows, predictions)
+    for note in (*predictions.notes, *notes):
+        print(printable(note), file=sys.stderr)
+    if output:
+        write_atomically(output, text.encode())
+        print(printable(f"Wrote {len(inputs.rows):,} rows to {output}"), file=sys.stderr)
+    elif sys.stdout.isatty():
+        print(*map(printable, text.removesuffix("\n").split("\n")), sep="\n")
+    else:
+        sys.stdout.buffer.write(text.encode())
+    return 0
+
+
+def _check_output(output: Path, file: Path) -> None:
+    if output.exists() and file.exists() and output.samefile(file):
+        raise UserError(f"--output would replace {file}, which is the input. Name another file")
+    if output.suffix.lower() != ".csv":
+        raise UserError(f"--output is written as CSV. Give a name that ends in .csv, not {output}")

@@ -1,0 +1,1 @@
+"""Using a finished run's model: predicting, evaluating and exporting."""

@@ -1,0 +1,114 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import run
+
+import faircfl
+from continual.data.tables import numbers
+from faircfl.cli import main
+from faircfl.inference import graph, standalone
+
+pytest.importorskip("onnxscript", reason="needs the export extra")
+
+RIDGE = ["experiment=recommended", "method.features=96"]
+WITHOUT_US = (
+    "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'faircfl', 'continual', "
+    "'pandas'])); sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+)
+
+
+def exported_script(folder, data):
+    command = [sys.executable, "-c", WITHOUT_US, folder / "predict.py", data]
+    printed = subprocess.run(command, capture_output=True, check=True).stdout
+    return pd.read_csv(io.BytesIO(printed), dtype={"prediction": str})
+
+
+def assert_alike(found, model, data):
+    wanted = model.predict_proba(data)
+    assert found[[f"p_{label}" for label in wanted]].to_numpy() == pytest.approx(wanted, abs=1e-4)
+    assert found["prediction"].str.lstrip("'").tolist() == model.predict(data)
+
+
+@pytest.mark.filterwarnings("ignore:.*(never saw|standard deviations)")
+def test_a_tables_export_matches_predict_without_faircfl_or_torch(clinic, tmp_path, capsys):
+    new = clinic.new.astype({"weight": object, "smokes": object})
+    new.loc[:5, "ward"], new.loc[6:9, "ward"] = "pink", " RED."
+    new.loc[10:15, "site"], new.loc[16:19, "site"] = "west", "East"
+    new.loc[20:25, "weight"], new.loc[26, "weight"], new.loc[27, "smokes"] = "NA", 7000, "yes"
+    new.iloc[:, ::-1].rename(columns=str.title).to_csv(tmp_path / "new.csv", index=False)
+    assert main(["export", clinic.folder, "--output", str(tmp_path / "out")]) == 0
+    found = exported_script(tmp_path / "out", tmp_path / "new.csv")
+    assert_alike(found, faircfl.load_model(clinic.folder), tmp_path / "new.csv")
+    card = (tmp_path / "out" / "MODEL_CARD.md").read_text(encoding="utf-8")
+    accuracy = f"{100 * clinic.run.figures['final_pooled_accuracy']:.1f}"
+    for part in (f"| Pooled accuracy (%) | {accuracy} |", "3 clients' personal", "points behind"):
+        assert part in card
+    for file in (tmp_path / "out").iterdir():
+        assert b"site-packages" not in file.read_bytes()
+        assert str(clinic.old.parent).encode() not in file.read_bytes()
+    (tmp_path / "predict.py").write_text("mine")
+    assert main(["export", clinic.folder, "--output", str(tmp_path)]) == 2
+    assert (tmp_path / "predict.py").read_text() == "mine"
+
+
+def test_text_is_hashed_alike(reviews, tmp_path):
+    folder = run(tmp_path / "run", *reviews, base=RIDGE).folder
+    texts = ["Good film", "it’s “AWFUL” – 映画, a b c d e", "ｂａｄ"]
+    pd.DataFrame({"review": texts}).to_csv(tmp_path / "new.csv", index=False)
+    found = exported_script(faircfl.export(folder), tmp_path / "new.csv")
+    assert_alike(found, faircfl.load_model(folder), texts)
+    assert standalone.EMPTY == numbers._MISSING
+
+
+def test_edge_features_are_inside_an_image_models_file(stripes, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder = run(tmp_path / "run", *stripes.settings, "data.encoder=edges", base=RIDGE).folder
+    found = exported_script(faircfl.export(folder), stripes.new)
+    found = found.iloc[
+        np.argsort([(n[0] == "d") * 99 + int(n.split("/")[1][:-4]) for n in found["sample"]])
+    ]
+    assert_alike(found, faircfl.load_model(folder), stripes.new)
+
+
+def test_a_graph_that_differs_from_the_model_is_not_written(clinic, tmp_path, monkeypatch):
+    monkeypatch.setattr(graph, "MAX_Z_SCORE", 0.5)
+    with pytest.raises(faircfl.UserError, match="off the run's"):
+        faircfl.export(clinic.folder, tmp_path / "out", shared=True)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "method.local_steps=2 method.server_steps=2",
+        "method.local_steps=2 method.server_steps=2 method.image_size=8",
+        "method=ridge method.features=64",
+        "method=ridge method.features=64 control=alone",
+        "method=fedavg method.local_steps=2 model=vgg",
+        "method=fedavg method.local_steps=2 model=lenet5 method.ditto=0.1",
+        "method=fedweit method.local_steps=2 model=mlp",
+        "method=joint method.epochs=1",
+        "control=majority",
+        "text method=fedavg method.local_steps=2 model=lstm",
+    ],
+)
+def test_every_kind_of_model_exports(choice, stripes, reviews, tmp_path):
+    is_text = choice.startswith("text")
+    base = reviews if is_text else stripes.settings
+    folder = run(tmp_path / "run", *choice.split()[is_text:], base=base).folder
+    client = "client-1" if any(word in choice for word in ("alone", "ditto", "weit")) else None
+    data = stripes.new / "down"
+    if is_text:
+        (data := tmp_path / "new.csv").write_text("review\ngood film\nbad\n")
+    exported = faircfl.export(folder, client=client)
+    assert "client" not in json.loads((exported / "inputs.json").read_bytes())
+    found = exported_script(exported, data)
+    if not is_text:
+        found = found.sort_values("sample", key=lambda names: names.str[:-4].astype(int))
+    assert_alike(found, faircfl.load_model(folder, client), data)
