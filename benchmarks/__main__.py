@@ -11,6 +11,7 @@ from benchmarks import (
     archive,
     encoder,
     leakage,
+    next_year,
     overhead,
     own_files,
     scale,
@@ -40,6 +41,7 @@ def main() -> int:
         "encoder": encoder.main,
         "sites": lambda: sites.main(args.tables, "runs/sites"),
         "own-files": lambda: own_files.main(args.tables),
+        "next-year": lambda: next_year.main(args.tables),
         "scoring": scoring.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(data),
@@ -48,8 +50,8 @@ def main() -> int:
     for name in names:
         if name not in benchmarks:
             parser.error(f"no benchmark {name}; choose from {', '.join(benchmarks)}")
-        if name == "sites" and not args.tables:
-            parser.error("sites needs --tables")
+        if name in ("sites", "next-year") and not args.tables:
+            parser.error(f"{name} needs --tables")
         if name.startswith("gpu") and not torch.cuda.is_available():
             parser.error(f"{name} needs a CUDA device")
     for name in names:

@@ -10,7 +10,7 @@ from sklearn import datasets
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import faircfl
@@ -47,6 +47,15 @@ def main(root: str | None) -> None:
             )
 
 
+def logistic_regression() -> Pipeline:
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    columns = make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore"),
+    )
+    return make_pipeline(columns, LogisticRegression(max_iter=1000))
+
+
 def _tables(folder: Path, root: str | None) -> Iterator[tuple[Path, str, list[str], int]]:
     for name in ("iris", "wine", "breast_cancer"):
         file = folder / f"{name}.csv"
@@ -67,13 +76,7 @@ def _measured(
     used = plugins.load(run.config, "data").load(seed)
     if not (np.array_equal(used.train.y, y[train]) and np.array_equal(used.test.y, y[test])):
         raise RuntimeError(f"the run did not split {file} as its rival does")
-    numbers = make_pipeline(SimpleImputer(), StandardScaler())
-    columns = make_column_transformer(
-        (numbers, make_column_selector(dtype_include="number")),
-        remainder=OneHotEncoder(handle_unknown="ignore"),
-    )
-    rival = make_pipeline(columns, LogisticRegression(max_iter=1000))
-    rival.fit(table.iloc[train], y[train])
+    rival = logistic_regression().fit(table.iloc[train], y[train])
     answers = faircfl.load_model(run.folder).predict(table.iloc[test])
     ours = np.mean(np.array(answers) == np.array(classes)[y[test]])
     theirs, average = rival.score(table.iloc[test], y[test]), run.summary.average_accuracy or 0

@@ -3,7 +3,7 @@ defaults:
   - _self_
   - override hydra/launcher: joblib
   - override hydra/job_logging: none
-  - override hydra/hydra_logging: disabled
+  - override hydra/hydra_logging: none
 
 job: 0
 

@@ -15,6 +15,7 @@ from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positiv
 from fairness.figures import BUILT_IN
 from server_app.records import Final
 from server_app.stored_run import ROUNDS_FILE, StoredRun
+from server_app.untrained import reasons
 
 STEERED_ON_TEST = "Steered on the test data that scores it (steer_on=test)"
 SCORED_ON_VALIDATION = "Scored on validation data, not test data (evaluate_on=validation)"
@@ -185,10 +186,10 @@ class Results:
             samples = f", which hold {sizes[missed].sum():,} of {sizes.sum():,} training samples"
         if not len(missed):
             return None
-        return (
-            f"Never trained on: {len(missed):,} of the clients' {total:,} tasks{samples}: "
-            f"{listed((f'task {task} of {client}' for client, task in missed), 3)}."
-        )
+        head = f"Never trained on: {len(missed):,} of the clients' {total:,} tasks{samples}"
+        if self.stored is not None:
+            return f"{head}. {reasons(missed, self.stored)}"
+        return f"{head}: {listed((f'task {task} of {client}' for client, task in missed), 3)}."
 
 
 def check_positive(wanted: str | None, runs: list[Results]) -> None:

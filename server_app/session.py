@@ -13,7 +13,9 @@ import safetensors.numpy
 from flwr.serverapp import Grid
 
 from client_app.hosting import CLIENTS_FOLDER
+from client_app.out_of_memory import explaining_memory
 from continual.methods.alone import MEMORY_FOLDER
+from continual.methods.limits import DIVERGED
 from continual.state import State
 from continual.storage import StateStore, Writer, save_state, write_atomically
 from faircfl.config.schema import Config
@@ -66,7 +68,8 @@ class Session:
         federation = folder.federation
         start = RunStart(federation.run, folder.path, config.model_dump(), federation.round + 1)
         self.callbacks.start(start)
-        strategy.start(grid)
+        with explaining_memory():
+            strategy.start(grid)
         metrics, errors = _measured(strategy.history)
         self._finish(strategy, metrics)
         if choices := strategy.method.choices_made(strategy.setup, strategy.server):
@@ -176,12 +179,14 @@ def _final(strategy: FairStrategy, metrics: Measured) -> Final:
     )
 
 
-def _advice_after_failure(folder: RunFolder, simulated: bool, resume: str) -> str:
+def _advice_after_failure(folder: RunFolder, simulated: bool, cause: str, resume: str) -> str:
     """A real site can be mended, but a simulation that could never train would fail again."""
     agreement = folder.federation.agreement
     is_spent = folder.federation.round == folder.config.scenario.total_rounds
     if (simulated or is_spent) and not (agreement and agreement.known):
         return "Nothing was learnt. Mend that, and start a new run."
+    if DIVERGED in cause:
+        return "A resume would keep that setting, so start a new run."
     return (
         "Committed rounds are safe. A resume keeps the method's settings, so if one of them is the "
         f"cause, start a new run. To go on after mending any other: {resume}"
@@ -223,7 +228,7 @@ def session(
             if stopped:
                 raise Interrupted(advice) from None
             if isinstance(error, UserError):
-                advice = _advice_after_failure(folder, current.simulated, resume)
+                advice = _advice_after_failure(folder, current.simulated, cause, resume)
             if isinstance(error, UserError | OSError):
                 raise UserError(f"{cause}\n{advice}") from error.__cause__
             raise

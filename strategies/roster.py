@@ -12,6 +12,7 @@ from client_app import messages
 from client_app.messages import Agreement, ClientRequest, Hello, Presence, Request
 from continual.data.categories import merged_categories
 from continual.data.names import loosely
+from continual.data.pixels import depth_difference
 from continual.data.scaling import check_moments, combine
 from continual.data.types import Spec
 from faircfl.config.schema import Config
@@ -226,6 +227,8 @@ class Roster:
 
 
 def _mismatch(found: Spec, agreed: Spec) -> str:
+    if found.bits != agreed.bits:
+        return depth_difference(found, agreed)
     if odd := sorted(set(found.columns) ^ set(agreed.columns)):
         return f"its columns differ from the federation's in {', '.join(odd[:5])}"
     return (

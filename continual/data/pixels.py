@@ -5,6 +5,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from continual.data.types import Spec
+
 # As the option `size`: images are resized to size × size.
 Side = Annotated[int, Field(ge=4, le=512)]
 # As the option `bits`: how many bits of 16-bit image files are in use.
@@ -26,3 +28,11 @@ def resize(images: np.ndarray, size: int | None) -> np.ndarray:
         chunk = functional.interpolate(chunk, (size, size), mode="bilinear", antialias=True)
         resized[start : start + _CHUNK] = chunk.round_().clamp_(0, 255).numpy()
     return resized
+
+
+def depth_difference(found: Spec, expected: Spec) -> str:
+    """For sites that would scale the same 16-bit file differently."""
+    return (
+        f"its images are scaled from {found.bits} bits, and the others' from {expected.bits}. "
+        "Set data.bits to the depth that the 16-bit files use."
+    )

@@ -13,6 +13,7 @@ from continual.data.grouped import logged_name
 from continual.data.images import files_under
 from continual.data.names import check_names, listed
 from continual.data.parts import SPLITS, IndexedPart
+from continual.data.pixels import depth_difference
 from continual.data.site_checks import Spellings
 from continual.data.tables.formats import unpacked_name
 from continual.data.tables.reader import Kinds, TableOptions, read_as
@@ -117,6 +118,8 @@ class SiteTasks(Sequence[Task]):
 def difference(found: Spec, expected: Spec, options: TableOptions | None = None) -> str:
     """How two specs differ, and the fix."""
     options = options or TableOptions()
+    if found.bits != expected.bits:
+        return depth_difference(found, expected)
     if found.kind == expected.kind and found.columns != expected.columns:
         differing = set(found.columns) ^ set(expected.columns)
         names = sorted({re.sub(r"\[\d+]$", "", name) for name in differing})

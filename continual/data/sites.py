@@ -11,13 +11,13 @@ from continual.data.files import entries, existing
 from continual.data.images import image_side, read_class_folders
 from continual.data.names import check_names, folded, listed
 from continual.data.npz import read_npz
-from continual.data.pixels import Side
+from continual.data.pixels import Bits, Side
 from continual.data.samples import Samples
 from continual.data.site_checks import Spellings, unit_warnings
 from continual.data.site_folder import Entry, SiteFolder, difference
 from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_lines, unpacked_name
 from continual.data.tables.reader import ReadTable, TableOptions, read_table
-from continual.data.types import WARNING, Spec, Streams, Task
+from continual.data.types import FULL_DEPTH, WARNING, Spec, Streams, Task
 from continual.seeding import derive
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
@@ -34,6 +34,8 @@ class Sites(TableOptions):
     # None keeps an .npz's size, and makes files 32 (224 with a pretrained encoder)
     size: Side | None = None
     grey: bool = False  # read image files with one channel instead of three
+    # in use in 16-bit image files; None goes by the brightest pixel of a site's first task
+    bits: Bits | None = None
 
     def streams(self, scenario: Scenario, seed: int) -> Streams:
         """Every site under `path`, for simulating the federation in one place."""
@@ -73,11 +75,15 @@ class Sites(TableOptions):
         samples: Samples | ReadTable
         if self.group is not None and (path.is_dir() or suffix == ".npz" or is_lines):
             raise UserError(f"data.group names a column, but {path} is not a table.")
+        bits = first.dataset.spec.bits if first else self.bits
         if path.is_dir():
-            samples = read_class_folders(path, image_side(self.size, self.encoder), self.grey)
+            size = image_side(self.size, self.encoder)
+            samples = read_class_folders(path, size, self.grey, bits=bits)
             samples = embed_images(samples, self.encoder)
         elif suffix == ".npz":
             samples, logged = read_npz(path, self.size)
+            # Arrays have no depth of their own, and may stand beside files that do.
+            samples = replace(samples, spec=replace(samples.spec, bits=bits or FULL_DEPTH))
             samples = embed_images(samples, self.encoder)
             # A column may happen to hold only 0 and 1 in one task; the first task decides.
             if first and replace(first.dataset.spec, scaled=samples.spec.scaled) == samples.spec:

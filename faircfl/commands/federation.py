@@ -9,14 +9,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from continual.data.encoders import encoding_on
 from continual.data.export import write_sites
 from continual.data.files import entries
-from faircfl.config import plugins
 from faircfl.config.compose import compose
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 from faircfl.federation.local import CONNECTION, LocalFederation
+from server_app.opening import fitted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +42,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
     if deal:
-        config = compose(overrides)
-        with encoding_on(config.device, config.encoder_precision, config.encoder_size):
-            write_sites(plugins.load(config, "data").streams(config.scenario, config.seed), sites)
+        write_sites(fitted(compose(overrides))[1], sites)
     elif overrides:
         raise UserError(f"{overrides[0]} would have no effect: the data is what {sites} holds")
     if not sites.is_dir():

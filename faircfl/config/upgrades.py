@@ -3,6 +3,7 @@
 from typing import Any
 
 _FEDCIL = "continual.methods.fedcil.FedCIL"
+_IMAGE_READERS = ("continual.data.images.Images", "continual.data.sites.Sites")
 _RELEASED_FEDCIL = {"name": "fedcil", "_target_": "continual.methods.fedcil.FedCil"}
 
 
@@ -23,6 +24,9 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
         } | scenario
     if isinstance(data, dict) and data.get("encoder") not in (None, "edges"):
         config = {"encoder_precision": "float32"} | config
+    # Until their depth was measured, 16-bit images were scaled from all 16 bits.
+    if isinstance(data, dict) and data.get("_target_") in _IMAGE_READERS:
+        config["data"] = data | {"bits": data.get("bits", 16)}
     method = config.get("method")
     # The built-in choice stored every option, so the class's new name is all that differs.
     if isinstance(method, dict) and method.items() >= _RELEASED_FEDCIL.items():

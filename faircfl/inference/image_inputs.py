@@ -7,7 +7,7 @@ import pandas as pd
 
 from continual.data.encoders import embed_images
 from continual.data.files import MAX_ARRAY_BYTES, reading, refuse_above
-from continual.data.images import files_under, image_files, image_side, read_image
+from continual.data.images import darkness_notes, files_under, image_files, image_side, read_image
 from continual.data.names import listed, tidy
 from continual.data.npz import as_samples, read_arrays
 from continual.data.pixels import resize
@@ -44,7 +44,7 @@ def read_image_files(run: FinishedRun, path: Path) -> Inputs:
     names, known = [file.relative_to(root) for file in files], set(run.labels)
     folders = [[tidy(part) for part in name.parts[:-1]] or [""] for name in names]
     labels = [next((part for part in parts if part in known), parts[-1]) for parts in folders]
-    notes = []
+    notes = darkness_notes(images)
     if skipped := sorted(set(files_under(path)).difference(files)):
         others = listed((file.relative_to(root) for file in skipped), 5)
         notes.append(f"{WARNING}Skipped, as not images: {others}.")

@@ -266,14 +266,19 @@ def test_a_stored_run_goes_on_hashing_a_column_that_is_now_left_out(tmp_path):
     assert outcome(resumed.folder) == outcome(run(tmp_path / "whole", base=base).folder)
 
 
-@pytest.mark.parametrize(("first_bad", "resumable"), [(1, False), (2, True)])
-def test_a_resume_is_advised_only_if_it_could_succeed(tmp_path, monkeypatch, first_bad, resumable):
+@pytest.mark.parametrize(
+    ("first_bad", "cause", "resumable"),
+    [(1, "broken", False), (2, "broken", True), (2, "training diverged", False)],
+)
+def test_a_resume_is_advised_only_if_it_could_succeed(
+    tmp_path, monkeypatch, first_bad, cause, resumable
+):
     def fail(request, header, content):
         if request.round >= first_bad:
-            header["refusal"] = "broken"
+            header["refusal"] = cause
 
     tamper(monkeypatch, messages.TRAIN, fail)
-    with pytest.raises(UserError, match="broken") as raised:
+    with pytest.raises(UserError, match=cause) as raised:
         run(tmp_path, "faults.max_skipped=1")
     assert ("faircfl resume" in str(raised.value)) == resumable
     assert "start a new run" in str(raised.value)

@@ -159,12 +159,14 @@ def test_an_answer_in_another_clients_name_is_rejected(tmp_path, monkeypatch):
 
 def test_a_dead_node_stops_the_run_with_a_message_and_can_be_resumed(tmp_path, monkeypatch):
     def die(request, header, content):
+        if request.round == 1:
+            return None
         return lambda message: Message(Error(3, "node unavailable"), reply_to=message)
 
     tamper(monkeypatch, messages.TRAIN, die)
     with pytest.raises(UserError, match=r"(?s)after 2 rounds.*node unavailable.*faircfl resume"):
         run(tmp_path, "faults.max_skipped=2", "faults.retries=1")
-    assert [(r["attempts"], r["skipped"]) for r in records(tmp_path)] == [(2, True)] * 2
+    assert [(r["attempts"], r["skipped"]) for r in records(tmp_path)[1:]] == [(2, True)] * 2
     assert status(tmp_path)["state"] == "failed"
 
 
