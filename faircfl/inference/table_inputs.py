@@ -75,6 +75,7 @@ class TableForm:
         x = np.zeros((len(next(iter(columns.values())).codes), 0), np.float32)
         if self.width:
             x = self._features(cells, options)
+            notes += self._blank_row_notes(cells, x)
             notes += self._number_notes(cells, x)
             notes += self._replace_new_categories(cells, x)
         if self.text is not None:
@@ -143,6 +144,17 @@ class TableForm:
                 value = columns[key].values[columns[key].codes[strays[0]]]
                 raise columns[key].error(value, "is not 0 or 1, as all were in training.")
         return x
+
+    def _blank_row_notes(self, cells: Cells, x: np.ndarray) -> Iterator[str]:
+        blank = np.isnan(x[:, list(self.numbers.values())]).all(1)
+        for place in self.categories.values():
+            blank &= ~x[:, place].any(1)
+        if self.text is None and blank.any():
+            lines = listed(next(iter(cells.columns.values())).lines[blank], 5)
+            yield (
+                f"{WARNING}{blank.sum():,} rows have nothing in any column that the model uses, so "
+                f"their predictions mean nothing (lines {lines})."
+            )
 
     def _number_notes(self, cells: Cells, x: np.ndarray) -> Iterator[str]:
         scaling, scaled = self._run.agreement.scaling, list(self.spec.scaled)

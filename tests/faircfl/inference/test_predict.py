@@ -122,6 +122,9 @@ def test_a_new_category_is_the_commonest_and_an_empty_cell_is_said(clinic, predi
     table, notes = predicted(clinic.folder, pd.concat([one, one.assign(weight=None, dose=900)]))
     assert "Empty cells, read as they were in training: weight (1)" in notes
     assert "read as that far: dose (1)" in notes
+    assert "mean nothing" not in notes
+    _, notes = predicted(clinic.folder, pd.concat([one, pd.DataFrame({"dose": ["-"]})]))
+    assert "predictions mean nothing (lines 3)" in notes
     with pytest.warns(UserWarning, match="pink"):
         faircfl.load_model(clinic.folder).predict(one.assign(ward="pink"))
 
