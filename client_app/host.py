@@ -10,6 +10,7 @@ from client_app.hosting import Hosting
 from client_app.messages import Reply, Request
 from continual.data.categories import CategoryCounts, count_categories
 from continual.data.parts import SPLITS
+from continual.data.periods import period_of
 from continual.data.scaling import moments
 from continual.storage import Writer
 from faircfl.config.schema import Config
@@ -50,6 +51,7 @@ class Host:
                         task=number,
                         labels=[part.label for part in task],
                         samples=sum(part.count("train") for part in task),
+                        period=period_of(task),
                     )
         return messages.pack(reply)
 

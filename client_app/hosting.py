@@ -1,6 +1,7 @@
 """Which clients a node hosts, and where their data and state are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from continual.data.types import Streams, Task
 from faircfl.config import plugins
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from faircfl.core.reader_version import reading_as
 
 CLIENTS_FOLDER = "clients"
 
@@ -45,8 +47,16 @@ def require_data_to_stay(config: Config, pools_data: bool) -> None:
         raise UserError(f"method={config.method['name']} would send a site's raw data away")
 
 
+@contextmanager
+def reading_for(config: Config) -> Iterator[None]:
+    """A source's `load` is not given the run's configuration."""
+    encoding = encoding_on(config.device, config.encoder_precision, config.encoder_size)
+    with encoding, reading_as(config.reader_version):
+        yield
+
+
 def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:
-    with encoding_on(config.device, config.encoder_precision, config.encoder_size):
+    with reading_for(config):
         if is_site(node):
             return _site(node, config, run)
         streams = plugins.load(config, "data").streams(config.scenario, config.seed)

@@ -12,7 +12,6 @@ from client_app.hosting import Hosting, require_data_to_stay
 from client_app.messages import Agreement, ClientRequest, Reply, Request
 from client_app.out_of_memory import explaining_memory
 from continual.data.parts import groups_of
-from continual.data.periods import period_of
 from continual.devices import limit_threads, make_setup
 from continual.methods.alone import MEMORY_FOLDER, method_of
 from continual.methods.base import Job, Setup, Trained
@@ -76,7 +75,7 @@ class Learner:
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
         agreement, _, evaluator = self._prepare(request)
         model = State(messages.arrays_of(content, messages.SHARED), request.shared)
-        reply = Reply[messages.Evaluation | messages.Preview]()
+        reply = Reply[messages.Evaluation | messages.Counts]()
         if not self._method.personal:
             evaluator.use(model, State())
         for client, asked in request.clients.items():
@@ -88,9 +87,7 @@ class Learner:
                     for number in [*asked.met, asked.task]
                 }
                 if request.preview:
-                    counts = evaluator.preview(agreement, tasks).counts
-                    period = period_of(tasks[asked.task]) or f"task {asked.task}"
-                    reply.answers[client] = messages.Preview(counts=counts, period=period)
+                    reply.answers[client] = evaluator.preview(agreement, tasks)
                     continue
                 evaluation = evaluator.evaluate(agreement, tasks)
                 if asked.calibrate and self._method.personal:

@@ -92,6 +92,7 @@ class Presence(Model):
     task: Annotated[int, Field(ge=1, le=MAX_TASK, strict=True)]
     labels: Annotated[list[Name], Field(min_length=1)]
     samples: Annotated[Tally, Field(ge=1)]
+    period: Name | None = None  # where the data names the task
 
 
 class Training(Model):
@@ -112,10 +113,6 @@ class Evaluation(Counts):
     bins: tuple[dict[int, Tally], dict[int, Tally]] | None = None
     # If asked for, of the shared and the personal model; see `continual.calibration`.
     margins: dict[Owner, dict[int, dict[int, tuple[Tally, Tally]]]] = Field(default_factory=dict)
-
-
-class Preview(Counts):
-    period: Name
 
 
 Body = TypeVar("Body")

@@ -73,13 +73,17 @@ class Model:
 
     def evaluate(self, data: NewData, positive: str | None = None, **options: Any) -> Evaluation:
         """What `faircfl evaluate` prints, for labelled data that the model has not seen."""
-        run, inputs = self._read(data, options)
-        return evaluate(run, inputs, predict(run, inputs, self.client), data, positive)
+        run, inputs = self._read(data, options, labelled=True)
+        result = evaluate(run, inputs, predict(run, inputs, self.client), data, positive)
+        _warn(result.notes, depth=1)
+        return result
 
-    def _read(self, data: NewData, options: dict[str, Any]) -> tuple[FinishedRun, Inputs]:
+    def _read(
+        self, data: NewData, options: dict[str, Any], labelled: bool = False
+    ) -> tuple[FinishedRun, Inputs]:
         if self.run is None:
             raise UserError("only a model from load_model knows how its data was read")
-        return self.run, read_inputs(self.run, data, file_options(options))
+        return self.run, read_inputs(self.run, data, file_options(options), labelled)
 
     def _predictions(
         self,
@@ -92,9 +96,7 @@ class Model:
             found = self._of_array(samples, among, task)
         else:
             found = predict(*self._read(samples, options), self.client, among=among, task=task)
-        for note in found.notes:
-            if note.startswith(WARNING) and NOT_CALIBRATED not in note:
-                warnings.warn(note.removeprefix(WARNING), stacklevel=3)
+        _warn(found.notes, depth=2)
         return found
 
     def _of_array(self, samples: np.ndarray, among: Sequence[str] | None, task: int) -> Predictions:
@@ -122,6 +124,13 @@ class Model:
         chances = scorer.probabilities(scores, columns, among)
         table = None if chances is None else pd.DataFrame(chances, columns=columns)
         return Predictions(scorer.answers(scores, among), table, tuple(notes))
+
+
+def _warn(notes: Sequence[str], depth: int) -> None:
+    """`depth` is how many of the model's methods lie between here and the user's line."""
+    for note in notes:
+        if note.startswith(WARNING) and NOT_CALIBRATED not in note:
+            warnings.warn(note.removeprefix(WARNING), stacklevel=depth + 2)
 
 
 def _require_pixels(images: np.ndarray) -> None:

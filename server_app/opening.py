@@ -6,19 +6,18 @@ from pathlib import Path
 from client_app.hosting import (
     Hosting,
     hosting_of,
+    reading_for,
     require_data_to_stay,
     require_site_data,
     simulated_hosting,
 )
-from continual.data.categories import category_columns
-from continual.data.encoders import encoding_on
 from continual.data.fitting import Fitting
 from continual.data.types import Streams
 from continual.devices import choose_device, make_setup
 from continual.methods.alone import method_of
 from faircfl.config import plugins
 from faircfl.config.compose import amend, validate
-from faircfl.config.schema import PLUGIN_GROUPS, Config, Plugin
+from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.config.sources import is_users_own
 from faircfl.config.unset import free_keys
 from faircfl.config.validation import unknown
@@ -66,7 +65,7 @@ def begin(
 def fitted(config: Config) -> tuple[Config, Streams]:
     """The configuration with nothing left to fit, and its streams."""
     fitting = Fitting(config.scenario, free_keys(config), is_users_own(config.data["_target_"]))
-    with encoding_on(config.device, config.encoder_precision, config.encoder_size):
+    with reading_for(config):
         streams = fitting.streams(plugins.load(config, "data"), config.seed)
     _require_clients_to_pick(fitting.scenario.clients_per_round, streams)
     changes = {
@@ -80,9 +79,6 @@ def fitted(config: Config) -> tuple[Config, Streams]:
 def check_simulation(config: Config) -> Hosting:
     """Read the data and build the model, so that whatever is impossible fails before any work."""
     check_plugins(config)
-    if config.to_fit:
-        config, streams = fitted(config)
-        return _checked(config, simulated_hosting(config, streams))
     return _checked(config, hosting_of({"partition-id": 0, "num-partitions": 1}, config, run=""))
 
 
@@ -139,14 +135,4 @@ def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
     """The folder may have moved since the run began."""
     folder = folder.expanduser().resolve()
     stored = StoredRun.open(folder, with_status=False)
-    config = stored.config | {"output": str(folder), "data": _read_as_before(stored)}
-    return amend(validate(config), overrides)
-
-
-def _read_as_before(stored: StoredRun) -> Plugin:
-    """Format 1, which had no `data.columns`, hashed some columns that are now read otherwise."""
-    data: Plugin = stored.config.get("data", {})
-    if "categorical" not in data or "columns" in data:
-        return data
-    spec = run_folder.agreed_spec(stored.path)
-    return data | {"categorical": list(category_columns(spec))} if spec else data
+    return amend(validate(stored.config | {"output": str(folder)}), overrides)

@@ -9,14 +9,13 @@ import os
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from continual.data.types import Spec
 from continual.state import State
 from continual.storage import (
     UNFINISHED,
@@ -88,15 +87,6 @@ def create(config: Config, overrides: Sequence[str]) -> None:
             config=config.model_dump(),
         )
         write_atomically(path / RUN_FILE, record_bytes(description, indent=1))
-
-
-def agreed_spec(path: Path) -> Spec | None:
-    """The form of a run's samples, as any readable checkpoint has it."""
-    for file in (path / CHECKPOINTS).glob("[0-9]*.safetensors"):
-        with suppress(Unreadable):
-            agreement = FederationState.model_validate(load_state(file).values["ledger"]).agreement
-            return agreement.spec if agreement else None
-    return None
 
 
 class RunFolder:

@@ -16,6 +16,8 @@ from fairness.thresholds import THESIS_MIN_SIMILARITY
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
 from server_app.results import Results
 
+LAST_PERIODS = 36  # that are printed
+
 
 def scorecard(results: Results) -> Iterator[RenderableType]:
     """For a console with markup off. Names are the user's text, and cannot move the cursor."""
@@ -84,7 +86,9 @@ def _by_period(results: Results) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, **_captioned(results.mark))
     for heading in ("Period", "Accuracy before\ntraining on it (%)", "At the\nend (%)"):
         table.add_column(heading, justify="right", overflow="fold")
-    for period, *accuracies in results.periods[["before", "at_end"]].itertuples():
+    for period, *accuracies in (
+        results.periods[["before", "at_end"]].tail(LAST_PERIODS).itertuples()
+    ):
         table.add_row(printable(period), *map(PERCENT.number, accuracies))
     return table
 

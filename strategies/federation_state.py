@@ -21,6 +21,7 @@ class Member(BaseModel):
     node: int | None = None  # that a real site's name is pinned to
     task: int = 0
     since: int = 0
+    period: str | None = None  # the name of its task, if the data gives one
     versions: list[int] = Field(default_factory=list)
     failures: int = 0  # in a row
     benched_until: int = 0
@@ -40,5 +41,6 @@ class FederationState(BaseModel):
     members: dict[str, Member] = Field(default_factory=dict)
     selector: dict[str, Any] = Field(default_factory=dict)
     memory: dict[str, list[int]] = Field(default_factory=dict)
+    periods: list[str] = Field(default_factory=list)  # that some client has trained on
     calibrations: dict[Owner, Calibration] = Field(default_factory=dict)  # from the last round
     categories: CategoryCounts = Field(default_factory=dict)  # known only in a simulation

@@ -220,7 +220,7 @@ class Roster:
                 f"{agreement.capacity} classes (scenario.max_classes)"
             )
         agreement.labels += new
-        member.samples[presence.task] = presence.samples
+        member.samples[presence.task], member.period = presence.samples, presence.period
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
         return None

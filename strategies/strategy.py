@@ -10,7 +10,6 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from client_app import messages
 from client_app.messages import Agreement, ClientRequest, record_of
-from continual.data.periods import has_periods
 from continual.devices import limit_threads, make_setup
 from continual.memory import RoundMemory
 from continual.methods.alone import method_of
@@ -160,6 +159,8 @@ class FairStrategy(Strategy):
         for update in updates:
             self.federation.members[update.client].trained(server_round, update.loss)
             self.agreement.known = sorted({*self.agreement.known, *update.classes})
+        periods = {self.federation.members[client].period or "" for client in answered}
+        self.federation.periods = sorted(periods.union(self.federation.periods) - {""})
         record.trained = sorted(answered)
         record.losses = {u.client: u.loss for u in updates if u.loss is not None}
         return None, MetricRecord({"updates": len(updates)})
@@ -224,11 +225,16 @@ class FairStrategy(Strategy):
         self.summary()
 
     def _preview(self, grid: Grid, round_: Round) -> None:
-        """Clients that begin a period score it first, with the model that would be in use."""
+        """Clients that begin a period on which nobody has trained score it first."""
         record, members = round_.record, self.federation.members
-        begun = {c for c in round_.present if members[c].since == record.round}
+        begun = {
+            client
+            for client in round_.present
+            if members[client].since == record.round
+            and members[client].period not in (None, *self.federation.periods)
+        }
         asked = dict.fromkeys(begun - record.previews.keys(), State())
-        if not (asked and self.agreement.known and has_periods(self.config.data)):
+        if not (asked and self.agreement.known):
             return
         model = self.method.release(self.server)
         arrays = record_of(model.arrays)
@@ -236,12 +242,15 @@ class FairStrategy(Strategy):
         with record.timing("evaluate"):
             replies = self._messenger.exchange(grid, requests, self.config.faults.timeout)
         for client, answer, _ in screening.answers(
-            self._messenger.sort(replies), messages.Preview, record, "preview"
+            self._messenger.sort(replies), messages.Counts, record, "preview"
         ):
             try:
                 if answer.counts:  # a small period may have no test samples
                     screening.check_counts(answer, (), self.setup.capacity)
-                    record.previews[client] = {"period": answer.period, "counts": answer.counts}
+                    record.previews[client] = {
+                        "period": members[client].period,
+                        "counts": answer.counts,
+                    }
             except BadUpdate as error:
                 record.fail(client, "preview", str(error))
 

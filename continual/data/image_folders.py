@@ -7,6 +7,7 @@ from continual.data.files import entries
 from continual.data.names import listed
 from continual.data.samples import ROLES, TRAIN
 from faircfl.core.errors import UserError
+from faircfl.core.reader_version import corrections_apply
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 
@@ -21,7 +22,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 def unwrapped(folder: Path) -> Path:
     """Unpacking an archive often leaves the class folders inside a lone folder."""
-    inner = subfolders(folder)
+    inner = subfolders(folder) if corrections_apply() else []
     if len(inner) != 1 or folder.resolve().is_relative_to(inner[0].resolve()):  # a link's loop
         return folder
     is_wrapper = subfolders(inner[0]) and not any(map(is_image, entries(inner[0])))
@@ -31,7 +32,7 @@ def unwrapped(folder: Path) -> Path:
 def split_folders(folder: Path) -> dict[int, Path]:
     """For each split, the folder that holds its class folders."""
     folders = subfolders(folder)
-    roots = {role: each for each in folders if (role := _role(each)) is not None}
+    roots = {role: each for each in folders if (role := role_of(each)) is not None}
     if not _are_splits(roots, folders):
         return {TRAIN: folder}
     if others := [each.name for each in folders if each not in roots.values()]:
@@ -42,13 +43,15 @@ def split_folders(folder: Path) -> dict[int, Path]:
     for role, root in roots.items():
         if not (inner := subfolders(root)):
             raise UserError(f"{root} has no class folders. Sort its images into some, or move it.")
-        if inner == [root / root.name] and subfolders(inner[0]):
+        if corrections_apply() and inner == [root / root.name] and subfolders(inner[0]):
             roots[role] = inner[0]
     return roots
 
 
-def _role(folder: Path) -> int | None:
+def role_of(folder: Path) -> int | None:
     """Of `train`, `Training`, `seg_train`, `train2017` and their like."""
+    if not corrections_apply():
+        return None if folder.name.lower().endswith("ing") else ROLES.get(folder.name.lower())
     roles = {ROLES[word] for word in re.findall("[a-z]+", folder.name.lower()) if word in ROLES}
     return roles.pop() if len(roles) == 1 else None
 
@@ -58,5 +61,9 @@ def _are_splits(roots: dict[int, Path], folders: list[Path]) -> bool:
     if TRAIN not in roots:
         return False
     if not subfolders(roots[TRAIN]):
-        return len(roots) > 1 and all(each.name.lower() in ROLES for each in folders)
+        return (
+            corrections_apply()
+            and len(roots) > 1
+            and all(each.name.lower() in ROLES for each in folders)
+        )
     return roots[TRAIN].name.lower() == "train" or len(roots) > 1 or len(folders) == 1

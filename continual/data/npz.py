@@ -30,6 +30,7 @@ from continual.data.samples import (
     unlabelled_note,
 )
 from continual.data.types import WARNING, Dataset, Spec, Split
+from faircfl.core.reader_version import corrections_apply
 
 _SPLITS = {"": TRAIN, **ROLES}
 # What files call a split's samples and labels. The second is MedMNIST's way.
@@ -51,7 +52,7 @@ class Npz(DataSource):
         file = single_file(existing(self.path, "an .npz file"), [".npz"])
         samples, _ = read_npz(file, self.size)
         # One task of a site may do without test samples, but a whole data set cannot.
-        if not np.any(samples.roles == TEST):
+        if corrections_apply() and not np.any(samples.roles == TEST):
             samples = replace(samples, given=samples.given - {TEST})
         return embed_images(samples, self.encoder).split(seed)
 
@@ -88,7 +89,8 @@ def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples
         refuse_above(len(y) * size**2, MAX_ARRAY_BYTES, "bytes", "x at data.size")
     # Whole numbers of 0 and 1 are on the scale of the fractions that another split has.
     all_unit = any(_is_unit(p.x) for p in filled) and all(_peak(p.x) <= 1 for p in filled)
-    parts = [as_samples(pair.x, size, unit=all_unit or None) for pair in filled]
+    unit = (all_unit or None) if corrections_apply() else all_unit
+    parts = [as_samples(pair.x, size, unit=unit) for pair in filled]
     if len({part.shape[1:] for part in parts}) > 1:
         shapes = ", ".join(f"{pair.name} {pair.x.shape}" for pair in filled)
         raise ValueError(f"the splits' samples differ in shape: {shapes}")
@@ -181,7 +183,7 @@ def _is_unlabelled(y: np.ndarray | None, train: _Pair | None) -> bool:
     """Competitions withhold the test labels, or write -1, NaN or "" in their place."""
     if y is None:
         return True
-    if not y.size or train is None:
+    if not y.size or train is None or not corrections_apply():
         return False
     if y.dtype.kind in "US":
         return not np.strings.str_len(y).any()

@@ -27,6 +27,7 @@ class IndexedPart:
     shift: Shift | None = None
     # Where the validation and test rows were dealt out: all those of `origin`, in rising order.
     dealt_from: Mapping[SplitName, np.ndarray] | None = None
+    entry: str | None = None  # the name of the site's file or folder that it is from
 
     def count(self, split: SplitName) -> int:
         return len(self.rows[split])

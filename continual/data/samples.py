@@ -9,6 +9,7 @@ from continual.data.names import MAX_CLASSES, folded, listed
 from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE, split_rows, take
 from continual.data.types import WARNING, Dataset, Spec, Split
 from faircfl.core.errors import UserError
+from faircfl.core.reader_version import corrections_apply
 
 TRAIN, VALIDATION, TEST = range(3)
 # What files, folders and arrays call the splits.
@@ -47,7 +48,7 @@ class Samples:
         given, unused = set(self.given), []
         for role, name in ((VALIDATION, "validation"), (TEST, "test")):
             labels = self.rows.y[roles == role]
-            if len(labels) and not np.isin(labels, self.rows.y[pool]).any():
+            if corrections_apply() and len(labels) and not np.isin(labels, self.rows.y[pool]).any():
                 roles[roles == role] = _UNUSED
                 given.discard(role)
                 found = listed(self.classes[i] for i in np.unique(labels))

@@ -111,7 +111,9 @@ class SiteTasks(Sequence[Task]):
             logged.add(name)
             rows = {split: np.flatnonzero(getattr(dataset, split).y == i) for split in SPLITS}
             origin = site, version, i
-            parts.append(IndexedPart(dataset.classes[i], name, dataset, rows, site, origin))
+            parts.append(
+                IndexedPart(dataset.classes[i], name, dataset, rows, site, origin, entry=task)
+            )
         return tuple(parts)
 
 

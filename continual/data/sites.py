@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from continual.data.encoders import SETTINGS, embed_images, encoding_on
+from continual.data.encoders import embed_images
 from continual.data.files import entries, existing
 from continual.data.images import image_side, read_class_folders
 from continual.data.names import check_names, folded, listed
@@ -54,9 +54,13 @@ class Sites(TableOptions):
         return SiteStreams({name: self._folder(name, folder, seed, self._read_and_warn)})
 
     def _folder(self, name: str, folder: Path, seed: int, read: Callable[..., Entry]) -> SiteFolder:
-        # Tasks are read later, as they arrive.
-        read = encoding_on(*SETTINGS.get())(partial(read, name, seed))
-        return SiteFolder(name, folder, read, options=self)
+        # Tasks are read later, as they arrive, but under the run's settings as they are now.
+        settings = copy_context()
+
+        def read_later(path: Path, first: Entry | None) -> Entry:
+            return settings.copy().run(read, name, seed, path, first)
+
+        return SiteFolder(name, folder, read_later, options=self)
 
     def _read_and_warn(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:
         """A real site's notes tell of its data, so they go to its own log and not to the server."""

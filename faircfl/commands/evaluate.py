@@ -42,7 +42,7 @@ def main(args: argparse.Namespace) -> int:
 
     options = file_options(given_options(args))
     run = FinishedRun(args.run, args.state_dir)
-    inputs = read_inputs(run, args.file, options)
+    inputs = read_inputs(run, args.file, options, labelled=True)
     predictions = predict(run, inputs, args.client, args.shared)
     result = evaluate(run, inputs, predictions, args.file, args.positive)
     if args.json:

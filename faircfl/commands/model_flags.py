@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from faircfl.config.overrides import parse
+from faircfl.config.overrides import as_names, as_text, parse
 from faircfl.core.errors import UserError
 
 
@@ -34,7 +34,10 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def given_options(args: argparse.Namespace) -> dict[str, object]:
-    given = {override.key_or_group: override.value() for override in parse(args.overrides)}
+    given = {
+        each.key_or_group: (as_names if each.key_or_group == "data.columns" else as_text)(each)
+        for each in parse(args.overrides)
+    }
     if others := [key for key in given if not key.startswith("data.")]:
         raise UserError(f"{others[0]} was settled by the run. Only data.KEY=VALUE can follow FILE")
     return {key.removeprefix("data."): value for key, value in given.items()}

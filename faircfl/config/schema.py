@@ -114,6 +114,7 @@ class Config(Section):
     faults: Faults = Faults()
     steer_on: Literal["test", "validation"] = "validation"  # what selectors see; test flatters them
     train_alone: bool = False  # each client runs the method by itself; see control=alone
+    reader_version: Literal[1, 2] = 2  # 1 keeps the misreadings that runs of format 1 began with
     metrics: list[str] = Field(default_factory=list)  # your own, as MODULE.FUNCTION
     callbacks: list[str] = Field(default_factory=list)  # tensorboard, mlflow or MODULE.NAME
     plugin_path: list[str] = Field(default_factory=list)  # folders that hold your own modules

@@ -2,13 +2,26 @@
 
 from typing import Any
 
+from faircfl.config.sources import is_public
+
 _FEDCIL = "continual.methods.fedcil.FedCIL"
-_IMAGE_READERS = ("continual.data.images.Images", "continual.data.sites.Sites")
+_SITES = "continual.data.sites.Sites"
+_IMAGE_READERS = ("continual.data.images.Images", _SITES)
 _RELEASED_FEDCIL = {"name": "fedcil", "_target_": "continual.methods.fedcil.FedCil"}
+
+
+def _with_first_readers(config: dict[str, Any]) -> dict[str, Any]:
+    data = config.get("data")
+    if "train_alone" in config or not isinstance(data, dict):  # a key that format 1 lacked
+        return config
+    if data.get("_target_") == _SITES:  # it compared no spellings between files
+        config = config | {"data": data | {"exact_names": True}}
+    return config if is_public(str(data.get("_target_"))) else {"reader_version": 1} | config
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     """Format 1 steered by the log that it scored, dealt out no test rows, and had no calendar."""
+    config = _with_first_readers(config)
     config = {"steer_on": config.get("evaluate_on", "test"), "train_alone": False} | config
     data = config.get("data")
     if isinstance(scenario := config.get("scenario"), dict):

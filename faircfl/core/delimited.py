@@ -10,6 +10,8 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from faircfl.core.reader_version import corrections_apply
+
 DELIMITERS = ",;\t|"
 MAX_HEADER_LINE = 100
 # A header among this many rows is never displaced by a row after them, which is its data.
@@ -100,6 +102,9 @@ class Source(NamedTuple):
         best = {d: max(_ranks(top, fit), default=())[:2] for d, top in tops.items()}
         mark = max(tops, key=lambda d: (best[d], sum(len(cells) for _, cells in tops[d])))
         (line, header), _ = find_header(iter(tops[mark]), fit)
+        if has_header and len(header) == 1 and fit(header) > 0:  # one column: split it least
+            tied = [d for d in tops if best[d] == best[mark]]
+            mark = min(tied, key=lambda d: sum(len(cells) for _, cells in tops[d]))
         line = line if has_header else 1
         if '" ' in text:
             # csv refuses spaces after a closing quote. Those inside quotes are data, and stay.
@@ -110,7 +115,9 @@ class Source(NamedTuple):
             return self._split(lines, mark)
         start = line + 1 if has_header else 1
         rows = self._split(lines, mark, start)
-        return self._none_swallowed(rows, mark, start, len(lines)) if '"' in text else rows
+        if '"' in text and corrections_apply():
+            return self._none_swallowed(rows, mark, start, len(lines))
+        return rows
 
     def _split(self, lines: list[str], delimiter: str, start: float = math.inf) -> Iterator[Row]:
         """Rows that begin before the line `start` may be titles, whose quotes need not pair up."""
@@ -162,7 +169,13 @@ class Source(NamedTuple):
                     "line breaks out of it.",
                 )
 
-    def data(self, header: Sequence[Any], rows: Iterable[Row], needed: int) -> Iterator[Row]:
+    def data(
+        self,
+        header: Sequence[Any],
+        rows: Iterable[Row],
+        needed: int,
+        on_skip: Callable[[int], None] = lambda line: None,
+    ) -> Iterator[Row]:
         """The rows of data, at the header's width. Each must reach its first `needed` cells."""
         names, width = [column_name(cell) for cell in header], len(header)
         name_of, suspect = lru_cache(column_name), ("", names[needed - 1])
@@ -173,7 +186,9 @@ class Source(NamedTuple):
                 cells = [*cells[:width], *[""] * (width - count)]
                 # With a delimiter in it, a line that starts with # may be data.
                 is_comment = count == 1 < width and str(cells[0]).lstrip().startswith("#")
-                if not filled or is_comment or names == list(map(column_name, cells)):
+                is_header = width > 1 and names == list(map(column_name, cells))
+                if not filled or is_comment or is_header:
+                    on_skip(line)
                     continue
                 if count < needed or filled[-1] >= width:
                     fix = "Fill or remove the line, and quote any cell that holds the delimiter."

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from continual.data.image_folders import role_of
 from continual.data.names import listed, natural_key
+from continual.data.samples import TRAIN
 from continual.data.tables.numbers import is_missing
 from continual.data.types import WARNING
 from faircfl.core.errors import UserError
@@ -18,6 +20,8 @@ from faircfl.inference.predictions import Predictions, spelt_as
 from fairness import Metric
 from fairness.bins import DETECTION_METRICS, usual_positive
 from fairness.groups import Gap, overall_gap, wilson
+from server_app.session import MODEL_FILE
+from server_app.stored_run import StoredRun
 
 Z_95 = 1.959964
 _SCORE: dict[str, Any] = {"scale": 1, "decimals": 3, "unit": "", "higher_is_better": False}
@@ -72,7 +76,7 @@ def evaluate(
         "constant_accuracy": float(tables["label"]["rows"].max() / len(rows)),
         "balanced_accuracy": float(tables["label"]["accuracy"].mean()),
     }
-    positive = _positive(run.labels, rows["label"], positive)
+    positive = _positive(run, positive)
     if positive is not None:
         figures["sensitivity"] = _share(rows["correct"][rows["label"] == positive])
         figures["precision"] = _share(rows["correct"][rows["answer"] == positive])
@@ -99,7 +103,13 @@ def _is_training_data(run: FinishedRun, source: object) -> bool:
     trained_on = run.config.data.get("path")
     if not isinstance(source, str | Path) or trained_on is None:
         return False
-    return Path(source).expanduser().resolve().is_relative_to(Path(trained_on).resolve())
+    given, root = Path(source).expanduser().resolve(), Path(trained_on).resolve()
+    if not given.is_relative_to(root):
+        return False
+    held_out = any(
+        role_of(Path(part)) not in (None, TRAIN) for part in given.relative_to(root).parts
+    )
+    return not held_out and given.stat().st_mtime <= (run.path / MODEL_FILE).stat().st_mtime
 
 
 def _accuracy_by(rows: pd.DataFrame, role: str) -> pd.DataFrame:
@@ -108,12 +118,17 @@ def _accuracy_by(rows: pd.DataFrame, role: str) -> pd.DataFrame:
     return table.loc[sorted(table.index, key=natural_key)]
 
 
-def _positive(labels: list[str], found: "pd.Series[str]", wanted: str | None) -> str | None:
+def _positive(run: FinishedRun, wanted: str | None) -> str | None:
+    """By default the run's own, so that the figures mean what they did there."""
+    labels = run.labels
     if wanted is not None and (len(labels) != 2 or wanted not in labels):
         raise UserError(f"--positive {wanted!r} must be one of two labels, not of {listed(labels)}")
     if len(labels) != 2:
         return None
-    return wanted or usual_positive(labels, [[{1: int((found == each).sum())} for each in labels]])
+    final = StoredRun.open(run.path).final()
+    if final.bins:
+        return wanted or usual_positive(final.labels, final.bins.values())
+    return wanted or usual_positive(labels, [[{}, {}]])
 
 
 def _share(correct: "pd.Series[bool]") -> float | None:

@@ -143,7 +143,9 @@ def _description(run: FinishedRun, graph: Graph, owners: list[str | None]) -> di
     if takes_images(run):
         return described | {"bits": run.agreement.spec.bits}
     form = TableForm(run)
-    columns: list[dict[str, Any]] = [{"name": key, "at": at} for key, at in form.numbers.items()]
+    columns: list[dict[str, Any]] = [
+        {"name": key, "at": at, "binary": at not in spec.scaled} for key, at in form.numbers.items()
+    ]
     for key, place in form.categories.items():
         columns.append({"name": key, "at": place.start, "width": place.stop - place.start})
         if seen := run.categories.get(key):

@@ -1,6 +1,7 @@
 """A run's models as one ONNX graph, with the scaling and the calibration inside it."""
 
 import logging
+import re
 import warnings
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from continual.data.scaling import MAX_Z_SCORE
 from continual.data.types import Spec
 from faircfl.core.errors import UserError
 from faircfl.inference.finished import Scorer
+from fairness.wording import printable
 
 OPSET = 20  # the first with AffineGrid, which straightens handwriting
 
@@ -112,9 +114,10 @@ def onnx_bytes(graph: Graph, has_clients: bool) -> bytes:
                 verbose=False,
             )
     except Exception as error:
+        said = printable(re.sub(r"\x1b\[[0-9;]*m", "", str(error)))[:1500]
         raise UserError(
             "This model cannot be written as ONNX. Its code must use only torch operations, and "
-            f"x.shape[0] in place of len(x). torch says: {str(error)[:1500]}"
+            f"x.shape[0] in place of len(x). torch says: {said}"
         ) from error
     assert converted is not None
     model = converted.model_proto

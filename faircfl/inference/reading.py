@@ -19,22 +19,30 @@ from faircfl.inference.table_inputs import TableForm, takes_images
 NewData: TypeAlias = pd.DataFrame | Sequence[str] | str | Path
 
 
-def read_inputs(run: FinishedRun, data: NewData, options: FileOptions | None = None) -> Inputs:
+def read_inputs(
+    run: FinishedRun, data: NewData, options: FileOptions, labelled: bool = False
+) -> Inputs:
+    """`labelled` says that lines of text end in their labels, whatever those are."""
     config = run.config
     with encoding_on(config.device, config.encoder_precision, config.encoder_size):
         if isinstance(data, str | Path):
             path = existing(data, "the data to score", "FILE")
-            return _read_path(run, path, options or FileOptions())
+            return _read_path(run, path, options, labelled)
         form = _table_form(run)
         if not isinstance(data, pd.DataFrame):
-            if form.needed != [form.text] or not all(isinstance(each, str) for each in data):
-                raise UserError("give a DataFrame or a path; a list is for a model of text alone")
+            are_texts = isinstance(data, list | tuple | pd.Series) and all(
+                isinstance(each, str) for each in data
+            )
+            if form.needed != [form.text] or not are_texts:
+                raise UserError(
+                    "give a DataFrame or a path; a list of texts is for a model of text alone"
+                )
             data = pd.DataFrame({form.text: list(data)})
         cells = cells_of_frame(data, config.data.get("ignore"))
-        return form.read(cells, options or FileOptions())
+        return form.read(cells, options)
 
 
-def _read_path(run: FinishedRun, path: Path, options: FileOptions) -> Inputs:
+def _read_path(run: FinishedRun, path: Path, options: FileOptions, labelled: bool) -> Inputs:
     has_names = run.agreement.spec.kind == "tokens" or bool(run.agreement.spec.columns)
     if path.suffix.lower() == ".npz" and (takes_images(run) or not has_names):
         return read_array_file(run, path)
@@ -43,7 +51,7 @@ def _read_path(run: FinishedRun, path: Path, options: FileOptions) -> Inputs:
     form = _table_form(run)
     if path.is_dir() or path.suffix.lower() == ".npz":
         raise UserError(f"The model takes one table or file of text, which {path} is not.")
-    return form.read_file(path, options)
+    return form.read_file(path, options, labelled)
 
 
 def _table_form(run: FinishedRun) -> TableForm:

@@ -22,6 +22,9 @@ import numpy as np
 HERE = Path(__file__).parent
 EMPTY = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?", "-", "–", "—", ".", "\\n"}
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+NUMBER = re.compile(
+    r"([+-]?(?=\.?\d)(?:\d*|[1-9]\d{0,2}(?:[,\s'’]\d{3})+)(?:\.\d*)?(?:e[+-]?\d+)?)(\s?%)?"
+)
 WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
 IMAGES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 ROWS_AT_ONCE = 512
@@ -37,10 +40,18 @@ def name_of(cell: str) -> str:
     return tidy(unicodedata.normalize("NFKC", name)).casefold().rstrip(".") or name
 
 
-def number(cell: str) -> float:
-    """NaN for an empty cell. The model does its own scaling."""
+def number(cell: str, column: dict[str, Any]) -> float:
+    """NaN for an empty cell. $1,234.5, (3) and 12% are numbers. The model does its own scaling."""
     text = cell.strip().casefold()
-    return np.nan if text in EMPTY else TRUTH[text] if text in TRUTH else float(text)
+    if text in EMPTY or text in TRUTH:
+        return TRUTH.get(text, np.nan)
+    text = re.sub(r"\s?[$€£¥₹]\s?", "", text, count=1).replace("−", "-")
+    if not (found := NUMBER.fullmatch(re.sub(r"^\((.*)\)$", r"-\1", text))):
+        raise ValueError(f"{cell!r} in {column['name']} is not a number with a decimal point")
+    value = float(re.sub(r"[,\s'’]", "", found[1])) / (100 if found[2] else 1)
+    if column["binary"] and value not in (0, 1):
+        raise ValueError(f"{cell!r} in {column['name']} is not 0 or 1")
+    return value
 
 
 def category(cell: str, column: dict[str, Any]) -> np.ndarray:
@@ -79,8 +90,19 @@ def pixels(file: Path, channels: int, side: int, bits: int) -> np.ndarray:
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
+def table_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = filter(None, csv.reader(file, strict=True))
+    names = [tidy(name).casefold() for name in header]
+    if len(set(names)) < len(names):
+        raise ValueError("two columns have the same name")
+    for place, cells in enumerate(rows, 1):
+        if len(cells) != len(names):
+            raise ValueError(f"row {place} has {len(cells)} cells, and the header {len(names)}")
+    return [dict(zip(names, cells, strict=True)) for cells in rows]
+
+
 def table_inputs(rows: list[dict[str, str]], inputs: dict[str, Any]) -> dict[str, np.ndarray]:
-    rows = [{tidy(name).casefold(): cell for name, cell in row.items()} for row in rows]
     [width] = inputs["x"]["shape"]
     if text := inputs.get("text"):
         texts = (row[tidy(text["column"]).casefold()].strip() for row in rows)
@@ -93,7 +115,7 @@ def table_inputs(rows: list[dict[str, str]], inputs: dict[str, Any]) -> dict[str
             codes = {cell: category(cell, column) for cell in set(cells)}
             x[:, at : at + column["width"]] = [codes[cell] for cell in cells]
         else:
-            x[:, at] = [number(cell) for cell in cells]
+            x[:, at] = [number(cell, column) for cell in cells]
     if not (client := inputs.get("client")):
         return {"x": x}
     # 0 is the shared model.
@@ -113,13 +135,13 @@ def read(path: Path, inputs: dict[str, Any]) -> tuple[list[str], dict[str, np.nd
         sys.exit("This model takes its input x as a .npy file. MODEL_CARD.md describes it.")
     elif inputs["x"]["kind"] == "image":
         channels, side, _ = inputs["x"]["shape"]
-        found = (file for file in path.rglob("[!.]*") if file.suffix.lower() in IMAGES)
-        images = {file.relative_to(path): file for file in sorted(found)}
-        x = np.stack([pixels(file, channels, side, inputs["bits"]) for file in images.values()])
-        return [name.as_posix() for name in images], {"x": x}
+        found = (file.relative_to(path) for file in sorted(path.rglob("*")))
+        names = [each.as_posix() for each in found if each.suffix.lower() in IMAGES]
+        names = [name for name in names if not re.search(r"(^|/)(\.|~\$|__MACOSX/)", name)]
+        x = np.stack([pixels(path / name, channels, side, inputs["bits"]) for name in names])
+        return names, {"x": x}
     else:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            feed = table_inputs(list(csv.DictReader(file, restkey="", strict=True)), inputs)
+        feed = table_inputs(table_rows(path), inputs)
     return [str(row) for row in range(1, len(feed["x"]) + 1)], feed
 
 
@@ -138,7 +160,7 @@ def main(path: Path) -> None:
         names, feed = read(path, inputs)
     except KeyError as error:
         sys.exit(f"{path} has no column {error}. It must be UTF-8, with commas and a header.")
-    except (OSError, ValueError, AttributeError, csv.Error) as error:
+    except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"Cannot read {path}: {error}")
     session = onnxruntime.InferenceSession(HERE / "model.onnx")
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as output:

@@ -14,7 +14,13 @@ from continual.data.names import folded, listed
 from continual.data.scaling import MAX_Z_SCORE
 from continual.data.tables.cells import Cells, Column, as_name, as_text, from_columns
 from continual.data.tables.features import coded_blocks, gather, joined_spec
-from continual.data.tables.formats import read_cells, text_lines, unpacked_name
+from continual.data.tables.formats import (
+    is_heading,
+    read_cells,
+    text_and_label,
+    text_lines,
+    unpacked_name,
+)
 from continual.data.tables.kinds import Kind
 from continual.data.tables.numbers import is_missing, is_number, is_truth
 from continual.data.types import WARNING, Spec
@@ -48,11 +54,12 @@ class TableForm:
         }
         self.needed = [*sorted([*self.numbers, *self.categories]), *filter(None, [self.text])]
 
-    def read_file(self, file: Path, options: FileOptions) -> Inputs:
+    def read_file(self, file: Path, options: FileOptions, labelled: bool) -> Inputs:
         if unpacked_name(file).suffix.lower() == ".txt" and self.needed == [self.text]:
             lines = [line.strip() for line in text_lines(file, options.encoding, "data.encoding")]
-            if folded(self.needed[0]) not in map(folded, re.split("[,;\t|]", "".join(lines[:1]))):
-                return self.read(self._cells_of_lines(file, lines, options), options)
+            first = map(folded, re.split("[,;\t|]", "".join(lines[:1])))
+            if not (self._run.config.data.get("text") and folded(self.needed[0]) in first):
+                return self.read(self._cells_of_lines(file, lines, options, labelled), options)
         cells = read_cells(
             file,
             self.needed[0],
@@ -72,6 +79,11 @@ class TableForm:
                 f"{listed(missing, 30)}. Add them; a column may be empty."
             )
         notes = list(cells.notes)
+        if cells.skipped:
+            notes.append(
+                f"{WARNING}The output has no row for {len(cells.skipped):,} blank rows, comments "
+                f"or repeats of the header (lines {listed(cells.skipped, 5)})."
+            )
         x = np.zeros((len(next(iter(columns.values())).codes), 0), np.float32)
         if self.width:
             x = self._features(cells, options)
@@ -88,6 +100,8 @@ class TableForm:
             if empty := texts.count(""):
                 notes.append(f"{WARNING}{empty:,} rows have no text.")
         names = self._role_names(options)
+        if options.label is not None:
+            cells.column(options.label, "data.label")
         roles = {
             role: columns[folded(name)].strings(as_name)
             for role, name in names.items()
@@ -107,23 +121,30 @@ class TableForm:
         names["label"] = options.label or data.get("label") or "label"
         return {role: name for role, name in names.items() if name is not None}
 
-    def _cells_of_lines(self, file: Path, lines: list[str], options: FileOptions) -> Cells:
+    def _cells_of_lines(
+        self, file: Path, lines: list[str], options: FileOptions, labelled: bool
+    ) -> Cells:
         """A text on each line. Its label, as in `text;label`, must not be read as words."""
-        filled = {number: line for number, line in enumerate(lines, 1) if line}
-        pairs = [re.fullmatch(r"(.*?)\s*[;\t]\s*([^;\t]*)", line) for line in filled.values()]
+        pairs = {number: text_and_label(line) for number, line in enumerate(lines, 1)}
+        rows = {
+            n: (line, "") for n, line in enumerate(lines, 1) if line and not is_heading(pairs[n])
+        }
         known = {folded(label) for label in self._run.labels}
-        labelled = [bool(pair and folded(pair[2]) in known) for pair in pairs]
-        columns = {str(self.text): list(filled.values())}
-        if 2 * sum(labelled) > len(labelled):
-            split = [
-                pair.groups() if pair else (line, "")
-                for pair, line in zip(pairs, filled.values(), strict=True)
-            ]
-            names = (str(self.text), self._role_names(options)["label"])
-            columns = dict(zip(names, map(list, zip(*split, strict=True)), strict=True))
-        cells = from_columns(file, list(columns), columns.values(), list(filled))
-        blank = len(lines) - len(filled)
-        return replace(cells, notes=(f"Skipped {blank:,} blank lines.",) if blank else ())
+        ends = {
+            number: pair
+            for number, pair in pairs.items()
+            if pair and number in rows and (labelled or folded(as_name(pair[1])) in known)
+        }
+        names, notes = [str(self.text)], []
+        # In a few lines only, a label's name after a semicolon is part of the text.
+        if ends and (labelled or 2 * len(ends) > len(rows)):
+            rows |= ends
+            names.append(self._role_names(options)["label"])
+            notes.append(f"{len(ends):,} lines end in a label, which is not read as words.")
+        if skipped := [number for number in pairs if number not in rows]:
+            notes.append(f"Skipped blank lines and headers: {listed(skipped, 5)}.")
+        columns = [[row[place] for row in rows.values()] for place in range(len(names))]
+        return replace(from_columns(file, names, columns, list(rows)), notes=tuple(notes))
 
     def _features(self, cells: Cells, options: FileOptions) -> np.ndarray:
         kinds = dict.fromkeys(self.numbers, Kind.NUMBER)

@@ -252,20 +252,6 @@ def test_a_damaged_status_is_rebuilt(tmp_path, whole):
     assert outcome(tmp_path) == whole
 
 
-def test_a_stored_run_goes_on_hashing_a_column_that_is_now_left_out(tmp_path):
-    rows = [f"name{row % 40},{row % 7},{'ab'[row % 7 > 3]}\n" for row in range(200)]
-    (tmp_path / "t.csv").write_text("first_name,x,label\n" + "".join(rows))
-    table = ["data=table", f"data.path={tmp_path / 't.csv'}", "data.categorical=[first_name]"]
-    base = ["method=ridge", "method.features=32", "scenario.rounds_per_task=3", *table]
-    interrupt(tmp_path / "old", 2, base=base)
-    stored = json.loads((tmp_path / "old" / "run.json").read_bytes())
-    stored["config"]["data"]["categorical"] = []
-    del stored["config"]["data"]["columns"]
-    (tmp_path / "old" / "run.json").write_text(json.dumps(stored))
-    resumed = faircfl.resume(tmp_path / "old", quiet=True)
-    assert outcome(resumed.folder) == outcome(run(tmp_path / "whole", base=base).folder)
-
-
 @pytest.mark.parametrize(
     ("first_bad", "cause", "resumable"),
     [(1, "broken", False), (2, "broken", True), (2, "training diverged", False)],

@@ -60,6 +60,7 @@ class Cells:
     file: Path
     columns: dict[str, Column]  # by folded name
     notes: tuple[str, ...] = ()
+    skipped: tuple[int, ...] = ()  # the lines among the rows that hold no data
 
     def column(self, name: str, option: str) -> Column:
         if folded(name) not in self.columns:
@@ -110,14 +111,16 @@ def from_rows(
     lines: list[int] = []
     # Equal cells share one object, which is most of the memory that a large table saves.
     seen: dict[Cell, Cell] = {}
-    for line, cells in Source(file, UserError).data(header[:width], rows, needed=width):
+    skipped: list[int] = []
+    for line, cells in Source(file, UserError).data(header[:width], rows, width, skipped.append):
         kept.append(tuple(map(seen.setdefault, cells, cells)))
         lines.append(line)
         refuse_above(len(kept) * width, MAX_CELLS, "cells or more", file)
     seen.clear()
     if kept:
         _refuse_total(file, kept, lines[-1])
-    return from_columns(file, header[:width], zip(*kept, strict=True), lines, ignore)
+    table = from_columns(file, header[:width], zip(*kept, strict=True), lines, ignore)
+    return replace(table, skipped=tuple(line for line in skipped if line < lines[-1]))
 
 
 def from_columns(

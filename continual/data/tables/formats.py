@@ -33,6 +33,7 @@ _JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (*PLAIN_SUFFIXES, *_JSON_LINES, ".gz")
 _UNREAD = (".xls", ".ods", ".json", ".zip", ".tar", ".bz2", ".xz", ".npz", ".pkl", ".pickle")
 _ONE_OBJECT = 'Each line must be of the form {"column": value, ...}.'
+_LABEL_HEADINGS = ("label", "emotion", "class")
 MAX_TEXT_BYTES = 128 * 2**20
 MAX_UNPACKED_BYTES = 512 * 2**20
 
@@ -86,17 +87,23 @@ def read_labelled_lines(file: Path, encoding: str | None = None) -> Cells:
     """Columns `text` and `label`. The label follows a line's last semicolon or tab."""
     rows: list[Row] = []
     for number, line in enumerate(text_lines(file, encoding, "data.encoding"), 1):
-        line = line.strip().rstrip(";\t")
-        if not line:
-            continue
-        cut = max(line.rfind(";"), line.rfind("\t"))
-        if cut < 0:
+        pair = text_and_label(line)
+        if pair is None and (line := line.strip().rstrip(";\t")):
             raise UserError(f"{file}, line {number}: {line[:60]!r} is not of the form text;label.")
-        pair = [unquoted(line[:cut].strip()), unquoted(line[cut + 1 :].strip())]
-        if folded(pair[0]) != "text" or folded(pair[1]) not in ("label", "emotion", "class"):
+        if pair and not is_heading(pair):
             rows.append((number, pair))
     columns = zip(*(pair for _, pair in rows), strict=True)
     return from_columns(file, ["text", "label"], columns, [number for number, _ in rows])
+
+
+def text_and_label(line: str) -> tuple[str, str] | None:
+    line = line.strip().rstrip(";\t")
+    cut = max(line.rfind(";"), line.rfind("\t"))
+    return None if cut < 0 else (unquoted(line[:cut].strip()), unquoted(line[cut + 1 :].strip()))
+
+
+def is_heading(pair: tuple[str, str] | None) -> bool:
+    return pair is not None and folded(pair[0]) == "text" and folded(pair[1]) in _LABEL_HEADINGS
 
 
 def text_lines(file: Path, encoding: str | None, option: str | None) -> Iterator[str]:

@@ -18,6 +18,7 @@ from continual.data.tables.cells import (
 from continual.data.tables.numbers import is_missing, is_number
 from faircfl.core.delimited import Row, column_name, find_header
 from faircfl.core.errors import UserError
+from faircfl.core.reader_version import corrections_apply
 
 _SAMPLE_ROWS = 1000
 _MOST_SUGGESTED = 100
@@ -52,6 +53,8 @@ def table_under(file: Path, rows: Iterator[Row], header: Header) -> Cells:
     sample = [cells for _, cells in after if not _repeats(cells, names)]
     if not header_width(names, header.label):
         raise _no_header(file, names, sample, header)
+    if not corrections_apply():
+        return from_rows(file, names, chain(after, rows), header.ignore)
     place = _place(names, header.label)
     labels = {_folded(cells[place]) for cells in sample if place < len(cells)}
     data_above = [row for row in above if _is_data(row[1], sample, place)]
@@ -143,7 +146,8 @@ def _no_header(
 
 def _naming(width: int, place: int | None, label: str, header: Header) -> str:
     if header.option != "data.label":
-        return "Add a header row."
+        names_too = header.ignore is not None  # a reader that has that option has data.columns
+        return "Add a header row" + ", or list the columns' names in data.columns" * names_too + "."
     if width > _MOST_SUGGESTED:
         return f"Add a header row, or list the names of its {width} columns in data.columns."
     names = [f"c{number}" for number in range(1, width + 1)]

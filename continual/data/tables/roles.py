@@ -19,6 +19,7 @@ from continual.data.tables.numbers import is_missing, is_unknown
 from continual.data.types import WARNING
 from faircfl.core.errors import UserError
 from faircfl.core.limits import MAX_GROUPS
+from faircfl.core.reader_version import corrections_apply
 
 # Beside "5%" or "$10", "none" is a class.
 _NUMBER = re.compile(r"[-+−]?\d*[.,]?\d+([eE][-+]?\d+)?")
@@ -48,6 +49,8 @@ def complete_rows(
 
 def _marks_are_empty(label: Column) -> bool:
     """Marks such as NA and None can be classes, but not among classes that are numbers."""
+    if not corrections_apply():
+        return all(is_missing(cell) or as_name(cell).isdecimal() for cell in label.values)
     if others := [cell for cell in label.values if not is_missing(cell)]:
         return all(_NUMBER.fullmatch(as_name(cell)) for cell in others)
     # In a quiet month, every outcome may be "none".

@@ -1,6 +1,7 @@
 """Frozen features that every client can make from the seed alone. No row is longer than 1."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 from continual.data.edges import BATCH, can_straighten, edge_histograms, straightened
 from continual.data.types import Spec
 from continual.methods.base import Setup
+from continual.models.mlp import Mlp
 from continual.seeding import torch_generator
 
 
@@ -36,6 +38,22 @@ class Features:
 
     def _describe(self, x: Tensor) -> Tensor:
         return describe(self._setup.spec, x, self._edges, self._upright)
+
+
+@lru_cache(maxsize=1)
+def cached_features(
+    spec: Spec,
+    seed: int,
+    device: torch.device,
+    size: int,
+    sharpness: float,
+    edges: bool,
+    upright: bool,
+) -> Features:
+    """They depend on no more of a setup than this, and an exported graph cannot draw them."""
+    return Features(
+        Setup(spec, 1, Mlp(), seed=seed, device=device), size, sharpness, edges, upright
+    )
 
 
 def describe(spec: Spec, x: Tensor, edges: bool, upright: bool) -> Tensor:

@@ -22,7 +22,7 @@ from continual.methods.base import (
 from continual.methods.class_weights import class_weights
 from continual.methods.ridge import equalising
 from continual.methods.ridge.equalising import GroupSums
-from continual.methods.ridge.features import Features
+from continual.methods.ridge.features import Features, cached_features
 from continual.methods.ridge.ladder import Ladder, cached_ladder
 from continual.methods.ridge.personal import OwnSums, chosen_features
 from continual.methods.ridge.tuning import best_fit
@@ -202,10 +202,10 @@ class Ridge(Method):
         return lambda x, task: x @ on_device
 
     def _features(self, setup: Setup) -> Features | Ladder:
+        place = (setup.spec, setup.seed, setup.device)
         if self.sharpness is None:
-            place = (setup.spec, setup.seed, setup.device)
             return cached_ladder(*place, self.features, self.edges, self.upright)
-        return Features(setup, self.features, self.sharpness, self.edges, self.upright)
+        return cached_features(*place, self.features, self.sharpness, self.edges, self.upright)
 
     def _groups(self, job: Job) -> tuple[list[str], np.ndarray]:
         """Their names, and a row of members for each."""

@@ -39,7 +39,8 @@ def test_a_tables_export_matches_predict_without_faircfl_or_torch(clinic, tmp_pa
     new = clinic.new.astype({"weight": object, "smokes": object})
     new.loc[:5, "ward"], new.loc[6:9, "ward"] = "pink", " RED."
     new.loc[10:15, "site"], new.loc[16:19, "site"] = "west", "East"
-    new.loc[20:25, "weight"], new.loc[26, "weight"], new.loc[27, "smokes"] = "NA", 7000, "yes"
+    new.loc[20:25, "weight"], new.loc[26, "weight"], new.loc[27, "smokes"] = "NA", "7,000.5", "yes"
+    new.loc[28:30, "weight"] = ["$71.5", "6500%", "(3)"]
     new.iloc[:, ::-1].rename(columns=str.title).to_csv(tmp_path / "new.csv", index=False)
     assert main(["export", clinic.folder, "--output", str(tmp_path / "out")]) == 0
     found = exported_script(tmp_path / "out", tmp_path / "new.csv")
@@ -51,6 +52,17 @@ def test_a_tables_export_matches_predict_without_faircfl_or_torch(clinic, tmp_pa
     for file in (tmp_path / "out").iterdir():
         assert b"site-packages" not in file.read_bytes()
         assert str(clinic.old.parent).encode() not in file.read_bytes()
+    inputs = json.loads((tmp_path / "out" / "inputs.json").read_bytes())
+    header, row = (tmp_path / "new.csv").read_text().splitlines()[:2]
+    for text, cause in {
+        f"{header}\n{row},5": "has 9 cells",
+        f"{header},dose\n{row},5": "same name",
+        "smokes,sex,dose,ward,weight\n2,f,0,red,70": "not 0 or 1",
+        'smokes,sex,dose,ward,weight\n1,f,"0,5",red,70': "not a number",
+    }.items():
+        (tmp_path / "bad.csv").write_text(text)
+        with pytest.raises(ValueError, match=cause):
+            standalone.read(tmp_path / "bad.csv", inputs)
     (tmp_path / "predict.py").write_text("mine")
     assert main(["export", clinic.folder, "--output", str(tmp_path)]) == 2
     assert (tmp_path / "predict.py").read_text() == "mine"
@@ -89,6 +101,7 @@ def test_a_graph_that_differs_from_the_model_is_not_written(clinic, tmp_path, mo
         "method.local_steps=2 method.server_steps=2",
         "method.local_steps=2 method.server_steps=2 method.image_size=8",
         "method=ridge method.features=64",
+        "method=ridge method.features=64 method.sharpness=0.7",
         "method=ridge method.features=64 control=alone",
         "method=fedavg method.local_steps=2 model=vgg",
         "method=fedavg method.local_steps=2 model=lenet5 method.ditto=0.1",

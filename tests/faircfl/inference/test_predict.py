@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn import metrics
-from support import records, run, tamper
+from support import records, run, tamper, write
 
 import faircfl
 from client_app import messages
@@ -169,10 +169,21 @@ def test_names_stay_text_and_numbers_stay_numbers(reviews, predicted, tmp_path):
     model = faircfl.load_model(folder)
     wanted = model.predict_proba(["good; film", "awful film"])
     assert wanted.idxmax(axis=1).tolist() == ["=1+1", "-1"]
-    for text in ("good; film\n\nawful film\n", "good; film;=1+1\r\nawful film;-1"):
+    (tmp_path / "one.csv").write_text("review\ngood; film\nawful film\n")
+    assert model.predict_proba(tmp_path / "one.csv").equals(wanted)
+    with pytest.raises(UserError, match="give a DataFrame"):
+        model.predict({"review": ["good"]})
+    for text in ("good; film\n\nawful film\n", 'good; film;=1+1;\r\n"awful film";-1'):
         (tmp_path / "lines.txt").write_text(text)
         assert model.predict_proba(tmp_path / "lines.txt").equals(wanted)
     assert model.evaluate(tmp_path / "lines.txt").figures["accuracy"] == 1
+    (tmp_path / "lines.txt").write_text("good;=1+1\nbad;new\nawful;new\nfine;new")
+    with pytest.warns(UserWarning, match="count as wrong: new"):
+        assert model.evaluate(tmp_path / "lines.txt").figures["accuracy"] == 0.25
+    (tmp_path / "one.csv").write_text('review\ngood\nReview\n""\n#bad\n\n')
+    table, notes = predicted(folder, tmp_path / "one.csv")
+    assert table["review"].tolist() == ["good", "Review", "#bad"]
+    assert "no row for 1 blank rows, comments or repeats of the header (lines 4)" in notes
 
 
 @pytest.mark.parametrize("encoder", ["null", "edges"])
@@ -233,8 +244,15 @@ def test_evaluate_agrees_with_scikit_learn(clinic, tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "trained on this file" in printed
     assert "for the label 'no'" in printed
+    new.rename(columns={"ill": "1.50"}).to_csv(tmp_path / "new.csv", index=False)
+    command = ["evaluate", clinic.folder, str(tmp_path / "new.csv")]
+    assert main([*command, "data.label=1.50"]) == 0
+    assert "trained on this file" not in capsys.readouterr().out
+    assert main([*command, "data.label=truht, final"]) == 2
+    assert "no column 'truht, final'" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore:.*count as wrong")
 def test_a_label_that_was_never_trained_on_counts_as_wrong(clinic):
     model, new = faircfl.load_model(clinic.folder), clinic.new
     right = model.evaluate(new).figures["accuracy"]
@@ -267,6 +285,18 @@ def test_each_period_is_scored_before_it_is_trained_on(tmp_path, capsys):
     assert periods.index.tolist() == ["2", "3"]
     assert periods["before"].tolist() == pytest.approx([1, 0], abs=0.08)
     assert periods["at_end"].tolist() == pytest.approx([0, 1], abs=0.25)
+
+
+def test_a_period_that_another_site_has_trained_on_is_not_previewed(tmp_path):
+    rows = "x,label\n" + "".join(f"{row % 9},{row % 9 > 4}\n" for row in range(60))
+    write(
+        tmp_path,
+        {f"sites/{name}.csv": rows for name in ["a/jan", "a/mar", "a/may", "b/jan", "b/may"]},
+    )
+    sites = ["data=sites", f"data.path={tmp_path / 'sites'}", "scenario.rounds_per_task=1"]
+    folder = run(tmp_path / "run", *sites, base=RIDGE).folder
+    previews = [{c: p["period"] for c, p in r.get("previews", {}).items()} for r in records(folder)]
+    assert previews == [{}, {"a": "mar", "b": "may"}, {}]
 
 
 def test_impossible_previews_and_margins_are_rejected(tmp_path, monkeypatch):
