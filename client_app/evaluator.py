@@ -20,6 +20,7 @@ from continual.prediction import answers, class_scores, score_bins
 from continual.state import State
 
 RESIDENT_BYTES = 512 * 2**20
+ROWS_ENCODED_AT_ONCE = 8192
 
 
 class _Answered(NamedTuple):
@@ -52,7 +53,7 @@ class Evaluator:
     ) -> None:
         self._method, self._setup, self._split = method, setup, split
         self._steering, self._grouped, self._own_labels = steering, grouped, own_labels
-        self._inputs: dict[Hashable, Tensor] = {}
+        self._inputs: dict[Hashable, list[Tensor]] = {}
         self._room = RESIDENT_BYTES
         self._digest = b""
         self._scores: dict[Hashable, np.ndarray] = {}
@@ -129,8 +130,9 @@ class Evaluator:
         whole, rows = (part, slice(None)) if self._method.personal else scored_with(part, split)
         key = (whole.key(split), task)
         if key not in self._scores:
-            x = self._resident(agreement, whole, split)
-            self._scores[key] = class_scores(self._predictor(), x, task)
+            pieces = self._encoded(agreement, whole, split)
+            scores = [class_scores(self._predictor(), x, task) for x in pieces]
+            self._scores[key] = np.concatenate(scores)
         if (key, allowed) not in self._answers:
             self._answers[key, allowed] = answers(self._scores[key], allowed)
         return self._scores[key][rows], self._answers[key, allowed][rows]
@@ -146,14 +148,23 @@ class Evaluator:
                 groups[part.logged_as] = {g: (correct[g], total[g]) for g in sorted(total)}
         return Counts(counts=counts, groups=groups)
 
-    def _resident(self, agreement: Agreement, part: Part, split: SplitName) -> Tensor:
+    def _encoded(self, agreement: Agreement, part: Part, split: SplitName) -> Iterator[Tensor]:
+        """In pieces, as a large class's features take gigabytes. They are kept if all fit."""
         key = part.key(split)
-        if (x := self._inputs.get(key)) is None:
-            x = torch.from_numpy(part.inputs(split, agreement.scaling)).to(self._setup.device)
-            x = self._method.encode(self._setup, x)
-            if x.nbytes <= self._room:
-                self._inputs[key], self._room = x, self._room - x.nbytes
-        return x
+        if key in self._inputs:
+            yield from self._inputs[key]
+            return
+        kept, room = [], self._room
+        for x in torch.from_numpy(part.inputs(split, agreement.scaling)).split(
+            ROWS_ENCODED_AT_ONCE
+        ):
+            piece = self._method.encode(self._setup, x.to(self._setup.device))
+            room -= piece.nbytes
+            if room >= 0:
+                kept.append(piece)
+            yield piece
+        if room >= 0:
+            self._inputs[key], self._room = kept, room
 
 
 def steering_split(task: Task) -> SplitName:
