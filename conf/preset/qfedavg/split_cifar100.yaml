@@ -1,2 +1,2 @@
-# Chosen on validation data.
-learning_rate: 1.0
+# The best on validation data, of the rates at which no client diverges.
+learning_rate: 0.5
