@@ -20,7 +20,7 @@ from continual.prediction import answers, class_scores, score_bins
 from continual.state import State
 
 RESIDENT_BYTES = 512 * 2**20
-ROWS_ENCODED_AT_ONCE = 8192
+ROWS_ENCODED_AT_ONCE = 8192  # many scoring batches, so that most classes are encoded in one call
 
 
 class _Answered(NamedTuple):
@@ -155,9 +155,8 @@ class Evaluator:
             yield from self._inputs[key]
             return
         kept, room = [], self._room
-        for x in torch.from_numpy(part.inputs(split, agreement.scaling)).split(
-            ROWS_ENCODED_AT_ONCE
-        ):
+        inputs = torch.from_numpy(part.inputs(split, agreement.scaling))
+        for x in inputs.split(ROWS_ENCODED_AT_ONCE):
             piece = self._method.encode(self._setup, x.to(self._setup.device))
             room -= piece.nbytes
             if room >= 0:
