@@ -125,6 +125,7 @@ class Reply(Model, Generic[Body]):
     errors: dict[str, str] = Field(default_factory=dict)
     warnings: dict[str, str] = Field(default_factory=dict)
     refusal: str | None = None  # why the whole node cannot take part
+    notes: list[str] = Field(default_factory=list)  # for the run's own
 
     @contextmanager
     def recording(self, client: str) -> Iterator[None]:

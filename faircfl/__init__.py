@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Job as Job,
         Method as Method,
         Predictor as Predictor,
+        Remainder as Remainder,
         Setup as Setup,
         Trained as Trained,
         Update as Update,

@@ -44,3 +44,7 @@ class FederationState(BaseModel):
     periods: list[str] = Field(default_factory=list)  # that some client has trained on
     calibrations: dict[Owner, Calibration] = Field(default_factory=dict)  # from the last round
     categories: CategoryCounts = Field(default_factory=dict)  # known only in a simulation
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)

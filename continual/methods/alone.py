@@ -1,16 +1,26 @@
 """The control in which every client runs the chosen method as a federation of one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
 from continual.memory import RoundMemory
-from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
+from continual.methods.base import (
+    Job,
+    Method,
+    Predictor,
+    Remainder,
+    Setup,
+    Trained,
+    Update,
+    require_like,
+)
 from continual.state import Memory, State, TypedState, first_non_finite
 from continual.storage import StateStore
 from faircfl.config import plugins
 from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 
 # Within the folder of the clients' states.
 MEMORY_FOLDER = "alone"
@@ -55,6 +65,11 @@ class Alone(Method):
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
         return server
+
+    def without(
+        self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
+    ) -> Remainder:
+        raise UserError("each site trained alone, so there is no shared model to take it out of")
 
     def train(self, setup: Setup, job: Job) -> Trained:
         if self.store is None:

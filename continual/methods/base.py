@@ -1,7 +1,7 @@
 """The contract between a learning method and the federation that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from continual.data.types import Spec
 from continual.models.base import Architecture
 from continual.seeding import seeded_globals
 from continual.state import Arrays, Memory, State
+from faircfl.core.errors import UserError
 
 CPU = torch.device("cpu")
 
@@ -40,6 +41,7 @@ class Setup:
     workers: int = 1
     rounds: int = 1  # of the whole run
     grouped: bool = False  # whether the data names a group for its samples
+    real_sites: bool = False  # then the server cannot make a client's update again
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,14 @@ class Update:
     samples: int
     state: State
     loss: float | None = None
+
+
+class Remainder(NamedTuple):
+    """What is left of a federation's learning when one client's part is taken out."""
+
+    server: State
+    classes: list[int]  # that the other clients trained on
+    dropped: list[str]  # the keys of the memory that hold any of the client's part
 
 
 class Method(ABC):
@@ -151,6 +161,19 @@ class Method(ABC):
     def release(self, server: State) -> State:
         """What a client needs to predict."""
         return server
+
+    def without(
+        self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
+    ) -> Remainder:
+        """The server as if `client` had never trained. UserError, with the reason, if it can't be.
+
+        What it puts into `memory` must have a new key. Unless `setup.real_sites`, `others` makes
+        an update of each task that another client trained on, from the initial state, on demand.
+        """
+        raise UserError(
+            "every round's training starts from the weights of the rounds before, so no part of "
+            "the model is one site's alone"
+        )
 
     def choices_made(self, setup: Setup, server: State) -> str | None:
         """A line for the end of a run, on anything that the method chose by itself."""

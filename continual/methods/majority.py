@@ -1,6 +1,6 @@
 """The control that always answers the commonest class: the accuracy that costs nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +11,14 @@ from continual.methods.base import (
     Job,
     Method,
     Predictor,
+    Remainder,
     Setup,
     Trained,
     Update,
     require_like,
 )
 from continual.state import Memory, State, TypedState, to_array
+from faircfl.core.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Majority(Method):
         news = [update for update in updates if update.task > state.sent.get(update.client, 0)]
         counts = sum((update.state.arrays["counts"] for update in news), state.counts)
         return ServerState(counts, state.sent | {u.client: u.task for u in news}).pack()
+
+    def without(
+        self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
+    ) -> Remainder:
+        raise UserError("the server keeps only the sum of all sites' counts")
 
     def release(self, server: State) -> State:
         return State(server.arrays)

@@ -10,7 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from continual.methods.base import BadUpdate, Job, Setup, Trained, Update, average, require_like
+from continual.methods.base import (
+    BadUpdate,
+    Job,
+    Remainder,
+    Setup,
+    Trained,
+    Update,
+    average,
+    require_like,
+)
 from continual.methods.descent import require_plain
 from continual.methods.fedcil import loops
 from continual.methods.fedcil.archive import Archive, client_of, owner_of
@@ -36,6 +45,8 @@ if TYPE_CHECKING:
 SERVER_BATCHES, SERVER_RATE = 4, 3
 MOST_POOLED = 2**24  # values in the samples of one consolidation; large ones are used again
 FEWEST_SENT = 8  # synthetic samples of each class that clients get
+# To consolidate a classifier from nothing: passes, each on new samples, and the steps of each.
+PASSES_AFRESH, STEPS_AFRESH = 20, 100
 
 
 @dataclass(frozen=True)
@@ -94,13 +105,27 @@ class Kept:
         critics = [KeptUpdate.of(update.state).critic for update in updates]
         critic = average(critics, [update.samples for update in updates])
         replay, x, y = self._samples(setup, archive, memory, updates, round_)
-        if steps := options.server_steps:
-            rates = (SERVER_RATE * options.learning_rate, options.weight_decay)
-            size = SERVER_BATCHES * options.batch_size
-            batches = islice(cycle(zip(x.split(size), y.split(size), strict=True)), steps)
-            critic = consolidated(options.inner(setup), critic, list(batches), *rates)
+        if options.server_steps:
+            critic = self._consolidated(setup, critic, x, y)
         averaged = options.moving_average(state.averaged, critic)
         return KeptServer(critic, replay, archive.pack(), averaged).pack()
+
+    def without(self, setup: Setup, server: State, memory: Memory, client: str) -> Remainder:
+        """A new classifier, consolidated from the other clients' generators."""
+        whole = Archive.of(KeptServer.of(server).archive)
+        archive = whole.only(lambda owner: client_of(owner) != client)
+        from_all = replace(self.options, replay_scope="federation", replay_weight=0.5)
+        afresh = Kept(replace(from_all, server_steps=STEPS_AFRESH))
+        critic = self.options.initial_gan(setup).critic
+        for number in range(PASSES_AFRESH):
+            replay, x, y = afresh._samples(setup, archive, memory, [], number)
+            critic = afresh._consolidated(setup, critic, x, y)
+        averaged = self.options.moving_average({}, critic)
+        return Remainder(
+            KeptServer(critic, replay, archive.pack(), averaged).pack(),
+            np.unique(archive.labels).tolist(),
+            [owner for owner in whole.owners if client_of(owner) == client],
+        )
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
         if not (replay := KeptGlobal.of(server).replay):
@@ -181,6 +206,13 @@ class Kept:
             x = torch.cat([drawn(archive, sent), drawn(replayed, y)])
         replay = {"samples": to_array(x[: len(sent)]), "labels": sent}
         return replay, x[len(sent) :], torch.from_numpy(y).to(setup.device)
+
+    def _consolidated(self, setup: Setup, critic: Arrays, x: Tensor, y: Tensor) -> Arrays:
+        options, size = self.options, SERVER_BATCHES * self.options.batch_size
+        rates = (SERVER_RATE * options.learning_rate, options.weight_decay)
+        batches = cycle(zip(x.split(size), y.split(size), strict=True))
+        chosen = list(islice(batches, options.server_steps))
+        return consolidated(options.inner(setup), critic, chosen, *rates)
 
     def _replayed(self, archive: Archive, updates: Sequence[Update]) -> Archive:
         """The generators that the server consolidates from."""

@@ -1,7 +1,7 @@
 """FedCIL's options, and what its two forms have in common."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -15,6 +15,7 @@ from continual.methods.base import (
     Job,
     Method,
     Predictor,
+    Remainder,
     Setup,
     Trained,
     Update,
@@ -136,6 +137,13 @@ class FedCIL(Method):
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
         return self._form.aggregate(setup, server, memory, updates, round_)
+
+    def without(
+        self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
+    ) -> Remainder:
+        if not isinstance(form := self._form, Kept):
+            raise UserError("it kept no generator of each site's own (method.generators=kept does)")
+        return form.without(setup, server, memory, client)
 
     def release(self, server: State) -> State:
         state = ServerState.of(server)

@@ -1,6 +1,6 @@
 """Clients send sums of feature products once a task, and the server solves a ridge regression."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from continual.methods.base import (
     Job,
     Method,
     Predictor,
+    Remainder,
     Setup,
     Trained,
     Update,
@@ -25,6 +26,7 @@ from continual.methods.ridge.equalising import GroupSums
 from continual.methods.ridge.features import Features, cached_features
 from continual.methods.ridge.ladder import Ladder, cached_ladder
 from continual.methods.ridge.personal import OwnSums, chosen_features
+from continual.methods.ridge.sums import GROUPS, Sums, group_sums, no_sums
 from continual.methods.ridge.tuning import best_fit
 from continual.state import Arrays, Memory, State, TypedState, prefixed, under
 from faircfl.config.fields import Positive, Share, Weight
@@ -32,7 +34,7 @@ from faircfl.core.errors import UserError
 
 MAX_FEATURES = 15_000  # whose sums just fit the default faults.max_reply_mb
 ROWS_AT_ONCE = 4096
-SUMS, GROUPS = "sums", "groups"
+SUMS = "sums"
 ROUNDING = 1.001
 LOWEST_OWN_SCORE = 0.05  # bounds the lift of a class that the features cannot describe
 
@@ -46,6 +48,7 @@ class ServerState(TypedState):
     unscaled: Arrays = field(default_factory=dict)
     fit: dict[str, float] = field(default_factory=dict)  # its size, penalty, error and leverage
     groups: list[str] = field(default_factory=list)  # in the sums
+    withdrawals: int = 0
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ class Ridge(Method):
         arrays = update.state.arrays
         if not _wanted(server, update.client, update.task):
             return require_like(arrays, {})
-        template = self._no_sums(len(update.classes), np.float32)
+        template = no_sums(self.features, len(update.classes), np.float32)
         if self.equalise:
             names, known = update.state.values.get("names"), ServerState.of(server).groups
             like = equalising.like(names, known, self.features, len(update.classes))
@@ -143,7 +146,7 @@ class Ridge(Method):
             or diagonal.sum(dtype=np.float64) > ROUNDING * update.samples
             or np.abs(arrays["products"]).max() > ROUNDING * diagonal.max()
             or (np.abs(arrays["totals"]).max(0) > ROUNDING * counts).any()
-            or (self.equalise and not _group_sums(update).could_be_among(counts, ROUNDING))
+            or (self.equalise and not group_sums(update.state).could_be_among(counts, ROUNDING))
         ):
             raise BadUpdate(f"no {update.samples} samples have these sums")
         return None
@@ -151,27 +154,40 @@ class Ridge(Method):
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        news = [update for update in updates if update.state.arrays]
-        if not news:
-            return server
-        stored = memory.get(SUMS).arrays or self._no_sums(setup.capacity, np.float64)
-        sums = {name: array.copy() for name, array in stored.items()}
-        for update in news:
-            arrays, classes = update.state.arrays, list(update.classes)
-            sums["products"] += arrays["products"]
-            sums["totals"][:, classes] += arrays["totals"]
-            sums["counts"][classes] += arrays["counts"]
-        memory.put(SUMS, State(sums))
-        state = ServerState.of(server)
-        tasks = [*state.tasks, *(list(update.classes) for update in news)]
-        sent = state.sent | {update.client: update.task for update in news}
-        groups = self._add_groups(setup, memory, news)
-        unscaled, fit = self._fit(setup, sums, groups)
-        weights = sum(unscaled.values(), np.zeros(()))
-        worth = class_weights(tasks, sums["counts"])
-        weights *= worth**self.balance / _own_scores(weights, sums) ** self.lift
-        unscaled = {name: _single(each) for name, each in unscaled.items() if self.personalise}
-        return ServerState(_single(weights), sent, tasks, unscaled, fit, groups.names).pack()
+        state, sums = ServerState.of(server), None
+        sent = dict(state.sent)
+        for update in updates:
+            if update.state.arrays:
+                sums = sums or self._stored_sums(setup, state, memory)
+                sums.add_update(update)
+                sent[update.client] = update.task
+                if setup.real_sites:  # so that the site can be withdrawn
+                    own = Sums.empty(self.features, setup.capacity)
+                    own.add_packed(memory.get(_site_key(update.client)))
+                    own.add_update(update)
+                    memory.put(_site_key(update.client), own.pack())
+        return self._solved(setup, memory, sums, sent, state.withdrawals) if sums else server
+
+    def without(
+        self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
+    ) -> Remainder:
+        """The others' sums are added up afresh: subtracting would leave a trace in the rounding."""
+        state, sums = ServerState.of(server), Sums.empty(self.features, setup.capacity)
+        sent = {name: task for name, task in state.sent.items() if name != client}
+        if setup.real_sites:
+            for name in sorted(sent):
+                sums.add_packed(memory.get(_site_key(name)))
+            own = memory.get(_site_key(client)).values.get("tasks", [])
+            if len(sums.tasks) + len(own) != len(state.tasks):
+                raise UserError("the release that began this run kept only the sum of all sites")
+        else:
+            for update in others:
+                sums.add_update(update)
+        return Remainder(
+            self._solved(setup, memory, sums, sent, state.withdrawals + 1),
+            sorted({number for task in sums.tasks for number in task}),
+            [*_keys(state.withdrawals), _site_key(client)],
+        )
 
     def release(self, server: State) -> State:
         return State(server.arrays, dict(ServerState.of(server).fit))
@@ -213,15 +229,31 @@ class Ridge(Method):
         names = np.setdiff1d(groups, [""])
         return names.tolist(), names[:, None] == groups
 
-    def _add_groups(self, setup: Setup, memory: Memory, news: Sequence[Update]) -> GroupSums:
-        shape = (0, self.features, setup.capacity)
-        groups = GroupSums(np.zeros(shape), np.zeros(shape[::2], np.int64))
+    def _stored_sums(self, setup: Setup, state: ServerState, memory: Memory) -> Sums:
+        sums, (of_all, of_groups) = (
+            Sums.empty(self.features, setup.capacity),
+            _keys(state.withdrawals),
+        )
+        sums.add_packed(State(memory.get(of_all).arrays, {"tasks": state.tasks}))
+        if self.equalise and (stored := memory.get(of_groups)).arrays:
+            sums.groups = GroupSums.of(stored)
+        return sums
+
+    def _solved(
+        self, setup: Setup, memory: Memory, sums: Sums, sent: dict[str, int], withdrawals: int
+    ) -> State:
+        """The server's state for these sums, which go into the memory."""
+        of_all, of_groups = _keys(withdrawals)
+        memory.put(of_all, State(sums.arrays))
         if self.equalise:
-            groups = GroupSums.of(stored) if (stored := memory.get(GROUPS)).arrays else groups
-            for update in news:
-                groups = groups.adding(_group_sums(update), list(update.classes))
-            memory.put(GROUPS, groups.pack())
-        return groups
+            memory.put(of_groups, sums.groups.pack())
+        unscaled, fit = self._fit(setup, sums.arrays, sums.groups)
+        weights = sum(unscaled.values(), np.zeros(()))
+        worth = class_weights(sums.tasks, sums.arrays["counts"])
+        weights *= worth**self.balance / _own_scores(weights, sums.arrays) ** self.lift
+        unscaled = {name: _single(each) for name, each in unscaled.items() if self.personalise}
+        found = (unscaled, fit, sums.groups.names, withdrawals)
+        return ServerState(_single(weights), sent, sums.tasks, *found).pack()
 
     def _fit(
         self, setup: Setup, sums: Arrays, groups: GroupSums
@@ -248,13 +280,6 @@ class Ridge(Method):
             return scipy.linalg.solve(upper, sums["totals"], assume_a="sym")
         return weights
 
-    def _no_sums(self, classes: int, dtype: type) -> Arrays:
-        return {
-            "products": np.zeros(self.features * (self.features + 1) // 2, dtype),
-            "totals": np.zeros((self.features, classes), dtype),
-            "counts": np.zeros(classes, np.int64),
-        }
-
 
 @dataclass(frozen=True)
 class TunedRidge(Ridge):
@@ -268,8 +293,14 @@ def _single(weights: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weights, np.float32)
 
 
-def _group_sums(update: Update) -> GroupSums:
-    return GroupSums.of(State(under(GROUPS, update.state.arrays), update.state.values))
+def _keys(withdrawals: int) -> tuple[str, str]:
+    """Of the sums and the groups' sums in the memory. A withdrawal must not overwrite them."""
+    ending = f" {withdrawals}" if withdrawals else ""
+    return SUMS + ending, GROUPS + ending
+
+
+def _site_key(client: str) -> str:
+    return f"site {client}"
 
 
 def _own_scores(weights: np.ndarray, sums: Arrays) -> np.ndarray:
