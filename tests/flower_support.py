@@ -5,11 +5,13 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 from support import status
 
 from continual.data.export import write_sites
 from faircfl.config import plugins
 from faircfl.config.compose import compose
+from faircfl.federation.proxy import find_nginx
 from server_app.stored_run import StoredRun
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,6 +21,7 @@ SIMULATED = [*BRIEF, "scenario.tasks=3", "scenario.rounds_per_task=2", "scenario
 # Every message starts a process, so a busy machine answers late.
 ON_SITES = [*BRIEF, "data=sites", "scenario.rounds_per_task=1", "faults.query_timeout=300"]
 PATIENCE = 900
+needs_nginx = pytest.mark.skipif(not find_nginx(), reason="needs nginx")
 
 
 def wait_until(condition, what):

@@ -1,4 +1,4 @@
-"""`faircfl federation`: a SuperLink and a SuperNode for each site, until Ctrl-C."""
+"""`faircfl federation`: a SuperLink, its proxy and a SuperNode for each site, until Ctrl-C."""
 
 import argparse
 import shlex
@@ -56,6 +56,7 @@ def _serve(federation: LocalFederation, sites: Sequence[str]) -> None:
     print(f"Starting a SuperLink and the nodes of {', '.join(sites)}", flush=True)
     try:
         federation.start(sites)
+        print(_who_reaches_what(federation))
         overrides = f"data=sites scenario.clients={len(sites)}"
         if len(sites) < Scenario().clients_per_round:
             overrides += f" scenario.clients_per_round={len(sites)}"
@@ -71,10 +72,25 @@ def _serve(federation: LocalFederation, sites: Sequence[str]) -> None:
         federation.stop()
 
 
+def _who_reaches_what(federation: LocalFederation) -> str:
+    if federation.why_no_proxy:
+        return (
+            f"No proxy: {federation.why_no_proxy}. The nodes call the SuperLink directly, at "
+            f"{federation.link_address}, which only this machine can reach. "
+            "Sites on other machines need the proxy."
+        )
+    return (
+        f"The nodes call nginx at {federation.site_address}, which passes only the Fleet API. "
+        f"The SuperLink and its Control API are at {federation.link_address}, on loopback."
+    )
+
+
 def _watch(federation: LocalFederation) -> None:
-    """A run outlives a node, but not the server."""
+    """A run outlives a node, but not the server or its proxy."""
     while federation.server:
         federation.server.require_running()
+        if federation.proxy:
+            federation.proxy.require_running()
         for site, node in list(federation.nodes.items()):
             try:
                 node.require_running()

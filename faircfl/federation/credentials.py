@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 AUTHORITY, CERTIFICATE, SERVER_KEY = "ca.crt", "server.crt", "server.key"
 LIFETIME = timedelta(days=365)
+RENEW_BEFORE = timedelta(days=30)
 
 
 def write_certificates(folder: Path, addresses: Iterable[str]) -> None:
@@ -54,6 +55,15 @@ def write_certificates(folder: Path, addresses: Iterable[str]) -> None:
     for name, draft in ((CERTIFICATE, server), (AUTHORITY, authority)):
         signed = draft.serial_number(x509.random_serial_number()).sign(signer, hashes.SHA384())
         (folder / name).write_bytes(signed.public_bytes(Encoding.PEM))
+
+
+def expires_soon(folder: Path) -> bool:
+    """A certificate that is missing or damaged needs replacing too."""
+    try:
+        certificate = x509.load_pem_x509_certificate((folder / CERTIFICATE).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return True
+    return certificate.not_valid_after_utc < datetime.now(UTC) + RENEW_BEFORE
 
 
 def write_node_key(private: Path, public: Path) -> None:

@@ -3,11 +3,12 @@
 import json
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
+from ipaddress import ip_address
 from pathlib import Path
 
 from faircfl.core.errors import UserError
-from faircfl.federation import credentials
-from faircfl.federation.processes import STOP_SECONDS, Service, end, free_port
+from faircfl.federation import credentials, proxy
+from faircfl.federation.processes import STOP_SECONDS, Service, end, free_port, free_ports
 from faircfl.offline import flower_environment
 
 LOOPBACK = "127.0.0.1"
@@ -18,7 +19,8 @@ class LocalFederation:
     """`folder` keeps the keys, the SuperLink's database and the sites' state between starts.
 
     `host(site)` gives the words that run a command on a site's host, or for None on the server's,
-    which the sites reach at `address`.
+    which the sites reach at `address`. The SuperLink stays on loopback, behind nginx. Without
+    nginx the nodes call it directly, `why_no_proxy` says so, and `address` must be loopback too.
     """
 
     def __init__(
@@ -30,9 +32,19 @@ class LocalFederation:
     ) -> None:
         self.server_folder, self._nodes_folder = folder / "server", folder / "nodes"
         self.flower_home = self.server_folder / "flower"
-        self._sites, self._address, self._host, self._port = sites, address, host, free_port()
-        self._authority = self.server_folder / credentials.AUTHORITY
+        self._sites, self._address, self._host = sites, address, host
+        self.authority = self.server_folder / credentials.AUTHORITY
+        self.why_no_proxy = proxy.why_unavailable()
+        if self.why_no_proxy and not ip_address(address).is_loopback:
+            raise UserError(
+                f"sites can reach {address} only through the proxy, and {self.why_no_proxy}"
+            )
+        site_port, link_port = free_ports(2)
+        # Where the nodes connect, and where the SuperLink listens.
+        self.site_address = f"{address}:{site_port}"
+        self.link_address = self.site_address if self.why_no_proxy else f"{LOOPBACK}:{link_port}"
         self.server: Service | None = None
+        self.proxy: Service | None = None
         self.nodes: dict[str, Service] = {}
 
     def start(self, sites: Sequence[str]) -> None:
@@ -44,22 +56,25 @@ class LocalFederation:
             self.nodes[site].wait_for("SuperNode ID")
 
     def start_server(self) -> None:
+        """The SuperLink, and the proxy before it."""
         folder = self.server_folder
-        if not self._authority.exists():
+        # Running nodes would not trust a new authority.
+        if (not self.nodes and credentials.expires_soon(folder)) or not self.authority.exists():
             credentials.write_certificates(folder, {LOOPBACK, self._address})
         self.flower_home.mkdir(exist_ok=True)
         (self.flower_home / "config.toml").write_text(
             f'[superlink]\ndefault = "{CONNECTION}"\n\n[superlink.{CONNECTION}]\n'
-            f'address = "{self._address}:{self._port}"\n'
-            f"root-certificates = {_toml(self._authority)}\n",
+            f'address = "{self.link_address}"\n'
+            f"root-certificates = {_toml(self.authority)}\n",
             encoding="utf-8",
         )
+        link_host, _, link_port = self.link_address.rpartition(":")
         command = [
             *self._host(None),
             "flower-superlink",
-            f"--host={self._address}",
-            f"--port={self._port}",
-            f"--ssl-ca-certfile={self._authority}",
+            f"--host={link_host}",
+            f"--port={link_port}",
+            f"--ssl-ca-certfile={self.authority}",
             f"--ssl-certfile={folder / credentials.CERTIFICATE}",
             f"--ssl-keyfile={folder / credentials.SERVER_KEY}",
             f"--database={folder / 'superlink.db'}",
@@ -67,6 +82,11 @@ class LocalFederation:
         ]
         self.server = Service("the SuperLink", command, self._environment(), folder)
         self.server.wait_for("Uvicorn running")
+        if not self.why_no_proxy and not self.proxy:
+            self.proxy = proxy.launch(
+                folder, self.site_address, self.link_address, self._host(None)
+            )
+            self.proxy.wait_for(proxy.STARTED)
 
     def register(self, site: str) -> None:
         receipt = self._nodes_folder / site / "registered.json"
@@ -83,8 +103,8 @@ class LocalFederation:
         command = [
             *self._host(site),
             "flower-supernode",
-            f"--superlink={self._address}:{self._port}",
-            f"--root-certificates={self._authority}",
+            f"--superlink={self.site_address}",
+            f"--root-certificates={self.authority}",
             f"--auth-supernode-private-key={self._key(site)}",
             f"--port={free_port()}",
             "--node-config=" + " ".join(f"{key}={_toml(v)}" for key, v in settings.items()),
@@ -104,8 +124,8 @@ class LocalFederation:
         _stop([self.nodes.pop(site) for site in list(sites)], grace)
 
     def stop_server(self, grace: float = STOP_SECONDS) -> None:
-        _stop([self.server] if self.server else [], grace)
-        self.server = None
+        _stop([service for service in (self.server, self.proxy) if service], grace)
+        self.server = self.proxy = None
 
     def stop(self) -> None:
         """The nodes sign off first, or the SuperLink would refuse them for a minute next time."""

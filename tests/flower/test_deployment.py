@@ -20,7 +20,7 @@ def test_three_sites_give_what_the_local_engine_gives_and_a_stranger_is_refused(
             stranger.wait_for("SuperNode ID")
         assert "Failed to activate SuperNode" in stranger.output
         assert_same_as_local(federation, sites, tmp_path)
-        services = [federation.server, *federation.nodes.values()]
+        services = filter(None, [federation.server, federation.proxy, *federation.nodes.values()])
         started = [process for service in services for process in family(service.process)]
     finally:
         federation.stop()

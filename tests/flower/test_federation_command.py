@@ -2,18 +2,28 @@
 
 import os
 import stat
+import sys
 
 import pytest
-from flower_support import FAIRCFL, PATIENCE
+from flower_support import FAIRCFL, PATIENCE, needs_nginx
 
 from faircfl.cli import main
 from faircfl.federation.processes import Service, end, family, living
+from faircfl.federation.proxy import find_nginx
+
+WITHOUT_NGINX = """
+from faircfl import cli
+from faircfl.federation import proxy
+
+proxy.find_nginx = lambda: None
+raise SystemExit(cli.main())
+"""
+ONE_SITE = ["scenario.clients=1", "scenario.clients_per_round=1"]
 
 
 def test_it_starts_once_and_leaves_no_process_behind(tmp_path, capsys):
     folder = tmp_path / "a federation"
-    command = [*FAIRCFL, "federation", str(folder), "scenario.clients=1"]
-    command += ["scenario.clients_per_round=1"]
+    command = [*FAIRCFL, "federation", str(folder), *ONE_SITE]
     service = Service("the federation", command, os.environ, tmp_path)
     try:
         service.wait_for("Ready")
@@ -28,6 +38,38 @@ def test_it_starts_once_and_leaves_no_process_behind(tmp_path, capsys):
     assert living(started) == []
     assert "data=sites scenario.clients=1 scenario.clients_per_round=1" in service.output
     assert [stat.S_IMODE(key.stat().st_mode) for key in folder.rglob("*.key")] == [0o600, 0o600]
+    assert ("which passes only the Fleet API" in service.output) == bool(find_nginx())
+
+
+@pytest.mark.slow
+def test_without_nginx_it_says_so_and_stays_on_loopback(tmp_path):
+    command = [sys.executable, "-c", WITHOUT_NGINX, "federation", str(tmp_path / "f"), *ONE_SITE]
+    service = Service("the federation", command, os.environ, tmp_path)
+    try:
+        service.wait_for("Ready")
+        started = family(service.process)
+        assert "nginx" not in {process.name() for process in started}
+        addresses = {each.laddr.ip for process in started for each in process.net_connections()}
+    finally:
+        end([service.process])
+    assert addresses == {"127.0.0.1"}
+    assert "No proxy: nginx is not installed" in service.output
+
+
+@pytest.mark.slow
+@needs_nginx
+def test_it_ends_with_the_cause_when_the_proxy_does(tmp_path):
+    command = [*FAIRCFL, "federation", str(tmp_path / "f"), *ONE_SITE]
+    service = Service("the federation", command, os.environ, tmp_path)
+    try:
+        service.wait_for("Ready")
+        started = family(service.process)
+        end([child for child in service.process.children() if child.name() == "nginx"])
+        assert service.process.wait(PATIENCE) == 2
+    finally:
+        end([service.process])
+    assert "faircfl: the proxy ended" in service.output
+    assert living(started) == []
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import uuid
 from contextlib import ExitStack
 
 import pytest
-from flower_support import assert_same_as_local, deal_sites
+from flower_routes import assert_only_the_fleet_api_is_open, call
+from flower_support import assert_same_as_local, deal_sites, needs_nginx
 
 from faircfl.federation.local import LocalFederation
 
@@ -42,17 +43,34 @@ def namespaces():
 
 
 @pytest.mark.slow
-def test_sites_on_other_hosts_give_what_the_local_engine_gives(namespaces, tmp_path):
+@needs_nginx
+def test_sites_on_other_hosts_train_as_the_local_engine_does_and_control_nothing(
+    namespaces, tmp_path
+):
     sites = tmp_path / "sites"
     names = deal_sites(sites, clients=3)
     hosts = dict(zip([None, *names], namespaces, strict=True))
-    federation = LocalFederation(
-        tmp_path, sites, SERVER_ADDRESS, host=lambda site: ["ip", "netns", "exec", hosts[site]]
-    )
+
+    def on(site):
+        return ["ip", "netns", "exec", hosts[site]]
+
+    federation = LocalFederation(tmp_path, sites, SERVER_ADDRESS, host=on)
     try:
         federation.start(names)
         assert_same_as_local(federation, sites, tmp_path)
         for number in (2, 3, 4):
             assert f"10.77.0.{number}:" in federation.server.output
+
+        assert_only_the_fleet_api_is_open(federation, site=on(names[0]), server=on(None))
+        assert "client: 10.77.0.2" in federation.proxy.output
+        around_the_proxy = federation.link_address.replace("127.0.0.1", SERVER_ADDRESS)
+        calls = [("POST", "/v1/control/list-runs")]
+        [(status, why)] = call(around_the_proxy, federation.authority, calls, on(names[0]))
+        assert (status, why) == (None, "ConnectionRefusedError")
+        listening = subprocess.check_output([*on(None), "ss", "-Hltn"], text=True)
+        assert {line.split()[3] for line in listening.splitlines()} == {
+            federation.site_address,
+            federation.link_address,
+        }
     finally:
         federation.stop()
