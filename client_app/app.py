@@ -1,5 +1,6 @@
 """The Flower ClientApp."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,8 +13,11 @@ from client_app.host import Host
 from client_app.hosting import hosting_of, is_site
 from client_app.out_of_memory import explaining_memory
 from client_app.ray_home import guard_flower_simulation
+from continual.data.names import name_problem, printable
 from continual.storage import Writer
 from faircfl.core.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 Handler = Callable[[Host, messages.Request, RecordDict], RecordDict]
 
@@ -36,12 +40,21 @@ def make_app(serve: Callable[[Handler, Message, Context], RecordDict]) -> Client
                 with explaining_memory():
                     content = serve(handler, message, context)
             except UserError as error:
-                content = messages.pack(messages.Reply[None](refusal=str(error)))
+                name = str(context.node_config.get("name", ""))
+                site = name if name and not name_problem(name) else None
+                content = messages.pack(messages.Reply[None](refusal=str(error), site=site))
             return Message(content, reply_to=message)
 
         category, _, action = message_type.partition(".")
         getattr(app, category)(action or "default")(respond)
+    app.query(messages.NOTICE.partition(".")[2])(_log_notice)
     return app
+
+
+def _log_notice(message: Message, context: Context) -> Message:
+    """It reads no data, since the data may be what the notice is about."""
+    logger.warning("faircfl: the server says: %s", printable(_request(message).notice))
+    return Message(messages.pack(messages.Reply[None]()), reply_to=message)
 
 
 def app_of(host: Host) -> ClientApp:

@@ -16,6 +16,11 @@ class Clock(Protocol):
         """The client's task, of the `arrived` that it has data for. None while it is away."""
 
 
+def _step(asked: ClientRequest, last: int) -> int | None:
+    """One task at a time, so that none is missed."""
+    return asked.task + (bool(asked.advance) and asked.task < last) or None
+
+
 class SiteClock:
     """A real site starts its next task once the data is there and this one has had its rounds."""
 
@@ -23,6 +28,8 @@ class SiteClock:
         self._shortest = scenario.rounds_per_task
 
     def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
+        if asked.advance is not None:
+            return _step(asked, arrived)
         if not asked.task:
             return 1 if arrived else None
         due = arrived > asked.task and round_ - asked.since >= self._shortest
@@ -61,12 +68,14 @@ class SimulatedClock:
         self._leaves = {names[index]: int(rng.integers(first, final + 1)) for index in leaving}
 
     def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
-        is_member = self._joins.get(client, 1) <= round_ < self._leaves.get(client, math.inf)
-        if not is_member or self._away(client, round_):
-            return None
         task = max(0, round_ - 1 - self._delay[client]) // self._scenario.rounds_per_task + 1
         if client in self._periods:
             task = bisect_right(self._periods[client], task)
+        if asked.advance is not None:  # churn belongs to the planned rounds, but the calendar stays
+            return _step(asked, min(task, arrived))
+        is_member = self._joins.get(client, 1) <= round_ < self._leaves.get(client, math.inf)
+        if not is_member or self._away(client, round_):
+            return None
         if self._trace is not None:
             if (round_, client) not in self._trace:
                 return None

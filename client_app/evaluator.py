@@ -14,6 +14,7 @@ from torch import Tensor
 from client_app.messages import Agreement, Counts, Evaluation
 from continual.calibration import MarginCounts, count_margins
 from continual.data.parts import groups_of, scored_with
+from continual.data.small_cells import merged_bins, merged_margins
 from continual.data.types import Part, SplitName, Task
 from continual.methods.base import Method, Predictor, Setup
 from continual.prediction import answers, class_scores, score_bins
@@ -38,7 +39,8 @@ class Evaluator:
     """Its caches only save time: a new process gives the same counts.
 
     `steering` adds counts on validation data, `grouped` splits all counts by group, and
-    `own_labels` lets a client choose only among the labels that it has met.
+    `own_labels` lets a client choose only among the labels that it has met. No bin of scores or
+    margins holds fewer samples than `min_count`.
     """
 
     def __init__(
@@ -50,11 +52,12 @@ class Evaluator:
         steering: bool = False,
         grouped: bool = False,
         own_labels: bool = False,
+        min_count: int = 1,
     ) -> None:
         self._method, self._setup, self._split = method, setup, split
         self._steering, self._grouped, self._own_labels = steering, grouped, own_labels
         self._inputs: dict[Hashable, list[Tensor]] = {}
-        self._room = RESIDENT_BYTES
+        self._room, self._min_count = RESIDENT_BYTES, min_count
         self._digest = b""
         self._scores: dict[Hashable, np.ndarray] = {}
         self._answers: dict[Hashable, np.ndarray] = {}
@@ -77,7 +80,7 @@ class Evaluator:
             **dict(self._counted(scored)),
             steering=steering,
             own={each.part.logged_as: _correct_among(each, met) for each in scored},
-            bins=_bins(scored) if len(agreement.labels) == 2 else None,
+            bins=_bins(scored, self._min_count) if len(agreement.labels) == 2 else None,
         )
 
     def preview(self, agreement: Agreement, tasks: dict[int, Task]) -> Counts:
@@ -99,7 +102,8 @@ class Evaluator:
         labels = np.repeat(
             [agreement.labels.index(part.label) for part in parts], [*map(len, scores)]
         )
-        return count_margins(np.concatenate(scores), labels, allowed)
+        counts = count_margins(np.concatenate(scores), labels, allowed)
+        return merged_margins(counts, self._min_count) if self._min_count > 1 else counts
 
     def _answered(
         self,
@@ -178,14 +182,14 @@ def _correct_among(answered: _Answered, met: set[int]) -> int:
     return int((given == answered.label).sum())
 
 
-def _bins(answered: Sequence[_Answered]) -> tuple[dict[int, int], dict[int, int]] | None:
+def _bins(answered: Sequence[_Answered], min_count: int) -> tuple[dict[int, int], dict[int, int]] | None:
     if not all(each.allowed and max(each.allowed) < 2 for each in answered):
         return None
     bins: tuple[Counter[int], ...] = (Counter(), Counter())
     for each in answered:
         bins[each.label].update(score_bins(each.scores, each.allowed).tolist())
     # Sorted, so that their order says nothing of the samples'.
-    first, second = (dict(sorted(own.items())) for own in bins)
+    first, second = (merged_bins(own, min_count) for own in bins)
     return first, second
 
 

@@ -1,5 +1,6 @@
 """A node's answers for the clients that it hosts."""
 
+import logging
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,19 @@ from client_app.messages import Reply, Request
 from continual.data.categories import CategoryCounts, count_categories
 from continual.data.parts import SPLITS
 from continual.data.periods import period_of
-from continual.data.scaling import moments
+from client_app.site_record import check_and_record
+from continual.data.drift import shifted_columns
+from continual.data.names import MAX_NAME, listed, printable
+from continual.data.scaling import Moments, moments
+from continual.data.sites import SiteStreams
+from continual.data.small_cells import GuardedStreams, HeldBack, guarded_moments
 from continual.storage import Writer
 from faircfl.config.schema import Config
 
 if TYPE_CHECKING:
     from client_app.learner import Learner
+
+logger = logging.getLogger(__name__)
 
 
 class Host:
@@ -32,11 +40,10 @@ class Host:
             class_count=self._config.scenario.max_classes or streams.class_count,
             population=len(streams.clients),
             notes=list(streams.notes) if self._hosting.simulated else [],
-            moments={
-                c: moments(streams.spec, self._hosting.task(c, 1)) for c in self._hosting.clients
-            },
+            moments={client: self._moments(client) for client in self._hosting.clients},
             partition=self._partition() if self._hosting.simulated else [],
             categories=self._categories() if self._hosting.simulated else {},
+            columns={} if self._hosting.simulated else self._columns(),
         )
         return messages.pack(Reply[messages.Hello](answers={"node": hello}))
 
@@ -46,13 +53,8 @@ class Host:
             with reply.recording(client):
                 arrived = len(self._hosting.streams.tasks(client))
                 if number := self._hosting.clock.task(client, request.round, asked, arrived):
-                    task = self._hosting.task(client, number)
-                    reply.answers[client] = messages.Presence(
-                        task=number,
-                        labels=[part.label for part in task],
-                        samples=sum(part.count("train") for part in task),
-                        period=period_of(task),
-                    )
+                    accept = request.config.faults.accept_changed_data
+                    reply.answers[client] = self._presence(client, asked.task, number, accept)
         return messages.pack(reply)
 
     def train(self, request: Request, content: RecordDict) -> RecordDict:
@@ -60,6 +62,42 @@ class Host:
 
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
         return self._learner.evaluate(request, content)
+
+    def _presence(self, client: str, before: int, number: int, accept: bool) -> messages.Presence:
+        hosting, changed, shifted = self._hosting, [], []
+        if not hosting.simulated:  # a simulation's data is checked before it resumes
+            changed = check_and_record(hosting, client, before, number, accept)
+        task = hosting.task(client, number)
+        if 0 < before < number and period_of(task):
+            shifted = shifted_columns(hosting.streams.spec, hosting.task(client, before), task)
+        return messages.Presence(
+            task=number,
+            labels=[part.label for part in task],
+            samples=sum(part.count("train") for part in task),
+            period=period_of(task),
+            waiting=len(hosting.streams.tasks(client)) - number,
+            shifted=_as_names(shifted),
+            changed=_as_names(changed),
+            min_count=hosting.min_count,
+            held_back=self._held_back(client, is_news=number > before),
+        )
+
+    def _held_back(self, client: str, is_news: bool) -> list[HeldBack]:
+        """The server learns only which kinds of cell there are, and the site's log which cells."""
+        streams = self._hosting.streams
+        cells = streams.held_back(client) if isinstance(streams, GuardedStreams) else []
+        if cells and is_news and not self._hosting.simulated:
+            logger.warning("held back by min-count: %s", listed((text for _, text in cells), 100))
+        return sorted({kind for kind, _ in cells})
+
+    def _moments(self, client: str) -> Moments:
+        found = moments(self._hosting.streams.spec, self._hosting.task(client, 1))
+        return guarded_moments(found, self._hosting.min_count)
+
+    def _columns(self) -> dict[str, list[str]]:
+        streams = self._hosting.whole
+        kinds = streams.columns(streams.clients[0]) if isinstance(streams, SiteStreams) else {}
+        return {kind: _as_names(names) for kind, names in kinds.items()}
 
     def _partition(self) -> list[Any]:
         return [
@@ -80,3 +118,8 @@ class Host:
         from client_app.learner import Learner
 
         return Learner(self._config, self._hosting, self._writer)
+
+
+def _as_names(texts: list[str]) -> list[str]:
+    """As a message can carry them."""
+    return [printable(text)[:MAX_NAME] or "(unnamed)" for text in texts[: messages.MAX_NAMES]]

@@ -1,5 +1,7 @@
 """Which clients a node hosts, and where their data and state are."""
 
+import re
+from difflib import get_close_matches
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from pathlib import Path
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from continual.data.encoders import encoding_on
 from continual.data.parts import periods_of
+from continual.data.small_cells import GuardedStreams
 from continual.data.types import Streams, Task
 from faircfl.config import plugins
 from faircfl.config.schema import Config
@@ -15,6 +18,7 @@ from faircfl.core.errors import UserError
 from faircfl.core.reader_version import reading_as
 
 CLIENTS_FOLDER = "clients"
+MIN_COUNT = "min-count"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,21 @@ class Hosting:
         if number > len(tasks):
             raise UserError(f"the data of task {number} is not there")
         return tasks[number - 1]
+
+    @property
+    def min_count(self) -> int:
+        return self.streams.min_count if isinstance(self.streams, GuardedStreams) else 1
+
+    @property
+    def whole(self) -> Streams:
+        """The streams with their small cells."""
+        return self.streams.whole if isinstance(self.streams, GuardedStreams) else self.streams
+
+    def originals(self, client: str) -> Sequence[Task]:
+        """The client's tasks with their small cells, so that `min_count` changes no fingerprint."""
+        if isinstance(self.streams, GuardedStreams):
+            return self.streams.originals(client)
+        return self.streams.tasks(client)
 
 
 def is_site(node: Mapping[str, object]) -> bool:
@@ -65,9 +84,29 @@ def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:
 
 
 def simulated_hosting(config: Config, streams: Streams, start: int = 0, step: int = 1) -> Hosting:
-    clock = SimulatedClock(config.scenario, config.seed, streams.clients, periods_of(streams))
+    names, periods = streams.clients, periods_of(streams)
+    if config.min_count > 1:
+        streams = _guarded(streams, config.min_count)
+        periods = streams.periods
+    clock = SimulatedClock(config.scenario, config.seed, names, periods)
     folder = Path(config.output, CLIENTS_FOLDER)
     return Hosting(streams, sorted(streams.clients)[start::step], clock, folder, simulated=True)
+
+
+def _guarded(streams: Streams, min_count: int) -> GuardedStreams:
+    guarded = GuardedStreams(streams, min_count)
+    if not guarded.clients and any(map(streams.tasks, streams.clients)):
+        raise UserError(f"no class has {min_count} training samples in one task (min_count)")
+    return guarded
+
+
+def _own_min_count(node: Mapping[str, object]) -> int:
+    """A slip must not pass for no limit, so a key that is nearly right is refused too."""
+    if slips := [key for key in node if key != MIN_COUNT and get_close_matches(key, [MIN_COUNT], cutoff=0.85)]:
+        raise UserError(f"the --node-config has {slips[0]}; write {MIN_COUNT}")
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text := str(node.get(MIN_COUNT, 1))):
+        raise UserError(f"{MIN_COUNT} in the --node-config must be a whole number from 1, not {text}")
+    return int(text)
 
 
 def _site(node: Mapping[str, object], config: Config, run: str) -> Hosting:
@@ -78,5 +117,7 @@ def _site(node: Mapping[str, object], config: Config, run: str) -> Hosting:
     source = plugins.build("data", config.data | {"path": str(path)})
     require_site_data(config, source)
     streams = source.site(name, path, config.scenario, config.seed)
+    if (min_count := max(_own_min_count(node), config.min_count)) > 1:
+        streams = _guarded(streams, min_count)
     folder = Path(str(node["state-dir"])).expanduser() / run
     return Hosting(streams, [name], SiteClock(config.scenario), folder, simulated=False)

@@ -1,6 +1,7 @@
 """Training and evaluating the clients that a node hosts."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -42,21 +43,14 @@ class Learner:
                 asked = request.clients[client]
                 with reply.recording(client), explaining_memory():
                     instructions = messages.arrays_of(content, messages.own_record(client))
-                    x, y, classes = self._training_data(agreement, client, asked.task)
-                    state = self._state(reply, client, asked)
+                    job = first_job(self._hosting, setup, agreement, client, asked.task)
                     jobs.append(
-                        Job(
-                            client=client,
+                        replace(
+                            job,
                             round=request.round,
-                            task=asked.task,
-                            x=x.to(setup.device),
-                            y=y.to(setup.device),
-                            classes=classes,
-                            known=tuple(agreement.known),
                             shared=shared,
                             instructions=State(instructions, asked.instructions),
-                            state=state,
-                            groups=self._groups(client, asked.task) if setup.grouped else None,
+                            state=self._state(reply, client, asked),
                         )
                     )
             results = self._method.train_together(setup, jobs) if jobs else []
@@ -112,23 +106,10 @@ class Learner:
                 steering=config.steers_apart,
                 grouped=config.has_groups,
                 own_labels=config.train_alone,
+                min_count=self._hosting.min_count,
             )
             self._prepared = setup, evaluator
         return agreement, *self._prepared
-
-    def _training_data(
-        self, agreement: Agreement, client: str, number: int
-    ) -> tuple[torch.Tensor, torch.Tensor, tuple[int, ...]]:
-        parts = self._hosting.task(client, number)
-        classes = [agreement.labels.index(part.label) for part in parts]
-        x = np.concatenate([part.inputs("train", agreement.scaling) for part in parts])
-        y = np.repeat(classes, [part.count("train") for part in parts])
-        return torch.from_numpy(x), torch.from_numpy(y), tuple(sorted(classes))
-
-    def _groups(self, client: str, task: int) -> np.ndarray:
-        return np.concatenate(
-            [groups_of(part, "train") for part in self._hosting.task(client, task)]
-        )
 
     def _state(self, reply: Reply, client: str, asked: ClientRequest) -> State:
         """The client's last committed state. What it wrote after that does not count."""
@@ -139,6 +120,27 @@ class Learner:
         except Unreadable as error:
             reply.warnings[client] = f"starts afresh, because its state {error}"
             return State()
+
+
+def first_job(hosting: Hosting, setup: Setup, agreement: Agreement, client: str, task: int) -> Job:
+    """A task's training data, with nothing from the server or from an earlier round."""
+    parts = hosting.task(client, task)
+    classes = [agreement.labels.index(part.label) for part in parts]
+    x = np.concatenate([part.inputs("train", agreement.scaling) for part in parts])
+    y = np.repeat(classes, [part.count("train") for part in parts])
+    return Job(
+        client=client,
+        round=1,
+        task=task,
+        x=torch.from_numpy(x).to(setup.device),
+        y=torch.from_numpy(y).to(setup.device),
+        classes=tuple(sorted(classes)),
+        known=tuple(agreement.known),
+        shared=State(),
+        instructions=State(),
+        state=State(),
+        groups=np.concatenate([groups_of(p, "train") for p in parts]) if setup.grouped else None,
+    )
 
 
 def _training(result: Trained) -> messages.Training:

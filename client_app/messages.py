@@ -14,6 +14,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from continual.data.names import MAX_NAME, has_control_character
+from continual.data.small_cells import HeldBack
 from continual.data.types import Scaling, Spec
 from continual.state import Arrays
 from faircfl.config.schema import Config
@@ -21,9 +22,11 @@ from faircfl.core.errors import UserError
 from faircfl.core.places import users_line
 
 HELLO, ROLL_CALL, TRAIN, EVALUATE = "query.hello", "query.roll_call", "train", "evaluate"
+NOTICE = "query.notice"
 SHARED = "shared"
 MAX_COUNT = 10**9
 MAX_TASK = 10**5
+MAX_NAMES = 100
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,7 @@ def _printable(text: str) -> str:
 GroupName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_printable)]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_printable)]
 Tally = Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
+Names = Annotated[list[Name], Field(max_length=MAX_NAMES)]
 Owner = Literal["shared", "personal"]  # of a model
 
 
@@ -64,6 +68,8 @@ class ClientRequest(Model):
     versions: list[int] = Field(default_factory=list)
     instructions: dict[str, Any] = Field(default_factory=dict)
     calibrate: bool = False  # whether an evaluation is to count margins too
+    # Whether it may begin its next task. None leaves that to the scenario's schedule.
+    advance: bool | None = None
 
 
 class Request(Model):
@@ -75,6 +81,7 @@ class Request(Model):
     shared: dict[str, Any] = Field(default_factory=dict)
     clients: dict[str, ClientRequest] = Field(default_factory=dict)
     preview: bool = False  # an evaluation of only the current task, before any training on it
+    notice: str = ""  # for a real site's own log
 
 
 class Hello(Model):
@@ -86,6 +93,8 @@ class Hello(Model):
     # Of a simulation: client, task, class, and its training, validation and test samples.
     partition: list[tuple[str, int, str, Tally, Tally, Tally]] = Field(default_factory=list)
     categories: dict[str, dict[str, Tally]] = Field(default_factory=dict)  # of a simulation too
+    # Of a real site with tables: the columns of each kind.
+    columns: Annotated[dict[Name, Names], Field(max_length=20)] = Field(default_factory=dict)
 
 
 class Presence(Model):
@@ -93,6 +102,11 @@ class Presence(Model):
     labels: Annotated[list[Name], Field(min_length=1)]
     samples: Annotated[Tally, Field(ge=1)]
     period: Name | None = None  # where the data names the task
+    waiting: Tally = 0  # later tasks whose data has arrived
+    shifted: Names = Field(default_factory=list)  # columns, if it begins the task now
+    changed: Names = Field(default_factory=list)  # tasks, with faults.accept_changed_data
+    min_count: Annotated[Tally, Field(ge=1)] = 1
+    held_back: Annotated[list[HeldBack], Field(max_length=3)] = Field(default_factory=list)
 
 
 class Training(Model):
@@ -125,7 +139,7 @@ class Reply(Model, Generic[Body]):
     errors: dict[str, str] = Field(default_factory=dict)
     warnings: dict[str, str] = Field(default_factory=dict)
     refusal: str | None = None  # why the whole node cannot take part
-    notes: list[str] = Field(default_factory=list)  # for the run's own
+    site: Name | None = None  # the name of a real site that refuses
 
     @contextmanager
     def recording(self, client: str) -> Iterator[None]:

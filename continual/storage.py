@@ -133,11 +133,14 @@ class StateStore:
         self._writer.submit(store)
 
     def prune(self, key: str, keep: Collection[int], before: float = math.inf) -> None:
-        for path in self._path(key, 0).parent.glob("*.safetensors"):
+        for path in self.folder_of(key).glob("*.safetensors"):
             if path.stem.isdecimal() and int(path.stem) < before and int(path.stem) not in keep:
                 path.unlink(missing_ok=True)
 
-    def _path(self, key: str, round_: int) -> Path:
+    def folder_of(self, key: str) -> Path:
         readable = re.sub(r"[^A-Za-z0-9_-]", "_", key)[:40]
         digest = hashlib.sha256(key.encode()).hexdigest()[:12]
-        return self._folder / f"{readable}-{digest}" / f"{round_}.safetensors"
+        return self._folder / f"{readable}-{digest}"
+
+    def _path(self, key: str, round_: int) -> Path:
+        return self.folder_of(key) / f"{round_}.safetensors"

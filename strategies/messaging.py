@@ -18,6 +18,7 @@ MAX_HEADER_CHARACTERS = 64 * 2**20
 FIRST_POLL, SLOWEST_POLL = 0.005, 0.5
 # Flower drops a reply that outlives its request, so requests outlive the wait for them.
 TTL_MARGIN = 60.0
+NO_REPLY = "no reply in time"
 # How Flower words an exception, and the line with which pydantic ends each of its problems.
 _WRAPPED = re.compile(r"<class '(?:\w+\.)*([\w()]+)'>:<'(.*)'>", re.DOTALL)
 _LINK = "For further information visit "
@@ -96,7 +97,7 @@ class Messenger:
 
 def _read(reply: Message | None) -> Reply[Any]:
     if reply is None:
-        return Reply(refusal="no reply in time")
+        return Reply(refusal=NO_REPLY)
     if reply.has_error():
         return Reply(
             refusal=_cause(reply.error.reason or "") or f"Flower's error {reply.error.code}"

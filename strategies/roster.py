@@ -11,13 +11,16 @@ from pydantic import ValidationError
 from client_app import messages
 from client_app.messages import Agreement, ClientRequest, Hello, Presence, Request
 from continual.data.categories import merged_categories
-from continual.data.names import loosely
+from continual.data.names import listed, loosely
+from continual.data.grouped import UNREACHED
 from continual.data.pixels import depth_difference
 from continual.data.scaling import check_moments, combine
-from continual.data.types import Spec
+from continual.data.types import WARNING, Spec
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
-from strategies import screening
+from strategies import drift, screening
+from strategies.schedule import Schedule
+from strategies.troubles import Troubles
 from strategies.federation_state import FederationState, Member
 from strategies.messaging import Messenger, Requests, malformed
 from strategies.round import Round, RoundRecord
@@ -39,6 +42,9 @@ class Roster:
         self._node_of: dict[str, int] = {}
         self._greeted: set[int] = set()
         self._partition: list[Any] = []
+        self._outside: dict[str, int] = {}  # the nodes that cannot join, by what failures call them
+        self._schedule = Schedule(config, federation)
+        self.troubles = Troubles()
 
     def partition(self) -> list[Any]:
         """The rows of `Hello.partition`. Of a real site, only each task's size is known."""
@@ -51,11 +57,19 @@ class Roster:
             for task, samples in member.samples.items()
         ]
 
-    def gather(self, grid: Grid, record: RoundRecord, tell: Callable[[str], None]) -> Agreement:
+    def gather(
+        self,
+        grid: Grid,
+        record: RoundRecord,
+        tell: Callable[[str], None],
+        on_failure: Callable[[], None] = lambda: None,
+    ) -> Agreement:
         """Wait for the clients. A new run agrees on the data's form and scaling with them."""
         deadline = time.monotonic() + self._config.faults.join_timeout
         hellos: dict[int, Hello] = {}
-        expected = self._config.scenario.clients
+        withdrawn = self._federation.members.keys() - self._federation.active.keys()
+        expected = self._config.scenario.clients - len(withdrawn)
+        never_gives_up = self._config.service and not self._simulated
         told: set[str] = set()
         while True:
             attempt = RoundRecord(record.round)
@@ -63,14 +77,18 @@ class Roster:
             if self._simulated and hellos:
                 expected = next(iter(hellos.values())).population
             news = {f"{f['client']} cannot join: {f['cause']}" for f in attempt.failures}
-            if len(self._node_of) >= expected or time.monotonic() >= deadline:
+            if news:
+                self.review(grid, Round(attempt))
+                on_failure()
+            is_late = time.monotonic() >= deadline
+            if len(self._node_of) >= max(expected, 1) or (is_late and (hellos or not never_gives_up)):
                 break
             if not self._simulated:
                 news.add(f"{len(self._node_of)} of {expected} clients have joined")
             for line in sorted(news - told):
                 tell(line)
             told |= news
-            self._messenger.pause(JOIN_POLL)
+            self._messenger.pause(self._config.poll_seconds if is_late else JOIN_POLL)
         record.failures += attempt.failures
         if not hellos or (self._simulated and len(self._node_of) < expected):
             raise UserError(
@@ -79,6 +97,8 @@ class Roster:
             )
         rows = (row for hello in hellos.values() for row in hello.partition)
         self._partition = sorted(rows, key=lambda row: row[:2])
+        if self._simulated and (self._federation.agreement is None or self._federation.open_ended):
+            self._take_notes(list(hellos.values()))
         if self._federation.agreement is None:
             self._federation.agreement = self._agree(hellos, record)
         return self._federation.agreement
@@ -87,9 +107,15 @@ class Roster:
         timeout = self._config.faults.query_timeout
         if not self._simulated:
             self._greet(grid, record, timeout)
-        members = self._federation.members
+        members = self._federation.active
         asked = {
-            c: ClientRequest(task=members[c].task, since=members[c].since) for c in self._node_of
+            name: ClientRequest(
+                task=member.task,
+                since=member.since,
+                advance=self._schedule.may_advance(member, record.round),
+            )
+            for name, member in members.items()
+            if name in self._node_of
         }
         requests: Requests = {
             node: (self.request(record, clients={c: asked[c] for c in clients}), {})
@@ -97,18 +123,33 @@ class Roster:
         }
         timeout = self._config.faults.timeout if self._simulated else timeout
         outgoing = self._messenger.address(messages.ROLL_CALL, requests, timeout)
-        deliveries = self._messenger.sort(self._messenger.exchange(grid, outgoing, timeout))
+        deliveries = list(self._messenger.sort(self._messenger.exchange(grid, outgoing, timeout)))
         present = []
+        for client in (c for each in deliveries if each.content for c in each.clients):
+            self.troubles.heard_from(client)
         for client, presence, _ in screening.answers(
             deliveries, Presence, record, "roll call", may_be_away=True
         ):
             if cause := self._admit(agreement, members[client], presence, record.round):
                 record.fail(client, "roll call", cause)
             else:
+                for task in presence.changed:
+                    self._federation.note(changed_note(f"{task} of {client}"))
                 labels = tuple(presence.labels)
                 present.append(Candidate(client, presence.task, labels, presence.samples))
         record.absent = sorted(members.keys() - {candidate.name for candidate in present})
         return present
+
+    def review(self, grid: Grid, round_: Round) -> None:
+        """Note the round's failures, and let each real site know of its own."""
+        self.troubles.review(round_)
+        nodes = self._node_of | self._outside
+        notices = {
+            nodes[client]: f"{client} was left out ({stage}): {cause}"
+            for client, (stage, cause) in self.troubles.untold().items()
+            if client in nodes
+        }
+        self._notify(grid, round_.record, notices)
 
     def rested(self, round_: Round) -> list[Candidate]:
         """Those not sitting out a failure, or all: better to try them than to lose the round."""
@@ -132,6 +173,15 @@ class Roster:
         known = {"run": self._federation.run, "config": self._config, "round": record.round}
         return Request.model_validate(known | {"attempt": record.attempts} | fields)
 
+    def _notify(self, grid: Grid, record: RoundRecord, notices: dict[int, str]) -> None:
+        if notices and not self._simulated:
+            requests: Requests = {
+                node: (self.request(record, notice=text), {}) for node, text in notices.items()
+            }
+            timeout = self._config.faults.query_timeout
+            outgoing = self._messenger.address(messages.NOTICE, requests, timeout)
+            self._messenger.exchange(grid, outgoing, timeout)
+
     def _hello_timeout(self) -> float:
         faults = self._config.faults
         return faults.timeout if self._simulated else faults.query_timeout
@@ -141,28 +191,51 @@ class Roster:
         connected = set(grid.get_node_ids())
         self._greeted &= connected
         self._node_of = {c: node for c, node in self._node_of.items() if node in connected}
+        self._outside = {}
         requests: Requests = {
             node: (self.request(record), {}) for node in connected - self._greeted
         }
         if not requests:
             return {}
         outgoing = self._messenger.address(messages.HELLO, requests, timeout)
-        hellos = {}
-        for node, _, reply, _ in self._messenger.sort(
+        hellos, farewells = {}, {}
+        for node, _, reply, content in self._messenger.sort(
             self._messenger.exchange(grid, outgoing, timeout)
         ):
+            names = [reply.site] if reply.site else []
             try:
                 if reply.refusal:
                     raise ValueError(reply.refusal)
                 hello = Hello.model_validate(reply.answers.get("node"))
+                names = list(hello.moments)
+                if not self._simulated and (farewell := self._farewell(names)):
+                    self._greeted.add(node)
+                    farewells[node] = farewell
+                    continue
                 self._enrol(node, hello)
                 hellos[node] = hello
             except ValueError as error:
                 cause = malformed(error) if isinstance(error, ValidationError) else str(error)
                 if self._simulated:
                     raise UserError(cause) from None
-                record.fail(f"node {node}", "join", cause)
+                self._outside[name := self._name_of(node, names)] = node
+                record.fail(name, "join", cause)
+                if content:
+                    self.troubles.heard_from(name)
+        self._notify(grid, record, farewells)
         return hellos
+
+    def _farewell(self, names: list[str]) -> str | None:
+        members = self._federation.members
+        gone = [name for name in names if name in members and members[name].withdrawal]
+        return f"{gone[0]} was withdrawn from this run, and takes no part in it" if gone else None
+
+    def _name_of(self, node: int, claimed: list[str]) -> str:
+        """Of a node that cannot join. It is not called by a name that is another's."""
+        members = self._federation.members
+        pinned = [name for name, member in members.items() if member.node == node]
+        free = [name for name in claimed if name not in members and name not in self._outside]
+        return next(iter(pinned + free), f"node {node}")
 
     def _enrol(self, node: int, hello: Hello) -> None:
         """Raises ValueError, and changes nothing, if the node may not join."""
@@ -181,6 +254,16 @@ class Roster:
             self._node_of[client] = node
             member = self._federation.members.setdefault(client, Member())
             member.node = None if self._simulated else node
+            if hello.columns and not self._simulated:
+                kinds = (f"{kind}: {listed(names, 100)}." for kind, names in hello.columns.items())
+                self._federation.note(f"How {client} read its columns. {' '.join(kinds)}")
+
+    def _take_notes(self, hellos: list[Hello]) -> None:
+        federation = self._federation
+        # Open-ended rounds reach every period.
+        outdated = (UNREACHED,) if federation.open_ended else ()
+        federation.notes = [note for note in hellos[0].notes if not note.startswith(outdated)]
+        federation.categories = merged_categories(hello.categories for hello in hellos)
 
     def _agree(self, hellos: dict[int, Hello], record: RoundRecord) -> Agreement:
         by_client = {client: hellos[node] for client, node in sorted(self._node_of.items())}
@@ -191,9 +274,6 @@ class Roster:
                 self._greeted.discard(self._node_of.pop(client))
                 del by_client[client]
         fitting = by_client.values()
-        self._federation.notes = next(iter(fitting)).notes if self._simulated else []
-        if self._simulated:
-            self._federation.categories = merged_categories(h.categories for h in hellos.values())
         return Agreement(
             spec=spec,
             scaling=combine(spec, [hello.moments[client] for client, hello in by_client.items()]),
@@ -221,9 +301,21 @@ class Roster:
             )
         agreement.labels += new
         member.samples[presence.task], member.period = presence.samples, presence.period
+        member.waiting, member.min_count = presence.waiting, presence.min_count
+        member.held_back = presence.held_back
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
+            member.untrained = self._federation.open_ended
+            member.drift = drift.of_columns(presence.shifted, presence.period)
         return None
+
+
+def changed_note(tasks: str) -> str:
+    return (
+        f"{WARNING}The data of task {tasks} changed after the run had used it "
+        "(faults.accept_changed_data). The model may hold the old samples, and scores from "
+        "before and after are not comparable."
+    )
 
 
 def _mismatch(found: Spec, agreed: Spec) -> str:

@@ -39,6 +39,12 @@ class RoundRecord:
     losses: dict[str, float] = field(default_factory=dict)  # of the clients that trained
     # Of the clients that began a period: its name, and their counts before training on it.
     previews: dict[str, dict[str, Any]] = field(default_factory=dict)
+    model: int | None = None  # the number of the model that the round leaves, if it leaves one
+
+    @property
+    def skipped(self) -> bool:
+        """A round without attempts was meant only to score the model."""
+        return self.attempts > 0 and not self.trained
 
     def fail(self, client: str, stage: str, cause: str) -> None:
         # A peer's text goes to terminals and files.
@@ -73,9 +79,11 @@ class RoundRecord:
         record = {key: value for key, value in vars(self).items() if not key.endswith("rows")}
         if not self.previews:
             del record["previews"]
+        if self.model is None:
+            del record["model"]
         return record | {
             "picks": [pick._asdict() for pick in self.picks],
-            "skipped": not self.trained,
+            "skipped": self.skipped,
             "failures": sorted(self.failures, key=lambda failure: failure["client"]),
             "seconds": {stage: round(seconds, 4) for stage, seconds in self.seconds.items()},
         }
@@ -89,3 +97,7 @@ class Round:
     present: dict[str, Candidate] = field(default_factory=dict)  # at the last roll call
     selector_state: dict[str, Any] = field(default_factory=dict)  # kept only if the round trains
     calibrating: set[str] = field(default_factory=set)  # the clients that are asked for margins
+    trains: bool = True  # False only scores the model
+    is_called: bool = False  # whether the roll call for the next attempt has been held
+    closes_period: bool = False
+    previewed: set[str] = field(default_factory=set)

@@ -24,13 +24,22 @@ class Scoreboard:
         current = round_.present[client].task
         return sorted({task for standing in standings for task in standing.tasks if task < current})
 
-    def take(self, round_: Round, client: str, answer: messages.Evaluation, capacity: int) -> None:
+    def take(
+        self,
+        round_: Round,
+        client: str,
+        answer: messages.Evaluation,
+        capacity: int,
+        may_be_empty: bool = False,
+    ) -> None:
         """The steering counts come first: not even a lack of test samples may sway the picks."""
         most = (len(self.earlier_tasks(round_, client)) + 1) * capacity
         if self._config.steers_apart:
             steering = answer.steering or messages.Counts(counts={})
             round_.record.steering_rows += self._rows(round_, client, steering, self.steering, most)
-        rows = self._rows(round_, client, answer, self.history, most)
+        rows = []
+        if answer.counts or not may_be_empty:
+            rows = self._rows(round_, client, answer, self.history, most)
         screening.check_details(answer)
         screening.check_margins(answer, capacity)
         round_.record.rows += rows

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -21,7 +23,8 @@ from faircfl.config import plugins
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from fairness import Tracker
-from strategies import screening
+from strategies import drift, screening
+from strategies.schedule import Schedule
 from strategies.calibrating import calibrations, whom_to_ask
 from strategies.federation_state import FederationState, LastEvaluation
 from strategies.messaging import Messenger
@@ -35,6 +38,16 @@ class Recorder(Protocol):
     def tell(self, news: str) -> None: ...
 
     def commit(self, strategy: "FairStrategy", record: RoundRecord) -> None: ...
+
+
+class Monitor(Protocol):
+    """Told of what happens between rounds."""
+
+    def joining(self, strategy: "FairStrategy") -> None:
+        """Some node has failed to join."""
+
+    def waiting(self, strategy: "FairStrategy") -> None:
+        """A service has looked for new data, and found none."""
 
 
 class FairStrategy(Strategy):
@@ -57,6 +70,7 @@ class FairStrategy(Strategy):
         simulated: bool,
         stop: threading.Event | None = None,
         steering: Tracker | None = None,
+        monitor: Monitor | None = None,
     ) -> None:
         self.config, self.federation, self.server = config, federation, server or State()
         self.history, self._scoreboard = history, Scoreboard(config, history, steering)
@@ -66,19 +80,24 @@ class FairStrategy(Strategy):
         self._messenger = Messenger(stop or threading.Event())
         self.roster = Roster(config, federation, self._messenger, simulated)
         self.round = Round(RoundRecord(federation.round + 1))
+        self._schedule, self._monitor = Schedule(config, federation), monitor
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
         """Run the rounds that are left. Unlike Flower's, this loop can resume, retry and skip."""
         self._join(grid)
         skipped, record = 0, self.round.record
-        while self.federation.round < self.config.scenario.total_rounds:
+        while self._schedule.follows_plan or self._finds_work(grid):
             record = self.round.record
             with record.timing("total"):
                 self._play(grid, self.round)
             self.federation.round = record.round
+            if self.round.closes_period and self.agreement.known:
+                record.model = self.federation.number_model(record.round, self.method.personal)
+                self.federation.unpublished = False
+            self.roster.review(grid, self.round)
             self._recorder.commit(self, record)
             self.round = Round(RoundRecord(record.round + 1))
-            skipped = 0 if record.trained else skipped + 1
+            skipped = skipped + 1 if record.skipped else 0
             if skipped >= self.config.faults.max_skipped:
                 raise UserError(
                     f"stopped after {skipped} rounds in a row with too few usable updates "
@@ -88,15 +107,41 @@ class FairStrategy(Strategy):
             raise UserError(f"no round had enough usable updates. {_last_failure(record)}")
         return Result(arrays=record_of(self.method.release(self.server).arrays))
 
+    def _finds_work(self, grid: Grid) -> bool:
+        """Beyond the plan. A real service returns only when there is some."""
+        federation, has_waited = self.federation, False
+        while federation.open_ended or federation.unpublished:
+            self._call_roll(grid, self.round)
+            if self._schedule.has_work(self.round):
+                if has_waited:
+                    self._schedule.forgive()
+                return True
+            if federation.unpublished and self.round.present:
+                self.round.trains = False
+                return True
+            self.roster.review(grid, self.round)
+            if self._simulated or not self.config.service:
+                break
+            if self._monitor:
+                self._monitor.waiting(self)
+            self._messenger.pause(self.config.poll_seconds)
+            self.round, has_waited = Round(RoundRecord(federation.round + 1)), True
+        return False
+
+    def _call_roll(self, grid: Grid, round_: Round) -> None:
+        present = self.roster.roll_call(grid, self.agreement, round_.record)
+        round_.present, round_.is_called = {each.name: each for each in present}, True
+
     def _play(self, grid: Grid, round_: Round) -> None:
         """One round. Training is tried again, with new picks, until enough updates are usable."""
         record, faults = round_.record, self.config.faults
-        while not record.trained and record.attempts <= faults.retries:
+        while round_.trains and not record.trained and record.attempts <= faults.retries:
             if record.attempts and not self._simulated:
                 self._messenger.pause(faults.retry_pause)
             record.attempts += 1
-            present = self.roster.roll_call(grid, self.agreement, record)
-            round_.present = {candidate.name: candidate for candidate in present}
+            if not round_.is_called:
+                self._call_roll(grid, round_)
+            round_.is_called = False
             self._preview(grid, round_)
             if len(round_.present) < faults.min_replies:
                 continue
@@ -117,10 +162,11 @@ class FairStrategy(Strategy):
     ) -> Iterable[Message]:
         """Let the selector pick, and send each pick what the method has for it."""
         round_, method, members = self.round, self.method, self.federation.members
+        rested = self.roster.rested(round_)
         context = SelectionContext(
             round=server_round,
             history=self._scoreboard.steering,
-            candidates=self.roster.rested(round_),
+            candidates=self._schedule.overdue(round_, rested) or rested,
             count=self.config.scenario.clients_per_round,
             rng=numpy_generator(
                 self.config.seed, "selection", server_round, round_.record.attempts
@@ -161,7 +207,7 @@ class FairStrategy(Strategy):
             self.agreement.known = sorted({*self.agreement.known, *update.classes})
         periods = {self.federation.members[client].period or "" for client in answered}
         self.federation.periods = sorted(periods.union(self.federation.periods) - {""})
-        record.trained = sorted(answered)
+        record.trained, self.federation.unpublished = sorted(answered), True
         record.losses = {u.client: u.loss for u in updates if u.loss is not None}
         return None, MetricRecord({"updates": len(updates)})
 
@@ -173,7 +219,8 @@ class FairStrategy(Strategy):
             self.method.release(self.server),
             dict.fromkeys(self.round.present, State()),
         )
-        if server_round == self.config.scenario.total_rounds:
+        self.round.closes_period = self._schedule.closes_period(self.round)
+        if self.round.closes_period:
             self.round.calibrating = whom_to_ask(nothing, self.setup.capacity, self.config.seed)
         return self._address(self.round, messages.EVALUATE, model, arrays, nothing)
 
@@ -187,8 +234,10 @@ class FairStrategy(Strategy):
             deliveries, messages.Evaluation, record, "evaluate"
         ):
             try:
-                scoreboard.take(self.round, client, answer, self.setup.capacity)
-                members[client].last = LastEvaluation(own=answer.own, bins=answer.bins)
+                may_be_empty = "scores" in members[client].held_back
+                scoreboard.take(self.round, client, answer, self.setup.capacity, may_be_empty)
+                if answer.counts:
+                    members[client].last = LastEvaluation.of(answer)
             except BadUpdate as error:
                 record.fail(client, "evaluate", str(error))
             else:
@@ -207,33 +256,38 @@ class FairStrategy(Strategy):
         how = f"with {config.strategy['name']} selection"
         if config.train_alone:
             how = "at each client alone"
+        rounds = "rounds while there is new data"
+        if not self.federation.open_ended:
+            rounds = f"{scenario.total_rounds} rounds"
         self._recorder.tell(
             f"{config.method['name']} {how} on {config.data['name']}, {scenario.kind}-incremental: "
-            f"{len(self.federation.members)} clients, {scenario.total_rounds} rounds, "
+            f"{len(self.federation.active)} clients, {rounds}, "
             f"on {self.setup.device.type}"
         )
-        for note in (*config.notices, *self.federation.notes):
+        for note in (*config.notices, *self.federation.all_notes):
             self._recorder.tell(note)
 
     def _join(self, grid: Grid) -> None:
         limit_threads(self.config.threads)
-        self.agreement = self.roster.gather(grid, self.round.record, self._recorder.tell)
-        self.setup = make_setup(self.config, self.agreement.spec, self.agreement.capacity)
+        self._schedule.forgive()
+        joining = partial(self._monitor.joining, self) if self._monitor else lambda: None
+        self.agreement = self.roster.gather(grid, self.round.record, self._recorder.tell, joining)
+        setup = make_setup(self.config, self.agreement.spec, self.agreement.capacity)
+        self.setup = replace(setup, real_sites=not self._simulated)
         if not self.federation.round:
             with self.method.seeded(self.setup, "initial"):
                 self.server = self.method.initial(self.setup)
         self.summary()
 
     def _preview(self, grid: Grid, round_: Round) -> None:
-        """Clients that begin a period on which nobody has trained score it first."""
+        """Clients that begin a period score it first. The log has it if nobody trained on it."""
         record, members = round_.record, self.federation.members
         begun = {
             client
             for client in round_.present
-            if members[client].since == record.round
-            and members[client].period not in (None, *self.federation.periods)
+            if members[client].since == record.round and members[client].period is not None
         }
-        asked = dict.fromkeys(begun - record.previews.keys(), State())
+        asked = dict.fromkeys(begun - round_.previewed, State())
         if not (asked and self.agreement.known):
             return
         model = self.method.release(self.server)
@@ -247,12 +301,17 @@ class FairStrategy(Strategy):
             try:
                 if answer.counts:  # a small period may have no test samples
                     screening.check_counts(answer, (), self.setup.capacity)
-                    record.previews[client] = {
-                        "period": members[client].period,
-                        "counts": answer.counts,
-                    }
+                    self._take_preview(round_, client, answer)
             except BadUpdate as error:
                 record.fail(client, "preview", str(error))
+
+    def _take_preview(self, round_: Round, client: str, answer: messages.Counts) -> None:
+        member, labels = self.federation.members[client], round_.present[client].labels
+        round_.previewed.add(client)
+        if member.period not in self.federation.periods:
+            round_.record.previews[client] = {"period": member.period, "counts": answer.counts}
+        if member.last:
+            member.drift += drift.of_accuracy(member.last.correct, answer.counts, labels, member.period)
 
     def _usable_updates(self, round_: Round, replies: Iterable[Message]) -> Iterator[Update]:
         record, limit = round_.record, self.config.faults.max_reply_mb
@@ -292,7 +351,7 @@ class FairStrategy(Strategy):
                 name: ClientRequest(
                     task=round_.present[name].task,
                     met=self._scoreboard.earlier_tasks(round_, name),
-                    versions=self.federation.members[name].versions,
+                    versions=self.federation.members[name].kept_versions,
                     instructions=own[name].values,
                     calibrate=name in round_.calibrating,
                 )

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from continual.data import embedding_cache
+from continual.data.fingerprints import row_checksums
 from continual.data.samples import Samples
-from continual.data.types import Dataset, Spec
+from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
 
 # The hub name or folder of a frozen model, whose embeddings replace the images or words.
@@ -64,7 +65,7 @@ def embed_images(samples: Samples, encoder: Encoder) -> Samples:
     spec, vectors = _image_vectors(encoder, samples.rows.x)
     spec = replace(spec, bits=samples.spec.bits, encoded_from=samples.spec.shape)
     notes = (*samples.notes, _note(spec, encoder))
-    return replace(samples, spec=spec, rows=replace(samples.rows, x=vectors), notes=notes)
+    return replace(samples, spec=spec, rows=_embedded(samples.rows, vectors), notes=notes)
 
 
 def embed_splits(dataset: Dataset, encoder: Encoder) -> Dataset:
@@ -77,10 +78,14 @@ def embed_splits(dataset: Dataset, encoder: Encoder) -> Dataset:
     distinct, places = np.unique(_as_bytes(images), return_inverse=True)
     spec, vectors = _image_vectors(encoder, distinct.view(np.uint8).reshape(-1, *images.shape[1:]))
     parts = np.split(vectors[places], np.cumsum([len(split.y) for split in splits[:2]]))
-    train, validation, test = (replace(s, x=x) for s, x in zip(splits, parts, strict=True))
+    train, validation, test = map(_embedded, splits, parts)
     spec = replace(spec, encoded_from=dataset.spec.shape)
     notes = (*dataset.notes, _note(spec, encoder))
     return Dataset(spec, dataset.classes, train, validation, test, dataset.tasks, notes)
+
+
+def _embedded(images: Split, vectors: np.ndarray) -> Split:
+    return replace(images, x=vectors, source=row_checksums(each.tobytes() for each in images.x))
 
 
 def _as_bytes(images: np.ndarray) -> np.ndarray:

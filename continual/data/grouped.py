@@ -23,6 +23,8 @@ from continual.data.types import WARNING, Dataset, Split, SplitName, Task
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 
+UNREACHED = f"{WARNING}These periods come after the last round, and are never trained on"
+
 # Client ("" where the data names none), task (0 likewise) and class.
 Group = tuple[str, int, int]
 GroupRows = dict[SplitName, dict[Group, np.ndarray]]
@@ -69,8 +71,7 @@ def _unreached(calendar: Sequence[str], scenario: Scenario) -> list[str]:
     if scenario.rounds:
         fix = f"scenario.rounds={len(calendar) * scenario.rounds_per_task}"
     return [
-        f"{WARNING}These periods come after the last round, and are never trained on: "
-        f"{listed(late)}. To reach them, set {fix}"
+        f"{UNREACHED}: {listed(late)}. To reach them, set {fix}"
     ]
 
 

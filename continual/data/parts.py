@@ -28,6 +28,7 @@ class IndexedPart:
     # Where the validation and test rows were dealt out: all those of `origin`, in rising order.
     dealt_from: Mapping[SplitName, np.ndarray] | None = None
     entry: str | None = None  # the name of the site's file or folder that it is from
+    smallest_group: int = 1  # samples of a smaller one are of no known group
 
     def count(self, split: SplitName) -> int:
         return len(self.rows[split])
@@ -56,7 +57,17 @@ def groups_of(part: Part, split: SplitName) -> np.ndarray:
     """The group of each sample."""
     if not isinstance(part, IndexedPart) or getattr(part.dataset, split).group is None:
         raise UserError("data.group is set, but this data gives its samples no group")
-    return getattr(part.dataset, split).group[part.rows[split]]
+    groups = getattr(part.dataset, split).group[part.rows[split]]
+    return _pooled(groups, part.smallest_group) if part.smallest_group > 1 else groups
+
+
+def _pooled(groups: np.ndarray, fewest: int) -> np.ndarray:
+    """If the unknown would be too few, the next smallest group joins them: the total tells all."""
+    names, counts = np.unique(groups, return_counts=True)
+    unknown = (counts < fewest) | (names == "")
+    if 0 < counts[unknown].sum() < fewest:
+        unknown[np.where(unknown, np.inf, counts).argmin()] = True
+    return np.where(np.isin(groups, names[unknown]), "", groups)
 
 
 @dataclass(frozen=True, eq=False)

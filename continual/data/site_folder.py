@@ -44,6 +44,10 @@ class SiteFolder:
         paths = entries(self.folder)
         return self.entry(paths[0], paths[0])[1].dataset.spec if paths else None
 
+    def kinds(self) -> Kinds:
+        paths = entries(self.folder)
+        return (self.entry(paths[0], paths[0])[1].kinds if paths else None) or {}
+
     def entries(self) -> dict[str, Entry]:
         paths = entries(self.folder)
         return {path.name: self.entry(path, paths[0])[1] for path in paths}

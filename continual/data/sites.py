@@ -16,6 +16,7 @@ from continual.data.samples import Samples
 from continual.data.site_checks import Spellings, unit_warnings
 from continual.data.site_folder import Entry, SiteFolder, difference
 from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_lines, unpacked_name
+from continual.data.tables.kinds import Kind
 from continual.data.tables.reader import ReadTable, TableOptions, read_table
 from continual.data.types import FULL_DEPTH, WARNING, Spec, Streams, Task
 from continual.seeding import derive
@@ -161,6 +162,12 @@ class SiteStreams:
             f"{listed(where, 5) if note.startswith(WARNING) else where[0]}: {note}"
             for note, where in places.items()
         ]
+
+    def columns(self, client: str) -> dict[str, list[str]]:
+        """How the site's first task was read, if it is a table: the columns of each kind."""
+        kinds = self.sites[client].kinds()
+        by_kind = {kind.value: [key for key in kinds if kinds[key] is kind] for kind in Kind}
+        return {kind: names for kind, names in by_kind.items() if names}
 
     def _entries(self) -> dict[str, Entry]:
         sites = self.sites.values()

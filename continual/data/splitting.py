@@ -19,7 +19,7 @@ def rows_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def take(split: Split, rows: np.ndarray) -> Split:
-    optional = (split.client, split.task, split.group)
+    optional = (split.client, split.task, split.group, split.source)
     return Split(split.x[rows], split.y[rows], *(c if c is None else c[rows] for c in optional))
 
 

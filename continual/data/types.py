@@ -51,6 +51,7 @@ class Split:
     client: np.ndarray | None = None  # names, where the data says who holds each sample
     task: np.ndarray | None = None  # indices into the data set's tasks, where it has any
     group: np.ndarray | None = None  # names of groups of people, "" where unknown
+    source: np.ndarray | None = None  # with an encoder, a checksum of what it saw of each sample
 
 
 @dataclass(frozen=True)

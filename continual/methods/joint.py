@@ -79,7 +79,7 @@ class Joint(Method):
             if update.state.arrays:
                 memory.put(f"{update.task} {update.client}", update.state)
                 pooled.append((update.client, update.task, list(update.classes)))
-        due = round_ == setup.rounds if self.only_at_end else len(pooled) > len(pool.pooled)
+        due = round_ >= setup.rounds if self.only_at_end else len(pooled) > len(pool.pooled)
         if not due:
             return State(server.arrays, Pool(pooled, pool.weights).pack().values)
         uploads = [memory.get(f"{task} {client}").arrays for client, task, _ in pooled]

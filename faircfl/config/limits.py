@@ -26,6 +26,8 @@ LIMITS = {
     "faults.query_timeout": _SECONDS,
     "faults.join_timeout": _SECONDS,
     "faults.retry_pause": _SECONDS,
+    "poll_seconds": _SECONDS,
+    "min_count": 10**9,
     "faults.retries": 1000,
     "faults.max_reply_mb": 10**9,
 }

@@ -14,6 +14,7 @@ GROUPS = (*PLUGIN_GROUPS, "scenario", "engine", "experiment", "control")
 # Keys that say how a run is carried out, not what it is. They may change when it resumes.
 OPERATIONAL = (
     "output", "device", "threads", "workers", "engine", "faults", "callbacks", "plugin_path",
+    "service", "poll_seconds",
 )  # fmt: skip
 
 
@@ -83,6 +84,7 @@ class Faults(Section):
     max_backoff: Count = 16  # a failing client sits out 1, 2, 4, ... rounds, up to this many
     max_reply_mb: Positive = 512.0  # larger updates are rejected
     pin_names: bool = True  # a site's name stays with the node that first used it
+    accept_changed_data: bool = False  # go on although a task that was used has changed
 
 
 class Engine(Section):
@@ -114,6 +116,9 @@ class Config(Section):
     faults: Faults = Faults()
     steer_on: Literal["test", "validation"] = "validation"  # what selectors see; test flatters them
     train_alone: bool = False  # each client runs the method by itself; see control=alone
+    min_count: Count = 1  # nothing about a smaller class or group leaves a client
+    service: bool = False  # the run never finishes, but waits for new data
+    poll_seconds: Positive = 600.0  # between a waiting service's looks for new data
     reader_version: Literal[1, 2] = 2  # 1 keeps the misreadings that runs of format 1 began with
     metrics: list[str] = Field(default_factory=list)  # your own, as MODULE.FUNCTION
     callbacks: list[str] = Field(default_factory=list)  # tensorboard, mlflow or MODULE.NAME

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from faircfl.report.client_tables import clients_table, gap_tables
 from faircfl.report.exports import table_numbers, write_csv
@@ -103,9 +103,15 @@ def _section(study: Study, number: int, setting: str) -> _Section:
     )
 
 
+def _template(name: str) -> str:
+    """Each is the one code block of a Markdown file, since Flower drops HTML, CSS and JS files."""
+    text = (_TEMPLATES / f"{name}.md").read_text(encoding="utf-8")
+    return text[text.index("\n") + 1 : text.rindex("```")]
+
+
 def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
     environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
+        loader=FunctionLoader(_template),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -113,7 +119,7 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
     )
     environment.filters["base64"] = base64_text
     environment.filters["counted"] = count
-    script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+    script = _template("report.js")
     return environment.get_template("report.html").render(
         study=study,
         sections=sections,
@@ -124,7 +130,7 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
         tables_folder=TABLES_FOLDER,
         figures_folder=FIGURES_FOLDER,
         views=packed_views(study),
-        style=(_TEMPLATES / "report.css").read_text(encoding="utf-8"),
+        style=_template("report.css"),
         script=script,
         # The page's policy lets only this one script run, and lets nothing be fetched.
         script_digest=hashlib.sha256(script.encode()).digest(),

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from continual.data.advice import setting
+from continual.data.fingerprints import row_checksums
 from continual.data.names import folded, listed, numbered, printable
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, WrongKind, as_name, as_text
@@ -128,7 +129,8 @@ def read_table(
         *doubts,
         *_column_notes(columns, kinds),
     ]
-    rows = Split(np.arange(len(labels)), labels, clients, in_task, groups)
+    source = row_checksums(map(str.encode, texts)) if texts and options.encoder else None
+    rows = Split(np.arange(len(labels)), labels, clients, in_task, groups, source)
     samples = Samples(
         spec, classes, rows, texts=texts, tasks=tasks, notes=(*map(printable, notes),)
     )
