@@ -1,6 +1,7 @@
 """`python -m benchmarks [NAME...]`: ratios and shares, each measured within one run."""
 
 import argparse
+import os
 import subprocess
 import sys
 
@@ -20,6 +21,7 @@ from benchmarks import (
     step,
     thesis,
 )
+from continual import fallbacks
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
 
@@ -54,6 +56,7 @@ def main() -> int:
             parser.error(f"{name} needs --tables")
         if name.startswith("gpu") and not torch.cuda.is_available():
             parser.error(f"{name} needs a CUDA device")
+    os.environ[fallbacks.STRICT] = "1"  # or a figure could be that of the slower path
     for name in names:
         print(f"== {name}", flush=True)
         benchmarks[name]()
