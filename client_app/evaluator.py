@@ -182,7 +182,9 @@ def _correct_among(answered: _Answered, met: set[int]) -> int:
     return int((given == answered.label).sum())
 
 
-def _bins(answered: Sequence[_Answered], min_count: int) -> tuple[dict[int, int], dict[int, int]] | None:
+def _bins(
+    answered: Sequence[_Answered], min_count: int
+) -> tuple[dict[int, int], dict[int, int]] | None:
     if not all(each.allowed and max(each.allowed) < 2 for each in answered):
         return None
     bins: tuple[Counter[int], ...] = (Counter(), Counter())

@@ -9,12 +9,11 @@ from flwr.app import RecordDict
 from client_app import messages
 from client_app.hosting import Hosting
 from client_app.messages import Reply, Request
-from continual.data.categories import CategoryCounts, count_categories
-from continual.data.parts import SPLITS
-from continual.data.periods import period_of
 from client_app.site_record import check_and_record
 from continual.data.drift import shifted_columns
 from continual.data.names import MAX_NAME, listed, printable
+from continual.data.parts import SPLITS
+from continual.data.periods import period_of
 from continual.data.scaling import Moments, moments
 from continual.data.sites import SiteStreams
 from continual.data.small_cells import GuardedStreams, HeldBack, guarded_moments
@@ -42,7 +41,9 @@ class Host:
             notes=list(streams.notes) if self._hosting.simulated else [],
             moments={client: self._moments(client) for client in self._hosting.clients},
             partition=self._partition() if self._hosting.simulated else [],
-            categories=self._categories() if self._hosting.simulated else {},
+            categories=self._hosting.categories(request.withdrawn)
+            if self._hosting.simulated
+            else {},
             columns={} if self._hosting.simulated else self._columns(),
         )
         return messages.pack(Reply[messages.Hello](answers={"node": hello}))
@@ -106,11 +107,6 @@ class Host:
             for number, task in enumerate(self._hosting.streams.tasks(client), 1)
             for part in task
         ]
-
-    def _categories(self) -> CategoryCounts:
-        streams = self._hosting.streams
-        tasks = (task for client in self._hosting.clients for task in streams.tasks(client))
-        return count_categories(streams.spec, (part for task in tasks for part in task))
 
     @cached_property
     def _learner(self) -> "Learner":

@@ -1,13 +1,14 @@
 """Which clients a node hosts, and where their data and state are."""
 
 import re
-from difflib import get_close_matches
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from client_app.clocks import Clock, SimulatedClock, SiteClock
+from continual.data.categories import CategoryCounts, count_categories
 from continual.data.encoders import encoding_on
 from continual.data.parts import periods_of
 from continual.data.small_cells import GuardedStreams
@@ -49,6 +50,10 @@ class Hosting:
         if isinstance(self.streams, GuardedStreams):
             return self.streams.originals(client)
         return self.streams.tasks(client)
+
+    def categories(self, without: Collection[str]) -> CategoryCounts:
+        tasks = (task for c in self.clients if c not in without for task in self.streams.tasks(c))
+        return count_categories(self.streams.spec, (part for task in tasks for part in task))
 
 
 def is_site(node: Mapping[str, object]) -> bool:
@@ -102,10 +107,14 @@ def _guarded(streams: Streams, min_count: int) -> GuardedStreams:
 
 def _own_min_count(node: Mapping[str, object]) -> int:
     """A slip must not pass for no limit, so a key that is nearly right is refused too."""
-    if slips := [key for key in node if key != MIN_COUNT and get_close_matches(key, [MIN_COUNT], cutoff=0.85)]:
+    if slips := [
+        key for key in node if key != MIN_COUNT and get_close_matches(key, [MIN_COUNT], cutoff=0.85)
+    ]:
         raise UserError(f"the --node-config has {slips[0]}; write {MIN_COUNT}")
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text := str(node.get(MIN_COUNT, 1))):
-        raise UserError(f"{MIN_COUNT} in the --node-config must be a whole number from 1, not {text}")
+        raise UserError(
+            f"{MIN_COUNT} in the --node-config must be a whole number from 1, not {text}"
+        )
     return int(text)
 
 

@@ -82,6 +82,7 @@ class Request(Model):
     clients: dict[str, ClientRequest] = Field(default_factory=dict)
     preview: bool = False  # an evaluation of only the current task, before any training on it
     notice: str = ""  # for a real site's own log
+    withdrawn: list[str] = Field(default_factory=list)  # simulated clients that a hello leaves out
 
 
 class Hello(Model):

@@ -94,6 +94,7 @@ if TYPE_CHECKING:
     from faircfl.scores import audit_log as audit_log
     from faircfl.sweeps import Sweep as Sweep, sweep as sweep
     from faircfl.tuning import Tuning as Tuning, tune as tune
+    from faircfl.withdrawal import Withdrawn as Withdrawn, withdraw as withdraw
     from fairness import (
         Audit as Audit,
         GroupRow as GroupRow,

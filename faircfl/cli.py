@@ -15,7 +15,9 @@ from faircfl.core.places import require_unshadowed
 COMMANDS = {
     "run": ("faircfl.commands.run", "train a federation, or a sweep of them"),
     "tune": ("faircfl.commands.tune", "choose options on validation data, then test the winners"),
-    "resume": ("faircfl.commands.resume", "go on with a run or a sweep"),
+    "resume": ("faircfl.commands.resume", "go on with a run or a sweep, or give a run new data"),
+    "status": ("faircfl.commands.status", "say where a run stands, and whether it is well"),
+    "withdraw": ("faircfl.commands.withdraw", "take one site's part out of a run's model"),
     "predict": ("faircfl.commands.predict", "label new data with a run's model"),
     "evaluate": ("faircfl.commands.evaluate", "score a run's model on labelled data"),
     "export": ("faircfl.commands.export", "write a run's model as ONNX, with a model card"),
@@ -24,7 +26,7 @@ COMMANDS = {
     "federation": ("faircfl.commands.federation", "start a real federation on this machine"),
     "flower": ("faircfl.commands.flower", "start a Flower program that contacts no outside host"),
 }
-WITH_OVERRIDES = ("run", "tune", "federation", "predict", "evaluate")
+WITH_OVERRIDES = ("run", "tune", "federation", "predict", "evaluate", "withdraw")
 BAD_INPUT, INTERRUPTED = 2, 130
 
 

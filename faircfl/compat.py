@@ -72,6 +72,8 @@ MOVED_NAMES = {
     "fairness.reader": {"DELIMITERS": "faircfl.core.delimited:DELIMITERS"},
     "fairness.tracker": {"Key": "faircfl.compat:_Key", "Records": "fairness.arrays:Records"},
     "server_app.opening": {"is_finished": "server_app.stored_run:is_finished"},
+    "server_app.run_folder": {"CHECKPOINTS": "server_app.checkpoints:CHECKPOINTS"},
+    "server_app.session": {"MODEL_FILE": "server_app.models:MODEL_FILE"},
     "server_app.stored_run": {"FORMAT": "server_app.records:FORMAT"},
     "strategies.ledger": {
         "Ledger": "strategies.federation_state:FederationState",

@@ -17,13 +17,17 @@ from strategies.callbacks import CallbackLike
 ONLY_NODE = 2  # Flower's node 1 is the SuperLink
 
 
+def resume_command(config: Config) -> str:
+    command = f"faircfl resume {shlex.quote(config.output)}" + " service=true" * config.service
+    return python_resume(config) or command
+
+
 def execute(
     config: Config, hosting: Hosting, quiet: bool, callbacks: Sequence[CallbackLike] = ()
 ) -> None:
     """Run the rounds that the folder of `config` still lacks."""
     writer = Writer()
-    resume = python_resume(config) or f"faircfl resume {shlex.quote(config.output)}"
-    with session(config, writer, resume, quiet, callbacks) as current:
+    with session(config, writer, resume_command(config), quiet, callbacks) as current:
         if config.engine.name == "local":
             grid = LocalGrid({ONLY_NODE: client.app_of(Host(config, hosting, writer))})
             current.run(grid, simulated=True)

@@ -143,6 +143,7 @@ def load_model(
     client: str | None = None,
     state_dir: str | Path | None = None,
     *,
+    number: int | None = None,
     method: Method | None = None,
     model: Architecture | None = None,
 ) -> Model:
@@ -151,9 +152,10 @@ def load_model(
     Where that is a correction to a shared model, None gives a table's rows their own client's
     model, and all else the shared one.
     `state_dir` is a real site's state folder; a simulation's states are in the run folder.
+    `number` names one of the run's numbered models; None is the newest, also in mid-run.
     `method` and `model` are the run's objects, if it needs them to resume.
     """
-    run = FinishedRun(folder, state_dir, method=method, model=model)
+    run = FinishedRun(folder, state_dir, number=number, method=method, model=model)
     one = run.scorer(client)
     return Model(
         one.agreement,

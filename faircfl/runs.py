@@ -12,15 +12,18 @@ from continual.data.in_memory import as_source
 from continual.methods.base import Method
 from continual.models.base import Architecture
 from faircfl.config.compose import compose
-from faircfl.config.objects import given_again
+from faircfl.config.objects import GIVEN, given_again
 from faircfl.config.overrides import config_dir_overrides, quoted
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.engines import execute
+from faircfl.service import serve
 from fairness import Audit, Metric, Summary
-from server_app.opening import begin, stored_config
+from fairness.wording import printable
+from server_app.data_record import has_work, stored_record
+from server_app.opening import begin, stored_config, why_at_rest
 from server_app.results import Results
-from server_app.stored_run import StoredRun, is_finished
+from server_app.stored_run import StoredRun
 from strategies.callbacks import CallbackLike, Callbacks
 from strategies.selectors.base import Selector
 
@@ -109,7 +112,12 @@ def start(
     Callbacks(callbacks)  # refuses what cannot be called, before there is a folder
     config, hosting = begin(config, overrides)
     assert hosting is not None
-    execute(config, hosting, quiet, callbacks)
+    if has_work(Path(config.output)):
+        execute(config, hosting, quiet, callbacks)
+    elif not quiet:
+        print(f"{config.output} is finished, and its data has nothing new")
+    if config.service:
+        serve(config, quiet, callbacks)
     return Run(config)
 
 
@@ -124,18 +132,27 @@ def resume(
     callbacks: Sequence[CallbackLike] = (),
     quiet: bool = False,
 ) -> Run:
-    """Go on from the last committed round. A finished run is left as it is.
+    """Go on from the last committed round. A finished run takes the tasks and sites that are new.
 
     Pass again the data that was in memory, and any object that cannot be imported and rebuilt
     from plain options. The options stay those that the run began with.
     """
-    objects = _objects(data=data, method=method, strategy=strategy, model=model)
-    config = given_again(stored_config(Path(folder), overrides), **objects)
-    if not is_finished(Path(config.output)):
+    objects = {"data": data, "method": method, "strategy": strategy, "model": model}
+    config = reopened_config(folder, overrides, **objects)
+    if (reason := why_at_rest(config)) is None:
         return start(config, None, quiet, callbacks)
     if not quiet:
-        print(f"{config.output} is finished")
+        print(printable(reason))
     return Run(config)
+
+
+def reopened_config(folder: str | Path, overrides: Sequence[str], **given: object) -> Config:
+    config, objects = stored_config(Path(folder), overrides), _objects(**given)
+    if "data" in objects and (stored_record(Path(config.output)) and GIVEN in config.data):
+        data = objects.pop("data")  # it may have grown: its tasks' fingerprints will tell
+        config = given_again(config, **objects)
+        return config.with_objects(config.objects | {"data": data})
+    return given_again(config, **objects)
 
 
 def _objects(**given: object) -> dict[str, Any]:

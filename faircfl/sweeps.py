@@ -14,19 +14,21 @@ from typing import Any, NamedTuple
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.types import Override
 
+from continual.data.names import listed
 from continual.storage import write_atomically
 from faircfl.config.compose import absolute, amend, compose, compose_tree, new_folder, validate
 from faircfl.config.controls import CONTROLS
-from faircfl.config.overrides import as_text, config_dir_overrides, for_shell, parse
+from faircfl.config.overrides import as_text, config_dir_overrides, for_shell, parse, quoted
 from faircfl.config.schema import OPERATIONAL, Config, Plugin
 from faircfl.config.sources import is_public
 from faircfl.config.upgrades import upgraded
 from faircfl.core.errors import UserError
 from faircfl.launching import is_launcher_setting, launch
 from faircfl.report import write_report
-from server_app.opening import check_plugins
+from server_app.data_record import differences, prints_of, save_record, stamp_of, stored_record
+from server_app.opening import check_plugins, check_simulation, stored_config
 from server_app.records import FORMAT, PlannedRun, SweepPlan, read_record, record_bytes
-from server_app.stored_run import RUN_FILE, StoredRun, is_finished
+from server_app.stored_run import RUN_FILE, StoredRun, find_runs, is_finished
 
 SWEEP_FILE = "sweep.json"
 MAX_RUNS = 10_000
@@ -73,6 +75,7 @@ def read_request(
 
 
 def run_planned(folder: Path, runs: Sequence[Planned], launcher: list[str]) -> Sweep:
+    _require_same_data(folder, runs)
     if _stored(folder).format < FORMAT:
         print(f"An older release's runs in {folder} had other defaults, and are not reused")
     _remember(folder, runs, launcher)
@@ -92,6 +95,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str] = ()) -> Sweep:
         )
         for name, run in stored.runs.items()
     ]
+    _require_same_data(folder, runs)
     return _carry_out(folder, runs, launcher or stored.launcher)
 
 
@@ -209,6 +213,33 @@ def _fingerprint(config: Config, swept: Collection[str]) -> str:
     ignored |= {"to_fit"} if is_public(config.data["_target_"]) else set()
     tree = config.model_dump(exclude=ignored)
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _require_same_data(folder: Path, runs: Sequence[Planned]) -> None:
+    """The report compares all runs in the folder, so one path must mean one data set to them."""
+    if any(run.config.service for run in runs):
+        raise UserError("a sweep's runs must finish, so none can have service=true")
+    planned = {run.config.output: run.config for run in runs}
+    paths = {config.data.get("path") for config in planned.values()}
+    stamps: dict[object, str | None] = {}
+    for each in find_runs(folder) if folder.is_dir() else ():
+        if (record := stored_record(each)) is None or not record.stamp:
+            continue
+        if str(each) not in planned and record.path not in paths:
+            continue
+        config = planned.get(str(each))
+        path = config.data.get("path") if config else record.path
+        if path not in stamps:
+            stamps[path] = stamp_of(config or stored_config(each))
+        if stamps[path] in (None, record.stamp):
+            continue
+        hosting = check_simulation(stored_config(each, [quoted("data.path", path)]), is_new=False)
+        if changed := differences(record.tasks, prints_of(hosting)):
+            raise UserError(
+                f"{path} has changed since the run {each.name} read it, in {listed(changed, 5)}. "
+                "A verdict on both would mean nothing: choose another output, or put it back"
+            )
+        save_record(each, record.model_copy(update={"stamp": stamps[path]}))
 
 
 def _stored(folder: Path) -> SweepPlan:

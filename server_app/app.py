@@ -1,7 +1,6 @@
 """The Flower ServerApp, as `flwr run` starts it."""
 
-import json
-import shlex
+import logging
 from pathlib import Path
 
 from flwr.app import Context
@@ -9,13 +8,15 @@ from flwr.serverapp import Grid, ServerApp
 
 from client_app.ray_home import user_home
 from continual.storage import Writer
-from faircfl.config.compose import compose
-from faircfl.config.overrides import split
+from faircfl.config.compose import absolute, compose
+from faircfl.config.overrides import as_text, parse, split
+from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from server_app.data_record import has_work
 from server_app.flower_internals import before_exit, is_simulation
-from server_app.opening import begin, stored_config
+from server_app.opening import begin, flower_resume, stored_config, why_at_rest
+from server_app.run_folder import record_early_failure
 from server_app.session import Interrupted, session
-from server_app.stored_run import is_finished
 
 app = ServerApp()
 
@@ -24,9 +25,12 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     try:
         _serve(grid, str(context.run_config["overrides"]), str(context.run_config["resume"]))
-    except (UserError, OSError, Interrupted) as error:
-        # Raising would add a traceback, and `flwr run` exits with 0 either way.
+    except Interrupted as advice:
+        print(f"faircfl: {advice}", flush=True)
+    except (UserError, OSError) as error:
         print(f"faircfl: {error}", flush=True)
+        logging.getLogger("flwr").addFilter(_without_traceback)
+        raise  # or `flwr ls` would call the run completed
 
 
 def _serve(grid: Grid, override_text: str, resume: str) -> None:
@@ -35,22 +39,50 @@ def _serve(grid: Grid, override_text: str, resume: str) -> None:
         for key, equals, value in (text.partition("=") for text in split(override_text))
     ]
     simulated = is_simulation(grid)
-    if resume:
-        config = stored_config(Path(_expand_home(resume)), overrides)
-        if is_finished(Path(config.output)):
-            print(f"{config.output} is finished")
-            return
+    if not resume:
+        config = _new_run(overrides, simulated)
     else:
-        config = compose(overrides)
-    config, _ = begin(config, None if resume else overrides, simulated)
-    setting = shlex.quote(f"resume={json.dumps(config.output, ensure_ascii=False)}")
-    superlink = "" if simulated else "SUPERLINK "
-    command = f"faircfl flower flwr run . {superlink}--stream --run-config {setting}"
+        config = _servable(stored_config(Path(_expand_home(resume)), overrides), simulated)
+        if simulated and (reason := why_at_rest(config)):
+            print(reason)
+            return
+        config, _ = begin(config, None, simulated)
+        if simulated and not has_work(Path(config.output)):
+            print(f"{config.output} is finished, and its data has nothing new")
+            return
+    command = flower_resume(config, simulated)
     # Said now, because nothing that is printed after `flwr stop` reaches the user.
     print(f"if this run is stopped, go on with: {command}", flush=True)
     with session(config, Writer(), command) as current:
         before_exit(current.stop.set)
         current.run(grid, simulated)
+
+
+def _new_run(overrides: list[str], simulated: bool) -> Config:
+    """`flwr run` exits with 0 whatever happens, so even a refusal leaves a status."""
+    outputs = [as_text(each) for each in parse(overrides) if each.key_or_group == "output"]
+    try:
+        config = _servable(compose(overrides), simulated)
+        outputs = [config.output]
+        return begin(config, overrides, simulated)[0]
+    except (UserError, OSError) as error:
+        if outputs:
+            record_early_failure(Path(absolute(outputs[-1])), str(error))
+        raise
+
+
+def _servable(config: Config, simulated: bool) -> Config:
+    if config.service and simulated:
+        raise UserError(
+            "Flower's simulation reads the data only once, so it cannot be a service. "
+            "Use `faircfl run` for service=true, or resume this run with service=false"
+        )
+    return config
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    record.exc_info = None
+    return True
 
 
 def _expand_home(value: str) -> str:

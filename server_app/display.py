@@ -39,13 +39,17 @@ class Display:
         )
         self._task = self._bar.add_task("", total=rounds)
 
+    def open_end(self) -> None:
+        """From now on there is no last round to count towards, and each gets a line."""
+        self._rounds = 0
+
     def tell(self, news: str) -> None:
         self._console.print("\n".join(map(printable, news.split("\n"))))
 
     def round(self, record: RoundRecord) -> None:
         for failure in record.failures:
             self.tell("round {}: {client} ({stage}): {cause}".format(record.round, **failure))
-        if not record.trained:
+        if record.skipped:
             self.tell(f"round {record.round} was skipped: too few usable updates")
         rho = "ρ" if self._console.encoding.startswith("utf") else "rho"
         figures = (
@@ -53,7 +57,11 @@ class Display:
             f"{rho} DAF {_figure(record.daf)}  {rho} DFF {_figure(record.dff)}"
         )
         self._seconds, self._timed = self._seconds + record.seconds["total"], self._timed + 1
-        if self._console.is_terminal and not self._console.quiet:
+        if not self._rounds:
+            self.tell(f"round {record.round}  {figures}")
+            if record.model:
+                self.tell(f"round {record.round} left model {record.model}")
+        elif self._console.is_terminal and not self._console.quiet:
             self._bar.update(self._task, completed=record.round, description=figures)
             self._bar.start()
         elif record.round % max(1, self._rounds // LOGGED_LINES) == 0:

@@ -1,5 +1,7 @@
 """Starting and resuming a run: the same checks, whichever command or engine asks."""
 
+import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,15 +19,19 @@ from continual.devices import choose_device, make_setup
 from continual.methods.alone import method_of
 from faircfl.config import plugins
 from faircfl.config.compose import amend, validate
+from faircfl.config.objects import GIVEN
 from faircfl.config.schema import PLUGIN_GROUPS, Config
-from faircfl.config.sources import is_users_own
+from faircfl.config.sources import is_public, is_users_own
 from faircfl.config.unset import free_keys
 from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
 from fairness.figures import BUILT_IN, load_metrics
 from server_app import run_folder
-from server_app.stored_run import StoredRun
+from server_app.checkpoints import Checkpoints
+from server_app.data_record import first_record, reviewed, save_record, stamp_of, stored_record
+from server_app.stored_run import StoredRun, last_status
 from strategies.callbacks import Callbacks, load_callbacks
+from strategies.federation_state import FederationState
 
 # What a plug-in of each group cannot do without. It need not be a subclass of ours.
 _DUTIES = {"data": "streams", "model": "backbone", "method": "train", "strategy": "select"}
@@ -39,6 +45,8 @@ def begin(
     `overrides` is None for a run that has a folder already. Returns the configuration to run, and
     a simulation's clients.
     """
+    if config.service and simulated:
+        _require_servable(config)
     if overrides is not None:
         run_folder.require_unused(Path(config.output))
     elif config.to_fit:  # a sweep plans each run afresh, but its folder has what was fitted
@@ -51,15 +59,73 @@ def begin(
         require_data_to_stay(config, method_of(config).pools_data)
         config, hosting = config.model_copy(update={"to_fit": {}}), None  # it sees no data
     elif overrides is None:
-        hosting = check_simulation(config)
+        hosting = _reopened(config)
     else:
         check_plugins(config)
+        stamp = stamp_of(config)
         config, streams = fitted(config)
         _require_scored_samples(config, streams)
         hosting = _checked(config, simulated_hosting(config, streams))
+        record = first_record(config, hosting, stamp)
     if overrides is not None:
         run_folder.create(config, overrides)
+        if simulated:
+            save_record(Path(config.output), record)
     return config, hosting
+
+
+def why_at_rest(config: Config) -> str | None:
+    """What to say of a finished simulation that has no new data to look at. None otherwise."""
+    folder, path = Path(config.output), config.data.get("path")
+    if not (status := last_status(folder)).is_finished:
+        return None
+    finished, record, stamp = f"{folder} is finished", stored_record(folder), stamp_of(config)
+    if status.real_sites:
+        return f"{finished}. To take its sites' new data: {flower_resume(config, False)}"
+    if config.service:
+        _require_servable(config)
+    if record and record.pending:
+        return None
+    if is_public(config.data["_target_"]) or (
+        GIVEN in config.data and "data" not in config.objects
+    ):
+        return finished
+    if isinstance(path, str) and stamp is None:
+        return f"{finished}. Its data is no longer at {path}; data.path says where to look for more"
+    if record is None:
+        if config.faults.accept_changed_data:
+            return None
+        return (
+            f"{finished}. It has no fingerprints of its data, so it takes new data only with "
+            "faults.accept_changed_data=true, by which you vouch for the old"
+        )
+    is_same = stamp and stamp == record.stamp and not config.service
+    return f"{finished}, and its data has nothing new" if is_same else None
+
+
+def flower_resume(config: Config, simulated: bool) -> str:
+    """The command that resumes a run through Flower."""
+    settings = f"resume={json.dumps(config.output, ensure_ascii=False)}"
+    settings += ' overrides="service=true"' * config.service
+    superlink = "" if simulated else "SUPERLINK "
+    return f"faircfl flower flwr run . {superlink}--stream --run-config {shlex.quote(settings)}"
+
+
+def _require_servable(config: Config) -> None:
+    if is_public(config.data["_target_"]) or not isinstance(config.data.get("path"), str):
+        raise UserError("service=true waits for new files of your own, so it needs a data.path")
+    if config.train_alone:
+        raise UserError("service=true needs a federation, but here each client trains alone")
+
+
+def _reopened(config: Config) -> Hosting:
+    folder, stamp = Path(config.output), stamp_of(config)
+    hosting = check_simulation(config, is_new=False)
+    with run_folder.locked(folder):
+        found = Checkpoints(folder).newest()
+        federation = found.federation if found else FederationState(run="")
+        save_record(folder, reviewed(config, hosting, stamp, federation))
+    return hosting
 
 
 def fitted(config: Config) -> tuple[Config, Streams]:
@@ -76,10 +142,12 @@ def fitted(config: Config) -> tuple[Config, Streams]:
     return validate(config.model_dump() | changes).with_objects(config.objects), streams
 
 
-def check_simulation(config: Config) -> Hosting:
+def check_simulation(config: Config, is_new: bool = True) -> Hosting:
     """Read the data and build the model, so that whatever is impossible fails before any work."""
     check_plugins(config)
-    return _checked(config, hosting_of({"partition-id": 0, "num-partitions": 1}, config, run=""))
+    hosting = hosting_of({"partition-id": 0, "num-partitions": 1}, config, run="")
+    # Withdrawals may have left an older run fewer clients than it picks.
+    return _checked(config, hosting) if is_new else hosting
 
 
 def _checked(config: Config, hosting: Hosting) -> Hosting:
@@ -132,7 +200,9 @@ def check_plugins(config: Config) -> None:
 
 
 def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
-    """The folder may have moved since the run began."""
+    """The folder may have moved since the run began, and so may its data."""
     folder = folder.expanduser().resolve()
-    stored = StoredRun.open(folder, with_status=False)
-    return amend(validate(stored.config | {"output": str(folder)}), overrides)
+    config = StoredRun.open(folder, with_status=False).config
+    if (record := stored_record(folder)) and record.path:
+        config["data"] = config["data"] | {"path": record.path}
+    return amend(validate(config | {"output": str(folder)}), overrides)

@@ -48,6 +48,24 @@ class SweepPlan(Versioned):
 
 
 @dataclass(frozen=True)
+class Process:
+    host: str
+    id: int
+    started: float  # seconds after the host did, which no change of its clock alters
+
+
+@dataclass(frozen=True)
+class SiteStatus:
+    task: int = 0
+    period: str | None = None
+    last_contact: float | None = None  # like all times here, in seconds since 1970
+    absent: bool = False  # at the last roll call
+    problem: str | None = None  # a failure that it has not yet got over
+    drift: tuple[str, ...] = ()
+    withdrawn: bool = False
+
+
+@dataclass(frozen=True)
 class Status:
     """How far a run got. Only the counted bytes of its growing files are committed."""
 
@@ -59,6 +77,23 @@ class Status:
     rounds_bytes: int = 0
     notes: tuple[str, ...] = ()
     steering_bytes: int = 0
+    model: int = 0  # the number of the newest
+    final_round: int = 0  # that `final.json` is of
+    withdrawing: str | None = None  # the site, until that is complete
+    real_sites: bool = False
+    updated: float | None = None
+    patience: float | None = None  # seconds within which a live run writes again
+    process: Process | None = None
+    sites: dict[str, SiteStatus] = field(default_factory=dict)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state == "finished" and not self.withdrawing
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the last round is one after which the run finished, or waited for data."""
+        return self.state == "finished" or 0 < self.final_round == self.round
 
     @model_validator(mode="before")
     @classmethod

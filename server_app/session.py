@@ -14,26 +14,29 @@ from flwr.serverapp import Grid
 
 from client_app.hosting import CLIENTS_FOLDER
 from client_app.out_of_memory import explaining_memory
-from continual.methods.alone import MEMORY_FOLDER
+from continual.methods.alone import MEMORY_FOLDER, method_of
+from continual.methods.base import Method
 from continual.methods.limits import DIVERGED
 from continual.state import State
-from continual.storage import StateStore, Writer, save_state, write_atomically
+from continual.storage import StateStore, Writer, write_atomically
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from fairness import Audit, Metric, Tracker
 from fairness.metrics import MetricError
+from server_app.data_record import save_record, stored_record
 from server_app.display import Display
+from server_app.models import newest_model, publish
 from server_app.partition import format_partition
 from server_app.records import Final, record_bytes
 from server_app.results import Results
 from server_app.run_folder import RunFolder, locked
+from server_app.status_file import Sites, progress, sightings
 from server_app.stored_run import FINAL_FILE, PARTITION_FILE, SAMPLES_FOLDER, StoredRun, is_finished
 from strategies.callbacks import CallbackLike, Callbacks, RunStart, load_callbacks
 from strategies.messaging import Stopped
 from strategies.round import RoundRecord
 from strategies.strategy import FairStrategy
 
-MODEL_FILE = "model.safetensors"
 SAMPLES_PER_CLASS = 8
 
 Measured = dict[str, tuple[Metric, float | None]]
@@ -47,6 +50,7 @@ class Session:
         self.callbacks = Callbacks([]) if callbacks is None else callbacks
         self.stop, self.simulated = threading.Event(), True
         self._partition: list[object] = []
+        self._is_waiting = False
 
     def run(self, grid: Grid, simulated: bool) -> None:
         folder, config, self.simulated = self._folder, self._folder.config, simulated
@@ -54,6 +58,7 @@ class Session:
             self.tell(f"going back a round, because {warning}")
         resumed = f", after round {folder.federation.round}" if folder.federation.round else ""
         self.tell(f"run folder: {folder.path}{resumed}")
+        self._take_up()
         strategy = FairStrategy(
             config,
             folder.federation,
@@ -64,7 +69,10 @@ class Session:
             simulated,
             self.stop,
             folder.steering(),
+            self,
         )
+        known = folder.status.sites.items()
+        strategy.roster.troubles.contacts = {n: s.last_contact for n, s in known if s.last_contact}
         federation = folder.federation
         start = RunStart(federation.run, folder.path, config.model_dump(), federation.round + 1)
         self.callbacks.start(start)
@@ -94,15 +102,28 @@ class Session:
         self._display.tell(news)
 
     def commit(self, strategy: FairStrategy, record: RoundRecord) -> None:
-        scenario = strategy.config.scenario
-        if record.round % scenario.rounds_per_task == 0 or record.round == scenario.total_rounds:
+        if record.round % strategy.config.scenario.rounds_per_task == 0 or record.model:
             self._illustrate(strategy, record)
         self._record_partition(strategy)
-        self._folder.commit(strategy.federation, strategy.server, record)
+        federation, server = strategy.federation, strategy.server
+        model = newest_model(strategy.method, server, federation) if record.model else None
+        self._folder.commit(federation, server, record, self._seen(strategy), model)
         self._display.round(record)
         if self.callbacks:
             self._folder.writer.wait()
             self.callbacks.round(record)
+
+    def working(self, strategy: FairStrategy) -> None:
+        self._is_waiting = False
+        self._report(strategy, "running")
+
+    def waiting(self, strategy: FairStrategy) -> None:
+        if not self._is_waiting:
+            metrics, errors = _measured(strategy.history)
+            self._settle(strategy, metrics)
+            self.tell("\n".join([*errors, waiting_line(strategy.config)]))
+        self._is_waiting = True
+        self._report(strategy, "waiting")
 
     def _record_partition(self, strategy: FairStrategy) -> None:
         """It grows when a real site starts a task."""
@@ -129,28 +150,66 @@ class Session:
                 lambda: write_atomically(path, safetensors.numpy.save(pixels))
             )
 
+    def _take_up(self) -> None:
+        """Decide whether the plan still holds, and mend what a kill left undone."""
+        folder, config, federation = self._folder, self._folder.config, self._folder.federation
+        is_over = federation.round >= config.scenario.total_rounds
+        if not self.simulated:
+            federation.open_ended |= is_over or config.service
+        elif record := stored_record(folder.path):
+            federation.open_ended |= record.pending
+            for note in record.notes:
+                federation.note(note)
+        if federation.open_ended or is_over:
+            self._display.open_end()
+        if folder.server is None or not (federation.agreement and federation.agreement.known):
+            return
+        if is_over and not federation.models:  # the release that began it numbered none
+            self._leave_model(method_of(config), folder.server)
+        elif federation.models[-1:] == [federation.round]:
+            publish(folder.path, newest_model(method_of(config), folder.server, federation))
+
+    def _leave_model(self, method: Method, server: State) -> None:
+        folder, federation = self._folder, self._folder.federation
+        federation.number_model(federation.round, method.personal)
+        folder.amend(federation, server)
+        publish(folder.path, newest_model(method, server, federation))
+
+    def _report(self, strategy: FairStrategy, state: str) -> None:
+        folder = self._folder
+        folder.writer.wait()
+        folder.status = progress(folder.config, strategy.federation, self._seen(strategy))
+        folder.set_status(state)
+
+    def _seen(self, strategy: FairStrategy) -> Sites:
+        return sightings(strategy.federation, strategy.roster.troubles, strategy.roster.absent)
+
+    def _settle(self, strategy: FairStrategy, metrics: Measured) -> None:
+        folder = self._folder
+        folder.writer.wait()
+        write_atomically(folder.path / FINAL_FILE, record_bytes(_final(strategy, metrics)))
+        folder.final_round = strategy.federation.round
+
     def _finish(self, strategy: FairStrategy, metrics: Measured) -> None:
         folder, federation = self._folder, strategy.federation
-        folder.writer.wait()
-        model = strategy.method.release(strategy.server)
-        states = {name: member.versions[-1:] for name, member in federation.members.items()}
-        values = {
-            "model": model.values,
-            "agreement": strategy.agreement.model_dump(mode="json"),
-            "clients": states,
-            "run": federation.run,
-        } | federation.model_dump(mode="json", include={"calibrations", "categories"})
-        save_state(folder.path / MODEL_FILE, State(model.arrays, values))
-        write_atomically(folder.path / FINAL_FILE, record_bytes(_final(strategy, metrics)))
-        folder.set_status("finished")
+        if federation.unpublished and federation.models[-1:] != [federation.round]:
+            self._leave_model(strategy.method, strategy.server)  # the sites left in mid-period
+        self._settle(strategy, metrics)
+        self._report(strategy, "finished")
+        if (record := stored_record(folder.path)) and record.pending:
+            save_record(folder.path, record.model_copy(update={"pending": False}))
         # Nothing will go back a round now.
         clients = StateStore(folder.path / CLIENTS_FOLDER, folder.writer)
-        for name, versions in states.items():
-            clients.prune(name, versions)
+        for name, member in federation.members.items():
+            clients.prune(name, [*member.published, *member.versions[-1:]])
         for key, versions in federation.memory.items():
             folder.memory.prune(key, versions[-1:])
         # Only training needs it, and under ridge it is tens of MB for each client.
         shutil.rmtree(folder.path / CLIENTS_FOLDER / MEMORY_FOLDER, ignore_errors=True)
+
+
+def waiting_line(config: Config) -> str:
+    return f"waiting for new data, and looking every {config.poll_seconds:g} s"
 
 
 def _measured(history: Tracker) -> tuple[Measured, list[str]]:

@@ -57,7 +57,7 @@ class StoredRun:
     @property
     def finished(self) -> bool:
         """Whether every planned round was committed."""
-        return self.status.state == "finished"
+        return self.status.is_finished
 
     @property
     def thresholds(self) -> Thresholds:
@@ -106,9 +106,9 @@ class StoredRun:
             raise UserError(f"{file} is damaged: {error}") from None
 
     def final(self) -> Final:
-        """Empty until the run is finished."""
+        """Empty unless the run is finished, or waits for new data."""
         file = self.path / FINAL_FILE
-        return read_record(Final, file) if self.finished and file.exists() else Final()
+        return read_record(Final, file) if self.status.is_settled and file.exists() else Final()
 
     def rounds(self) -> list[dict[str, Any]]:
         """The record of each committed round: picks and reasons, failures, bytes and seconds."""
@@ -167,4 +167,4 @@ def last_status(folder: Path) -> Status:
 
 
 def is_finished(folder: Path) -> bool:
-    return last_status(folder).state == "finished"
+    return last_status(folder).is_finished

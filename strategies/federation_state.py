@@ -88,6 +88,10 @@ class FederationState(BaseModel):
         return {name: member for name, member in self.members.items() if not member.withdrawal}
 
     @property
+    def gone(self) -> list[str]:
+        return [name for name, member in self.members.items() if member.withdrawal]
+
+    @property
     def has_real_sites(self) -> bool:
         return any(member.node is not None for member in self.members.values())
 
@@ -98,6 +102,16 @@ class FederationState(BaseModel):
     def note(self, text: str) -> None:
         if text not in self.events:
             self.events.append(text)
+
+    def withdraw(self, client: str) -> None:
+        """The next numbered model must be the first without it."""
+        member = self.members[client]
+        member.withdrawal = Withdrawal(round=self.round, model=len(self.models) + 1)
+        member.last, member.drift = None, []
+        self.note(
+            f"{WARNING}{client} was withdrawn after round {self.round}. Its own scores, and all "
+            "scores up to that round, are of models that held its part."
+        )
 
     def number_model(self, round_: int, personal: bool) -> int:
         """Give the present model the next number. `personal` keeps the clients' states for it."""

@@ -11,20 +11,20 @@ from pydantic import ValidationError
 from client_app import messages
 from client_app.messages import Agreement, ClientRequest, Hello, Presence, Request
 from continual.data.categories import merged_categories
-from continual.data.names import listed, loosely
 from continual.data.grouped import UNREACHED
+from continual.data.names import listed, loosely
 from continual.data.pixels import depth_difference
 from continual.data.scaling import check_moments, combine
 from continual.data.types import WARNING, Spec
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from strategies import drift, screening
-from strategies.schedule import Schedule
-from strategies.troubles import Troubles
 from strategies.federation_state import FederationState, Member
 from strategies.messaging import Messenger, Requests, malformed
 from strategies.round import Round, RoundRecord
+from strategies.schedule import Schedule
 from strategies.selectors.base import Candidate
+from strategies.troubles import Troubles
 
 JOIN_POLL = 0.5
 
@@ -45,11 +45,13 @@ class Roster:
         self._outside: dict[str, int] = {}  # the nodes that cannot join, by what failures call them
         self._schedule = Schedule(config, federation)
         self.troubles = Troubles()
+        self.absent: list[str] = []  # at the last roll call
 
     def partition(self) -> list[Any]:
         """The rows of `Hello.partition`. Of a real site, only each task's size is known."""
         if self._simulated:
-            return self._partition
+            ends = {name: self._federation.members[name].task for name in self._federation.gone}
+            return [row for row in self._partition if row[1] <= ends.get(row[0], row[1])]
         members = sorted(self._federation.members.items())
         return [
             (client, task, "", samples, None, None)
@@ -67,8 +69,7 @@ class Roster:
         """Wait for the clients. A new run agrees on the data's form and scaling with them."""
         deadline = time.monotonic() + self._config.faults.join_timeout
         hellos: dict[int, Hello] = {}
-        withdrawn = self._federation.members.keys() - self._federation.active.keys()
-        expected = self._config.scenario.clients - len(withdrawn)
+        expected = self._config.scenario.clients - len(self._federation.gone)
         never_gives_up = self._config.service and not self._simulated
         told: set[str] = set()
         while True:
@@ -81,7 +82,9 @@ class Roster:
                 self.review(grid, Round(attempt))
                 on_failure()
             is_late = time.monotonic() >= deadline
-            if len(self._node_of) >= max(expected, 1) or (is_late and (hellos or not never_gives_up)):
+            if len(self._node_of) >= max(expected, 1) or (
+                is_late and (hellos or not never_gives_up)
+            ):
                 break
             if not self._simulated:
                 news.add(f"{len(self._node_of)} of {expected} clients have joined")
@@ -137,7 +140,7 @@ class Roster:
                     self._federation.note(changed_note(f"{task} of {client}"))
                 labels = tuple(presence.labels)
                 present.append(Candidate(client, presence.task, labels, presence.samples))
-        record.absent = sorted(members.keys() - {candidate.name for candidate in present})
+        record.absent = self.absent = sorted(members.keys() - {each.name for each in present})
         return present
 
     def review(self, grid: Grid, round_: Round) -> None:
@@ -192,8 +195,9 @@ class Roster:
         self._greeted &= connected
         self._node_of = {c: node for c, node in self._node_of.items() if node in connected}
         self._outside = {}
+        gone = self._federation.gone if self._simulated else []  # no site is told of another
         requests: Requests = {
-            node: (self.request(record), {}) for node in connected - self._greeted
+            node: (self.request(record, withdrawn=gone), {}) for node in connected - self._greeted
         }
         if not requests:
             return {}
@@ -242,7 +246,7 @@ class Roster:
         if not self._simulated and len(hello.moments) != 1:
             raise ValueError("a real node must host exactly one client")
         if (agreed := self._federation.agreement) and hello.spec != agreed.spec:
-            raise ValueError(_mismatch(hello.spec, agreed.spec))
+            raise ValueError(mismatch(hello.spec, agreed.spec))
         pinning = self._config.faults.pin_names and not self._simulated
         for client, moments in hello.moments.items():
             check_moments(hello.spec, moments)
@@ -252,6 +256,7 @@ class Roster:
         self._greeted.add(node)
         for client in hello.moments:
             self._node_of[client] = node
+            self.troubles.heard_from(client)
             member = self._federation.members.setdefault(client, Member())
             member.node = None if self._simulated else node
             if hello.columns and not self._simulated:
@@ -270,7 +275,7 @@ class Roster:
         [(spec, _)] = Counter(hello.spec for hello in by_client.values()).most_common(1)
         for client, hello in list(by_client.items()):
             if hello.spec != spec:
-                record.fail(client, "join", _mismatch(hello.spec, spec))
+                record.fail(client, "join", mismatch(hello.spec, spec))
                 self._greeted.discard(self._node_of.pop(client))
                 del by_client[client]
         fitting = by_client.values()
@@ -312,13 +317,13 @@ class Roster:
 
 def changed_note(tasks: str) -> str:
     return (
-        f"{WARNING}The data of task {tasks} changed after the run had used it "
+        f"{WARNING}Data changed after the run had used it: {tasks} "
         "(faults.accept_changed_data). The model may hold the old samples, and scores from "
         "before and after are not comparable."
     )
 
 
-def _mismatch(found: Spec, agreed: Spec) -> str:
+def mismatch(found: Spec, agreed: Spec) -> str:
     if found.bits != agreed.bits:
         return depth_difference(found, agreed)
     if odd := sorted(set(found.columns) ^ set(agreed.columns)):

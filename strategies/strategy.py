@@ -24,12 +24,12 @@ from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from fairness import Tracker
 from strategies import drift, screening
-from strategies.schedule import Schedule
 from strategies.calibrating import calibrations, whom_to_ask
 from strategies.federation_state import FederationState, LastEvaluation
 from strategies.messaging import Messenger
 from strategies.roster import Roster
 from strategies.round import Round, RoundRecord
+from strategies.schedule import Schedule
 from strategies.scoreboard import Scoreboard
 from strategies.selectors.base import SelectionContext, Selector, checked_picks
 
@@ -43,8 +43,8 @@ class Recorder(Protocol):
 class Monitor(Protocol):
     """Told of what happens between rounds."""
 
-    def joining(self, strategy: "FairStrategy") -> None:
-        """Some node has failed to join."""
+    def working(self, strategy: "FairStrategy") -> None:
+        """Some node has failed to join, or a waiting service has found new data."""
 
     def waiting(self, strategy: "FairStrategy") -> None:
         """A service has looked for new data, and found none."""
@@ -112,12 +112,12 @@ class FairStrategy(Strategy):
         federation, has_waited = self.federation, False
         while federation.open_ended or federation.unpublished:
             self._call_roll(grid, self.round)
-            if self._schedule.has_work(self.round):
-                if has_waited:
-                    self._schedule.forgive()
-                return True
-            if federation.unpublished and self.round.present:
-                self.round.trains = False
+            self.round.trains = self._schedule.has_work(self.round)
+            if self.round.trains and has_waited:
+                self._schedule.forgive()
+            if self.round.trains or (federation.unpublished and self.round.present):
+                if self._monitor and has_waited:
+                    self._monitor.working(self)
                 return True
             self.roster.review(grid, self.round)
             if self._simulated or not self.config.service:
@@ -270,7 +270,7 @@ class FairStrategy(Strategy):
     def _join(self, grid: Grid) -> None:
         limit_threads(self.config.threads)
         self._schedule.forgive()
-        joining = partial(self._monitor.joining, self) if self._monitor else lambda: None
+        joining = partial(self._monitor.working, self) if self._monitor else lambda: None
         self.agreement = self.roster.gather(grid, self.round.record, self._recorder.tell, joining)
         setup = make_setup(self.config, self.agreement.spec, self.agreement.capacity)
         self.setup = replace(setup, real_sites=not self._simulated)
@@ -311,7 +311,9 @@ class FairStrategy(Strategy):
         if member.period not in self.federation.periods:
             round_.record.previews[client] = {"period": member.period, "counts": answer.counts}
         if member.last:
-            member.drift += drift.of_accuracy(member.last.correct, answer.counts, labels, member.period)
+            member.drift += drift.of_accuracy(
+                member.last.correct, answer.counts, labels, member.period
+            )
 
     def _usable_updates(self, round_: Round, replies: Iterable[Message]) -> Iterator[Update]:
         record, limit = round_.record, self.config.faults.max_reply_mb

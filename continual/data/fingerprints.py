@@ -3,14 +3,27 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
 from continual.data.parts import SPLITS, IndexedPart
+from continual.data.periods import period_of
 from continual.data.types import Part, Spec, SplitName, Task
 
 ROWS_AT_ONCE = 65_536
+
+TaskPrint = tuple[str, str]  # a task's name, and its digest
+
+
+def displaced_tasks(used: Sequence[TaskPrint], now: Sequence[TaskPrint]) -> list[str]:
+    """Those that are gone, or else no longer in their place: a task is known by its number."""
+    gone = [name for name in dict(used) if name not in dict(now)]
+    return gone or [old[0] for old, new in zip(used, now, strict=False) if old[0] != new[0]]
+
+
+def changed_tasks(used: Sequence[TaskPrint], now: Sequence[TaskPrint]) -> list[str]:
+    return [old[0] for old, new in zip(used, now, strict=False) if old[1] != new[1]]
 
 
 def row_checksums(rows: Iterable[bytes]) -> np.ndarray:
@@ -29,6 +42,9 @@ class Fingerprints:
     def __init__(self, spec: Spec) -> None:
         self._spec, self._embedded = spec, embedded_columns(spec)
         self._digests: dict[Hashable, str] = {}
+
+    def of_all(self, tasks: Iterable[Task]) -> list[TaskPrint]:
+        return [(period_of(t) or f"task {n}", self.of(t)) for n, t in enumerate(tasks, 1)]
 
     def of(self, task: Task) -> str:
         parts = [

@@ -70,9 +70,7 @@ def _unreached(calendar: Sequence[str], scenario: Scenario) -> list[str]:
     fix = f"scenario.tasks={len(calendar)}"
     if scenario.rounds:
         fix = f"scenario.rounds={len(calendar) * scenario.rounds_per_task}"
-    return [
-        f"{UNREACHED}: {listed(late)}. To reach them, set {fix}"
-    ]
+    return [f"{UNREACHED}: {listed(late)}. To reach them, set {fix}"]
 
 
 def _rows_by_group(split: Split) -> dict[Group, np.ndarray]:

@@ -53,7 +53,9 @@ class GuardedStreams:
     @property
     def periods(self) -> Mapping[str, Sequence[int]]:
         return {
-            client: [n for n, task in zip(own, self.whole.tasks(client), strict=True) if self._any(task)]
+            client: [
+                n for n, task in zip(own, self.whole.tasks(client), strict=True) if self._any(task)
+            ]
             for client, own in periods_of(self.whole).items()
         }
 

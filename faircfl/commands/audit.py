@@ -49,7 +49,7 @@ def main(args: argparse.Namespace) -> int:
     log = run.log() if run else read_log(path, args.encoding)
     if not (log["round"] > 0).any():
         raise LogError(f"{path} has no rows to score: none after round 0 with a total above 0")
-    if run and not run.finished:
+    if run and not run.status.is_settled:
         print(
             f"Note: this run is not finished ({run.status.state}); scoring its first "
             f"{run.status.round} of {run.status.rounds} rounds.",

@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     from faircfl.inference.reading import read_inputs
 
     options = file_options(given_options(args))
-    run = FinishedRun(args.run, args.state_dir)
+    run = FinishedRun(args.run, args.state_dir, number=args.model)
     inputs = read_inputs(run, args.file, options, labelled=True)
     predictions = predict(run, inputs, args.client, args.shared)
     result = evaluate(run, inputs, predictions, args.file, args.positive)

@@ -8,7 +8,7 @@ from faircfl.core.errors import UserError
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a finished run")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run")
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--client", metavar="NAME", help="use only this client's personal model")
     whose.add_argument("--shared", action="store_true", help="use only the shared model")
@@ -18,6 +18,9 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", type=int, metavar="N", help="use this numbered model (default: the newest)"
+    )
     parser.add_argument(
         "file",
         type=Path,

@@ -30,7 +30,7 @@ def main(args: argparse.Namespace) -> int:
     options, output = file_options(given_options(args)), args.output and args.output.expanduser()
     if output:
         _check_output(output, args.file.expanduser())
-    run = FinishedRun(args.run, args.state_dir)
+    run = FinishedRun(args.run, args.state_dir, number=args.model)
     inputs = read_inputs(run, args.file, options)
     predictions = predict(run, inputs, args.client, args.shared)
     text, notes = prediction_csv(inputs.rows, predictions)

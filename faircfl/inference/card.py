@@ -43,7 +43,7 @@ def model_card(
     holds += f", and {len(owners) - 1} clients' personal models" * (len(owners) > 1)
     opening = (
         f"A classifier that faircfl trained with the method {config.method['name']}, in "
-        f"{config.scenario.total_rounds} rounds. This folder holds {holds}. Its labels: "
+        f"{stored.status.round} rounds. This folder holds {holds}. Its labels: "
         f"{listed(scorers[0].labels, 30)}."
     )
     sections = {

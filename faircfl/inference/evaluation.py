@@ -20,7 +20,6 @@ from faircfl.inference.predictions import Predictions, spelt_as
 from fairness import Metric
 from fairness.bins import DETECTION_METRICS, usual_positive
 from fairness.groups import Gap, overall_gap, wilson
-from server_app.session import MODEL_FILE
 from server_app.stored_run import StoredRun
 
 Z_95 = 1.959964
@@ -109,7 +108,7 @@ def _is_training_data(run: FinishedRun, source: object) -> bool:
     held_out = any(
         role_of(Path(part)) not in (None, TRAIN) for part in given.relative_to(root).parts
     )
-    return not held_out and given.stat().st_mtime <= (run.path / MODEL_FILE).stat().st_mtime
+    return not held_out and given.stat().st_mtime <= run.file.stat().st_mtime
 
 
 def _accuracy_by(rows: pd.DataFrame, role: str) -> pd.DataFrame:

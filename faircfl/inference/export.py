@@ -52,6 +52,11 @@ def export(
             f"export needs {missing[0]}, of an optional extra: pip install 'faircfl[export]'"
         )
     run = FinishedRun(folder, state_dir, portable=True, method=method, model=model)
+    if not run.status.is_settled or run.status.withdrawing:
+        raise UserError(
+            f"{run.path} is in mid-run, so the scores for the model's card are not this model's. "
+            "Export when it is finished, or waits for new data"
+        )
     target = Path(output).expanduser() if output else run.path / "export"
     ours = (ONNX_FILE, SCRIPT_FILE, CARD_FILE)
     if not (target / INPUTS_FILE).exists() and (

@@ -1,4 +1,4 @@
-"""A finished run's models: the shared one, and each client's own."""
+"""A run's models: the shared one, and each client's own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from continual.calibration import Calibration
 from continual.data.categories import CategoryCounts
 from continual.data.names import listed, natural_key
 from continual.data.scaling import prepare
+from continual.data.types import WARNING
 from continual.devices import make_setup
 from continual.methods.alone import AloneState, method_of
 from continual.methods.base import Method, Predictor, Setup
@@ -24,9 +25,9 @@ from continual.storage import StateStore, Unreadable, Writer, load_state
 from faircfl.config.objects import given_again
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from server_app.models import MODEL_FILE, model_numbers, model_path
 from server_app.opening import stored_config
-from server_app.session import MODEL_FILE
-from server_app.stored_run import is_finished
+from server_app.stored_run import last_status
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,26 @@ class _ModelFile(BaseModel):
     run: str
     calibrations: dict[Owner, Calibration] = Field(default_factory=dict)
     categories: CategoryCounts = Field(default_factory=dict)
+    number: int = 1
+    round: int | None = None  # that left it
+
+
+def _model_file(folder: Path, number: int | None) -> Path:
+    numbers = model_numbers(folder)
+    if not (folder / MODEL_FILE).exists() and not last_status(folder).is_finished:
+        raise UserError(f"{folder} is not finished, and no period has left it a model yet")
+    if number is None or (number == 1 and not numbers):  # a run of format 1 has only the one
+        return folder / MODEL_FILE
+    if number not in numbers:
+        raise UserError(f"{folder} has no model {number}. It has: {listed(numbers[::-1] or [1])}")
+    return model_path(folder, number)
 
 
 class FinishedRun:
     """`state_dir` is a real site's state folder. `objects` are those that the run was given.
 
-    A `portable` model runs on the CPU in float32, whatever the run used.
+    A `portable` model runs on the CPU in float32, whatever the run used. `number` names one of
+    the run's numbered models, and None its newest.
     """
 
     def __init__(
@@ -99,14 +114,14 @@ class FinishedRun:
         folder: str | Path,
         state_dir: str | Path | None = None,
         portable: bool = False,
+        number: int | None = None,
         **objects: object,
     ) -> None:
         device = "device=cpu" if portable else "device=auto"
         self.config: Config = given_again(stored_config(Path(folder), [device]), **objects)
         self.path = Path(self.config.output)
-        if not is_finished(self.path):
-            raise UserError(f"{self.path} is not finished, so it has no final model")
-        stored = load_state(self.path / MODEL_FILE)
+        self.status, self.file = last_status(self.path), _model_file(self.path, number)
+        stored = load_state(self.file)
         self._file = _ModelFile.model_validate(stored.values)
         self._shared = State(stored.arrays, self._file.model)
         self.agreement, self.categories = self._file.agreement, self._file.categories
@@ -122,6 +137,18 @@ class FinishedRun:
     def labels(self) -> list[str]:
         """Those that it trained on, in natural order."""
         return sorted((self.agreement.labels[i] for i in self.agreement.known), key=natural_key)
+
+    @property
+    def notes(self) -> list[str]:
+        """Which model this is, unless it is simply a finished run's last."""
+        status, file = self.status, self._file
+        found = []
+        if not status.is_finished or file.number < status.model:
+            found.append(f"This is model {file.number}, from round {file.round or status.round}.")
+        gone = [name for name, site in status.sites.items() if site.withdrawn]
+        if held := [name for name in {*gone, status.withdrawing} if name in file.clients]:
+            found.append(f"{WARNING}This model is from before {listed(held)} was withdrawn.")
+        return found
 
     @property
     def personal_clients(self) -> list[str]:

@@ -45,7 +45,7 @@ def predict(
         chances[rows] = np.nan if found is None else found
     table = None if np.isnan(chances).any() else pd.DataFrame(chances, columns=labels)
     notes += _remarks(run, answers, table, told=bool(among))
-    return Predictions(answers.tolist(), table, (*inputs.notes, *notes))
+    return Predictions(answers.tolist(), table, (*run.notes, *inputs.notes, *notes))
 
 
 def spelt_as(names: Sequence[str], known: Sequence[str]) -> list[str]:

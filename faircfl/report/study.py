@@ -300,7 +300,7 @@ def _open_runs(folders: dict[str, Path]) -> tuple[dict[str, StoredRun], dict[str
             errors.append(error)
             left_out[name] = str(error)
             continue
-        if stored.finished:
+        if stored.status.is_settled:
             finished[name] = stored
         else:
             status = stored.status

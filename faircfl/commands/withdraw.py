@@ -1,0 +1,40 @@
+"""`faircfl withdraw`: take one site's part out of a run's model."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from continual.data.names import listed
+from fairness.wording import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a run that is not running")
+    parser.add_argument("site", metavar="SITE", help="the name of the site or client")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for resume")
+    parser.add_argument(
+        "--purge", action="store_true", help="also remove the older files that hold its part"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    from faircfl.withdrawal import withdraw
+
+    done = withdraw(args.folder, args.site, args.overrides, purge=args.purge)
+    folder = args.folder.expanduser().resolve()
+    lines = [f"{args.site} is withdrawn. The newest model, number {done.model}, is without it."]
+    if done.resume:
+        lines.append(f"It has no scores or probabilities until the run goes on: {done.resume}")
+    if done.remnants:
+        lines.append("Removed:" if done.purged else "These files still hold its part:")
+    for kind, paths in done.remnants.items():
+        lines.append(f"  {kind}: {listed((path.relative_to(folder) for path in paths), 4)}")
+    if done.remnants and not done.purged:
+        command = shlex.join(["faircfl", "withdraw", str(args.folder), args.site, "--purge"])
+        lines.append(f"To remove them for good: {command}")
+    lines.append(
+        "What stays: its name, counts and notes in the logs and reports, its share in the columns' "
+        "means and spreads, and any model that was exported or copied before now."
+    )
+    print(*map(printable, lines), sep="\n")
+    return 0

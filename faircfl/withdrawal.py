@@ -1,0 +1,198 @@
+"""Taking one site's part out of a run's model."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from client_app.hosting import Hosting
+from client_app.learner import first_job
+from client_app.messages import Agreement
+from continual.data.names import listed
+from continual.devices import limit_threads, make_setup
+from continual.memory import RoundMemory
+from continual.methods.alone import method_of
+from continual.methods.base import Method, Setup, Update
+from continual.models.base import Architecture
+from continual.state import State
+from continual.storage import StateStore, Writer
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
+from faircfl.engines import execute, resume_command
+from faircfl.remnants import remnants
+from faircfl.runs import reopened_config
+from server_app.checkpoints import MEMORY, Checkpoint, Checkpoints
+from server_app.data_record import reviewed, save_record, stamp_of, stored_record
+from server_app.models import newest_model, publish
+from server_app.opening import check_simulation, flower_resume
+from server_app.run_folder import locked
+from server_app.status_file import covering, progress, write_status
+from server_app.stored_run import StoredRun, last_status
+from strategies.federation_state import FederationState, Withdrawal
+from strategies.selectors.base import Selector
+
+
+@dataclass(frozen=True)
+class Withdrawn:
+    """What `withdraw` did."""
+
+    model: int  # the number of the newest model, which is without the site
+    remnants: dict[str, list[Path]]  # files that hold the site's part, by what they are
+    purged: bool  # whether they were removed
+    resume: str | None  # the command that has yet to score and calibrate that model, if any
+
+
+def withdraw(
+    folder: str | Path,
+    site: str,
+    overrides: Sequence[str] = (),
+    *,
+    purge: bool = False,
+    data: object = None,
+    method: Method | None = None,
+    strategy: Selector | None = None,
+    model: Architecture | None = None,
+) -> Withdrawn:
+    """Make the model what it would be without `site`, which then takes no part in the run.
+
+    `purge` removes the older models and other files that still hold its part. It is safe to call
+    again, also after a kill. The other arguments are those of `resume`.
+
+    Raises:
+        UserError: if the method cannot take a site out. Nothing is changed then.
+    """
+    objects = {"data": data, "method": method, "strategy": strategy, "model": model}
+    config = reopened_config(folder, overrides, **objects)
+    path = Path(config.output)
+    with locked(path):
+        found, hosting = _take_out(config, site)
+        federation, status = found.federation, last_status(path)
+        scores_now = federation.unpublished and status.state == "finished" and _is_idle(config)
+        if status.withdrawing:
+            publish(path, newest_model(method_of(config), found.server, federation))
+            fresh = covering(progress(config, federation, status.sites), found.marks)
+            fresh = replace(fresh, error=status.error, final_round=status.final_round)
+            # In a simulation it is complete only when the round that scores the model has begun.
+            pending = site if scores_now else None
+            write_status(path, replace(fresh, state=status.state, withdrawing=pending))
+    if scores_now:
+        execute(config, hosting or check_simulation(config, is_new=False), quiet=True)
+    with locked(path):
+        federation = _last_round(path).federation
+        left = remnants(StoredRun.open(path), federation, site)
+        for each in (each for paths in left.values() for each in paths) if purge else ():
+            shutil.rmtree(each) if each.is_dir() else each.unlink()
+    resume = flower_resume(config, False) if federation.has_real_sites else resume_command(config)
+    is_scored = federation.models[-1] > _withdrawal(federation, site).round
+    return Withdrawn(len(federation.models), left, purge, None if is_scored else resume)
+
+
+def _take_out(config: Config, site: str) -> tuple[Checkpoint, Hosting | None]:
+    """The new checkpoint is the commit point. Until then only unused files are written."""
+    path = Path(config.output)
+    found, checkpoints = _last_round(path), Checkpoints(path)
+    federation, server = found.federation, found.server
+    if site not in federation.members:
+        raise UserError(f"{path} has no site {site!r}. Its sites: {listed(federation.members, 30)}")
+    leaving = sorted({site, *checkpoints.undone_withdrawals(federation)} & {*federation.active})
+    if not leaving:
+        return found, None
+    limit_threads(config.threads)
+    method, hosting, stamp, writer = method_of(config), None, stamp_of(config), Writer()
+    if not federation.has_real_sites:
+        hosting = check_simulation(config, is_new=False)
+        record = reviewed(config, hosting, stamp, federation, leaving)
+    memory = RoundMemory(StateStore(path / MEMORY, writer), federation.memory)
+    dropped: list[str] = []
+    for name in leaving:
+        server = _without(config, method, federation, server, memory, hosting, name, dropped)
+    memory.keep(federation.round)
+    writer.wait()
+    for key in dropped:
+        federation.memory.pop(key, None)
+    federation.calibrations, federation.unpublished = {}, True
+    federation.number_model(federation.round, method.personal)
+    if hosting:
+        federation.categories = hosting.categories(without=federation.gone)
+        save_record(path, record)
+    write_status(path, replace(last_status(path), withdrawing=site))
+    checkpoints.save(federation.model_dump(mode="json"), server, found.marks)
+    return Checkpoint(federation, server, found.marks), hosting
+
+
+def _without(
+    config: Config,
+    method: Method,
+    federation: FederationState,
+    server: State,
+    memory: RoundMemory,
+    hosting: Hosting | None,
+    site: str,
+    dropped: list[str],
+) -> State:
+    """Notes the withdrawal in `federation`, and the memory's outdated keys in `dropped`."""
+    agreement, learnt = federation.agreement, _learnt(config, federation)
+    others = {name: tasks for name, tasks in learnt.items() if name != site and tasks}
+    if agreement is None or not others:
+        raise UserError(f"no other site has trained, so no model would be left without {site}")
+    setup = make_setup(config, agreement.spec, agreement.capacity)
+    setup = replace(setup, real_sites=hosting is None)
+    if learnt[site]:
+        updates = _updates(method, setup, agreement, hosting, others) if hosting else ()
+        try:
+            with method.seeded(setup, "withdrawal"):
+                server, agreement.known, keys = method.without(setup, server, memory, site, updates)
+        except UserError as error:
+            raise UserError(
+                f"{site} cannot be taken out of this run of method={config.method['name']}: "
+                f"{error}. Train a new run without it"
+            ) from None
+        dropped += keys
+    federation.withdraw(site)
+    return server
+
+
+def _learnt(config: Config, federation: FederationState) -> dict[str, list[int]]:
+    """Each active client's tasks that it trained on. Older releases noted them only in the logs."""
+    stored = StoredRun.open(config.output)
+    learnt = {name: set(member.learnt) for name, member in federation.active.items()}
+    for log in (stored.log(), stored.steering_log()):
+        turns = log[log["selected"] & (log["round"] <= federation.round)]
+        for client, task in turns[["client", "task"]].drop_duplicates().itertuples(index=False):
+            learnt.get(client, set()).add(int(task))
+    return {name: sorted(tasks) for name, tasks in learnt.items()}
+
+
+def _updates(
+    method: Method,
+    setup: Setup,
+    agreement: Agreement,
+    hosting: Hosting,
+    tasks: dict[str, list[int]],
+) -> Iterator[Update]:
+    initial, memory = method.initial(setup), RoundMemory(StateStore(Path(), Writer()), {})
+    for client, task in sorted((client, task) for client, own in tasks.items() for task in own):
+        job = replace(
+            first_job(hosting, setup, agreement, client, task),
+            shared=method.broadcast(initial),
+            instructions=method.instructions(setup, initial, memory, client, task),
+        )
+        yield Update(client, task, job.classes, len(job.y), method.train(setup, job).update)
+
+
+def _last_round(path: Path) -> Checkpoint:
+    if found := Checkpoints(path).newest():
+        return found
+    raise UserError(f"{path} has not played a round, so no site has any part in it")
+
+
+def _withdrawal(federation: FederationState, site: str) -> Withdrawal:
+    withdrawal = federation.members[site].withdrawal
+    assert withdrawal is not None
+    return withdrawal
+
+
+def _is_idle(config: Config) -> bool:
+    """Whether it is a simulation in which one more round would train nothing."""
+    record = stored_record(Path(config.output))
+    return record is not None and not record.pending
