@@ -23,7 +23,7 @@ def choose_device(name: str) -> torch.device:
         "cpu": lambda: True,
     }
     if name == "auto":
-        name = next(kind for kind, usable in available.items() if usable())
+        name = "cuda" if torch.cuda.is_available() else "cpu"  # never mps, which is untested
     if not available[name]():
         raise UserError(f"device={name}, but torch finds no such device here; try device=auto")
     return torch.device(name)
@@ -53,10 +53,8 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:
     device = choose_device(config.device)
-    cuda = device.type == "cuda"
-    native = cuda and has_bfloat16(device)
-    if cuda:
-        torch.backends.cudnn.benchmark = True
+    # A new run has settled on a precision. One that was stored with `auto` keeps its old meaning.
+    native = device.type == "cuda" and has_bfloat16(device)
     at_once = {"cuda": CUDA_STREAMS, "cpu": max(1, cpu_count() // config.threads), "mps": 1}
     return Setup(
         spec=spec,

@@ -1,6 +1,6 @@
 """The AC-GAN, and sampling from frozen generators."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from continual.methods.base import Setup
 from continual.models.base import Classifier
+from continual.models.blank import blank
 from continual.seeding import seeded_layers
 from continual.state import load_weights
 
@@ -66,6 +67,19 @@ def placed(network: Network, setup: Setup) -> Network:
     return network
 
 
+def unloaded(setup: Setup, build: Callable[[], Network]) -> Network:
+    """A placed network that is of no use until weights are loaded into it."""
+    # A user's network may hold random numbers that are not among its weights.
+    is_ours = type(setup.architecture).__module__.startswith("continual.")
+    with seeded_layers(setup.seed, "model"):
+        network = blank(build, setup.device) if is_ours else build()
+    return placed(network, setup)
+
+
+def input_dtype(setup: Setup) -> torch.dtype:
+    return torch.bfloat16 if setup.bfloat16 else torch.float32
+
+
 def autocast(setup: Setup) -> torch.autocast:
     # A CUDA graph must not read casts that were cached outside it.
     return torch.autocast(setup.device.type, torch.bfloat16, setup.bfloat16, cache_enabled=False)
@@ -109,9 +123,9 @@ class Sampler:
 
     def __init__(self, setup: Setup, noise: Noise, generator: torch.Generator) -> None:
         self._setup, self._noise, self._generator = setup, noise, generator
-        with seeded_layers(setup.seed, "model"):
-            network = setup.architecture.generator(setup.spec, noise.size)
-        self._network = placed(network, setup).eval()
+        network = unloaded(setup, lambda: setup.architecture.generator(setup.spec, noise.size))
+        self._network = network.eval()
+        self._loaded: Mapping[str, np.ndarray] | None = None
 
     @torch.no_grad()
     def __call__(
@@ -119,7 +133,9 @@ class Sampler:
     ) -> tuple[Tensor, Tensor]:
         """A sample for each label, and the noise that made it."""
         setup = self._setup
-        load_weights(self._network, weights)
+        if weights is not self._loaded:  # the global generator is asked three times in a row
+            load_weights(self._network, weights)
+            self._loaded = weights
         on_device = torch.from_numpy(labels).to(setup.device)
         noise = self._noise.draw(on_device, self._generator)
         with autocast(setup):

@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from continual.methods.base import Setup
-from continual.methods.fedcil.acgan import autocast, placed
+from continual.methods.fedcil.acgan import autocast, unloaded
 from continual.models.base import Classifier
-from continual.seeding import seeded_layers
 from continual.state import Arrays, load_weights, weights_of
 
 WARM_UP = 0.1  # of the steps: a fresh Adam's first ones are large whatever the gradient
@@ -23,9 +22,8 @@ def consolidated(
     decay: float,
 ) -> Arrays:
     """A step on each batch. The rate ends at nothing, so that every round ends settled."""
-    with seeded_layers(setup.seed, "model"):
-        critic = Classifier(setup.architecture, setup.spec, setup.capacity + 1)
-    load_weights(placed(critic, setup), weights)
+    critic = unloaded(setup, lambda: Classifier(setup.architecture, setup.spec, setup.capacity + 1))
+    load_weights(critic, weights)
     optimiser = torch.optim.Adam(critic.parameters(), weight_decay=decay, fused=True)
     steps = len(batches)
     for step, (samples, labels) in enumerate(batches):

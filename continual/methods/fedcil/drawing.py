@@ -8,11 +8,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from continual.methods.base import Setup
-from continual.methods.fedcil.acgan import SAMPLING_BATCH, Noise, Residual, autocast, joined, placed
+from continual.methods.fedcil.acgan import (
+    SAMPLING_BATCH,
+    Noise,
+    Residual,
+    autocast,
+    joined,
+    placed,
+    unloaded,
+)
 from continual.methods.fedcil.mixture import Mixture
 from continual.methods.fedcil.plan import Planner, Teacher
 from continual.methods.fedcil.state import KeptGenerator
-from continual.seeding import numpy_generator, seeded_layers, torch_generator
+from continual.seeding import numpy_generator, torch_generator
 from continual.state import Arrays, State, load_weights
 
 LARGEST = 1e9
@@ -51,8 +59,7 @@ class KeptSampler:
         self._setup, self._inputs = setup, inputs
         self._rng = numpy_generator(setup.seed, "components", *keys)
         self._source = torch_generator(setup.seed, "noise", *keys, device=setup.device)
-        with seeded_layers(setup.seed, "model"):
-            network = setup.architecture.generator(setup.spec, inputs.size)
+        network = unloaded(setup, lambda: setup.architecture.generator(setup.spec, inputs.size))
         self._network = placed(Residual(network) if inputs.components else network, setup).eval()
 
     @torch.no_grad()

@@ -1,20 +1,22 @@
 """Running plans: step by step, or as CUDA graphs on a stream for each client."""
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from continual import fallbacks
 from continual.methods.base import Setup
+from continual.methods.fedcil import graphs
 from continual.methods.fedcil.acgan import AcGan, placed
 from continual.methods.fedcil.plan import Plan
 from continual.methods.fedcil.step import Trainer
 from continual.state import Arrays, load_weights, weights_of
 
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = graphs.WARM_UP_STEPS
 
 
 class Recipe(NamedTuple):
@@ -78,27 +80,40 @@ class FixedLoop:
         self.trainer.step(self.plan.batch(lambda tape: tape.index_select(0, self._counter)[0]))
         self._counter.add_(1).remainder_(len(self.plan))
 
+    def free(self) -> None:
+        """Give up its graph, if it has one."""
+
 
 class GraphedLoop(FixedLoop):
     def __init__(self, recipe: Recipe, like: Plan) -> None:
         super().__init__(recipe, like)
-        self.stream = torch.cuda.Stream()
-        self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):
-            for _ in range(WARM_UP_STEPS):
-                super().step()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=self.stream, capture_error_mode="thread_local"):
-            super().step()
-        torch.cuda.synchronize()
+        self._graph = graphs.Graph(super().step)
+        self.stream = self._graph.stream
 
     def load(self, work: Work) -> None:
         super().load(work)
         self.stream.wait_stream(torch.cuda.current_stream())
 
     def step(self) -> None:
-        with torch.cuda.stream(self.stream):
-            self._graph.replay()
+        self._graph.replay()
+
+    def free(self) -> None:
+        self._graph.free()
+
+
+class UngraphedLoop(FixedLoop):
+    """Takes the place of a loop that could not be captured, and says so whenever it is used."""
+
+    def __init__(self, recipe: Recipe, like: Plan, failure: graphs.CaptureFailed) -> None:
+        super().__init__(recipe, like)
+        self._cause, self._remains = str(failure), failure.graph
+
+    def load(self, work: Work) -> None:
+        fallbacks.record("trained without a CUDA graph, which is slower", self._cause)
+        super().load(work)
+
+    def free(self) -> None:
+        self._remains.free()
 
 
 class LoopPool:
@@ -107,34 +122,40 @@ class LoopPool:
     def __init__(self, make: Callable[[Recipe, Plan], FixedLoop], join: Callable[[], None]) -> None:
         self._make, self._join = make, join
         self._loops: dict[Hashable, FixedLoop] = {}
+        self._made: list[FixedLoop] = []  # the outgrown too: graphs may only be freed all at once
         self._recipe: Recipe | None = None
 
     def run(self, recipe: Recipe, works: Sequence[Work]) -> list[Arrays]:
         """Train all of `works` at the same time."""
+        recipe = recipe._replace(setup=replace(recipe.setup, workers=1))  # no loop depends on it
         if recipe != self._recipe:
+            while self._made:
+                self._made.pop().free()
             self._loops, self._recipe = {}, recipe
         loops = [self._loop(recipe, slot, work.plan) for slot, work in enumerate(works)]
-        for loop, work in zip(loops, works, strict=True):
-            loop.load(work)
-        for _ in range(len(works[0].plan)):
-            for loop in loops:
-                loop.step()
-        self._join()
+        try:
+            for loop, work in zip(loops, works, strict=True):
+                loop.load(work)
+            for _ in range(len(works[0].plan)):
+                for loop in loops:
+                    loop.step()
+        finally:
+            self._join()
         return [Weights(loop.trainer, loop.plan) for loop in loops]
 
     def _loop(self, recipe: Recipe, slot: int, plan: Plan) -> FixedLoop:
         key = (slot, *((name, tape.shape) for name, tape in sorted(plan.tapes.items())))
         if key not in self._loops or len(self._loops[key].plan.bank) < len(plan.bank):
             self._loops[key] = self._make(recipe, plan)
+            self._made.append(self._loops[key])
         return self._loops[key]
 
 
 def _graphed_if_possible(recipe: Recipe, like: Plan) -> FixedLoop:
     try:
         return GraphedLoop(recipe, like)
-    except RuntimeError as error:
-        warnings.warn(f"training without a CUDA graph, which is slower: {error}", stacklevel=1)
-        return FixedLoop(recipe, like)
+    except graphs.CaptureFailed as failure:
+        return UngraphedLoop(recipe, like, failure)
 
 
 _CUDA_LOOPS = LoopPool(_graphed_if_possible, torch.cuda.synchronize)
@@ -142,6 +163,6 @@ _CUDA_LOOPS = LoopPool(_graphed_if_possible, torch.cuda.synchronize)
 
 def run(recipe: Recipe, works: Sequence[Work]) -> list[Arrays]:
     """The weights after each plan. The plans have one length."""
-    if recipe.setup.device.type == "cuda":
+    if graphs.can_capture(recipe.setup.device):
         return _CUDA_LOOPS.run(recipe, works)
     return [run_eagerly(recipe, work) for work in works]

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from continual import fallbacks
 from continual.data.pixels import Side
 from continual.methods.base import (
     Job,
@@ -21,7 +22,7 @@ from continual.methods.base import (
     Update,
     average,
 )
-from continual.methods.fedcil import loops
+from continual.methods.fedcil import graphs, loops
 from continual.methods.fedcil.acgan import Noise, initial_gan, placed
 from continual.methods.fedcil.averaged import Averaged
 from continual.methods.fedcil.kept import Kept
@@ -29,6 +30,7 @@ from continual.methods.fedcil.plan import Losses
 from continual.methods.fedcil.state import Gan, ServerState
 from continual.methods.limits import (
     MAX_STEPS,
+    Diverged,
     SampleCount,
     Steps,
     require_converging,
@@ -158,14 +160,34 @@ class FedCIL(Method):
         return self._trained(job, weights)
 
     def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
-        if setup.device.type != "cuda" or not self.shares_threads(setup):
+        if not graphs.can_capture(setup.device) or not self.shares_threads(setup):
             return super().train_together(setup, jobs)
+        groups = (jobs[at : at + setup.workers] for at in range(0, len(jobs), setup.workers))
+        return [result for group in groups for result in self._on_streams(setup, group)]
+
+    def _on_streams(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
         try:
             jobs = [self._form.entering(setup, job) for job in jobs]
             results = self.client_weights(setup, jobs)
-            return [self._trained(job, weights) for job, weights in zip(jobs, results, strict=True)]
-        except Exception:  # one at a time shows whose failure it is
-            return super().train_together(replace(setup, workers=1), jobs)
+        except fallbacks.FallbackError:
+            raise
+        except Exception as error:
+            if len(jobs) == 1:
+                return [error]
+            fallbacks.record(
+                "clients trained one at a time, which is slower", f"{type(error).__name__}: {error}"
+            )
+        else:
+            return [self._outcome(job, w) for job, w in zip(jobs, results, strict=True)]
+        # This shows whose failure it was. By now the error has let go of the failed try's memory.
+        return [result for job in jobs for result in self._on_streams(setup, [job])]
+
+    def _outcome(self, job: Job, weights: Arrays) -> Trained | Exception:
+        """One client's divergence is no reason to train the others again."""
+        try:
+            return self._trained(job, weights)
+        except Diverged as error:
+            return error
 
     def encode(self, setup: Setup, x: Tensor) -> Tensor:
         """Shrunk in whole grey levels, exactly as `data.size` would."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from continual.methods.base import Setup
-from continual.methods.fedcil.acgan import Noise, Sampler
+from continual.methods.fedcil.acgan import Noise, Sampler, input_dtype
 from continual.methods.fedcil.step import Batch
 from continual.seeding import numpy_generator, torch_generator
 from continual.state import Arrays
@@ -162,7 +162,11 @@ class Planner:
             "source_weight": np.hstack([-mean, *source_weights]),
         }
         on_device = {name: self._upload(tape) for name, tape in tapes.items()}
-        return Plan(torch.cat(self._bank), on_device | self._fake_inputs(fake_labels, models))
+        on_device |= self._fake_inputs(fake_labels, models)
+        # Cast once, and not in every step. The targets of matching keep their precision.
+        bank, dtype = torch.cat(self._bank), input_dtype(self._setup)
+        on_device["noise"] = on_device["noise"].to(dtype)
+        return Plan(bank if losses.matching else bank.to(dtype), on_device)
 
     def _fake_inputs(self, labels: np.ndarray, models: np.ndarray) -> dict[str, Tensor]:
         """The tapes that the generator reads. `models` are the samples that fakes should copy."""

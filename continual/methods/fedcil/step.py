@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from continual.adam import Adam
 from continual.methods.base import Setup
-from continual.methods.fedcil.acgan import AcGan, autocast, joined
+from continual.methods.fedcil.acgan import AcGan, autocast, input_dtype, joined
+from continual.models.flat_cast import FlatCast
 
 BETAS = (0.5, 0.99)
 
@@ -16,14 +17,14 @@ BETAS = (0.5, 0.99)
 class Batch(NamedTuple):
     """With batch size B, the critic sees these blocks of B rows at once:
 
-        fake | real | replay, if any | anchors, with c1 or c3
+        fake | real | replay, if any | anchors, with c1 or c3 | twins, with c2 on a GPU
 
     Anchors are the global generator's samples for the fake rows' labels, and twins its samples
     for the real rows' labels. The weights already hold each loss's factor and its mean.
     """
 
     noise: Tensor
-    x: Tensor  # all blocks but the first
+    x: Tensor  # all blocks but the fakes and the twins
     y: Tensor
     class_weight: Tensor
     source_weight: Tensor
@@ -49,10 +50,20 @@ class Trainer:
     ) -> None:
         self.setup, self.gan, self._adversarial = setup, gan, adversarial
         self.total_loss = torch.zeros((), device=setup.device)  # the critic's, over the steps
+        self._dtype = input_dtype(setup)
+        self._critic, self._generator = (
+            FlatCast(network) if setup.bfloat16 else network
+            for network in (gan.critic, gan.generator)
+        )
         self.optimisers = [
             Adam(network.parameters(), learning_rate, BETAS, weight_decay)
-            for network in (gan.critic, gan.generator)
+            for network in (self._critic, self._generator)
         ]
+        # Twins need no gradient. A pass of their own spares a CPU that arithmetic, while a GPU
+        # pays for each launch. With batch norm, they would change the other rows' scores.
+        self._twins_join = setup.device.type != "cpu" and not any(
+            isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in gan.critic.modules()
+        )
 
     def step(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Update the critic, then the generator, on one fake batch. Returns their losses."""
@@ -71,19 +82,35 @@ class Trainer:
         if batch.starts is not None and not self._adversarial:
             return joined(self.setup, batch.starts, 0)
         with autocast(self.setup):
-            made = self.gan.generator(batch.noise).float()
-        return made if batch.starts is None else joined(self.setup, batch.starts, made)
+            made = self._generator(batch.noise)
+        if batch.starts is None:
+            return made.to(self._dtype)
+        return joined(self.setup, batch.starts, made.float())
 
-    def _judge(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Log class probabilities, and the logit of being real."""
+    def _scores(self, *blocks: Tensor) -> Tensor:
+        inputs = [block.to(self._dtype) for block in blocks]
+        x = torch.cat(inputs) if len(inputs) > 1 else inputs[0]
         with autocast(self.setup):
-            scores = self.gan.critic(x)
-        classes, source = scores.float().split([self.setup.capacity, 1], dim=1)
+            return self._critic(x).float()
+
+    def _verdicts(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Log class probabilities, and the logit of being real."""
+        classes, source = scores.split([self.setup.capacity, 1], dim=1)
         return classes.log_softmax(1), source.squeeze(1)
+
+    def _critic_scores(self, batch: Batch, fake: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Those of the fakes and `batch.x`, and those of the twins."""
+        if batch.twins is not None and self._twins_join:
+            scores = self._scores(fake, batch.x, batch.twins)
+            return scores[: -len(fake)], scores[-len(fake) :].detach()
+        scores = self._scores(fake, batch.x)
+        with torch.no_grad():
+            return scores, None if batch.twins is None else self._scores(batch.twins)
 
     def _critic_loss(self, batch: Batch, fake: Tensor) -> tuple[Tensor, Tensor]:
         size = len(fake)
-        log_p, source = self._judge(torch.cat([fake, batch.x]))
+        scores, twin_scores = self._critic_scores(batch, fake)
+        log_p, source = self._verdicts(scores)
         # The weight's sign says what a row is: -log sigmoid(s) if real, -log sigmoid(-s) if fake.
         source_loss = F.softplus(-batch.source_weight.sign() * source)
         loss = batch.class_weight @ F.nll_loss(log_p, batch.y, reduction="none")
@@ -92,14 +119,13 @@ class Trainer:
         anchors = log_p[-size:].detach()
         if batch.c1_weight is not None:
             loss = loss + batch.c1_weight @ _divergence(anchors, log_p[:size])
-        if batch.twins is not None and batch.c2_weight is not None:
-            with torch.no_grad():
-                twins, _ = self._judge(batch.twins)
+        if twin_scores is not None and batch.c2_weight is not None:
+            twins, _ = self._verdicts(twin_scores)
             loss = loss + batch.c2_weight @ _divergence(twins, log_p[size : 2 * size])
         return loss, anchors
 
     def _generator_loss(self, batch: Batch, fake: Tensor, anchors: Tensor) -> Tensor:
-        log_p, source = self._judge(fake)
+        log_p, source = self._verdicts(self._scores(fake))
         loss = F.softplus(-source).mean()
         # A mixture's sample has its class already. This loss would only drive it from the border.
         if batch.starts is None:
@@ -112,7 +138,8 @@ class Trainer:
             and batch.matching_weight is not None
         ):
             alike = (batch.groups[:, None] == batch.groups).float()
-            gap = alike / alike.sum(1, keepdim=True) @ fake.flatten(1) - batch.means.flatten(1)
+            made = alike / alike.sum(1, keepdim=True) @ fake.flatten(1).float()
+            gap = made - batch.means.flatten(1)
             loss = loss + batch.matching_weight @ gap.square().mean(1)
         return loss
 
