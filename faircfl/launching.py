@@ -1,6 +1,6 @@
-"""Handing a sweep's runs to a Hydra launcher plugin: joblib, Ray, Slurm or another."""
+"""Handing a sweep's runs to a launcher: joblib, Ray, Slurm or another of Hydra's."""
 
-import logging
+import os
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
@@ -9,50 +9,89 @@ from pathlib import Path
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.errors import HydraException
-from joblib import cpu_count
+from joblib import cpu_count, effective_n_jobs
 from omegaconf import DictConfig
 
-from continual.devices import choose_device
 from faircfl.config.choices import FOLDER, own_hydra
 from faircfl.config.overrides import parse, quoted
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from faircfl.gpu_slots import GpuSlots, gpu_slots
 from faircfl.offline import ray_environment
-from faircfl.runs import start
-from server_app.results import mark_of
+from faircfl.ray_launcher import launch_on_ray
+from faircfl.sweep_job import carry_out
 from server_app.stored_run import is_finished, is_run_folder
 
-JOBLIB_JOBS = "hydra.launcher.n_jobs"
+LAUNCHER, JOBLIB_JOBS = "hydra/launcher", "hydra.launcher.n_jobs"
+KILLED = f"a worker was killed, perhaps for memory; resume with a lower {JOBLIB_JOBS}"
+UNSEEN = "its job ended, but this machine sees no finished run; do all machines share the folder?"
+
+Runs = Sequence[tuple[Config, list[str]]]
 
 
 def is_launcher_setting(key: str) -> bool:
-    return key.lstrip("+~").startswith(("hydra/launcher", "hydra.launcher"))
+    return key.lstrip("+~").startswith((LAUNCHER, "hydra.launcher"))
 
 
-def launch(
-    folder: Path, runs: Sequence[tuple[Config, list[str]]], launcher: Sequence[str]
-) -> dict[Path, str]:
+def launch(folder: Path, runs: Runs, launcher: Sequence[str]) -> dict[Path, str]:
     """Returns why each failed run failed. One failure does not stop the rest."""
-    settings = {override.key_or_group: override.value() for override in parse(launcher)}
-    overrides = [*launcher, quoted("hydra.sweep.dir", folder / ".launcher")]
-    plugin = settings.get("hydra/launcher", "joblib")
-    if plugin == "joblib":
-        threads = max(config.threads for config, _ in runs)
-        jobs = settings.get(JOBLIB_JOBS)
-        if jobs is None:
-            jobs = max(1, min(len(runs), cpu_count() // threads))
-            overrides.append(f"{JOBLIB_JOBS}={jobs}")
-        if not isinstance(jobs, int) or not jobs:
-            raise UserError(f"{JOBLIB_JOBS} must be a whole number other than 0")
-        # The runs share the cores, so each gets its part and no more.
-        share = max(1, cpu_count() // threads // jobs)
-        runs = [(_with_workers(config, share), lines) for config, lines in runs]
+    parsed = parse(launcher)
+    if swept := [override.key_or_group for override in parsed if override.is_sweep_override()]:
+        raise UserError(f"{swept[0]} takes one value")
+    settings = {override.key_or_group: override.value() for override in parsed}
+    plugin = settings.pop(LAUNCHER, "joblib")
+    if plugin == "ray":
+        failures = launch_on_ray(folder, runs, settings)
+    elif plugin == "joblib":
+        failures = _on_joblib(folder, runs, launcher, settings.get(JOBLIB_JOBS))
+    else:
+        with ray_environment() if "ray" in str(plugin) else nullcontext():
+            failures = _on_hydra(folder, runs, launcher)
+    return dict.fromkeys(_unfinished(runs), UNSEEN) | failures
+
+
+def _on_joblib(folder: Path, runs: Runs, launcher: Sequence[str], jobs: object) -> dict[Path, str]:
+    at_once = max(1, cpu_count() // max(config.threads for config, _ in runs))
+    if jobs is None:
+        jobs = min(len(runs), at_once)
+        launcher = [*launcher, f"{JOBLIB_JOBS}={jobs}"]
+    if not isinstance(jobs, int) or not jobs:
+        raise UserError(f"{JOBLIB_JOBS} must be a whole number other than 0")
+    # The runs share the cores, so each gets its part and no more.
+    share = max(1, at_once // effective_n_jobs(jobs))
+    slots = gpu_slots(config.device for config, _ in runs)
+    failures: dict[Path, str] = {}
+    while runs:
+        latest = _on_hydra(folder, runs, launcher, share, slots)
+        failures = {path: c for path, c in failures.items() if not is_finished(path)} | latest
+        # One killed worker ends joblib's pool. The runs that had not begun get a new one.
+        waiting = [path for path, c in latest.items() if c == KILLED and not is_run_folder(path)]
+        rest = [run for run in runs if Path(run[0].output) in waiting]
+        runs = rest if len(rest) < len(runs) else []
+    return failures
+
+
+def _on_hydra(
+    folder: Path,
+    runs: Runs,
+    launcher: Sequence[str],
+    share: int | None = None,
+    slots: GpuSlots | None = None,
+) -> dict[Path, str]:
+    caller = os.getpid()
 
     def task(job: DictConfig) -> str | None:
-        return _carry_out(*runs[job.job])
+        if slots and os.getpid() != caller:
+            slots.take()
+        config, lines = runs[job.job]
+        finished, text = carry_out(config, lines, share)
+        if finished:
+            print(text, flush=True)
+        return None if finished else text
 
+    overrides = [*launcher, quoted("hydra.sweep.dir", folder / ".launcher")]
     try:
-        with own_hydra(), ray_environment() if "ray" in str(plugin) else nullcontext():
+        with own_hydra():
             hydra = Hydra.create_main_hydra2("faircfl", create_config_search_path(str(FOLDER)))
             [returns] = hydra.multirun(
                 "launch",
@@ -63,28 +102,15 @@ def launch(
     except HydraException as error:
         raise UserError(f"the launcher cannot start: {error}") from None
     except BrokenProcessPool:
-        # The system killed a worker, and joblib then ends the others. Their rounds are safe.
-        cause = "a worker was killed, perhaps for memory; resume with a lower " + JOBLIB_JOBS
-        paths = [Path(config.output) for config, _ in runs]
-        return {path: cause for path in paths if not is_finished(path)}
+        return dict.fromkeys(_unfinished(runs), KILLED)
+    except Exception as error:  # each launcher has its own way to say that a job was killed
+        first_line = str(error).strip().partition("\n")[0]
+        cause = f"unfinished when the launcher stopped with {type(error).__name__}: {first_line}"
+        return dict.fromkeys(_unfinished(runs), cause)
     causes = zip(runs, (result.return_value for result in returns), strict=True)
     return {Path(config.output): cause for (config, _), cause in causes if cause is not None}
 
 
-def _with_workers(config: Config, share: int) -> Config:
-    on_cpu = choose_device(config.device).type == "cpu"
-    return config.model_copy(update={"workers": config.workers or share}) if on_cpu else config
-
-
-def _carry_out(config: Config, overrides: list[str]) -> str | None:
-    path = Path(config.output)
-    try:
-        summary = start(config, None if is_run_folder(path) else overrides, quiet=True).summary
-    except (UserError, OSError) as error:
-        return str(error)
-    except Exception as error:
-        logging.getLogger(__name__).debug("%s failed", path, exc_info=True)
-        return repr(error)
-    mark = f". {mark}" if (mark := mark_of(config.model_dump())) else ""
-    print(f"finished {path.name}: AA {summary.average_accuracy or 0:.3f}{mark}", flush=True)
-    return None
+def _unfinished(runs: Runs) -> list[Path]:
+    paths = (Path(config.output) for config, _ in runs)
+    return [path for path in paths if not is_finished(path)]

@@ -1,5 +1,6 @@
-"""The ClientApp on its way to Ray's workers, which get it as a pickle from this process."""
+"""What Ray's workers get as pickles from this process: the ClientApp, or a sweep's run."""
 
+import pickle
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -28,3 +29,11 @@ def _in_worker(objects: bytes) -> ClientApp:
     from client_app.app import app_with
 
     return app_with(cloudpickle.loads(objects))
+
+
+def run_in_worker(job: bytes) -> tuple[bool, str]:
+    """`job` is the arguments of `carry_out`."""
+    search_current_folder_last()
+    from faircfl.sweep_job import carry_out
+
+    return carry_out(*pickle.loads(job))

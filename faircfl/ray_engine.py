@@ -2,22 +2,20 @@
 
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
-import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
-from joblib import cpu_count
 
-from continual.devices import choose_device
 from faircfl.config import plugins
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.federation.processes import end
-from faircfl.offline import ray_environment
 from faircfl.ray_app import TravellingApp
+from faircfl.ray_cluster import connected, require_shared
+from faircfl.ray_pool import plan_pool, reserved
 from server_app.session import Session
 
 GRACE_SECONDS = 5  # for the clients that are working when the run is stopped
@@ -36,28 +34,22 @@ def run_on_ray(config: Config, clients: int, current: Session) -> None:
             except Exception as error:
                 outcome.set_exception(error)  # Flower would log it with a traceback
 
-    threads = min(config.threads, cpu_count())
-    nodes = config.engine.nodes or max(1, min(clients, cpu_count() // threads))
-    on_gpu = choose_device(config.device).type == "cuda"
-    resources = {"num_cpus": threads, "num_gpus": _gpu_share(nodes) if on_gpu else 0.0}
-    with ray_environment():
-        # Ray reads the environment as it is imported. Flower deprecates `run_simulation` for
-        # `flwr run`, which cannot report a failure.
+    with connected(config.engine.address), ExitStack() as held:
+        # Flower deprecates `run_simulation` for `flwr run`, which cannot report a failure.
         import ray
         from flwr.simulation import run_simulation
 
         logging.getLogger("flwr").setLevel(logging.CRITICAL)
-        backend: dict[str, Any] = {
-            "client_resources": resources,
-            "init_args": {"logging_level": "ERROR", "log_to_driver": False},
-        }
+        pool = plan_pool(config, clients)
+        require_shared(Path(config.output), pool.needs)
+        held.enter_context(reserved(pool, current.tell))
         # In a side thread, so that a signal stops the server before Ray's workers die. The other
         # way round, it would commit their deaths as failures of its clients.
         thread = ThreadPoolExecutor(1, "simulation")
         built = {group: plugins.Built(plugins.load(config, group)) for group in config.objects}
         built.pop("strategy", None)
         app = TravellingApp(ray.cloudpickle.dumps(built))
-        simulation = thread.submit(run_simulation, server, app, nodes, "ray", backend)
+        simulation = thread.submit(run_simulation, server, app, pool.nodes)
         try:
             crash = simulation.exception()
         finally:
@@ -82,10 +74,6 @@ def _ray_workers() -> list[psutil.Process]:
             if child.name().startswith("raylet"):
                 workers += child.children(recursive=True)
     return workers
-
-
-def _gpu_share(nodes: int) -> float:
-    return 1 / -(-nodes // torch.cuda.device_count())
 
 
 def _first_cause(error: BaseException) -> BaseException:

@@ -1,1 +1,2 @@
 name: ray
+address: null

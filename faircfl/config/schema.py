@@ -90,13 +90,15 @@ class Faults(Section):
 class Engine(Section):
     name: Literal["local", "ray"]
     nodes: Count | None = None  # of Ray; None is one for each client, up to the cores
+    address: str | None = None  # of a Ray cluster, as HOST:PORT or auto; None starts a private one
 
 
 class Config(Section):
     seed: Whole = 0
     output: str
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 on GPUs with it
+    # auto: native bfloat16, on a CPU only for a large GAN; a run stores what it came to
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
     # of a pretrained `data.encoder`; auto: bfloat16 on the GPUs and CPUs that have it
     encoder_precision: Literal["auto", "float32", "bfloat16"] = "auto"
     # the side in pixels at which it sees images; None is its own, and half is 4 times as quick
