@@ -1,4 +1,4 @@
-"""Final accuracy of the digits' federation with the plain client step and with the tuned one."""
+"""Final accuracy of the digits' federation with each kind of client step."""
 
 import tempfile
 
@@ -6,9 +6,13 @@ import numpy as np
 
 import faircfl
 
-STEPS = {"plain": ["method._target_=benchmarks.baseline.PlainFedCil"], "tuned": []}
+STEPS = {
+    "plain": ["method._target_=benchmarks.baseline.PlainFedCil", "precision=float32"],
+    "tuned": ["precision=float32"],
+    "tuned, in bfloat16": ["precision=bfloat16"],  # emulated where the CPU lacks it
+}
 AVERAGED = ["method.generators=averaged", "device=cpu"]  # the form that the plain step has
-SEEDS = (0, 1, 2)
+SEEDS = range(5)
 
 
 def main() -> None:

@@ -1,16 +1,18 @@
 """A thesis-size client's training, plain against tuned, with replay and the consistency losses."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from benchmarks.baseline import PlainFedCil
 from continual.data.types import Spec
-from continual.devices import limit_threads, make_setup
+from continual.devices import has_bfloat16, limit_threads, make_setup
 from continual.methods.base import Job, Setup
 from continual.methods.fedcil import FedCIL
+from continual.methods.fedcil.graphs import autotuning
 from continual.state import State, prefixed, under
 from faircfl.config import plugins
 from faircfl.config.compose import compose
@@ -18,9 +20,12 @@ from faircfl.config.compose import compose
 CAPACITY, SAMPLES = 47, 4800
 
 
-def thesis_client(device: str, steps: int) -> tuple[FedCIL, Setup, Job]:
+def thesis_client(
+    device: str, steps: int, overrides: Sequence[str] = ("precision=float32",)
+) -> tuple[FedCIL, Setup, Job]:
     """A client in its third task, with two tasks to replay."""
-    config = compose(["experiment=thesis", f"device={device}", f"method.local_steps={steps}"])
+    size = ["experiment=thesis", f"device={device}", f"method.local_steps={steps}"]
+    config = compose([*size, *overrides])
     method = plugins.build("method", config.method)
     setup = make_setup(config, Spec("image", (1, 32, 32)), CAPACITY)
     weights = method.initial(setup).arrays
@@ -54,16 +59,29 @@ def main(device: str, repeats: int = 3) -> None:
     clock = time.perf_counter if on_gpu else time.process_time
     limit_threads(1)
     tuned, setup, job = thesis_client(device, steps)
+    setups = {"float32": setup}
+    if has_bfloat16(setup.device):
+        setups["bfloat16"] = replace(setup, bfloat16=True)
+    else:
+        print(f"{device}: no native bfloat16 here, so only float32 is measured")
     plain = replace(PlainFedCil(**vars(tuned)), local_steps=plain_steps)
     jobs = [replace(job, client=f"client-{number}") for number in range(clients)]
-    replace(plain, local_steps=1).client_weights(setup, jobs[:1])
-    (tuned if on_gpu else replace(tuned, local_steps=1)).client_weights(setup, jobs)
-    ratios = []
-    for _ in range(repeats):
-        slow = seconds(lambda: plain.client_weights(setup, jobs[:1]), clock) / plain_steps
-        fast = seconds(lambda: tuned.client_weights(setup, jobs), clock) / (steps * clients)
-        ratios.append(slow / fast)
-        print(
-            f"{device}: plain {1e3 * slow:.2f} ms a step, tuned {1e3 * fast:.2f}: {ratios[-1]:.2f}×"
-        )
-    print(f"{device}: median {sorted(ratios)[repeats // 2]:.2f}×")
+
+    def plainly(method: FedCIL) -> None:
+        with autotuning():  # as the tuned step is
+            method.client_weights(setup, jobs[:1])
+
+    # A GPU's first turn tunes each shape, and captures the graphs.
+    plainly(plain if on_gpu else replace(plain, local_steps=1))
+    for precision, precise in setups.items():
+        (tuned if on_gpu else replace(tuned, local_steps=1)).client_weights(precise, jobs)
+        ratios = []
+        for _ in range(repeats):
+            slow = seconds(partial(plainly, plain), clock) / plain_steps
+            fast = seconds(partial(tuned.client_weights, precise, jobs), clock) / (steps * clients)
+            ratios.append(slow / fast)
+            print(
+                f"{device}: plain {1e3 * slow:.2f} ms a step, "
+                f"tuned in {precision} {1e3 * fast:.2f}: {ratios[-1]:.2f}×"
+            )
+        print(f"{device}, {precision}: median {sorted(ratios)[repeats // 2]:.2f}×")

@@ -15,6 +15,8 @@ REPORT_EVERY = 20
 
 def main(data: list[str]) -> None:
     def note(_: Display, record: RoundRecord) -> None:
+        if record.failures:  # a forbidden fallback at a client ends up here
+            raise RuntimeError(f"round {record.round} left work undone: {record.failures}")
         if record.round % REPORT_EVERY == 0:
             held, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
             print(f"round {record.round}: {held / 1e6:.0f} MB held, {reserved / 1e6:.0f} reserved")

@@ -8,6 +8,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 Network = TypeVar("Network", bound=nn.Module)
+# Some of `nn.init` can be intercepted itself, and the rest only where it draws.
+_DRAWS = (nn.init.kaiming_uniform_, nn.init.uniform_, torch.Tensor.uniform_, torch.Tensor.normal_)
 
 
 class _SkipInitialisers(TorchFunctionMode):
@@ -17,7 +19,7 @@ class _SkipInitialisers(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if getattr(function, "__module__", None) == nn.init.__name__:
+        if function in _DRAWS:
             return args[0] if args else kwargs["tensor"]
         return function(*args, **kwargs)
 

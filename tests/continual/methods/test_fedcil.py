@@ -77,11 +77,13 @@ class SameDraws:
     ],
     ids=str,
 )
-def test_losses_and_gradients_match_the_plain_version(options):
+@pytest.mark.parametrize("twins_join", [False, True], ids=["as on a CPU", "as on a GPU"])
+def test_losses_and_gradients_match_the_plain_version(options, twins_join):
     method = replace(METHOD, **options)
     job = job_for(method)
     work = method.client_work(SETUP, job)
     tuned = method.recipe(SETUP).trainer()
+    tuned._twins_join = twins_join
     plain = PlainClient(method, AcGan(SETUP, 14), job.shared.values["classes"])
     for gan in (tuned.gan, plain.gan):
         load_weights(gan, work.weights)
@@ -114,6 +116,24 @@ def test_each_loss_changes_the_weights_when_switched_on(change):
     before = bare.train(SETUP, job_for(bare)).update.arrays
     assert not differ(before, bare.train(SETUP, job_for(bare)).update.arrays)
     assert differ(before, replace(bare, **change).train(SETUP, job_for(bare)).update.arrays)
+
+
+@pytest.mark.parametrize("matching", [0.0, 7.0])
+def test_a_bfloat16_turn_moves_both_networks_as_a_float32_turn_does(matching):
+    method = replace(METHOD, matching=matching, initial_deviation=None)
+    job = job_for(method)
+    exact, rounded = (
+        method.train(replace(SETUP, bfloat16=on), job).update.arrays for on in (False, True)
+    )
+    assert differ(exact, rounded)
+    assert all(rounded[name].dtype == array.dtype for name, array in exact.items())
+    for network in ("critic", "generator"):
+        names = [name for name in exact if name.startswith(network) and name.endswith("weight")]
+        start, end, rounded_end = (
+            np.concatenate([arrays[name].ravel() for name in names])
+            for arrays in (job.shared.arrays, exact, rounded)
+        )
+        assert np.linalg.norm(rounded_end - end) < 0.5 * np.linalg.norm(end - start)
 
 
 def test_a_loss_weight_scales_its_gradient():
@@ -187,6 +207,17 @@ def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
         return sample(weights, np.array(labels))[0][0]
 
     assert torch.equal(first_of([1, 2, 2, 2]), first_of([1, 5, 6, 7]))
+
+
+def test_a_sampler_draws_from_the_weights_that_it_is_given_each_time():
+    first, second = (METHOD.initial(replace(SETUP, seed=seed)).arrays for seed in (1, 2))
+    generators = [under("generator", weights) for weights in (first, second)]
+    sample = Sampler(SETUP, METHOD.noise_of(SETUP), torch.Generator().manual_seed(0))
+    teacher = AcGan(SETUP, 14).generator.eval()
+    for weights in (generators[number] for number in (0, 0, 1, 0)):
+        made, noise = sample(weights, np.arange(4))
+        load_weights(teacher, weights)
+        torch.testing.assert_close(made, teacher(noise), rtol=1e-3, atol=1e-9)
 
 
 def test_the_previous_generator_is_frozen_at_the_task_change_and_sent_once():
