@@ -82,6 +82,9 @@ class SimulatedClock:
             task = self._trace[round_, client] or task
         return min(task, arrived) or None
 
+    def first_period(self, client: str) -> int:
+        return self._periods.get(client, [1])[0]
+
     def _away(self, client: str, round_: int) -> bool:
         chance = self._scenario.away
         return chance > 0 and derive(self._seed, "away", round_, client) / 2**63 < chance

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from flwr.app import RecordDict
 
 from client_app import messages
+from client_app.clocks import SimulatedClock
 from client_app.hosting import Hosting
 from client_app.messages import Reply, Request
 from client_app.site_record import check_and_record
@@ -44,6 +45,7 @@ class Host:
             categories=self._hosting.categories(request.withdrawn)
             if self._hosting.simulated
             else {},
+            first_periods=self._first_periods(),
             columns={} if self._hosting.simulated else self._columns(),
         )
         return messages.pack(Reply[messages.Hello](answers={"node": hello}))
@@ -94,6 +96,11 @@ class Host:
     def _moments(self, client: str) -> Moments:
         found = moments(self._hosting.streams.spec, self._hosting.task(client, 1))
         return guarded_moments(found, self._hosting.min_count)
+
+    def _first_periods(self) -> dict[str, int]:
+        if not isinstance(clock := self._hosting.clock, SimulatedClock):
+            return {}
+        return {client: clock.first_period(client) for client in self._hosting.clients}
 
     def _columns(self) -> dict[str, list[str]]:
         streams = self._hosting.whole

@@ -94,6 +94,7 @@ class Hello(Model):
     # Of a simulation: client, task, class, and its training, validation and test samples.
     partition: list[tuple[str, int, str, Tally, Tally, Tally]] = Field(default_factory=list)
     categories: dict[str, dict[str, Tally]] = Field(default_factory=dict)  # of a simulation too
+    first_periods: dict[str, Tally] = Field(default_factory=dict)  # in which its clients begin
     # Of a real site with tables: the columns of each kind.
     columns: Annotated[dict[Name, Names], Field(max_length=20)] = Field(default_factory=dict)
 

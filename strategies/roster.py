@@ -14,7 +14,7 @@ from continual.data.categories import merged_categories
 from continual.data.grouped import UNREACHED
 from continual.data.names import listed, loosely
 from continual.data.pixels import depth_difference
-from continual.data.scaling import check_moments, combine
+from continual.data.scaling import check_moments, combine, without_hindsight
 from continual.data.types import WARNING, Spec
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
@@ -279,9 +279,13 @@ class Roster:
                 self._greeted.discard(self._node_of.pop(client))
                 del by_client[client]
         fitting = by_client.values()
+        moments = [hello.moments[client] for client, hello in by_client.items()]
+        if self._simulated:
+            periods = [hello.first_periods.get(client, 1) for client, hello in by_client.items()]
+            moments = without_hindsight(moments, periods)
         return Agreement(
             spec=spec,
-            scaling=combine(spec, [hello.moments[client] for client, hello in by_client.items()]),
+            scaling=combine(spec, moments),
             capacity=self._config.scenario.max_classes or max(h.class_count for h in fitting),
         )
 

@@ -11,6 +11,7 @@ from continual.data.types import Scaling, Spec, Task
 Moments = list[list[float]]
 
 MAX_Z_SCORE = 10.0
+ENOUGH_CELLS = 200  # to scale a column by
 _MAX_COUNT = 1e12
 _MAX_VALUE = float(np.finfo(np.float32).max)
 
@@ -66,6 +67,21 @@ def combine(spec: Spec, list_of_moments: Sequence[Moments]) -> Scaling:
     # A spread this small is the rounding of the mean: float32 data cannot hold it.
     deviation[deviation <= 1e-12 * np.abs(mean)] = 1.0
     return Scaling(tuple(mean.tolist()), tuple(deviation.tolist()))
+
+
+def without_hindsight(list_of_moments: Sequence[Moments], periods: Sequence[int]) -> list[Moments]:
+    """Those of a later period count only in the columns that the earlier ones say too little of.
+
+    So a simulation scales as it would have before the later periods' clients existed.
+    """
+    if len(set(periods)) < 2 or not list_of_moments[0]:
+        return list(list_of_moments)
+    table, starts = np.array(list_of_moments, dtype=np.float64), np.array(periods)
+    for period in np.unique(starts)[1:]:
+        counts, _, squares = table[starts < period].sum(axis=0)
+        table[starts == period] *= (counts < ENOUGH_CELLS) | (squares == 0)
+    kept: list[Moments] = table.tolist()
+    return kept
 
 
 def prepare(spec: Spec, raw: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -111,7 +111,7 @@ def test_a_damaged_client_state_is_reported(tmp_path):
     assert (failure["client"], failure["stage"]) == ("client-1", "state")
 
 
-@pytest.mark.parametrize("writes_left", [11, 24, 31, 38, 45, 52])
+@pytest.mark.parametrize("writes_left", [13, 26, 33, 40, 47, 54])
 def test_a_full_disk_leaves_the_last_good_round(writes_left, tmp_path, whole):
     left, fsync = iter(range(writes_left)), os.fsync
 

@@ -1,0 +1,92 @@
+"""A made-up table of clinics and months, and small runs on it that can grow."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from support import run
+
+from continual.storage import load_state
+
+RIDGE = [
+    *("method=ridge", "method.features=32", "method.penalty=0.3", "strategy=everyone"),
+    *("scenario.rounds_per_task=1", "device=cpu", "workers=1"),
+]
+COLUMNS = ["data=table", "data.label=ill", "data.client=site", "data.task=month"]
+
+
+def visits(site, month, size=150, dose=0.0, sign=1):
+    """The same rows for the same site and month, whatever else the table holds."""
+    rng = np.random.default_rng([*site.encode(), month])
+    table = pd.DataFrame(
+        {
+            "site": site,
+            "month": month,
+            "sex": rng.choice(["f", "m"], size),
+            "age": rng.normal(50, 10, size).round(1),
+            "dose": rng.normal(size=size).round(4),
+        }
+    )
+    ill = sign * table["dose"] + rng.normal(0, 0.4, size) > 0
+    return table.assign(dose=table["dose"] + dose, ill=np.where(ill, "yes", "no"))
+
+
+def table_of(sites, months):
+    return pd.concat([visits(site, month) for month in months for site in sites], ignore_index=True)
+
+
+def save(table, path):
+    part = Path(f"{path}.part")
+    part.parent.mkdir(parents=True, exist_ok=True)
+    table.to_csv(part, index=False)
+    return part.replace(path)
+
+
+def save_site(folder, site, month, table=None):
+    table = visits(site, month) if table is None else table
+    return save(table.drop(columns=["site", "month"]), folder / site / f"month-{month}.csv")
+
+
+def run_on(table, folder, *overrides, base=RIDGE, **objects):
+    """The table is saved beside the run's folder, under its name."""
+    path = save(table, folder.with_suffix(".csv"))
+    return run(folder, *COLUMNS, f"data.path={path}", *overrides, base=base, **objects).folder
+
+
+def weights(folder, name="model.safetensors"):
+    return load_state(folder / name).arrays["weights"]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+# Forks once everything is imported. Each child dies at a later fsync, until one gets through.
+_KILLER = """
+import itertools, os, shutil, signal, sys
+import faircfl.runs, faircfl.sweeps, faircfl.withdrawal, client_app.learner, continual.methods.ridge
+from faircfl.cli import main
+folder, step, command, *words = sys.argv[1:]
+for number in itertools.count(1, int(step)):
+    copy = shutil.copytree(folder, f"{folder}-killed-{number}")
+    if not (child := os.fork()):
+        left, fsync = itertools.count(number - 1, -1), os.fsync
+        os.fsync = lambda file: fsync(file) if next(left) else os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(main([command, copy, *words]))
+    if (ended := os.waitpid(child, 0)[1]) != signal.SIGKILL:
+        sys.exit(ended != 0)
+"""
+
+
+def killed_copies(folder, command, *words, step=1):
+    """Copies of the run, in which the command was killed at every `step`th write to disk."""
+    program = [sys.executable, "-c", _KILLER, str(folder), str(step), command, *words]
+    subprocess.run(program, check=True, timeout=900, stdout=subprocess.DEVNULL)
+    return sorted(folder.parent.glob(f"{folder.name}-killed-*"))
+
+
+CAN_KILL = hasattr(os, "fork") and hasattr(signal, "SIGKILL")
