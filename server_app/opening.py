@@ -17,6 +17,7 @@ from continual.data.fitting import Fitting
 from continual.data.types import Streams
 from continual.devices import choose_device, make_setup
 from continual.methods.alone import method_of
+from continual.precision import with_settled_precision
 from faircfl.config import plugins
 from faircfl.config.compose import amend, validate
 from faircfl.config.objects import GIVEN
@@ -49,10 +50,12 @@ def begin(
         _require_servable(config)
     if overrides is not None:
         run_folder.require_unused(Path(config.output))
-    elif config.to_fit:  # a sweep plans each run afresh, but its folder has what was fitted
+    else:  # a sweep plans each run afresh, but its folder has what was fitted and settled
         stored = stored_config(Path(config.output))
-        kept = {"scenario": stored.scenario, "notices": stored.notices, "to_fit": {}}
-        config = config.model_copy(update=kept)
+        config = config.model_copy(update={"precision": stored.precision})
+        if config.to_fit:
+            kept = {"scenario": stored.scenario, "notices": stored.notices, "to_fit": {}}
+            config = config.model_copy(update=kept)
     if not simulated:  # each site would refuse these too, but only after the server has waited
         check_plugins(config)
         require_site_data(config, plugins.load(config, "data"))
@@ -68,6 +71,7 @@ def begin(
         hosting = _checked(config, simulated_hosting(config, streams))
         record = first_record(config, hosting, stamp)
     if overrides is not None:
+        config = with_settled_precision(config, hosting.streams.spec if hosting else None)
         run_folder.create(config, overrides)
         if simulated:
             save_record(Path(config.output), record)
@@ -152,7 +156,7 @@ def check_simulation(config: Config, is_new: bool = True) -> Hosting:
 
 def _checked(config: Config, hosting: Hosting) -> Hosting:
     streams, scenario = hosting.streams, config.scenario
-    _require_clients_to_pick(scenario.clients_per_round, streams)
+    _require_clients_to_pick(scenario.clients_per_round, hosting.whole)
     capacity = scenario.max_classes or streams.class_count
     if capacity < streams.class_count:
         raise UserError(

@@ -19,9 +19,17 @@ def _with_first_readers(config: dict[str, Any]) -> dict[str, Any]:
     return config if is_public(str(data.get("_target_"))) else {"reader_version": 1} | config
 
 
+def _with_first_precision(config: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 stored `auto`, which was float32 on every CPU, and not what it came to."""
+    is_open = config.get("precision") == "auto" and "train_alone" not in config
+    return (
+        config | {"precision": "float32"} if is_open and config.get("device") != "cuda" else config
+    )
+
+
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     """Format 1 steered by the log that it scored, dealt out no test rows, and had no calendar."""
-    config = _with_first_readers(config)
+    config = _with_first_precision(_with_first_readers(config))
     config = {"steer_on": config.get("evaluate_on", "test"), "train_alone": False} | config
     data = config.get("data")
     if isinstance(scenario := config.get("scenario"), dict):
