@@ -24,7 +24,7 @@ from faircfl.runs import reopened_config
 from server_app.checkpoints import MEMORY, Checkpoint, Checkpoints
 from server_app.data_record import reviewed, save_record, stamp_of, stored_record
 from server_app.models import newest_model, publish
-from server_app.opening import check_simulation, flower_resume
+from server_app.opening import begin, check_simulation, flower_resume
 from server_app.run_folder import locked
 from server_app.status_file import covering, progress, write_status
 from server_app.stored_run import StoredRun, last_status
@@ -67,7 +67,9 @@ def withdraw(
     with locked(path):
         found, hosting = _take_out(config, site)
         federation, status = found.federation, last_status(path)
-        scores_now = federation.unpublished and status.state == "finished" and _is_idle(config)
+        # Under the lock, a run that is "running" was killed.
+        is_due = federation.unpublished or status.state == "running"
+        scores_now = is_due and _is_idle(config, federation)
         if status.withdrawing:
             publish(path, newest_model(method_of(config), found.server, federation))
             fresh = covering(progress(config, federation, status.sites), found.marks)
@@ -75,8 +77,9 @@ def withdraw(
             # In a simulation it is complete only when the round that scores the model has begun.
             pending = site if scores_now else None
             write_status(path, replace(fresh, state=status.state, withdrawing=pending))
-    if scores_now:
-        execute(config, hosting or check_simulation(config, is_new=False), quiet=True)
+    hosting = hosting or (begin(config, None)[1] if scores_now else None)
+    if hosting and scores_now and _is_idle(config, federation):
+        execute(config, hosting, quiet=True)
     with locked(path):
         federation = _last_round(path).federation
         left = remnants(StoredRun.open(path), federation, site)
@@ -192,7 +195,8 @@ def _withdrawal(federation: FederationState, site: str) -> Withdrawal:
     return withdrawal
 
 
-def _is_idle(config: Config) -> bool:
+def _is_idle(config: Config, federation: FederationState) -> bool:
     """Whether it is a simulation in which one more round would train nothing."""
     record = stored_record(Path(config.output))
-    return record is not None and not record.pending
+    is_over = federation.open_ended or federation.round >= config.scenario.total_rounds
+    return record is not None and not record.pending and is_over

@@ -17,6 +17,11 @@ RIDGE = [
     *("scenario.rounds_per_task=1", "device=cpu", "workers=1"),
 ]
 COLUMNS = ["data=table", "data.label=ill", "data.client=site", "data.task=month"]
+# For the NASS table. Ridge's model does not depend on the rounds, so a year gets only one.
+CRASHES = [
+    *("experiment=recommended", "strategy=everyone", "scenario.rounds_per_task=1"),
+    *("data.label=severe", "data.task=year"),
+]
 
 
 def visits(site, month, size=150, dose=0.0, sign=1):

@@ -12,6 +12,7 @@ import pytest
 from clinics import (
     CAN_KILL,
     COLUMNS,
+    CRASHES,
     RIDGE,
     contents,
     killed_copies,
@@ -27,6 +28,7 @@ from support import FEW_STEPS, merged, outcome, records, run, status, stop_at
 
 import faircfl
 from continual.data.scaling import without_hindsight
+from continual.storage import load_state
 from faircfl.cli import main
 from faircfl.core.errors import UserError
 from server_app.models import model_numbers
@@ -68,10 +70,9 @@ def test_new_tasks_and_sites_give_the_model_of_a_run_that_had_them_all_along(fin
 @pytest.mark.slow
 def test_five_years_of_crashes_and_then_the_sixth_are_six_at_once(shared, tmp_path):
     table = pd.read_csv(shared / "data/nass/nass.csv", dtype=str, keep_default_na=False)
-    lines = ["experiment=recommended", "data.label=severe", "data.task=year"]
-    later = run_on(table[table["year"] < "2002"], tmp_path / "later", *lines, base=[])
+    later = run_on(table[table["year"] < "2002"], tmp_path / "later", *CRASHES, base=[])
     resumed(later, table)
-    at_once = run_on(table, tmp_path / "at-once", *lines, base=[])
+    at_once = run_on(table, tmp_path / "at-once", *CRASHES, base=[])
     assert outcome(later)[1] == outcome(at_once)[1]
     assert model_numbers(later) == model_numbers(at_once) == [1, 2, 3, 4, 5, 6]
     scores = [faircfl.load_model(each).predict_proba(table[-500:]) for each in (later, at_once)]
@@ -113,8 +114,8 @@ def test_a_generative_run_on_site_folders_takes_a_new_file(tmp_path):
 
 def test_without_news_nothing_is_played(finished, capsys):
     before = outcome(finished), status(finished)
+    save(TWO_MONTHS, finished.with_suffix(".csv"))
     for _ in range(2):  # saved anew, and then untouched
-        save(TWO_MONTHS, finished.with_suffix(".csv")) if not _ else None
         assert main(["resume", str(finished)]) == 0
         assert "nothing new" in capsys.readouterr().out
     assert (outcome(finished), status(finished)) == before
@@ -211,15 +212,15 @@ def test_a_run_without_fingerprints_takes_new_data_only_on_the_users_word(tmp_pa
     shutil.copytree(FIXTURES / "format-2", tmp_path, dirs_exist_ok=True)
     folder, path = tmp_path / "finished", tmp_path / "people.csv"
     columns = json.loads((folder / "run.json").read_text())["config"]["data"]
-    table, before = pd.read_csv(path), weights(folder)
+    table, before = pd.read_csv(path), outcome(folder)[1]
     last = table[table[columns["task"]] == table[columns["task"]].max()]
     save(pd.concat([table, last.assign(**{columns["task"]: 9999})]), path)
     assert main(["resume", str(folder), f"data.path={path}"]) == 0
     assert "no fingerprints" in capsys.readouterr().out and model_numbers(folder) == []
     faircfl.resume(folder, [f"data.path={path}", "faults.accept_changed_data=true"], quiet=True)
     assert model_numbers(folder) == [1, 2]
-    assert np.array_equal(weights(folder, "models/000001.safetensors"), before)
-    assert not np.array_equal(weights(folder), before)
+    first = load_state(folder / "models/000001.safetensors").arrays
+    assert {name: array.tobytes() for name, array in first.items()} == before != outcome(folder)[1]
 
 
 def test_each_numbered_model_predicts_as_it_did_and_in_mid_run(tmp_path, capsys):

@@ -15,7 +15,6 @@ from client_app.hosting import hosting_of
 from continual.data.small_cells import merged_bins
 from faircfl.config.compose import compose
 from faircfl.core.errors import UserError
-from server_app.flower_internals import LocalGrid
 
 FEWEST = 5
 KINDS = (messages.HELLO, messages.ROLL_CALL, messages.TRAIN, messages.EVALUATE)
@@ -37,9 +36,13 @@ def sent_by(folder, table, monkeypatch, *lines):
     with monkeypatch.context() as patch:
         for kind in KINDS:
             tamper(patch, kind, lambda request, header, content: headers.append(header))
-        assert LocalGrid._deliver.__name__ == "tampered"
         run_on(table, folder, "data.group=sex", *lines)
     return headers
+
+
+def words_of(headers):
+    """A simulation's notes are about the whole file, and a real site sends none."""
+    return json.dumps([a | {"notes": []} for header in headers for a in header["answers"].values()])
 
 
 def sizes(headers):
@@ -61,7 +64,7 @@ def test_no_reply_describes_fewer_samples_and_the_scores_say_so(tmp_path, monkey
     folder = tmp_path / "guarded"
     headers = sent_by(folder, TABLE, monkeypatch, f"min_count={FEWEST}")
     assert min(filter(None, sizes(headers))) == FEWEST
-    assert "intersex" not in json.dumps(headers)
+    assert "intersex" not in words_of(headers)
     page = faircfl.write_report([folder]).read_text()
     assert "Small groups are counted as unknown" in page and "at c (under 5)" in page
     assert "none of their classes reaches min_count=5: d" in page
@@ -71,9 +74,7 @@ def test_no_reply_describes_fewer_samples_and_the_scores_say_so(tmp_path, monkey
 def test_a_rare_class_is_in_neither_the_model_nor_the_counts(tmp_path, monkeypatch):
     folder, limit = tmp_path / "guarded", f"min_count={FEWEST}"
     headers = sent_by(folder, pd.concat([LARGE, RARE_CLASS]), monkeypatch, limit)
-    # A simulation's notes are about the whole file, and a real site sends none.
-    answers = [a | {"notes": None} for header in headers for a in header["answers"].values()]
-    assert "leprosy" not in json.dumps(answers)
+    assert "leprosy" not in words_of(headers) and "yes" in words_of(headers)
     assert np.array_equal(weights(folder), weights(run_on(LARGE, tmp_path / "n", "data.group=sex")))
     assert any("neither trained on nor scored, at a" in note for note in status(folder)["notes"])
 

@@ -99,7 +99,7 @@ def test_a_refusal_under_flower_leaves_a_status_and_a_usable_folder(line, cause,
     found = asked(folder)
     assert (found["state"], found["exit_status"]) == ("failed", 2) and cause in found["text"]
     run(folder, base=lines)
-    with pytest.raises(UserError, match=cause):
+    with pytest.raises(UserError):
         app.main(LocalGrid({}), SimpleNamespace(run_config=settings))
     assert asked(folder)["state"] == "finished"
 

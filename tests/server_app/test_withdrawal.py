@@ -3,7 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from clinics import CAN_KILL, contents, killed_copies, run_on, save, table_of, visits, weights
+from clinics import (
+    CAN_KILL,
+    CRASHES,
+    contents,
+    killed_copies,
+    run_on,
+    save,
+    table_of,
+    visits,
+    weights,
+)
 from support import FEW_STEPS, outcome, records, run, status, stop_at
 
 import faircfl
@@ -57,12 +67,11 @@ def test_ridge_becomes_the_run_that_never_had_the_site(lines, tmp_path, monkeypa
 @pytest.mark.slow
 def test_so_it_does_on_real_crashes(shared, tmp_path, monkeypatch):
     table = pd.read_csv(shared / "data/nass/nass.csv", dtype=str, keep_default_na=False)
-    lines = ["experiment=recommended", "data.label=severe", "data.task=year"]
-    folder = run_on(table, tmp_path / "run", *lines, base=[])
+    folder = run_on(table, tmp_path / "run", *CRASHES, base=[])
     before = weights(folder)
     faircfl.withdraw(folder, "psu48")
     with_scaling_of(folder, monkeypatch)
-    never = weights(run_on(table[table["site"] != "psu48"], tmp_path / "never", *lines, base=[]))
+    never = weights(run_on(table[table["site"] != "psu48"], tmp_path / "never", *CRASHES, base=[]))
     assert np.abs(weights(folder) - never).max() < 1e-5 < 1e-2 < np.abs(before - never).max()
 
 
@@ -125,8 +134,11 @@ def test_kept_generators_forget_the_site_and_the_class_that_only_it_had(tmp_path
     assert sorted(model.classes) == ["no", "yes"]
     assert np.mean(model.predict(new) == new["ill"]) > 0.8
     checkpoint = load_state(max(folder.glob("checkpoints/*")))
-    assert "odd" not in str([checkpoint.values["server"], checkpoint.values["ledger"]["memory"]])
+    assert sorted(checkpoint.values["ledger"]["memory"]) == ["1 a", "1 b", "2 a", "2 b"]
     assert len(list(folder.glob("memory/*"))) == 4
+    save(pd.concat([STAYING, visits("a", 3)]), folder.with_suffix(".csv"))
+    assert faircfl.resume(folder, quiet=True).audit.history["round"].max() == 7
+    assert not any(record["failures"] for record in records(folder))
 
 
 @pytest.mark.parametrize(
@@ -147,7 +159,7 @@ def test_other_methods_refuse_say_why_and_change_nothing(lines, why, tmp_path):
 
 
 def test_what_cannot_be_withdrawn(finished):
-    with pytest.raises(UserError, match="no site 'z'. Its sites: a, b, odd"):
+    with pytest.raises(UserError, match=r"no site 'z'\. Its sites: a, b, odd"):
         faircfl.withdraw(finished, "z")
     with locked(finished), pytest.raises(UserError, match="another process"):
         faircfl.withdraw(finished, "odd")
