@@ -59,8 +59,9 @@ def _initialise(address: str, options: dict[str, Any]) -> None:
         cause = str(error).strip().partition("\n")[0]
         if address == OWN:
             raise UserError(f"Ray failed: {cause}") from None
-        advice = " Start this on one of its machines." if isinstance(error, OSError) else ""
-        raise UserError(f"cannot join the Ray cluster at {address}: {cause}{advice}") from None
+        if isinstance(error, ConnectionError):
+            cause = "it must be running, and this machine must belong to it"
+        raise UserError(f"cannot join the Ray cluster at {address}: {cause}") from None
     finally:
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts its own in place

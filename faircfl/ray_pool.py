@@ -37,17 +37,13 @@ def plan_pool(config: Config, clients: int) -> Pool:
 
 @contextmanager
 def reserved(pool: Pool, tell: Callable[[str], None]) -> Iterator[None]:
-    """Waits until all the actors fit at once. Ray frees them when this process leaves it."""
+    """Waits until all the actors fit at once."""
     import ray
     from flwr.server.superlink.fleet.vce.backend import raybackend
     from flwr.simulation.ray_transport.ray_actor import BasicActorPool
     from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
     group = ray.util.placement_group([pool.needs] * pool.actors)
-    if not group.wait(QUIET_SECONDS):
-        tell(f"waiting until the Ray cluster has room for {pool.actors} workers (engine.nodes)")
-        while not group.wait(1):  # in short steps, which a signal can end
-            pass
     options: dict[str, Any] = {
         "num_cpus": pool.needs["CPU"],
         "num_gpus": pool.needs.get("GPU", 0),
@@ -57,13 +53,22 @@ def reserved(pool: Pool, tell: Callable[[str], None]) -> Iterator[None]:
         "max_task_retries": 1,
     }
 
-    def make_pool(actor_type: Any, client_resources: Any, actor_kwargs: Any) -> BasicActorPool:
-        made = BasicActorPool(actor_type, options, actor_kwargs)
-        made.actors_capacity = pool.actors
-        return made
+    class Reserved(BasicActorPool):
+        def __init__(self, actor_type: Any, client_resources: Any, actor_kwargs: Any) -> None:
+            super().__init__(actor_type, options, actor_kwargs)
+            self.actors_capacity = pool.actors
 
-    vars(raybackend)["BasicActorPool"] = make_pool
+        def terminate_all_actors(self) -> None:
+            """Flower leaves Ray next, which ends them. One that exited first would be restarted."""
+
+    vars(raybackend)["BasicActorPool"] = Reserved
     try:
+        if not group.wait(QUIET_SECONDS):
+            tell(f"waiting until the Ray cluster has room for {pool.actors} workers (engine.nodes)")
+            while not group.wait(1):  # in short steps, which a signal can end
+                pass
         yield
     finally:
         vars(raybackend)["BasicActorPool"] = BasicActorPool
+        if ray.is_initialized():
+            ray.util.remove_placement_group(group)
