@@ -27,7 +27,7 @@ _HANDLERS: dict[str, Handler] = {
     messages.TRAIN: Host.train,
     messages.EVALUATE: Host.evaluate,
 }
-# Ray's actors serve many messages, and need not read the data again for each.
+# A Ray actor serves many messages, for any of a run's nodes, from one copy of the data.
 _hosts: dict[tuple[str, int], tuple[Host, Writer]] = {}
 
 
@@ -75,16 +75,18 @@ def _serve(
     handler: Handler, message: Message, context: Context, objects: dict[str, Any]
 ) -> RecordDict:
     request = _request(message)
-    key = (request.run, context.node_id)
+    is_real = is_site(context.node_config)
+    key = (request.run, context.node_id if is_real else 0)
     if key not in _hosts:
         config, writer = request.config.with_objects(objects), Writer()
-        if is_site(context.node_config):  # the server's folders mean nothing here
+        if is_real:  # the server's folders mean nothing here
             config = config.model_copy(update={"plugin_path": []})
         _hosts[key] = (
             Host(config, hosting_of(context.node_config, config, request.run), writer),
             writer,
         )
     host, writer = _hosts[key]
+    host = host if is_real else host.of_node(context.node_config)
     content = handler(host, request, message.content)
     try:
         writer.wait()  # the reply promises that the state is on disk

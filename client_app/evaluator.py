@@ -1,7 +1,5 @@
 """Counting correct answers for each class, without scoring the same samples twice."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
@@ -64,7 +62,7 @@ class Evaluator:
         self._predictor: Callable[[], Predictor]
 
     def use(self, model: State, own: State) -> None:
-        digest = _digest(model) + _digest(own)
+        digest = model.digest() + own.digest()
         if digest != self._digest:
             self._digest, self._scores, self._answers = digest, {}, {}
             self._predictor = cache(lambda: self._method.predictor(self._setup, model, own))
@@ -193,11 +191,3 @@ def _bins(
     # Sorted, so that their order says nothing of the samples'.
     first, second = (merged_bins(own, min_count) for own in bins)
     return first, second
-
-
-def _digest(state: State) -> bytes:
-    digest = hashlib.sha256(json.dumps(state.values).encode())
-    for name, array in sorted(state.arrays.items()):
-        digest.update(name.encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.digest()

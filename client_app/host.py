@@ -1,14 +1,17 @@
 """A node's answers for the clients that it hosts."""
 
 import logging
-from functools import cached_property
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from flwr.app import RecordDict
 
 from client_app import messages
 from client_app.clocks import SimulatedClock
-from client_app.hosting import Hosting
+from client_app.hosting import Hosting, clients_of
 from client_app.messages import Reply, Request
 from client_app.site_record import check_and_record
 from continual.data.drift import shifted_columns
@@ -31,7 +34,14 @@ class Host:
     """Holds nothing that results depend on: a SuperNode makes a new one for each message."""
 
     def __init__(self, config: Config, hosting: Hosting, writer: Writer) -> None:
-        self._config, self._hosting, self._writer = config, hosting, writer
+        self._config, self._hosting = config, hosting
+        self._learner = cache(partial(_learner_of, config, hosting, writer))
+
+    def of_node(self, node: Mapping[str, object]) -> "Host":
+        """The host of another simulated node, which shares this one's data and caches."""
+        other = copy(self)
+        other._hosting = replace(self._hosting, clients=clients_of(node, self._hosting.streams))
+        return other
 
     def hello(self, request: Request, content: RecordDict) -> RecordDict:
         streams = self._hosting.streams
@@ -61,10 +71,15 @@ class Host:
         return messages.pack(reply)
 
     def train(self, request: Request, content: RecordDict) -> RecordDict:
-        return self._learner.train(request, content)
+        return self._learner().train(request, content)
 
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
-        return self._learner.evaluate(request, content)
+        reply = self._learner().evaluate(request, content)
+        if request.roll_call:
+            ahead = {"round": request.round + 1, "clients": request.roll_call}
+            answer = self.roll_call(request.model_copy(update=ahead), content)
+            reply[messages.NEXT_ROLL_CALL] = answer["header"]
+        return reply
 
     def _presence(self, client: str, before: int, number: int, accept: bool) -> messages.Presence:
         hosting, changed, shifted = self._hosting, [], []
@@ -115,12 +130,12 @@ class Host:
             for part in task
         ]
 
-    @cached_property
-    def _learner(self) -> "Learner":
-        # Loading torch takes longer than all the rest of a hello or a roll call.
-        from client_app.learner import Learner
 
-        return Learner(self._config, self._hosting, self._writer)
+def _learner_of(config: Config, hosting: Hosting, writer: Writer) -> "Learner":
+    # Loading torch takes longer than all the rest of a hello or a roll call.
+    from client_app.learner import Learner
+
+    return Learner(config, hosting, writer)
 
 
 def _as_names(texts: list[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -84,18 +84,24 @@ def hosting_of(node: Mapping[str, object], config: Config, run: str) -> Hosting:
         if is_site(node):
             return _site(node, config, run)
         streams = plugins.load(config, "data").streams(config.scenario, config.seed)
+    hosting = simulated_hosting(config, streams)
+    return replace(hosting, clients=clients_of(node, hosting.streams))
+
+
+def clients_of(node: Mapping[str, object], streams: Streams) -> list[str]:
+    """A simulated node's share of them."""
     start, step = int(str(node["partition-id"])), int(str(node["num-partitions"]))
-    return simulated_hosting(config, streams, start, step)
+    return sorted(streams.clients)[start::step]
 
 
-def simulated_hosting(config: Config, streams: Streams, start: int = 0, step: int = 1) -> Hosting:
+def simulated_hosting(config: Config, streams: Streams) -> Hosting:
     names, periods = streams.clients, periods_of(streams)
     if config.min_count > 1:
         streams = _guarded(streams, config.min_count)
         periods = streams.periods
     clock = SimulatedClock(config.scenario, config.seed, names, periods)
     folder = Path(config.output, CLIENTS_FOLDER)
-    return Hosting(streams, sorted(streams.clients)[start::step], clock, folder, simulated=True)
+    return Hosting(streams, sorted(streams.clients), clock, folder, simulated=True)
 
 
 def _guarded(streams: Streams, min_count: int) -> GuardedStreams:

@@ -12,6 +12,7 @@ from client_app.evaluator import Evaluator
 from client_app.hosting import Hosting, require_data_to_stay
 from client_app.messages import Agreement, ClientRequest, Reply, Request
 from client_app.out_of_memory import explaining_memory
+from continual import fallbacks
 from continual.data.parts import groups_of
 from continual.devices import limit_threads, make_setup
 from continual.methods.alone import MEMORY_FOLDER, method_of
@@ -64,6 +65,7 @@ class Learner:
                         result.update.arrays
                     )
                     reply.answers[job.client] = _training(result)
+        reply.fallbacks = fallbacks.drain()
         return messages.pack(reply, records)
 
     def evaluate(self, request: Request, content: RecordDict) -> RecordDict:

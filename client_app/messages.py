@@ -23,7 +23,7 @@ from faircfl.core.places import users_line
 
 HELLO, ROLL_CALL, TRAIN, EVALUATE = "query.hello", "query.roll_call", "train", "evaluate"
 NOTICE = "query.notice"
-SHARED = "shared"
+SHARED, NEXT_ROLL_CALL = "shared", "next roll call"  # records beside the header
 MAX_COUNT = 10**9
 MAX_TASK = 10**5
 MAX_NAMES = 100
@@ -81,6 +81,8 @@ class Request(Model):
     shared: dict[str, Any] = Field(default_factory=dict)
     clients: dict[str, ClientRequest] = Field(default_factory=dict)
     preview: bool = False  # an evaluation of only the current task, before any training on it
+    # With an evaluation: the next round's roll call, which saves a real site a message.
+    roll_call: dict[str, ClientRequest] = Field(default_factory=dict)
     notice: str = ""  # for a real site's own log
     withdrawn: list[str] = Field(default_factory=list)  # simulated clients that a hello leaves out
 
@@ -141,6 +143,7 @@ class Reply(Model, Generic[Body]):
     errors: dict[str, str] = Field(default_factory=dict)
     warnings: dict[str, str] = Field(default_factory=dict)
     refusal: str | None = None  # why the whole node cannot take part
+    fallbacks: list[str] = Field(default_factory=list)  # see `continual.fallbacks`
     site: Name | None = None  # the name of a real site that refuses
 
     @contextmanager
@@ -170,8 +173,8 @@ def pack(header: BaseModel, records: Mapping[str, ArrayRecord] | None = None) ->
     return content
 
 
-def header_of(content: RecordDict) -> str:
-    return str(content["header"]["json"])
+def header_of(content: RecordDict, key: str = "header") -> str:
+    return str(content[key]["json"])
 
 
 def size_of(content: RecordDict, key: str) -> int:

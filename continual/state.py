@@ -1,5 +1,7 @@
 """Explicit state: all that a method keeps, sends or stores."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -25,6 +27,13 @@ class State:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256(json.dumps(self.values).encode())
+        for name, array in sorted(self.arrays.items()):
+            digest.update(name.encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.digest()
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,9 @@ class StateStore:
 
         self._writer.submit(store)
 
+    def wait(self) -> None:
+        self._writer.wait()
+
     def prune(self, key: str, keep: Collection[int], before: float = math.inf) -> None:
         for path in self.folder_of(key).glob("*.safetensors"):
             if path.stem.isdecimal() and int(path.stem) < before and int(path.stem) not in keep:

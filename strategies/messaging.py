@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple
 
 from flwr.app import ArrayRecord, Message, RecordDict
@@ -39,38 +39,79 @@ class Delivery(NamedTuple):
 
 
 class Messenger:
+    """Requests may go out in waves, so that only one wave's replies are in memory at a time."""
+
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
-        self._sent: list[tuple[Message, Sequence[str]]] = []
+        self._waves: list[list[tuple[Message, Sequence[str]]]] = []
 
-    def address(
-        self,
-        message_type: str,
-        requests: Requests,
-        timeout: float,
-    ) -> list[Message]:
+    def address(self, message_type: str, requests: Requests, timeout: float) -> list[Message]:
         """One message for each node. `sort` matches replies to the last ones made."""
-        self._sent = [
-            (
-                Message(
-                    messages.pack(request, records),
-                    node,
-                    message_type,
-                    ttl=timeout + TTL_MARGIN,
-                    group_id=str(request.round),
-                ),
-                list(request.clients),
-            )
-            for node, (request, records) in sorted(requests.items())
+        return self.address_waves(message_type, [requests], timeout)
+
+    def address_waves(
+        self, message_type: str, waves: Sequence[Requests], timeout: float
+    ) -> list[Message]:
+        # A later wave's replies wait at the SuperLink while the earlier ones are merged.
+        ttl = timeout * min(len(waves), 2) + TTL_MARGIN
+
+        def message(node: int, request: Request, records: Mapping[str, ArrayRecord]) -> Message:
+            content = messages.pack(request, records)
+            return Message(content, node, message_type, ttl=ttl, group_id=str(request.round))
+
+        self._waves = [
+            [(message(node, *each), list(each[0].clients)) for node, each in sorted(wave.items())]
+            for wave in waves
         ]
-        return [message for message, _ in self._sent]
+        return [message for wave in self._waves for message, _ in wave]
 
     def exchange(self, grid: Grid, outgoing: Iterable[Message], timeout: float) -> list[Message]:
         """Like `Grid.send_and_receive`, which polls only every 3 s and cannot be stopped."""
+        return self._collect(grid, self._push(grid, outgoing), time.monotonic() + timeout)
+
+    def exchange_waves(self, grid: Grid, timeout: float, at_once: bool) -> Iterator[Message | None]:
+        """The replies to the last messages made, with None after each wave, as they are asked for.
+
+        `at_once` lets all nodes work from the start, where the grid holds their replies on disk.
+        """
+        waves = [[message for message, _ in wave] for wave in self._waves]
+
+        def replies() -> Iterator[Message | None]:
+            pushed: Iterable[set[str]] = (self._push(grid, wave) for wave in waves)
+            pushed, deadline = list(pushed) if at_once else pushed, time.monotonic() + timeout
+            for ids in pushed:
+                yield from self._collect(grid, ids, deadline)
+                yield None
+
+        return replies()
+
+    def pause(self, seconds: float) -> None:
+        if self._stop.wait(seconds):
+            raise Stopped
+
+    def sort(self, replies: Iterable[Message]) -> Iterator[Delivery]:
+        for wave in self.sort_waves(replies):
+            yield from wave
+
+    def sort_waves(self, replies: Iterable[Message | None]) -> Iterator[list[Delivery]]:
+        waves, self._waves, remaining = self._waves, [], iter(replies)
+        # By message id: Flower's own error replies do not come from the node that failed.
+        by_request: dict[str, Message] = {}
+        for wave in waves:
+            arrived = takewhile(lambda reply: reply is not None, remaining)
+            by_request |= {reply.metadata.reply_to_message_id: reply for reply in arrived if reply}
+            yield [
+                _delivery(message, clients, by_request.pop(message.metadata.message_id, None))
+                for message, clients in wave
+            ]
+
+    def _push(self, grid: Grid, outgoing: Iterable[Message]) -> set[str]:
         self.pause(0)
-        waiting = {id_ for id_ in grid.push_messages(list(outgoing)) if id_}
-        deadline, delay = time.monotonic() + timeout, FIRST_POLL
-        replies: list[Message] = []
+        sending = list(outgoing)
+        return {id_ for id_ in grid.push_messages(sending) if id_} if sending else set()
+
+    def _collect(self, grid: Grid, waiting: set[str], deadline: float) -> list[Message]:
+        delay, replies = FIRST_POLL, list[Message]()
         while waiting:
             replies += grid.pull_messages(waiting)
             waiting -= {reply.metadata.reply_to_message_id for reply in replies}
@@ -81,18 +122,17 @@ class Messenger:
         self.pause(0)  # errors from nodes that a stop cut off are not the clients' failures
         return replies
 
-    def pause(self, seconds: float) -> None:
-        if self._stop.wait(seconds):
-            raise Stopped
 
-    def sort(self, replies: Iterable[Message]) -> Iterator[Delivery]:
-        # By message id: Flower's own error replies do not come from the node that failed.
-        by_request = {reply.metadata.reply_to_message_id: reply for reply in replies}
-        sent, self._sent = self._sent, []
-        for message, clients in sent:
-            reply = by_request.get(message.metadata.message_id)
-            content = reply.content if reply and reply.has_content() else RecordDict()
-            yield Delivery(message.metadata.dst_node_id, clients, _read(reply), content)
+def enclosed(delivery: Delivery, key: str) -> Delivery | None:
+    """A second answer that came with a reply."""
+    if key not in delivery.content:
+        return None
+    return delivery._replace(reply=_parsed(delivery.content, key))
+
+
+def _delivery(message: Message, clients: Sequence[str], reply: Message | None) -> Delivery:
+    content = reply.content if reply and reply.has_content() else RecordDict()
+    return Delivery(message.metadata.dst_node_id, clients, _read(reply), content)
 
 
 def _read(reply: Message | None) -> Reply[Any]:
@@ -102,8 +142,12 @@ def _read(reply: Message | None) -> Reply[Any]:
         return Reply(
             refusal=_cause(reply.error.reason or "") or f"Flower's error {reply.error.code}"
         )
+    return _parsed(reply.content, "header")
+
+
+def _parsed(content: RecordDict, key: str) -> Reply[Any]:
     try:
-        header = messages.header_of(reply.content)
+        header = messages.header_of(content, key)
         if len(header) > MAX_HEADER_CHARACTERS:
             return Reply(refusal="the reply's header is too large")
         return Reply[Any].model_validate_json(header)

@@ -20,7 +20,7 @@ from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from strategies import drift, screening
 from strategies.federation_state import FederationState, Member
-from strategies.messaging import Messenger, Requests, malformed
+from strategies.messaging import Delivery, Messenger, Requests, enclosed, malformed
 from strategies.round import Round, RoundRecord
 from strategies.schedule import Schedule
 from strategies.selectors.base import Candidate
@@ -43,6 +43,7 @@ class Roster:
         self._greeted: set[int] = set()
         self._partition: list[Any] = []
         self._outside: dict[str, int] = {}  # the nodes that cannot join, by what failures call them
+        self._early: dict[str, tuple[ClientRequest, Delivery]] = {}  # of the next roll call
         self._schedule = Schedule(config, federation)
         self.troubles = Troubles()
         self.absent: list[str] = []  # at the last roll call
@@ -111,22 +112,21 @@ class Roster:
         if not self._simulated:
             self._greet(grid, record, timeout)
         members = self._federation.active
-        asked = {
-            name: ClientRequest(
-                task=member.task,
-                since=member.since,
-                advance=self._schedule.may_advance(member, record.round),
-            )
-            for name, member in members.items()
-            if name in self._node_of
+        asked = self._questions(members.keys() & self._node_of.keys(), record.round)
+        early, self._early = self._early, {}
+        answered = {
+            client: delivery
+            for client, (question, delivery) in early.items()
+            if (question, delivery.node) == (asked.get(client), self._node_of.get(client))
         }
         requests: Requests = {
             node: (self.request(record, clients={c: asked[c] for c in clients}), {})
-            for node, clients in self.by_node(asked).items()
+            for node, clients in self.by_node(asked.keys() - answered.keys()).items()
         }
         timeout = self._config.faults.timeout if self._simulated else timeout
         outgoing = self._messenger.address(messages.ROLL_CALL, requests, timeout)
         deliveries = list(self._messenger.sort(self._messenger.exchange(grid, outgoing, timeout)))
+        deliveries += answered.values()
         present = []
         for client in (c for each in deliveries if each.content for c in each.clients):
             self.troubles.heard_from(client)
@@ -142,6 +142,17 @@ class Roster:
                 present.append(Candidate(client, presence.task, labels, presence.samples))
         record.absent = self.absent = sorted(members.keys() - {each.name for each in present})
         return present
+
+    def next_roll_call(self, clients: Iterable[str], round_: int) -> dict[str, ClientRequest]:
+        """What to ask along with the evaluation of this round. A simulation would save nothing."""
+        is_last = not self._federation.open_ended and round_ >= self._config.scenario.total_rounds
+        return {} if self._simulated or is_last else self._questions(clients, round_ + 1)
+
+    def take_early_answers(self, deliveries: Iterable[Delivery], round_: int) -> None:
+        for delivery in deliveries:
+            answer = enclosed(delivery, messages.NEXT_ROLL_CALL)
+            for client, question in self.next_roll_call(delivery.clients, round_).items():
+                self._early |= {client: (question, answer)} if answer else {}
 
     def review(self, grid: Grid, round_: Round) -> None:
         """Note the round's failures, and let each real site know of its own."""
@@ -175,6 +186,17 @@ class Roster:
     def request(self, record: RoundRecord, **fields: object) -> Request:
         known = {"run": self._federation.run, "config": self._config, "round": record.round}
         return Request.model_validate(known | {"attempt": record.attempts} | fields)
+
+    def _questions(self, clients: Iterable[str], round_: int) -> dict[str, ClientRequest]:
+        members = {name: self._federation.members[name] for name in clients}
+        return {
+            name: ClientRequest(
+                task=member.task,
+                since=member.since,
+                advance=self._schedule.may_advance(member, round_),
+            )
+            for name, member in members.items()
+        }
 
     def _notify(self, grid: Grid, record: RoundRecord, notices: dict[int, str]) -> None:
         if notices and not self._simulated:

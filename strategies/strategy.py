@@ -1,10 +1,11 @@
 """The Flower strategy: select, train, aggregate, evaluate, score, commit."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from itertools import chain
+from typing import Any, Protocol
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
@@ -12,6 +13,9 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from client_app import messages
 from client_app.messages import Agreement, ClientRequest, record_of
+from continual import fallbacks
+from continual.data.names import printable
+from continual.data.types import WARNING
 from continual.devices import limit_threads, make_setup
 from continual.memory import RoundMemory
 from continual.methods.alone import method_of
@@ -25,13 +29,17 @@ from faircfl.core.errors import UserError
 from fairness import Tracker
 from strategies import drift, screening
 from strategies.calibrating import calibrations, whom_to_ask
+from strategies.evaluations import StandingEvaluations
 from strategies.federation_state import FederationState, LastEvaluation
-from strategies.messaging import Messenger
+from strategies.messaging import Delivery, Messenger, Requests
 from strategies.roster import Roster
-from strategies.round import Round, RoundRecord
+from strategies.round import Arrivals, Round, RoundRecord
 from strategies.schedule import Schedule
 from strategies.scoreboard import Scoreboard
 from strategies.selectors.base import SelectionContext, Selector, checked_picks
+
+SMALLEST_WAVE = 4
+MOST_EVENTS = 1000  # in the run's notes, which a site's fallbacks must not swell without end
 
 
 class Recorder(Protocol):
@@ -80,6 +88,7 @@ class FairStrategy(Strategy):
         self._messenger = Messenger(stop or threading.Event())
         self.roster = Roster(config, federation, self._messenger, simulated)
         self.round = Round(RoundRecord(federation.round + 1))
+        self._standing = StandingEvaluations()
         self._schedule, self._monitor = Schedule(config, federation), monitor
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
@@ -146,10 +155,9 @@ class FairStrategy(Strategy):
             if len(round_.present) < faults.min_replies:
                 continue
             arrays = record_of(self.method.broadcast(self.server).arrays)
-            requests = self.configure_train(record.round, arrays, ConfigRecord(), grid)
-            with record.timing("train"):
-                replies = self._messenger.exchange(grid, requests, faults.timeout)
-            self.aggregate_train(record.round, replies)
+            self.configure_train(record.round, arrays, ConfigRecord(), grid)
+            updates = self._messenger.exchange_waves(grid, faults.timeout, not self._simulated)
+            self.aggregate_train(record.round, updates)
 
         arrays = record_of(self.method.release(self.server).arrays)
         requests = self.configure_evaluate(record.round, arrays, ConfigRecord(), grid)
@@ -181,21 +189,35 @@ class FairStrategy(Strategy):
                 c: method.instructions(self.setup, self.server, memory, c, round_.present[c].task)
                 for c, _ in picks
             }
-        shared = method.broadcast(self.server)
-        return self._address(round_, messages.TRAIN, shared, arrays, instructions)
+        shared, names = method.broadcast(self.server), sorted(instructions)
+        size = self._wave_size() if method.aggregates_in_turn else len(names) + 1
+        waves = [
+            self._requests(
+                round_, shared, arrays, {c: instructions[c] for c in names[at : at + size]}
+            )
+            for at in range(0, len(names), size)
+        ]
+        return self._messenger.address_waves(messages.TRAIN, waves, self.config.faults.timeout)
 
     def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
+        self, server_round: int, replies: Iterable[Message | None]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Merge the usable updates. The model is more than arrays, so it stays in `server`."""
-        record, updates = self.round.record, list(self._usable_updates(self.round, replies))
-        answered = {update.client for update in updates}
+        record, fewest = self.round.record, self.config.faults.min_replies
+        arrivals = Arrivals(self._usable_updates(self.round, replies), record)
+        memory = RoundMemory(self._store, self.federation.memory, round_=server_round)
+        in_turn, server = self.method.aggregates_in_turn, self.server
+        given: Any = arrivals if in_turn else list(arrivals)
+        if in_turn or len(given) >= fewest:
+            seeded = self.method.seeded(self.setup, "aggregate", server_round)
+            with record.timing("aggregate"), seeded:
+                server = self.method.aggregate(self.setup, server, memory, given, server_round)
+            record.seconds["aggregate"] -= arrivals.seconds * in_turn
+        self._note_fallbacks("the server", fallbacks.drain())
+        updates, answered = arrivals.outlines, {each.client for each in arrivals.outlines}
         self.roster.bench((c for c, _ in record.picks if c not in answered), server_round)
-        if len(updates) < self.config.faults.min_replies:
+        if len(updates) < fewest:
             return None, None
-        memory = RoundMemory(self._store, self.federation.memory)
-        with record.timing("aggregate"), self.method.seeded(self.setup, "aggregate", server_round):
-            server = self.method.aggregate(self.setup, self.server, memory, updates, server_round)
         if name := first_non_finite(server.arrays):
             record.fail("server", "aggregate", f"the updates made {name!r} NaN or infinite")
             self.roster.bench(answered, server_round)
@@ -214,25 +236,32 @@ class FairStrategy(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Every client that is present evaluates the model."""
-        model, nothing = (
-            self.method.release(self.server),
-            dict.fromkeys(self.round.present, State()),
+        """Every client that is present evaluates the model, unless its last answer stands."""
+        round_, model = self.round, self.method.release(self.server)
+        round_.closes_period = self._schedule.closes_period(round_)
+        if round_.closes_period:
+            round_.calibrating = whom_to_ask(round_.present, self.setup.capacity, self.config.seed)
+        self._standing.use(
+            (model.digest(), tuple(self.agreement.known), len(self.agreement.labels))
         )
-        self.round.closes_period = self._schedule.closes_period(self.round)
-        if self.round.closes_period:
-            self.round.calibrating = whom_to_ask(nothing, self.setup.capacity, self.config.seed)
-        return self._address(self.round, messages.EVALUATE, model, arrays, nothing)
+        for client in round_.present:
+            answer = self._standing.get(client, self._situation(round_, client))
+            may_differ = self.config.faults.accept_changed_data or client in round_.calibrating
+            round_.standing |= {client: answer} if answer and not may_differ else {}
+        asked = dict.fromkeys(round_.present.keys() - round_.standing.keys(), State())
+        requests = self._requests(round_, model, arrays, asked, with_roll_call=True)
+        return self._messenger.address(messages.EVALUATE, requests, self.config.faults.timeout)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         """Turn the counts into rows of the logs, and score them."""
         record, members, scoreboard = self.round.record, self.federation.members, self._scoreboard
-        deliveries, margins = self._messenger.sort(replies), dict[str, messages.Evaluation]()
-        for client, answer, _ in screening.answers(
-            deliveries, messages.Evaluation, record, "evaluate"
-        ):
+        deliveries, margins = list(self._messenger.sort(replies)), dict[str, messages.Evaluation]()
+        self.roster.take_early_answers(deliveries, server_round)
+        fresh = screening.answers(deliveries, messages.Evaluation, record, "evaluate")
+        answers = {client: answer for client, answer, _ in fresh} | self.round.standing
+        for client, answer in sorted(answers.items()):
             try:
                 may_be_empty = "scores" in members[client].held_back
                 scoreboard.take(self.round, client, answer, self.setup.capacity, may_be_empty)
@@ -241,6 +270,7 @@ class FairStrategy(Strategy):
             except BadUpdate as error:
                 record.fail(client, "evaluate", str(error))
             else:
+                self._standing.keep(client, answer)
                 margins |= {client: answer} if client in self.round.calibrating else {}
         self.federation.calibrations = calibrations(margins, members)
         # Selectors see only their log, and would pick again and again a client that is not in it.
@@ -292,9 +322,11 @@ class FairStrategy(Strategy):
             return
         model = self.method.release(self.server)
         arrays = record_of(model.arrays)
-        requests = self._address(round_, messages.EVALUATE, model, arrays, asked, preview=True)
+        requests = self._requests(round_, model, arrays, asked, preview=True)
+        timeout = self.config.faults.timeout
+        outgoing = self._messenger.address(messages.EVALUATE, requests, timeout)
         with record.timing("evaluate"):
-            replies = self._messenger.exchange(grid, requests, self.config.faults.timeout)
+            replies = self._messenger.exchange(grid, outgoing, timeout)
         for client, answer, _ in screening.answers(
             self._messenger.sort(replies), messages.Counts, record, "preview"
         ):
@@ -315,9 +347,32 @@ class FairStrategy(Strategy):
                 member.last.correct, answer.counts, labels, member.period
             )
 
-    def _usable_updates(self, round_: Round, replies: Iterable[Message]) -> Iterator[Update]:
+    def _situation(self, round_: Round, client: str) -> Hashable:
+        member = self.federation.members[client]
+        own = tuple(member.versions[-1:]) if self.method.personal else ()
+        met = tuple(self._scoreboard.earlier_tasks(round_, client))
+        return round_.present[client], met, own, member.min_count
+
+    def _wave_size(self) -> int:
+        """Enough to keep every worker of every simulated node busy."""
+        nodes = len(self.roster.by_node(self.round.present)) if self._simulated else 1
+        return max(SMALLEST_WAVE, self.setup.workers, 2 * nodes)
+
+    def _note_fallbacks(self, where: str, lines: list[str]) -> None:
+        for line in lines[: max(0, MOST_EVENTS - len(self.federation.events))]:
+            self.federation.note(f"{WARNING}A slower path ran at {where}. {printable(line[:300])}")
+
+    def _usable_updates(self, round_: Round, replies: Iterable[Message | None]) -> Iterator[Update]:
+        """Sorted by client, since the waves are."""
+        return chain.from_iterable(
+            map(partial(self._usable_in_wave, round_), self._messenger.sort_waves(replies))
+        )
+
+    def _usable_in_wave(self, round_: Round, deliveries: list[Delivery]) -> Iterator[Update]:
         record, limit = round_.record, self.config.faults.max_reply_mb
-        deliveries = self._messenger.sort(replies)
+        for each in deliveries:
+            where = "the clients" if self._simulated else each.clients[0]
+            self._note_fallbacks(where, each.reply.fallbacks)
         for client, answer, content in screening.answers(
             deliveries, messages.Training, record, "train"
         ):
@@ -335,16 +390,16 @@ class FairStrategy(Strategy):
             else:
                 yield update
 
-    def _address(
+    def _requests(
         self,
         round_: Round,
-        kind: str,
         shared: State,
         arrays: ArrayRecord,
         own: Mapping[str, State],
         preview: bool = False,
-    ) -> list[Message]:
-        """A message for each node, with `shared` once and each of its clients' `own`."""
+        with_roll_call: bool = False,
+    ) -> Requests:
+        """A request for each node, with `shared` once and each of its clients' `own`."""
         # Counted for each client, as if it had its own node, so that engines agree.
         round_.record.bytes_down += len(own) * shared.nbytes + sum(s.nbytes for s in own.values())
         requests = {}
@@ -365,10 +420,11 @@ class FairStrategy(Strategy):
                 shared=shared.values,
                 clients=clients,
                 preview=preview,
+                roll_call=self.roster.next_roll_call(names * with_roll_call, round_.record.round),
             )
             records = {messages.own_record(name): record_of(own[name].arrays) for name in names}
             requests[node] = (request, {messages.SHARED: arrays} | records)
-        return self._messenger.address(kind, requests, self.config.faults.timeout)
+        return requests
 
 
 def _last_failure(record: RoundRecord) -> str:

@@ -115,6 +115,14 @@ class Method(ABC):
         """Whether `predictor` is of use without a client's own state."""
         return not self.personal
 
+    @property
+    def aggregates_in_turn(self) -> bool:
+        """Whether `aggregate` only iterates over the updates, once, and copes if there are none.
+
+        It then gets each as it arrives, and a round's memory does not grow with its picks.
+        """
+        return False
+
     def shares_threads(self, setup: Setup) -> bool:
         """Whether clients may train side by side, since nothing draws from a global generator.
 

@@ -3,6 +3,7 @@
 import argparse
 import os
 
+from faircfl.federation import quick_node
 from faircfl.offline import flower_environment
 
 PROGRAMS = ("flwr", "flower-superlink", "flower-supernode")
@@ -14,4 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    os.execvpe(args.program, [args.program, *args.arguments], flower_environment(args.program))
+    words = [args.program, *args.arguments]
+    if args.program == "flower-supernode":
+        words = quick_node.command(args.arguments)
+    os.execvpe(words[0], words, flower_environment(args.program))

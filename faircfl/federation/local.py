@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from faircfl.core.errors import UserError
-from faircfl.federation import credentials, proxy
+from faircfl.federation import credentials, proxy, quick_node
 from faircfl.federation.processes import STOP_SECONDS, Service, end, free_port, free_ports
 from faircfl.offline import flower_environment
 
@@ -102,7 +102,7 @@ class LocalFederation:
         settings = {"name": site, "data-path": self._sites / site, "state-dir": folder / "state"}
         command = [
             *self._host(site),
-            "flower-supernode",
+            *quick_node.command([]),
             f"--superlink={self.site_address}",
             f"--root-certificates={self.authority}",
             f"--auth-supernode-private-key={self._key(site)}",

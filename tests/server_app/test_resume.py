@@ -35,7 +35,7 @@ def interrupt(folder, round_, *overrides, base=TINY):
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        tamper(patch, messages.EVALUATE, stop)
+        tamper(patch, messages.TRAIN, stop)
         with pytest.raises(KeyboardInterrupt, match="faircfl resume"):
             run(folder, *overrides, base=base)
     assert (status(folder)["state"], status(folder)["round"]) == ("interrupted", round_ - 1)

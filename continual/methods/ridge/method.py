@@ -1,6 +1,6 @@
 """Clients send sums of feature products once a task, and the server solves a ridge regression."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -80,6 +80,10 @@ class Ridge(Method):
     def has_shared_model(self) -> bool:
         return True
 
+    @property
+    def aggregates_in_turn(self) -> bool:
+        return type(self).aggregate is Ridge.aggregate  # a subclass's own may need a sequence
+
     def initial(self, setup: Setup) -> State:
         if self.equalise and not setup.grouped:
             raise UserError("method.equalise needs data.group, the column that names the groups")
@@ -152,7 +156,7 @@ class Ridge(Method):
         return None
 
     def aggregate(
-        self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
+        self, setup: Setup, server: State, memory: Memory, updates: Iterable[Update], round_: int
     ) -> State:
         state, sums = ServerState.of(server), None
         sent = dict(state.sent)
