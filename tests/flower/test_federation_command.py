@@ -21,6 +21,7 @@ raise SystemExit(cli.main())
 ONE_SITE = ["scenario.clients=1", "scenario.clients_per_round=1"]
 
 
+@pytest.mark.slow
 def test_it_starts_once_and_leaves_no_process_behind(tmp_path, capsys):
     folder = tmp_path / "a federation"
     command = [*FAIRCFL, "federation", str(folder), *ONE_SITE]
