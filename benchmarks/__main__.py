@@ -15,11 +15,14 @@ from benchmarks import (
     next_year,
     overhead,
     own_files,
+    real_rounds,
     scale,
     scoring,
     sites,
     step,
     thesis,
+    versus_flower,
+    wide_rounds,
 )
 from continual import fallbacks
 
@@ -45,6 +48,10 @@ def main() -> int:
         "own-files": lambda: own_files.main(args.tables),
         "next-year": lambda: next_year.main(args.tables),
         "scoring": scoring.main,
+        "real-rounds": real_rounds.main,
+        "wide-rounds": wide_rounds.memory,
+        "million": wide_rounds.million,
+        "versus-flower": versus_flower.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(data),
     }

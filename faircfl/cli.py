@@ -1,6 +1,8 @@
 """The `faircfl` command."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -42,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.parse_args(words)
     name, (module, summary) = words[0], COMMANDS[words[0]]
     escape_what_output_lacks()
+    if arguments is None:  # the process is ours, and most of its objects are those of imports
+        gc.set_threshold(50_000, 20, 100)
+        atexit.register(gc.freeze)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         require_unshadowed()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from scipy.stats import fisher_exact
+import scipy  # its statistics take long to load, so they do on first use
 
 from continual.data.names import listed
 
@@ -28,6 +28,9 @@ def of_accuracy(
         return []
     was, now = before[0] / before[1], right / total
     table = [[right, total - right], [before[0], before[1] - before[0]]]
-    if was - now < LEAST_DROP or fisher_exact(table, alternative="less").pvalue > CHANCE:
+    if (
+        was - now < LEAST_DROP
+        or scipy.stats.fisher_exact(table, alternative="less").pvalue > CHANCE
+    ):
         return []
     return [f"In {period}, accuracy before training fell to {now:.0%}, from {was:.0%} until then."]

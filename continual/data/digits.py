@@ -1,6 +1,8 @@
 """The 8×8 handwritten digits that come with scikit-learn (Alpaydin and Kaynak, UCI)."""
 
 from dataclasses import dataclass
+from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from faircfl.core.errors import UserError
 
 _CLASSES = tuple("0123456789")
 _DARKEST = 16
+_PACKAGED = "sklearn/datasets/data/digits.csv.gz"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +30,10 @@ class Digits(DataSource):
 
     def _read(self) -> tuple[np.ndarray, np.ndarray]:
         if self.path is None:
-            from sklearn.datasets import load_digits
-
-            return load_digits(return_X_y=True)
-        file = existing(self.path, "a file in the format of UCI's optdigits.tra")
+            # Importing scikit-learn to ask for it would take over a second.
+            file = Path(str(distribution("scikit-learn").locate_file(_PACKAGED)))
+        else:
+            file = existing(self.path, "a file in the format of UCI's optdigits.tra")
         if file.is_dir():
             file = existing(file / "optdigits.tra", "optdigits.tra or its folder")
         with reading(file, "UCI's optdigits"):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from continual import optimisers
 from continual.methods.base import BadUpdate, Job, Method, Setup, Update
 from continual.methods.classifier import new_classifier
 from continual.methods.limits import Epochs, SampleCount, Steps, require_drawable
@@ -37,9 +38,9 @@ class Descent(Method):
     def new_optimizer(self, tensors: Sequence[Tensor]) -> torch.optim.Optimizer:
         momentum = self.local_momentum
         if self.optimizer == "sgd":
-            return torch.optim.SGD(tensors, self.learning_rate, momentum or 0)
+            return optimisers.SGD(tensors, self.learning_rate, momentum or 0)
         betas = (0.9 if momentum is None else momentum, 0.999)
-        return torch.optim.Adam(tensors, self.learning_rate, betas, fused=True)
+        return optimisers.Adam(tensors, self.learning_rate, betas, fused=True)
 
     def batches(self, setup: Setup, job: Job) -> Iterator[tuple[Tensor, Tensor]]:
         generator = numpy_generator(setup.seed, "batches", job.round, job.client)

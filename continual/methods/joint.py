@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
+from continual import optimisers
 from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
 from continual.methods.class_weights import class_weights
 from continual.methods.classifier import loaded_classifier, new_classifier
@@ -105,9 +106,7 @@ class Joint(Method):
         rng = torch_generator(setup.seed, "joint", round_)
         # Batch norm cannot train on one sample.
         batches = min(math.ceil(len(x) / self.batch_size), max(1, len(x) // 2))
-        optimiser = torch.optim.AdamW(
-            model.parameters(), weight_decay=self.weight_decay, fused=True
-        )
+        optimiser = optimisers.AdamW(model.parameters(), weight_decay=self.weight_decay, fused=True)
         steps = self.epochs * batches
         for epoch in range(self.epochs):
             order = torch.randperm(len(x), generator=rng).to(setup.device)

@@ -17,7 +17,7 @@ from typing import Any
 # Importing these is nine tenths of a small message's work. None starts a thread or touches a GPU.
 PRELOADED = [
     *("flwr.supernode.cli", "hydra", "pandas", "safetensors.numpy", "scipy.optimize"),
-    *("torch", "torch._dynamo"),  # an optimiser imports the second
+    "torch",
 ]
 SHORTEST_WAIT, IDLE_SHARE = 0.05, 0.1
 EXECUTOR_POLL = "0.2"

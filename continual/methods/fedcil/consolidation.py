@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from continual import optimisers
 from continual.methods.base import Setup
 from continual.methods.fedcil.acgan import autocast, unloaded
 from continual.models.base import Classifier
@@ -24,7 +24,7 @@ def consolidated(
     """A step on each batch. The rate ends at nothing, so that every round ends settled."""
     critic = unloaded(setup, lambda: Classifier(setup.architecture, setup.spec, setup.capacity + 1))
     load_weights(critic, weights)
-    optimiser = torch.optim.Adam(critic.parameters(), weight_decay=decay, fused=True)
+    optimiser = optimisers.Adam(critic.parameters(), weight_decay=decay, fused=True)
     steps = len(batches)
     for step, (samples, labels) in enumerate(batches):
         share = min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP), 1)
