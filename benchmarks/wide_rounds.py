@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.released import FAIRCFL, RELEASED, cost_of, versions
+from benchmarks.released import CHECKOUT, FAIRCFL, RELEASED, cost_of, versions
 from server_app.stored_run import StoredRun
 
-CLIENTS, ROWS, COLUMNS, CLASSES = 500, 1_000_000, 20, 10
+CLIENTS, ROWS, COLUMNS, CLASSES = 500, 1_000_000, 10, 10
 # The release would need over 20 GB for 500.
 PICKS = {RELEASED: (10, 100), "now": (10, 100, 500)}
+FEWER = "method.features=1024"
 
 
 def memory() -> None:
@@ -36,18 +37,18 @@ def million() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, seconds = Path(name), {}
         data = _table(folder, ROWS)
-        for version, root in versions(folder).items():
-            output = folder / f"run-{version}"
-            command = [*FAIRCFL, "run", "experiment=recommended", *data, f"output={output}"]
+        for number, (version, root) in enumerate([*versions(folder).items(), (FEWER, CHECKOUT)]):
+            output, lines = folder / f"run-{number}", [*data, *[FEWER] * (version == FEWER)]
+            command = [*FAIRCFL, "run", "experiment=recommended", *lines, f"output={output}"]
             cost = cost_of(command, root)
             seconds[version] = cost.processor_seconds
             accuracy = StoredRun.open(output).audit().summary.average_accuracy
             print(
-                f"{version}: {cost.processor_seconds:.0f} processor seconds, peak "
+                f"{version}: {cost.processor_seconds:.0f} processor seconds, "
+                f"{seconds[version] / seconds[RELEASED]:.2f} of the release's, peak "
                 f"{cost.peak_bytes / 1e9:.1f} GB, AA {accuracy:.4f}",
                 flush=True,
             )
-        print(f"share of the release's time: {seconds['now'] / seconds[RELEASED]:.2f}")
 
 
 def _table(folder: Path, rows: int) -> list[str]:

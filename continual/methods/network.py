@@ -43,6 +43,9 @@ class Network:
             for name, layer in self._module.named_modules()
             if isinstance(layer, nn.RNNBase)
         }
+        every = self._module.named_parameters(remove_duplicate=False)
+        # Looking for them in each pass takes as long as a small pass itself.
+        self._has_ties = len(list(every)) > len(list(self._module.parameters()))
         self._bfloat16 = setup.bfloat16 and not self._recurrent
 
     def __call__(self, weights: Tensor, x: Tensor) -> Tensor:
@@ -56,7 +59,9 @@ class Network:
             for name, view in self.named(weights).items()
         }
         with torch.autocast(self.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
-            return functional_call(self._lender, parameters, (function, *arguments)).float()
+            return functional_call(
+                self._lender, parameters, (function, *arguments), tie_weights=self._has_ties
+            ).float()
 
     def loss(self, weights: Tensor, x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         return nn.functional.cross_entropy(self(weights, x) + mask, y)

@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ LINEAR_SIZE, LONGEST_LINEAR = 0.3, 2.0  # of the constant and the linear terms, 
 SMOOTHEST = 0.3
 # The fewer the dimensions, the nearer the neighbours, and the sharper a kernel can be.
 SHARPEST, SHARPEST_IN_ONE_DIMENSION = 1.5, 400
+CACHED_ROWS = 64  # whose waves stay in the processor's cache through their three passes
 WAVES_TRIED = (0, 64, 256, 768, 1536)
 _LONGEST = math.sqrt(1 + LINEAR_SIZE**2 * (1 + LONGEST_LINEAR**2))
 
@@ -62,9 +64,18 @@ class Ladder:
         described = self._describe(x)
         linear = described if self._projection is None else described @ self._projection
         excess = (linear.norm(dim=1, keepdim=True) / LONGEST_LINEAR).clamp(min=1)
-        waves = torch.addmm(self._phases, described, self._waves).cos_()
-        waves /= math.sqrt(max(len(self._phases), 1))
-        return torch.cat([constant, LINEAR_SIZE * linear / excess, waves], 1).div_(_LONGEST)
+        plain = torch.cat([constant, LINEAR_SIZE * linear / excess], 1).div_(_LONGEST)
+        length = _LONGEST * math.sqrt(max(len(self._phases), 1))
+        if torch.compiler.is_compiling() or x.device.type != "cpu":
+            waves = torch.addmm(self._phases, described, self._waves).cos_()
+            return torch.cat([plain, waves * (1 / length)], 1)
+        # NumPy asks the system for large pages, and torch's small ones cost as much as the waves.
+        features = torch.from_numpy(np.empty((len(x), self._size), np.float32))
+        features[:, : self.plain] = plain
+        blocks = (each.split(CACHED_ROWS) for each in (described, features[:, self.plain :]))
+        for rows, out in zip(*blocks, strict=True):
+            torch.mul(torch.addmm(self._phases, rows, self._waves).cos_(), 1 / length, out=out)
+        return features
 
     def _describe(self, x: Tensor) -> Tensor:
         if self._flagged:  # scaling puts an empty cell at exactly 0
