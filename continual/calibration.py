@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy  # its parts load on first use, and a client uses none
 import torch
 from torch import Tensor
+
+from continual.optimisers import LBFGS
 
 # Bins are equally wide in the logarithm of the margin, so that they suit scores of any scale.
 BINS_PER_DOUBLING, DOUBLINGS = 8, 16
@@ -84,14 +85,27 @@ def fit(
     total = own + others
     wanted = own * (own.sum() + 1) / (own.sum() + 2) + others / (others.sum() + 2)
 
-    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        slope, offsets = parameters[0], parameters[1:]
-        odds = slope * gaps / unit + offsets[places]
-        errors, prior = total * scipy.special.expit(odds) - wanted, offsets / OFFSET_DEVIATION**2
-        value = total @ np.logaddexp(0, odds) - wanted @ odds + offsets @ prior / 2
-        return value, np.r_[errors @ gaps / unit, np.bincount(places, errors) + prior]
+    slope, offsets = _logistic(*map(torch.from_numpy, (gaps / unit, places, total, wanted)))
+    by_class = dict(zip(classes.tolist(), offsets, strict=True))
+    return Calibration(slope / unit, by_class, round(own.sum()))
 
-    start, bounds = np.r_[1.0, np.zeros(len(classes))], [(0, None)] + [(None, None)] * len(classes)
-    found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    offsets = dict(zip(classes.tolist(), found[1:].tolist(), strict=True))
-    return Calibration(float(found[0] / unit), offsets, round(own.sum()))
+
+@torch.enable_grad()
+def _logistic(
+    gaps: Tensor, places: Tensor, total: Tensor, wanted: Tensor
+) -> tuple[float, list[float]]:
+    """The slope, as a square so that it is never negative, and the offset of each place."""
+    root = torch.ones((), dtype=torch.float64, requires_grad=True)
+    offsets = torch.zeros(int(places.max()) + 1, dtype=torch.float64, requires_grad=True)
+    search = LBFGS([root, offsets], max_iter=500, history_size=10, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        search.zero_grad()
+        odds = root**2 * gaps + offsets[places]
+        value = total @ torch.logaddexp(odds, torch.zeros(())) - wanted @ odds
+        value = value + offsets @ offsets / (2 * OFFSET_DEVIATION**2)
+        value.backward()
+        return value
+
+    search.step(loss)
+    return root.item() ** 2, offsets.tolist()

@@ -49,7 +49,7 @@ class Descent(Method):
         count = rows + (rows % size == 1) if self.local_epochs else self.local_steps * size
         for _ in range(self.local_epochs or 1):
             for batch in draw_rows(generator, rows, count).to(setup.device).split(size):
-                yield job.x[batch], job.y[batch]
+                yield job.x.index_select(0, batch), job.y.index_select(0, batch)
 
 
 def _needs_two_samples(setup: Setup) -> bool:
