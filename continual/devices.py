@@ -53,7 +53,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:
     device = choose_device(config.device)
-    # A new run has settled on a precision. One that was stored with `auto` keeps its old meaning.
+    # A new run has settled on a precision. In a stored one, `auto` means `gpu`.
     native = device.type == "cuda" and has_bfloat16(device)
     at_once = {"cuda": CUDA_STREAMS, "cpu": max(1, cpu_count() // config.threads), "mps": 1}
     return Setup(
@@ -65,6 +65,6 @@ def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:
         rounds=config.scenario.total_rounds,
         grouped=config.has_groups,
         device=device,
-        bfloat16=config.precision == "bfloat16" or (config.precision == "auto" and native),
+        bfloat16=config.precision == "bfloat16" or (config.precision in ("auto", "gpu") and native),
         workers=config.workers or at_once[device.type],
     )

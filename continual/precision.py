@@ -18,7 +18,9 @@ def with_settled_precision(config: Config, spec: Spec | None) -> Config:
     if config.precision != "auto":
         return config
     # Other machines may lack what this one has, and emulated bfloat16 is far slower than float32.
-    wins = spec is not None and config.engine.address is None and _bfloat16_wins(config, spec)
+    if spec is None or config.engine.address is not None:
+        return config.model_copy(update={"precision": "gpu"})
+    wins = _bfloat16_wins(config, spec)
     return config.model_copy(update={"precision": "bfloat16" if wins else "float32"})
 
 

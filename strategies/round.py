@@ -3,15 +3,13 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from flwr.app import MetricRecord
 
 from client_app.messages import Evaluation
-from continual.methods.base import Update
-from continual.state import State
 from fairness import GroupRow, Row, Tracker
 from fairness.wording import printable
 from strategies.selectors.base import Candidate, Pick
@@ -105,28 +103,3 @@ class Round:
     closes_period: bool = False
     previewed: set[str] = field(default_factory=set)
     standing: dict[str, Evaluation] = field(default_factory=dict)  # not asked for again
-
-
-class Arrivals:
-    """A round's updates, to be gone through once. It keeps each one's outline, but no arrays."""
-
-    def __init__(self, updates: Iterator[Update], record: RoundRecord) -> None:
-        self._updates, self._record = updates, record
-        self._before = record.seconds["train"]
-        self.outlines: list[Update] = []
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Update:
-        with self._record.timing("train"):
-            update = next(self._updates, None)
-        if update is None:
-            raise StopIteration
-        self.outlines.append(replace(update, state=State()))
-        return update
-
-    @property
-    def seconds(self) -> float:
-        """Spent waiting for them."""
-        return self._record.seconds["train"] - self._before

@@ -1,10 +1,9 @@
 """The Flower strategy: select, train, aggregate, evaluate, score, commit."""
 
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, Protocol
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -19,7 +18,7 @@ from continual.data.types import WARNING
 from continual.devices import limit_threads, make_setup
 from continual.memory import RoundMemory
 from continual.methods.alone import method_of
-from continual.methods.base import BadUpdate, Setup, Update
+from continual.methods.base import BadUpdate, Setup
 from continual.seeding import numpy_generator
 from continual.state import State, first_non_finite
 from continual.storage import StateStore
@@ -27,13 +26,14 @@ from faircfl.config import plugins
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from fairness import Tracker
-from strategies import drift, screening
+from strategies import previews, screening
+from strategies.arrivals import Arrivals
 from strategies.calibrating import calibrations, whom_to_ask
 from strategies.evaluations import StandingEvaluations
 from strategies.federation_state import FederationState, LastEvaluation
-from strategies.messaging import Delivery, Messenger, Requests
+from strategies.messaging import Messenger, Requests
 from strategies.roster import Roster
-from strategies.round import Arrivals, Round, RoundRecord
+from strategies.round import Round, RoundRecord
 from strategies.schedule import Schedule
 from strategies.scoreboard import Scoreboard
 from strategies.selectors.base import SelectionContext, Selector, checked_picks
@@ -204,7 +204,9 @@ class FairStrategy(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Merge the usable updates. The model is more than arrays, so it stays in `server`."""
         record, fewest = self.round.record, self.config.faults.min_replies
-        arrivals = Arrivals(self._usable_updates(self.round, replies), record)
+        waves, limit = self._messenger.sort_waves(replies), self.config.faults.max_reply_mb
+        check = partial(self.method.check_update, self.setup, self.server)
+        arrivals = Arrivals(self.round, waves, self.agreement.labels, limit, check)
         memory = RoundMemory(self._store, self.federation.memory, round_=server_round)
         in_turn, server = self.method.aggregates_in_turn, self.server
         given: Any = arrivals if in_turn else list(arrivals)
@@ -213,7 +215,7 @@ class FairStrategy(Strategy):
             with record.timing("aggregate"), seeded:
                 server = self.method.aggregate(self.setup, server, memory, given, server_round)
             record.seconds["aggregate"] -= arrivals.seconds * in_turn
-        self._note_fallbacks("the server", fallbacks.drain())
+        self._note_fallbacks(arrivals.fallbacks)
         updates, answered = arrivals.outlines, {each.client for each in arrivals.outlines}
         self.roster.bench((c for c, _ in record.picks if c not in answered), server_round)
         if len(updates) < fewest:
@@ -310,42 +312,15 @@ class FairStrategy(Strategy):
         self.summary()
 
     def _preview(self, grid: Grid, round_: Round) -> None:
-        """Clients that begin a period score it first. The log has it if nobody trained on it."""
-        record, members = round_.record, self.federation.members
-        begun = {
-            client
-            for client in round_.present
-            if members[client].since == record.round and members[client].period is not None
-        }
-        asked = dict.fromkeys(begun - round_.previewed, State())
+        asked = dict.fromkeys(previews.due(round_, self.federation), State())
         if not (asked and self.agreement.known):
             return
-        model = self.method.release(self.server)
-        arrays = record_of(model.arrays)
-        requests = self._requests(round_, model, arrays, asked, preview=True)
-        timeout = self.config.faults.timeout
+        model, timeout = self.method.release(self.server), self.config.faults.timeout
+        requests = self._requests(round_, model, record_of(model.arrays), asked, preview=True)
         outgoing = self._messenger.address(messages.EVALUATE, requests, timeout)
-        with record.timing("evaluate"):
+        with round_.record.timing("evaluate"):
             replies = self._messenger.exchange(grid, outgoing, timeout)
-        for client, answer, _ in screening.answers(
-            self._messenger.sort(replies), messages.Counts, record, "preview"
-        ):
-            try:
-                if answer.counts:  # a small period may have no test samples
-                    screening.check_counts(answer, (), self.setup.capacity)
-                    self._take_preview(round_, client, answer)
-            except BadUpdate as error:
-                record.fail(client, "preview", str(error))
-
-    def _take_preview(self, round_: Round, client: str, answer: messages.Counts) -> None:
-        member, labels = self.federation.members[client], round_.present[client].labels
-        round_.previewed.add(client)
-        if member.period not in self.federation.periods:
-            round_.record.previews[client] = {"period": member.period, "counts": answer.counts}
-        if member.last:
-            member.drift += drift.of_accuracy(
-                member.last.correct, answer.counts, labels, member.period
-            )
+        previews.take(round_, self.federation, self._messenger.sort(replies), self.setup.capacity)
 
     def _situation(self, round_: Round, client: str) -> Hashable:
         member = self.federation.members[client]
@@ -358,37 +333,11 @@ class FairStrategy(Strategy):
         nodes = len(self.roster.by_node(self.round.present)) if self._simulated else 1
         return max(SMALLEST_WAVE, self.setup.workers, 2 * nodes)
 
-    def _note_fallbacks(self, where: str, lines: list[str]) -> None:
-        for line in lines[: max(0, MOST_EVENTS - len(self.federation.events))]:
+    def _note_fallbacks(self, of_nodes: list[tuple[str, str]]) -> None:
+        found = [("the clients" if self._simulated else site, line) for site, line in of_nodes]
+        found += [("the server", line) for line in fallbacks.drain()]
+        for where, line in found[: max(0, MOST_EVENTS - len(self.federation.events))]:
             self.federation.note(f"{WARNING}A slower path ran at {where}. {printable(line[:300])}")
-
-    def _usable_updates(self, round_: Round, replies: Iterable[Message | None]) -> Iterator[Update]:
-        """Sorted by client, since the waves are."""
-        return chain.from_iterable(
-            map(partial(self._usable_in_wave, round_), self._messenger.sort_waves(replies))
-        )
-
-    def _usable_in_wave(self, round_: Round, deliveries: list[Delivery]) -> Iterator[Update]:
-        record, limit = round_.record, self.config.faults.max_reply_mb
-        for each in deliveries:
-            where = "the clients" if self._simulated else each.clients[0]
-            self._note_fallbacks(where, each.reply.fallbacks)
-        for client, answer, content in screening.answers(
-            deliveries, messages.Training, record, "train"
-        ):
-            _, task, labels, samples = round_.present[client]
-            classes = tuple(sorted({self.agreement.labels.index(label) for label in labels}))
-            try:
-                state = State(
-                    screening.update_arrays(content, client, samples, limit), answer.values
-                )
-                update = Update(client, task, classes, samples, state, answer.loss)
-                record.bytes_up += state.nbytes
-                self.method.check_update(self.setup, self.server, update)
-            except BadUpdate as error:
-                record.fail(client, "train", f"rejected: {error}")
-            else:
-                yield update
 
     def _requests(
         self,

@@ -188,7 +188,7 @@ def amend(config: Config, overrides: Sequence[str]) -> Config:
                 raise unknown("key", key, tree[section] if isinstance(tree[section], dict) else ())
             tree[section][leaf] = value
         else:
-            tree[key] = {"name": value} if key == "engine" else value
+            tree[key] = dict.fromkeys(tree[key]) | {"name": value} if key == "engine" else value
     check_limits(amended := validate(tree), {override.key_or_group for override in parsed})
     return amended.with_objects(config.objects)
 

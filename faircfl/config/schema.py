@@ -98,7 +98,8 @@ class Config(Section):
     output: str
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     # auto: native bfloat16, on a CPU only for a large GAN; a run stores what it came to
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    # gpu: bfloat16 wherever a client has a GPU with it
+    precision: Literal["auto", "float32", "bfloat16", "gpu"] = "auto"
     # of a pretrained `data.encoder`; auto: bfloat16 on the GPUs and CPUs that have it
     encoder_precision: Literal["auto", "float32", "bfloat16"] = "auto"
     # the side in pixels at which it sees images; None is its own, and half is 4 times as quick

@@ -20,11 +20,9 @@ def _with_first_readers(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_first_precision(config: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 stored `auto`, which was float32 on every CPU, and not what it came to."""
+    """What format 1 called `auto` never chose bfloat16 on a CPU."""
     is_open = config.get("precision") == "auto" and "train_alone" not in config
-    return (
-        config | {"precision": "float32"} if is_open and config.get("device") != "cuda" else config
-    )
+    return config | {"precision": "gpu"} if is_open else config
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def settled(line, spec=IMAGES):
         (THESIS + "method.batch_size=4", "float32"),
         (THESIS + "model.widths=[16]", "float32"),
         (THESIS + "model.generator_widths=[32]", "float32"),
-        (THESIS + "engine=ray engine.address=auto", "float32"),
+        (THESIS + "engine=ray engine.address=auto", "gpu"),
         ("model=acgan method=fedavg", "float32"),
         ("model=acgan method.adversarial=false", "float32"),
         ("", "float32"),
@@ -56,9 +56,11 @@ def test_bfloat16_is_emulated_only_on_request(cuda, monkeypatch):
     assert (settled(THESIS), settled("precision=bfloat16")) == ("float32", "bfloat16")
 
 
-def test_a_gpu_uses_bfloat16_for_any_model_but_not_for_real_sites(monkeypatch):
+def test_a_gpu_uses_bfloat16_for_any_model_and_each_real_site_goes_by_its_own(monkeypatch):
     pretend(monkeypatch, native=True, cuda=True)
-    assert (settled(""), settled("", spec=None)) == ("bfloat16", "float32")
+    assert (settled(""), settled("", spec=None)) == ("bfloat16", "gpu")
+    at_sites = [compose(["precision=gpu", f"device={device}"]) for device in ("cuda", "cpu")]
+    assert [devices.make_setup(each, IMAGES, 2).bfloat16 for each in at_sites] == [True, False]
 
 
 @pytest.mark.parametrize("began", ["float32", "bfloat16"])
@@ -90,7 +92,7 @@ def test_runs_that_were_stored_with_auto_stay_float32_on_a_cpu(monkeypatch):
         assert not devices.make_setup(validate(upgraded(config)), IMAGES, 2).bfloat16
         if "train_alone" not in config:  # so are the runs that its sweep has yet to begin
             planned = precision.with_settled_precision(validate(upgraded(config)), IMAGES)
-            assert planned.precision == "float32"
+            assert planned.precision == "gpu"
 
 
 def test_only_a_request_chooses_mps(monkeypatch):

@@ -95,6 +95,7 @@ def test_data_root_fills_in_a_missing_path():
 
 
 def test_a_resume_may_change_how_a_run_is_carried_out():
+    assert amend(compose(), ["engine=ray", "engine.nodes=2"]).engine.nodes == 2
     config = amend(compose(), ["engine=ray", "faults.timeout=5", "workers=3"])
     assert (config.engine.name, config.faults.timeout, config.workers) == ("ray", 5, 3)
 
