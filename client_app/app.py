@@ -8,7 +8,7 @@ from typing import Any
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from client_app import messages
+from client_app import joined_arrays, messages
 from client_app.host import Host
 from client_app.hosting import hosting_of, is_site
 from client_app.out_of_memory import explaining_memory
@@ -87,7 +87,10 @@ def _serve(
         )
     host, writer = _hosts[key]
     host = host if is_real else host.of_node(context.node_config)
+    joined_arrays.separate(message.content)
     content = handler(host, request, message.content)
+    if is_real:
+        joined_arrays.join(content)
     try:
         writer.wait()  # the reply promises that the state is on disk
     except Exception:

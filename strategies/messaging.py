@@ -11,7 +11,7 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
-from client_app import messages
+from client_app import joined_arrays, messages
 from client_app.messages import Reply, Request
 
 MAX_HEADER_CHARACTERS = 64 * 2**20
@@ -132,6 +132,10 @@ def enclosed(delivery: Delivery, key: str) -> Delivery | None:
 
 def _delivery(message: Message, clients: Sequence[str], reply: Message | None) -> Delivery:
     content = reply.content if reply and reply.has_content() else RecordDict()
+    try:
+        joined_arrays.separate(content)
+    except ValueError as error:
+        return Delivery(message.metadata.dst_node_id, clients, Reply(refusal=str(error)), content)
     return Delivery(message.metadata.dst_node_id, clients, _read(reply), content)
 
 

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from client_app import messages
+from client_app.joined_arrays import joined
 from client_app.messages import Agreement, ClientRequest, record_of
 from continual import fallbacks
 from continual.data.names import printable
@@ -351,7 +352,8 @@ class FairStrategy(Strategy):
         """A request for each node, with `shared` once and each of its clients' `own`."""
         # Counted for each client, as if it had its own node, so that engines agree.
         round_.record.bytes_down += len(own) * shared.nbytes + sum(s.nbytes for s in own.values())
-        requests = {}
+        requests, carried = {}, (lambda record: record) if self._simulated else joined
+        arrays = carried(arrays) if own else arrays
         for node, names in self.roster.by_node(own).items():
             clients = {
                 name: ClientRequest(
@@ -371,7 +373,7 @@ class FairStrategy(Strategy):
                 preview=preview,
                 roll_call=self.roster.next_roll_call(names * with_roll_call, round_.record.round),
             )
-            records = {messages.own_record(name): record_of(own[name].arrays) for name in names}
+            records = {messages.own_record(c): carried(record_of(own[c].arrays)) for c in names}
             requests[node] = (request, {messages.SHARED: arrays} | records)
         return requests
 

@@ -15,6 +15,7 @@ from support import merged, outcome, records, run, status, tamper
 
 import faircfl
 from client_app import app, messages
+from client_app.joined_arrays import JOINED
 from continual import fallbacks, memory
 from continual.data.table import Table
 from continual.storage import Writer
@@ -99,7 +100,8 @@ def test_too_few_updates_in_turn_leave_the_model_as_it_was(tmp_path, monkeypatch
             header["errors"]["k"] = "busy"
 
     tamper(monkeypatch, messages.TRAIN, fail)
-    folder = run_on(MANY, tmp_path / "run", "faults.min_replies=11", "faults.retries=0")
+    lines = ["scenario.clients=11", "scenario.clients_per_round=11", "faults.min_replies=11"]
+    folder = run_on(MANY, tmp_path / "run", *lines, "faults.retries=0")
     assert records(folder)[1]["skipped"]
     monkeypatch.undo()
     assert np.array_equal(weights(folder), weights(run_on(MANY[:1650], tmp_path / "first")))
@@ -147,6 +149,25 @@ def test_a_real_sites_evaluation_answers_the_next_roll_call(real, tmp_path):
     assert calls[messages.ROLL_CALL] == [1, 3, 6]
     local = run(tmp_path / "local", f"data.path={tmp_path / 'sites'}", base=SITES).folder
     assert outcome(tmp_path / "real") == outcome(local)
+
+
+def test_a_real_sites_arrays_travel_as_one_and_a_damaged_one_is_its_failure(
+    real, tmp_path, monkeypatch
+):
+    deliver, sizes = Nodes._deliver, set()
+
+    def watch(grid, message):
+        sizes.update(map(len, message.content.array_records.values()))
+        reply = deliver(grid, message)
+        sizes.update(map(len, reply.content.array_records.values()))
+        if message.metadata.group_id == "6" and "client:b" in reply.content:
+            reply.content["client:b"][JOINED].data = b"damaged"
+        return reply
+
+    monkeypatch.setattr(Nodes, "_deliver", watch)
+    real("method=fedavg", "~method.features", "~method.penalty")
+    [failure] = [each for record in records(tmp_path / "real") for each in record["failures"]]
+    assert sizes == {1} and failure["client"] == "b" and "cannot be read" in failure["cause"]
 
 
 def test_an_early_answer_still_refuses_changed_data_and_the_site_is_told(real, tmp_path, caplog):
