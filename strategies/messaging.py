@@ -15,7 +15,7 @@ from client_app import joined_arrays, messages
 from client_app.messages import Reply, Request
 
 MAX_HEADER_CHARACTERS = 64 * 2**20
-FIRST_POLL, SLOWEST_POLL = 0.005, 0.5
+FIRST_POLL, SLOWEST_POLL, POLLING_SHARE = 0.005, 0.5, 0.1
 # Flower drops a reply that outlives its request, so requests outlive the wait for them.
 TTL_MARGIN = 60.0
 NO_REPLY = "no reply in time"
@@ -113,11 +113,13 @@ class Messenger:
     def _collect(self, grid: Grid, waiting: set[str], deadline: float) -> list[Message]:
         delay, replies = FIRST_POLL, list[Message]()
         while waiting:
+            start = time.monotonic()
             replies += grid.pull_messages(waiting)
             waiting -= {reply.metadata.reply_to_message_id for reply in replies}
             if not waiting or time.monotonic() >= deadline:
                 break
-            self.pause(delay)
+            # A look costs a SuperLink about as long as it takes, so slow ones are spaced out.
+            self.pause(min(max(delay, (time.monotonic() - start) / POLLING_SHARE), SLOWEST_POLL))
             delay = min(1.1 * delay, SLOWEST_POLL)
         self.pause(0)  # errors from nodes that a stop cut off are not the clients' failures
         return replies

@@ -14,12 +14,12 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-# Importing these is nine tenths of a small message's work. None starts a thread or touches a GPU.
+# Importing these is most of a small message's work. None starts a thread or touches a GPU.
 PRELOADED = [
-    *("flwr.supernode.cli", "hydra", "pandas", "safetensors.numpy", "scipy.optimize"),
-    "torch",
+    *("flwr.supernode.cli", "hydra", "joblib", "pandas", "PIL.Image", "safetensors.numpy"),
+    *("scipy.linalg", "torch"),
 ]
-SHORTEST_WAIT, IDLE_SHARE = 0.05, 0.1
+REPLY_WAIT, SHORTEST_WAIT, IDLE_SHARE = 0.05, 0.2, 0.1
 EXECUTOR_POLL = "0.2"
 
 
@@ -38,8 +38,8 @@ class Waits:
         return getattr(time, name)
 
     def sleep(self, seconds: float) -> None:
-        if seconds < 1:  # only the waits for a reply are so short
-            self._busy = time.monotonic()
+        if seconds < 1:  # only the waits for a reply are so short, and they call nobody
+            self._busy, seconds = time.monotonic(), REPLY_WAIT
         idle = time.monotonic() - self._busy
         time.sleep(min(seconds, max(SHORTEST_WAIT, IDLE_SHARE * idle)))
 

@@ -13,10 +13,10 @@ def test_a_node_slows_to_flowers_pace_when_idle_and_quickens_at_a_message(monkey
     waits = quick_node.Waits()
     while sum(slept) < 40:
         waits.sleep(3)
-    assert (slept[0], slept[-1]) == (0.05, 3) and slept == sorted(slept)
+    assert (slept[0], slept[-1]) == (0.2, 3) and slept == sorted(slept)
     waits.sleep(0.5)
     waits.sleep(3)
-    assert slept[-2:] == [0.05, 0.05]
+    assert slept[-2:] == [0.05, 0.2]
 
 
 def test_flower_still_has_what_is_replaced():
