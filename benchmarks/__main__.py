@@ -13,6 +13,7 @@ from benchmarks import (
     encoder,
     leakage,
     next_year,
+    operating,
     overhead,
     own_files,
     real_rounds,
@@ -48,6 +49,8 @@ def main() -> int:
         "own-files": lambda: own_files.main(args.tables),
         "next-year": lambda: next_year.main(args.tables),
         "scoring": scoring.main,
+        "withdrawal": operating.withdrawal,
+        "drift": lambda: operating.drift(args.tables),
         "real-rounds": real_rounds.main,
         "wide-rounds": wide_rounds.memory,
         "million": wide_rounds.million,
@@ -59,7 +62,7 @@ def main() -> int:
     for name in names:
         if name not in benchmarks:
             parser.error(f"no benchmark {name}; choose from {', '.join(benchmarks)}")
-        if name in ("sites", "next-year") and not args.tables:
+        if name in ("sites", "next-year", "drift") and not args.tables:
             parser.error(f"{name} needs --tables")
         if name.startswith("gpu") and not torch.cuda.is_available():
             parser.error(f"{name} needs a CUDA device")
