@@ -1,4 +1,4 @@
-"""How near a withdrawal comes under FedCIL, and how often drift is warned of where there is none."""
+"""What a withdrawal achieves under FedCIL, and how many warnings of drift are false."""
 
 import statistics
 import tempfile
@@ -57,7 +57,7 @@ def drift(root: str) -> None:
 
 
 def _warnings(table: pd.DataFrame, seed: int) -> int:
-    warned = set()
+    warned: set[tuple[str, str | None]] = set()
     with tempfile.TemporaryDirectory() as folder:
 
         def look(record: faircfl.RoundRecord) -> None:

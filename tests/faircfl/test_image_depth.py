@@ -12,7 +12,7 @@ from continual.data.sites import Sites
 from continual.data.types import Spec
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
-from strategies.roster import _mismatch
+from strategies.roster import mismatch
 
 
 def save(folder, brightest):
@@ -35,7 +35,7 @@ def test_sites_that_find_other_depths_are_told_and_one_option_settles_it(tmp_pat
     assert brightest_by_task(streams, "north") == [250, 50]
     with pytest.raises(UserError, match=r"'south'.*10 bits.*from 12\. Set data\.bits"):
         _ = streams.spec
-    assert "Set data.bits" in _mismatch(Spec("image", (1,), bits=10), Spec("image", (1,)))
+    assert "Set data.bits" in mismatch(Spec("image", (1,), bits=10), Spec("image", (1,)))
 
     (tmp_path / "west").mkdir()
     np.savez(tmp_path / "west" / "1.npz", x=np.zeros((2, 3, 4, 4), np.uint8), y=["a", "b"])
