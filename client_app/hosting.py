@@ -12,6 +12,7 @@ from continual.data.categories import CategoryCounts, count_categories
 from continual.data.encoders import encoding_on
 from continual.data.parts import periods_of
 from continual.data.small_cells import GuardedStreams
+from continual.data.tables.fixed_kinds import fixing_kinds
 from continual.data.types import Streams, Task
 from faircfl.config import plugins
 from faircfl.config.schema import Config
@@ -75,7 +76,7 @@ def require_data_to_stay(config: Config, pools_data: bool) -> None:
 def reading_for(config: Config) -> Iterator[None]:
     """A source's `load` is not given the run's configuration."""
     encoding = encoding_on(config.device, config.encoder_precision, config.encoder_size)
-    with encoding, reading_as(config.reader_version):
+    with encoding, reading_as(config.reader_version), fixing_kinds(config.column_kinds):
         yield
 
 

@@ -21,7 +21,7 @@ from faircfl.service import serve
 from fairness import Audit, Metric, Summary
 from fairness.wording import printable
 from server_app.data_record import has_work, stored_record
-from server_app.opening import begin, stored_config, why_at_rest
+from server_app.opening import begin, nothing_new, stored_config, why_at_rest
 from server_app.results import Results
 from server_app.stored_run import StoredRun
 from strategies.callbacks import CallbackLike, Callbacks
@@ -115,7 +115,7 @@ def start(
     if has_work(Path(config.output)):
         execute(config, hosting, quiet, callbacks)
     elif not quiet:
-        print(f"{config.output} is finished, and its data has nothing new")
+        print(printable(nothing_new(Path(config.output))))
     if config.service:
         serve(config, quiet, callbacks)
     return Run(config)

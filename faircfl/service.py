@@ -30,7 +30,7 @@ def serve(config: Config, quiet: bool, callbacks: Sequence[CallbackLike]) -> NoR
             print(waiting_line(config), flush=True)
         stamp = _next_stamp(config, stamp, problem)
         try:
-            _, hosting = begin(config, None)
+            config, hosting = begin(config, None)
         except (UserError, OSError) as error:
             problem = str(error)
             continue

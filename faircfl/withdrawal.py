@@ -47,6 +47,7 @@ def withdraw(
     site: str,
     overrides: Sequence[str] = (),
     *,
+    also: Sequence[str] = (),
     purge: bool = False,
     data: object = None,
     method: Method | None = None,
@@ -55,17 +56,18 @@ def withdraw(
 ) -> Withdrawn:
     """Make the model what it would be without `site`, which then takes no part in the run.
 
-    `purge` removes the older models and other files that still hold its part. It is safe to call
-    again, also after a kill. The other arguments are those of `resume`.
+    `also` names more sites that leave with it. `purge` removes the older models and other files
+    that still hold their part. It is safe to call again, also after a kill. The other arguments
+    are those of `resume`.
 
     Raises:
         UserError: if the method cannot take a site out. Nothing is changed then.
     """
     objects = {"data": data, "method": method, "strategy": strategy, "model": model}
     config = reopened_config(folder, overrides, **objects)
-    path = Path(config.output)
+    path, sites = Path(config.output), [site, *also]
     with locked(path):
-        found, hosting = _take_out(config, site)
+        found, hosting = _take_out(config, sites)
         federation, status = found.federation, last_status(path)
         # Under the lock, a run that is "running" was killed.
         is_due = federation.unpublished or status.state == "running"
@@ -82,22 +84,26 @@ def withdraw(
         execute(config, hosting, quiet=True)
     with locked(path):
         federation = _last_round(path).federation
-        left = remnants(StoredRun.open(path), federation, site)
+        left: dict[str, list[Path]] = {}
+        for name in sites:
+            for kind, paths in remnants(StoredRun.open(path), federation, name).items():
+                left[kind] = sorted({*left.get(kind, ()), *paths})
         for each in (each for paths in left.values() for each in paths) if purge else ():
             shutil.rmtree(each) if each.is_dir() else each.unlink()
     resume = flower_resume(config, False) if federation.has_real_sites else resume_command(config)
-    is_scored = federation.models[-1] > _withdrawal(federation, site).round
+    is_scored = federation.models[-1] > max(_withdrawal(federation, name).round for name in sites)
     return Withdrawn(len(federation.models), left, purge, None if is_scored else resume)
 
 
-def _take_out(config: Config, site: str) -> tuple[Checkpoint, Hosting | None]:
+def _take_out(config: Config, sites: Sequence[str]) -> tuple[Checkpoint, Hosting | None]:
     """The new checkpoint is the commit point. Until then only unused files are written."""
     path = Path(config.output)
     found, checkpoints = _last_round(path), Checkpoints(path)
     federation, server = found.federation, found.server
-    if site not in federation.members:
-        raise UserError(f"{path} has no site {site!r}. Its sites: {listed(federation.members, 30)}")
-    leaving = sorted({site, *checkpoints.undone_withdrawals(federation)} & {*federation.active})
+    if strangers := [site for site in sites if site not in federation.members]:
+        known = listed(federation.members, 30)
+        raise UserError(f"{path} has no site {strangers[0]!r}. Its sites: {known}")
+    leaving = sorted({*sites, *checkpoints.undone_withdrawals(federation)} & {*federation.active})
     if not leaving:
         return found, None
     limit_threads(config.threads)
@@ -107,8 +113,17 @@ def _take_out(config: Config, site: str) -> tuple[Checkpoint, Hosting | None]:
         record = reviewed(config, hosting, stamp, federation, leaving)
     memory = RoundMemory(StateStore(path / MEMORY, writer), federation.memory)
     dropped: list[str] = []
+    learnt = _learnt(config, federation)
+    staying = {name: tasks for name, tasks in learnt.items() if name not in leaving and tasks}
+    if not staying:
+        raise UserError(
+            f"no other site has trained, so no model would be left without {listed(leaving)}"
+        )
     for name in leaving:
-        server = _without(config, method, federation, server, memory, hosting, name, dropped)
+        if learnt[name]:
+            server, keys = _without(config, federation, server, memory, hosting, name, staying)
+            dropped += keys
+        federation.withdraw(name)
     memory.keep(federation.round)
     writer.wait()
     for key in dropped:
@@ -118,41 +133,35 @@ def _take_out(config: Config, site: str) -> tuple[Checkpoint, Hosting | None]:
     if hosting:
         federation.categories = hosting.categories(without=federation.gone)
         save_record(path, record)
-    write_status(path, replace(last_status(path), withdrawing=site))
+    write_status(path, replace(last_status(path), withdrawing=sites[0]))
     checkpoints.save(federation.model_dump(mode="json"), server, found.marks)
     return Checkpoint(federation, server, found.marks), hosting
 
 
 def _without(
     config: Config,
-    method: Method,
     federation: FederationState,
     server: State,
     memory: RoundMemory,
     hosting: Hosting | None,
     site: str,
-    dropped: list[str],
-) -> State:
-    """Notes the withdrawal in `federation`, and the memory's outdated keys in `dropped`."""
-    agreement, learnt = federation.agreement, _learnt(config, federation)
-    others = {name: tasks for name, tasks in learnt.items() if name != site and tasks}
-    if agreement is None or not others:
-        raise UserError(f"no other site has trained, so no model would be left without {site}")
+    staying: dict[str, list[int]],
+) -> tuple[State, list[str]]:
+    """The server, and the memory's outdated keys. The agreement loses the site's own classes."""
+    agreement, method = federation.agreement, method_of(config)
+    assert agreement is not None
     setup = make_setup(config, agreement.spec, agreement.capacity)
     setup = replace(setup, real_sites=hosting is None)
-    if learnt[site]:
-        updates = _updates(method, setup, agreement, hosting, others) if hosting else ()
-        try:
-            with method.seeded(setup, "withdrawal"):
-                server, agreement.known, keys = method.without(setup, server, memory, site, updates)
-        except UserError as error:
-            raise UserError(
-                f"{site} cannot be taken out of this run of method={config.method['name']}: "
-                f"{error}. Train a new run without it"
-            ) from None
-        dropped += keys
-    federation.withdraw(site)
-    return server
+    updates = _updates(method, setup, agreement, hosting, staying) if hosting else ()
+    try:
+        with method.seeded(setup, "withdrawal"):
+            server, agreement.known, keys = method.without(setup, server, memory, site, updates)
+    except UserError as error:
+        raise UserError(
+            f"{site} cannot be taken out of this run of method={config.method['name']}: "
+            f"{error}. Train a new run without it"
+        ) from None
+    return server, list(keys)
 
 
 def _learnt(config: Config, federation: FederationState) -> dict[str, list[int]]:

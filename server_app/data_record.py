@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from client_app.hosting import Hosting
 from continual.data.fingerprints import Fingerprints, TaskPrint, changed_tasks, displaced_tasks
 from continual.data.names import listed
+from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
 from continual.storage import write_atomically
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
@@ -23,6 +24,7 @@ from strategies.federation_state import FederationState
 from strategies.roster import changed_note, mismatch
 
 DATA_FILE = "data.json"
+MOST_TO_ADVISE = 5  # sites to withdraw at once
 
 Prints = dict[str, list[TaskPrint]]
 
@@ -33,6 +35,7 @@ class DataRecord(BaseModel):
     stamp: str | None = None  # of its files then
     pending: bool = False  # some arrived after the run began, and the run has not finished since
     notes: list[str] = []
+    kinds: StoredKinds = {}
 
 
 def stored_record(folder: Path) -> DataRecord | None:
@@ -70,7 +73,10 @@ def prints_of(hosting: Hosting) -> Prints:
 def first_record(config: Config, hosting: Hosting, stamp: str | None) -> DataRecord:
     path = config.data.get("path")
     return DataRecord(
-        tasks=prints_of(hosting), path=path if isinstance(path, str) else None, stamp=stamp
+        tasks=prints_of(hosting),
+        path=path if isinstance(path, str) else None,
+        stamp=stamp,
+        kinds=kinds_in(hosting.streams.spec),
     )
 
 
@@ -100,8 +106,11 @@ def reviewed(
         if config.faults.accept_changed_data and federation.round >= config.scenario.total_rounds:
             stored.tasks = {client: now.get(client, [])[:n] for client, n in reached.items()}
     used = {client: stored.tasks.get(client, [])[:task] for client, task in reached.items()}
-    _require_fit(hosting, federation, gone)
-    found.notes = [*stored.notes, *_accepted_changes(config, hosting, federation, used, now)]
+    _require_form(hosting, federation)
+    if not leaving:  # a withdrawal learns nothing new
+        _require_room(hosting, federation, gone)
+    accepted = _accepted_changes(config, hosting, federation, used, now, leaving)
+    found.notes = [*stored.notes, *accepted]
     news = differences(
         {c: stored.tasks.get(c, [])[reached.get(c, 0) :] for c in now},
         {c: tasks[reached.get(c, 0) :] for c, tasks in now.items()},
@@ -118,7 +127,12 @@ def reviewed(
 
 
 def _accepted_changes(
-    config: Config, hosting: Hosting, federation: FederationState, used: Prints, now: Prints
+    config: Config,
+    hosting: Hosting,
+    federation: FederationState,
+    used: Prints,
+    now: Prints,
+    leaving: Collection[str],
 ) -> list[str]:
     displaced = {c: displaced_tasks(tasks, now.get(c, [])) for c, tasks in used.items()}
     changed = {c: changed_tasks(tasks, now.get(c, [])) for c, tasks in used.items()}
@@ -126,7 +140,7 @@ def _accepted_changes(
         raise UserError(
             f"The run has used data that is gone, or that new data now sorts before: "
             f"{_named(displaced)}. Put it back, and give new data a period that sorts last"
-            f"{_or_withdraw(config, displaced)}"
+            f"{_or_withdraw(config, displaced, leaving)}"
         )
     if not any(changed.values()):
         return []
@@ -134,7 +148,8 @@ def _accepted_changes(
         raise UserError(
             f"The data has changed since the run used it: {_named(changed)}. Put back what was "
             "there, or start a new run. To go on with it as it is, which unlearns nothing, resume "
-            f"with faults.accept_changed_data=true{_or_withdraw(config, changed)}"
+            f"with faults.accept_changed_data=true"
+            f"{_or_withdraw(config, changed, leaving)}"
         )
     for client in filter(changed.get, changed):
         last, tasks = federation.members[client].last, hosting.streams.tasks(client)
@@ -147,12 +162,16 @@ def _accepted_changes(
     return [changed_note(_named(changed))]
 
 
-def _require_fit(hosting: Hosting, federation: FederationState, gone: Collection[str]) -> None:
+def _require_form(hosting: Hosting, federation: FederationState) -> None:
+    spec, agreed = hosting.streams.spec, federation.agreement
+    if agreed and spec != agreed.spec:
+        raise UserError(f"The data no longer fits the run: {mismatch(spec, agreed.spec)}")
+
+
+def _require_room(hosting: Hosting, federation: FederationState, gone: Collection[str]) -> None:
     streams, agreed = hosting.streams, federation.agreement
     if agreed is None:
         return
-    if streams.spec != agreed.spec:
-        raise UserError(f"The data no longer fits the run: {mismatch(streams.spec, agreed.spec)}")
     tasks = (task for c in streams.clients if c not in gone for task in streams.tasks(c))
     new = sorted({part.label for task in tasks for part in task}.difference(agreed.labels))
     if len(agreed.labels) + len(new) > agreed.capacity:
@@ -166,10 +185,13 @@ def _named(tasks: Mapping[str, list[str]]) -> str:
     return listed((f"{task} of {client}" for client, own in tasks.items() for task in own), 5)
 
 
-def _or_withdraw(config: Config, tasks: Mapping[str, list[str]]) -> str:
-    clients = [client for client, own in tasks.items() if own]
-    command = shlex.join(["faircfl", "withdraw", config.output, clients[0]])
-    return f". To go on without that site: {command}" if len(clients) == 1 else ""
+def _or_withdraw(config: Config, tasks: Mapping[str, list[str]], leaving: Collection[str]) -> str:
+    first, *others = clients = [*leaving, *filter(tasks.get, tasks)]
+    if len({*tasks, *clients}) == len(clients) or len(clients) > MOST_TO_ADVISE:
+        return ""
+    also = [word for other in others for word in ("--also", other)]
+    command = shlex.join(["faircfl", "withdraw", config.output, first, *also])
+    return f". To go on without {'those sites' if others else 'that site'}: {command}"
 
 
 def _files(path: Path, output: Path, seen: set[tuple[int, int]]) -> Iterator[object]:

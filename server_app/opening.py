@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from client_app.hosting import (
@@ -14,6 +15,7 @@ from client_app.hosting import (
     simulated_hosting,
 )
 from continual.data.fitting import Fitting
+from continual.data.names import listed
 from continual.data.types import Streams
 from continual.devices import choose_device, make_setup
 from continual.methods.alone import method_of
@@ -30,6 +32,7 @@ from fairness.figures import BUILT_IN, load_metrics
 from server_app import run_folder
 from server_app.checkpoints import Checkpoints
 from server_app.data_record import first_record, reviewed, save_record, stamp_of, stored_record
+from server_app.status_file import write_status
 from server_app.stored_run import StoredRun, last_status
 from strategies.callbacks import Callbacks, load_callbacks
 from strategies.federation_state import FederationState
@@ -52,7 +55,9 @@ def begin(
         run_folder.require_unused(Path(config.output))
     else:  # a sweep plans each run afresh, but its folder has what was fitted and settled
         stored = stored_config(Path(config.output))
-        config = config.model_copy(update={"precision": stored.precision})
+        config = config.model_copy(
+            update={"precision": stored.precision, "column_kinds": stored.column_kinds}
+        )
         if config.to_fit:
             kept = {"scenario": stored.scenario, "notices": stored.notices, "to_fit": {}}
             config = config.model_copy(update=kept)
@@ -104,7 +109,13 @@ def why_at_rest(config: Config) -> str | None:
             "faults.accept_changed_data=true, by which you vouch for the old"
         )
     is_same = stamp and stamp == record.stamp and not config.service
-    return f"{finished}, and its data has nothing new" if is_same else None
+    return nothing_new(folder) if is_same else None
+
+
+def nothing_new(folder: Path) -> str:
+    gone = [name for name, site in last_status(folder).sites.items() if site.withdrawn]
+    unread = f". Rows of withdrawn sites are not used: {listed(gone)}" if gone else ""
+    return f"{folder} is finished, and its data has nothing new to learn{unread}"
 
 
 def flower_resume(config: Config, simulated: bool) -> str:
@@ -128,7 +139,11 @@ def _reopened(config: Config) -> Hosting:
     with run_folder.locked(folder):
         found = Checkpoints(folder).newest()
         federation = found.federation if found else FederationState(run="")
-        save_record(folder, reviewed(config, hosting, stamp, federation))
+        record, status = reviewed(config, hosting, stamp, federation), last_status(folder)
+        notes = tuple(dict.fromkeys([*status.notes, *record.notes]))
+        if notes != status.notes and status.is_settled:  # no round may come to note them
+            write_status(folder, replace(status, notes=notes))
+        save_record(folder, record)
     return hosting
 
 
@@ -207,6 +222,7 @@ def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
     """The folder may have moved since the run began, and so may its data."""
     folder = folder.expanduser().resolve()
     config = StoredRun.open(folder, with_status=False).config
-    if (record := stored_record(folder)) and record.path:
-        config["data"] = config["data"] | {"path": record.path}
+    if record := stored_record(folder):
+        config["data"] = config["data"] | ({"path": record.path} if record.path else {})
+        config["column_kinds"] = record.kinds
     return amend(validate(config | {"output": str(folder)}), overrides)

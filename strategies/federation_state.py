@@ -92,6 +92,12 @@ class FederationState(BaseModel):
         return [name for name, member in self.members.items() if member.withdrawal]
 
     @property
+    def period_models(self) -> list[int]:
+        """The rounds of the models that no withdrawal made."""
+        made = {member.withdrawal.model for member in self.members.values() if member.withdrawal}
+        return [round_ for number, round_ in enumerate(self.models, 1) if number not in made]
+
+    @property
     def has_real_sites(self) -> bool:
         return any(member.node is not None for member in self.members.values())
 

@@ -278,8 +278,9 @@ class Roster:
         self._greeted.add(node)
         for client in hello.moments:
             self._node_of[client] = node
-            self.troubles.heard_from(client)
             member = self._federation.members.setdefault(client, Member())
+            if not member.withdrawal:
+                self.troubles.heard_from(client)
             member.node = None if self._simulated else node
             if hello.columns and not self._simulated:
                 kinds = (f"{kind}: {listed(names, 100)}." for kind, names in hello.columns.items())

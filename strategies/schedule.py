@@ -56,7 +56,7 @@ class Schedule:
         if self.follows_plan:
             if number == self._config.scenario.total_rounds:
                 return True
-            latest = max(federation.models, default=0)
+            latest = max(federation.period_models, default=0)
             if not any(member.period and member.since > latest for member in members):
                 return False
         is_busy = any(self._is_learning(member, number + 1) for member in members)

@@ -46,7 +46,8 @@ class Sites(TableOptions):
             raise UserError(f"{root} holds no site folders, such as site-a/task-1.csv. Add some.")
         check_names((each.name for each in folders), "site", root)
         sites = {each.name: self._folder(each.name, each, seed, self._read) for each in folders}
-        return SiteStreams(sites, whole=True)
+        ready = {each.name: sites[each.name] for each in folders if entries(each)} or sites
+        return SiteStreams(ready, whole=True, empty=sorted(sites.keys() - ready.keys()))
 
     def site(self, name: str, folder: Path, scenario: Scenario, seed: int) -> Streams:
         """One site, with the same samples, splits and order as `streams` gives it."""
@@ -124,6 +125,7 @@ class SiteStreams:
 
     sites: Mapping[str, SiteFolder]
     whole: bool = False  # these are all the sites that there are
+    empty: Sequence[str] = ()  # the folders of sites that have no task yet
 
     @property
     def clients(self) -> Sequence[str]:
@@ -158,6 +160,8 @@ class SiteStreams:
         places: dict[str, list[str]] = {}
         for where, note in (*notes, *unit_warnings(datasets)):
             places.setdefault(note, []).append(where)
+        if self.empty:
+            places[f"{WARNING}There is no task yet, so the site takes no part."] = [*self.empty]
         return [
             f"{listed(where, 5) if note.startswith(WARNING) else where[0]}: {note}"
             for note, where in places.items()

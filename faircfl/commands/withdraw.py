@@ -13,6 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("site", metavar="SITE", help="the name of the site or client")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for resume")
     parser.add_argument(
+        "--also", action="append", default=[], metavar="SITE", help="another that leaves with it"
+    )
+    parser.add_argument(
         "--purge", action="store_true", help="also remove the older files that hold its part"
     )
 
@@ -20,9 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from faircfl.withdrawal import withdraw
 
-    done = withdraw(args.folder, args.site, args.overrides, purge=args.purge)
+    done = withdraw(args.folder, args.site, args.overrides, also=args.also, purge=args.purge)
     folder = args.folder.expanduser().resolve()
-    lines = [f"{args.site} is withdrawn. The newest model, number {done.model}, is without it."]
+    lines = [f"{site} is withdrawn." for site in args.also]
+    lines += [f"{args.site} is withdrawn. The newest model, number {done.model}, is without it."]
     if done.resume:
         lines.append(f"It has no scores or probabilities until the run goes on: {done.resume}")
     if done.remnants:
@@ -30,7 +34,8 @@ def main(args: argparse.Namespace) -> int:
     for kind, paths in done.remnants.items():
         lines.append(f"  {kind}: {listed((path.relative_to(folder) for path in paths), 4)}")
     if done.remnants and not done.purged:
-        command = shlex.join(["faircfl", "withdraw", str(args.folder), args.site, "--purge"])
+        sites = [args.site, *(word for site in args.also for word in ("--also", site))]
+        command = shlex.join(["faircfl", "withdraw", str(args.folder), *sites, "--purge"])
         lines.append(f"To remove them for good: {command}")
     lines.append(
         "What stays: its name, counts and notes in the logs and reports, its share in the columns' "

@@ -129,6 +129,8 @@ class Config(Section):
     notices: list[str] = Field(default_factory=list)  # what presets and fitting chose
     # The scenario's keys that will follow the data when the run starts, with their present values.
     to_fit: dict[str, int] = Field(default_factory=dict)
+    # How a resumed simulation read each column when it began. Its folder supplies this.
+    column_kinds: dict[str, Literal["NUMBER", "BINARY", "CATEGORY"]] = Field(default_factory=dict)
     # By group, the Python objects that the stored form cannot describe.
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
 

@@ -50,7 +50,7 @@ def model_card(
         "Use": _use(inputs, difference),
         "Data": _bullets(_data(run, results)),
         "Scores": _scores(run, results, owners),
-        "Fairness": _bullets(_fairness(results)),
+        "Fairness": _bullets(_fairness(run, results)),
         "Limits": _bullets(_limits(run, results, scorers)),
     }
     parts = (f"## {title}\n\n" + "\n".join(lines) for title, lines in sections.items())
@@ -112,8 +112,9 @@ def _encoder(encoder: Mapping[str, Any], has_columns: bool) -> str:
 
 def _data(run: FinishedRun, results: Results) -> Iterator[str]:
     sizes = results.partition
+    sizes = None if sizes is None else sizes[~sizes["client"].isin(run.withdrawn)]
     samples = "" if sizes is None else f", which hold {sizes['train'].sum():,} training samples"
-    clients = len(results.audit.clients)
+    clients = len(results.audit.clients.index.difference(run.withdrawn))
     yield f"Read by data={run.config.data['name']}, at {clients:,} clients{samples}."
     notes = results.stored.status.notes if results.stored else ()
     yield from (note for note in notes if WARNING not in note)
@@ -135,9 +136,10 @@ def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) ->
         yield from _table(("period", "accuracy (%)"), *rows)
 
 
-def _fairness(results: Results) -> Iterator[str]:
+def _fairness(run: FinishedRun, results: Results) -> Iterator[str]:
     result = results.audit
-    clients = result.summary.client_accuracy
+    scored = result.summary.client_accuracy
+    clients = {name: scored[name] for name in scored if name not in run.withdrawn}
     if len(clients) > 1:
         worst, best = (pick(clients, key=clients.__getitem__) for pick in (min, max))
         yield (

@@ -95,10 +95,12 @@ def _model_file(folder: Path, number: int | None) -> Path:
     numbers = model_numbers(folder)
     if not (folder / MODEL_FILE).exists() and not last_status(folder).is_finished:
         raise UserError(f"{folder} is not finished, and no period has left it a model yet")
-    if number is None or (number == 1 and not numbers):  # a run of format 1 has only the one
+    newest = last_status(folder).model or 1  # format 1 numbered none
+    if number is None or (number == newest and number not in numbers):
         return folder / MODEL_FILE
     if number not in numbers:
-        raise UserError(f"{folder} has no model {number}. It has: {listed(numbers[::-1] or [1])}")
+        kept = sorted({*numbers, newest}, reverse=True)
+        raise UserError(f"{folder} has no model {number}. It has: {listed(kept)}")
     return model_path(folder, number)
 
 
@@ -139,14 +141,17 @@ class FinishedRun:
         return sorted((self.agreement.labels[i] for i in self.agreement.known), key=natural_key)
 
     @property
+    def withdrawn(self) -> list[str]:
+        return [name for name, site in self.status.sites.items() if site.withdrawn]
+
+    @property
     def notes(self) -> list[str]:
         """Which model this is, unless it is simply a finished run's last."""
         status, file = self.status, self._file
         found = []
         if not status.is_finished or file.number < status.model:
             found.append(f"This is model {file.number}, from round {file.round or status.round}.")
-        gone = [name for name, site in status.sites.items() if site.withdrawn]
-        if held := [name for name in {*gone, status.withdrawing} if name in file.clients]:
+        if held := [n for n in {*self.withdrawn, status.withdrawing} if n in file.clients]:
             found.append(f"{WARNING}This model is from before {listed(held)} was withdrawn.")
         return found
 

@@ -13,8 +13,9 @@ from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import Inputs
 
 NOT_CALIBRATED = (
-    "This run has no probabilities: it ended before faircfl calibrated models, or its last round "
-    "had no validation samples. Train it again to get them."
+    "This model has no probabilities. If a withdrawal made it, resume the run and use its next "
+    "model. Otherwise it is older than faircfl's calibration, or its last round had no validation "
+    "samples: train it again."
 )
 
 
@@ -84,7 +85,7 @@ def _owners(
         if not run.method.has_shared_model:
             raise UserError(f"this run has no shared model, and no model of {strangers}")
         notes.append(
-            f"The others get the shared model, as their client never trained: {strangers}."
+            f"The others get the shared model, as their client has none of its own: {strangers}."
         )
     return names.where(is_known, ""), notes
 

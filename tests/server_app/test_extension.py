@@ -147,7 +147,7 @@ def test_data_in_memory_can_grow_but_not_change(tmp_path):
         (pd.concat([TWO_MONTHS, visits("c", 2, 5)]), "changed since the run used it: 2 of c"),
         (TWO_MONTHS[TWO_MONTHS["site"] != "a"], "gone.*: 1 of a, 2 of a.*withdraw"),
         (pd.concat([TWO_MONTHS, visits("a", 0)]), "sorts before: 1 of a, 2 of a"),
-        (THREE_MONTHS.rename(columns={"age": "years"}), "no longer fits.*age, years"),
+        (THREE_MONTHS.rename(columns={"age": "years"}), "no longer fits.*differ .* in age"),
         (pd.concat([TWO_MONTHS, visits("a", 3).assign(ill="maybe")]), "room for 2.*maybe"),
     ],
     ids=["edited", "appended", "gone", "earlier", "columns", "class"],
@@ -170,6 +170,42 @@ def test_a_change_after_a_kill_is_refused_unless_it_is_accepted_and_then_it_is_n
         "Data changed after the run had used it: 2 of a"
         in faircfl.write_report([folder]).read_text()
     )
+
+
+def test_a_change_that_is_accepted_with_no_round_left_is_noted_too(finished):
+    resumed(finished, flipped(TWO_MONTHS, "a", 2), "faults.accept_changed_data=true")
+    assert "had used it: 2 of a" in faircfl.write_report([finished]).read_text()
+
+
+def test_a_column_keeps_its_kind_and_one_that_was_left_out_stays_out(tmp_path):
+    """Without a's rows, dose looks binary, and the row numbers look like a measurement."""
+    table = TWO_MONTHS.assign(serial=range(len(TWO_MONTHS)))
+    table["dose"] = table["dose"].where(table["site"] == "a", 0)
+    folder = run_on(table, tmp_path / "run")
+    staying = table[table["site"] != "a"]
+    save(staying, folder.with_suffix(".csv"))
+    faircfl.withdraw(folder, "a")
+    resumed(folder, pd.concat([staying, visits("b", 3).assign(dose=0, serial=5, extra=2.5)]))
+    assert records(folder)[-1]["trained"] == ["b", "c"]
+    assert "began without them: extra, serial." in " ".join(status(folder)["notes"])
+
+
+def test_other_numbers_in_a_binary_column_are_refused_by_its_name(tmp_path):
+    table = TWO_MONTHS.assign(dose=0)
+    folder = run_on(table, tmp_path / "run")
+    with pytest.raises(UserError, match=r"dose.*read as binary.*a new run with.*data\.numeric"):
+        resumed(folder, pd.concat([table, visits("b", 3)]))
+
+
+def test_an_empty_site_folder_takes_no_part_until_it_has_a_task(tmp_path):
+    sites, folder = tmp_path / "sites", tmp_path / "run"
+    save_site(sites, "a", 1)
+    (sites / "b").mkdir()
+    run(folder, "data=sites", "data.label=ill", f"data.path={sites}", base=RIDGE)
+    assert any(n.startswith("b: ") and "no task yet" in n for n in status(folder)["notes"])
+    save_site(sites, "b", 1)
+    faircfl.resume(folder, quiet=True)
+    assert [record["trained"] for record in records(folder)] == [["a"], ["a", "b"]]
 
 
 def test_a_task_that_was_not_reached_may_change(tmp_path):
@@ -238,6 +274,9 @@ def test_each_numbered_model_predicts_as_it_did_and_in_mid_run(tmp_path, capsys)
     assert "This is model 2, from round 2." in capsys.readouterr().err
     assert main([*words, "4"]) == 2
     assert "has no model 4. It has: 3, 2, 1" in capsys.readouterr().err
+    shutil.rmtree(folder / "models")
+    assert (main([*words, "3"]), main([*words, "1"])) == (0, 2)
+    assert "has no model 1. It has: 3" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(not CAN_KILL, reason="needs fork")

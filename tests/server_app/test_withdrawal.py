@@ -87,6 +87,48 @@ def test_the_site_stays_out_of_later_months_and_its_rows_may_go(finished, tmp_pa
     assert (records(finished)[-1]["trained"], records(finished)[-1]["absent"]) == (["a", "b"], [])
 
 
+def test_two_sites_whose_rows_are_gone_leave_together(finished, tmp_path, monkeypatch, capsys):
+    only, contact = ALL[ALL["site"] == "a"], status(finished)["sites"]["odd"]["last_contact"]
+    save(only, finished.with_suffix(".csv"))
+    assert main(["withdraw", str(finished), "odd"]) == 2
+    assert f"faircfl withdraw {finished} odd --also b" in capsys.readouterr().err
+    assert main(["withdraw", str(finished), "odd", "--also", "b", "--purge"]) == 0
+    assert model_numbers(finished) == [3, 4] and len(list(finished.glob("clients/*"))) == 1
+    with_scaling_of(finished, monkeypatch)
+    np.testing.assert_allclose(weights(finished), weights(run_on(only, tmp_path / "n")), atol=1e-6)
+    save(ALL, finished.with_suffix(".csv"))
+    faircfl.resume(finished)
+    assert "withdrawn sites are not used: b, odd" in capsys.readouterr().out
+    assert status(finished)["sites"]["odd"]["last_contact"] == contact
+
+
+def test_a_new_class_without_room_does_not_stop_a_withdrawal(finished):
+    save(pd.concat([ALL, visits("a", 3).assign(ill="maybe")]), finished.with_suffix(".csv"))
+    assert faircfl.withdraw(finished, "odd").model == 3
+    with pytest.raises(UserError, match="room for 2"):
+        faircfl.resume(finished)
+
+
+def test_a_withdrawal_in_mid_period_does_not_cost_the_period_its_model(tmp_path):
+    folder, table = tmp_path / "run", pd.concat([ALL, table_of("ab", [3])])
+    with pytest.raises(KeyboardInterrupt):
+        run_on(table, folder, "scenario.rounds_per_task=2", callbacks=[stop_at(3)])
+    faircfl.withdraw(folder, "odd")
+    faircfl.resume(folder, quiet=True)
+    assert [record.get("model") for record in records(folder)] == [None, 1, None, 3, None, 4]
+
+
+def test_a_model_card_describes_the_sites_that_stay(finished, tmp_path):
+    faircfl.withdraw(finished, "odd")
+    assert main(["export", str(finished), "--output", str(tmp_path / "out")]) == 0
+    card, sizes = (
+        (tmp_path / "out/MODEL_CARD.md").read_text(),
+        pd.read_csv(finished / "partition.csv"),
+    )
+    samples = sizes.loc[sizes["client"] != "odd", "train"].sum()
+    assert f"at 2 clients, which hold {samples} training" in card and "% at odd" not in card
+
+
 def test_a_run_that_was_stopped_goes_on_without_the_site(tmp_path, monkeypatch):
     folder = tmp_path / "run"
     with pytest.raises(KeyboardInterrupt):

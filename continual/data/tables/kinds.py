@@ -21,6 +21,7 @@ class Kind(Enum):
     FREE_TEXT = "Left out as names or free text (see data.text and data.categorical)"
     IGNORED = "Left out by data.ignore"
     NEW = "Left out, as the site's first task lacks them"
+    UNUSED = "Left out, as the run began without them"
 
 
 FEATURE_KINDS = (Kind.NUMBER, Kind.BINARY, Kind.CATEGORY)

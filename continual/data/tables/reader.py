@@ -14,6 +14,7 @@ from continual.data.names import folded, listed, numbered, printable
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, WrongKind, as_name, as_text
 from continual.data.tables.features import Coded, coded_blocks, gather, joined_spec
+from continual.data.tables.fixed_kinds import are_fixed, as_fixed
 from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.tables.numbers import is_missing
 from continual.data.tables.roles import check_roles, complete_rows, read_groups
@@ -111,7 +112,10 @@ def read_table(
     doubts = check_roles(naming, options.exact_names)
     kinds: Kinds
     if like is None:
-        kinds = {key: forced.get(key) or infer_kind(columns[key]) for key in sorted(columns)}
+        kinds = {
+            key: forced.get(key) or as_fixed(key, infer_kind(columns[key]))
+            for key in sorted(columns)
+        }
     else:
         kinds = _kinds_like(cells, columns, like, forced, options)
     texts = special["text"].strings(as_text) if "text" in special else None
@@ -209,9 +213,10 @@ def _blocks(used: Mapping[str, Column], kinds: Kinds, options: TableOptions) -> 
     except WrongKind as error:
         key = sorted(used)[len(blocks)]
         other, names = "numeric" if kinds[key] is Kind.BINARY else "categorical", [used[key].name]
+        how = "start a new run with" if are_fixed() else "add"
         raise UserError(
-            f"{error} To read the column as {other}, add {read_as(other, names, options)} or to "
-            f"leave it out, {read_as('ignore', names, options)}"
+            f"{error} To read the column as {other}, {how} {read_as(other, names, options)} or "
+            f"to leave it out, {read_as('ignore', names, options)}"
         ) from None
     return blocks
 
@@ -236,7 +241,7 @@ def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
         return f"{name} ({empty} empty)" if empty and kinds[key] in FEATURE_KINDS else name
 
     by_kind = {kind: [described(key) for key in kinds if kinds[key] is kind] for kind in Kind}
-    unasked = (Kind.DATE, Kind.FREE_TEXT, Kind.NEW)
+    unasked = (Kind.DATE, Kind.FREE_TEXT, Kind.NEW, Kind.UNUSED)
     return [
         f"{WARNING * (kind in unasked)}{kind.value}: {listed(names, 100)}."
         for kind, names in by_kind.items()

@@ -106,7 +106,7 @@ def test_a_resume_needs_the_same_rows_and_the_folder_holds_none(form, from_file,
     with pytest.raises(UserError, match="data was a Python object"):
         faircfl.resume(tmp_path)
     other = {"tuple": (X + 1e-3, Y, CLIENT, TASK), "frame": FRAME[::-1]}[form]
-    with pytest.raises(UserError, match="differs from the data that the run began with"):
+    with pytest.raises(UserError, match="has changed since the run used it"):
         faircfl.resume(tmp_path, data=other)
     faircfl.resume(tmp_path, data=FORMS[form](), quiet=True)
     assert outcome(tmp_path) == outcome(from_file.folder)

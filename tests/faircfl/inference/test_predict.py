@@ -78,7 +78,7 @@ def test_each_row_gets_its_clients_model_and_a_stranger_the_shared_one(clinic, p
     for data, flags, like, note in [
         (east.assign(site="East"), [], own, "personal model"),
         (east.assign(site="north"), ["--client", "east"], own, ""),
-        (east.assign(site="west"), [], shared, "never trained: west"),
+        (east.assign(site="west"), [], shared, "has none of its own: west"),
         (east.drop(columns="site"), [], shared, "add the column site"),
     ]:
         table, notes = predicted(clinic.folder, data, *flags)
@@ -211,7 +211,7 @@ def test_a_format_1_run_predicts_without_probabilities(predicted, tmp_path):
     np.savez(tmp_path / "new.npz", x=np.zeros((2, 8, 8), np.uint8))
     table, notes = predicted(FIXTURES / "format-1" / "finished", tmp_path / "new.npz")
     assert list(table) == ["index", "prediction"]
-    assert "Train it again" in notes
+    assert "train it again" in notes
     with pytest.raises(UserError, match="no probabilities"):
         faircfl.load_model(FIXTURES / "format-1" / "finished").predict_proba(tmp_path / "new.npz")
 
@@ -310,5 +310,6 @@ def test_impossible_previews_and_margins_are_rejected(tmp_path, monkeypatch):
     tamper(monkeypatch, messages.EVALUATE, lie)
     folder = run(tmp_path / "run", base=flipping(tmp_path)).folder
     failures = [(each["round"], f["stage"]) for each in records(folder) for f in each["failures"]]
-    assert failures == [(3, "preview"), (5, "preview"), (6, "evaluate")]
+    # Each period's last round counts margins, and the next one's first is previewed.
+    assert failures == [(r, "preview" if r % 2 else "evaluate") for r in range(2, 7)]
     assert 77 not in faircfl.load_model(folder).calibration.offsets
