@@ -31,6 +31,7 @@ def follow(page, folder):
             assert main([*words, *in_process]) == 0, line
 
 
+@pytest.mark.slow
 def test_the_tutorial(project, capsys):
     page = DOCS / "tutorial.md"
     follow(page, project)
@@ -48,6 +49,7 @@ def test_the_tutorial(project, capsys):
     assert len(re.findall(r"(?m)^0\.[02] 0\.\d+ \d", said)) == 2
 
 
+@pytest.mark.slow
 def test_extending(project):
     page = DOCS / "extending.md"
     follow(page, project)

@@ -132,6 +132,7 @@ def test_another_projects_module_of_the_same_name_is_never_run_instead(project):
         run("two", "strategy=first", base=QUICK, config_dir="b/my")
 
 
+@pytest.mark.slow
 def test_inside_a_hydra_app_whose_state_it_leaves_alone(tmp_path):
     app = """\
         import hydra

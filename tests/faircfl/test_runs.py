@@ -136,6 +136,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", OPTIONS)
 def test_every_option_changes_the_result(family, tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path / "cache"))

@@ -27,6 +27,7 @@ def test_a_parallel_sweep_gives_what_single_runs_give_and_a_report(tmp_path):
     assert (tmp_path / "sweep" / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_failure_stops_no_other_run_and_a_repeat_does_only_what_is_left(
     tmp_path, monkeypatch, capsys
 ):
