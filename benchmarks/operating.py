@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -76,4 +77,6 @@ def _run(table: pd.DataFrame, lines: list[str], folder: Path) -> Path:
 
 
 def _accuracy(folder: Path, new: pd.DataFrame) -> float:
-    return float(np.mean(faircfl.load_model(folder).predict(new) == new["label"].astype(str)))
+    with warnings.catch_warnings(action="ignore"):  # of pixels that the first period hardly has
+        answers = faircfl.load_model(folder).predict(new)
+    return float(np.mean(answers == new["label"].astype(str)))

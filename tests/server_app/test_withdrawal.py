@@ -1,5 +1,8 @@
 """Taking a site out of a run's model."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,6 +130,21 @@ def test_a_model_card_describes_the_sites_that_stay(finished, tmp_path):
     )
     samples = sizes.loc[sizes["client"] != "odd", "train"].sum()
     assert f"at 2 clients, which hold {samples} training" in card and "% at odd" not in card
+
+
+def test_a_stored_run_that_was_extended_and_lost_a_site_goes_on(tmp_path, monkeypatch):
+    """The fixture is as a release wrote it, and its fingerprints must hold. Never change it."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-2", tmp_path, dirs_exist_ok=True)
+    folder, path = tmp_path / "operated", tmp_path / "visits.csv"
+    table = pd.concat([pd.read_csv(path), visits("a", 3), visits("c", 3)])
+    faircfl.resume(folder, [f"data.path={save(table, path)}"], quiet=True)
+    assert model_numbers(folder) == [1, 2, 3, 4, 5]
+    with pytest.warns(UserWarning, match="from before c was withdrawn"):
+        faircfl.load_model(folder, number=2).predict(visits("a", 9))
+    with_scaling_of(folder, monkeypatch)
+    lines = ["method.features=8", "data.ignore=[sex]"]
+    never = run_on(table[table["site"] != "c"], tmp_path / "never", *lines)
+    np.testing.assert_allclose(weights(folder), weights(never), atol=1e-5)
 
 
 def test_a_run_that_was_stopped_goes_on_without_the_site(tmp_path, monkeypatch):
