@@ -19,13 +19,13 @@ def joined(record: ArrayRecord) -> ArrayRecord:
 
 
 def join(content: RecordDict) -> None:
-    for key, record in list(content.array_records.items()):
+    for key, record in _array_records(content):
         content[key] = joined(record)
 
 
 def separate(content: RecordDict) -> None:
     """Raises ValueError for what `join` did not make. Each array's own bytes say what it is."""
-    for key, record in list(content.array_records.items()):
+    for key, record in _array_records(content):
         if list(record) == [JOINED]:
             try:
                 parts = safetensors.deserialize(record[JOINED].data)
@@ -33,3 +33,8 @@ def separate(content: RecordDict) -> None:
                 raise ValueError(f"its arrays cannot be read: {error}") from None
             arrays = {name: Array("", (), SType.NUMPY, bytes(part["data"])) for name, part in parts}
             content[key] = ArrayRecord(arrays)
+
+
+def _array_records(content: RecordDict) -> list[tuple[str, ArrayRecord]]:
+    """Flower's `array_records` is a reference cycle, which keeps the arrays until a collection."""
+    return [(key, record) for key, record in content.items() if isinstance(record, ArrayRecord)]

@@ -94,6 +94,23 @@ def test_ridge_holds_a_wave_of_updates_at_a_time_and_ends_as_if_it_held_all(tmp_
     assert max(alive) == 11 and outcome(in_turn) == outcome(at_once)
 
 
+def test_a_waves_replies_are_freed_without_waiting_for_the_garbage_collector(tmp_path, monkeypatch):
+    seen, alive = [], []
+
+    def watch(request, header, content):
+        records = (content[messages.own_record(client)] for client in request.clients)
+        seen.extend(weakref.ref(record["products"]) for record in records)
+        alive.append(sum(each() is not None for each in seen))
+
+    tamper(monkeypatch, messages.TRAIN, watch)
+    gc.disable()
+    try:
+        run_on(table_of("abcdefghijklmnopqrst", [1]), tmp_path / "run")
+    finally:
+        gc.enable()
+    assert len(seen) == 20 and max(alive) <= 12
+
+
 def test_too_few_updates_in_turn_leave_the_model_as_it_was(tmp_path, monkeypatch):
     def fail(request, header, content):
         if request.round == 2 and "k" in request.clients:
