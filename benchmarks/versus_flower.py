@@ -11,7 +11,7 @@ from benchmarks.stock_job import BATCH, CLIENTS, PICKS, RATE, ROUNDS, STEPS, WID
 from faircfl.offline import ray_environment
 from server_app.stored_run import StoredRun
 
-REPEATS = 3
+REPEATS = 5
 JOB = [
     *("method=fedavg", "method.optimizer=sgd", f"method.learning_rate={RATE}"),
     *(f"method.local_steps={STEPS}", f"method.batch_size={BATCH}", "strategy=random"),

@@ -135,14 +135,14 @@ class GradientMethod(Descent):
         context = TrainingContext(setup, job, network.mask(competing_classes(setup, job)), start)
         steer = self.steering(setup, job, network)
         optimizer, losses = self.new_optimizer([weights]), []
+        step = network.differentiating(weights, self._hook("loss"))
         for x, y in self.batches(setup, job):
-            loss = network.using(weights, self._hook("loss"), x, y, context)
-            [gradient] = torch.autograd.grad(loss, weights)
+            loss, gradient = step(x, y, context)
             if shared is not None:
                 gradient += pull * (weights.detach() - shared)
             weights.grad = steer(weights, gradient)
             optimizer.step()
-            losses.append(loss.detach())
+            losses.append(loss)
         require_converging([weights], self.learning_rate)
         return weights, float(torch.stack(losses).mean())
 

@@ -4,7 +4,7 @@ Penalties, projections and decompositions are then plain vector arithmetic, what
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -58,10 +58,37 @@ class Network:
             f"module.{name}": view.clone() if name.rpartition(".")[0] in self._recurrent else view
             for name, view in self.named(weights).items()
         }
-        with torch.autocast(self.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
+        with self._precision():
             return functional_call(
                 self._lender, parameters, (function, *arguments), tie_weights=self._has_ties
             ).float()
+
+    def differentiating(
+        self, weights: Tensor, loss: Callable[..., Tensor]
+    ) -> Callable[..., tuple[Tensor, Tensor]]:
+        """What gives `loss(classifier, *arguments)` and its gradient, as `weights` change in place.
+
+        Lending the weights anew for each step would take a fifth of a small model's time.
+        """
+        leaves = [weights]
+        if not self._recurrent:
+            leaves = [self._module.get_parameter(name) for name in self.shapes]
+            for leaf, view in zip(leaves, self.named(weights.detach()).values(), strict=True):
+                leaf.data = view
+
+        def step(*arguments: object) -> tuple[Tensor, Tensor]:
+            if self._recurrent:
+                value = self.using(weights, loss, *arguments)
+            else:
+                with self._precision():
+                    value = loss(self._module, *arguments).float()
+            gradients = torch.autograd.grad(value, leaves, materialize_grads=True)
+            return value.detach(), torch.cat([gradient.flatten() for gradient in gradients])
+
+        return step
+
+    def _precision(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self._bfloat16 else nullcontext()
 
     def loss(self, weights: Tensor, x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         return nn.functional.cross_entropy(self(weights, x) + mask, y)
