@@ -78,7 +78,10 @@ def withdraw(
             fresh = replace(fresh, error=status.error, final_round=status.final_round)
             # In a simulation it is complete only when the round that scores the model has begun.
             pending = site if scores_now else None
-            write_status(path, replace(fresh, state=status.state, withdrawing=pending))
+            # The status is this process's now, which must not pass for the run's.
+            was_killed = status.state in ("running", "waiting") and not scores_now
+            state = "interrupted" if was_killed else status.state
+            write_status(path, replace(fresh, state=state, withdrawing=pending))
     hosting = hosting or (begin(config, None)[1] if scores_now else None)
     if hosting and scores_now and _is_idle(config, federation):
         execute(config, hosting, quiet=True)

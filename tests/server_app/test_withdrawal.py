@@ -1,5 +1,6 @@
 """Taking a site out of a run's model."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -155,6 +156,16 @@ def test_a_run_that_was_stopped_goes_on_without_the_site(tmp_path, monkeypatch):
     faircfl.resume(folder, quiet=True)
     with_scaling_of(folder, monkeypatch)
     np.testing.assert_allclose(weights(folder), weights(run_on(STAYING, tmp_path / "n")), atol=1e-6)
+
+
+@pytest.mark.parametrize("state", ["running", "waiting"])
+def test_a_killed_run_does_not_seem_alive_after_a_withdrawal(state, tmp_path):
+    folder = tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        run_on(ALL, folder, callbacks=[stop_at(1)])
+    (folder / "status.json").write_text(json.dumps(status(folder) | {"state": state}))
+    faircfl.withdraw(folder, "odd")
+    assert (status(folder)["state"], main(["status", str(folder)])) == ("interrupted", 2)
 
 
 def test_it_says_what_still_holds_the_site_and_removes_that_only_when_asked(finished, capsys):
