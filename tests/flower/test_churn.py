@@ -49,7 +49,7 @@ def test_the_run_outlasts_a_killed_node_a_late_one_new_data_and_a_killed_server(
     assert log[:3] == before_restart
     assert [record["round"] for record in log] == [1, 2, 3, 4, 5]
     assert (log[0]["trained"], log[0]["absent"]) == ([growing, steady, killed], [])
-    assert log[1]["trained"] == [growing, steady]
+    assert (log[1]["trained"], log[1]["absent"]) == ([growing, steady], [])
     assert late in log[2]["trained"]
     assert (log[4]["trained"], log[4]["absent"]) == (names, [])
     # A node that had lost its state would report a failure of the stage "state".
