@@ -86,10 +86,10 @@ def withdraw(
     if hosting and scores_now and _is_idle(config, federation):
         execute(config, hosting, quiet=True)
     with locked(path):
-        federation = _last_round(path).federation
+        federation, stored = _last_round(path).federation, StoredRun.open(path)
         left: dict[str, list[Path]] = {}
         for name in sites:
-            for kind, paths in remnants(StoredRun.open(path), federation, name).items():
+            for kind, paths in remnants(stored, federation, name).items():
                 left[kind] = sorted({*left.get(kind, ()), *paths})
         for each in (each for paths in left.values() for each in paths) if purge else ():
             shutil.rmtree(each) if each.is_dir() else each.unlink()

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from client_app.hosting import Hosting
 from continual.data.fingerprints import Fingerprints, TaskPrint, changed_tasks, displaced_tasks
 from continual.data.names import listed
-from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
+from continual.data.tables.fixed_kinds import kinds_in
 from continual.storage import write_atomically
-from faircfl.config.schema import Config
+from faircfl.config.schema import Config, StoredKinds
 from faircfl.config.sources import is_public
 from faircfl.core.errors import UserError
 from server_app.records import read_record, record_bytes
@@ -126,6 +126,11 @@ def reviewed(
     return found
 
 
+def withdraw_command(folder: str, site: str, *others: str) -> str:
+    also = (word for other in others for word in ("--also", other))
+    return shlex.join(["faircfl", "withdraw", folder, site, *also])
+
+
 def _accepted_changes(
     config: Config,
     hosting: Hosting,
@@ -186,12 +191,11 @@ def _named(tasks: Mapping[str, list[str]]) -> str:
 
 
 def _or_withdraw(config: Config, tasks: Mapping[str, list[str]], leaving: Collection[str]) -> str:
-    first, *others = clients = [*leaving, *filter(tasks.get, tasks)]
+    clients = [*leaving, *filter(tasks.get, tasks)]
     if len({*tasks, *clients}) == len(clients) or len(clients) > MOST_TO_ADVISE:
         return ""
-    also = [word for other in others for word in ("--also", other)]
-    command = shlex.join(["faircfl", "withdraw", config.output, first, *also])
-    return f". To go on without {'those sites' if others else 'that site'}: {command}"
+    who = "those sites" if len(clients) > 1 else "that site"
+    return f". To go on without {who}: {withdraw_command(config.output, *clients)}"
 
 
 def _files(path: Path, output: Path, seen: set[tuple[int, int]]) -> Iterator[object]:

@@ -113,7 +113,7 @@ def why_at_rest(config: Config) -> str | None:
 
 
 def nothing_new(folder: Path) -> str:
-    gone = [name for name, site in last_status(folder).sites.items() if site.withdrawn]
+    gone = last_status(folder).withdrawn
     unread = f". Rows of withdrawn sites are not used: {listed(gone)}" if gone else ""
     return f"{folder} is finished, and its data has nothing new to learn{unread}"
 

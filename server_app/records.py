@@ -91,6 +91,10 @@ class Status:
         return self.state == "finished" and not self.withdrawing
 
     @property
+    def withdrawn(self) -> list[str]:
+        return [name for name, site in self.sites.items() if site.withdrawn]
+
+    @property
     def is_settled(self) -> bool:
         """Whether the last round is one after which the run finished, or waited for data."""
         return self.state == "finished" or 0 < self.final_round == self.round

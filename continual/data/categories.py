@@ -22,6 +22,12 @@ def category_columns(spec: Spec) -> dict[str, slice]:
     return {key: slice(at[0], at[-1] + 1) for key, at in places.items() if len(at) >= NARROWEST}
 
 
+def uncoded_places(spec: Spec) -> list[int]:
+    """Of the features that belong to no categorical column."""
+    coded = {i for at in category_columns(spec).values() for i in range(at.start, at.stop)}
+    return [place for place in range(len(spec.columns)) if place not in coded]
+
+
 def distinct_codes(features: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The codes among one column's features, and each row's index into them."""
     packed = np.ascontiguousarray(np.packbits(features > 0, axis=1))

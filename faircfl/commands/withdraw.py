@@ -1,7 +1,6 @@
 """`faircfl withdraw`: take one site's part out of a run's model."""
 
 import argparse
-import shlex
 from pathlib import Path
 
 from continual.data.names import listed
@@ -22,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from faircfl.withdrawal import withdraw
+    from server_app.data_record import withdraw_command
 
     done = withdraw(args.folder, args.site, args.overrides, also=args.also, purge=args.purge)
     folder = args.folder.expanduser().resolve()
@@ -34,9 +34,8 @@ def main(args: argparse.Namespace) -> int:
     for kind, paths in done.remnants.items():
         lines.append(f"  {kind}: {listed((path.relative_to(folder) for path in paths), 4)}")
     if done.remnants and not done.purged:
-        sites = [args.site, *(word for site in args.also for word in ("--also", site))]
-        command = shlex.join(["faircfl", "withdraw", str(args.folder), *sites, "--purge"])
-        lines.append(f"To remove them for good: {command}")
+        command = withdraw_command(str(args.folder), args.site, *args.also)
+        lines.append(f"To remove them for good: {command} --purge")
     lines.append(
         "What stays: its name, counts and notes in the logs and reports, its share in the columns' "
         "means and spreads, and any model that was exported or copied before now."

@@ -93,6 +93,9 @@ class Engine(Section):
     address: str | None = None  # of a Ray cluster, as HOST:PORT or auto; None starts a private one
 
 
+StoredKinds = dict[str, Literal["NUMBER", "BINARY", "CATEGORY"]]
+
+
 class Config(Section):
     seed: Whole = 0
     output: str
@@ -130,7 +133,7 @@ class Config(Section):
     # The scenario's keys that will follow the data when the run starts, with their present values.
     to_fit: dict[str, int] = Field(default_factory=dict)
     # How a resumed simulation read each column when it began. Its folder supplies this.
-    column_kinds: dict[str, Literal["NUMBER", "BINARY", "CATEGORY"]] = Field(default_factory=dict)
+    column_kinds: StoredKinds = Field(default_factory=dict)
     # By group, the Python objects that the stored form cannot describe.
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
 

@@ -112,9 +112,9 @@ def _encoder(encoder: Mapping[str, Any], has_columns: bool) -> str:
 
 def _data(run: FinishedRun, results: Results) -> Iterator[str]:
     sizes = results.partition
-    sizes = None if sizes is None else sizes[~sizes["client"].isin(run.withdrawn)]
+    sizes = None if sizes is None else sizes[~sizes["client"].isin(run.status.withdrawn)]
     samples = "" if sizes is None else f", which hold {sizes['train'].sum():,} training samples"
-    clients = len(results.audit.clients.index.difference(run.withdrawn))
+    clients = len(results.audit.clients.index.difference(run.status.withdrawn))
     yield f"Read by data={run.config.data['name']}, at {clients:,} clients{samples}."
     notes = results.stored.status.notes if results.stored else ()
     yield from (note for note in notes if WARNING not in note)
@@ -139,7 +139,7 @@ def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) ->
 def _fairness(run: FinishedRun, results: Results) -> Iterator[str]:
     result = results.audit
     scored = result.summary.client_accuracy
-    clients = {name: scored[name] for name in scored if name not in run.withdrawn}
+    clients = {name: scored[name] for name in scored if name not in run.status.withdrawn}
     if len(clients) > 1:
         worst, best = (pick(clients, key=clients.__getitem__) for pick in (min, max))
         yield (

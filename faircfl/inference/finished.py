@@ -27,6 +27,7 @@ from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from server_app.models import MODEL_FILE, model_numbers, model_path
 from server_app.opening import stored_config
+from server_app.records import Status
 from server_app.stored_run import last_status
 
 
@@ -91,11 +92,11 @@ class _ModelFile(BaseModel):
     round: int | None = None  # that left it
 
 
-def _model_file(folder: Path, number: int | None) -> Path:
+def _model_file(folder: Path, status: Status, number: int | None) -> Path:
     numbers = model_numbers(folder)
-    if not (folder / MODEL_FILE).exists() and not last_status(folder).is_finished:
+    if not (folder / MODEL_FILE).exists() and not status.is_finished:
         raise UserError(f"{folder} is not finished, and no period has left it a model yet")
-    newest = last_status(folder).model or 1  # format 1 numbered none
+    newest = status.model or 1  # format 1 numbered none
     if number is None or (number == newest and number not in numbers):
         return folder / MODEL_FILE
     if number not in numbers:
@@ -122,7 +123,8 @@ class FinishedRun:
         device = "device=cpu" if portable else "device=auto"
         self.config: Config = given_again(stored_config(Path(folder), [device]), **objects)
         self.path = Path(self.config.output)
-        self.status, self.file = last_status(self.path), _model_file(self.path, number)
+        self.status = last_status(self.path)
+        self.file = _model_file(self.path, self.status, number)
         stored = load_state(self.file)
         self._file = _ModelFile.model_validate(stored.values)
         self._shared = State(stored.arrays, self._file.model)
@@ -141,17 +143,13 @@ class FinishedRun:
         return sorted((self.agreement.labels[i] for i in self.agreement.known), key=natural_key)
 
     @property
-    def withdrawn(self) -> list[str]:
-        return [name for name, site in self.status.sites.items() if site.withdrawn]
-
-    @property
     def notes(self) -> list[str]:
         """Which model this is, unless it is simply a finished run's last."""
         status, file = self.status, self._file
         found = []
         if not status.is_finished or file.number < status.model:
             found.append(f"This is model {file.number}, from round {file.round or status.round}.")
-        if held := [n for n in {*self.withdrawn, status.withdrawing} if n in file.clients]:
+        if held := [n for n in {*status.withdrawn, status.withdrawing} if n in file.clients]:
             found.append(f"{WARNING}This model is from before {listed(held)} was withdrawn.")
         return found
 

@@ -8,7 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from continual.data.categories import category_columns, commonest_code, distinct_codes
+from continual.data.categories import (
+    category_columns,
+    commonest_code,
+    distinct_codes,
+    uncoded_places,
+)
 from continual.data.encoders import EDGES, embed_texts
 from continual.data.names import folded, listed
 from continual.data.scaling import MAX_Z_SCORE
@@ -46,11 +51,8 @@ class TableForm:
         self.width = len(self.spec.columns)
         if embeds_text:
             self.width -= 1 + int(self.spec.columns[-1].rpartition("[")[2][:-1])
-        coded = {i for place in self.categories.values() for i in range(place.start, place.stop)}
         self.numbers = {
-            folded(name): i
-            for i, name in enumerate(self.spec.columns[: self.width])
-            if i not in coded
+            folded(self.spec.columns[i]): i for i in uncoded_places(self.spec) if i < self.width
         }
         self.needed = [*sorted([*self.numbers, *self.categories]), *filter(None, [self.text])]
 

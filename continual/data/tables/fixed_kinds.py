@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal
 
-from continual.data.categories import category_columns
-from continual.data.tables.kinds import FEATURE_KINDS, Kind
+from continual.data.categories import category_columns, uncoded_places
+from continual.data.tables.cells import Column
+from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.types import Spec
-
-StoredKinds = dict[str, Literal["NUMBER", "BINARY", "CATEGORY"]]
+from faircfl.config.schema import StoredKinds
 
 _FIXED = ContextVar[Mapping[str, str]]("fixed_kinds")
 
@@ -17,12 +16,9 @@ _FIXED = ContextVar[Mapping[str, str]]("fixed_kinds")
 def kinds_in(spec: Spec) -> StoredKinds:
     """Of the columns that a model takes."""
     scaled = set(spec.scaled)
-    categories = category_columns(spec)
-    coded = {i for place in categories.values() for i in range(place.start, place.stop)}
-    kinds: StoredKinds = dict.fromkeys(categories, "CATEGORY")
-    for place, name in enumerate(spec.columns):
-        if place not in coded:
-            kinds[name] = "NUMBER" if place in scaled else "BINARY"
+    kinds: StoredKinds = dict.fromkeys(category_columns(spec), "CATEGORY")
+    for place in uncoded_places(spec):
+        kinds[spec.columns[place]] = "NUMBER" if place in scaled else "BINARY"
     return kinds
 
 
@@ -39,7 +35,8 @@ def are_fixed() -> bool:
     return bool(_FIXED.get({}))
 
 
-def as_fixed(column: str, guess: Kind) -> Kind:
-    if column in _FIXED.get({}):
-        return Kind[_FIXED.get()[column]]
-    return Kind.UNUSED if are_fixed() and guess in FEATURE_KINDS else guess
+def kind_of(key: str, column: Column) -> Kind:
+    if key in (fixed := _FIXED.get({})):
+        return Kind[fixed[key]]
+    guess = infer_kind(column)
+    return Kind.UNUSED if fixed and guess in FEATURE_KINDS else guess

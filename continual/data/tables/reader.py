@@ -14,8 +14,8 @@ from continual.data.names import folded, listed, numbered, printable
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, WrongKind, as_name, as_text
 from continual.data.tables.features import Coded, coded_blocks, gather, joined_spec
-from continual.data.tables.fixed_kinds import are_fixed, as_fixed
-from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
+from continual.data.tables.fixed_kinds import are_fixed, kind_of
+from continual.data.tables.kinds import FEATURE_KINDS, Kind
 from continual.data.tables.numbers import is_missing
 from continual.data.tables.roles import check_roles, complete_rows, read_groups
 from continual.data.types import WARNING, Dataset, Spec, Split
@@ -112,10 +112,7 @@ def read_table(
     doubts = check_roles(naming, options.exact_names)
     kinds: Kinds
     if like is None:
-        kinds = {
-            key: forced.get(key) or as_fixed(key, infer_kind(columns[key]))
-            for key in sorted(columns)
-        }
+        kinds = {key: forced.get(key) or kind_of(key, columns[key]) for key in sorted(columns)}
     else:
         kinds = _kinds_like(cells, columns, like, forced, options)
     texts = special["text"].strings(as_text) if "text" in special else None
