@@ -25,7 +25,7 @@ from benchmarks import (
     versus_flower,
     wide_rounds,
 )
-from continual import fallbacks
+from continual.runtime import fallbacks
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import torch
 
 from continual.data.types import Spec
-from continual.devices import limit_threads
-from continual.memory import RoundMemory
 from continual.methods.base import Job, Setup, Update
 from continual.methods.fedcil import FedCIL
 from continual.methods.fedcil.archive import Archive, owner_of
 from continual.methods.fedcil.state import KeptGenerator, KeptServer
 from continual.models.auto import Auto
+from continual.runtime.devices import limit_threads
+from continual.runtime.memory import RoundMemory
+from continual.runtime.storage import StateStore, Writer
 from continual.state import State
-from continual.storage import StateStore, Writer
 
 SIZES = (50, 500, 5000)
 CLASSES, COLUMNS, SAMPLES, REPEATS = 46, 216, 200, 9

@@ -18,7 +18,7 @@ from continual.methods.base import Job, Setup
 from continual.methods.fedcil import FedCIL
 from continual.methods.fedcil.acgan import AcGan
 from continual.methods.fedcil.averaged import entering_task
-from continual.seeding import torch_generator
+from continual.runtime.seeding import torch_generator
 from continual.state import Arrays, load_weights, under, weights_of
 
 

@@ -5,8 +5,8 @@ import time
 import numpy as np
 from sklearn.datasets import load_sample_image
 
-from continual.data.pretrained import image_encoder
-from continual.devices import choose_device, has_bfloat16, limit_threads
+from continual.data.encoders.pretrained import image_encoder
+from continual.runtime.devices import choose_device, has_bfloat16, limit_threads
 
 ENCODERS = ("timm/resnet18.a1_in1k", "facebook/dinov2-small")
 IMAGES, SIDE = 128, 32

@@ -22,7 +22,9 @@ def closeness(mixture: Mixture, x: np.ndarray) -> np.ndarray:
 
 
 def main(data: list[str]) -> None:
-    dataset = plugins.load(compose(["data=emnist", "data.encoder=edges", *data]), "data").load(0)
+    dataset = plugins.load(
+        compose(["data=emnist", "data.encoder=edges", *data]).config, "data"
+    ).load(0)
     mean, deviation = dataset.train.x.mean(0), dataset.train.x.std(0)
     rng = np.random.default_rng(0)
     for components in (FedCIL.components, 1):

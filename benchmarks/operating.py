@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.datasets import load_digits
 
 import faircfl
-from server_app.stored_run import StoredRun
+from server_app.store.stored_run import StoredRun
 
 SEEDS, SITES, PERIODS = 3, 5, 4
 ROLES = {"label": "label", "client": "site", "task": "period"}

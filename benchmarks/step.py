@@ -8,11 +8,12 @@ from functools import partial
 import torch
 
 from benchmarks.baseline import PlainFedCil
+from continual.building import make_setup
 from continual.data.types import Spec
-from continual.devices import has_bfloat16, limit_threads, make_setup
 from continual.methods.base import Job, Setup
 from continual.methods.fedcil import FedCIL
 from continual.methods.fedcil.graphs import autotuning
+from continual.runtime.devices import has_bfloat16, limit_threads
 from continual.state import State, prefixed, under
 from faircfl.config import plugins
 from faircfl.config.compose import compose
@@ -25,7 +26,7 @@ def thesis_client(
 ) -> tuple[FedCIL, Setup, Job]:
     """A client in its third task, with two tasks to replay."""
     size = ["experiment=thesis", f"device={device}", f"method.local_steps={steps}"]
-    config = compose([*size, *overrides])
+    config = compose([*size, *overrides]).config
     method = plugins.build("method", config.method)
     setup = make_setup(config, Spec("image", (1, 32, 32)), CAPACITY)
     weights = method.initial(setup).arrays

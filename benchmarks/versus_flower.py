@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.released import FAIRCFL, cost_of, versions
 from benchmarks.stock_job import BATCH, CLIENTS, PICKS, RATE, ROUNDS, STEPS, WIDTH
 from faircfl.offline import ray_environment
-from server_app.stored_run import StoredRun
+from server_app.store.stored_run import StoredRun
 
 REPEATS = 5
 JOB = [

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.released import CHECKOUT, FAIRCFL, RELEASED, cost_of, versions
-from server_app.stored_run import StoredRun
+from server_app.store.stored_run import StoredRun
 
 CLIENTS, ROWS, COLUMNS, CLASSES = 500, 1_000_000, 10, 10
 # The release would need over 20 GB for 500.

@@ -1,3 +1,5 @@
-"""The Flower ClientApp: its messages, its task clock and its durable state."""
+"""This package is the Flower ClientApp, which runs on every node.
 
-import faircfl.compat  # noqa: F401 - the names that released programs use
+A request is a type in `protocol`. A `node.Node` handles it and returns a value, and
+`outbox.release` is the one way in which that value, or an error, leaves the node.
+"""

@@ -1,103 +1,95 @@
-"""The Flower ClientApp."""
+"""This is the Flower ClientApp. It hands each message to a node, and replies by the outbox."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from client_app import joined_arrays, messages
-from client_app.host import Host
-from client_app.hosting import hosting_of, is_site
-from client_app.out_of_memory import explaining_memory
+from client_app import outbox, wire
+from client_app.hosted import HostedClients, is_real_site, simulated_clients, site_client
+from client_app.node import Node
+from client_app.policy import STRICTEST, NodeConfig, Policy
+from client_app.protocol import REQUESTS, Acknowledgement, NoticeRequest, Request, Response
 from client_app.ray_home import guard_flower_simulation
 from continual.data.names import name_problem, printable
-from continual.storage import Writer
-from faircfl.core.errors import UserError
+from continual.runtime.storage import Writer
 
 logger = logging.getLogger(__name__)
 
-Handler = Callable[[Host, messages.Request, RecordDict], RecordDict]
-
-_HANDLERS: dict[str, Handler] = {
-    messages.HELLO: Host.hello,
-    messages.ROLL_CALL: Host.roll_call,
-    messages.TRAIN: Host.train,
-    messages.EVALUATE: Host.evaluate,
-}
-# A Ray actor serves many messages, for any of a run's nodes, from one copy of the data.
-_hosts: dict[tuple[str, int], tuple[Host, Writer]] = {}
+# It returns the response to a request, and the policy of the node that gave it.
+Server = Callable[[Request, Context], tuple[Response, Policy]]
 
 
-def make_app(serve: Callable[[Handler, Message, Context], RecordDict]) -> ClientApp:
+def local_app(node: Node) -> ClientApp:
+    """Return the app of a node in the server's own process.
+
+    Its replies need not wait for the disk: it shares the server's writer, which works in order.
+    """
+    return _make_app(lambda request, context: (node.handle(request), node.policy))
+
+
+def remote_app(objects: Mapping[str, object]) -> ClientApp:
+    """Return the app of a SuperNode or a Ray actor, which sets up a node from the server's task.
+
+    Args:
+        objects: by group, the parts of a run that were given as Python objects.
+    """
+    return _make_app(_RemoteNodes(objects).serve)
+
+
+def _make_app(serve: Server) -> ClientApp:
     app = ClientApp()
-    for message_type, handler in _HANDLERS.items():
-
-        def respond(message: Message, context: Context, handler: Handler = handler) -> Message:
-            try:
-                with explaining_memory():
-                    content = serve(handler, message, context)
-            except UserError as error:
-                name = str(context.node_config.get("name", ""))
-                site = name if name and not name_problem(name) else None
-                content = messages.pack(messages.Reply[None](refusal=str(error), site=site))
-            return Message(content, reply_to=message)
-
-        category, _, action = message_type.partition(".")
-        getattr(app, category)(action or "default")(respond)
-    app.query(messages.NOTICE.partition(".")[2])(_log_notice)
+    for kind in REQUESTS:
+        category, _, action = kind.message_type.partition(".")
+        register = getattr(app, category)(action or "default")
+        register(partial(_respond, serve, kind))
     return app
 
 
-def _log_notice(message: Message, context: Context) -> Message:
-    """It reads no data, since the data may be what the notice is about."""
-    logger.warning("faircfl: the server says: %s", printable(_request(message).notice))
-    return Message(messages.pack(messages.Reply[None]()), reply_to=message)
+def _respond(serve: Server, kind: type[Request], message: Message, context: Context) -> Message:
+    def handle() -> tuple[Response, Policy]:
+        request = wire.unpack_request(kind, message.content)
+        if isinstance(request, NoticeRequest):
+            # No data is read for a notice, since the data may be what it is about.
+            logger.warning("faircfl: the server says: %s", printable(request.text))
+            return Acknowledgement(), STRICTEST
+        return serve(request, context)
+
+    return Message(outbox.release(handle, _site_name(context.node_config)), reply_to=message)
 
 
-def app_of(host: Host) -> ClientApp:
-    """For a host in the server's process, whose writer orders its states before the commit."""
-    return make_app(lambda handler, message, _: handler(host, _request(message), message.content))
+def _site_name(node_config: NodeConfig) -> str | None:
+    name = str(node_config.get("name", ""))
+    return name if name and not name_problem(name) else None
 
 
-def _request(message: Message) -> messages.Request:
-    return messages.Request.model_validate_json(messages.header_of(message.content))
+class _RemoteNodes:
+    """A Ray actor serves many messages, for any of a run's nodes, from one copy of the data."""
 
+    def __init__(self, objects: Mapping[str, object]) -> None:
+        self._objects = objects
+        self._nodes: dict[tuple[str, int | None], Node] = {}
 
-def app_with(objects: dict[str, Any]) -> ClientApp:
-    """`objects` are those of a run that was started from Python."""
-    return make_app(partial(_serve, objects=objects))
+    def serve(self, request: Request, context: Context) -> tuple[Response, Policy]:
+        config = context.node_config
+        is_site = is_real_site(config, request.task)
+        key = (request.run, context.node_id if is_site else None)
+        # A node that fails below is not put back, so the next message gets a fresh one.
+        node = self._nodes.pop(key, None)
+        if node is None or node.task != request.task:
+            node = Node(request.task, self._clients(request, config), Writer())
+        response = (node if is_site else node.for_partition(config)).handle(request)
+        node.writer.wait()  # a reply promises that the client's state is on disk
+        self._nodes[key] = node
+        return response, node.policy
 
-
-def _serve(
-    handler: Handler, message: Message, context: Context, objects: dict[str, Any]
-) -> RecordDict:
-    request = _request(message)
-    is_real = is_site(context.node_config)
-    key = (request.run, context.node_id if is_real else 0)
-    if key not in _hosts:
-        config, writer = request.config.with_objects(objects), Writer()
-        if is_real:  # the server's folders mean nothing here
-            config = config.model_copy(update={"plugin_path": []})
-        _hosts[key] = (
-            Host(config, hosting_of(context.node_config, config, request.run), writer),
-            writer,
-        )
-    host, writer = _hosts[key]
-    host = host if is_real else host.of_node(context.node_config)
-    joined_arrays.separate(message.content)
-    content = handler(host, request, message.content)
-    if is_real:
-        joined_arrays.join(content)
-    try:
-        writer.wait()  # the reply promises that the state is on disk
-    except Exception:
-        del _hosts[key]
-        raise
-    return content
+    def _clients(self, request: Request, config: NodeConfig) -> HostedClients:
+        if is_real_site(config, request.task):
+            return site_client(request.task, config, request.run)
+        return simulated_clients(request.task, self._objects)
 
 
 guard_flower_simulation()
-app = app_with({})
+app = remote_app({})

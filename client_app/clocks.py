@@ -1,43 +1,55 @@
-"""When a client is reachable, and which of its tasks it is in."""
+"""A clock says when a client is reachable, and which of its tasks it is in."""
 
 import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from client_app.messages import ClientRequest
+from client_app.protocol import Progress
 from client_app.trace import read_trace
-from continual.seeding import derive, numpy_generator
+from continual.runtime.seeding import derive, numpy_generator
 from faircfl.config.schema import Scenario
 
 
 class Clock(Protocol):
-    def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
-        """The client's task, of the `arrived` that it has data for. None while it is away."""
+    """A clock answers a roll call for one client."""
+
+    def task(self, client: str, round_: int, progress: Progress, arrived: int) -> int | None:
+        """Return the number of the client's task in this round, or None while it is away.
+
+        Args:
+            client: its name.
+            round_: the round, from 1.
+            progress: how far the server knows the client to have come.
+            arrived: the number of tasks that it has data for.
+        """
 
 
-def _step(asked: ClientRequest, last: int) -> int | None:
-    """One task at a time, so that none is missed."""
-    return asked.task + (bool(asked.advance) and asked.task < last) or None
+def _step(progress: Progress, last: int) -> int | None:
+    """Move on by one task at most, so that none is missed, and never beyond the `last`."""
+    if progress.advance and progress.task < last:
+        return progress.task + 1
+    return progress.task or None
 
 
 class SiteClock:
     """A real site starts its next task once the data is there and this one has had its rounds."""
 
-    def __init__(self, scenario: Scenario) -> None:
-        self._shortest = scenario.rounds_per_task
+    def __init__(self, rounds_per_task: int) -> None:
+        self._rounds_per_task = rounds_per_task
 
-    def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
-        if asked.advance is not None:
-            return _step(asked, arrived)
-        if not asked.task:
+    def task(self, client: str, round_: int, progress: Progress, arrived: int) -> int | None:
+        if progress.advance is not None:
+            return _step(progress, arrived)
+        if not progress.task:
             return 1 if arrived else None
-        due = arrived > asked.task and round_ - asked.since >= self._shortest
-        return asked.task + due
+        if arrived > progress.task and round_ - progress.since >= self._rounds_per_task:
+            return progress.task + 1
+        return progress.task
 
 
 class SimulatedClock:
-    """Runs on whether or not the client is reachable, so a client can miss a whole task.
+    """A simulation's clock runs on while a client is away, so a client can miss a whole task.
 
     `periods` has the period of each of a client's tasks. It joins when its first one begins, and
     stays in its last task during a period that it lacks.
@@ -60,19 +72,19 @@ class SimulatedClock:
         # Somebody is there from the start.
         order = rng.permutation(len(names))
         late = order[: min(round(scenario.late * len(names)), len(names) - 1)]
-        last = max(2, scenario.total_rounds // 2)
-        self._joins = {names[index]: int(rng.integers(2, last + 1)) for index in late}
+        halfway = max(2, scenario.total_rounds // 2)
+        self._joins = {names[index]: int(rng.integers(2, halfway + 1)) for index in late}
         # Somebody is there to the end, and those who came first are the first to go.
         leaving = order[::-1][: min(round(scenario.leave * len(names)), len(names) - 1)]
-        first, final = last + 1, max(last + 1, scenario.total_rounds)
+        first, final = halfway + 1, max(halfway + 1, scenario.total_rounds)
         self._leaves = {names[index]: int(rng.integers(first, final + 1)) for index in leaving}
 
-    def task(self, client: str, round_: int, asked: ClientRequest, arrived: int) -> int | None:
+    def task(self, client: str, round_: int, progress: Progress, arrived: int) -> int | None:
         task = max(0, round_ - 1 - self._delay[client]) // self._scenario.rounds_per_task + 1
         if client in self._periods:
             task = bisect_right(self._periods[client], task)
-        if asked.advance is not None:  # churn belongs to the planned rounds, but the calendar stays
-            return _step(asked, min(task, arrived))
+        if progress.advance is not None:  # after the planned rounds, nobody comes or goes
+            return _step(progress, min(task, arrived))
         is_member = self._joins.get(client, 1) <= round_ < self._leaves.get(client, math.inf)
         if not is_member or self._away(client, round_):
             return None
@@ -83,6 +95,7 @@ class SimulatedClock:
         return min(task, arrived) or None
 
     def first_period(self, client: str) -> int:
+        """Return the number of the period in which the client joins."""
         return self._periods.get(client, [1])[0]
 
     def _away(self, client: str, round_: int) -> bool:

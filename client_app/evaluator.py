@@ -1,4 +1,4 @@
-"""Counting correct answers for each class, without scoring the same samples twice."""
+"""An evaluator counts a model's correct answers, without scoring the same samples twice."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from client_app.messages import Agreement, Counts, Evaluation
+from client_app.protocol import Agreement, Counts, Evaluation
 from continual.calibration import MarginCounts, count_margins
-from continual.data.parts import groups_of, scored_with
-from continual.data.small_cells import merged_bins, merged_margins
+from continual.data.scenario.parts import groups_of, scored_with
 from continual.data.types import Part, SplitName, Task
 from continual.methods.base import Method, Predictor, Setup
 from continual.prediction import answers, class_scores, score_bins
@@ -23,22 +22,26 @@ ROWS_ENCODED_AT_ONCE = 8192  # many scoring batches, so that most classes are en
 
 
 class _Answered(NamedTuple):
-    """The model's answers to one part's samples."""
+    """These are the model's scores and answers for one part's samples."""
 
     part: Part
     split: SplitName
     label: int
-    allowed: tuple[int, ...]
+    allowed: tuple[int, ...]  # the classes that it could choose from
     scores: np.ndarray
-    given: np.ndarray
+    given: np.ndarray  # the class that it chose for each sample
 
 
 class Evaluator:
-    """Its caches only save time: a new process gives the same counts.
+    """An evaluator scores one model at a time. Its caches change no count; they only save time.
 
-    `steering` adds counts on validation data, `grouped` splits all counts by group, and
-    `own_labels` lets a client choose only among the labels that it has met. No bin of scores or
-    margins holds fewer samples than `min_count`.
+    Args:
+        method: turns a model's state into a predictor.
+        setup: the run's constants.
+        split: the samples that are scored.
+        steering: whether to count on validation data too, for the selector.
+        grouped: whether to split all counts by group.
+        own_labels: whether a client chooses only among the labels that it has met.
     """
 
     def __init__(
@@ -50,25 +53,25 @@ class Evaluator:
         steering: bool = False,
         grouped: bool = False,
         own_labels: bool = False,
-        min_count: int = 1,
     ) -> None:
         self._method, self._setup, self._split = method, setup, split
         self._steering, self._grouped, self._own_labels = steering, grouped, own_labels
         self._inputs: dict[Hashable, list[Tensor]] = {}
-        self._room, self._min_count = RESIDENT_BYTES, min_count
+        self._room = RESIDENT_BYTES
         self._digest = b""
         self._scores: dict[Hashable, np.ndarray] = {}
         self._answers: dict[Hashable, np.ndarray] = {}
         self._predictor: Callable[[], Predictor]
 
     def use(self, model: State, own: State) -> None:
+        """Score with this shared model and this client's own state from now on."""
         digest = model.digest() + own.digest()
         if digest != self._digest:
             self._digest, self._scores, self._answers = digest, {}, {}
             self._predictor = cache(lambda: self._method.predictor(self._setup, model, own))
 
     def evaluate(self, agreement: Agreement, tasks: dict[int, Task]) -> Evaluation:
-        """All that one client reports of the `tasks` that it has met."""
+        """Return one client's counts on the `tasks` that it has met, which are given by number."""
         met = {agreement.labels.index(part.label) for task in tasks.values() for part in task}
         scored = list(self._answered(agreement, tasks, met, lambda _: self._split))
         steering = None
@@ -78,18 +81,18 @@ class Evaluator:
             **dict(self._counted(scored)),
             steering=steering,
             own={each.part.logged_as: _correct_among(each, met) for each in scored},
-            bins=_bins(scored, self._min_count) if len(agreement.labels) == 2 else None,
+            bins=_bins(scored) if len(agreement.labels) == 2 else None,
         )
 
     def preview(self, agreement: Agreement, tasks: dict[int, Task]) -> Counts:
-        """Of only the last of the `tasks`, which the client has not yet trained on."""
+        """Return the counts on only the last of the `tasks`, which is not yet trained on."""
         *earlier, new = sorted(tasks)
         met = {agreement.labels.index(part.label) for number in earlier for part in tasks[number]}
         answered = self._answered(agreement, {new: tasks[new]}, met, lambda _: self._split)
         return Counts(counts=self._counted(list(answered)).counts)
 
     def margins(self, agreement: Agreement, tasks: dict[int, Task]) -> MarginCounts:
-        """On validation data, with no task told, which is how a finished model is asked."""
+        """Count margins on validation data. No task is told, as none is to a finished model."""
         parts = [part for task in tasks.values() for part in task]
         classes = sorted({agreement.labels.index(part.label) for part in parts})
         allowed = tuple(classes if self._own_labels else agreement.known)
@@ -100,8 +103,7 @@ class Evaluator:
         labels = np.repeat(
             [agreement.labels.index(part.label) for part in parts], [*map(len, scores)]
         )
-        counts = count_margins(np.concatenate(scores), labels, allowed)
-        return merged_margins(counts, self._min_count) if self._min_count > 1 else counts
+        return count_margins(np.concatenate(scores), labels, allowed)
 
     def _answered(
         self,
@@ -128,6 +130,7 @@ class Evaluator:
     def _answer(
         self, agreement: Agreement, part: Part, split: SplitName, task: int, allowed: Sequence[int]
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores of a part's samples, and the best `allowed` class for each."""
         # One model scores a whole class in one pass, however many clients it was dealt to.
         whole, rows = (part, slice(None)) if self._method.personal else scored_with(part, split)
         key = (whole.key(split), task)
@@ -151,7 +154,7 @@ class Evaluator:
         return Counts(counts=counts, groups=groups)
 
     def _encoded(self, agreement: Agreement, part: Part, split: SplitName) -> Iterator[Tensor]:
-        """In pieces, as a large class's features take gigabytes. They are kept if all fit."""
+        """Yield the encoded inputs in pieces, as they can take gigabytes. Keep them if all fit."""
         key = part.key(split)
         if key in self._inputs:
             yield from self._inputs[key]
@@ -169,25 +172,26 @@ class Evaluator:
 
 
 def steering_split(task: Task) -> SplitName:
-    """A client without counts would look new to a selector for ever, and take every pick."""
+    """Return the split that the selector sees: validation data, or else the training data.
+
+    A client without any counts would look new to a selector for ever, and take every pick.
+    """
     return "validation" if any(part.count("validation") for part in task) else "train"
 
 
 def _correct_among(answered: _Answered, met: set[int]) -> int:
+    """Count the correct answers if the model may choose only among the classes `met`."""
     allowed, given = [label for label in answered.allowed if label in met], answered.given
     if len(allowed) < len(answered.allowed):
         given = answers(answered.scores, allowed)
     return int((given == answered.label).sum())
 
 
-def _bins(
-    answered: Sequence[_Answered], min_count: int
-) -> tuple[dict[int, int], dict[int, int]] | None:
+def _bins(answered: Sequence[_Answered]) -> tuple[dict[int, int], dict[int, int]] | None:
+    """Count each of two labels' samples in each bin of scores."""
     if not all(each.allowed and max(each.allowed) < 2 for each in answered):
         return None
     bins: tuple[Counter[int], ...] = (Counter(), Counter())
     for each in answered:
         bins[each.label].update(score_bins(each.scores, each.allowed).tolist())
-    # Sorted, so that their order says nothing of the samples'.
-    first, second = (merged_bins(own, min_count) for own in bins)
-    return first, second
+    return bins[0], bins[1]

@@ -1,132 +1,166 @@
-"""Training and evaluating the clients that a node hosts."""
+"""A learner trains and scores the clients that a node hosts."""
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import RecordDict
 
-from client_app import messages
 from client_app.evaluator import Evaluator
-from client_app.hosting import Hosting, require_data_to_stay
-from client_app.messages import Agreement, ClientRequest, Reply, Request
-from client_app.out_of_memory import explaining_memory
-from continual import fallbacks
-from continual.data.parts import groups_of
-from continual.devices import limit_threads, make_setup
-from continual.methods.alone import MEMORY_FOLDER, method_of
-from continual.methods.base import Job, Setup, Trained
+from client_app.hosted import HostedClients, require_data_to_stay
+from client_app.protocol import (
+    Agreement,
+    Counts,
+    EvaluateRequest,
+    Evaluation,
+    Failure,
+    PreviewRequest,
+    Reply,
+    ScoringRequest,
+    SiteTask,
+    Training,
+    TrainRequest,
+    Turn,
+)
+from continual.building import build_setup
+from continual.data.scenario.parts import groups_of
+from continual.data.types import Task
+from continual.methods.alone import MEMORY_FOLDER, Alone
+from continual.methods.base import Job, Method, Setup, Trained
+from continual.runtime import fallbacks
+from continual.runtime.devices import limit_threads
+from continual.runtime.storage import StateStore, Unreadable, Writer
 from continual.state import State
-from continual.storage import StateStore, Unreadable, Writer
-from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+
+SMALLEST_BATCH = 4  # of clients whose data and models are in memory together
 
 
 class Learner:
-    def __init__(self, config: Config, hosting: Hosting, writer: Writer) -> None:
-        limit_threads(config.threads)
-        self._config, self._hosting = config, hosting
-        self._method = method_of(config, StateStore(hosting.state_folder / MEMORY_FOLDER, writer))
-        require_data_to_stay(config, self._method.pools_data and not hosting.simulated)
-        self._store = StateStore(hosting.state_folder, writer)
+    """The learner runs the client's half of the method. Its arguments are those of a `Node`."""
+
+    def __init__(self, task: SiteTask, clients: HostedClients, writer: Writer) -> None:
+        limit_threads(task.setup.threads)
+        self._task, self._clients = task, clients
+        self._method: Method = clients.load_part("method")
+        if task.train_alone:
+            memory = StateStore(clients.state_folder / MEMORY_FOLDER, writer)
+            self._method = Alone(self._method, memory)
+        if clients.policy.is_real_site:
+            require_data_to_stay(task.method["name"], self._method.pools_data)
+        self._states = StateStore(clients.state_folder, writer)
         self._prepared: tuple[Setup, Evaluator] | None = None
 
-    def train(self, request: Request, content: RecordDict) -> RecordDict:
-        agreement, setup, _ = self._prepare(request)
-        shared = State(messages.arrays_of(content, messages.SHARED), request.shared)
-        reply, records = Reply[messages.Training](), {}
-        clients = list(request.clients)
-        # Only the clients that are working have their data and model in memory.
-        for start in range(0, len(clients), group := max(setup.workers, 4)):
+    def train(self, request: TrainRequest) -> Reply[Training]:
+        """Train each client on its task, store its new state, and return its update."""
+        setup, _ = self._prepare(request.agreement)
+        reply, names = Reply[Training](), request.client_names()
+        size = max(setup.workers, SMALLEST_BATCH)
+        for start in range(0, len(names), size):
             jobs = []
-            for client in clients[start : start + group]:
-                asked = request.clients[client]
-                with reply.recording(client), explaining_memory():
-                    instructions = messages.arrays_of(content, messages.own_record(client))
-                    job = first_job(self._hosting, setup, agreement, client, asked.task)
-                    jobs.append(
-                        replace(
-                            job,
-                            round=request.round,
-                            shared=shared,
-                            instructions=State(instructions, asked.instructions),
-                            state=self._state(reply, client, asked),
-                        )
-                    )
+            for client in names[start : start + size]:
+                with reply.catching(client):
+                    jobs.append(self._job(request, reply, setup, client))
             results = self._method.train_together(setup, jobs) if jobs else []
             for job, result in zip(jobs, results, strict=True):
-                with reply.recording(job.client), explaining_memory():
+                with reply.catching(job.client):
                     if isinstance(result, Exception):
                         raise result
                     versions = request.clients[job.client].versions
-                    self._store.write(job.client, request.round, result.state, versions)
-                    records[messages.own_record(job.client)] = messages.record_of(
-                        result.update.arrays
-                    )
+                    self._states.write(job.client, request.round, result.state, versions)
                     reply.answers[job.client] = _training(result)
         reply.fallbacks = fallbacks.drain()
-        return messages.pack(reply, records)
+        return reply
 
-    def evaluate(self, request: Request, content: RecordDict) -> RecordDict:
-        agreement, _, evaluator = self._prepare(request)
-        model = State(messages.arrays_of(content, messages.SHARED), request.shared)
-        reply = Reply[messages.Evaluation | messages.Counts]()
-        if not self._method.personal:
-            evaluator.use(model, State())
-        for client, asked in request.clients.items():
-            with reply.recording(client), explaining_memory():
-                if self._method.personal:
-                    evaluator.use(model, self._state(reply, client, asked))
-                tasks = {
-                    number: self._hosting.task(client, number)
-                    for number in [*asked.met, asked.task]
-                }
-                if request.preview:
-                    reply.answers[client] = evaluator.preview(agreement, tasks)
-                    continue
+    def preview(self, request: PreviewRequest) -> Reply[Counts]:
+        """Count each client's correct answers on the task that it is about to train on."""
+        reply = Reply[Counts]()
+        evaluator = self._evaluator(request)
+        for client in request.clients:
+            with reply.catching(client):
+                self._use_personal_model(evaluator, request, reply, client)
+                tasks = self._tasks_met(request, client)
+                reply.answers[client] = evaluator.preview(request.agreement, tasks)
+        return reply
+
+    def evaluate(self, request: EvaluateRequest) -> Reply[Evaluation]:
+        """Count each client's correct answers on every task that it has met."""
+        reply, agreement = Reply[Evaluation](), request.agreement
+        evaluator = self._evaluator(request)
+        for client, turn in request.clients.items():
+            with reply.catching(client):
+                self._use_personal_model(evaluator, request, reply, client)
+                tasks = self._tasks_met(request, client)
                 evaluation = evaluator.evaluate(agreement, tasks)
-                if asked.calibrate and self._method.personal:
+                if turn.calibrate and self._method.personal:
                     evaluation.margins["personal"] = evaluator.margins(agreement, tasks)
-                    evaluator.use(model, State())
-                if asked.calibrate and self._method.has_shared_model:
+                    evaluator.use(request.model, State())
+                if turn.calibrate and self._method.has_shared_model:
                     evaluation.margins["shared"] = evaluator.margins(agreement, tasks)
                 reply.answers[client] = evaluation
-        return messages.pack(reply)
+        return reply
 
-    def _prepare(self, request: Request) -> tuple[Agreement, Setup, Evaluator]:
-        agreement = request.agreement
-        if agreement is None or agreement.spec != self._hosting.streams.spec:
+    def _job(self, request: TrainRequest, reply: Reply[Any], setup: Setup, client: str) -> Job:
+        turn = request.clients[client]
+        return replace(
+            first_job(self._clients, setup, request.agreement, client, turn.task),
+            round=request.round,
+            shared=request.shared,
+            instructions=turn.instructions,
+            state=self._stored_state(reply, client, turn),
+        )
+
+    def _evaluator(self, request: ScoringRequest) -> Evaluator:
+        _, evaluator = self._prepare(request.agreement)
+        if not self._method.personal:
+            evaluator.use(request.model, State())
+        return evaluator
+
+    def _use_personal_model(
+        self, evaluator: Evaluator, request: ScoringRequest, reply: Reply[Any], client: str
+    ) -> None:
+        if self._method.personal:
+            evaluator.use(request.model, self._stored_state(reply, client, request.clients[client]))
+
+    def _tasks_met(self, request: ScoringRequest, client: str) -> dict[int, Task]:
+        turn = request.clients[client]
+        return {n: self._clients.task(client, n) for n in [*turn.earlier_tasks, turn.task]}
+
+    def _prepare(self, agreement: Agreement) -> tuple[Setup, Evaluator]:
+        """Return the setup and the evaluator, which are built on the first request."""
+        if agreement.spec != self._clients.streams.spec:
             raise UserError("this node's data does not have the form that the federation agreed on")
         if self._prepared is None:
-            config = self._config
-            setup = make_setup(config, agreement.spec, agreement.capacity)
+            task, architecture = self._task, self._clients.load_part("model")
+            setup = build_setup(task.setup, architecture, agreement.spec, agreement.capacity)
             evaluator = Evaluator(
                 self._method,
                 setup,
-                config.evaluate_on,
-                steering=config.steers_apart,
-                grouped=config.has_groups,
-                own_labels=config.train_alone,
-                min_count=self._hosting.min_count,
+                task.scored_split,
+                steering=task.steers_apart,
+                grouped=task.setup.grouped,
+                own_labels=task.train_alone,
             )
             self._prepared = setup, evaluator
-        return agreement, *self._prepared
+        return self._prepared
 
-    def _state(self, reply: Reply, client: str, asked: ClientRequest) -> State:
-        """The client's last committed state. What it wrote after that does not count."""
-        if not asked.versions:
+    def _stored_state(self, reply: Reply[Any], client: str, turn: Turn) -> State:
+        """Return the last state that the server accepted. What was written later does not count."""
+        if not turn.versions:
             return State()
         try:
-            return self._store.read(client, asked.versions[-1])
+            return self._states.read(client, turn.versions[-1])
         except Unreadable as error:
-            reply.warnings[client] = f"starts afresh, because its state {error}"
+            reply.lost_states[client] = Failure(text=f"starts afresh, because its state {error}")
             return State()
 
 
-def first_job(hosting: Hosting, setup: Setup, agreement: Agreement, client: str, task: int) -> Job:
-    """A task's training data, with nothing from the server or from an earlier round."""
-    parts = hosting.task(client, task)
+def first_job(
+    clients: HostedClients, setup: Setup, agreement: Agreement, client: str, task: int
+) -> Job:
+    """Return a job with a task's training data, and nothing from the server or an earlier round."""
+    parts = clients.task(client, task)
     classes = [agreement.labels.index(part.label) for part in parts]
     x = np.concatenate([part.inputs("train", agreement.scaling) for part in parts])
     y = np.repeat(classes, [part.count("train") for part in parts])
@@ -145,9 +179,7 @@ def first_job(hosting: Hosting, setup: Setup, agreement: Agreement, client: str,
     )
 
 
-def _training(result: Trained) -> messages.Training:
+def _training(result: Trained) -> Training:
     """A loss that is not finite is left out: the server rejects such weights, and says why."""
     loss = math.nan if result.loss is None else float(result.loss)
-    return messages.Training(
-        values=result.update.values, loss=loss if math.isfinite(loss) else None
-    )
+    return Training(update=result.update, loss=loss if math.isfinite(loss) else None)

@@ -1,16 +1,17 @@
-"""One plain message for the many ways in which Python, NumPy and torch run out of memory."""
+"""Python, NumPy and torch run out of memory in many ways, which get one plain message here."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from faircfl.core.errors import UserError
 
-# torch raises a RuntimeError, in the words of the CPU's allocator or of a GPU's.
+# On a CPU or an Apple GPU, torch raises a plain RuntimeError, which only its words identify.
 _TORCH_PHRASES = ("DefaultCPUAllocator", "out of memory")
 
 
 @contextmanager
 def explaining_memory() -> Iterator[None]:
+    """Turn an exception that means "out of memory" into a `UserError` with advice."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -1,6 +1,6 @@
-"""A home folder in which Ray does not ask cloud metadata addresses where it is running.
+"""Ray gets a private home folder, so that it does not probe cloud metadata addresses.
 
-Ray asks at every start, even with usage statistics off, unless `~/ray_bootstrap_config.yaml`
+Ray probes them at every start, even with usage statistics off, unless `~/ray_bootstrap_config.yaml`
 exists. The user's own home is not ours to write to.
 """
 
@@ -14,16 +14,17 @@ LASTING_HOME = "faircfl-home"
 
 
 def user_home() -> Path:
-    """What the user means by `~`, also where HOME is the private one."""
+    """Return what the user means by `~`, also where HOME is the private one."""
     return Path(os.environ.get(USER_HOME) or Path.home())
 
 
 def flower_home() -> Path:
+    """Return the folder in which Flower keeps the user's connections."""
     return Path(os.environ.get("FLWR_HOME") or user_home() / ".flwr").absolute()
 
 
 def private_home(home: Path) -> dict[str, str]:
-    """Makes the folder, and returns the variables that use it."""
+    """Make `home` a private home folder, and return the environment variables that use it."""
     home.mkdir(parents=True, exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     # Else Ray listens on the address that it finds by routing towards a public DNS server.
@@ -42,6 +43,6 @@ def private_home(home: Path) -> dict[str, str]:
 
 
 def guard_flower_simulation() -> None:
-    """Covers a plain `flwr run`, whose simulation imports the ClientApp before it starts Ray."""
+    """Use the private home under a plain `flwr run`, which imports this before it starts Ray."""
     if Path(sys.argv[0]).stem == "flwr-simulation":
         os.environ.update(private_home(flower_home() / LASTING_HOME))

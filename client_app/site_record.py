@@ -1,28 +1,39 @@
-"""A real site's fingerprints of the tasks that it has begun. They stay in its state folder."""
+"""A real site keeps a fingerprint of each task that it has begun, to notice changed data."""
 
 from collections.abc import Sequence
 
-from client_app.hosting import Hosting
+from client_app.hosted import HostedClients
 from continual.data.fingerprints import Fingerprints, changed_tasks, displaced_tasks
 from continual.data.names import listed
+from continual.runtime.storage import load_state, save_state
 from continual.state import State
-from continual.storage import load_state, save_state
 from faircfl.core.errors import UserError
 
 FILE = "data.safetensors"
 
 
 def check_and_record(
-    hosting: Hosting, client: str, begun: int, now: int, accept: bool
+    clients: HostedClients, client: str, begun: int, now: int, accept: bool
 ) -> list[str]:
-    """Refuses any change to the first `begun` tasks, unless it may `accept` and name them.
+    """Compare the site's data with its fingerprints, and record those of a new task.
 
-    `now` is the task that the site is about to report.
+    Args:
+        clients: the site's hosted clients, which are only `client`.
+        client: the site's name.
+        begun: the number of tasks that the run has used.
+        now: the number of the task that the site is about to report.
+        accept: whether a used task may have changed.
+
+    Returns:
+        The names of the tasks whose change was accepted, now or earlier.
+
+    Raises:
+        UserError: if a used task is gone or out of order, or has changed without `accept`.
     """
-    path = hosting.state_folder / FILE
+    path = clients.state_folder / FILE
     stored = load_state(path).values if path.exists() else {"tasks": [], "accepted": []}
-    tasks = hosting.originals(client)[: max(begun, now)]
-    found, used = Fingerprints(hosting.streams.spec).of_all(tasks), stored["tasks"][:begun]
+    tasks = clients.unguarded_tasks(client)[: max(begun, now)]
+    found, used = Fingerprints(clients.streams.spec).of_all(tasks), stored["tasks"][:begun]
     if displaced := displaced_tasks(used, found):
         raise UserError(
             f"the run has used {_named(displaced)}, which is gone, or which a new file now sorts "

@@ -1,4 +1,4 @@
-"""Availability traces: a table with a row for each round in which a client is reachable."""
+"""A trace is a table with a row for each round in which a simulated client is reachable."""
 
 import re
 from collections.abc import Sequence
@@ -11,11 +11,12 @@ from faircfl.core.errors import UserError
 
 OPTION = "scenario.trace"
 
-# (round, client): its task, or None to follow the schedule
+# For each round and reachable client: its task, or None to follow the schedule.
 Trace = dict[tuple[int, str], int | None]
 
 
 def read_trace(path: str, clients: Sequence[str]) -> Trace:
+    """Read the trace at `path`, which may name only these clients."""
     file = existing(path, "a table of rounds and clients", OPTION)
     cells = read_cells(file, "round", option=OPTION, encoding_option=None)
     rounds = _whole_numbers(cells.column("round", OPTION))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from continual.optimisers import LBFGS
+from continual.runtime.optimisers import LBFGS
 
 # Bins are equally wide in the logarithm of the margin, so that they suit scores of any scale.
 BINS_PER_DOUBLING, DOUBLINGS = 8, 16

@@ -1,10 +1,10 @@
 """What `precision=auto` means for a new run. The run stores the answer, and so keeps it."""
 
-from continual import devices
 from continual.data.types import Spec
 from continual.methods.base import Setup
 from continual.methods.fedcil import FedCIL
 from continual.models.cnn import Cnn
+from continual.runtime import devices
 from faircfl.config import plugins
 from faircfl.config.schema import Config
 

@@ -9,19 +9,30 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from faircfl import compat  # noqa: F401
 from faircfl.core.places import require_unshadowed
 from faircfl.core.quiet import QUIET
 
 if TYPE_CHECKING:
     from continual.data.base import DataSource as DataSource
-    from continual.data.in_memory import (
+    from continual.data.public.cifar100 import Cifar100 as Cifar100
+    from continual.data.public.covertype import Covertype as Covertype
+    from continual.data.public.digits import Digits as Digits
+    from continual.data.public.emnist import Emnist as Emnist
+    from continual.data.public.emotions import Emotions as Emotions
+    from continual.data.public.mnist import FashionMnist as FashionMnist, Mnist as Mnist
+    from continual.data.readers.images import Images as Images
+    from continual.data.readers.in_memory import (
+        ArrayData as ArrayData,
+        FrameData as FrameData,
         from_arrays as from_arrays,
         from_frame as from_frame,
         from_partitioner as from_partitioner,
         from_torch as from_torch,
     )
+    from continual.data.readers.npz import Npz as Npz
+    from continual.data.readers.table import Table as Table
     from continual.data.samples import Samples as Samples
+    from continual.data.sites.source import Sites as Sites
     from continual.data.types import Dataset as Dataset, Spec as Spec, Split as Split
     from continual.methods.base import (
         BadUpdate as BadUpdate,
@@ -45,14 +56,18 @@ if TYPE_CHECKING:
     from continual.methods.fedcil import FedCIL as FedCIL
     from continual.methods.fedprox import FedProx as FedProx
     from continual.methods.fedweit import FedWeit as FedWeit
+    from continual.methods.frozen import Frozen as Frozen
     from continual.methods.gem import FedAvgGem as FedAvgGem, Gem as Gem
     from continual.methods.gradient import (
         GradientMethod as GradientMethod,
         TrainingContext as TrainingContext,
     )
+    from continual.methods.joint import Joint as Joint
     from continual.methods.lwf import FedAvgLwf as FedAvgLwf
+    from continual.methods.majority import Majority as Majority
     from continual.methods.qfedavg import QFedAvg as QFedAvg
     from continual.methods.ridge import Ridge as Ridge, TunedRidge as TunedRidge
+    from continual.models.auto import Auto as Auto
     from continual.models.base import Architecture as Architecture, Classifier as Classifier
     from continual.models.cnn import Cnn as Cnn
     from continual.models.lenet import LeNet5 as LeNet5
@@ -60,7 +75,7 @@ if TYPE_CHECKING:
     from continual.models.mlp import Mlp as Mlp
     from continual.models.resnet import ResNet18 as ResNet18
     from continual.models.vgg import Vgg as Vgg
-    from continual.seeding import (
+    from continual.runtime.seeding import (
         numpy_generator as numpy_generator,
         seeded_layers as seeded_layers,
         torch_generator as torch_generator,
@@ -82,19 +97,20 @@ if TYPE_CHECKING:
     )
     from faircfl.config.schema import Config as Config
     from faircfl.core.errors import LogError as LogError, UserError as UserError
+    from faircfl.core.notes import Note as Note
     from faircfl.inference.evaluation import Evaluation as Evaluation
     from faircfl.inference.export import export as export
-    from faircfl.model import Model as Model, load_model as load_model
+    from faircfl.inference.model import Model as Model, load_model as load_model
     from faircfl.report import (
         Study as Study,
         load_study as load_study,
         write_report as write_report,
     )
-    from faircfl.runs import Run as Run, resume as resume, run as run
+    from faircfl.running.runs import Run as Run, resume as resume, run as run
+    from faircfl.running.withdrawal import Withdrawn as Withdrawn, withdraw as withdraw
     from faircfl.scores import audit_log as audit_log
-    from faircfl.sweeps import Sweep as Sweep, sweep as sweep
-    from faircfl.tuning import Tuning as Tuning, tune as tune
-    from faircfl.withdrawal import Withdrawn as Withdrawn, withdraw as withdraw
+    from faircfl.sweeps.sweep import Sweep as Sweep, sweep as sweep
+    from faircfl.sweeps.tuning import Tuning as Tuning, tune as tune
     from fairness import (
         Audit as Audit,
         GroupRow as GroupRow,

@@ -7,16 +7,17 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from client_app.ray_home import user_home
-from continual.storage import Writer
+from continual.runtime.storage import Writer
 from faircfl.config.compose import absolute, compose
 from faircfl.config.overrides import as_text, parse, split
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
-from server_app.data_record import has_work
 from server_app.flower_internals import before_exit, is_simulation
-from server_app.opening import begin, flower_resume, stored_config, why_at_rest
-from server_app.run_folder import record_early_failure
+from server_app.opening import OpenedRun, begin, reopen, stored_config
+from server_app.resuming import flower_resume_command, reason_not_to_resume
 from server_app.session import Interrupted, session
+from server_app.store.data_record import has_work
+from server_app.store.run_folder import record_early_failure
 
 app = ServerApp()
 
@@ -39,45 +40,54 @@ def _serve(grid: Grid, override_text: str, resume: str) -> None:
         for key, equals, value in (text.partition("=") for text in split(override_text))
     ]
     simulated = is_simulation(grid)
-    if not resume:
-        config = _new_run(overrides, simulated)
+    if resume:
+        run = _stored_run(Path(_expand_home(resume)), overrides, simulated)
     else:
-        config = _servable(stored_config(Path(_expand_home(resume)), overrides), simulated)
-        if simulated and (reason := why_at_rest(config)):
-            print(reason)
-            return
-        config, _ = begin(config, None, simulated)
-        if simulated and not has_work(Path(config.output)):
-            print(f"{config.output} is finished, and its data has nothing new")
-            return
-    command = flower_resume(config, simulated)
+        run = _new_run(overrides, simulated)
+    if run is None:
+        return
+    command = flower_resume_command(run.config, simulated)
     # Said now, because nothing that is printed after `flwr stop` reaches the user.
     print(f"if this run is stopped, go on with: {command}", flush=True)
-    with session(config, Writer(), command) as current:
+    with session(run, Writer(), command) as current:
         before_exit(current.stop.set)
-        current.run(grid, simulated)
+        current.run(grid)
 
 
-def _new_run(overrides: list[str], simulated: bool) -> Config:
-    """`flwr run` exits with 0 whatever happens, so even a refusal leaves a status."""
+def _new_run(overrides: list[str], simulated: bool) -> OpenedRun:
+    """Begin a run. `flwr run` exits with 0 whatever happens, so even a refusal leaves a status."""
     outputs = [as_text(each) for each in parse(overrides) if each.key_or_group == "output"]
     try:
-        config = _servable(compose(overrides), simulated)
-        outputs = [config.output]
-        return begin(config, overrides, simulated)[0]
+        plan = compose(overrides)
+        _refuse_simulated_service(plan.config, simulated)
+        outputs = [plan.config.output]
+        return begin(plan, simulated)
     except (UserError, OSError) as error:
         if outputs:
             record_early_failure(Path(absolute(outputs[-1])), str(error))
         raise
 
 
-def _servable(config: Config, simulated: bool) -> Config:
+def _stored_run(folder: Path, overrides: list[str], simulated: bool) -> OpenedRun | None:
+    """Reopen a run, or say why it has nothing to do and return None."""
+    config = stored_config(folder, overrides)
+    _refuse_simulated_service(config, simulated)
+    if simulated and (reason := reason_not_to_resume(config)):
+        print(reason)
+        return None
+    run = reopen(config, simulated)
+    if simulated and not has_work(Path(config.output)):
+        print(f"{config.output} is finished, and its data has nothing new")
+        return None
+    return run
+
+
+def _refuse_simulated_service(config: Config, simulated: bool) -> None:
     if config.service and simulated:
         raise UserError(
             "Flower's simulation reads the data only once, so it cannot be a service. "
             "Use `faircfl run` for service=true, or resume this run with service=false"
         )
-    return config
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:

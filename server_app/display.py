@@ -7,8 +7,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from faircfl.core.output import escape_what_output_lacks
 from fairness.wording import printable
-from server_app.results import Results
-from server_app.scorecard import scorecard
+from server_app.results.closing_table import scorecard
+from server_app.results.figures import Results
 from strategies.round import RoundRecord
 
 LOGGED_LINES = 20

@@ -12,28 +12,38 @@ import numpy as np
 import safetensors.numpy
 from flwr.serverapp import Grid
 
-from client_app.hosting import CLIENTS_FOLDER
+from client_app.hosted import CLIENTS_FOLDER
 from client_app.out_of_memory import explaining_memory
-from continual.methods.alone import MEMORY_FOLDER, method_of
+from client_app.protocol import PartitionRow, SiteTask
+from continual.building import method_of
+from continual.methods.alone import MEMORY_FOLDER
 from continual.methods.base import Method
-from continual.methods.limits import DIVERGED
+from continual.runtime.storage import StateStore, Writer, write_atomically
 from continual.state import State
-from continual.storage import StateStore, Writer, write_atomically
 from faircfl.config.schema import Config
-from faircfl.core.errors import UserError
+from faircfl.core.errors import Diverged, UserError
 from fairness import Audit, Metric, Tracker
 from fairness.metrics import MetricError
-from server_app.data_record import save_record, stored_record
 from server_app.display import Display
-from server_app.models import newest_model, publish
-from server_app.partition import format_partition
-from server_app.records import Final, record_bytes
-from server_app.results import Results
-from server_app.run_folder import RunFolder, locked
-from server_app.status_file import Sites, progress, sightings
-from server_app.stored_run import FINAL_FILE, PARTITION_FILE, SAMPLES_FOLDER, StoredRun, is_finished
+from server_app.opening import OpenedRun
+from server_app.results.figures import Results
+from server_app.store.data_record import save_record, stored_record
+from server_app.store.models import newest_model, publish
+from server_app.store.partition import format_partition
+from server_app.store.records import Final, record_bytes
+from server_app.store.run_folder import RunFolder, locked
+from server_app.store.status_file import Sites, progress, sightings
+from server_app.store.stored_run import (
+    FINAL_FILE,
+    PARTITION_FILE,
+    SAMPLES_FOLDER,
+    StoredRun,
+    is_finished,
+)
 from strategies.callbacks import CallbackLike, Callbacks, RunStart, load_callbacks
-from strategies.messaging import Stopped
+from strategies.evaluation_logs import EvaluationLogs
+from strategies.exchange import Stopped
+from strategies.roster.health import Health
 from strategies.round import RoundRecord
 from strategies.strategy import FairStrategy
 
@@ -44,46 +54,43 @@ Measured = dict[str, tuple[Metric, float | None]]
 
 class Session:
     def __init__(
-        self, folder: RunFolder, display: Display, callbacks: Callbacks | None = None
+        self, folder: RunFolder, task: SiteTask, display: Display, callbacks: Callbacks
     ) -> None:
-        self._folder, self._display = folder, display
-        self.callbacks = Callbacks([]) if callbacks is None else callbacks
-        self.stop, self.simulated = threading.Event(), True
-        self._partition: list[object] = []
+        self._folder, self._task, self._display, self.callbacks = folder, task, display, callbacks
+        self.stop, self.simulated = threading.Event(), task.simulation is not None
+        self._partition: list[PartitionRow] = []
         self._is_waiting = False
 
-    def run(self, grid: Grid, simulated: bool) -> None:
-        folder, config, self.simulated = self._folder, self._folder.config, simulated
+    def run(self, grid: Grid) -> None:
+        folder, config = self._folder, self._folder.config
         for warning in folder.warnings:
             self.tell(f"going back a round, because {warning}")
         resumed = f", after round {folder.federation.round}" if folder.federation.round else ""
         self.tell(f"run folder: {folder.path}{resumed}")
         self._take_up()
+        sites = folder.status.sites.items()
         strategy = FairStrategy(
             config,
-            folder.federation,
-            folder.server,
-            folder.history(),
-            folder.memory,
-            self,
-            simulated,
-            self.stop,
-            folder.steering(),
-            self,
+            self._task,
+            federation=folder.federation,
+            server=folder.server,
+            logs=EvaluationLogs(config, folder.history(), folder.steering()),
+            store=folder.memory,
+            health=Health({name: site.last_contact for name, site in sites if site.last_contact}),
+            observer=self,
+            stop=self.stop,
         )
-        known = folder.status.sites.items()
-        strategy.roster.troubles.contacts = {n: s.last_contact for n, s in known if s.last_contact}
         federation = folder.federation
         start = RunStart(federation.run, folder.path, config.model_dump(), federation.round + 1)
         self.callbacks.start(start)
         with explaining_memory():
             strategy.start(grid)
-        metrics, errors = _measured(strategy.history)
+        metrics, errors = _measured(strategy.logs.history)
         self._finish(strategy, metrics)
         if choices := strategy.method.choices_made(strategy.setup, strategy.server):
             self.tell(choices)
         if self.callbacks or not self._display.quiet:
-            self._close(strategy.history.audit())
+            self._close(strategy.logs.history.audit())
         if errors:
             advice = (
                 "The run is finished. Mend the metric, and give it to the report with --metric."
@@ -100,6 +107,11 @@ class Session:
 
     def tell(self, news: str) -> None:
         self._display.tell(news)
+
+    def joined(self, strategy: FairStrategy) -> None:
+        notices = StoredRun.open(self._folder.path, with_status=False).notices
+        for line in (*notices, *map(str, strategy.federation.all_notes)):
+            self.tell(line)
 
     def commit(self, strategy: FairStrategy, record: RoundRecord) -> None:
         if record.round % strategy.config.scenario.rounds_per_task == 0 or record.model:
@@ -119,7 +131,7 @@ class Session:
 
     def waiting(self, strategy: FairStrategy) -> None:
         if not self._is_waiting:
-            metrics, errors = _measured(strategy.history)
+            metrics, errors = _measured(strategy.logs.history)
             self._settle(strategy, metrics)
             self.tell("\n".join([*errors, waiting_line(strategy.config)]))
         self._is_waiting = True
@@ -182,7 +194,7 @@ class Session:
         folder.set_status(state)
 
     def _seen(self, strategy: FairStrategy) -> Sites:
-        return sightings(strategy.federation, strategy.roster.troubles, strategy.roster.absent)
+        return sightings(strategy.federation, strategy.health)
 
     def _settle(self, strategy: FairStrategy, metrics: Measured) -> None:
         folder = self._folder
@@ -238,13 +250,13 @@ def _final(strategy: FairStrategy, metrics: Measured) -> Final:
     )
 
 
-def _advice_after_failure(folder: RunFolder, simulated: bool, cause: str, resume: str) -> str:
+def _advice_after_failure(folder: RunFolder, simulated: bool, error: UserError, resume: str) -> str:
     """A real site can be mended, but a simulation that could never train would fail again."""
     agreement = folder.federation.agreement
     is_spent = folder.federation.round == folder.config.scenario.total_rounds
     if (simulated or is_spent) and not (agreement and agreement.known):
         return "Nothing was learnt. Mend that, and start a new run."
-    if DIVERGED in cause:
+    if isinstance(error, Diverged):
         return "A resume would keep that setting, so start a new run."
     return (
         "Committed rounds are safe. A resume keeps the method's settings, so if one of them is the "
@@ -258,17 +270,18 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def session(
-    config: Config,
+    run: OpenedRun,
     writer: Writer,
     resume: str,
     quiet: bool = False,
     callbacks: Sequence[CallbackLike] = (),
 ) -> Iterator[Session]:
     """Opens a run's folder, and records there how this stretch ends. `resume` is the command."""
+    config = run.config
     followers = Callbacks([*load_callbacks(config.callbacks), *callbacks])
     with locked(Path(config.output)):
         folder, display = RunFolder(config, writer), Display(config.scenario.total_rounds, quiet)
-        current = Session(folder, display, followers)
+        current = Session(folder, run.task, display, followers)
         try:
             yield current
         except BaseException as error:
@@ -287,7 +300,7 @@ def session(
             if stopped:
                 raise Interrupted(advice) from None
             if isinstance(error, UserError):
-                advice = _advice_after_failure(folder, current.simulated, cause, resume)
+                advice = _advice_after_failure(folder, current.simulated, error, resume)
             if isinstance(error, UserError | OSError):
                 raise UserError(f"{cause}\n{advice}") from error.__cause__
             raise

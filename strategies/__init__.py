@@ -1,3 +1,1 @@
-"""The Flower strategy and the client selectors."""
-
-import faircfl.compat  # noqa: F401 - the names that released programs use
+"""This package is the Flower strategy, which plays the rounds, and its selectors."""

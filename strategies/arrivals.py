@@ -1,22 +1,31 @@
-"""A round's updates, screened as they arrive."""
+"""This module screens a round's updates one at a time, as they arrive."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Self
 
-from client_app import messages
+from client_app.protocol import Reply, Training
 from continual.methods.base import BadUpdate, Update
 from continual.state import State
 from strategies import screening
-from strategies.messaging import Delivery
+from strategies.exchange import Delivery
 from strategies.round import Round
 
 
 class Arrivals:
-    """The usable ones, sorted by client as the waves are. They can be gone through only once.
+    """This is an iterator over a round's usable updates. The others are recorded as failures.
 
-    `check` raises BadUpdate for one that the method cannot use.
+    Args:
+        round_: the round, whose record gets the failures, the bytes and the time spent waiting.
+        waves: the nodes' replies, with the clients in the order of their names.
+        labels: the agreement's labels, by which classes are numbered.
+        limit_mb: the size of the largest update that is accepted.
+        check: the method's own check, which raises `BadUpdate`.
+
+    Attributes:
+        received: the usable updates so far, without their arrays.
+        fallbacks: for each slower path that a node took, one of its clients and the cause.
     """
 
     def __init__(
@@ -29,9 +38,8 @@ class Arrivals:
     ) -> None:
         self._round, self._labels, self._limit, self._check = round_, labels, limit_mb, check
         self._updates = chain.from_iterable(map(self._usable, waves))
-        self._before = round_.record.seconds["train"]
-        self.outlines: list[Update] = []  # of those so far, without their arrays
-        self.fallbacks: list[tuple[str, str]] = []  # a node's first client, and what it said
+        self.received: list[Update] = []
+        self.fallbacks: list[tuple[str, str]] = []
 
     def __iter__(self) -> Self:
         return self
@@ -41,29 +49,24 @@ class Arrivals:
             update = next(self._updates, None)
         if update is None:
             raise StopIteration
-        self.outlines.append(replace(update, state=State()))
+        self.received.append(replace(update, state=State()))
         return update
-
-    @property
-    def seconds(self) -> float:
-        """Spent waiting for them."""
-        return self._round.record.seconds["train"] - self._before
 
     def _usable(self, wave: list[Delivery]) -> Iterator[Update]:
         record = self._round.record
-        self.fallbacks += [
-            (each.clients[0], line) for each in wave for line in each.reply.fallbacks
-        ]
-        for client, answer, content in screening.answers(wave, messages.Training, record, "train"):
+        for _, clients, response, _ in wave:
+            if isinstance(response, Reply):
+                self.fallbacks += [(clients[0], line) for line in response.fallbacks]
+        for client, answer, content in screening.answers(wave, Training, record, "train"):
             _, task, labels, samples = self._round.present[client]
             classes = tuple(sorted({self._labels.index(label) for label in labels}))
             try:
                 arrays = screening.update_arrays(content, client, samples, self._limit)
-                state = State(arrays, answer.values)
+                state = State(arrays, answer.update.values)
                 update = Update(client, task, classes, samples, state, answer.loss)
                 record.bytes_up += state.nbytes
                 self._check(update)
             except BadUpdate as error:
-                record.fail(client, "train", f"rejected: {error}")
+                record.fail(client, "train", f"rejected: {error}", "rejected")
             else:
                 yield update

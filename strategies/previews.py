@@ -1,40 +1,41 @@
-"""Clients that begin a period score it first, with a model that has not trained on it."""
+"""In a preview, a client that begins a period scores it with a model not yet trained on it."""
 
 from collections.abc import Iterable
 
-from client_app import messages
+from client_app.protocol import Counts
 from continual.methods.base import BadUpdate
 from strategies import drift, screening
+from strategies.exchange import Delivery
 from strategies.federation_state import FederationState
-from strategies.messaging import Delivery
 from strategies.round import Round
 
 
-def due(round_: Round, federation: FederationState) -> set[str]:
+def clients_due(round_: Round, federation: FederationState) -> set[str]:
+    """Return the clients that begin a period in this round, and have not yet previewed it."""
     members, number = federation.members, round_.record.round
     begun = {c for c in round_.present if members[c].since == number and members[c].period}
     return begun - round_.previewed
 
 
-def take(
+def record_previews(
     round_: Round, federation: FederationState, deliveries: Iterable[Delivery], capacity: int
 ) -> None:
-    for client, answer, _ in screening.answers(
-        deliveries, messages.Counts, round_.record, "preview"
-    ):
+    """Put the clients' previews into the round's record, and warn of any drop in accuracy."""
+    for client, answer, _ in screening.answers(deliveries, Counts, round_.record, "preview"):
         try:
             if answer.counts:  # a small period may have no test samples
                 screening.check_counts(answer, (), capacity)
-                _note(round_, federation, client, answer)
+                _record(round_, federation, client, answer)
         except BadUpdate as error:
             round_.record.fail(client, "preview", str(error))
 
 
-def _note(round_: Round, federation: FederationState, client: str, answer: messages.Counts) -> None:
-    """The log has it only if no other client has trained on that period."""
+def _record(round_: Round, federation: FederationState, client: str, answer: Counts) -> None:
     member, labels = federation.members[client], round_.present[client].labels
     round_.previewed.add(client)
-    if member.period not in federation.periods:
+    if member.period not in federation.periods:  # else the model has seen others' share of it
         round_.record.previews[client] = {"period": member.period, "counts": answer.counts}
     if member.last:
-        member.drift += drift.of_accuracy(member.last.correct, answer.counts, labels, member.period)
+        member.drift += drift.accuracy_warnings(
+            member.last.correct, answer.counts, labels, member.period
+        )

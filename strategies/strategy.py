@@ -1,56 +1,60 @@
-"""The Flower strategy: select, train, aggregate, evaluate, score, commit."""
+"""The Flower strategy plays each round: it selects, trains, aggregates, evaluates and scores."""
 
 import threading
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from client_app import messages
-from client_app.joined_arrays import joined
-from client_app.messages import Agreement, ClientRequest, record_of
-from continual import fallbacks
+from client_app.protocol import Agreement, Evaluation, SiteTask
+from client_app.wire import record_of
+from continual.building import make_setup, method_of
 from continual.data.names import printable
-from continual.data.types import WARNING
-from continual.devices import limit_threads, make_setup
-from continual.memory import RoundMemory
-from continual.methods.alone import method_of
-from continual.methods.base import BadUpdate, Setup
-from continual.seeding import numpy_generator
+from continual.methods.base import BadUpdate, Setup, Update
+from continual.runtime import fallbacks
+from continual.runtime.devices import limit_threads
+from continual.runtime.memory import RoundMemory
+from continual.runtime.seeding import numpy_generator
+from continual.runtime.storage import StateStore
 from continual.state import State, first_non_finite
-from continual.storage import StateStore
 from faircfl.config import plugins
 from faircfl.config.schema import Config
-from faircfl.core.errors import UserError
-from fairness import Tracker
+from faircfl.core.errors import Diverged, UserError
+from faircfl.core.notes import warning
 from strategies import previews, screening
 from strategies.arrivals import Arrivals
-from strategies.calibrating import calibrations, whom_to_ask
-from strategies.evaluations import StandingEvaluations
+from strategies.calibration import clients_to_calibrate, fit_calibrations
+from strategies.evaluation_logs import EvaluationLogs
+from strategies.exchange import Delivery, Exchange, Requests
 from strategies.federation_state import FederationState, LastEvaluation
-from strategies.messaging import Messenger, Requests
-from strategies.roster import Roster
+from strategies.requests import RequestWriter
+from strategies.roster.base import Roster
+from strategies.roster.health import Health
+from strategies.roster.simulated import SimulatedRoster
+from strategies.roster.sites import SiteRoster
 from strategies.round import Round, RoundRecord
 from strategies.schedule import Schedule
-from strategies.scoreboard import Scoreboard
 from strategies.selectors.base import SelectionContext, Selector, checked_picks
+from strategies.standing_evaluations import StandingEvaluations
 
-SMALLEST_WAVE = 4
+SMALLEST_WAVE = 4  # of clients whose updates are in memory together
 MOST_EVENTS = 1000  # in the run's notes, which a site's fallbacks must not swell without end
 
 
-class Recorder(Protocol):
-    def tell(self, news: str) -> None: ...
+class Observer(Protocol):
+    """The observer stores a run's rounds, and keeps the user and the status informed."""
 
-    def commit(self, strategy: "FairStrategy", record: RoundRecord) -> None: ...
+    def tell(self, news: str) -> None:
+        """Show the user a line."""
 
+    def joined(self, strategy: "FairStrategy") -> None:
+        """The clients have joined, and the first round is about to start."""
 
-class Monitor(Protocol):
-    """Told of what happens between rounds."""
+    def commit(self, strategy: "FairStrategy", record: RoundRecord) -> None:
+        """A round has been played, and must be stored."""
 
     def working(self, strategy: "FairStrategy") -> None:
         """Some node has failed to join, or a waiting service has found new data."""
@@ -59,326 +63,320 @@ class Monitor(Protocol):
         """A service has looked for new data, and found none."""
 
 
-class FairStrategy(Strategy):
-    """Runs any method with any selector. Its state is `federation`, `server` and the logs.
+class Aggregate(NamedTuple):
+    """An aggregate is the outcome of one attempt at training, which is yet to be accepted."""
 
-    Flower's four hooks take only a round's number, so they find the rest of it in `round`.
+    server: State | None  # the method's next state, or None if too few updates were usable
+    memory: RoundMemory  # what the method has put on disk with it
+    updates: list[Update]  # the usable ones, without their arrays
+    fallbacks: list[tuple[str, str]]  # a client of each node that took a slower path, and why
+
+
+class FairStrategy(Strategy):
+    """This strategy runs any method with any selector, and never asks which they are.
+
+    It replaces Flower's `start`, which can neither resume nor retry. So the four hooks that it
+    calls take a `Round` and the protocol's types, in place of a number and bare messages.
+
+    Args:
+        config: the run's configuration.
+        task: what the nodes are told of it.
+        federation: the server's state after the last committed round. It is kept up to date.
+        server: the method's state after that round, or None for a new run.
+        logs: the evaluation logs up to that round.
+        store: the method's memory on disk.
+        health: where contacts, absences and failures are noted.
+        observer: stores the rounds, and hears of all else that happens.
+        stop: once this is set, the run ends by raising `Stopped`.
     """
 
-    setup: Setup
+    # These exist once the clients have joined.
+    roster: Roster
     agreement: Agreement
+    setup: Setup
+    _exchange: Exchange
+    _requests: RequestWriter
 
     def __init__(
         self,
         config: Config,
+        task: SiteTask,
+        *,
         federation: FederationState,
         server: State | None,
-        history: Tracker,
+        logs: EvaluationLogs,
         store: StateStore,
-        recorder: Recorder,
-        simulated: bool,
-        stop: threading.Event | None = None,
-        steering: Tracker | None = None,
-        monitor: Monitor | None = None,
+        health: Health,
+        observer: Observer,
+        stop: threading.Event,
     ) -> None:
         self.config, self.federation, self.server = config, federation, server or State()
-        self.history, self._scoreboard = history, Scoreboard(config, history, steering)
+        self.logs, self.health = logs, health
         self.method = method_of(config)
         self.selector: Selector = plugins.load(config, "strategy")
-        self._store, self._recorder, self._simulated = store, recorder, simulated
-        self._messenger = Messenger(stop or threading.Event())
-        self.roster = Roster(config, federation, self._messenger, simulated)
-        self.round = Round(RoundRecord(federation.round + 1))
+        self._task, self._store, self._observer, self._stop = task, store, observer, stop
+        self._real_sites = task.simulation is None
         self._standing = StandingEvaluations()
-        self._schedule, self._monitor = Schedule(config, federation), monitor
+        self._schedule = Schedule(config, federation)
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
-        """Run the rounds that are left. Unlike Flower's, this loop can resume, retry and skip."""
-        self._join(grid)
-        skipped, record = 0, self.round.record
-        while self._schedule.follows_plan or self._finds_work(grid):
-            record = self.round.record
-            with record.timing("total"):
-                self._play(grid, self.round)
-            self.federation.round = record.round
-            if self.round.closes_period and self.agreement.known:
-                record.model = self.federation.number_model(record.round, self.method.personal)
-                self.federation.unpublished = False
-            self.roster.review(grid, self.round)
-            self._recorder.commit(self, record)
-            self.round = Round(RoundRecord(record.round + 1))
-            skipped = skipped + 1 if record.skipped else 0
+        """Play the rounds that are left, and return the final model's arrays."""
+        record = RoundRecord(self.federation.round + 1)
+        self._join(grid, record)
+        last, skipped = record, 0
+        while round_ := self._next_round(record):
+            last = round_.record
+            with last.timing("total"):
+                self._play(round_)
+            self._commit(round_)
+            skipped = skipped + 1 if last.skipped else 0
             if skipped >= self.config.faults.max_skipped:
-                raise UserError(
-                    f"stopped after {skipped} rounds in a row with too few usable updates "
-                    f"(faults.max_skipped). {_last_failure(record)}"
-                )
+                what = f"stopped after {skipped} rounds in a row with too few usable updates"
+                raise _failure_of_run(f"{what} (faults.max_skipped).", last)
+            record = RoundRecord(last.round + 1)
         if not self.agreement.known:
-            raise UserError(f"no round had enough usable updates. {_last_failure(record)}")
+            raise _failure_of_run("no round had enough usable updates.", last)
         return Result(arrays=record_of(self.method.release(self.server).arrays))
 
-    def _finds_work(self, grid: Grid) -> bool:
-        """Beyond the plan. A real service returns only when there is some."""
-        federation, has_waited = self.federation, False
-        while federation.open_ended or federation.unpublished:
-            self._call_roll(grid, self.round)
-            self.round.trains = self._schedule.has_work(self.round)
-            if self.round.trains and has_waited:
-                self._schedule.forgive()
-            if self.round.trains or (federation.unpublished and self.round.present):
-                if self._monitor and has_waited:
-                    self._monitor.working(self)
-                return True
-            self.roster.review(grid, self.round)
-            if self._simulated or not self.config.service:
-                break
-            if self._monitor:
-                self._monitor.waiting(self)
-            self._messenger.pause(self.config.poll_seconds)
-            self.round, has_waited = Round(RoundRecord(federation.round + 1)), True
-        return False
-
-    def _call_roll(self, grid: Grid, round_: Round) -> None:
-        present = self.roster.roll_call(grid, self.agreement, round_.record)
-        round_.present, round_.is_called = {each.name: each for each in present}, True
-
-    def _play(self, grid: Grid, round_: Round) -> None:
-        """One round. Training is tried again, with new picks, until enough updates are usable."""
-        record, faults = round_.record, self.config.faults
-        while round_.trains and not record.trained and record.attempts <= faults.retries:
-            if record.attempts and not self._simulated:
-                self._messenger.pause(faults.retry_pause)
-            record.attempts += 1
-            if not round_.is_called:
-                self._call_roll(grid, round_)
-            round_.is_called = False
-            self._preview(grid, round_)
-            if len(round_.present) < faults.min_replies:
-                continue
-            arrays = record_of(self.method.broadcast(self.server).arrays)
-            self.configure_train(record.round, arrays, ConfigRecord(), grid)
-            updates = self._messenger.exchange_waves(grid, faults.timeout, not self._simulated)
-            self.aggregate_train(record.round, updates)
-
-        arrays = record_of(self.method.release(self.server).arrays)
-        requests = self.configure_evaluate(record.round, arrays, ConfigRecord(), grid)
-        with record.timing("evaluate"):
-            replies = self._messenger.exchange(grid, requests, faults.timeout)
-        self.aggregate_evaluate(record.round, replies)
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """Let the selector pick, and send each pick what the method has for it."""
-        round_, method, members = self.round, self.method, self.federation.members
-        rested = self.roster.rested(round_)
+    def configure_train(self, round_: Round) -> list[Requests]:  # type: ignore[override]
+        """Let the selector pick, and return the requests to its picks, in waves."""
+        method, number = self.method, round_.record.round
         context = SelectionContext(
-            round=server_round,
-            history=self._scoreboard.steering,
-            candidates=self._schedule.overdue(round_, rested) or rested,
+            round=number,
+            history=self.logs.steering,
+            candidates=self._schedule.candidates(round_),
             count=self.config.scenario.clients_per_round,
-            rng=numpy_generator(
-                self.config.seed, "selection", server_round, round_.record.attempts
-            ),
-            losses={name: m.loss for name, m in members.items() if m.loss is not None},
+            rng=numpy_generator(self.config.seed, "selection", number, round_.record.attempts),
+            losses=self.federation.losses,
         )
-        state = self.federation.selector
-        picks, round_.selector_state = checked_picks(self.selector, context, state, round_.present)
-        round_.record.picks, memory = picks, RoundMemory(self._store, self.federation.memory)
-        with method.seeded(self.setup, "instructions", server_round):
-            instructions = {
-                c: method.instructions(self.setup, self.server, memory, c, round_.present[c].task)
-                for c, _ in picks
-            }
-        shared, names = method.broadcast(self.server), sorted(instructions)
-        size = self._wave_size() if method.aggregates_in_turn else len(names) + 1
-        waves = [
-            self._requests(
-                round_, shared, arrays, {c: instructions[c] for c in names[at : at + size]}
-            )
-            for at in range(0, len(names), size)
+        round_.record.picks, round_.selector_state = checked_picks(
+            self.selector, context, self.federation.selector, round_.present
+        )
+        memory, instructions = RoundMemory(self._store, self.federation.memory), {}
+        with method.seeded(self.setup, "instructions", number):
+            for client, _ in round_.record.picks:
+                task = round_.present[client].task
+                instructions[client] = method.instructions(
+                    self.setup, self.server, memory, client, task
+                )
+        shared = method.broadcast(self.server)
+        return [
+            self._requests.training(round_, shared, {name: instructions[name] for name in wave})
+            for wave in self._waves(round_, sorted(instructions))
         ]
-        return self._messenger.address_waves(messages.TRAIN, waves, self.config.faults.timeout)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message | None]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Merge the usable updates. The model is more than arrays, so it stays in `server`."""
-        record, fewest = self.round.record, self.config.faults.min_replies
-        waves, limit = self._messenger.sort_waves(replies), self.config.faults.max_reply_mb
-        check = partial(self.method.check_update, self.setup, self.server)
-        arrivals = Arrivals(self.round, waves, self.agreement.labels, limit, check)
-        memory = RoundMemory(self._store, self.federation.memory, round_=server_round)
-        in_turn, server = self.method.aggregates_in_turn, self.server
-        given: Any = arrivals if in_turn else list(arrivals)
-        if in_turn or len(given) >= fewest:
-            seeded = self.method.seeded(self.setup, "aggregate", server_round)
-            with record.timing("aggregate"), seeded:
-                server = self.method.aggregate(self.setup, server, memory, given, server_round)
-            record.seconds["aggregate"] -= arrivals.seconds * in_turn
-        self._note_fallbacks(arrivals.fallbacks)
-        updates, answered = arrivals.outlines, {each.client for each in arrivals.outlines}
-        self.roster.bench((c for c, _ in record.picks if c not in answered), server_round)
-        if len(updates) < fewest:
-            return None, None
-        if name := first_non_finite(server.arrays):
-            record.fail("server", "aggregate", f"the updates made {name!r} NaN or infinite")
-            self.roster.bench(answered, server_round)
-            return None, None
-        memory.keep(server_round)
-        self.server, self.federation.selector = server, self.round.selector_state
-        for update in updates:
-            self.federation.members[update.client].trained(server_round, update.loss)
-            self.agreement.known = sorted({*self.agreement.known, *update.classes})
-        periods = {self.federation.members[client].period or "" for client in answered}
-        self.federation.periods = sorted(periods.union(self.federation.periods) - {""})
-        record.trained, self.federation.unpublished = sorted(answered), True
-        record.losses = {u.client: u.loss for u in updates if u.loss is not None}
-        return None, MetricRecord({"updates": len(updates)})
+    def aggregate_train(  # type: ignore[override]
+        self, round_: Round, waves: Iterable[list[Delivery]]
+    ) -> Aggregate:
+        """Let the method merge the usable updates. Only the round's record is changed."""
+        record, method, faults = round_.record, self.method, self.config.faults
+        check = partial(method.check_update, self.setup, self.server)
+        arrivals = Arrivals(round_, waves, self.agreement.labels, faults.max_reply_mb, check)
+        memory = RoundMemory(self._store, self.federation.memory, round_=record.round)
+        updates: Any = arrivals if method.aggregates_in_turn else list(arrivals)
+        server = None
+        if method.aggregates_in_turn or len(updates) >= faults.min_replies:
+            training_before = record.seconds["train"]
+            with record.timing("aggregate"), method.seeded(self.setup, "aggregate", record.round):
+                server = method.aggregate(self.setup, self.server, memory, updates, record.round)
+            # A method that takes its updates in turn spends some of that time waiting for them.
+            record.seconds["aggregate"] -= record.seconds["train"] - training_before
+        if len(arrivals.received) < faults.min_replies:
+            server = None
+        return Aggregate(server, memory, arrivals.received, arrivals.fallbacks)
 
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """Every client that is present evaluates the model, unless its last answer stands."""
-        round_, model = self.round, self.method.release(self.server)
+    def configure_evaluate(self, round_: Round) -> Requests:  # type: ignore[override]
+        """Return the requests to evaluate, for each present client whose answer may be new."""
+        model = self.method.release(self.server)
         round_.closes_period = self._schedule.closes_period(round_)
         if round_.closes_period:
-            round_.calibrating = whom_to_ask(round_.present, self.setup.capacity, self.config.seed)
-        self._standing.use(
-            (model.digest(), tuple(self.agreement.known), len(self.agreement.labels))
-        )
+            round_.calibrating = clients_to_calibrate(
+                round_.present, self.setup.capacity, self.config.seed
+            )
+        known, labels = tuple(self.agreement.known), len(self.agreement.labels)
+        self._standing.use_model((model.digest(), known, labels))
         for client in round_.present:
             answer = self._standing.get(client, self._situation(round_, client))
             may_differ = self.config.faults.accept_changed_data or client in round_.calibrating
-            round_.standing |= {client: answer} if answer and not may_differ else {}
-        asked = dict.fromkeys(round_.present.keys() - round_.standing.keys(), State())
-        requests = self._requests(round_, model, arrays, asked, with_roll_call=True)
-        return self._messenger.address(messages.EVALUATE, requests, self.config.faults.timeout)
+            if answer and not may_differ:
+                round_.standing[client] = answer
+        asked = round_.present.keys() - round_.standing.keys()
+        return self._requests.evaluation(round_, model, asked)
 
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        """Turn the counts into rows of the logs, and score them."""
-        record, members, scoreboard = self.round.record, self.federation.members, self._scoreboard
-        deliveries, margins = list(self._messenger.sort(replies)), dict[str, messages.Evaluation]()
-        self.roster.take_early_answers(deliveries, server_round)
-        fresh = screening.answers(deliveries, messages.Evaluation, record, "evaluate")
-        answers = {client: answer for client, answer, _ in fresh} | self.round.standing
+    def aggregate_evaluate(  # type: ignore[override]
+        self, round_: Round, deliveries: Iterable[Delivery]
+    ) -> dict[str, Evaluation]:
+        """Turn the clients' counts into the round's rows, and return the usable evaluations."""
+        fresh = screening.answers(deliveries, Evaluation, round_.record, "evaluate")
+        answers = {client: answer for client, answer, _ in fresh} | round_.standing
+        usable = {}
         for client, answer in sorted(answers.items()):
+            may_be_empty = "scores" in self.federation.members[client].held_back
             try:
-                may_be_empty = "scores" in members[client].held_back
-                scoreboard.take(self.round, client, answer, self.setup.capacity, may_be_empty)
-                if answer.counts:
-                    members[client].last = LastEvaluation.of(answer)
+                self.logs.add_rows(round_, client, answer, self.setup.capacity, may_be_empty)
             except BadUpdate as error:
-                record.fail(client, "evaluate", str(error))
+                round_.record.fail(client, "evaluate", str(error))
             else:
-                self._standing.keep(client, answer)
-                margins |= {client: answer} if client in self.round.calibrating else {}
-        self.federation.calibrations = calibrations(margins, members)
-        # Selectors see only their log, and would pick again and again a client that is not in it.
-        seen = record.steering_rows if self.config.steers_apart else record.rows
-        evaluated = {row.client for row in seen}
-        self.roster.bench(set(record.trained) - evaluated, server_round)
-        for client in evaluated.intersection(record.trained):
-            members[client].failures = 0
-        return record.score(scoreboard.history, scoreboard.steering)
+                usable[client] = answer
+        return usable
 
     def summary(self) -> None:
+        """Tell the user in one line what this run is."""
         config, scenario = self.config, self.config.scenario
         how = f"with {config.strategy['name']} selection"
         if config.train_alone:
             how = "at each client alone"
-        rounds = "rounds while there is new data"
-        if not self.federation.open_ended:
-            rounds = f"{scenario.total_rounds} rounds"
-        self._recorder.tell(
+        rounds = f"{scenario.total_rounds} rounds"
+        if self.federation.open_ended:
+            rounds = "rounds while there is new data"
+        self._observer.tell(
             f"{config.method['name']} {how} on {config.data['name']}, {scenario.kind}-incremental: "
-            f"{len(self.federation.active)} clients, {rounds}, "
-            f"on {self.setup.device.type}"
+            f"{len(self.federation.active)} clients, {rounds}, on {self.setup.device.type}"
         )
-        for note in (*config.notices, *self.federation.all_notes):
-            self._recorder.tell(note)
 
-    def _join(self, grid: Grid) -> None:
-        limit_threads(self.config.threads)
-        self._schedule.forgive()
-        joining = partial(self._monitor.working, self) if self._monitor else lambda: None
-        self.agreement = self.roster.gather(grid, self.round.record, self._recorder.tell, joining)
-        setup = make_setup(self.config, self.agreement.spec, self.agreement.capacity)
-        self.setup = replace(setup, real_sites=not self._simulated)
-        if not self.federation.round:
+    def _join(self, grid: Grid, record: RoundRecord) -> None:
+        config, federation, observer = self.config, self.federation, self._observer
+        limit_threads(config.threads)
+        self._schedule.retry_stuck_clients()
+        self._exchange = Exchange(grid, self._stop, self._real_sites)
+        kind = SiteRoster if self._real_sites else SimulatedRoster
+        self.roster = kind(config, self._task, federation, self._exchange, self.health)
+        self.agreement = self.roster.gather(record, observer.tell, partial(observer.working, self))
+        self._requests = RequestWriter(federation, self.agreement, self.roster, self.logs)
+        setup = make_setup(config, self.agreement.spec, self.agreement.capacity)
+        self.setup = replace(setup, real_sites=self._real_sites)
+        if not federation.round:
             with self.method.seeded(self.setup, "initial"):
                 self.server = self.method.initial(self.setup)
         self.summary()
+        observer.joined(self)
 
-    def _preview(self, grid: Grid, round_: Round) -> None:
-        asked = dict.fromkeys(previews.due(round_, self.federation), State())
-        if not (asked and self.agreement.known):
+    def _next_round(self, record: RoundRecord) -> Round | None:
+        """Return the round to play, or None if the run is over. A real service waits for one."""
+        if self._schedule.follows_plan:
+            return Round(record)
+        federation, has_waited = self.federation, False
+        while federation.open_ended or federation.unpublished:
+            round_ = Round(record)
+            self._call_roll(round_)
+            round_.trains = self._schedule.has_work(round_)
+            if round_.trains and has_waited:
+                self._schedule.retry_stuck_clients()
+            if round_.trains or (federation.unpublished and round_.present):
+                if has_waited:
+                    self._observer.working(self)
+                return round_
+            self.roster.review(round_)
+            if not (self._real_sites and self.config.service):
+                break
+            self._observer.waiting(self)
+            self._exchange.pause(self.config.poll_seconds)
+            record, has_waited = RoundRecord(record.round), True
+        return None
+
+    def _play(self, round_: Round) -> None:
+        """Play one round. Training is tried again, with new picks, until it yields a model."""
+        record, faults = round_.record, self.config.faults
+        while round_.trains and not record.trained and record.attempts <= faults.retries:
+            is_retry = record.attempts > 0
+            if is_retry and self._real_sites:
+                self._exchange.pause(faults.retry_pause)
+            record.attempts += 1
+            if is_retry or not round_.roll_was_called:
+                self._call_roll(round_)
+            self._preview(round_)
+            if len(round_.present) >= faults.min_replies:
+                waves = self._exchange.ask_in_waves(self.configure_train(round_), faults.timeout)
+                self._accept_training(round_, self.aggregate_train(round_, waves))
+
+        requests = self.configure_evaluate(round_)
+        with record.timing("evaluate"):
+            deliveries = self._exchange.ask(requests, faults.timeout)
+        self.roster.keep_early_answers(deliveries, record.round)
+        self._accept_evaluations(round_, self.aggregate_evaluate(round_, deliveries))
+        record.score(self.logs.history, self.logs.steering)
+
+    def _call_roll(self, round_: Round) -> None:
+        present = self.roster.roll_call(self.agreement, round_.record)
+        round_.present, round_.roll_was_called = {each.name: each for each in present}, True
+
+    def _preview(self, round_: Round) -> None:
+        asked = previews.clients_due(round_, self.federation)
+        if asked and self.agreement.known:
+            requests = self._requests.preview(round_, self.method.release(self.server), asked)
+            with round_.record.timing("evaluate"):
+                deliveries = self._exchange.ask(requests, self.config.faults.timeout)
+            previews.record_previews(round_, self.federation, deliveries, self.setup.capacity)
+
+    def _accept_training(self, round_: Round, aggregate: Aggregate) -> None:
+        """Make the aggregate the server's state if it is sound, and bench those who failed."""
+        record, federation = round_.record, self.federation
+        self._note_fallbacks(aggregate.fallbacks)
+        answered = {update.client for update in aggregate.updates}
+        self._schedule.bench([c for c, _ in record.picks if c not in answered], record.round)
+        if aggregate.server is None:
             return
-        model, timeout = self.method.release(self.server), self.config.faults.timeout
-        requests = self._requests(round_, model, record_of(model.arrays), asked, preview=True)
-        outgoing = self._messenger.address(messages.EVALUATE, requests, timeout)
-        with round_.record.timing("evaluate"):
-            replies = self._messenger.exchange(grid, outgoing, timeout)
-        previews.take(round_, self.federation, self._messenger.sort(replies), self.setup.capacity)
+        if name := first_non_finite(aggregate.server.arrays):
+            record.fail("server", "aggregate", f"the updates made {name!r} NaN or infinite")
+            self._schedule.bench(answered, record.round)
+            return
+        aggregate.memory.keep(record.round)
+        self.server, federation.selector = aggregate.server, round_.selector_state
+        federation.record_training(aggregate.updates, record.round)
+        record.trained = sorted(answered)
+        record.losses = {u.client: u.loss for u in aggregate.updates if u.loss is not None}
+
+    def _accept_evaluations(self, round_: Round, answers: dict[str, Evaluation]) -> None:
+        record, members = round_.record, self.federation.members
+        for client, answer in answers.items():
+            self._standing.keep(client, answer)
+            if answer.counts:
+                members[client].last = LastEvaluation.of(answer)
+        margins = [answer for client, answer in answers.items() if client in round_.calibrating]
+        self.federation.calibrations = fit_calibrations(margins, members)
+        # A selector sees only its log, and would pick again and again a client that is not in it.
+        seen = record.steering_rows if self.config.steers_apart else record.rows
+        evaluated = {row.client for row in seen}
+        self._schedule.bench(set(record.trained) - evaluated, record.round)
+        for client in evaluated.intersection(record.trained):
+            members[client].failures = 0
+
+    def _commit(self, round_: Round) -> None:
+        record, federation = round_.record, self.federation
+        federation.round = record.round
+        if round_.closes_period and self.agreement.known:
+            record.model = federation.number_model(record.round, self.method.personal)
+            federation.unpublished = False
+        self.roster.review(round_)
+        self._observer.commit(self, record)
 
     def _situation(self, round_: Round, client: str) -> Hashable:
+        """Return everything of the client's own that its evaluation depends on."""
         member = self.federation.members[client]
-        own = tuple(member.versions[-1:]) if self.method.personal else ()
-        met = tuple(self._scoreboard.earlier_tasks(round_, client))
-        return round_.present[client], met, own, member.min_count
+        own_state = tuple(member.versions[-1:]) if self.method.personal else ()
+        earlier_tasks = tuple(self.logs.earlier_tasks(round_, client))
+        return round_.present[client], earlier_tasks, own_state, member.min_count
 
-    def _wave_size(self) -> int:
-        """Enough to keep every worker of every simulated node busy."""
-        nodes = len(self.roster.by_node(self.round.present)) if self._simulated else 1
-        return max(SMALLEST_WAVE, self.setup.workers, 2 * nodes)
+    def _waves(self, round_: Round, picks: list[str]) -> list[list[str]]:
+        """Divide the picks into waves that keep every worker of every simulated node busy."""
+        if not self.method.aggregates_in_turn:
+            return [picks]
+        nodes = 1 if self._real_sites else len(self.roster.by_node(round_.present))
+        size = max(SMALLEST_WAVE, self.setup.workers, 2 * nodes)
+        return [picks[start : start + size] for start in range(0, len(picks), size)]
 
-    def _note_fallbacks(self, of_nodes: list[tuple[str, str]]) -> None:
-        found = [("the clients" if self._simulated else site, line) for site, line in of_nodes]
+    def _note_fallbacks(self, at_nodes: list[tuple[str, str]]) -> None:
+        found = [(site if self._real_sites else "the clients", line) for site, line in at_nodes]
         found += [("the server", line) for line in fallbacks.drain()]
-        for where, line in found[: max(0, MOST_EVENTS - len(self.federation.events))]:
-            self.federation.note(f"{WARNING}A slower path ran at {where}. {printable(line[:300])}")
-
-    def _requests(
-        self,
-        round_: Round,
-        shared: State,
-        arrays: ArrayRecord,
-        own: Mapping[str, State],
-        preview: bool = False,
-        with_roll_call: bool = False,
-    ) -> Requests:
-        """A request for each node, with `shared` once and each of its clients' `own`."""
-        # Counted for each client, as if it had its own node, so that engines agree.
-        round_.record.bytes_down += len(own) * shared.nbytes + sum(s.nbytes for s in own.values())
-        requests, carried = {}, (lambda record: record) if self._simulated else joined
-        arrays = carried(arrays) if own else arrays
-        for node, names in self.roster.by_node(own).items():
-            clients = {
-                name: ClientRequest(
-                    task=round_.present[name].task,
-                    met=self._scoreboard.earlier_tasks(round_, name),
-                    versions=self.federation.members[name].kept_versions,
-                    instructions=own[name].values,
-                    calibrate=name in round_.calibrating,
-                )
-                for name in names
-            }
-            request = self.roster.request(
-                round_.record,
-                agreement=self.agreement,
-                shared=shared.values,
-                clients=clients,
-                preview=preview,
-                roll_call=self.roster.next_roll_call(names * with_roll_call, round_.record.round),
-            )
-            records = {messages.own_record(c): carried(record_of(own[c].arrays)) for c in names}
-            requests[node] = (request, {messages.SHARED: arrays} | records)
-        return requests
+        room = max(0, MOST_EVENTS - len(self.federation.events))
+        for where, line in found[:room]:
+            self.federation.note(warning(f"A slower path ran at {where}. {printable(line[:300])}"))
 
 
-def _last_failure(record: RoundRecord) -> str:
-    if not record.failures:
-        return "Too few clients were reachable."
-    return "In round {}, {client} failed: {cause}".format(record.round, **record.failures[-1])
+def _failure_of_run(what: str, last: RoundRecord) -> UserError:
+    """Return the error that ends a run, with the last cause that its `last` round recorded."""
+    if not last.failures:
+        return UserError(f"{what} Too few clients were reachable.")
+    failure = last.failures[-1]
+    error = Diverged if failure["kind"] == "diverged" else UserError
+    return error(f"{what} In round {last.round}, {failure['client']} failed: {failure['cause']}")

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from continual.data.downloads import cache_folder
 from faircfl.core.errors import UserError
+from faircfl.core.places import cache_folder
 from strategies.callbacks import Callback, RunStart
 from strategies.round import RoundRecord
 

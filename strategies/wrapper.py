@@ -18,15 +18,15 @@ from flwr.serverapp.strategy import Result, Strategy
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from client_app.messages import MAX_TASK, Name, Tally
-from continual.seeding import numpy_generator
+from client_app.protocol import MAX_TASK, Name, Tally
+from continual.runtime.seeding import numpy_generator
 from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
 from fairness import LOG_HEADER, Metric, Row, Thresholds, Tracker, format_rows
 from fairness.figures import BUILT_IN
 from strategies.callbacks import CallbackLike, Callbacks, RunStart
-from strategies.messaging import malformed
-from strategies.round import RoundRecord
+from strategies.exchange import malformed
+from strategies.round import RoundRecord, Stage
 from strategies.selectors.base import Candidate, SelectionContext, Selector, checked_picks
 
 SCORED, STEERING = "about", "validation"  # the keys of a reply's two records
@@ -210,7 +210,7 @@ class FairnessWrapper(Strategy):
         config = {"strategy": type(self.strategy).__name__, "selector": repr(self.selector)}
         self._callbacks.start(RunStart(uuid.uuid4().hex, self.output, config, round_))
 
-    def _answered(self, replies: Sequence[Message], stage: str) -> list[Message]:
+    def _answered(self, replies: Sequence[Message], stage: Stage) -> list[Message]:
         for reply in filter(Message.has_error, replies):
             self._record.fail(
                 self._name(reply.metadata.src_node_id), stage, str(reply.error.reason)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from support import run
 
-from continual.storage import load_state
+from continual.runtime.storage import load_state
 
 RIDGE = [
     *("method=ridge", "method.features=32", "method.penalty=0.3", "strategy=everyone"),
@@ -73,7 +73,8 @@ def contents(folder):
 # Forks once everything is imported. Each child dies at a later fsync, until one gets through.
 _KILLER = """
 import itertools, os, shutil, signal, sys
-import faircfl.runs, faircfl.sweeps, faircfl.withdrawal, client_app.learner, continual.methods.ridge
+import faircfl.running.runs, faircfl.sweeps.sweep, faircfl.running.withdrawal
+import client_app.learner, continual.methods.ridge
 from faircfl.cli import main
 folder, step, command, *words = sys.argv[1:]
 for number in itertools.count(1, int(step)):

@@ -12,7 +12,7 @@ from continual.data.export import write_sites
 from faircfl.config import plugins
 from faircfl.config.compose import compose
 from faircfl.federation.proxy import find_nginx
-from server_app.stored_run import StoredRun
+from server_app.store.stored_run import StoredRun
 
 ROOT = Path(__file__).resolve().parent.parent
 FAIRCFL = [sys.executable, "-m", "faircfl"]
@@ -84,7 +84,7 @@ def assert_same_as_local(federation, sites, folder):
 
 def assert_same_weights(run, other):
     """A few steps move few predictions, but any difference in training shows here."""
-    from continual.storage import load_state
+    from continual.runtime.storage import load_state
 
     found, expected = (load_state(each / "model.safetensors").arrays for each in (run, other))
     assert found.keys() == expected.keys()

@@ -14,10 +14,10 @@ from pretend_device import machine
 from torch import nn
 from toy_federation import ToyFederation, toy
 
-from continual import fallbacks
 from continual.methods.fedcil import FedCIL, acgan, graphs, loops
 from continual.methods.limits import Diverged
 from continual.models.mlp import Mlp
+from continual.runtime import fallbacks
 
 METHOD = FedCIL(2, 2, 4, generators="averaged")
 
@@ -44,7 +44,7 @@ def call(name, *arguments):
 
 
 def as_the_device():
-    return patch("continual.devices.choose_device", lambda name: pretend_device.device())
+    return patch("continual.runtime.devices.choose_device", lambda name: pretend_device.device())
 
 
 def whole_run(folder, overrides):

@@ -1,16 +1,12 @@
-"""Small real runs, and ways to tamper with what their clients reply."""
+"""Small real runs, and ways to read what they leave. `network` has runs that can be spoiled."""
 
 import json
 import re
 import textwrap
-from collections.abc import Callable
 from pathlib import Path
 
-from flwr.app import Message
-
 import faircfl
-from client_app import messages
-from server_app.flower_internals import LocalGrid
+from faircfl.config.compose import compose
 
 SMALL = ["scenario.tasks=2", "scenario.rounds_per_task=2", "device=cpu", "workers=1"]
 FEW_STEPS = ["method.local_steps=2", "method.server_steps=2", "model=mlp", "model.width=16"]
@@ -37,7 +33,7 @@ def status(folder):
 
 def outcome(folder):
     """The log and the final weights, byte for byte."""
-    from continual.storage import load_state
+    from continual.runtime.storage import load_state
 
     weights = load_state(Path(folder, "model.safetensors")).arrays
     return Path(folder, "evaluations.csv").read_bytes(), {
@@ -45,21 +41,9 @@ def outcome(folder):
     }
 
 
-def tamper(monkeypatch, message_type: str, change: Callable):
-    """`change(request, header, content)` edits a reply in place, or returns one in its stead."""
-    deliver = LocalGrid._deliver
-
-    def tampered(grid, message: Message):
-        reply = deliver(grid, message)
-        if message.metadata.message_type != message_type:
-            return reply
-        header = json.loads(messages.header_of(reply.content))
-        request = messages.Request.model_validate_json(messages.header_of(message.content))
-        replacement = change(request, header, reply.content)
-        reply.content["header"]["json"] = json.dumps(header)
-        return reply if replacement is None else replacement(message)
-
-    monkeypatch.setattr(LocalGrid, "_deliver", tampered)
+def config_of(*arguments, **named):
+    """The configuration that `compose` plans."""
+    return compose(*arguments, **named).config
 
 
 def write(folder, files):

@@ -1,2 +1,2 @@
 # Colour images, 32×32.
-_target_: continual.data.cifar100.Cifar100
+_target_: faircfl.Cifar100

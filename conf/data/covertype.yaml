@@ -1,2 +1,2 @@
 # Seven forest cover types from 54 map features.
-_target_: continual.data.covertype.Covertype
+_target_: faircfl.Covertype

@@ -1,2 +1,2 @@
 # scikit-learn's 1,797 handwritten digits, 8×8. Needs no download.
-_target_: continual.data.digits.Digits
+_target_: faircfl.Digits

@@ -1,2 +1,2 @@
 # Handwritten digits and letters, 28×28.
-_target_: continual.data.emnist.Emnist
+_target_: faircfl.Emnist

@@ -1,2 +1,2 @@
 # Short English texts with six emotions.
-_target_: continual.data.emotions.Emotions
+_target_: faircfl.Emotions

@@ -1,2 +1,2 @@
 # Ten kinds of clothing, 28×28.
-_target_: continual.data.mnist.FashionMnist
+_target_: faircfl.FashionMnist

@@ -1,2 +1,2 @@
 # Your own images. See docs/data.md.
-_target_: continual.data.images.Images
+_target_: faircfl.Images

@@ -1,2 +1,2 @@
 # Handwritten digits, 28×28.
-_target_: continual.data.mnist.Mnist
+_target_: faircfl.Mnist

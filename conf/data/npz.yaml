@@ -1,2 +1,2 @@
 # Your own arrays. See docs/data.md.
-_target_: continual.data.npz.Npz
+_target_: faircfl.Npz

@@ -1,2 +1,2 @@
 # A folder for each site, with an entry for each task. See docs/data.md.
-_target_: continual.data.sites.Sites
+_target_: faircfl.Sites

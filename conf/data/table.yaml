@@ -1,2 +1,2 @@
 # Your own table. See docs/data.md.
-_target_: continual.data.table.Table
+_target_: faircfl.Table

@@ -1,2 +1,2 @@
 # Elastic weight consolidation on each client alone. No weights are exchanged.
-_target_: continual.methods.ewc.Ewc
+_target_: faircfl.Ewc

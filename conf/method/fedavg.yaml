@@ -1,2 +1,2 @@
 # Federated averaging: plain fine-tuning on the current task, with nothing against forgetting.
-_target_: continual.methods.fedavg.FedAvg
+_target_: faircfl.FedAvg

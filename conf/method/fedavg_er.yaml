@@ -1,2 +1,2 @@
 # Federated averaging with experience replay. Clients keep raw samples of earlier tasks.
-_target_: continual.methods.experience_replay.FedAvgEr
+_target_: faircfl.FedAvgEr

@@ -1,2 +1,2 @@
 # Federated averaging, with each client's own elastic weight consolidation.
-_target_: continual.methods.ewc.FedAvgEwc
+_target_: faircfl.FedAvgEwc

@@ -1,2 +1,2 @@
 # Federated averaging with gradient episodic memory. Clients keep raw samples of earlier tasks.
-_target_: continual.methods.gem.FedAvgGem
+_target_: faircfl.FedAvgGem

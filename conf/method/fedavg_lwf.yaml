@@ -1,2 +1,2 @@
 # Federated averaging with learning without forgetting, which keeps no samples.
-_target_: continual.methods.lwf.FedAvgLwf
+_target_: faircfl.FedAvgLwf

@@ -1,1 +1,1 @@
-_target_: continual.methods.fedcil.FedCIL
+_target_: faircfl.FedCIL

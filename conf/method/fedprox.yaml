@@ -1,2 +1,2 @@
 # Federated averaging, with each client held near the weights that it received.
-_target_: continual.methods.fedprox.FedProx
+_target_: faircfl.FedProx

@@ -1,2 +1,2 @@
 # FedWeIT: a shared base, and sparse weights for each task that clients borrow from each other.
-_target_: continual.methods.fedweit.FedWeit
+_target_: faircfl.FedWeit

@@ -1,1 +1,1 @@
-_target_: continual.methods.frozen.Frozen
+_target_: faircfl.Frozen

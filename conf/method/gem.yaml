@@ -1,2 +1,2 @@
 # Gradient episodic memory on each client alone. Clients keep raw samples of earlier tasks.
-_target_: continual.methods.gem.Gem
+_target_: faircfl.Gem

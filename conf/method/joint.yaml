@@ -1,1 +1,1 @@
-_target_: continual.methods.joint.Joint
+_target_: faircfl.Joint

@@ -1,1 +1,1 @@
-_target_: continual.methods.majority.Majority
+_target_: faircfl.Majority

@@ -1,2 +1,2 @@
 # Federated averaging that gives more weight to clients with a high loss.
-_target_: continual.methods.qfedavg.QFedAvg
+_target_: faircfl.QFedAvg

@@ -1,1 +1,1 @@
-_target_: continual.methods.ridge.TunedRidge
+_target_: faircfl.TunedRidge

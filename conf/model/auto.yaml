@@ -1,1 +1,1 @@
-_target_: continual.models.auto.Auto
+_target_: faircfl.Auto

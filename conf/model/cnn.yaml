@@ -1,1 +1,1 @@
-_target_: continual.models.cnn.Cnn
+_target_: faircfl.Cnn

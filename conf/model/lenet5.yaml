@@ -1,2 +1,2 @@
 # LeNet-5, for images of at least 12×12.
-_target_: continual.models.lenet.LeNet5
+_target_: faircfl.LeNet5

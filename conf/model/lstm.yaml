@@ -1,2 +1,2 @@
 # Word embeddings and one LSTM layer, whose outputs are max-pooled over the text.
-_target_: continual.models.lstm.Lstm
+_target_: faircfl.Lstm

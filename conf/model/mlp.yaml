@@ -1,1 +1,1 @@
-_target_: continual.models.mlp.Mlp
+_target_: faircfl.Mlp

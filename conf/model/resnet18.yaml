@@ -1,2 +1,2 @@
 # ResNet-18 with batch norm, trained from scratch: 11 million weights.
-_target_: continual.models.resnet.ResNet18
+_target_: faircfl.ResNet18

@@ -1,1 +1,1 @@
-_target_: continual.models.vgg.Vgg
+_target_: faircfl.Vgg

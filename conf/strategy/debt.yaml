@@ -1,1 +1,1 @@
-_target_: strategies.selectors.debt.Debt
+_target_: faircfl.Debt

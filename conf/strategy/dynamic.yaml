@@ -1,1 +1,1 @@
-_target_: strategies.selectors.thesis.Dynamic
+_target_: faircfl.Dynamic

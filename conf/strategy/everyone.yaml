@@ -1,1 +1,1 @@
-_target_: strategies.selectors.baselines.Everyone
+_target_: faircfl.Everyone

@@ -1,1 +1,1 @@
-_target_: strategies.selectors.fairfedcs.FairFedCs
+_target_: faircfl.FairFedCs

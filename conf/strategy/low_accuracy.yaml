@@ -1,1 +1,1 @@
-_target_: strategies.selectors.thesis.LowAccuracy
+_target_: faircfl.LowAccuracy

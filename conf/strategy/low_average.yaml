@@ -1,1 +1,1 @@
-_target_: strategies.selectors.thesis.LowAverage
+_target_: faircfl.LowAverage

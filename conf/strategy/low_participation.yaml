@@ -1,1 +1,1 @@
-_target_: strategies.selectors.thesis.LowParticipation
+_target_: faircfl.LowParticipation

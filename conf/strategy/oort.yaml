@@ -1,1 +1,1 @@
-_target_: strategies.selectors.oort.Oort
+_target_: faircfl.Oort

@@ -1,1 +1,1 @@
-_target_: strategies.selectors.power_of_choice.PowerOfChoice
+_target_: faircfl.PowerOfChoice

@@ -1,1 +1,1 @@
-_target_: strategies.selectors.baselines.Random
+_target_: faircfl.Random

@@ -1,1 +1,1 @@
-_target_: strategies.selectors.baselines.RoundRobin
+_target_: faircfl.RoundRobin

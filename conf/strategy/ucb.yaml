@@ -1,1 +1,1 @@
-_target_: strategies.selectors.ucb.Ucb
+_target_: faircfl.Ucb

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from continual.data.grouped import grouped_streams
-from continual.data.streams import simulated_streams
+from continual.data.scenario.dealing import simulated_streams
+from continual.data.scenario.grouped import grouped_streams
 from continual.data.types import Dataset, Streams
 from faircfl.config.schema import Scenario
 

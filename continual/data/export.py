@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from continual.data.parts import SPLITS
+from continual.data.scenario.parts import SPLITS
 from continual.data.types import Scaling, Streams, Task
 from faircfl.core.errors import UserError
 

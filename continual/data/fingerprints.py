@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from continual.data.parts import SPLITS, IndexedPart
-from continual.data.periods import period_of
+from continual.data.scenario.parts import SPLITS, IndexedPart
+from continual.data.scenario.periods import period_of
 from continual.data.types import Part, Spec, SplitName, Task
 
 ROWS_AT_ONCE = 65_536

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from continual.data.base import DataSource, streams_of
-from continual.data.parts import periods_of
+from continual.data.scenario.parts import periods_of
 from continual.data.types import Dataset, Source, Streams
 from faircfl.config.limits import LIMITS
 from faircfl.config.schema import Scenario

@@ -7,9 +7,9 @@ import numpy as np
 
 from continual.data.names import MAX_CLASSES, folded, listed
 from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE, split_rows, take
-from continual.data.types import WARNING, Dataset, Spec, Split
+from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
-from faircfl.core.reader_version import corrections_apply
+from faircfl.core.notes import Note, warning
 
 TRAIN, VALIDATION, TEST = range(3)
 # What files, folders and arrays call the splits.
@@ -36,7 +36,7 @@ class Samples:
     given: frozenset[int] = frozenset()  # the splits that the files give, even if empty
     texts: Sequence[str] | None = None
     tasks: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def split(self, seed: int) -> Dataset:
         """Cut from the training rows whichever of validation and test the files do not give."""
@@ -48,7 +48,7 @@ class Samples:
         given, unused = set(self.given), []
         for role, name in ((VALIDATION, "validation"), (TEST, "test")):
             labels = self.rows.y[roles == role]
-            if corrections_apply() and len(labels) and not np.isin(labels, self.rows.y[pool]).any():
+            if len(labels) and not np.isin(labels, self.rows.y[pool]).any():
                 roles[roles == role] = _UNUSED
                 given.discard(role)
                 found = listed(self.classes[i] for i in np.unique(labels))
@@ -84,7 +84,7 @@ class Samples:
         trained = {texts[row] for row in np.flatnonzero(roles == TRAIN)} - {""}
         return (roles != TRAIN) & np.array([text in trained for text in texts])
 
-    def _remarks(self, train: Split, test: Split, leaked: int) -> list[str]:
+    def _remarks(self, train: Split, test: Split, leaked: int) -> list[Note]:
         remarks = []
         if leaked:
             remarks.append(
@@ -94,12 +94,12 @@ class Samples:
             remarks.append(f"Classes left out for lack of training samples: {listed(untrained)}.")
         if untested := [self.classes[i] for i in np.setdiff1d(train.y, test.y)]:
             remarks.append(f"Classes with no test samples, and so no score: {listed(untested)}.")
-        return [WARNING + remark for remark in remarks]
+        return [warning(remark) for remark in remarks]
 
 
-def unlabelled_note(split: str, count: int, lack: str) -> str:
-    return (
-        f"{WARNING}The {count:,} {split} samples have {lack}. They are left out, and a {split} "
+def unlabelled_note(split: str, count: int, lack: str) -> Note:
+    return warning(
+        f"The {count:,} {split} samples have {lack}. They are left out, and a {split} "
         "split is cut from the training samples."
     )
 

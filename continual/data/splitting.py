@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from continual.data.types import Split
-from continual.seeding import numpy_generator
+from continual.runtime.seeding import numpy_generator
 
 VALIDATION_SHARE = 0.1
 TEST_SHARE = 0.2

@@ -7,10 +7,9 @@ from typing import Literal, Protocol
 import numpy as np
 
 from faircfl.config.schema import Scenario
+from faircfl.core.notes import Note
 
 SplitName = Literal["train", "validation", "test"]
-# Starts a note that casts doubt on the results, which the verdict then repeats.
-WARNING = "Warning: "
 # The bits that a deep image file has room for in each pixel.
 FULL_DEPTH = 16
 
@@ -62,7 +61,7 @@ class Dataset:
     validation: Split
     test: Split
     tasks: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()  # how the files were read, for the user
+    notes: tuple[Note, ...] = ()  # how the files were read, for the user
 
 
 class Part(Protocol):
@@ -105,7 +104,7 @@ class Streams(Protocol):
         """How many distinct labels all the streams' tasks hold."""
 
     @property
-    def notes(self) -> Sequence[str]: ...
+    def notes(self) -> Sequence[Note]: ...
 
     def tasks(self, client: str) -> Sequence[Task]: ...
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from continual.memory import RoundMemory
 from continual.methods.base import (
     Job,
     Method,
@@ -16,20 +15,13 @@ from continual.methods.base import (
     Update,
     require_like,
 )
+from continual.runtime.memory import RoundMemory
+from continual.runtime.storage import StateStore
 from continual.state import Memory, State, TypedState, first_non_finite
-from continual.storage import StateStore
-from faircfl.config import plugins
-from faircfl.config.schema import Config
-from faircfl.core.errors import UserError
+from faircfl.core.errors import Diverged, UserError
 
 # Within the folder of the clients' states.
 MEMORY_FOLDER = "alone"
-
-
-def method_of(config: Config, store: StateStore | None = None) -> Method:
-    """The run's method. Only a client that trains needs the `store`."""
-    method: Method = plugins.load(config, "method")
-    return Alone(method, store) if config.train_alone else method
 
 
 @dataclass(frozen=True)
@@ -84,7 +76,7 @@ class Alone(Method):
         update = Update(job.client, job.task, job.classes, len(job.y), sent, trained.loss)
         server = method.aggregate(setup, state.server, memory, [update], job.round)
         if first_non_finite(server.arrays) is not None:
-            raise FloatingPointError("training diverged")
+            raise Diverged("training diverged")
         memory.keep(job.round)
         state = AloneState(server, kept, versions, sorted({*known, *job.classes}))
         return Trained(State(), state.pack(), trained.loss)

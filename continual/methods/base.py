@@ -13,7 +13,7 @@ from torch import Tensor
 
 from continual.data.types import Spec
 from continual.models.base import Architecture
-from continual.seeding import seeded_globals
+from continual.runtime.seeding import seeded_globals
 from continual.state import Arrays, Memory, State
 from faircfl.core.errors import UserError
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from continual.methods.base import Setup
 from continual.models.base import Classifier
-from continual.seeding import seeded_layers
+from continual.runtime.seeding import seeded_layers
 from continual.state import load_weights
 
 

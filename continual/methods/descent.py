@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from continual import optimisers
 from continual.methods.base import BadUpdate, Job, Method, Setup, Update
 from continual.methods.classifier import new_classifier
 from continual.methods.limits import Epochs, SampleCount, Steps, require_drawable
-from continual.seeding import numpy_generator
+from continual.runtime import optimisers
+from continual.runtime.seeding import numpy_generator
 from faircfl.config.fields import Fraction, Positive
 from faircfl.core.errors import UserError
 

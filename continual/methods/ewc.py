@@ -16,7 +16,7 @@ from continual.methods.descent import competing_classes
 from continual.methods.fedavg import FineTuning
 from continual.methods.gradient import Steering
 from continual.methods.network import Network
-from continual.seeding import numpy_generator
+from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, State, TypedState, to_array
 from faircfl.config.fields import Count, Fraction, Weight
 

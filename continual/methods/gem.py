@@ -16,11 +16,11 @@ from continual.methods.base import Job, Setup
 from continual.methods.descent import competing_classes
 from continual.methods.fedavg import FineTuning
 from continual.methods.gradient import Steering
-from continual.methods.limits import Diverged
 from continual.methods.network import Network
-from continual.seeding import numpy_generator
+from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, State, TypedState, prefixed, to_array, under
 from faircfl.config.fields import Count, Weight
+from faircfl.core.errors import Diverged
 
 # Eigenvalues this far below the largest are rounding error: the constraints are dependent.
 RANK_TOLERANCE = 1e-12

@@ -15,7 +15,7 @@ from continual.methods.descent import Descent, competing_classes, require_plain
 from continual.methods.limits import require_converging
 from continual.methods.network import Network
 from continual.models.base import Classifier
-from continual.seeding import numpy_generator
+from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, prefixed, under
 from faircfl.config.fields import Weight
 from faircfl.core.errors import UserError

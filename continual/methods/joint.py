@@ -11,12 +11,12 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from continual import optimisers
 from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
 from continual.methods.class_weights import class_weights
 from continual.methods.classifier import loaded_classifier, new_classifier
 from continual.methods.limits import MAX_SAMPLES, Epochs, require_converging
-from continual.seeding import torch_generator
+from continual.runtime import optimisers
+from continual.runtime.seeding import torch_generator
 from continual.state import Memory, State, TypedState, to_array, weights_of
 from faircfl.config.fields import Fraction, Positive, Weight
 

@@ -10,21 +10,16 @@ from pydantic import Field
 from torch import Tensor
 
 from continual.data.types import Spec
-from faircfl.core.errors import UserError
+from faircfl.core.errors import Diverged, UserError
 
 MAX_STEPS, MAX_EPOCHS, MAX_SAMPLES = 10**6, 10**5, 10**9
 MAX_BATCH, MAX_BATCH_VALUES = 100_000, 2**28
 MAX_DRAWN = 10**8  # samples in all the steps of one turn, which are drawn before the first
 LARGEST_WEIGHT = 1e6
-DIVERGED = "training diverged"  # in the text that a client sends the server
 
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Epochs = Annotated[int, Field(ge=1, le=MAX_EPOCHS)]
 SampleCount = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
-
-
-class Diverged(UserError, FloatingPointError):
-    """Training ended with weights that are of no use."""
 
 
 def require_drawable(spec: Spec, batch_size: int, steps: int) -> None:
@@ -49,6 +44,6 @@ def require_converging(weights: Iterable[Tensor | np.ndarray], learning_rate: fl
             continue
         if not (largest := float(each.detach().abs().max())) <= LARGEST_WEIGHT:
             raise Diverged(
-                f"{DIVERGED}: a weight became {largest:.2g}. "
+                f"training diverged: a weight became {largest:.2g}. "
                 f"Lower method.learning_rate, which is {learning_rate:g}."
             )

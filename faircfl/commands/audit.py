@@ -18,9 +18,9 @@ from faircfl.commands.flags import (
 )
 from faircfl.core.errors import UserError
 from fairness import Audit, LogError, Thresholds, audit, read_log
-from server_app.results import Results, check_positive
-from server_app.scorecard import scorecard
-from server_app.stored_run import LOG_FILE, STEERING_FILE, StoredRun
+from server_app.results.closing_table import scorecard
+from server_app.results.figures import Results, check_positive
+from server_app.store.stored_run import LOG_FILE, STEERING_FILE, StoredRun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -59,7 +59,7 @@ def _as_json(result: "Evaluation") -> dict[str, Any]:
         "positive": result.positive,
         **{f"by_{role}": table.to_dict("index") for role, table in result.tables.items()},
         "gap": result.gap and result.gap._asdict(),
-        "notes": result.notes,
+        "notes": [str(note) for note in result.notes],
     }
 
 
@@ -81,7 +81,7 @@ def _print_tables(result: "Evaluation") -> None:
         if len(rows := result.tables.get(role, ())) > 1:
             console.print(_by_role(title, rows))
     for line in (*([gap_headline(result.gap)] if result.gap else []), *result.notes):
-        console.print(printable(line), soft_wrap=True)
+        console.print(printable(str(line)), soft_wrap=True)
 
 
 def _by_role(title: str, rows: Any) -> Table:

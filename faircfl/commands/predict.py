@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """Write the input's rows, each with its prediction and probabilities."""
-    from continual.storage import write_atomically
+    from continual.runtime.storage import write_atomically
     from faircfl.inference.finished import FinishedRun
     from faircfl.inference.inputs import file_options
     from faircfl.inference.output import prediction_csv
@@ -35,7 +35,7 @@ def main(args: argparse.Namespace) -> int:
     predictions = predict(run, inputs, args.client, args.shared)
     text, notes = prediction_csv(inputs.rows, predictions)
     for note in (*predictions.notes, *notes):
-        print(printable(note), file=sys.stderr)
+        print(printable(str(note)), file=sys.stderr)
     if output:
         write_atomically(output, text.encode())
         print(printable(f"Wrote {len(inputs.rows):,} rows to {output}"), file=sys.stderr)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from faircfl.config.schema import OPERATIONAL
-from faircfl.sweeps import SWEEP_FILE, resume_sweep
+from faircfl.sweeps.sweep import SWEEP_FILE, resume_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if (args.folder / SWEEP_FILE).exists():
         return 1 if resume_sweep(args.folder, args.overrides).failures else 0
-    from faircfl.runs import resume
+    from faircfl.running.runs import resume
 
     resume(args.folder, args.overrides)
     return 0

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from faircfl.config.compose import compose
 from faircfl.config.overrides import config_dir_overrides
 
@@ -26,14 +28,16 @@ def overrides_of(args: argparse.Namespace) -> list[str]:
 def main(args: argparse.Namespace) -> int:
     overrides = overrides_of(args)
     if args.show:
-        print(compose(overrides).model_dump_json(indent=2))
+        plan = compose(overrides)
+        shown = plan.config.model_dump() | {"notices": plan.notices, "to_fit": plan.to_fit}
+        print(to_json(shown, indent=2).decode())
         return 0
     if args.multirun:
-        from faircfl.sweeps import sweep
+        from faircfl.sweeps.sweep import sweep
 
         return 1 if sweep(overrides).failures else 0
-    config = compose(overrides)
-    from faircfl.runs import start  # after the checks, since Flower takes seconds to load
+    plan = compose(overrides)
+    from faircfl.running.runs import start  # after the checks, since Flower takes seconds to load
 
-    start(config, overrides, quiet=False)
+    start(plan, quiet=False)
     return 0

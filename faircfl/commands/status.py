@@ -8,9 +8,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from faircfl.health import LAST_FAILURES, Health, iso_time
+from faircfl.running.health import LAST_FAILURES, Health, iso_time
 from fairness.wording import printable
-from server_app.records import SiteStatus
+from server_app.store.records import SiteStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

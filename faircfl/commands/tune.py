@@ -3,7 +3,7 @@
 import argparse
 
 from faircfl.commands.run import add_config_arguments, overrides_of
-from faircfl.tuning import METRIC, TUNING_SEEDS, tune
+from faircfl.sweeps.tuning import METRIC, TUNING_SEEDS, tune
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from faircfl.withdrawal import withdraw
-    from server_app.data_record import withdraw_command
+    from faircfl.running.withdrawal import withdraw
+    from server_app.store.data_record import withdraw_command
 
     done = withdraw(args.folder, args.site, args.overrides, also=args.also, purge=args.purge)
     folder = args.folder.expanduser().resolve()

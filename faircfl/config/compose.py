@@ -20,12 +20,13 @@ from faircfl.config.controls import CONTROLS
 from faircfl.config.limits import check_limits
 from faircfl.config.objects import GIVEN
 from faircfl.config.overrides import as_names, as_text, parse
+from faircfl.config.plan import RunPlan
 from faircfl.config.primary import BLANK, PRIMARY, Primary, primary_of, read_primary
 from faircfl.config.schema import GROUPS, OPERATIONAL, PLUGIN_GROUPS, Config
 from faircfl.config.search import find_modules
 from faircfl.config.unset import leave_unset
 from faircfl.config.validation import explain, unknown
-from faircfl.config.values import KEYS, SPENT, filled, preset_notices
+from faircfl.config.values import KEYS, SHOWN, SPENT, filled, preset_notices
 from faircfl.core.errors import UserError
 
 
@@ -34,14 +35,15 @@ def compose(
     settings: Mapping[str, Any] | None = None,
     objects: dict[str, Any] | None = None,
     foreign: dict[str, UserError] | None = None,
-) -> Config:
+) -> RunPlan:
     """`settings` stand for a primary config, and `objects` for their groups' YAML files.
 
     An option that the chosen class lacks is an error, unless `foreign` is there to collect it.
     """
     tree = compose_tree(overrides, settings, objects or {}, foreign)
     data, root = tree["data"], tree["data_root"]
-    tree = {key: value for key, value in tree.items() if key not in SPENT}
+    notices, to_fit = tuple(tree["notices"]), tree["to_fit"]
+    tree = {key: value for key, value in tree.items() if key not in (*SPENT, *SHOWN)}
     is_on_disk = data["name"] != "digits" and GIVEN not in data
     if root is not None and is_on_disk and data.get("path") is None:
         data["path"] = Path(str(root), data["name"])
@@ -56,7 +58,8 @@ def compose(
     tree["output"] = absolute(tree["output"] or new_folder(data["name"], tree["method"]["name"]))
     check_limits(config := validate(tree))
     folders = [*dict.fromkeys(map(absolute, config.plugin_path))]
-    return config.model_copy(update={"plugin_path": folders}).with_objects(objects or {})
+    config = config.model_copy(update={"plugin_path": folders}).with_objects(objects or {})
+    return RunPlan(config, tuple(overrides), notices, to_fit)
 
 
 def compose_tree(

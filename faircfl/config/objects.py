@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Mapping
 from functools import cached_property
+from importlib import import_module
 from pathlib import PurePath
 from typing import Any
 
@@ -12,6 +13,7 @@ from omegaconf import DictConfig, ListConfig
 
 from faircfl.config.schema import PLUGIN_GROUPS, Config, Plugin
 from faircfl.core.errors import UserError
+from faircfl.core.places import PACKAGES
 
 # Marks an entry that only its object can rebuild. It holds the object's `fingerprint`, if any.
 GIVEN = "_given_"
@@ -29,7 +31,7 @@ def describe(group: str, given: object) -> Plugin:
                 f"{min(lost)} is not a field of {kind.__name__}; declare it in the class, with its "
                 "type, under @dataclass(frozen=True)"
             )
-    entry = {"_target_": _public_path(kind), **plain_options(_fields(given))}
+    entry = {"_target_": stable_name(kind), **plain_options(_fields(given))}
     module = sys.modules.get(kind.__module__)
     is_importable = kind.__module__ != "__main__" and getattr(module, kind.__name__, None) is kind
     if not (is_importable and dataclasses.is_dataclass(given)) or hidden_fields(given):
@@ -99,8 +101,12 @@ def _fields(given: object) -> dict[str, Any]:
     return {field.name: getattr(given, field.name) for field in fields if field.init}
 
 
-def _public_path(kind: type) -> str:
-    """Through its package, where that offers it, as the built-in YAML files name it."""
-    package = kind.__module__.rpartition(".")[0]
-    offered = package.startswith("continual.") and hasattr(sys.modules[package], kind.__name__)
-    return f"{package if offered else kind.__module__}.{kind.__name__}"
+def stable_name(kind: type) -> str:
+    """Return the name under which a run stores a class.
+
+    A built-in class goes by its name in the public API, which stays when its module moves.
+    """
+    is_ours = kind.__module__.partition(".")[0] in PACKAGES
+    if is_ours and getattr(import_module("faircfl"), kind.__name__, None) is kind:
+        return f"faircfl.{kind.__name__}"
+    return f"{kind.__module__}.{kind.__name__}"

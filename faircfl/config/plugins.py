@@ -1,8 +1,9 @@
 """Building a method, selector, model or data set from its `_target_` and options."""
 
 import dataclasses
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -16,23 +17,27 @@ TEXT = (str, str | None)
 NAMES = (tuple[str, ...], tuple[str, ...] | None, list[str], list[str] | None)
 
 
-class Built(NamedTuple):
-    """An object that needs no checking, and that pickling has left unfit for it."""
-
-    plugin: object
-
-
 def load(config: Config, group: str) -> Any:
-    """The run's own method, selector, model or data set."""
-    search_in(config.plugin_path)
-    plugin = getattr(config, group)
-    if isinstance(given := config.objects.get(group), Built):
-        return given.plugin
-    if GIVEN in plugin and given is None:
-        raise not_given(config, group)
-    built = build(group, plugin, given if GIVEN in plugin else None)
+    """Return the run's method, selector, model or data set, as `group` says."""
+    plugin, given = getattr(config, group), config.objects.get(group)
     if given is None:
-        require_found_in(plugin["_target_"], config.plugin_path)
+        if GIVEN in plugin:
+            raise not_given(config, group)
+        return load_entry(group, plugin, config.plugin_path)
+    search_in(config.plugin_path)
+    return build(group, plugin, given if GIVEN in plugin else None)
+
+
+def load_objects(config: Config) -> dict[str, Any]:
+    """Return, by group, the parts that were given as Python objects and that clients need."""
+    return {group: load(config, group) for group in config.objects if group != "strategy"}
+
+
+def load_entry(group: str, plugin: Plugin, folders: Sequence[str]) -> Any:
+    """Build the class that a group's entry names, looking for its module in `folders` too."""
+    search_in(folders)
+    built = build(group, plugin)
+    require_found_in(plugin["_target_"], folders)
     return built
 
 

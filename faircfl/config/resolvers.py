@@ -4,7 +4,7 @@ from omegaconf import OmegaConf
 
 from faircfl.config.sources import is_users_own, names_clients
 
-_VECTOR_MODELS = ("continual.models.auto.Auto", "continual.models.mlp.Mlp")
+_VECTOR_MODELS = ("faircfl.Auto", "faircfl.Mlp")
 
 
 def when(condition: object, then: object, otherwise: object) -> object:

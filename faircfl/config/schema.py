@@ -8,6 +8,9 @@ from faircfl.config.fields import Count, Fraction, Positive, Share, Weight, Whol
 
 # A group's entry: `name`, `_target_` and that target's options. See `faircfl.config.plugins`.
 Plugin = dict[str, Any]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["auto", "float32", "bfloat16", "gpu"]
+EncoderPrecision = Literal["auto", "float32", "bfloat16"]
 
 PLUGIN_GROUPS = ("data", "model", "method", "strategy")
 GROUPS = (*PLUGIN_GROUPS, "scenario", "engine", "experiment", "control")
@@ -93,18 +96,28 @@ class Engine(Section):
     address: str | None = None  # of a Ray cluster, as HOST:PORT or auto; None starts a private one
 
 
-StoredKinds = dict[str, Literal["NUMBER", "BINARY", "CATEGORY"]]
+class SetupOptions(Section):
+    """These are the few settings from which the server and every node build a method's `Setup`."""
+
+    kind: Literal["class", "task", "domain"]
+    seed: Whole
+    rounds: Count
+    grouped: bool
+    device: Device
+    precision: Precision
+    threads: Count
+    workers: Count | None
 
 
 class Config(Section):
     seed: Whole = 0
     output: str
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    device: Device = "auto"
     # auto: native bfloat16, on a CPU only for a large GAN; a run stores what it came to
     # gpu: bfloat16 wherever a client has a GPU with it
-    precision: Literal["auto", "float32", "bfloat16", "gpu"] = "auto"
+    precision: Precision = "auto"
     # of a pretrained `data.encoder`; auto: bfloat16 on the GPUs and CPUs that have it
-    encoder_precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    encoder_precision: EncoderPrecision = "auto"
     # the side in pixels at which it sees images; None is its own, and half is 4 times as quick
     encoder_size: Annotated[int, Field(ge=4, le=1024)] | None = None
     threads: Count = 1  # for each tensor operation; results are reproducible at one thread count
@@ -125,15 +138,9 @@ class Config(Section):
     min_count: Count = 1  # nothing about a smaller class or group leaves a client
     service: bool = False  # the run never finishes, but waits for new data
     poll_seconds: Positive = 600.0  # between a waiting service's looks for new data
-    reader_version: Literal[1, 2] = 2  # 1 keeps the misreadings that runs of format 1 began with
     metrics: list[str] = Field(default_factory=list)  # your own, as MODULE.FUNCTION
     callbacks: list[str] = Field(default_factory=list)  # tensorboard, mlflow or MODULE.NAME
     plugin_path: list[str] = Field(default_factory=list)  # folders that hold your own modules
-    notices: list[str] = Field(default_factory=list)  # what presets and fitting chose
-    # The scenario's keys that will follow the data when the run starts, with their present values.
-    to_fit: dict[str, int] = Field(default_factory=dict)
-    # How a resumed simulation read each column when it began. Its folder supplies this.
-    column_kinds: StoredKinds = Field(default_factory=dict)
     # By group, the Python objects that the stored form cannot describe.
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -160,6 +167,19 @@ class Config(Section):
     @property
     def has_groups(self) -> bool:
         return self.data.get("group") is not None
+
+    @property
+    def setup_options(self) -> SetupOptions:
+        return SetupOptions(
+            kind=self.scenario.kind,
+            seed=self.seed,
+            rounds=self.scenario.total_rounds,
+            grouped=self.has_groups,
+            device=self.device,
+            precision=self.precision,
+            threads=self.threads,
+            workers=self.workers,
+        )
 
     @model_validator(mode="after")
     def _tuning_sees_no_test_data(self) -> Self:

@@ -28,7 +28,7 @@ def search_in(folders: Iterable[str]) -> None:
 def require_found_in(path: str, folders: Sequence[str]) -> None:
     """Python keeps one module of a name, and it may be another project's."""
     name = path.partition(".")[0]
-    folders = () if name in PACKAGES else folders
+    folders = () if name in (*PACKAGES, "faircfl") else folders
     wanted, loaded = module_file(name, folders), getattr(sys.modules[name], "__file__", None)
     if not (wanted and wanted.is_file() and loaded) or wanted.resolve() == Path(loaded).resolve():
         return

@@ -1,17 +1,19 @@
-"""What kind of data a `data._target_` reads."""
+"""These functions tell what kind of data a `data._target_` reads, without importing its class."""
 
-_OURS = "continual.data."
-_PUBLIC = ("digits", "emnist", "mnist", "cifar100", "emotions", "covertype")
+_PUBLIC = ("Cifar100", "Covertype", "Digits", "Emnist", "Emotions", "FashionMnist", "Mnist")
+_USERS_OWN = ("ArrayData", "FrameData", "Images", "Npz", "Sites", "Table")
 
 
 def is_public(source: str) -> bool:
-    return source.startswith(tuple(f"{_OURS}{module}." for module in _PUBLIC))
+    """Return whether the source is one of the built-in public data sets."""
+    return source in (f"faircfl.{name}" for name in _PUBLIC)
 
 
 def is_users_own(source: str) -> bool:
-    """Whether one of our readers takes it from the user's files or program."""
-    return source.startswith(_OURS) and not is_public(source)
+    """Return whether a built-in reader takes the data from the user's files or program."""
+    return source in (f"faircfl.{name}" for name in _USERS_OWN)
 
 
 def names_clients(source: str, client_column: str | None) -> bool:
-    return client_column is not None or source == f"{_OURS}sites.Sites"
+    """Return whether the data itself says which client holds each sample."""
+    return client_column is not None or source == "faircfl.Sites"

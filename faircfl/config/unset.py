@@ -5,16 +5,18 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from faircfl.config.schema import Config
 from faircfl.config.sources import names_clients
+from faircfl.core.errors import UserError
 
 FITTED = ("clients", "clients_per_round", "tasks", "classes_per_task", "rounds_per_task")
 
 
 def leave_unset(tree: dict[str, Any], files: dict[str, Any], overrides: Sequence[Override]) -> None:
     """Fill in `to_fit`, and keep the unset keys from contradicting those that are set."""
-    scenario, shown = tree["scenario"], tree["to_fit"]
-    if not isinstance(scenario, dict) or not isinstance(shown, dict):
+    scenario, shown = tree["scenario"], tree.setdefault("to_fit", {})
+    if not isinstance(shown, dict):
+        raise UserError("to_fit must be as `--show` printed it, or be left out")
+    if not isinstance(scenario, dict):
         return  # validation says what is wrong
     # The output of --show, given back as a config, names every key and still sets none.
     named = {
@@ -35,8 +37,3 @@ def leave_unset(tree: dict[str, Any], files: dict[str, Any], overrides: Sequence
         elif "clients" in unset and names_clients(str(data.get("_target_")), data.get("client")):
             scenario["clients"] = picks
     tree["to_fit"] = {key: scenario[key] for key in unset}
-
-
-def free_keys(config: Config) -> set[str]:
-    """Without those that a program has changed since it composed the configuration."""
-    return {key for key, value in config.to_fit.items() if getattr(config.scenario, key) == value}

@@ -18,7 +18,9 @@ from faircfl.core.errors import UserError
 
 # The keys of conf/config.yaml that only composing uses.
 SPENT = ("sweeps", "data_root", "config_file")
-KEYS = {*Config.model_fields, *SPENT}
+# `--show` prints these beside the configuration, and its output may be given back as a config.
+SHOWN = ("notices", "to_fit")
+KEYS = {*Config.model_fields, *SPENT, *SHOWN}
 
 
 def filled(chosen: Chosen, objects: dict[str, Any]) -> DictConfig:
@@ -81,8 +83,7 @@ def _class_defaults(
     # A class that takes a built-in one's place keeps its values, as if the file held them.
     if (base := chosen.bases.get(group, path)) != path:
         inherited = plugins.defaults_of(plugins.locate(group, {"_target_": base}))
-        pinned = {key for key, f in plugins.fields_of(kind).items() if f.metadata.get("pinned")}
-        defaults |= {key: inherited[key] for key in inherited.keys() & defaults.keys() - pinned}
+        defaults |= {key: inherited[key] for key in inherited.keys() & defaults.keys()}
     return kind, defaults
 
 

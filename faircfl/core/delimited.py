@@ -10,8 +10,6 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from faircfl.core.reader_version import corrections_apply
-
 DELIMITERS = ",;\t|"
 MAX_HEADER_LINE = 100
 # A header among this many rows is never displaced by a row after them, which is its data.
@@ -115,7 +113,7 @@ class Source(NamedTuple):
             return self._split(lines, mark)
         start = line + 1 if has_header else 1
         rows = self._split(lines, mark, start)
-        if '"' in text and corrections_apply():
+        if '"' in text:
             return self._none_swallowed(rows, mark, start, len(lines))
         return rows
 

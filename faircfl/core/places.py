@@ -15,6 +15,13 @@ ROOT = Path(__file__).resolve().parents[2]
 PACKAGES = ("server_app", "strategies", "client_app", "continual", "fairness")
 
 
+def cache_folder() -> Path:
+    """Return the folder in which downloads and embeddings are kept between runs."""
+    if chosen := os.environ.get("FAIRCFL_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "faircfl"
+
+
 def module_file(name: str, folders: Iterable[str]) -> Path | None:
     """The file or folder that these folders offer for a top-level module, unless it is ours."""
     spec = PathFinder.find_spec(name, [f for f in folders if Path(f).resolve() != ROOT])

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from continual.data.names import listed
-from continual.data.types import WARNING
 from faircfl.inference.finished import FinishedRun, Scorer
 from fairness.metrics import PERCENT
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
-from server_app.results import Results
-from server_app.stored_run import StoredRun
+from server_app.results.figures import Results
+from server_app.store.stored_run import StoredRun
 
 _SCORES = (
     "final_pooled_accuracy",
@@ -117,7 +116,7 @@ def _data(run: FinishedRun, results: Results) -> Iterator[str]:
     clients = len(results.audit.clients.index.difference(run.status.withdrawn))
     yield f"Read by data={run.config.data['name']}, at {clients:,} clients{samples}."
     notes = results.stored.status.notes if results.stored else ()
-    yield from (note for note in notes if WARNING not in note)
+    yield from (note.text for note in notes if not note.is_warning)
 
 
 def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) -> Iterator[str]:

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from continual.data.image_folders import role_of
 from continual.data.names import listed, natural_key
+from continual.data.readers.image_folders import role_of
 from continual.data.samples import TRAIN
 from continual.data.tables.numbers import is_missing
-from continual.data.types import WARNING
 from faircfl.core.errors import UserError
+from faircfl.core.notes import Note, warning
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import Inputs
 from faircfl.inference.predictions import Predictions, spelt_as
 from fairness import Metric
 from fairness.bins import DETECTION_METRICS, usual_positive
 from fairness.groups import Gap, overall_gap, wilson
-from server_app.stored_run import StoredRun
+from server_app.store.stored_run import StoredRun
 
 Z_95 = 1.959964
 _SCORE: dict[str, Any] = {"scale": 1, "decimals": 3, "unit": "", "higher_is_better": False}
@@ -42,7 +42,7 @@ class Evaluation:
     tables: dict[str, pd.DataFrame]
     positive: str | None  # of two labels, the one that sensitivity and precision are about
     gap: Gap | None  # between groups, within a label
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def evaluate(
@@ -67,7 +67,7 @@ def evaluate(
         )
     notes = [*predictions.notes, *_label_notes(rows["label"], has_label, is_known)]
     if _is_training_data(run, source):
-        notes.append(f"{WARNING}The model was trained on this file, so these scores flatter it.")
+        notes.append(warning("The model was trained on this file, so these scores flatter it."))
     rows = rows[has_label].assign(correct=lambda each: each["label"] == each["answer"])
     tables = {role: _accuracy_by(rows, role) for role in inputs.roles}
     figures: dict[str, float | None] = dict.fromkeys(METRICS) | {
@@ -86,14 +86,16 @@ def evaluate(
     return Evaluation(len(rows), figures, tables, positive, _gap(rows), tuple(notes))
 
 
-def _label_notes(labels: "pd.Series[str]", has_label: Any, is_known: Any) -> list[str]:
+def _label_notes(labels: "pd.Series[str]", has_label: Any, is_known: Any) -> list[Note]:
     notes = []
     if skipped := int((~has_label).sum()):
-        notes.append(f"{WARNING}Skipped {skipped:,} rows with no label.")
+        notes.append(warning(f"Skipped {skipped:,} rows with no label."))
     if len(new := labels[has_label & ~is_known]):
         notes.append(
-            f"{WARNING}{len(new):,} rows have a label that the model never trained on, and count "
-            f"as wrong: {listed(new.unique(), 5)}."
+            warning(
+                f"{len(new):,} rows have a label that the model never trained on, and count "
+                f"as wrong: {listed(new.unique(), 5)}."
+            )
         )
     return notes
 

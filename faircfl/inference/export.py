@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from continual.data.categories import commonest_code
-from continual.data.edges import encode_images
-from continual.data.encoders import EDGES
+from continual.data.encoders.edges import encode_images
+from continual.data.encoders.embedding import EDGES
+from continual.data.tables.categories import commonest_code
 from continual.data.types import Spec
 from continual.methods.base import Method
 from continual.models.base import Architecture
-from continual.storage import write_atomically
+from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
 from faircfl.inference.card import model_card
 from faircfl.inference.finished import FinishedRun, Scorer

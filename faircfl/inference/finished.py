@@ -9,26 +9,26 @@ import torch
 from pydantic import BaseModel, Field
 from torch import Tensor
 
-from client_app.hosting import CLIENTS_FOLDER
-from client_app.messages import Agreement, Owner
+from client_app.hosted import CLIENTS_FOLDER
+from client_app.protocol import Agreement, Owner
+from continual.building import make_setup, method_of
 from continual.calibration import Calibration
-from continual.data.categories import CategoryCounts
 from continual.data.names import listed, natural_key
 from continual.data.scaling import prepare
-from continual.data.types import WARNING
-from continual.devices import make_setup
-from continual.methods.alone import AloneState, method_of
+from continual.data.tables.categories import CategoryCounts
+from continual.methods.alone import AloneState
 from continual.methods.base import Method, Predictor, Setup
 from continual.prediction import BATCH, answers, class_scores
+from continual.runtime.storage import StateStore, Unreadable, Writer, load_state
 from continual.state import State
-from continual.storage import StateStore, Unreadable, Writer, load_state
 from faircfl.config.objects import given_again
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
-from server_app.models import MODEL_FILE, model_numbers, model_path
+from faircfl.core.notes import Note, warning
 from server_app.opening import stored_config
-from server_app.records import Status
-from server_app.stored_run import last_status
+from server_app.store.models import MODEL_FILE, model_numbers, model_path
+from server_app.store.records import Status
+from server_app.store.stored_run import last_status
 
 
 @dataclass(frozen=True)
@@ -143,14 +143,16 @@ class FinishedRun:
         return sorted((self.agreement.labels[i] for i in self.agreement.known), key=natural_key)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """Which model this is, unless it is simply a finished run's last."""
         status, file = self.status, self._file
         found = []
         if not status.is_finished or file.number < status.model:
-            found.append(f"This is model {file.number}, from round {file.round or status.round}.")
+            found.append(
+                Note(f"This is model {file.number}, from round {file.round or status.round}.")
+            )
         if held := [n for n in {*status.withdrawn, status.withdrawing} if n in file.clients]:
-            found.append(f"{WARNING}This model is from before {listed(held)} was withdrawn.")
+            found.append(warning(f"This model is from before {listed(held)} was withdrawn."))
         return found
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from continual.data.edges import edge_features
+from continual.data.encoders.edges import edge_features
 from continual.data.scaling import MAX_Z_SCORE
 from continual.data.types import Spec
 from faircfl.core.errors import UserError

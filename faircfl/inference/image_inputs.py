@@ -5,16 +5,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from continual.data.encoders import embed_images
+from continual.data.encoders.embedding import embed_images
 from continual.data.files import MAX_ARRAY_BYTES, reading, refuse_above
-from continual.data.images import darkness_notes, files_under, image_files, image_side, read_image
 from continual.data.names import listed, tidy
-from continual.data.npz import as_samples, read_arrays
 from continual.data.pixels import resize
+from continual.data.readers.images import (
+    darkness_notes,
+    files_under,
+    image_files,
+    image_side,
+    read_image,
+)
+from continual.data.readers.npz import as_samples, read_arrays
 from continual.data.samples import Samples
 from continual.data.tables.cells import as_cell, as_name
-from continual.data.types import WARNING, Spec, Split
+from continual.data.types import Spec, Split
 from faircfl.core.errors import UserError
+from faircfl.core.notes import warning
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import Inputs
 from faircfl.inference.table_inputs import require_same_encoder, takes_images
@@ -47,7 +54,7 @@ def read_image_files(run: FinishedRun, path: Path) -> Inputs:
     notes = darkness_notes(images)
     if skipped := sorted(set(files_under(path)).difference(files)):
         others = listed((file.relative_to(root) for file in skipped), 5)
-        notes.append(f"{WARNING}Skipped, as not images: {others}.")
+        notes.append(warning(f"Skipped, as not images: {others}."))
     rows = pd.DataFrame({"file": [name.as_posix() for name in names]})
     roles = {"label": labels} if any(labels) else {}
     return Inputs(encoded_images(run, images), rows, roles, tuple(notes))

@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from faircfl.config.validation import explain, unknown
+from faircfl.core.notes import Note
 
 
 class FileOptions(BaseModel):
@@ -38,4 +39,4 @@ class Inputs:
     rows: pd.DataFrame  # the input itself, as text
     # Each row's label, client, task and group, for those of them that the input has.
     roles: dict[str, list[str]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()

@@ -4,12 +4,13 @@ import pandas as pd
 
 from continual.data.names import folded
 from continual.data.tables.numbers import is_number
+from faircfl.core.notes import Note
 from faircfl.inference.predictions import Predictions
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def prediction_csv(rows: pd.DataFrame, predictions: Predictions) -> tuple[str, list[str]]:
+def prediction_csv(rows: pd.DataFrame, predictions: Predictions) -> tuple[str, list[Note]]:
     """The text, and a note on each column of the input that had to be renamed."""
     added = pd.DataFrame({"prediction": predictions.answers}).map(_as_text)
     if predictions.probabilities is not None:
@@ -20,7 +21,7 @@ def prediction_csv(rows: pd.DataFrame, predictions: Predictions) -> tuple[str, l
         while folded(new) in taken:
             new = f"input_{new}"
         rows = rows.rename(columns={name: new})
-        notes.append(f"The input's column {name} is written as {new}.")
+        notes.append(Note(f"The input's column {name} is written as {new}."))
     echoed = rows.apply(lambda cells: cells.map({c: _as_text(c) for c in cells.unique()}))
     table = pd.concat([echoed.rename(columns=_as_text), added], axis=1)
     return table.to_csv(index=False, float_format="%.6g", lineterminator="\n"), notes

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from continual.data.names import listed, loosely
-from continual.data.types import WARNING
 from faircfl.core.errors import UserError
+from faircfl.core.notes import Note, warning
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import Inputs
 
@@ -23,7 +23,7 @@ NOT_CALIBRATED = (
 class Predictions:
     answers: list[str]
     probabilities: pd.DataFrame | None  # a column for each label
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def predict(
@@ -61,13 +61,13 @@ def spelt_as(names: Sequence[str], known: Sequence[str]) -> list[str]:
 
 def _owners(
     run: FinishedRun, inputs: Inputs, client: str | None, shared: bool
-) -> tuple["pd.Series[str]", list[str]]:
+) -> tuple["pd.Series[str]", list[Note]]:
     """Whose model scores each row, with "" for the shared one."""
     rows, known = len(inputs.x), run.personal_clients
     if shared and not run.method.has_shared_model:
         raise UserError("this run has no shared model: each client has only its own")
     if not run.method.personal:
-        ignored = ["This run has one model, which serves every client."] if client else []
+        ignored = [Note("This run has one model, which serves every client.")] if client else []
         return pd.Series([""] * rows), ignored
     if client or shared:
         return pd.Series([client or ""] * rows), []
@@ -76,32 +76,37 @@ def _owners(
         how = f"add the column {column}, or give --client" if column else "give --client"
         if not run.method.has_shared_model:
             raise UserError(f"each client has its own model; {how}: {listed(known, 30)}")
-        note = f"Scored with the shared model. For a client's personal one, {how}."
+        note = Note(f"Scored with the shared model. For a client's personal one, {how}.")
         return pd.Series([""] * rows), [note]
     names = pd.Series(spelt_as(inputs.roles["client"], known))
     is_known = names.isin(known)
-    notes = [f"{is_known.sum():,} of {rows:,} rows are scored with their client's personal model."]
+    notes = [
+        Note(f"{is_known.sum():,} of {rows:,} rows are scored with their client's personal model.")
+    ]
     if strangers := listed((name or "(empty)" for name in names[~is_known].unique()), 5):
         if not run.method.has_shared_model:
             raise UserError(f"this run has no shared model, and no model of {strangers}")
         notes.append(
-            f"The others get the shared model, as their client has none of its own: {strangers}."
+            Note(
+                f"The others get the shared model, as their client has none of its own: "
+                f"{strangers}."
+            )
         )
     return names.where(is_known, ""), notes
 
 
 def _remarks(
     run: FinishedRun, answers: np.ndarray, chances: pd.DataFrame | None, told: bool
-) -> Iterator[str]:
+) -> Iterator[Note]:
     if run.setup.kind == "task" and not told:
-        yield (
-            f"{WARNING}The run was scored with each sample's task told (scenario.kind=task). Here "
+        yield warning(
+            "The run was scored with each sample's task told (scenario.kind=task). Here "
             "the model chooses among all labels, which is harder."
         )
     if chances is None:
-        yield WARNING + NOT_CALIBRATED
+        yield Note(NOT_CALIBRATED, "no probabilities")
     elif others := int((chances.idxmax(axis=1) != answers).sum()):
-        yield (
+        yield Note(
             f"In {others:,} rows another label is likelier than the prediction, which is the "
             "model's answer as the run scored it. To trade one kind of error for another, use "
             "the probabilities."

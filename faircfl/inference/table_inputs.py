@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from continual.data.categories import (
+from continual.data.encoders.embedding import EDGES, embed_texts
+from continual.data.encoders.words import token_ids
+from continual.data.names import folded, listed
+from continual.data.scaling import MAX_Z_SCORE
+from continual.data.tables.categories import (
     category_columns,
     commonest_code,
     distinct_codes,
     uncoded_places,
 )
-from continual.data.encoders import EDGES, embed_texts
-from continual.data.names import folded, listed
-from continual.data.scaling import MAX_Z_SCORE
 from continual.data.tables.cells import Cells, Column, as_name, as_text, from_columns
 from continual.data.tables.features import coded_blocks, gather, joined_spec
 from continual.data.tables.formats import (
@@ -28,9 +29,9 @@ from continual.data.tables.formats import (
 )
 from continual.data.tables.kinds import Kind
 from continual.data.tables.numbers import is_missing, is_number, is_truth
-from continual.data.types import WARNING, Spec
-from continual.data.words import token_ids
+from continual.data.types import Spec
 from faircfl.core.errors import UserError
+from faircfl.core.notes import Note, warning
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import FileOptions, Inputs
 
@@ -83,8 +84,10 @@ class TableForm:
         notes = list(cells.notes)
         if cells.skipped:
             notes.append(
-                f"{WARNING}The output has no row for {len(cells.skipped):,} blank rows, comments "
-                f"or repeats of the header (lines {listed(cells.skipped, 5)})."
+                warning(
+                    f"The output has no row for {len(cells.skipped):,} blank rows, comments "
+                    f"or repeats of the header (lines {listed(cells.skipped, 5)})."
+                )
             )
         x = np.zeros((len(next(iter(columns.values())).codes), 0), np.float32)
         if self.width:
@@ -100,7 +103,7 @@ class TableForm:
                 else self._encoded(texts)
             )
             if empty := texts.count(""):
-                notes.append(f"{WARNING}{empty:,} rows have no text.")
+                notes.append(warning(f"{empty:,} rows have no text."))
         names = self._role_names(options)
         if options.label is not None:
             cells.column(options.label, "data.label")
@@ -113,7 +116,7 @@ class TableForm:
         if unused := [
             column.name or "unnamed" for key, column in columns.items() if key not in used
         ]:
-            notes.append(f"Columns that the model does not use: {listed(unused)}.")
+            notes.append(Note(f"Columns that the model does not use: {listed(unused)}."))
         rows = pd.DataFrame({each.name: each.strings(as_text) for each in columns.values()})
         return Inputs(x, rows, roles, tuple(notes))
 
@@ -142,9 +145,9 @@ class TableForm:
         if ends and (labelled or 2 * len(ends) > len(rows)):
             rows |= ends
             names.append(self._role_names(options)["label"])
-            notes.append(f"{len(ends):,} lines end in a label, which is not read as words.")
+            notes.append(Note(f"{len(ends):,} lines end in a label, which is not read as words."))
         if skipped := [number for number in pairs if number not in rows]:
-            notes.append(f"Skipped blank lines and headers: {listed(skipped, 5)}.")
+            notes.append(Note(f"Skipped blank lines and headers: {listed(skipped, 5)}."))
         columns = [[row[place] for row in rows.values()] for place in range(len(names))]
         return replace(from_columns(file, names, columns, list(rows)), notes=tuple(notes))
 
@@ -168,18 +171,18 @@ class TableForm:
                 raise columns[key].error(value, "is not 0 or 1, as all were in training.")
         return x
 
-    def _blank_row_notes(self, cells: Cells, x: np.ndarray) -> Iterator[str]:
+    def _blank_row_notes(self, cells: Cells, x: np.ndarray) -> Iterator[Note]:
         blank = np.isnan(x[:, list(self.numbers.values())]).all(1)
         for place in self.categories.values():
             blank &= ~x[:, place].any(1)
         if self.text is None and blank.any():
             lines = listed(next(iter(cells.columns.values())).lines[blank], 5)
-            yield (
-                f"{WARNING}{blank.sum():,} rows have nothing in any column that the model uses, so "
+            yield warning(
+                f"{blank.sum():,} rows have nothing in any column that the model uses, so "
                 f"their predictions mean nothing (lines {lines})."
             )
 
-    def _number_notes(self, cells: Cells, x: np.ndarray) -> Iterator[str]:
+    def _number_notes(self, cells: Cells, x: np.ndarray) -> Iterator[Note]:
         scaling, scaled = self._run.agreement.scaling, list(self.spec.scaled)
         empty, far = [], []
         for key, place in self.numbers.items():
@@ -187,21 +190,21 @@ class TableForm:
             if count := int(np.isnan(values).sum()):
                 empty.append(f"{name} ({count:,})")
             if count == len(values) > 1:
-                yield f"{WARNING}Every cell of {name} is empty."
+                yield warning(f"Every cell of {name} is empty.")
             if place in scaled:
                 at = scaled.index(place)
                 distances = abs(values - scaling.mean[at]) / scaling.deviation[at]
                 if count := int((distances > MAX_Z_SCORE).sum()):
                     far.append(f"{name} ({count:,})")
         if empty:
-            yield f"Empty cells, read as they were in training: {listed(empty)}."
+            yield Note(f"Empty cells, read as they were in training: {listed(empty)}.")
         if far:
-            yield (
-                f"{WARNING}Values more than {MAX_Z_SCORE:g} standard deviations from training's "
+            yield warning(
+                f"Values more than {MAX_Z_SCORE:g} standard deviations from training's "
                 f"mean are read as that far: {listed(far)}. Check their units."
             )
 
-    def _replace_new_categories(self, cells: Cells, x: np.ndarray) -> Iterator[str]:
+    def _replace_new_categories(self, cells: Cells, x: np.ndarray) -> Iterator[Note]:
         """A new name's code is like none in training, and would move the scores at random."""
         for key, place in self.categories.items():
             if not (seen := self._run.categories.get(key)):
@@ -211,8 +214,8 @@ class TableForm:
                 x[is_new, place] = commonest_code(seen, place.stop - place.start)
                 column = cells.columns[key]
                 names = (as_name(column.values[i]) for i in np.unique(column.codes[is_new]))
-                yield (
-                    f"{WARNING}{is_new.sum():,} rows have a {column.name} that training never "
+                yield warning(
+                    f"{is_new.sum():,} rows have a {column.name} that training never "
                     f"saw, which is read as the commonest: "
                     f"{listed((name or '(empty)' for name in names), 5)}."
                 )

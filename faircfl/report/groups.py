@@ -15,7 +15,7 @@ from faircfl.config.schema import OPERATIONAL, PLUGIN_GROUPS
 from faircfl.core.errors import UserError
 
 # These say where and how fast a run went, not what it tried.
-IGNORED = frozenset((*OPERATIONAL, "seed", "experiment", "metrics", "notices"))
+IGNORED = frozenset((*OPERATIONAL, "seed", "experiment", "metrics"))
 TRIVIAL_METHODS = ("frozen", "majority")
 _CONTROL_METHODS = (*TRIVIAL_METHODS, "joint")
 _CONTROL_SELECTORS = ("round_robin", "everyone")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
+from faircfl.core.notes import Note
 from faircfl.report.client_tables import clients_table, gap_tables
 from faircfl.report.exports import table_numbers, write_csv
 from faircfl.report.latex import latex_table
@@ -17,7 +18,7 @@ from faircfl.report.study import Study, load_study
 from faircfl.report.tables import Table, grid_table, setting_tables
 from faircfl.report.verdict import Verdict, count, judge
 from fairness import Audit, Metric, Thresholds
-from server_app.results import Results
+from server_app.results.figures import Results
 
 if TYPE_CHECKING:
     from faircfl.report.plotting import Plot
@@ -39,7 +40,7 @@ class _Section:
     plots: "dict[str, Plot]"
     # For each contender, the subject first: its name, and its tables of clients and of groups.
     details: list[tuple[str, list[Table]]]
-    data_notes: Sequence[str]
+    data_notes: Sequence[Note]
 
 
 def write_report(

@@ -21,8 +21,8 @@ from fairness.metrics import MetricError
 from fairness.statistics import Difference, mean_and_sd
 from fairness.whole_log import Informative
 from fairness.wording import unmeasured_sentences
-from server_app.results import Results, check_positive
-from server_app.stored_run import ROUNDS_FILE, RUN_FILE, StoredRun, find_runs
+from server_app.results.figures import Results, check_positive
+from server_app.store.stored_run import ROUNDS_FILE, RUN_FILE, StoredRun, find_runs
 
 _LABELS = (
     *("setting", "group", "data", "scenario", "method", "strategy", "control", "seed", "run"),

@@ -1,6 +1,6 @@
 import pytest
 
-from continual import fallbacks
+from continual.runtime import fallbacks
 
 
 def test_a_fallback_is_an_error_in_tests():

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from continual import optimisers
+from continual.runtime import optimisers
 
 
 @pytest.mark.parametrize(

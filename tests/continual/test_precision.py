@@ -5,15 +5,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TINY, outcome, run
+from support import TINY, config_of, outcome, run
 
 import faircfl
-from continual import devices, precision
+from continual import precision
 from continual.data.types import Spec
-from faircfl.config.compose import compose, validate
-from faircfl.config.upgrades import upgraded
-from faircfl.runs import start
+from continual.runtime import devices
+from faircfl.config.compose import validate
+from faircfl.running.runs import start
 from server_app.opening import stored_config
+from server_app.store.migrations import upgraded
 
 IMAGES = Spec("image", (1, 32, 32))
 THESIS = "experiment=thesis "
@@ -26,7 +27,7 @@ def pretend(monkeypatch, native, cuda=False):
 
 
 def settled(line, spec=IMAGES):
-    return precision.with_settled_precision(compose(line.split()), spec).precision
+    return precision.with_settled_precision(config_of(line.split()), spec).precision
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_bfloat16_is_emulated_only_on_request(cuda, monkeypatch):
 def test_a_gpu_uses_bfloat16_for_any_model_and_each_real_site_goes_by_its_own(monkeypatch):
     pretend(monkeypatch, native=True, cuda=True)
     assert (settled(""), settled("", spec=None)) == ("bfloat16", "gpu")
-    at_sites = [compose(["precision=gpu", f"device={device}"]) for device in ("cuda", "cpu")]
+    at_sites = [config_of(["precision=gpu", f"device={device}"]) for device in ("cuda", "cpu")]
     assert [devices.make_setup(each, IMAGES, 2).bfloat16 for each in at_sites] == [True, False]
 
 
@@ -76,7 +77,7 @@ def test_a_run_keeps_its_precision_on_another_machine(began, as_a_sweep, tmp_pat
     assert stored_config(folder).precision == began
     monkeypatch.setattr(precision, "_bfloat16_wins", lambda *_: began != "bfloat16")
     if as_a_sweep:  # which goes on from its plan, where the precision is still auto
-        start(compose([*TINY, f"output={folder}"]), None, quiet=True)
+        start(config_of([*TINY, f"output={folder}"]), None, quiet=True)
     else:
         faircfl.resume(folder, quiet=True)
     assert outcome(folder) == outcome(run(tmp_path / "asked", f"precision={began}").folder)

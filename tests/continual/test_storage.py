@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from continual.memory import ROLLBACK_ROUNDS, with_version
+from continual.runtime.memory import ROLLBACK_ROUNDS, with_version
+from continual.runtime.storage import StateStore, Unreadable, Writer, load_state, save_state
 from continual.state import State
-from continual.storage import StateStore, Unreadable, Writer, load_state, save_state
 
 
 def test_a_state_comes_back_as_it_was(tmp_path):

@@ -100,7 +100,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from faircfl import ray_cluster
+from faircfl.ray import cluster as ray_cluster
 from faircfl.cli import main
 
 folder, address, *sweep = sys.argv[1:]

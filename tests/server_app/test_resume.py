@@ -15,13 +15,13 @@ import pytest
 from support import SMALL, TINY, merged, outcome, records, run, status, tamper
 
 import faircfl
-from client_app import messages
-from continual import storage
+from client_app import protocol as messages
+from continual.runtime import storage
 from faircfl.cli import main
 from faircfl.core.errors import UserError
 from faircfl.report import write_report
-from server_app.run_folder import locked
-from server_app.stored_run import StoredRun
+from server_app.store.run_folder import locked
+from server_app.store.stored_run import StoredRun
 
 LONGER = ("scenario.tasks=3", "scenario.away=0.2", "scenario.stagger=1")
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -143,9 +143,9 @@ def test_one_folder_has_one_writer_and_one_run(tmp_path):
 # Forked from a process that has imported everything, so that each kill lands in real work.
 KILLER = """
 import os, random, signal, sys, time
-import sklearn.datasets, faircfl.runs, faircfl.sweeps, continual.methods.fedcil
+import sklearn.datasets, faircfl.running.runs, faircfl.sweeps.sweep, continual.methods.fedcil
 from faircfl.cli import main
-from server_app.stored_run import StoredRun
+from server_app.store.stored_run import StoredRun
 folder, rng = sys.argv[1], random.Random(0)
 for kill in range(20):
     if not (child := os.fork()):

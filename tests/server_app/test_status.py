@@ -13,7 +13,7 @@ import pytest
 from clinics import COLUMNS, RIDGE, run_on, save, table_of, visits
 from support import run, status, stop_at, tamper
 
-from client_app import messages
+from client_app import protocol as messages
 from faircfl.cli import main
 from faircfl.core.errors import UserError
 from server_app import app

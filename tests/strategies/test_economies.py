@@ -11,20 +11,20 @@ import numpy as np
 import pytest
 from clinics import RIDGE, run_on, save_site, table_of, visits, weights
 from flwr.app import Context, RecordDict
+from strategies.evaluations import StandingEvaluations
 from support import merged, outcome, records, run, status, tamper
 
 import faircfl
-from client_app import app, messages
+from client_app import app, protocol as messages
 from client_app.joined_arrays import JOINED
-from continual import fallbacks, memory
-from continual.data.table import Table
-from continual.storage import Writer
+from continual.data.readers.table import Table
+from continual.runtime import fallbacks, memory
+from continual.runtime.storage import Writer
 from faircfl.config.compose import compose
 from faircfl.core.errors import UserError
 from server_app.flower_internals import LocalGrid
 from server_app.opening import begin
 from server_app.session import session
-from strategies.evaluations import StandingEvaluations
 
 MANY = table_of("abcdefghijk", [1, 2])
 SITES = [*RIDGE, "data=sites", "data.label=ill", "scenario.rounds_per_task=3", "scenario.rounds=6"]
@@ -239,7 +239,8 @@ def test_a_site_loads_torch_only_to_train_or_evaluate(tmp_path):
     node = {"name": "a", "data-path": str(tmp_path / "a"), "state-dir": str(tmp_path)}
     program = f"""if True:
         import sys
-        from client_app import app, messages
+        from client_app import app
+        from client_app import protocol as messages
         request = messages.Request.model_validate_json(sys.stdin.read())
         host = app.Host(request.config, app.hosting_of({node}, request.config, request.run), None)
         for handle in (host.hello, host.roll_call):

@@ -8,7 +8,7 @@ from flwr.app import Error, Message
 from pydantic import ValidationError
 from support import run, tamper
 
-from client_app import messages
+from client_app import protocol as messages
 from faircfl.core.errors import UserError
 
 AT_ONCE = ["faults.max_skipped=1", "faults.retries=0"]

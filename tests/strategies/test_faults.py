@@ -6,18 +6,18 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from client_app.host import Host
 from flwr.app import Array, Error, Message
 from support import outcome, records, run, status, tamper
 
-from client_app import messages
+from client_app import protocol as messages
 from client_app.app import app_of
-from client_app.host import Host
-from client_app.hosting import hosting_of
+from client_app.hosted import hosting_of
 from continual.data.types import Spec
 from continual.methods.fedcil import FedCIL
-from faircfl import engines
 from faircfl.config.compose import compose
 from faircfl.core.errors import UserError
+from faircfl.running import engines
 from fairness import read_log
 from server_app.flower_internals import LocalGrid
 from strategies.federation_state import FederationState

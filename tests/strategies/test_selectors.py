@@ -3,11 +3,11 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
+from support import config_of
 
 from faircfl import FairFedCs, Oort, PowerOfChoice, Ucb
 from faircfl.config import plugins
 from faircfl.config.choices import FOLDER
-from faircfl.config.compose import compose
 from fairness import Row, Thresholds, Tracker
 from strategies.selectors.base import Candidate, SelectionContext
 from strategies.selectors.baselines import RoundRobin
@@ -72,7 +72,7 @@ def simulate(selector, clients=9, count=2, rounds=40, away=0.0, seed=0):
 
 
 def selector_named(name):
-    return plugins.build("strategy", compose([f"strategy={name}"]).strategy)
+    return plugins.build("strategy", config_of([f"strategy={name}"]).strategy)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -15,6 +15,7 @@ from continual.data.files import refuse_above
 from continual.data.names import folded, listed, tidy
 from faircfl.core.delimited import Row, Source
 from faircfl.core.errors import UserError
+from faircfl.core.notes import Note
 
 MAX_COLUMNS = 5_000
 MAX_CELLS = 20_000_000
@@ -59,7 +60,7 @@ class Column:
 class Cells:
     file: Path
     columns: dict[str, Column]  # by folded name
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     skipped: tuple[int, ...] = ()  # the lines among the rows that hold no data
 
     def column(self, name: str, option: str) -> Column:

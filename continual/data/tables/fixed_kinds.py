@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Literal
 
-from continual.data.categories import category_columns, uncoded_places
+from continual.data.tables.categories import category_columns, uncoded_places
 from continual.data.tables.cells import Column
 from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.types import Spec
-from faircfl.config.schema import StoredKinds
+
+# For each column, the name of its `Kind`.
+StoredKinds = dict[str, Literal["NUMBER", "BINARY", "CATEGORY"]]
 
 _FIXED = ContextVar[Mapping[str, str]]("fixed_kinds")
 

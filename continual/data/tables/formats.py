@@ -27,6 +27,7 @@ from continual.data.tables.cells import (
 from continual.data.tables.header import Header, table_under
 from faircfl.core.delimited import EARLY_ROWS, Row, Source, unquoted
 from faircfl.core.errors import UserError
+from faircfl.core.notes import Note
 
 PLAIN_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -70,7 +71,7 @@ def read_cells(
         cells = _read_json_lines(file, text_lines(file, encoding, encoding_option), ignore)
     else:
         return _read_delimited(file, text_lines(file, encoding, encoding_option), header)
-    unused = f"data.columns is not used: a {suffix} file names its own columns."
+    unused = Note(f"data.columns is not used: a {suffix} file names its own columns.")
     return replace(cells, notes=(unused,)) if columns else cells
 
 
@@ -220,4 +221,6 @@ def _read_xlsx(file: Path, sheet: str | None, header: Header) -> Cells:
                 + setting("data.sheet", (chosen or titles)[0])
             )
         cells = table_under(file, rows(chosen[0]), header)
-    return replace(cells, notes=(f"Read the sheet {chosen[0]!r}.",) if len(titles) > 1 else ())
+    return replace(
+        cells, notes=(Note(f"Read the sheet {chosen[0]!r}."),) if len(titles) > 1 else ()
+    )

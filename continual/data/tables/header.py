@@ -18,7 +18,6 @@ from continual.data.tables.cells import (
 from continual.data.tables.numbers import is_missing, is_number
 from faircfl.core.delimited import Row, column_name, find_header
 from faircfl.core.errors import UserError
-from faircfl.core.reader_version import corrections_apply
 
 _SAMPLE_ROWS = 1000
 _MOST_SUGGESTED = 100
@@ -53,8 +52,6 @@ def table_under(file: Path, rows: Iterator[Row], header: Header) -> Cells:
     sample = [cells for _, cells in after if not _repeats(cells, names)]
     if not header_width(names, header.label):
         raise _no_header(file, names, sample, header)
-    if not corrections_apply():
-        return from_rows(file, names, chain(after, rows), header.ignore)
     place = _place(names, header.label)
     labels = {_folded(cells[place]) for cells in sample if place < len(cells)}
     data_above = [row for row in above if _is_data(row[1], sample, place)]

@@ -9,7 +9,6 @@ import numpy as np
 from continual.data.names import folded
 from continual.data.tables.cells import Cell, Column, as_name, as_text
 from continual.data.tables.numbers import is_missing, is_number, is_truth, parse
-from faircfl.core.reader_version import corrections_apply
 
 
 class Kind(Enum):
@@ -77,14 +76,14 @@ def infer_kind(column: Column) -> Kind:
     quantities = share(lambda c: is_number(c) or _QUANTITY.fullmatch(as_text(c).casefold()))
     if len(filled) > _FEW_CATEGORIES and quantities >= 0.9:
         return Kind.NUMBER
-    if corrections_apply() and _is_measured(filled):
+    if _is_measured(filled):
         return Kind.NUMBER
     if total >= _ENOUGH_ROWS and len(filled) > 0.9 * total:
         return Kind.FREE_TEXT
     # People share names, so only the heading tells them from categories. A few that repeat
     # often are categories all the same, such as a plant's family name.
     is_varied = len(filled) > min(_FEW_CATEGORIES, total / 2)
-    if corrections_apply() and is_varied and _PERSON_NAME.fullmatch(folded(column.name)):
+    if is_varied and _PERSON_NAME.fullmatch(folded(column.name)):
         return Kind.FREE_TEXT
     return Kind.CATEGORY
 

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from continual.data.advice import setting
+from continual.data.encoders.words import TextOptions
 from continual.data.fingerprints import row_checksums
 from continual.data.names import folded, listed, numbered, printable
 from continual.data.samples import Samples, check_class_count
@@ -18,9 +19,9 @@ from continual.data.tables.fixed_kinds import are_fixed, kind_of
 from continual.data.tables.kinds import FEATURE_KINDS, Kind
 from continual.data.tables.numbers import is_missing
 from continual.data.tables.roles import check_roles, complete_rows, read_groups
-from continual.data.types import WARNING, Dataset, Spec, Split
-from continual.data.words import TextOptions
+from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
+from faircfl.core.notes import Note
 
 # The kind of each column that is not the label, text, client or task, by folded name.
 Kinds = Mapping[str, Kind]
@@ -123,18 +124,21 @@ def read_table(
     notes = [
         *cells.notes,
         *skipped,
-        f"Label: {special['label'].name}, with {counted}: {listed(classes)}.",
-        *(f"{role.capitalize()}: {special[role].name}." for role in special if role != "label"),
-        *([f"Tasks, in this order: {listed(tasks)}."] if tasks else []),
+        Note(f"Label: {special['label'].name}, with {counted}: {listed(classes)}."),
+        *(
+            Note(f"{role.capitalize()}: {special[role].name}.")
+            for role in special
+            if role != "label"
+        ),
+        *([Note(f"Tasks, in this order: {listed(tasks)}.")] if tasks else []),
         *group_notes,
         *doubts,
         *_column_notes(columns, kinds),
     ]
     source = row_checksums(map(str.encode, texts)) if texts and options.encoder else None
     rows = Split(np.arange(len(labels)), labels, clients, in_task, groups, source)
-    samples = Samples(
-        spec, classes, rows, texts=texts, tasks=tasks, notes=(*map(printable, notes),)
-    )
+    notes = [Note(printable(note.text), note.kind) for note in notes]
+    samples = Samples(spec, classes, rows, texts=texts, tasks=tasks, notes=tuple(notes))
     return ReadTable(samples, inputs, kinds)
 
 
@@ -182,8 +186,9 @@ def _inputs(
     if texts is None and options.encoder is not None:
         raise UserError("data.encoder needs text. Set data.text to the column that holds it.")
     if texts is None and not used:
+        how_read = " ".join(map(str, _column_notes(columns, kinds)))
         raise UserError(
-            f"{cells.file} has no column to learn from. {' '.join(_column_notes(columns, kinds))} "
+            f"{cells.file} has no column to learn from. {how_read} "
             "Name one in data.text, data.numeric or data.categorical."
         )
     if texts is not None and not used:
@@ -229,7 +234,7 @@ def read_as(option: str, names: Sequence[str], options: TableOptions) -> str:
     return " ".join(settings)
 
 
-def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
+def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[Note]:
     def described(key: str) -> str:
         column = columns[key]
         is_empty = (lambda cell: cell == "") if kinds[key] is Kind.CATEGORY else is_missing
@@ -240,7 +245,7 @@ def _column_notes(columns: Mapping[str, Column], kinds: Kinds) -> list[str]:
     by_kind = {kind: [described(key) for key in kinds if kinds[key] is kind] for kind in Kind}
     unasked = (Kind.DATE, Kind.FREE_TEXT, Kind.NEW, Kind.UNUSED)
     return [
-        f"{WARNING * (kind in unasked)}{kind.value}: {listed(names, 100)}."
+        Note(f"{kind.value}: {listed(names, 100)}.", "warning" if kind in unasked else "remark")
         for kind, names in by_kind.items()
         if names
     ]

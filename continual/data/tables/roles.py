@@ -16,10 +16,9 @@ from continual.data.names import (
 )
 from continual.data.tables.cells import Cells, Column, as_name
 from continual.data.tables.numbers import is_missing, is_unknown
-from continual.data.types import WARNING
 from faircfl.core.errors import UserError
 from faircfl.core.limits import MAX_GROUPS
-from faircfl.core.reader_version import corrections_apply
+from faircfl.core.notes import Note, warning
 
 # Beside "5%" or "$10", "none" is a class.
 _NUMBER = re.compile(r"[-+−]?\d*[.,]?\d+([eE][-+]?\d+)?")
@@ -27,7 +26,7 @@ _NUMBER = re.compile(r"[-+−]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
 def complete_rows(
     cells: Cells, roles: Mapping[str, str], needs_text: bool
-) -> tuple[dict[str, Column], list[str]]:
+) -> tuple[dict[str, Column], list[Note]]:
     """All columns without the rows that lack a label or text, and notes that say so."""
     columns, notes = dict(cells.columns), []
     for role, name in roles.items():
@@ -42,24 +41,22 @@ def complete_rows(
         if role in ("client", "task"):
             raise column.error(column.values[blank.index(True)], f"names no {role}. Fill it in.")
         lines = listed(column.lines[empty], 5)
-        notes.append(f"{WARNING}Skipped {empty.sum()} rows with no {role} (lines {lines}).")
+        notes.append(warning(f"Skipped {empty.sum()} rows with no {role} (lines {lines})."))
         columns = {key: each.take(np.flatnonzero(~empty)) for key, each in columns.items()}
     return columns, notes
 
 
 def _marks_are_empty(label: Column) -> bool:
     """Marks such as NA and None can be classes, but not among classes that are numbers."""
-    if not corrections_apply():
-        return all(is_missing(cell) or as_name(cell).isdecimal() for cell in label.values)
     if others := [cell for cell in label.values if not is_missing(cell)]:
         return all(_NUMBER.fullmatch(as_name(cell)) for cell in others)
     # In a quiet month, every outcome may be "none".
     return all(cell == "" or is_unknown(cell) for cell in label.values)
 
 
-def check_roles(roles: Mapping[str, Column], exact_names: bool) -> list[str]:
+def check_roles(roles: Mapping[str, Column], exact_names: bool) -> list[Note]:
     """Refuse names that cannot be used, and return warnings of those that may not be meant."""
-    notes: list[str] = []
+    notes: list[Note] = []
     for role, column in roles.items():
         counts: Counter[str] = Counter()
         for cell, count in zip(column.values, np.bincount(column.codes).tolist(), strict=True):
@@ -75,7 +72,7 @@ def check_roles(roles: Mapping[str, Column], exact_names: bool) -> list[str]:
     return notes
 
 
-def unknown_names(counts: Mapping[str, int], role: str) -> tuple[str, ...]:
+def unknown_names(counts: Mapping[str, int], role: str) -> tuple[Note, ...]:
     """NA may be North America or Namibia, so it stays a name."""
     marks = [
         f"{name} ({count:,} rows)"
@@ -85,10 +82,10 @@ def unknown_names(counts: Mapping[str, int], role: str) -> tuple[str, ...]:
     if not marks:
         return ()
     fix = "fill them in or remove those rows" if role in ("client", "task") else "empty those cells"
-    return (f"{WARNING}Read as a {role}'s name: {listed(marks)}. If that means unknown, {fix}.",)
+    return (warning(f"Read as a {role}'s name: {listed(marks)}. If that means unknown, {fix}."),)
 
 
-def read_groups(roles: Mapping[str, Column]) -> tuple[np.ndarray | None, list[str]]:
+def read_groups(roles: Mapping[str, Column]) -> tuple[np.ndarray | None, list[Note]]:
     """The column keeps any other use that it has, so measuring the gap never changes the model."""
     if "group" not in roles:
         return None, []
@@ -104,7 +101,7 @@ def read_groups(roles: Mapping[str, Column]) -> tuple[np.ndarray | None, list[st
             f"{column.file}: column {column.name!r} (data.group) has {len(names):,} values, and "
             f"the limit is {MAX_GROUPS}. Put them into bands, such as ages by decade."
         )
-    return np.array(column.strings(as_name)), [f"Groups: {column.name}: {listed(names)}."]
+    return np.array(column.strings(as_name)), [Note(f"Groups: {column.name}: {listed(names)}.")]
 
 
 def _refuse_look_alikes(column: Column, shortest: int) -> None:

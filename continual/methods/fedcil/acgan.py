@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from continual.methods.base import Setup
 from continual.models.base import Classifier
 from continual.models.blank import blank
-from continual.seeding import seeded_layers
+from continual.runtime.seeding import seeded_layers
 from continual.state import load_weights
 
 MOST_FITTED = 512  # samples of a class that its principal components come from

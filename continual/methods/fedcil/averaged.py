@@ -11,7 +11,7 @@ from continual.methods.fedcil import loops
 from continual.methods.fedcil.acgan import Sampler
 from continual.methods.fedcil.plan import Planner, Teacher
 from continual.methods.fedcil.state import ClientState, ClientUpdate, Gan, GlobalGan, ServerState
-from continual.seeding import torch_generator
+from continual.runtime.seeding import torch_generator
 from continual.state import Memory, State, prefixed, to_array
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional as F
 
-from continual import optimisers
 from continual.methods.base import Setup
 from continual.methods.fedcil.acgan import autocast, unloaded
 from continual.models.base import Classifier
+from continual.runtime import optimisers
 from continual.state import Arrays, load_weights, weights_of
 
 WARM_UP = 0.1  # of the steps: a fresh Adam's first ones are large whatever the gradient

@@ -20,7 +20,7 @@ from continual.methods.fedcil.acgan import (
 from continual.methods.fedcil.mixture import Mixture
 from continual.methods.fedcil.plan import Planner, Teacher
 from continual.methods.fedcil.state import KeptGenerator
-from continual.seeding import numpy_generator, torch_generator
+from continual.runtime.seeding import numpy_generator, torch_generator
 from continual.state import Arrays, State, load_weights
 
 LARGEST = 1e9

@@ -35,7 +35,7 @@ from continual.methods.fedcil.state import (
     KeptServer,
     KeptUpdate,
 )
-from continual.seeding import numpy_generator
+from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, to_array
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from continual import fallbacks
 from continual.methods.base import Setup
 from continual.methods.fedcil import graphs
 from continual.methods.fedcil.acgan import AcGan, placed
 from continual.methods.fedcil.plan import Plan
 from continual.methods.fedcil.step import Trainer
+from continual.runtime import fallbacks
 from continual.state import Arrays, load_weights, weights_of
 
 WARM_UP_STEPS = graphs.WARM_UP_STEPS

@@ -10,7 +10,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from continual import fallbacks
 from continual.data.pixels import Side
 from continual.methods.base import (
     Job,
@@ -30,17 +29,17 @@ from continual.methods.fedcil.plan import Losses
 from continual.methods.fedcil.state import Gan, ServerState
 from continual.methods.limits import (
     MAX_STEPS,
-    Diverged,
     SampleCount,
     Steps,
     require_converging,
     require_drawable,
 )
 from continual.models.base import Classifier
-from continual.seeding import seeded_layers
+from continual.runtime import fallbacks
+from continual.runtime.seeding import seeded_layers
 from continual.state import Arrays, Memory, State, load_weights, weights_of
 from faircfl.config.fields import Count, Fraction, Positive, Weight, Whole
-from faircfl.core.errors import UserError
+from faircfl.core.errors import Diverged, UserError
 
 RANDOM_INPUTS, FEWEST_RANDOM_INPUTS = 12, 4
 MAX_PLANNED = 2**31  # values in the noise and samples of a turn, which are made before it starts

@@ -12,7 +12,7 @@ from torch import Tensor
 from continual.methods.base import Setup
 from continual.methods.fedcil.acgan import Noise, Sampler, input_dtype
 from continual.methods.fedcil.step import Batch
-from continual.seeding import numpy_generator, torch_generator
+from continual.runtime.seeding import numpy_generator, torch_generator
 from continual.state import Arrays
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from continual.adam import Adam
 from continual.methods.base import Setup
 from continual.methods.fedcil.acgan import AcGan, autocast, input_dtype, joined
 from continual.models.flat_cast import FlatCast
+from continual.runtime.adam import Adam
 
 BETAS = (0.5, 0.99)
 

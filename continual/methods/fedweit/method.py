@@ -13,7 +13,7 @@ from continual.methods.fedweit.decomposition import Decomposition
 from continual.methods.fedweit.sparse import Layout, largest_entries
 from continual.methods.limits import require_converging
 from continual.methods.network import Network
-from continual.seeding import numpy_generator
+from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, TypedState, prefixed, to_array, under
 from faircfl.config.fields import Positive, Share, Weight, Whole
 from faircfl.core.errors import UserError

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from continual.data.edges import BATCH, can_straighten, edge_histograms, straightened
+from continual.data.encoders.edges import BATCH, can_straighten, edge_histograms, straightened
 from continual.data.types import Spec
 from continual.methods.base import Setup
 from continual.models.mlp import Mlp
-from continual.seeding import torch_generator
+from continual.runtime.seeding import torch_generator
 
 
 class Features:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from continual.data.types import Spec
 from continual.methods.ridge.features import bag_of_words, describe
-from continual.seeding import torch_generator
+from continual.runtime.seeding import torch_generator
 
 MOST_LINEAR = 1024  # more columns are projected at random
 MOST_FLAGGED = 128  # more scaled columns are taken for embeddings, which have no empty cells

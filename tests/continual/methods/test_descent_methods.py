@@ -15,7 +15,7 @@ from continual.methods.fedweit import FedWeit
 from continual.methods.gem import FedAvgGem, Gem
 from continual.models.base import Classifier
 from continual.models.lstm import Lstm
-from continual.seeding import seeded_layers
+from continual.runtime.seeding import seeded_layers
 from continual.state import State, load_weights, weights_of
 from faircfl import FedAvgEr, FedAvgLwf, FedProx, QFedAvg
 from faircfl.core.errors import UserError

@@ -9,7 +9,7 @@ from continual.methods.ewc import Ewc, fisher_information
 from continual.methods.fedavg import FineTuning
 from continual.methods.network import Network
 from continual.models.base import Classifier
-from continual.seeding import seeded_layers
+from continual.runtime.seeding import seeded_layers
 from continual.state import State, under
 
 

@@ -13,8 +13,8 @@ from toy_federation import ToyFederation, toy
 import conf
 import faircfl
 from continual.methods.ewc import FedAvgEwc
-from continual.storage import load_state
-from server_app.stored_run import StoredRun
+from continual.runtime.storage import load_state
+from server_app.store.stored_run import StoredRun
 
 METHODS = sorted(path.stem for path in Path(conf.__file__).with_name("method").glob("*.yaml"))
 SHORT = [

@@ -3,7 +3,7 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from support import run
 
-from continual.data.table import Table
+from continual.data.readers.table import Table
 
 
 def test_the_recommended_run_matches_logistic_regression_on_noisy_labels(tmp_path):

@@ -15,7 +15,7 @@ from continual.models.lenet import LeNet5
 from continual.models.mlp import Mlp
 from continual.models.resnet import ResNet18
 from continual.models.vgg import Vgg
-from continual.seeding import seeded_layers
+from continual.runtime.seeding import seeded_layers
 
 SPEC = Spec("image", (3, 16, 16))
 SMALL = [Mlp(7, 1), Cnn((3, 8), 5, (8, 5), True), LeNet5((2, 3), (8, 8)), Vgg((3, 4), 5)]

@@ -7,7 +7,7 @@ from continual.models.lenet import LeNet5
 from continual.models.lstm import TEXTS_AT_ONCE, Lstm
 from continual.models.resnet import ResNet18
 from continual.models.vgg import Vgg
-from continual.seeding import seeded_layers
+from continual.runtime.seeding import seeded_layers
 from faircfl.core.errors import UserError
 
 TEXT = Spec("tokens", (12,), vocabulary=50)

@@ -1,11 +1,12 @@
 import json
 
 import pytest
+from support import config_of
 
 from faircfl.cli import main
 from faircfl.config import plugins
 from faircfl.config.choices import FOLDER
-from faircfl.config.compose import amend, compose
+from faircfl.config.compose import amend
 from faircfl.config.schema import GROUPS, PLUGIN_GROUPS
 
 CHOICES = [f"{g}={path.stem}" for g in GROUPS for path in sorted((FOLDER / g).glob("*.yaml"))]
@@ -13,7 +14,7 @@ CHOICES = [f"{g}={path.stem}" for g in GROUPS for path in sorted((FOLDER / g).gl
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_yaml_composes_and_builds(choice):
-    config = compose(
+    config = config_of(
         [choice, *(["data.label=y"] if choice in ("data=table", "data=sites") else [])]
     )
     for group in PLUGIN_GROUPS:
@@ -22,7 +23,7 @@ def test_every_yaml_composes_and_builds(choice):
 
 
 def test_the_thesis_protocol_is_as_published():
-    config = compose(["experiment=thesis"])
+    config = config_of(["experiment=thesis"])
     published = {"local_steps": 400, "server_steps": 100, "batch_size": 32, "learning_rate": 1e-4}
     published |= {"noise": 126, "replay_scope": "own", "replay_weight": 0.5, "matching": 0.0}
     published |= {"label_scale": 1.0, "fake_class_weight": 1.0, "c1": 1.0, "c2": 1.0, "c3": 1.0}
@@ -38,9 +39,9 @@ def test_the_thesis_protocol_is_as_published():
 
 
 def test_the_command_line_beats_controls_experiments_and_presets():
-    assert compose(["data=emnist"]).method["local_steps"] == 50
-    assert compose(["experiment=study"]).method["local_steps"] == 15
-    method = compose(["experiment=thesis", "control=no_replay", "method.c1=2"]).method
+    assert config_of(["data=emnist"]).method["local_steps"] == 50
+    assert config_of(["experiment=study"]).method["local_steps"] == 15
+    method = config_of(["experiment=thesis", "control=no_replay", "method.c1=2"]).method
     assert (method["replay_weight"], method["c1"], method["local_steps"]) == (0, 2, 400)
 
 
@@ -86,17 +87,17 @@ def test_bad_settings_name_their_cause_before_any_work(overrides, said, tmp_path
 @pytest.mark.parametrize("name", ["my data (2)", "größe", "a=b", "it's", "2024_01", "1e3"])
 def test_odd_paths_are_taken_as_typed(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert compose([f"output={name}"]).output == str(tmp_path.resolve() / name)
+    assert config_of([f"output={name}"]).output == str(tmp_path.resolve() / name)
 
 
 def test_data_root_fills_in_a_missing_path():
-    assert compose(["data=emnist", "data_root=/data"]).data["path"] == "/data/emnist"
-    assert compose(["data=emnist", "data_root=/data", "data.path=/own"]).data["path"] == "/own"
+    assert config_of(["data=emnist", "data_root=/data"]).data["path"] == "/data/emnist"
+    assert config_of(["data=emnist", "data_root=/data", "data.path=/own"]).data["path"] == "/own"
 
 
 def test_a_resume_may_change_how_a_run_is_carried_out():
-    assert amend(compose(), ["engine=ray", "engine.nodes=2"]).engine.nodes == 2
-    config = amend(compose(), ["engine=ray", "faults.timeout=5", "workers=3"])
+    assert amend(config_of(), ["engine=ray", "engine.nodes=2"]).engine.nodes == 2
+    config = amend(config_of(), ["engine=ray", "faults.timeout=5", "workers=3"])
     assert (config.engine.name, config.faults.timeout, config.workers) == ("ray", 5, 3)
 
 

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import yaml
-from support import SMALL, outcome, run
+from support import SMALL, config_of, outcome, run
 
 import faircfl
 from faircfl.cli import main
 from faircfl.config import plugins
 from faircfl.config.choices import FOLDER
-from faircfl.config.compose import compose
 from faircfl.config.controls import CONTROLS
 from faircfl.config.schema import PLUGIN_GROUPS, Config, Scenario
 
@@ -29,8 +28,8 @@ def test_no_choice_repeats_a_default_of_its_class(group):
 def test_no_file_repeats_a_default_of_the_schema():
     written = yaml.safe_load((FOLDER / "config.yaml").read_text())
     assert [key for key in written if key in Config.model_fields] == ["output"]
-    assert compose(["data=npz"]).scenario == Scenario()
-    assert plugins.build("method", compose().method) == faircfl.FedCIL()
+    assert config_of(["data=npz"]).scenario == Scenario()
+    assert plugins.build("method", config_of().method) == faircfl.FedCIL()
 
 
 def test_the_controls_are_those_that_have_a_file():
@@ -39,7 +38,7 @@ def test_the_controls_are_those_that_have_a_file():
 
 @pytest.mark.parametrize("setting", ["data=emnist", "data=emotions", "experiment=letters"])
 def test_no_method_changes_the_data_or_the_scenario(setting):
-    configs = [compose([setting, f"method={name}"]) for name in stems("method")]
+    configs = [config_of([setting, f"method={name}"]) for name in stems("method")]
     assert len({(str(config.data), config.scenario) for config in configs}) == 1
 
 
@@ -56,17 +55,17 @@ def test_fedcil_shrinks_images_exactly_as_the_data_would(tmp_path):
 
 
 def test_a_chosen_size_of_emnist_is_not_shrunk():
-    assert compose(["data=emnist"]).method["image_size"] == 14
+    assert config_of(["data=emnist"]).method["image_size"] == 14
     for more in ("data.size=28", "experiment=thesis"):
-        assert compose(["data=emnist", more]).method["image_size"] is None
+        assert config_of(["data=emnist", more]).method["image_size"] is None
 
 
 def test_a_preset_is_named_with_those_of_its_values_that_hold():
-    assert compose(["data=covertype", "method=fedweit", "method.learning_rate=0.5"]).notices == [
+    assert config_of(["data=covertype", "method=fedweit", "method.learning_rate=0.5"]).notices == [
         "preset fedweit/covertype: method.local_steps=5 method.sparsity=1e-05",
         "preset scenario/covertype: scenario.tasks=3 scenario.classes=6 scenario.order=shared",
     ]
-    assert compose(["scenario.tasks=2"]).notices == []
+    assert config_of(["scenario.tasks=2"]).notices == []
 
 
 def test_a_run_prints_its_presets(tmp_path, capsys):
@@ -79,7 +78,9 @@ def test_a_run_prints_its_presets(tmp_path, capsys):
 def planned(monkeypatch, tmp_path):
     def plan(*overrides):
         runs = []
-        monkeypatch.setattr("faircfl.sweeps.launch", lambda _, due, __: runs.extend(due) or {})
+        monkeypatch.setattr(
+            "faircfl.sweeps.sweep.launch", lambda _, due, __: runs.extend(due) or {}
+        )
         faircfl.sweep([*overrides, f"output={tmp_path}"])
         return runs
 

@@ -2,10 +2,9 @@
 
 import pytest
 from omegaconf import OmegaConf
-from support import write
+from support import config_of, write
 
 from faircfl import FedAvg, UserError, sweep
-from faircfl.config.compose import compose
 from faircfl.config.overrides import config_dir_overrides
 
 PRESET = "preset scenario/digits: scenario.tasks=4"
@@ -42,7 +41,7 @@ FORMS = {
 
 def composed(folder, files, *overrides, name=None):
     write(folder, files)
-    return compose([*config_dir_overrides(folder, name), *overrides])
+    return config_of([*config_dir_overrides(folder, name), *overrides])
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -82,8 +81,8 @@ def test_another_may_extend_it(tmp_path):
 
 def test_a_hydra_apps_config_may_hold_its_own_keys_or_be_passed_in_pieces():
     app = OmegaConf.create({"db": {"port": 7}, "scenario": {"clients": "${db.port}"}})
-    assert compose(settings=app).notices[0] == "not used from the settings: db"
-    assert compose(settings={"scenario": app.scenario}).scenario.clients == 7
+    assert config_of(settings=app).notices[0] == "not used from the settings: db"
+    assert config_of(settings={"scenario": app.scenario}).scenario.clients == 7
 
 
 @pytest.mark.parametrize(
@@ -101,13 +100,13 @@ def test_a_file_that_is_not_read_is_named(file, tmp_path):
 
 def test_a_sweep_takes_its_output_and_fills_what_it_leaves_open(project, monkeypatch):
     write(project, {"my/config.yaml": "output: there\nseed: ???"})
-    monkeypatch.setattr("faircfl.sweeps.launch", lambda *_: {})
+    monkeypatch.setattr("faircfl.sweeps.sweep.launch", lambda *_: {})
     assert sweep(["seed=1,2"], config_dir="my").folder == project / "there"
 
 
 def test_an_object_beats_it(tmp_path):
     write(tmp_path, {"config.yaml": "method: {local_steps: 3}"})
-    config = compose(config_dir_overrides(tmp_path), objects={"method": FedAvg(local_steps=50)})
+    config = config_of(config_dir_overrides(tmp_path), objects={"method": FedAvg(local_steps=50)})
     assert config.method["local_steps"] == 50 and config.notices[1].endswith("method.local_steps")
 
 
@@ -118,9 +117,9 @@ def test_its_own_keys_and_groups_can_be_overridden(tmp_path):
 
 
 def test_a_shown_configuration_serves_as_one(tmp_path):
-    shown = compose(["experiment=study", "method.c1=3", "strategy=ucb"])
+    shown = config_of(["experiment=study", "method.c1=3", "strategy=ucb"])
     assert composed(tmp_path, {"config.yaml": shown.model_dump_json()}).method == shown.method
-    again = compose(settings=shown.model_dump())
+    again = config_of(settings=shown.model_dump())
     assert again.model_dump(exclude={"notices"}) == shown.model_dump(exclude={"notices"})
 
 

@@ -4,22 +4,23 @@ import re
 import shlex
 
 import pytest
+from support import config_of
 
 from faircfl.config import plugins
-from faircfl.config.compose import amend, compose, validate
+from faircfl.config.compose import amend, validate
 from faircfl.config.limits import LIMITS
 from faircfl.config.overrides import as_text, for_shell, parse, split
 from faircfl.core.errors import UserError
-from faircfl.sweeps import plan, read_request
+from faircfl.sweeps.sweep import plan, read_request
 
 
 @pytest.mark.parametrize("text", ["Trial 3, final.csv", "a,b", "1.50", "[x]", "True", r"C:\a\(b)"])
 def test_text_is_taken_as_typed(text, project):
     keys = ("output", "data.path", "data.label", "data.client")
-    config = compose(["data=table", *(f"{key}={text}" for key in keys)])
+    config = config_of(["data=table", *(f"{key}={text}" for key in keys)])
     assert config.output == config.data["path"] == str(project.resolve() / text)
     assert config.data["label"] == config.data["client"] == text
-    assert amend(compose(["data=table"]), [f"data.path={text}"]).data["path"] == config.output
+    assert amend(config_of(["data=table"]), [f"data.path={text}"]).data["path"] == config.output
 
 
 @pytest.mark.parametrize(
@@ -36,11 +37,11 @@ def test_text_is_taken_as_typed(text, project):
     ],
 )
 def test_lists_of_names_are_taken_as_typed(typed, names):
-    assert compose(["data=table", f"data.ignore={typed}"]).data["ignore"] == names
+    assert config_of(["data=table", f"data.ignore={typed}"]).data["ignore"] == names
 
 
 def test_a_config_may_give_one_name_or_a_number_for_a_list():
-    data = compose(settings={"data": {"name": "table", "ignore": "u", "numeric": [2020]}}).data
+    data = config_of(settings={"data": {"name": "table", "ignore": "u", "numeric": [2020]}}).data
     table = plugins.build("data", data)
     assert (table.ignore, table.numeric) == (("u",), ("2020",))
 
@@ -55,7 +56,7 @@ def test_a_sweep_splits_at_commas_and_keeps_single_values_as_typed(tmp_path):
 @pytest.mark.parametrize("line", ["method=ridge,fedavg", "method.c1=0,1", "scenario.tasks=1,2"])
 def test_other_lists_of_values_still_ask_for_a_sweep(line):
     with pytest.raises(UserError, match="faircfl run -m"):
-        compose([line])
+        config_of([line])
 
 
 @pytest.mark.parametrize(
@@ -84,17 +85,17 @@ def test_a_value_past_its_limit_is_refused_with_the_limit(key):
     lines = ["engine=ray", f"{key}={10**21}"]
     lines += ["data=sites"] if key == "scenario.clients_per_round" else []
     with pytest.raises(UserError, match=f"the limit is {LIMITS[key]:,}"):
-        compose(lines)
+        config_of(lines)
 
 
 @pytest.mark.parametrize("other", ["scenario.clients", "scenario.rounds_per_task"])
 def test_so_is_a_scenario_that_is_too_large_as_a_whole(other):
     with pytest.raises(UserError, match=re.escape(f"times {other} is 10,000,000")):
-        compose(["scenario.kind=domain", "scenario.tasks=1000", f"{other}=10000"])
+        config_of(["scenario.kind=domain", "scenario.tasks=1000", f"{other}=10000"])
 
 
 def test_a_resume_checks_only_what_it_changes():
-    stored = validate(compose().model_dump() | {"workers": 5000})
+    stored = validate(config_of().model_dump() | {"workers": 5000})
     assert amend(stored, ["threads=2"]).workers == 5000
     with pytest.raises(UserError, match="threads is 5000"):
         amend(stored, ["threads=5000"])

@@ -10,8 +10,8 @@ from sklearn import metrics
 from support import records, run, tamper, write
 
 import faircfl
-from client_app import messages
-from continual.data.table import Table
+from client_app import protocol as messages
+from continual.data.readers.table import Table
 from faircfl.cli import main
 from faircfl.core.errors import UserError
 

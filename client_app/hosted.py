@@ -1,0 +1,162 @@
+"""This module finds the clients that a node hosts: their data, their clock and their state."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from client_app.clocks import Clock, SimulatedClock, SiteClock
+from client_app.policy import NodeConfig, Policy, site_policy
+from client_app.protocol import Simulation, SiteTask
+from continual.data.encoders.embedding import encoding_on
+from continual.data.scenario.parts import periods_of
+from continual.data.tables.categories import CategoryCounts, count_categories
+from continual.data.tables.fixed_kinds import fixing_kinds
+from continual.data.types import Streams, Task
+from continual.privacy.small_cells import GuardedStreams
+from faircfl.config import plugins
+from faircfl.core.errors import UserError
+
+CLIENTS_FOLDER = "clients"  # in a simulation's run folder
+
+
+@dataclass(frozen=True)
+class HostedClients:
+    """These are the clients of one node.
+
+    Attributes:
+        names: the clients that this node answers for.
+        streams: the data that the policy lets them use. In a simulation it is every client's.
+        policy: what the node may disclose.
+        clock: when each client is reachable, and which task it is in.
+        state_folder: where the clients keep what they remember between rounds.
+        load_part: builds the run's `method` or `model`, given that word.
+    """
+
+    names: Sequence[str]
+    streams: Streams
+    policy: Policy
+    clock: Clock
+    state_folder: Path
+    load_part: Callable[[str], Any]
+
+    def task(self, client: str, number: int) -> Task:
+        """Return one of a client's tasks, counted from 1."""
+        tasks = self.streams.tasks(client)
+        if number > len(tasks):
+            raise UserError(f"the data of task {number} is not there")
+        return tasks[number - 1]
+
+    @property
+    def unguarded(self) -> Streams:
+        """These are the streams as they were read, with their small cells."""
+        return self.streams.whole if isinstance(self.streams, GuardedStreams) else self.streams
+
+    def unguarded_tasks(self, client: str) -> Sequence[Task]:
+        """Return the client's tasks with their small cells, which its fingerprints are of."""
+        if isinstance(self.streams, GuardedStreams):
+            return self.streams.originals(client)
+        return self.streams.tasks(client)
+
+    def categories(self, without: Collection[str]) -> CategoryCounts:
+        """Count the categories in the training rows of all clients but those named."""
+        clients = [name for name in self.names if name not in without]
+        parts = (part for name in clients for task in self.streams.tasks(name) for part in task)
+        return count_categories(self.streams.spec, parts)
+
+    def for_partition(self, node_config: NodeConfig) -> Self:
+        """Return the share of a simulation's clients that one of its nodes hosts."""
+        start = int(str(node_config["partition-id"]))
+        step = int(str(node_config["num-partitions"]))
+        return replace(self, names=sorted(self.streams.clients)[start::step])
+
+
+def is_real_site(node_config: NodeConfig, task: SiteTask) -> bool:
+    """Return whether a node is a real site. The server's word alone never makes it a simulation."""
+    return task.simulation is None or "name" in node_config or "partition-id" not in node_config
+
+
+def require_site_data(name: str, source: object) -> None:
+    """Refuse a data source that cannot read one site's own folder."""
+    if not hasattr(source, "site"):
+        raise UserError(f"a real site reads its own folder: use data=sites, not {name}")
+
+
+def require_data_to_stay(name: str, pools_data: bool) -> None:
+    """Refuse a method that would collect real sites' raw data."""
+    if pools_data:
+        raise UserError(f"method={name} would send a site's raw data away")
+
+
+@contextmanager
+def reading_for(task: SiteTask) -> Iterator[None]:
+    """Give the readers the run's settings, which a data source's `load` has no argument for."""
+    encoding = encoding_on(task.setup.device, task.encoder_precision, task.encoder_size)
+    with encoding, fixing_kinds(task.simulation.column_kinds if task.simulation else {}):
+        yield
+
+
+def site_client(task: SiteTask, node_config: NodeConfig, run: str) -> HostedClients:
+    """Return the one client of a real site, which its `--node-config` describes."""
+    if missing := [key for key in ("name", "data-path", "state-dir") if key not in node_config]:
+        raise UserError(f"start this SuperNode with {' and '.join(missing)} in its --node-config")
+    policy = site_policy(node_config, task.min_count)
+    # The site alone says what is read, whatever path a server may send.
+    name, path = str(node_config["name"]), Path(str(node_config["data-path"])).expanduser()
+    source = plugins.build("data", task.data | {"path": str(path)})
+    require_site_data(task.data["name"], source)
+    with reading_for(task):
+        streams = policy.usable(source.site(name, path, task.setup.seed))
+    return HostedClients(
+        names=[name],
+        streams=streams,
+        policy=policy,
+        clock=SiteClock(task.rounds_per_task),
+        state_folder=Path(str(node_config["state-dir"])).expanduser() / run,
+        load_part=partial(_load_part, task, {}, ()),
+    )
+
+
+def simulated_clients(
+    task: SiteTask, objects: Mapping[str, object], streams: Streams | None = None
+) -> HostedClients:
+    """Return all the clients of a simulation.
+
+    Args:
+        task: the run's task, from `SiteTask.for_simulation`.
+        objects: by group, the parts of the run that were given as Python objects.
+        streams: the clients' data, if it has been read already.
+    """
+    simulation = task.simulation
+    assert simulation is not None
+    load_part = partial(_load_part, task, objects, simulation.plugin_path)
+    if streams is None:
+        with reading_for(task):
+            streams = load_part("data").streams(simulation.scenario, task.setup.seed)
+    policy = Policy(task.min_count, is_real_site=False)
+    usable = policy.usable(streams)
+    return HostedClients(
+        names=sorted(usable.clients),
+        streams=usable,
+        policy=policy,
+        clock=_simulated_clock(simulation, task.setup.seed, streams.clients, usable),
+        state_folder=Path(simulation.run_folder, CLIENTS_FOLDER),
+        load_part=load_part,
+    )
+
+
+def _simulated_clock(
+    simulation: Simulation, seed: int, clients: Sequence[str], usable: Streams
+) -> SimulatedClock:
+    periods = usable.periods if isinstance(usable, GuardedStreams) else periods_of(usable)
+    return SimulatedClock(simulation.scenario, seed, clients, periods)
+
+
+def _load_part(
+    task: SiteTask, objects: Mapping[str, object], folders: Sequence[str], group: str
+) -> Any:
+    if group in objects:
+        return objects[group]
+    return plugins.load_entry(group, getattr(task, group), folders)

@@ -1,0 +1,183 @@
+"""The outbox is the one exit from a node. `RULES` lists all that can pass through it.
+
+Handlers return values and never touch a Flower message. `release` applies the node's policy to
+such a value field by field, and serialises it. A field without a rule is not sent.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from flwr.app import RecordDict
+
+from client_app.out_of_memory import explaining_memory
+from client_app.policy import STRICTEST, Policy
+from client_app.protocol import (
+    MAX_CAUSE,
+    Acknowledgement,
+    Counts,
+    Evaluation,
+    Failure,
+    Hello,
+    Model,
+    Presence,
+    Refusal,
+    Reply,
+    Response,
+    SimulatedData,
+    Training,
+)
+from client_app.wire import Packer
+from continual.data.scaling import Moments
+from continual.privacy.small_cells import guarded_moments, merged_bins, merged_margins
+from faircfl.core.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+# A rule takes a field's value, and returns what may be sent in its place.
+Rule = Callable[[Any, Policy], Any]
+Sent = TypeVar("Sent", bound=Model)
+
+
+class Withheld(Exception):
+    """A handler returned something that the rules do not let out. That is a fault in faircfl."""
+
+
+def release(handle: Callable[[], tuple[Response, Policy]], site: str | None) -> RecordDict:
+    """Handle a request, and return the content of the Flower message that answers it.
+
+    Args:
+        handle: does the work, and returns its response with the policy that governs it.
+        site: a real site's name, by which a refusal introduces itself.
+
+    Returns:
+        The response as the rules let it out. Any exception becomes a `Refusal`, which passes the
+        rules too, so that Flower never gets one to send on by itself.
+    """
+    try:
+        with explaining_memory():
+            return _packed(*handle())
+    except Exception as error:
+        if not isinstance(error, UserError):
+            logger.exception("faircfl: this node could not answer the server")
+        return _packed(Refusal(failure=Failure.of(error), site=site), STRICTEST)
+
+
+def _packed(response: Response, policy: Policy) -> RecordDict:
+    return Packer(join_arrays=policy.is_real_site).pack(apply_rules(response, policy))
+
+
+def apply_rules(value: Sent, policy: Policy) -> Sent:
+    """Return a copy of a reply, or of a part of one, in which each field has passed its rule.
+
+    Raises:
+        Withheld: if a field has no rule, or its value breaks the policy.
+    """
+    kind = type(value)
+    rules = next((RULES[base] for base in kind.__mro__ if base in RULES), {})
+    if unruled := sorted(kind.model_fields.keys() - rules.keys()):
+        raise Withheld(f"the outbox has no rule for {kind.__name__}.{unruled[0]}")
+    fields = {name: rules[name](getattr(value, name), policy) for name in kind.model_fields}
+    return kind.model_construct(**fields)
+
+
+def _unchanged(value: Any, policy: Policy) -> Any:
+    return value
+
+
+def _nested(value: Model | None, policy: Policy) -> Model | None:
+    return None if value is None else apply_rules(value, policy)
+
+
+def _each_client(values: Mapping[str, Model], policy: Policy) -> dict[str, Model]:
+    return {client: apply_rules(value, policy) for client, value in values.items()}
+
+
+def _only_in_simulation(value: Model | None, policy: Policy) -> Model | None:
+    return None if policy.is_real_site else _nested(value, policy)
+
+
+def _shorten_at_real_site(text: str, policy: Policy) -> str:
+    return text[:MAX_CAUSE] if policy.is_real_site else text
+
+
+def _blank_sparse_columns(moments: Mapping[str, Moments], policy: Policy) -> dict[str, Moments]:
+    return {client: guarded_moments(own, policy.min_count) for client, own in moments.items()}
+
+
+def _merge_small_bins(bins: Iterable[Mapping[int, int]] | None, policy: Policy) -> Any:
+    """The merged bins are sorted too, so that their order says nothing about the samples."""
+    return None if bins is None else tuple(merged_bins(own, policy.min_count) for own in bins)
+
+
+def _merge_small_margin_bins(margins: Mapping[str, Any], policy: Policy) -> Any:
+    if policy.min_count == 1:
+        return margins
+    return {owner: merged_margins(counts, policy.min_count) for owner, counts in margins.items()}
+
+
+def _require_large(samples: int, policy: Policy) -> int:
+    """`Policy.usable` has removed the small cells, so one that gets here was counted in error."""
+    if 0 < samples < policy.min_count:
+        raise Withheld(f"a count is of fewer than {policy.min_count} samples (min_count)")
+    return samples
+
+
+def _require_large_cells(counts: Mapping[str, tuple[int, int]], policy: Policy) -> Any:
+    for _, samples in counts.values():
+        _require_large(samples, policy)
+    return counts
+
+
+def _require_large_groups(groups: Mapping[str, Any], policy: Policy) -> Any:
+    return {name: _require_large_cells(counts, policy) for name, counts in groups.items()}
+
+
+_COUNT_RULES: dict[str, Rule] = {"counts": _require_large_cells, "groups": _require_large_groups}
+
+RULES: dict[type[Model], dict[str, Rule]] = {
+    Hello: {
+        "spec": _unchanged,
+        "class_count": _unchanged,
+        "moments": _blank_sparse_columns,
+        "columns": _unchanged,
+        "simulated": _only_in_simulation,
+    },
+    SimulatedData: {
+        "population": _unchanged,
+        "notes": _unchanged,
+        "partition": _unchanged,
+        "categories": _unchanged,
+        "first_periods": _unchanged,
+    },
+    Reply: {
+        "answers": _each_client,
+        "errors": _each_client,
+        "lost_states": _each_client,
+        "fallbacks": _unchanged,
+        "next_roll_call": _nested,
+    },
+    Presence: {
+        "task": _unchanged,
+        "labels": _unchanged,
+        "samples": _require_large,
+        "period": _unchanged,
+        "waiting": _unchanged,
+        "shifted": _unchanged,
+        "changed": _unchanged,
+        "min_count": _unchanged,
+        "held_back": _unchanged,
+    },
+    Training: {"update": _unchanged, "loss": _unchanged},
+    Counts: _COUNT_RULES,
+    Evaluation: {
+        **_COUNT_RULES,
+        "steering": _nested,
+        "own": _unchanged,  # these are counts within the cells of `counts`
+        "bins": _merge_small_bins,
+        "margins": _merge_small_margin_bins,
+    },
+    Failure: {"text": _shorten_at_real_site, "kind": _unchanged},
+    Refusal: {"failure": _nested, "site": _unchanged},
+    Acknowledgement: {},
+}

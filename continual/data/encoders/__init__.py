@@ -1,0 +1,1 @@
+"""This package turns images and text into the numbers that a model takes."""

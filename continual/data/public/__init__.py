@@ -1,0 +1,1 @@
+"""This package reads the public data sets, and downloads them when asked."""

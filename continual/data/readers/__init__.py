@@ -1,0 +1,1 @@
+"""This package reads the user's own tables, images, arrays and in-memory data."""

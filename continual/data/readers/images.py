@@ -1,0 +1,179 @@
+"""The user's own images, in one folder for each class."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from continual.data.base import DataSource
+from continual.data.encoders.embedding import EDGES, Encoder, embed_images
+from continual.data.files import MAX_ARRAY_BYTES, entries, existing, reading, refuse_above
+from continual.data.names import check_names, listed, numbered, tidy
+from continual.data.pixels import Bits, Side
+from continual.data.readers.image_folders import is_image, split_folders, subfolders, unwrapped
+from continual.data.samples import Samples, check_class_count, classes_note
+from continual.data.types import FULL_DEPTH, Dataset, Spec, Split
+from faircfl.core.errors import UserError
+from faircfl.core.notes import Note, warning
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+MAX_PIXELS = 80_000_000
+
+# Pillow would hand some other formats to outside programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+# What pixels stay below if they are read at two bits more than they use.
+_DARK = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images(DataSource):
+    size: Side | None = None  # None is 32, or 224 with a pretrained encoder
+    grey: bool = False  # one channel instead of three
+    bits: Bits | None = None  # in use in 16-bit files; None goes by the brightest pixel
+    encoder: Encoder = None
+
+    def load(self, seed: int) -> Dataset:
+        folder = existing(self.path, "a folder that holds one folder of images for each class")
+        size = image_side(self.size, self.encoder)
+        samples = read_class_folders(folder, size, self.grey, bits=self.bits, unwrap=True)
+        return embed_images(samples, self.encoder).split(seed)
+
+
+def image_side(size: int | None, encoder: str | None) -> int:
+    """Small enough to train on from scratch, or as large as pretrained encoders look."""
+    return size or (32 if encoder in (None, EDGES) else 224)
+
+
+def read_class_folders(
+    folder: Path, size: int, grey: bool, *, bits: int | None = None, unwrap: bool = False
+) -> Samples:
+    """Only `unwrap` looks for the classes inside a lone folder: a site's task may be one class."""
+    roots = split_folders(unwrapped(folder) if unwrap else folder)
+    found = [
+        (file, entry, role)
+        for role, root in sorted(roots.items())
+        for entry in subfolders(root)
+        for file in image_files(entry)
+    ]
+    if not found:
+        raise UserError(f"{folder} holds no images in class folders, such as cat/1.png. Add some.")
+    shape = (1 if grey else 3, size, size)
+    refuse_above(
+        len(found) * shape[0] * size**2, MAX_ARRAY_BYTES, "bytes", f"{folder} at this size"
+    )
+    files, class_folders, roles = zip(*found, strict=True)
+    classes, labels = numbered([tidy(each.name) for each in class_folders])
+    check_class_count(classes)
+    check_names(classes, "class", folder)
+    if "" in classes:
+        raise UserError(f"A class folder in {folder} has a blank name. Rename it.")
+    depth = bits or _bits_in_use(files)
+    images = np.empty((len(files), *shape), dtype=np.uint8)
+    for row, file in enumerate(files):
+        images[row] = read_image(file, size, grey, bits=depth)
+
+    form = f"{len(files)} images, as {size}×{size} {'grey' if grey else 'RGB'}."
+    notes = [Note(f"{form} {classes_note(classes)}")]
+    if depth < FULL_DEPTH:
+        notes.append(Note(f"16-bit files are scaled from {depth} bits in use (data.bits)."))
+    taken = set(files)
+    if skipped := [file.relative_to(folder) for file in files_under(folder) if file not in taken]:
+        notes.append(warning(f"Skipped, as not images in a class folder: {listed(skipped, 5)}."))
+    if len(classes) == 1 and len(inner := subfolders(class_folders[0])) > 1:
+        notes.append(
+            warning(
+                f"{classes[0]} is read as one class. If its folders "
+                f"({listed((each.name for each in inner), 5)}) are the classes, move them up."
+            )
+        )
+    notes += darkness_notes(images)
+    spec, rows = Spec("image", shape, bits=depth), Split(images, labels)
+    return Samples(spec, classes, rows, np.array(roles), frozenset(roots), notes=tuple(notes))
+
+
+def read_image(file: Path, size: int, grey: bool, *, bits: int = FULL_DEPTH) -> np.ndarray:
+    """uint8 (channels, size, size): upright, stretched to a square, transparent parts white.
+
+    `bits` is how many bits of a 16-bit file are in use.
+    """
+    from PIL import Image, ImageOps
+
+    with _opened(file) as opened:
+        opened.draft(None, (4 * size, 4 * size))
+        image = ImageOps.exif_transpose(opened)
+        # Pillow's own conversion clips deep pixels to white.
+        if _is_deep(image):
+            deep = np.asarray(image)
+            if (brightest := int(deep.max())) >= 2**bits:
+                raise UserError(
+                    f"{file} has a pixel of {brightest}, too bright for the {bits} bits that the "
+                    f"run's images are scaled from. Train with data.bits={_depth(brightest)}."
+                )
+            image = Image.fromarray((deep >> (bits - 8)).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise ValueError("its pixels have no fixed range. Save it as an 8-bit or 16-bit PNG.")
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("L" if grey else "RGB")
+        pixels = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+    return pixels[None] if grey else pixels.transpose(2, 0, 1)
+
+
+def _bits_in_use(files: Iterable[Path]) -> int:
+    """The depth that holds the brightest pixel of the 16-bit files."""
+    brightest = []
+    for file in files:
+        with _opened(file) as opened:
+            if _is_deep(opened):
+                brightest.append(int(np.asarray(opened).max()))
+    return _depth(max(brightest)) if brightest else FULL_DEPTH
+
+
+def darkness_notes(images: np.ndarray) -> list[Note]:
+    """A warning if all of these images look as if they were read at too great a depth."""
+    if (brightest := int(images.max())) >= _DARK:
+        return []
+    return [
+        warning(
+            f"The images are almost black: their brightest pixel is {brightest} of 255. If "
+            "they are 16-bit files, check data.bits. It scales grey ones only."
+        )
+    ]
+
+
+def image_files(entry: Path) -> list[Path]:
+    """The image files at any depth under a folder, in natural order, or the one that is named."""
+    return [file for file in files_under(entry) if is_image(file)]
+
+
+def files_under(entry: Path) -> Iterator[Path]:
+    if not entry.is_dir():
+        yield entry
+        return
+    for child in entries(entry):
+        if not (child.is_symlink() and entry.resolve().is_relative_to(child.resolve())):
+            yield from files_under(child)
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator["Picture"]:
+    from PIL import Image
+
+    with reading(file, "an image"), Image.open(file, formats=_FORMATS) as opened:
+        refuse_above(opened.width * opened.height, MAX_PIXELS, "pixels", file)
+        yield opened
+
+
+def _is_deep(image: "Picture") -> bool:
+    return image.mode.startswith("I;16")
+
+
+def _depth(brightest: int) -> int:
+    """Sensors have an even number of bits. Rounding up to one lets more sites agree."""
+    return next(bits for bits in range(8, FULL_DEPTH + 1, 2) if brightest < 2**bits)

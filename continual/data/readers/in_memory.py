@@ -1,0 +1,262 @@
+"""Data that a Python program holds: arrays, a DataFrame, a torch Dataset or a partitioner.
+
+None of it is written to the run folder. A fingerprint is, so that a resume knows the same data.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+
+from continual.data.base import DataSource
+from continual.data.encoders.embedding import embed_images
+from continual.data.files import reading
+from continual.data.names import (
+    check_names,
+    check_task_names,
+    folded,
+    listed,
+    natural_key,
+    numbered,
+)
+from continual.data.pixels import Side
+from continual.data.readers.npz import samples_of
+from continual.data.readers.table import Table
+from continual.data.scenario.dealing import client_names
+from continual.data.tables.cells import Cell, Cells, as_cell, as_name, from_columns
+from continual.data.tables.reader import read_table
+from continual.data.tables.roles import unknown_names
+from continual.data.types import Dataset
+from faircfl.config.validation import unknown
+from faircfl.core.errors import UserError
+from faircfl.core.limits import MAX_GROUPS
+from faircfl.core.notes import Note
+
+ROLES = ("client", "task", "group")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ArrayData(DataSource):
+    arrays: dict[str, np.ndarray]  # x, y, and those that the next three name
+    client: str | None = None
+    task: str | None = None
+    group: str | None = None
+    size: Side | None = None  # resize images to size × size
+    encoder: str | None = None  # hub name or folder of a frozen model that embeds the images
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name, array in sorted(self.arrays.items()):
+            digest.update(f"{name}{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def load(self, seed: int) -> Dataset:
+        arrays = dict(self.arrays)
+        with reading("the arrays", "samples"):
+            client, task, group = (
+                arrays.pop(name) if name else None for name in (self.client, self.task, self.group)
+            )
+            samples, _ = samples_of(arrays, self.size)
+        tasks, in_task = ((), None) if task is None else numbered(task.tolist())
+        if group is not None and (len(set(group)) > MAX_GROUPS or "@" in "".join(samples.classes)):
+            raise UserError(f"there may be at most {MAX_GROUPS} groups, and then no @ in a label")
+        rows = replace(samples.rows, client=client, task=in_task, group=group)
+        notes = (
+            *samples.notes,
+            *([Note(f"Tasks, in this order: {listed(tasks)}.")] if tasks else []),
+        )
+        check_names(samples.classes, "class", "The arrays")
+        for role, names in zip(ROLES, (client, task, group), strict=True):
+            if names is not None:
+                counts = Counter(names.tolist())
+                check_names(counts, role, "The arrays")
+                notes += unknown_names(counts, role)
+        if task is not None:
+            check_task_names(samples.classes, tasks[1:], "The arrays")
+        samples = replace(samples, rows=rows, tasks=tasks, notes=notes)
+        return embed_images(samples, self.encoder).split(seed)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FrameData(Table):
+    frame: pd.DataFrame
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(json.dumps([*map(str, self.frame)]).encode())
+        for _, column in self.frame.items():
+            digest.update(json.dumps(_cells(column, str(column.name))).encode())
+        return digest.hexdigest()
+
+    def load(self, seed: int) -> Dataset:
+        for name, column in self.frame.items():
+            if folded(str(name)) == folded(self.task or ""):
+                _require_name_order(column)
+        cells = cells_of_frame(self.frame, self.ignore)
+        return read_table(cells, self, client=self.client, task=self.task).split(seed)
+
+
+def cells_of_frame(frame: pd.DataFrame, ignore: Sequence[str] | None) -> Cells:
+    """An index that has a name is a column too."""
+    if named := [name for name in frame.index.names if name not in (None, *frame)]:
+        frame = frame.reset_index(named)
+    header, lines = [*map(str, frame)], range(1, len(frame) + 1)
+    columns = (_cells(column, str(name)) for name, column in frame.items())
+    return from_columns(Path("the DataFrame"), header, columns, lines, ignore)
+
+
+def from_arrays(
+    x: ArrayLike,
+    y: ArrayLike,
+    client: ArrayLike | None = None,
+    task: ArrayLike | None = None,
+    group: ArrayLike | None = None,
+) -> DataSource:
+    """Vectors or images, with a label and optionally a client, task and group for each row."""
+    return _array_data({"x": x, "y": y, "client": client, "task": task, "group": group})
+
+
+def from_frame(
+    frame: pd.DataFrame,
+    label: str = "label",
+    client: str | None = None,
+    task: str | None = None,
+    **options: Any,
+) -> DataSource:
+    """A table, read as `data=table` reads a file. `options` are that reader's, such as `group`."""
+    known = {field.name for field in fields(Table)} - {"columns"}
+    if strange := options.keys() - known:
+        raise unknown("option", min(strange), known)
+    if named := [name for name in frame.index.names if name not in (None, *frame)]:
+        frame = frame.reset_index(named)
+    return FrameData(frame=frame, label=label, client=client, task=task, **options)
+
+
+def from_torch(
+    dataset: torch.utils.data.Dataset[Any],
+    client: ArrayLike | None = None,
+    task: ArrayLike | None = None,
+    group: ArrayLike | None = None,
+) -> DataSource:
+    """Items of (x, y), (x, y, client) or (x, y, client, task). Each is read once."""
+    with reading("the Dataset", "items of (x, y), with any client and task"):
+        source: Any = dataset
+        is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
+        items = list(source if is_stream else (source[i] for i in range(len(source))))
+        if not items or not all(isinstance(i, tuple | list) and 2 <= len(i) <= 4 for i in items):
+            raise ValueError("it is empty, or an item is not a tuple of two to four values")
+        columns = [np.stack([*map(_array, column)]) for column in zip(*items, strict=True)]
+    held = dict(zip(("x", "y", "client", "task"), columns, strict=False))
+    given = {"client": client, "task": task, "group": group}
+    if twice := [role for role, values in given.items() if values is not None and role in held]:
+        raise UserError(f"the Dataset's items have a {twice[0]} already; leave out {twice[0]}=")
+    return _array_data(given | held)
+
+
+def from_partitioner(
+    partitioner: Any, label: str = "label", task: str | None = None, group: str | None = None
+) -> DataSource:
+    """A Flower Datasets partitioner with its `dataset` set. Each partition is a client.
+
+    The inputs are the one column of images or vectors, or else all columns, as a table.
+    """
+    with reading("the partitioner", "partitions"):
+        parts = [partitioner.load_partition(i) for i in range(partitioner.num_partitions)]
+        if empty := [number for number, part in enumerate(parts) if not len(part)]:
+            raise ValueError(f"these partitions are empty: {listed(empty)}")
+        # Its NumPy format imports a name that torchvision no longer has.
+        pieces = [part.with_format(None)[:] for part in parts]
+        columns = {
+            name: np.array([value for piece in pieces for value in piece[name]])
+            for name in pieces[0]
+        }
+    for name in filter(None, (label, task, group)):
+        if name not in columns:
+            raise UserError(f"the partitions have no column {name!r}, only {listed(columns)}")
+    if names := getattr(parts[0].features[label], "names", None):
+        columns[label] = np.array([*names, ""])[columns[label]]  # -1 is "no label"
+    clients = np.repeat(client_names(len(parts)), [len(part) for part in parts])
+    if not (inputs := [name for name, values in columns.items() if values.ndim > 1]):
+        frame = pd.DataFrame(columns).assign(flower_partition=clients)
+        return from_frame(frame, label, "flower_partition", task, group=group)
+    if len(inputs) > 1:
+        raise UserError(f"the columns {listed(inputs)} could each be the input; keep one")
+    used = {"x": inputs[0], "y": label, "task": task, "group": group}
+    # The rest go along without their values, so that the run names them as left out.
+    rest = {f"{name} (a column)": np.zeros(0) for name in columns if name not in used.values()}
+    roles = {role: columns[name] for role, name in used.items() if name}
+    return _array_data(roles | {"client": clients}, rest)
+
+
+def as_source(data: object) -> object:
+    if isinstance(data, pd.DataFrame):
+        return from_frame(data)
+    if isinstance(data, tuple) and 2 <= len(data) <= 5:
+        return from_arrays(*data)
+    if isinstance(data, torch.utils.data.Dataset):
+        return from_torch(data)
+    if hasattr(data, "load_partition"):
+        return from_partitioner(data)
+    if not hasattr(data, "streams"):
+        raise UserError(
+            "data must be a DataSource, a tuple (x, y, client, task), a DataFrame, a torch Dataset "
+            f"or a partitioner, not {type(data).__name__}"
+        )
+    return data
+
+
+def _array_data(given: Mapping[str, Any], unused: Mapping[str, Any] | None = None) -> ArrayData:
+    _require_name_order(given.get("task"))
+    with reading("the arrays", "samples"):
+        arrays = {name: _array(values) for name, values in given.items() if values is not None}
+        if arrays["x"].dtype == object:
+            raise ValueError("x must hold numbers only. For a table, use from_frame.")
+        if arrays["y"].dtype == object:
+            arrays["y"] = _names(arrays["y"].reshape(-1), "y")
+        roles = [role for role in ROLES if role in arrays]
+        for role in roles:
+            if arrays[role].shape != arrays["x"].shape[:1]:
+                shapes = f"{role} has shape {arrays[role].shape} and x {arrays['x'].shape}"
+                raise ValueError(f"{shapes}. Give one {role} for each sample.")
+            arrays[role] = _names(arrays[role], role)
+    named: dict[str, Any] = {role: role for role in roles}
+    return ArrayData(arrays=arrays | dict(unused or {}), **named)
+
+
+def _require_name_order(tasks: object) -> None:
+    kind = getattr(tasks, "dtype", None)
+    if isinstance(kind, pd.CategoricalDtype) and kind.ordered:
+        names = [*map(str, kind.categories)]
+        if names != sorted(names, key=natural_key):
+            raise UserError(
+                f"tasks follow the order of their names, which {listed(names)} do not; "
+                "pass their numbers instead, as .cat.codes gives them"
+            )
+
+
+def _array(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
+
+
+def _names(values: np.ndarray, role: str) -> np.ndarray:
+    names = np.array([as_name(cell) for cell in _cells(values, role)], dtype=str)
+    if role != "group" and (empty := np.flatnonzero(names == "")).size:
+        raise ValueError(f"{role} is missing at index {listed(empty, 5)}. Fill it in.")
+    return names
+
+
+def _cells(values: Iterable[Any], name: str) -> list[Cell]:
+    column = pd.Series(values).astype(object)
+    with reading(f"the column {name!r}", "numbers, dates or text"):
+        plain = column.where(column.notna(), None).tolist()
+        return [as_cell(v.item() if isinstance(v, np.generic) else v) for v in plain]

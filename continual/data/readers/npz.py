@@ -1,0 +1,269 @@
+"""The user's own arrays, in one .npz file. Nothing in it is unpickled."""
+
+import math
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from continual.data.base import DataSource
+from continual.data.encoders.embedding import Encoder, embed_images
+from continual.data.files import (
+    MAX_ARRAY_BYTES,
+    existing,
+    reading,
+    refuse_above,
+    single_file,
+    unpacked_bytes,
+)
+from continual.data.names import check_names, listed, numbered, tidy
+from continual.data.pixels import Side, resize
+from continual.data.samples import (
+    ROLES,
+    TEST,
+    TRAIN,
+    Samples,
+    classes_note,
+    unlabelled_note,
+)
+from continual.data.types import Dataset, Spec, Split
+from faircfl.core.notes import Note, warning
+
+_SPLITS = {"": TRAIN, **ROLES}
+# What files call a split's samples and labels. The second is MedMNIST's way.
+_NAMINGS = (("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}_x", "{}_y"))
+
+
+class _Pair(NamedTuple):
+    name: str  # of x
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Npz(DataSource):
+    size: Side | None = None  # None keeps the images' size
+    encoder: Encoder = None
+
+    def load(self, seed: int) -> Dataset:
+        file = single_file(existing(self.path, "an .npz file"), [".npz"])
+        samples, _ = read_npz(file, self.size)
+        # One task of a site may do without test samples, but a whole data set cannot.
+        if not np.any(samples.roles == TEST):
+            samples = replace(samples, given=samples.given - {TEST})
+        return embed_images(samples, self.encoder).split(seed)
+
+
+def read_npz(file: Path, size: int | None = None) -> tuple[Samples, tuple[str, ...]]:
+    """The samples, and each class's name in the evaluation log."""
+    with reading(file, "an .npz file of samples"):
+        return samples_of(read_arrays(file), size)
+
+
+def read_arrays(file: Path) -> dict[str, np.ndarray]:
+    """The file's arrays, by their names in lower case."""
+    with reading(file, "an .npz file of samples"):
+        refuse_above(unpacked_bytes(file), MAX_ARRAY_BYTES, "bytes unpacked", file)
+        _check_headers(file)
+        with np.load(file, allow_pickle=False) as opened:
+            return {name.lower(): opened[name] for name in opened.files}
+
+
+def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples, tuple[str, ...]]:
+    """As `read_npz`, but it empties `arrays`, and raises ValueError for what cannot be used."""
+    pairs, warnings = _pairs(arrays)
+    roles = np.repeat(list(pairs), [len(pair.y) for pair in pairs.values()])
+    if not (roles == TRAIN).any():
+        raise ValueError("it has no training samples")
+    filled = [pair for pair in pairs.values() if len(pair.y)]
+    y = np.concatenate([pair.y for pair in filled])
+    classes, labels = _classes(y, arrays.pop("class_names", None))
+    logged = _names(arrays.pop("logged_names")) if "logged_names" in arrays else classes
+    if len(logged) != len(classes):
+        raise ValueError("logged_names needs one entry for each class")
+    check_names((*classes, *logged), "class", "the arrays")
+    if size is not None and filled[0].x.ndim > 2:
+        refuse_above(len(y) * size**2, MAX_ARRAY_BYTES, "bytes", "x at data.size")
+    # Whole numbers of 0 and 1 are on the scale of the fractions that another split has.
+    all_unit = any(_is_unit(p.x) for p in filled) and all(_peak(p.x) <= 1 for p in filled)
+    unit = all_unit or None
+    parts = [as_samples(pair.x, size, unit=unit) for pair in filled]
+    if len({part.shape[1:] for part in parts}) > 1:
+        shapes = ", ".join(f"{pair.name} {pair.x.shape}" for pair in filled)
+        raise ValueError(f"the splits' samples differ in shape: {shapes}")
+    x = np.concatenate(parts)
+    units = [pair.name for pair in filled if all_unit or _is_unit(pair.x)]
+    if x.ndim == 2:
+        spec, note = _describe_vectors(x[roles == TRAIN])
+        warnings += _scale_warnings(filled)
+    else:
+        spec, note = _describe_images(x, units, len(filled))
+    left_out = [Note(f"Arrays left out: {listed(arrays)}.")] if arrays else []
+    notes = (Note(f"{note} {classes_note(classes)}"), *left_out, *warnings)
+    return Samples(spec, classes, Split(x, labels), roles, frozenset(pairs), notes=notes), logged
+
+
+def as_samples(x: np.ndarray, size: int | None = None, *, unit: bool | None = None) -> np.ndarray:
+    """float32 vectors or uint8 images, as a `Spec` describes them. ValueError if x is neither.
+
+    `unit` says whether pixels run from 0 to 1. By default, floats do if none is above 1.
+    """
+    if x.dtype.kind not in "biuf":
+        raise ValueError("x must hold numbers. For text, use data=table.")
+    if x.ndim != 2:
+        return _images(x, size, _is_unit(x) if unit is None else unit)
+    if size is not None:
+        raise ValueError("data.size resizes images, but x holds vectors. Unset it.")
+    if not x.shape[1] or (np.abs(x) > np.finfo(np.float32).max).any():
+        raise ValueError("x must hold finite numbers, or NaN for a missing one")
+    return x.astype(np.float32, copy=False)
+
+
+def _check_headers(file: Path) -> None:
+    """NumPy sets aside the memory that a header asks for, before it reads any values."""
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as opened:
+                if opened.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+                    continue  # NumPy gives such a member as its bytes
+                opened.seek(0)
+                is_first_version = npy.read_magic(opened) == (1, 0)
+                read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+                shape, _, dtype = read(opened)
+            claimed = math.prod(shape) * max(dtype.itemsize, 1)
+            if claimed > member.file_size and not dtype.hasobject:
+                raise ValueError(
+                    f"{member.filename!r} claims {claimed:,} bytes, but holds "
+                    f"{member.file_size:,}. The file is damaged: save or fetch it again."
+                )
+
+
+def _pairs(arrays: dict[str, np.ndarray]) -> tuple[dict[int, _Pair], list[Note]]:
+    """Take each split's samples and labels out of `arrays`. Notes name those without labels."""
+    advice = (
+        "It needs x and y, x_train and y_train, or train_images and train_labels, "
+        f"and has {listed(arrays) or 'nothing'}."
+    )
+    pairs: dict[int, _Pair] = {}
+    notes = []
+    for role, x_name, y_name in _naming(arrays):
+        x, y = arrays.pop(x_name, None), arrays.pop(y_name, None)
+        if x is None and y is None:
+            continue
+        if x is not None and x.ndim and role != TRAIN and _is_unlabelled(y, pairs.get(TRAIN)):
+            split = "test" if role == TEST else "validation"
+            notes.append(unlabelled_note(split, len(x), f"no labels in {y_name}"))
+            continue
+        if x is None or y is None or role in pairs:
+            raise ValueError(f"{x_name} and {y_name} must be their split's one pair. {advice}")
+        if y.shape not in (x.shape[:1], (*x.shape[:1], 1)):
+            raise ValueError(
+                f"{x_name} has shape {x.shape} and {y_name} {y.shape}. Give one label for each "
+                "sample, not one-hot rows."
+            )
+        pairs[role] = _Pair(x_name, x, y.reshape(-1))
+    if TRAIN not in pairs:
+        raise ValueError(advice)
+    return pairs, notes
+
+
+def _naming(arrays: dict[str, np.ndarray]) -> list[tuple[int, str, str]]:
+    """Each split's role and names, in the first naming that finds training samples."""
+    for x, y in _NAMINGS:
+        names = [(r, x.format(s).strip("_"), y.format(s).strip("_")) for s, r in _SPLITS.items()]
+        if any(role == TRAIN and name in arrays for role, name, _ in names):
+            return names
+    return []
+
+
+def _is_unlabelled(y: np.ndarray | None, train: _Pair | None) -> bool:
+    """Competitions withhold the test labels, or write -1, NaN or "" in their place."""
+    if y is None:
+        return True
+    if not y.size or train is None:
+        return False
+    if y.dtype.kind in "US":
+        return not np.strings.str_len(y).any()
+    return not (y >= 0).any() and not np.isin(y, train.y).any()
+
+
+def _names(array: np.ndarray) -> tuple[str, ...]:
+    names = tuple(tidy(n.decode() if isinstance(n, bytes) else str(n)) for n in array.tolist())
+    if "" in names:
+        raise ValueError("a class has an empty name")
+    return names
+
+
+def _classes(y: np.ndarray, names: np.ndarray | None) -> tuple[tuple[str, ...], np.ndarray]:
+    if y.dtype.kind in "US":
+        return numbered(_names(y))
+    if not (np.isfinite(y) & (y == np.floor(y.astype(np.float64)))).all():
+        raise ValueError("labels must be whole numbers or strings")
+    labels = y.astype(np.int64)
+    if names is None:
+        return numbered(_names(labels))
+    classes = _names(names)
+    if labels.min() < 0 or labels.max() >= len(classes) or len(set(classes)) < len(classes):
+        raise ValueError(
+            f"labels run from {labels.min()} to {labels.max()}, but must index "
+            f"{len(classes)} distinct class_names from 0"
+        )
+    return classes, labels
+
+
+def _peak(x: np.ndarray) -> float:
+    return float(x.max(initial=0)) if x.dtype.kind in "biuf" else math.inf
+
+
+def _is_unit(x: np.ndarray) -> bool:
+    return x.dtype.kind in "bf" and _peak(x) <= 1
+
+
+def _scale_warnings(pairs: list[_Pair]) -> list[Note]:
+    """Flattened pixels look like any other vectors, so they cannot be put on one scale."""
+    whole = [pair.name for pair in pairs if pair.x.dtype.kind in "iu" and _peak(pair.x) > 1]
+    units = [pair.name for pair in pairs if _is_unit(pair.x)]
+    if not (whole and units):
+        return []
+    return [
+        warning(
+            f"{listed(units)} holds fractions up to 1, but {listed(whole)} larger whole "
+            "numbers. Check that the splits are on one scale."
+        )
+    ]
+
+
+def _describe_vectors(train: np.ndarray) -> tuple[Spec, str]:
+    binary = ((train == 0) | (train == 1) | np.isnan(train)).all(axis=0)
+    spec = Spec("vector", train.shape[1:], scaled=tuple(np.flatnonzero(~binary).tolist()))
+    return spec, f"Vectors: {len(spec.scaled)} features are standardised, {binary.sum()} binary."
+
+
+def _describe_images(x: np.ndarray, units: list[str], splits: int) -> tuple[Spec, str]:
+    scale = "0 to 1" if len(units) == splits else "0 to 255"
+    if 0 < len(units) < splits:
+        scale += f", or 0 to 1 in {listed(units)}"
+    shape = "×".join(map(str, x.shape[1:]))
+    return Spec("image", x.shape[1:]), f"Images: {shape}, from pixels of {scale}."
+
+
+def _images(x: np.ndarray, size: int | None, is_unit: bool) -> np.ndarray:
+    if x.ndim == 3:
+        x = x[:, None]
+    elif x.ndim != 4 or (x.shape[1] in (1, 3)) == (x.shape[3] in (1, 3)):
+        raise ValueError(
+            f"x has shape {x.shape}. It must be (samples, features), (samples, height, width), "
+            "or images with 1 or 3 channels on just one of the second and last axes."
+        )
+    elif x.shape[3] in (1, 3):
+        x = x.transpose(0, 3, 1, 2)
+    if not (x.min() >= 0 and x.max() <= 255):
+        raise ValueError(f"pixels run from {x.min()} to {x.max()}. Scale them to 0..255 or 0..1.")
+    if size is not None:
+        refuse_above(len(x) * x.shape[1] * size**2, MAX_ARRAY_BYTES, "bytes", "x at data.size")
+    if x.dtype != np.uint8 or is_unit:
+        x = np.round(x.astype(np.float32) * (255 if is_unit else 1))
+    return resize(np.ascontiguousarray(x, dtype=np.uint8), size)

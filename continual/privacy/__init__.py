@@ -1,0 +1,1 @@
+"""This package holds the arithmetic that limits what a site discloses."""

@@ -1,0 +1,1 @@
+"""This package holds what every method runs on: devices, seeds, optimisers and storage."""

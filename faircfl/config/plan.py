@@ -1,0 +1,28 @@
+"""A plan is a run that has been asked for, and has not yet begun."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from faircfl.config.schema import Config
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """A run's plan is its configuration, with what composing it found out on the way.
+
+    Attributes:
+        config: every setting, with its value.
+        overrides: the overrides as the user typed them, which the run folder records.
+        notices: a line for each choice that a preset or the fitting to the data made.
+        to_fit: the scenario's keys that nobody set, with their present values. They will follow
+            the data when the run begins.
+    """
+
+    config: Config
+    overrides: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    to_fit: dict[str, int] = field(default_factory=dict)
+
+    def with_settings(self, **settings: Any) -> Self:
+        """Return this plan with new values for top-level keys. They are not validated."""
+        return replace(self, config=self.config.model_copy(update=settings))

@@ -1,0 +1,1 @@
+"""This package runs a simulation's clients on Ray."""

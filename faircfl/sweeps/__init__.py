@@ -1,0 +1,1 @@
+"""This package plans and launches many runs at once, for sweeps and for tuning."""

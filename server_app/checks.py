@@ -1,0 +1,73 @@
+"""These checks refuse an impossible run before it has a folder or has done any work."""
+
+from client_app.hosted import HostedClients, require_data_to_stay, require_site_data
+from continual.building import make_setup, method_of
+from continual.data.types import Streams
+from continual.runtime.devices import choose_device
+from faircfl.config import plugins
+from faircfl.config.schema import PLUGIN_GROUPS, Config
+from faircfl.config.sources import is_public
+from faircfl.config.validation import unknown
+from faircfl.core.errors import UserError
+from fairness.figures import BUILT_IN, load_metrics
+from strategies.callbacks import Callbacks, load_callbacks
+
+# The method that a plug-in of each group cannot do without. It need not be a subclass of ours.
+_NEEDED = {"data": "streams", "model": "backbone", "method": "train", "strategy": "select"}
+
+
+def check_plugins(config: Config) -> None:
+    """Check that the run's device, parts, callbacks and metrics all exist."""
+    choose_device(config.device)
+    built = {group: plugins.load(config, group) for group in PLUGIN_GROUPS}
+    for group, plugin in built.items():
+        if not hasattr(plugin, _NEEDED[group]):
+            name = type(plugin).__name__
+            raise UserError(f"{name} cannot be a run's {group}: it has no `{_NEEDED[group]}`")
+    Callbacks(load_callbacks(config.callbacks))
+    metrics = [*BUILT_IN, *(metric.name for metric in load_metrics(config.metrics))]
+    for name in getattr(built["strategy"], "watched_metrics", ()):
+        if name not in metrics:
+            raise unknown("metric", name, [*metrics, "daf", "dff", "lower"])
+        if name == "equalised_odds_gap" and not config.has_groups:
+            raise UserError(f"{name} needs data.group, the column that holds the groups")
+
+
+def check_real_run(config: Config) -> None:
+    """Check a run on real sites. Each site would refuse these too, but only after a wait."""
+    check_plugins(config)
+    require_site_data(config.data["name"], plugins.load(config, "data"))
+    require_data_to_stay(config.method["name"], method_of(config).pools_data)
+
+
+def check_simulation(config: Config, clients: HostedClients) -> None:
+    """Check that the data can be scored, and that the method can build its model for it."""
+    _require_scored_samples(config, clients.unguarded)
+    streams = clients.streams
+    capacity = config.scenario.max_classes or streams.class_count
+    if capacity < streams.class_count:
+        raise UserError(
+            f"scenario.max_classes is {capacity}, "
+            f"but the clients hold {streams.class_count} classes"
+        )
+    method_of(config).initial(make_setup(config, streams.spec, capacity))
+
+
+def check_simulated_service(config: Config) -> None:
+    """Check that a simulation with `service=true` can wait for new data."""
+    if is_public(config.data["_target_"]) or not isinstance(config.data.get("path"), str):
+        raise UserError("service=true waits for new files of your own, so it needs a data.path")
+    if config.train_alone:
+        raise UserError("service=true needs a federation, but here each client trains alone")
+
+
+def _require_scored_samples(config: Config, streams: Streams) -> None:
+    split = config.evaluate_on
+    tasks = (task for client in streams.clients for task in streams.tasks(client))
+    if not any(part.count(split) for task in tasks for part in task):
+        raise UserError(
+            f"No client has a {split} sample, so the run would have no score. They are cut from "
+            f"each class of each client and period that has {2 if split == 'test' else 3} samples "
+            "or more. Use more data or fewer clients and periods, and check that data.client and "
+            "data.task name no column of row ids."
+        )

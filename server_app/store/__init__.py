@@ -1,0 +1,1 @@
+"""This package writes a run's folder, and reads the folders of every released format."""

@@ -1,0 +1,36 @@
+"""The numbered models that a run leaves, of which `model.safetensors` is the newest."""
+
+from pathlib import Path
+
+from continual.methods.base import Method
+from continual.runtime.storage import save_state
+from continual.state import State
+from strategies.federation_state import FederationState
+
+MODEL_FILE, MODELS_FOLDER = "model.safetensors", "models"
+
+
+def model_path(folder: Path, number: int) -> Path:
+    return folder / MODELS_FOLDER / f"{number:06d}.safetensors"
+
+
+def model_numbers(folder: Path) -> list[int]:
+    names = (path.stem for path in (folder / MODELS_FOLDER).glob("*.safetensors"))
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def newest_model(method: Method, server: State, federation: FederationState) -> State:
+    """`server` must be that of the round which left it."""
+    model = method.release(server)
+    values = {
+        "model": model.values,
+        "clients": {name: member.versions[-1:] for name, member in federation.active.items()},
+        "number": len(federation.models),
+    }
+    kept = {"agreement", "run", "round", "calibrations", "categories"}
+    return State(model.arrays, values | federation.model_dump(mode="json", include=kept))
+
+
+def publish(folder: Path, model: State) -> None:
+    save_state(model_path(folder, model.values["number"]), model)
+    save_state(folder / MODEL_FILE, model)

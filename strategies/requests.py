@@ -1,0 +1,95 @@
+"""This module writes the requests that send a model to the clients, and counts their bytes."""
+
+from collections.abc import Collection, Mapping
+
+from client_app.protocol import (
+    Agreement,
+    EvaluateRequest,
+    PreviewRequest,
+    ScoringTurn,
+    TrainingTurn,
+    TrainRequest,
+)
+from continual.state import State
+from strategies.evaluation_logs import EvaluationLogs
+from strategies.exchange import Requests
+from strategies.federation_state import FederationState
+from strategies.roster.base import Roster
+from strategies.round import Round
+
+
+class RequestWriter:
+    """Each method returns one request for each node, and adds their size to the round's record.
+
+    A node gets the shared arrays once. They are counted once for each client all the same, so
+    that the bytes do not depend on the engine.
+    """
+
+    def __init__(
+        self,
+        federation: FederationState,
+        agreement: Agreement,
+        roster: Roster,
+        logs: EvaluationLogs,
+    ) -> None:
+        self._federation, self._agreement = federation, agreement
+        self._roster, self._logs = roster, logs
+
+    def training(self, round_: Round, shared: State, instructions: Mapping[str, State]) -> Requests:
+        """Ask the clients in `instructions` to train, each from `shared` and its own entry."""
+        round_.record.bytes_down += sum(shared.nbytes + own.nbytes for own in instructions.values())
+        turns = {
+            client: TrainingTurn(
+                task=round_.present[client].task,
+                versions=self._federation.members[client].kept_versions,
+                instructions=own,
+            )
+            for client, own in instructions.items()
+        }
+        return {
+            node: self._roster.request(
+                TrainRequest,
+                round_.record.round,
+                agreement=self._agreement,
+                shared=shared,
+                clients={client: turns[client] for client in clients},
+            )
+            for node, clients in self._roster.by_node(turns).items()
+        }
+
+    def preview(self, round_: Round, model: State, asked: Collection[str]) -> Requests:
+        """Ask these clients to score `model` on the task that they are beginning."""
+        round_.record.bytes_down += len(asked) * model.nbytes
+        return {
+            node: self._roster.request(
+                PreviewRequest,
+                round_.record.round,
+                agreement=self._agreement,
+                model=model,
+                clients={client: self._scoring_turn(round_, client) for client in clients},
+            )
+            for node, clients in self._roster.by_node(asked).items()
+        }
+
+    def evaluation(self, round_: Round, model: State, asked: Collection[str]) -> Requests:
+        """Ask these clients to score `model` on all the tasks that they have met."""
+        round_.record.bytes_down += len(asked) * model.nbytes
+        return {
+            node: self._roster.request(
+                EvaluateRequest,
+                round_.record.round,
+                agreement=self._agreement,
+                model=model,
+                clients={client: self._scoring_turn(round_, client) for client in clients},
+                next_roll_call=self._roster.next_roll_call(clients, round_.record.round),
+            )
+            for node, clients in self._roster.by_node(asked).items()
+        }
+
+    def _scoring_turn(self, round_: Round, client: str) -> ScoringTurn:
+        return ScoringTurn(
+            task=round_.present[client].task,
+            versions=self._federation.members[client].kept_versions,
+            earlier_tasks=self._logs.earlier_tasks(round_, client),
+            calibrate=client in round_.calibrating,
+        )

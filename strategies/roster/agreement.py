@@ -1,0 +1,60 @@
+"""These functions reach the federation's agreement, and hold each client to it."""
+
+from collections.abc import Sequence
+
+from client_app.protocol import Agreement, Hello, Presence
+from continual.data.names import loosely
+from continual.data.pixels import depth_difference
+from continual.data.scaling import Moments, combine
+from continual.data.types import Spec
+
+
+def agree(
+    hellos: Sequence[Hello], moments: Sequence[Moments], max_classes: int | None
+) -> Agreement:
+    """Return a new run's agreement.
+
+    Args:
+        hellos: those of the nodes that take part. They all have the same spec.
+        moments: each client's column statistics, from which the scaling is computed.
+        max_classes: the model's capacity, or None for the most classes that any node holds.
+    """
+    spec = hellos[0].spec
+    capacity = max_classes or max(hello.class_count for hello in hellos)
+    return Agreement(spec=spec, scaling=combine(spec, moments), capacity=capacity)
+
+
+def mismatch(found: Spec, agreed: Spec) -> str:
+    """Return a clause that says how a client's samples differ from the federation's."""
+    if found.bits != agreed.bits:
+        return depth_difference(found, agreed)
+    if odd := sorted(set(found.columns) ^ set(agreed.columns)):
+        return f"its columns differ from the federation's in {', '.join(odd[:5])}"
+    return (
+        f"its samples are {found.kind} {found.shape} with {len(found.scaled)} scaled columns; "
+        f"the federation's are {agreed.kind} {agreed.shape} with {len(agreed.scaled)}"
+    )
+
+
+def new_labels(agreement: Agreement, presence: Presence) -> list[str]:
+    """Return the client's labels that the federation has not met, in the order of their numbers."""
+    return sorted(set(presence.labels).difference(agreement.labels))
+
+
+def lack_of_room(agreement: Agreement, labels: Sequence[str]) -> str | None:
+    """Return why the model cannot take these new labels, or None if it can."""
+    if len(agreement.labels) + len(labels) <= agreement.capacity:
+        return None
+    return (
+        f"its class {labels[-1]!r} does not fit: the model has room for "
+        f"{agreement.capacity} classes (scenario.max_classes)"
+    )
+
+
+def misspelling(agreement: Agreement, labels: Sequence[str]) -> str | None:
+    """Return a complaint if one of these new labels is a known one in another spelling."""
+    spellings = {loosely(label): label for label in agreement.labels if len(label) > 1}
+    for label in labels:
+        if known := spellings.get(loosely(label)):
+            return f"its class {label!r} looks like the federation's {known!r}. Spell them the same"
+    return None

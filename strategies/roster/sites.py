@@ -1,0 +1,201 @@
+"""The roster of real sites lets them come and go, and tells a site why it was left out."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from client_app.protocol import (
+    Agreement,
+    Hello,
+    HelloRequest,
+    NoticeRequest,
+    PartitionRow,
+    Presence,
+    Progress,
+    Refusal,
+    Reply,
+)
+from continual.data.names import listed
+from faircfl.core.errors import UserError
+from faircfl.core.notes import Note
+from strategies.exchange import Delivery
+from strategies.federation_state import Member
+from strategies.roster.agreement import agree, mismatch, misspelling, new_labels
+from strategies.roster.base import JOIN_POLL, Roster, too_few_joined
+from strategies.round import Round, RoundRecord
+
+
+class SiteRoster(Roster):
+    """Each of this roster's nodes is one site, which it knows only by what the site says."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # The nodes that cannot join, under the names that their failures are recorded by.
+        self._turned_away: dict[str, int] = {}
+        # For each site that has answered the next roll call already: the question and the answer.
+        self._early: dict[str, tuple[Progress, Delivery]] = {}
+
+    def gather(
+        self, record: RoundRecord, tell: Callable[[str], None], on_failure: Callable[[], None]
+    ) -> Agreement:
+        config = self._config
+        deadline = time.monotonic() + config.faults.join_timeout
+        expected = config.scenario.clients - len(self._federation.withdrawn)
+        hellos: dict[str, Hello] = {}
+        told: set[str] = set()
+        while True:
+            attempt = RoundRecord(record.round)
+            hellos |= self._greet(attempt)
+            refused = {f"{f['client']} cannot join: {f['cause']}" for f in attempt.failures}
+            if refused:
+                self.review(Round(attempt))
+                on_failure()
+            is_late = time.monotonic() >= deadline
+            # A service waits for its first site for ever.
+            gives_up = is_late and (bool(hellos) or not config.service)
+            if gives_up or len(self._node_of) >= max(expected, 1):
+                break
+            news = refused | {f"{len(self._node_of)} of {expected} clients have joined"}
+            for line in sorted(news - told):
+                tell(line)
+            told |= news
+            self._exchange.pause(config.poll_seconds if is_late else JOIN_POLL)
+        record.failures += attempt.failures
+        if not self._node_of:
+            raise UserError("; ".join([too_few_joined(0, expected), *sorted(refused)]))
+        if self._federation.agreement is None:
+            self._federation.agreement = self._agree(hellos, record)
+        return self._federation.agreement
+
+    def partition(self) -> list[PartitionRow]:
+        """Return a row for each task, since a real site tells only its training samples in all."""
+        return [
+            PartitionRow(client, task, "", samples, None, None)
+            for client, member in sorted(self._federation.members.items())
+            for task, samples in member.samples.items()
+        ]
+
+    def next_roll_call(self, clients: Iterable[str], round_: int) -> dict[str, Progress]:
+        is_last = not self._federation.open_ended and round_ >= self._config.scenario.total_rounds
+        return {} if is_last else self._progress(clients, round_ + 1)
+
+    def keep_early_answers(self, deliveries: Iterable[Delivery], round_: int) -> None:
+        for delivery in deliveries:
+            reply = delivery.response
+            if isinstance(reply, Reply) and reply.next_roll_call is not None:
+                answer = delivery._replace(response=reply.next_roll_call)
+                for client, question in self.next_roll_call(delivery.clients, round_).items():
+                    self._early[client] = (question, answer)
+
+    def review(self, round_: Round) -> None:
+        """Note the round's failures, and tell each site of its own."""
+        super().review(round_)
+        nodes = self._node_of | self._turned_away
+        notices = {
+            nodes[client]: f"{client} was left out ({problem.stage}): {problem.cause}"
+            for client, problem in self._health.take_untold().items()
+            if client in nodes
+        }
+        self._notify(round_.record.round, notices)
+
+    def _ask_presence(self, record: RoundRecord) -> list[Delivery]:
+        self._greet(record)
+        asked = self._expected_progress(record.round)
+        early, self._early = self._early, {}
+        # An early answer counts only if the question and the site's node are still the same.
+        answered = {
+            client: delivery
+            for client, (question, delivery) in early.items()
+            if question == asked.get(client) and delivery.node == self._node_of.get(client)
+        }
+        rest = {client: question for client, question in asked.items() if client not in answered}
+        timeout = self._config.faults.query_timeout
+        return [*self._call(rest, record.round, timeout), *answered.values()]
+
+    def _greet(self, record: RoundRecord) -> dict[str, Hello]:
+        """Ask the new nodes who they are, and return by name the hellos of those that join."""
+        requests = dict.fromkeys(self._new_nodes(), self.request(HelloRequest, record.round))
+        self._turned_away = {}
+        hellos, notices = {}, {}
+        for delivery in self._exchange.ask(requests, self._config.faults.query_timeout):
+            names = _claimed_names(delivery)
+            withdrawn = [name for name in names if name in self._federation.withdrawn]
+            if withdrawn and isinstance(delivery.response, Hello):
+                self._greeted.add(delivery.node)
+                notices[delivery.node] = (
+                    f"{withdrawn[0]} was withdrawn from this run, and takes no part in it"
+                )
+                continue
+            try:
+                hello = self._enrol(delivery)
+            except ValueError as error:
+                self._turn_away(delivery, str(error), record)
+            else:
+                hellos[names[0]] = hello
+        self._notify(record.round, notices)
+        return hellos
+
+    def _enrol(self, delivery: Delivery) -> Hello:
+        if isinstance(delivery.response, Hello) and len(delivery.response.moments) != 1:
+            raise ValueError("a real node must host exactly one client")
+        hello = super()._enrol(delivery)
+        [client] = hello.moments
+        self._federation.members[client].node = delivery.node
+        if hello.columns:
+            kinds = (f"{kind}: {listed(names, 100)}." for kind, names in hello.columns.items())
+            self._federation.note(Note(f"How {client} read its columns. {' '.join(kinds)}"))
+        return hello
+
+    def _turn_away(self, delivery: Delivery, cause: str, record: RoundRecord) -> None:
+        """Record a node's failure to join. It is never recorded under another site's name."""
+        members, node = self._federation.members, delivery.node
+        pinned = [name for name, member in members.items() if member.node == node]
+        free = [
+            name
+            for name in _claimed_names(delivery)
+            if name not in members and name not in self._turned_away
+        ]
+        name = [*pinned, *free, f"node {node}"][0]
+        self._turned_away[name] = node
+        refusal = delivery.response if isinstance(delivery.response, Refusal) else None
+        record.fail(name, "join", cause, refusal.failure.kind if refusal else "error")
+        if delivery.content:
+            self._health.heard_from([name])
+
+    def _owner_of(self, client: str) -> int | None:
+        if client not in self._node_of and self._config.faults.pin_names:
+            return self._federation.members.get(client, Member()).node
+        return super()._owner_of(client)
+
+    def _objection(self, agreement: Agreement, member: Member, presence: Presence) -> str | None:
+        # No site sees another's files, so only the server can compare their spellings.
+        if self._config.data.get("exact_names") is False and (
+            complaint := misspelling(agreement, new_labels(agreement, presence))
+        ):
+            return complaint
+        return super()._objection(agreement, member, presence)
+
+    def _agree(self, hellos: Mapping[str, Hello], record: RoundRecord) -> Agreement:
+        """Agree on the commonest form of data, and leave out the sites that have another."""
+        connected = {client: hellos[client] for client in sorted(self._node_of)}
+        [(spec, _)] = Counter(hello.spec for hello in connected.values()).most_common(1)
+        fitting = {client: hello for client, hello in connected.items() if hello.spec == spec}
+        for client in sorted(connected.keys() - fitting.keys()):
+            record.fail(client, "join", mismatch(connected[client].spec, spec))
+            self._greeted.discard(self._node_of.pop(client))
+        moments = [hello.moments[client] for client, hello in fitting.items()]
+        return agree(list(fitting.values()), moments, self._config.scenario.max_classes)
+
+    def _notify(self, round_: int, notices: Mapping[int, str]) -> None:
+        requests = {
+            node: self.request(NoticeRequest, round_, text=text) for node, text in notices.items()
+        }
+        self._exchange.ask(requests, self._config.faults.query_timeout)
+
+
+def _claimed_names(delivery: Delivery) -> list[str]:
+    response = delivery.response
+    if isinstance(response, Hello):
+        return list(response.moments)
+    return [response.site] if isinstance(response, Refusal) and response.site else []

@@ -1,0 +1,90 @@
+"""What a sweep does when its jobs are killed, and how it deals out GPUs."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hydra_plugins.hydra_joblib_launcher import _core as joblib_plugin
+from support import status
+from watched import ALWAYS_KILLED, FEDAVG, places, watched
+
+import faircfl
+from faircfl.cli import main
+from faircfl.sweeps import gpu_slots, launching
+from faircfl.sweeps.job import Ending
+
+ONE_JOB = "hydra.launcher.n_jobs=1"
+# Only the sweep's own process believes in the GPUs, so its workers train on the CPU.
+WITH_TWO_GPUS = """
+import torch
+from faircfl import cli
+
+torch.cuda.device_count = lambda: 2
+raise SystemExit(cli.main())
+"""
+
+
+def test_a_launcher_that_gives_up_does_not_cost_the_report(tmp_path, monkeypatch, capsys):
+    launch = joblib_plugin.launch
+
+    def as_submitit(launcher, job_overrides, initial_job_idx):
+        launch(launcher, job_overrides[:1], initial_job_idx)
+        raise RuntimeError("Job 7 has not produced any output (state: TIMEOUT)\nits whole log")
+
+    monkeypatch.setattr(joblib_plugin, "launch", as_submitit)
+    assert main(["run", "-m", *FEDAVG, ONE_JOB, "seed=0,1", f"output={tmp_path}"]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert "seed=1" in line and line.endswith("(state: TIMEOUT)")
+    assert (tmp_path / "report.html").exists()
+
+
+def test_a_run_that_finished_on_another_disk_has_failed(tmp_path, monkeypatch):
+    monkeypatch.setattr(launching, "carry_out", lambda *_: Ending(True, "finished"))
+    done = faircfl.sweep([*FEDAVG, ONE_JOB, f"output={tmp_path}"])
+    assert (done.finished, list(done.failures.values())) == ([], [launching.UNSEEN])
+
+
+@pytest.mark.slow
+def test_workers_get_a_gpu_each_and_a_killed_one_spares_the_runs_that_wait(tmp_path):
+    folder, notes = tmp_path / "sweep", tmp_path / "notes"
+    # Two begin and are killed, in a pool of two, before the third has its turn.
+    grids = f"sweeps=[{{seed:{ALWAYS_KILLED},strategy:'random,debt'}},{{seed:0}}]"
+    words = [*watched(notes, company=2), grids, "hydra.launcher.n_jobs=2", f"output={folder}"]
+    done = subprocess.run(
+        [sys.executable, "-c", WITH_TWO_GPUS, "run", "-m", *words],
+        env=os.environ | {gpu_slots.VISIBLE: "4,6"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1, done.stderr
+    assert done.stderr.count("failed: a worker was killed") == 2
+    assert "Traceback" not in done.stderr
+    [spared] = folder.glob("seed=0*")
+    assert status(spared)["state"] == "finished"
+    assert (folder / "report.html").exists()
+    assert sorted(place["gpus"] for place in places(notes)) == ["4", "4", "6"]
+
+
+def test_slots_go_round_the_visible_gpus_and_a_free_one_is_taken_first(monkeypatch):
+    def new_worker():
+        monkeypatch.setattr(gpu_slots, "_held", held := [])
+        slots.take()
+        slots.take()  # its next run
+        [lock] = held
+        return lock, os.environ[gpu_slots.VISIBLE]
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv(gpu_slots.VISIBLE, "GPU-a, GPU-b")
+    assert gpu_slots.gpu_slots(["cpu"]) is None
+    slots = gpu_slots.gpu_slots(["cpu", "auto"])
+    locks, gpus = zip(*(new_worker() for _ in range(3)), strict=True)
+    assert gpus == ("GPU-a", "GPU-b", "GPU-a")
+    locks[1].release()
+    assert new_worker()[1] == "GPU-b"
+
+    monkeypatch.delenv(gpu_slots.VISIBLE)
+    assert gpu_slots.gpu_slots(["cuda"]).gpus == ("0", "1")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert gpu_slots.gpu_slots(["cuda"]) is None

@@ -1,0 +1,91 @@
+"""Runs of the two Flower apps over an in-process network, on which messages can be intercepted."""
+
+import json
+import shlex
+from pathlib import Path
+
+from flwr.app import Context, RecordDict
+from support import TINY, merged
+
+from client_app import wire
+from client_app.app import remote_app
+from server_app.app import app as server_app
+from server_app.flower_internals import LocalGrid
+
+
+def passing(message, deliver):
+    return deliver(message)
+
+
+def simulated(nodes=1, intercept=passing):
+    """A grid of nodes that share a simulation's clients.
+
+    `intercept(message, deliver)` returns the reply to each message.
+    """
+    configs = [{"partition-id": n, "num-partitions": nodes} for n in range(nodes)]
+    return _grid(dict(enumerate(configs, 2)), intercept)
+
+
+def site(name, data, state, **more):
+    """The `--node-config` of a real site."""
+    return {"name": name, "data-path": str(data), "state-dir": str(state), **more}
+
+
+class RealSites:
+    """A grid that the server takes for a SuperLink's. `configs` are the nodes', by id."""
+
+    def __init__(self, configs, intercept=passing):
+        self._grid = _grid(configs, intercept)
+
+    def __getattr__(self, name):
+        return getattr(self._grid, name)
+
+
+def _grid(configs, intercept):
+    app = remote_app({})
+
+    def node(id_, config):
+        context = Context(1, id_, config, RecordDict(), {})
+        return lambda message, _: intercept(message, lambda each: app(each, context))
+
+    return LocalGrid({id_: node(id_, config) for id_, config in configs.items()})
+
+
+def run_on(grid, folder, *overrides, base=TINY):
+    """Does what `flwr run` does, and returns the run's folder."""
+    _serve(grid, merged(base, overrides, [f"output={folder}"]), resume="")
+    return Path(folder)
+
+
+def resume_on(grid, folder, *overrides):
+    _serve(grid, overrides, resume=str(folder))
+
+
+def _serve(grid, overrides, resume):
+    settings = {"overrides": shlex.join(overrides), "resume": resume}
+    server_app(grid, Context(1, 1, {}, RecordDict(), settings))
+
+
+def tampering(kind, change):
+    """An intercept that lets `change(request, header, content)` edit the replies to one `kind`.
+
+    It edits the reply's JSON and arrays in place, or returns a function from the request's
+    message to another reply.
+    """
+
+    def intercept(message, deliver):
+        reply = deliver(message)
+        if message.metadata.message_type != kind.message_type or wire.REFUSAL in reply.content:
+            return reply
+        header = json.loads(wire.header_of(reply.content))
+        request = kind.model_validate_json(wire.header_of(message.content))
+        replacement = change(request, header, reply.content)
+        reply.content[wire.HEADER]["json"] = json.dumps(header)
+        return reply if replacement is None else replacement(message)
+
+    return intercept
+
+
+def tampered(kind, change):
+    """A simulation's grid, on which the replies to one kind of request are changed."""
+    return simulated(intercept=tampering(kind, change))
