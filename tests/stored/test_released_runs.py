@@ -1,0 +1,183 @@
+"""Runs that the released commits stored still report, predict and resume.
+
+Only the public API and the command line are used here, so no change inside the package needs a
+change in this file. tests/fixtures/README.md says where the runs and their records come from.
+"""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import records
+
+import faircfl
+from faircfl.cli import main
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+SWEEPS = [name for name, entry in EXPECTED.items() if "runs" in entry]
+RUNS = [name for name in EXPECTED if name not in SWEEPS]
+INTERRUPTED = [name for name in RUNS if "resumed" in EXPECTED[name]]
+FINISHED = [name for name in RUNS if name not in INTERRUPTED]
+WITH_MODEL = [name for name in RUNS if "predictions" in EXPECTED[name]["stored"]]
+
+# These began under a selector or a table reader that has since been replaced. They may go on
+# under today's, so their later rounds need not be those that their release played.
+SUPERSEDED = {
+    "format-1/changed-kind/interrupted",
+    "format-1/fairfedcs/interrupted",
+    "format-1/na-label/interrupted",
+    "format-1/oort/interrupted",
+    "format-1/power_of_choice/interrupted",
+    "format-1/ucb/interrupted",
+    "format-2/oort/interrupted",
+}
+IN_MEMORY = "format-2/frame/interrupted"
+LOGS = ("evaluations.csv", "validation.csv", "rounds.jsonl")
+DIGITS = np.random.default_rng(0).integers(0, 256, (12, 1, 8, 8), dtype=np.uint8)
+
+
+def copy_of(name, tmp_path):
+    return shutil.copytree(FIXTURES / name, tmp_path / "copy")
+
+
+def history(folder):
+    """Each log of a run, or of all runs in a sweep, by its path."""
+    return {file: file.read_bytes() for log in LOGS for file in folder.rglob(log)}
+
+
+def assert_kept(earlier):
+    for file, content in earlier.items():
+        assert file.read_bytes().startswith(content), file
+
+
+def printed_json(capsys, *words):
+    capsys.readouterr()
+    main([*map(str, words), "--json"])
+    return json.loads(capsys.readouterr().out)
+
+
+def assert_scores(folder, expected, capsys):
+    status = printed_json(capsys, "status", folder)
+    assert (status["state"], status["round"]) == (expected["state"], expected["round"])
+    log = (folder / "evaluations.csv").read_bytes()
+    assert hashlib.sha256(log).hexdigest() == expected["log_sha256"]
+    audit = printed_json(capsys, "audit", folder)
+    assert {name: audit[name] for name in expected["figures"]} == pytest.approx(expected["figures"])
+    for score, by_task in expected["fair_rounds"].items():
+        assert audit["temporal_fairness"][score] == pytest.approx(by_task)
+
+
+def assert_predictions(folder, inputs, expected):
+    model, samples = faircfl.load_model(folder), FIXTURES / inputs if inputs else DIGITS
+    assert model.predict(samples) == expected["predictions"]
+    if "probabilities" in expected:
+        chances = pd.DataFrame(expected["probabilities"])
+        pd.testing.assert_frame_equal(model.predict_proba(samples), chances, atol=1e-4)
+
+
+def report(folder):
+    assert main(["report", str(folder)]) == 0
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+def assert_in_study(folder, expected):
+    """The figures from which the report's tables are made."""
+    [found] = faircfl.load_study(folder).runs.to_dict("records")
+    for name in ("average_accuracy", "worst_client_accuracy", "spread", "longest_wait"):
+        assert found[name] == pytest.approx(expected["figures"][name])
+
+
+def test_every_stored_run_and_sweep_has_a_record():
+    files = [f for kind in ("run", "sweep") for f in FIXTURES.glob(f"format-[12]*/**/{kind}.json")]
+    assert {file.parent.relative_to(FIXTURES).as_posix() for file in files} == set(EXPECTED)
+    assert set(INTERRUPTED) >= SUPERSEDED
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_status_and_audit(name, tmp_path, capsys):
+    folder = copy_of(name, tmp_path)
+    assert_scores(folder, EXPECTED[name]["stored"], capsys)
+    assert main(["audit", str(folder)]) == 0
+    assert main(["status", str(folder)]) in ((0, 1) if name in FINISHED else (2,))
+    assert EXPECTED[name]["stored"]["state"] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_run_is_reported_and_left_as_it_is(name, tmp_path):
+    folder, expected = copy_of(name, tmp_path), EXPECTED[name]["stored"]
+    earlier = history(folder)
+    report(folder)
+    assert_in_study(folder, expected)
+    figures = faircfl.resume(folder, quiet=True).figures
+    assert figures["average_accuracy"] == pytest.approx(expected["figures"]["average_accuracy"])
+    assert history(folder) == earlier
+
+
+@pytest.mark.parametrize("name", WITH_MODEL)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_predictions(name, tmp_path):
+    folder, entry = copy_of(name, tmp_path), EXPECTED[name]
+    expected, inputs = entry["stored"], entry["inputs"]
+    assert_predictions(folder, inputs, expected)
+    if inputs and name.startswith("format-1"):  # its release took only arrays
+        array = np.load((FIXTURES / inputs).with_suffix(".npy"))
+        assert faircfl.load_model(folder).predict(array) == expected["predictions"]
+
+    np.savez(tmp_path / "digits.npz", x=DIGITS)
+    file, answers = FIXTURES / inputs if inputs else tmp_path / "digits.npz", tmp_path / "out.csv"
+    assert main(["predict", str(folder), str(file), "--output", str(answers)]) == 0
+    written = pd.read_csv(answers, dtype=str, keep_default_na=False)
+    assert written["prediction"].tolist() == expected["predictions"]
+
+
+@pytest.mark.parametrize("name", INTERRUPTED)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_resume(name, tmp_path, capsys):
+    folder, entry = copy_of(name, tmp_path), EXPECTED[name]
+    earlier, expected = history(folder), entry["resumed"]
+    if name == IN_MEMORY:
+        frame = pd.read_csv(FIXTURES / entry["data"])
+        data = faircfl.from_frame(frame, label="ill", client="site", task="year")
+        faircfl.resume(folder, data=data, quiet=True)
+    else:
+        moved = [f"data.path={FIXTURES / entry['data']}"] if entry["data"] else []
+        assert main(["resume", str(folder), *moved]) == 0
+
+    assert_kept(earlier)
+    assert printed_json(capsys, "status", folder)["state"] == "finished"
+    assert [record["round"] for record in records(folder)] == [*range(1, expected["round"] + 1)]
+    if name not in SUPERSEDED:
+        assert_scores(folder, expected, capsys)
+        assert_in_study(folder, expected)
+        assert_predictions(folder, entry["inputs"], expected)
+    # Only a finished run can be reported, and most of these have a twin that is.
+    if "sweep" not in name and f"{name.removesuffix('interrupted')}finished" not in FINISHED:
+        report(folder)
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_sweep_finishes_the_runs_that_it_planned(name, tmp_path, capsys):
+    folder, runs = copy_of(name, tmp_path), EXPECTED[name]["runs"]
+    earlier = history(folder)
+    assert main(["resume", str(folder)]) == 0
+    assert_kept(earlier)
+    assert {file.parent.name for file in folder.glob("*/run.json")} == set(runs)
+    for run, expected in runs.items():
+        assert_scores(folder / run, expected, capsys)
+        assert_predictions(folder / run, None, expected)
+    assert (folder / "report.html").exists()
+
+
+def test_stored_warnings_and_failures_are_still_shown(tmp_path, capsys):
+    folder = copy_of("format-2/troubled/finished", tmp_path)
+    status = printed_json(capsys, "status", folder)
+    assert any("Skipped 2 rows with no label" in note for note in status["notes"])
+    assert status["failure_count"] == sum(len(each["failures"]) for each in records(folder)) > 0
+    assert main(["status", str(folder)]) == 1
+    assert "is over faults.max_reply_mb" in capsys.readouterr().out
+    assert "Skipped 2 rows with no label" in report(folder)
