@@ -7,6 +7,7 @@ from pathlib import Path
 from client_app.hosted import HostedClients, reading_for, simulated_clients
 from client_app.protocol import SiteTask
 from continual.data.fitting import Fitting
+from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
 from continual.data.types import Streams
 from continual.precision import with_settled_precision
 from faircfl.config import plugins
@@ -25,6 +26,7 @@ from server_app.store.data_record import (
     stamp_of,
     stored_record,
 )
+from server_app.store.migrations.readers import explaining_new_reader
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import StoredRun, last_status
 from strategies.federation_state import FederationState
@@ -85,11 +87,11 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
         checkpoint = Checkpoints(folder).newest()
         federation = checkpoint.federation if checkpoint else FederationState(run="")
         record, status = reviewed(config, clients, stamp, federation), last_status(folder)
+        task = _stored_task(config)
+        save_record(folder, record)
         notes = tuple(dict.fromkeys([*status.notes, *record.notes]))
         if notes != status.notes and status.is_settled:  # no round may come to note them
             write_status(folder, replace(status, notes=notes))
-        task = _stored_task(config)
-        save_record(folder, record)
     return OpenedRun(config, task, clients)
 
 
@@ -126,9 +128,20 @@ def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
 def stored_clients(config: Config) -> HostedClients:
     """Read a stored simulation's data as it is now, with each column of the kind that it had."""
     checks.check_plugins(config)
-    return simulated_clients(_stored_task(config), plugins.load_objects(config))
+    task = _stored_task(config)
+    with explaining_new_reader(Path(config.output)):
+        return simulated_clients(task, plugins.load_objects(config))
 
 
 def _stored_task(config: Config) -> SiteTask:
-    record = stored_record(Path(config.output))
-    return SiteTask.for_simulation(config, record.kinds if record else None)
+    return SiteTask.for_simulation(config, _column_kinds(Path(config.output)))
+
+
+def _column_kinds(folder: Path) -> StoredKinds:
+    """Return the kind that each column had: by the data's record, or else by the model's inputs."""
+    if record := stored_record(folder):
+        return record.kinds
+    checkpoint = Checkpoints(folder).newest()
+    if checkpoint and checkpoint.federation.agreement:
+        return kinds_in(checkpoint.federation.agreement.spec)
+    return {}

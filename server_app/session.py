@@ -176,9 +176,7 @@ class Session:
             self._display.open_end()
         if folder.server is None or not (federation.agreement and federation.agreement.known):
             return
-        if is_over and not federation.models:  # the release that began it numbered none
-            self._leave_model(method_of(config), folder.server)
-        elif federation.models[-1:] == [federation.round]:
+        if federation.models[-1:] == [federation.round]:
             publish(folder.path, newest_model(method_of(config), folder.server, federation))
 
     def _leave_model(self, method: Method, server: State) -> None:

@@ -83,7 +83,6 @@ def iso_time(seconds: float | None) -> str | None:
 
 
 def _is_dead(status: Status) -> bool:
-    """A status of format 1 has nothing to tell by."""
     if status.updated and status.patience and time.time() > status.updated + status.patience:
         return True
     process = status.process

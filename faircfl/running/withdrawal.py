@@ -25,6 +25,7 @@ from server_app.opening import reopen, stored_clients
 from server_app.resuming import flower_resume_command, resume_command
 from server_app.store.checkpoints import MEMORY, Checkpoint, Checkpoints
 from server_app.store.data_record import reviewed, save_record, stamp_of, stored_record
+from server_app.store.migrations.folders import upgrade
 from server_app.store.models import newest_model, publish
 from server_app.store.run_folder import locked
 from server_app.store.status_file import covering, progress, write_status
@@ -73,6 +74,7 @@ def withdraw(
         # Under the lock, a run that is "running" was killed.
         is_due = federation.unpublished or status.state == "running"
         scores_now = is_due and _is_idle(config, federation)
+        upgrade(path)
         if status.withdrawing:
             publish(path, newest_model(method_of(config), found.server, federation))
             fresh = covering(progress(config, federation, status.sites), found.marks)
@@ -122,7 +124,7 @@ def _take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
         record = reviewed(config, clients, stamp, federation, leaving)
     memory = RoundMemory(StateStore(path / MEMORY, writer), federation.memory)
     dropped: list[str] = []
-    learnt = _learnt(config, federation)
+    learnt = {name: member.learnt for name, member in federation.active.items()}
     staying = {name: tasks for name, tasks in learnt.items() if name not in leaving and tasks}
     if not staying:
         raise UserError(
@@ -133,6 +135,7 @@ def _take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
             server, keys = _without(config, federation, server, memory, clients, name, staying)
             dropped += keys
         federation.withdraw(name)
+    upgrade(path)
     memory.keep(federation.round)
     writer.wait()
     for key in dropped:
@@ -171,17 +174,6 @@ def _without(
             f"{error}. Train a new run without it"
         ) from None
     return server, list(keys)
-
-
-def _learnt(config: Config, federation: FederationState) -> dict[str, list[int]]:
-    """Each active client's tasks that it trained on. Older releases noted them only in the logs."""
-    stored = StoredRun.open(config.output)
-    learnt = {name: set(member.learnt) for name, member in federation.active.items()}
-    for log in (stored.log(), stored.steering_log()):
-        turns = log[log["selected"] & (log["round"] <= federation.round)]
-        for client, task in turns[["client", "task"]].drop_duplicates().itertuples(index=False):
-            learnt.get(client, set()).add(int(task))
-    return {name: sorted(tasks) for name, tasks in learnt.items()}
 
 
 def _updates(

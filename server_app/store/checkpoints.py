@@ -8,6 +8,8 @@ from typing import Any
 from continual.runtime.storage import StateStore, Unreadable, Writer, load_state, save_state
 from continual.state import State
 from faircfl.core.errors import UserError
+from server_app.store.migrations.checkpoints import migrate_checkpoint
+from server_app.store.records import FORMAT
 from server_app.store.stored_run import last_status
 from strategies.federation_state import FederationState
 
@@ -40,7 +42,7 @@ class Checkpoints:
     def save(self, federation: dict[str, Any], server: State, marks: Marks) -> None:
         """`federation` is in JSON's form: the object goes on changing while this is written."""
         # "ledger" is the stored formats' key for the federation's state.
-        values = {"ledger": federation, "server": server.values, "logs": marks}
+        values = {"format": FORMAT, "ledger": federation, "server": server.values, "logs": marks}
         save_state(self.path(federation["round"]), State(server.arrays, values))
 
     def newest(self) -> Checkpoint | None:
@@ -62,11 +64,12 @@ class Checkpoints:
         return [name for name in federation.active if name in sites and sites[name].withdrawn]
 
     def _verified(self, state: State) -> Checkpoint:
-        federation = FederationState.model_validate(state.values["ledger"])
         for name, (length, checksum) in state.values["logs"].items():
             path = self._folder / name
             if not path.exists() or zlib.crc32(path.read_bytes()[:length]) != checksum:
                 raise Unreadable(f"{path} is not as it was committed")
+        values = migrate_checkpoint(state.values, self._folder)
+        federation = FederationState.model_validate(values["ledger"])
         memory = StateStore(self._folder / MEMORY, Writer())
         for key, versions in federation.memory.items():
             memory.read(key, versions[-1])

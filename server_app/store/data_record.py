@@ -24,8 +24,10 @@ from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
+from server_app.store.migrations.folders import upgrade
+from server_app.store.migrations.readers import explaining_new_reader, reader_warnings
 from server_app.store.records import read_record, record_bytes
-from server_app.store.stored_run import last_status
+from server_app.store.stored_run import StoredRun, last_status
 from strategies.federation_state import FederationState, changed_data_warning
 from strategies.roster.agreement import mismatch
 
@@ -57,6 +59,7 @@ def has_work(folder: Path) -> bool:
 
 
 def save_record(folder: Path, record: DataRecord) -> None:
+    upgrade(folder)
     write_atomically(folder / DATA_FILE, record_bytes(record))
 
 
@@ -105,12 +108,26 @@ def reviewed(
     leaving: Collection[str] = (),
 ) -> DataRecord:
     """The record of the data as it is now. UserError if the run cannot go on with it."""
-    found, stored = first_record(config, hosted, stamp), stored_record(Path(config.output))
+    with explaining_new_reader(Path(config.output)):
+        return _reviewed(config, hosted, stamp, federation, leaving)
+
+
+def _reviewed(
+    config: Config,
+    hosted: HostedClients,
+    stamp: str | None,
+    federation: FederationState,
+    leaving: Collection[str],
+) -> DataRecord:
+    folder = Path(config.output)
+    found, stored = first_record(config, hosted, stamp), stored_record(folder)
     gone = {*leaving, *federation.withdrawn}
     reached = {c: member.task for c, member in federation.members.items() if c not in gone}
     now = {client: tasks for client, tasks in found.tasks.items() if client not in gone}
     if stored is None:  # what it has used can only be taken on trust
-        stored = found.model_copy()
+        log = StoredRun.open(folder).log()
+        doubts = reader_warnings(folder, log, hosted.streams, config.evaluate_on)
+        stored = found.model_copy(update={"notes": doubts})
         if config.faults.accept_changed_data and federation.round >= config.scenario.total_rounds:
             stored.tasks = {client: now.get(client, [])[:n] for client, n in reached.items()}
     used = {client: stored.tasks.get(client, [])[:task] for client, task in reached.items()}

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from continual.methods.base import Method
-from continual.runtime.storage import save_state
+from continual.runtime.storage import load_state, save_state
 from continual.state import State
+from server_app.store.migrations.checkpoints import migrate_model
+from server_app.store.stored_run import last_status
 from strategies.federation_state import FederationState
 
 MODEL_FILE, MODELS_FOLDER = "model.safetensors", "models"
@@ -17,6 +19,12 @@ def model_path(folder: Path, number: int) -> Path:
 def model_numbers(folder: Path) -> list[int]:
     names = (path.stem for path in (folder / MODELS_FOLDER).glob("*.safetensors"))
     return sorted(int(name) for name in names if name.isdecimal())
+
+
+def read_model(folder: Path, file: Path) -> State:
+    """Return one of a run's model files, with the values that `newest_model` gives it."""
+    model = load_state(file)
+    return State(model.arrays, migrate_model(model.values, last_status(folder).round))
 
 
 def newest_model(method: Method, server: State, federation: FederationState) -> State:

@@ -13,6 +13,7 @@ from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 from fairness import Metric
 from fairness.bins import Bins
+from server_app.store.migrations.json_files import migrate_file
 
 FORMAT = 3
 
@@ -115,7 +116,7 @@ class Status:
 
 @dataclass(frozen=True)
 class Final:
-    """What a finished run knows that its log does not. Format 1 has none of it."""
+    """What a finished run knows that its log does not."""
 
     labels: list[str] = field(default_factory=list)  # in the order of `bins`
     # For each client and class, the last correct answers among the labels that it has met.
@@ -125,24 +126,35 @@ class Final:
 
 
 def read_record(kind: type[Record], file: Path) -> Record:
-    data = file.read_bytes()
-    if issubclass(kind, Versioned) and (found := parse(Versioned, data, file).format) > FORMAT:
+    """Return a JSON file's record in today's format, refusing one that is damaged or too new."""
+    content = _decode(file.read_bytes(), file)
+    if issubclass(kind, Versioned) and (found := _check(Versioned, content, file).format) > FORMAT:
         raise UserError(
             f"{file.parent} has format {found}, and this faircfl reads up to format {FORMAT}. "
             "Upgrade faircfl to open it"
         )
-    return parse(kind, data, file)
+    return _check(kind, migrate_file(content, file), file)
 
 
 def parse(kind: type[Record], data: bytes, where: object) -> Record:
+    """Return the record in some JSON. `where` names its place in the error if it is damaged."""
+    return _check(kind, _decode(data, where), where)
+
+
+def _decode(data: bytes, where: object) -> Any:
     try:
-        return _adapter(kind).validate_python(json.loads(data))
+        return json.loads(data)
+    except ValueError as error:
+        raise UserError(f"{where} is damaged: {error}") from None
+
+
+def _check(kind: type[Record], content: Any, where: object) -> Record:
+    try:
+        return _adapter(kind).validate_python(content)
     except ValidationError as error:
         problem = error.errors()[0]
         cause = ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
-    except ValueError as error:
-        cause = str(error)
-    raise UserError(f"{where} is damaged: {cause}")
+        raise UserError(f"{where} is damaged: {cause}") from None
 
 
 def record_bytes(record: object, indent: int | None = None) -> bytes:

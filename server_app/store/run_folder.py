@@ -31,6 +31,7 @@ from faircfl.core.errors import UserError
 from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
 from fairness.figures import load_metrics
 from server_app.store.checkpoints import MEMORY, Checkpoints
+from server_app.store.migrations.folders import upgrade
 from server_app.store.models import publish
 from server_app.store.records import FORMAT, RunDescription, Status, record_bytes
 from server_app.store.status_file import Sites, covering, patience, progress, write_status
@@ -117,6 +118,7 @@ class RunFolder:
         self._checkpoints, before = Checkpoints(self.path), last_status(self.path)
         self.warnings = self._checkpoints.warnings
         self._restore()
+        upgrade(self.path)
         # Readers trust the status, so it must never promise more than the logs hold.
         if not self.federation.round:
             for name, text in empty_logs.items():

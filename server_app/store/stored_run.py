@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from faircfl.core.errors import UserError
 from fairness import LOG_HEADER, Audit, Metric, Thresholds, audit, parse_log
 from fairness.design import Design
-from server_app.store.migrations import upgraded
+from server_app.store.migrations.json_files import migrate_round
 from server_app.store.partition import parse_partition
 from server_app.store.records import Final, RunDescription, Status, parse, read_record
 
@@ -53,9 +53,7 @@ class StoredRun:
         # A run has no status if it was stopped while its folder was being made.
         has_status = with_status and (folder / STATUS_FILE).exists()
         status = read_record(Status, folder / STATUS_FILE) if has_status else Status()
-        return cls(
-            folder, upgraded(run.config), run.overrides, run.packages, status, run.id, run.notices
-        )
+        return cls(folder, run.config, run.overrides, run.packages, status, run.id, run.notices)
 
     @property
     def finished(self) -> bool:
@@ -117,7 +115,7 @@ class StoredRun:
         """The record of each committed round: picks and reasons, failures, bytes and seconds."""
         lines = self._committed(ROUNDS_FILE, self.status.rounds_bytes).splitlines()
         return [
-            parse(dict[str, Any], line, f"{self.path / ROUNDS_FILE}, line {number}")
+            migrate_round(parse(dict[str, Any], line, f"{self.path / ROUNDS_FILE}, line {number}"))
             for number, line in enumerate(lines, start=1)
         ]
 
