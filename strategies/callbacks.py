@@ -1,4 +1,4 @@
-"""Following a run round by round."""
+"""A callback is the user's code that follows a run round by round."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -12,36 +12,49 @@ from faircfl.core.errors import UserError
 from strategies.round import RoundRecord
 
 BUILT_IN = {
-    "tensorboard": "strategies.tracking.TensorBoard",
-    "mlflow": "strategies.tracking.MLflow",
+    "tensorboard": "faircfl.TensorBoard",
+    "mlflow": "faircfl.MLflow",
 }
 
 
 @dataclass(frozen=True)
 class RunStart:
-    id: str  # the same when the run resumes
+    """This is what a callback is told when a run starts or resumes.
+
+    Attributes:
+        id: the run's id, which is the same when it resumes.
+        folder: the run folder.
+        config: the run's configuration, as nested dictionaries.
+        round: the first round that will be played now.
+    """
+
+    id: str
     folder: Path
     config: Mapping[str, Any]
-    round: int  # the first that will be played now
+    round: int
 
 
 class Callback:
-    """Override any of the three. A plain function of a `RoundRecord` will do for `on_round`."""
+    """This is the base of a callback. Override any of its three methods.
+
+    Where only `on_round` is needed, a plain function of a `RoundRecord` will do as a callback.
+    """
 
     def on_start(self, start: RunStart) -> None:
-        """When the run starts or resumes."""
+        """This is called when the run starts or resumes."""
 
     def on_round(self, record: RoundRecord) -> None:
-        """When a round is on disk."""
+        """This is called with each round's record, once the round is on disk."""
 
     def on_end(self, figures: Mapping[str, float | None] | None) -> None:
-        """With the closing table's figures, or with None if the run stopped early."""
+        """This is called with the closing table's figures, or None if the run stopped early."""
 
 
 CallbackLike = Callback | Callable[[RoundRecord], object]
 
 
 def load_callbacks(names: Iterable[str]) -> list[CallbackLike]:
+    """Return the callbacks that the setting `callbacks` names. A class is instantiated."""
     callbacks = []
     for name in names:
         if "." not in name and name not in BUILT_IN:
@@ -52,7 +65,7 @@ def load_callbacks(names: Iterable[str]) -> list[CallbackLike]:
 
 
 class Callbacks:
-    """Calls each in turn. One that fails stops the run, which can be resumed."""
+    """This calls a run's callbacks in turn. One that fails stops the run, which can be resumed."""
 
     def __init__(self, callbacks: Iterable[CallbackLike]) -> None:
         self._waiting, self._started = list(callbacks), list[CallbackLike]()
@@ -77,7 +90,7 @@ class Callbacks:
             _call(self._started.pop(0), "on_end", figures)
 
     def abandon(self) -> None:
-        """What ended the run matters more than a callback's failure to close."""
+        """End the callbacks of a run that stopped early. Their errors must not hide its cause."""
         while self._started:
             with suppress(UserError):
                 _call(self._started.pop(0), "on_end", None)

@@ -14,6 +14,8 @@ from pydantic import ValidationError
 from client_app import joined_arrays, wire
 from client_app.protocol import (
     Acknowledgement,
+    EvaluateRequest,
+    EvaluationReply,
     Failure,
     FailureKind,
     Hello,
@@ -33,8 +35,10 @@ TTL_MARGIN = 60.0
 # How Flower words an exception, and the line with which pydantic ends each of its problems.
 _WRAPPED = re.compile(r"<class '(?:\w+\.)*([\w()]+)'>:<'(.*)'>", re.DOTALL)
 _LINK = "For further information visit "
+# Every other request is answered by a `Reply`.
 _RESPONSES: dict[type[Request], type[Response]] = {
     HelloRequest: Hello,
+    EvaluateRequest: EvaluationReply[Any],
     NoticeRequest: Acknowledgement,
 }
 

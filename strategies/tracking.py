@@ -1,4 +1,4 @@
-"""Callbacks that send a run's figures to TensorBoard or MLflow."""
+"""These callbacks send a run's figures to TensorBoard or MLflow."""
 
 import os
 import time
@@ -19,7 +19,7 @@ MAX_PARAMETER = 6000  # characters, in MLflow
 
 
 def scalars(record: RoundRecord) -> dict[str, float]:
-    """A round's curves. They name no client."""
+    """Return one round's point on each curve. No curve names a client."""
     extra = {"seconds": record.seconds["total"], "bytes": record.bytes_up + record.bytes_down}
     if record.losses:
         extra["training_loss"] = fmean(record.losses.values())
@@ -39,7 +39,7 @@ def _require(package: str) -> None:
 
 
 class TensorBoard(Callback):
-    """Writes to the folder `tensorboard` in the run folder."""
+    """This callback writes a run's curves to the folder `tensorboard` in its run folder."""
 
     def __init__(self) -> None:
         _require("tensorboard")
@@ -66,10 +66,11 @@ class TensorBoard(Callback):
 
 
 class MLflow(Callback):
-    """Logs to one MLflow run, which a resume continues.
+    """This callback logs to one MLflow run, which a resume continues.
 
-    The defaults are `MLFLOW_TRACKING_URI` or else MLflow's local store, and
-    `MLFLOW_EXPERIMENT_NAME` or else "faircfl".
+    Args:
+        tracking_uri: where to log. None is `MLFLOW_TRACKING_URI`, or else MLflow's local store.
+        experiment: MLflow's experiment. None is `MLFLOW_EXPERIMENT_NAME`, or else "faircfl".
     """
 
     def __init__(self, tracking_uri: str | None = None, experiment: str | None = None) -> None:

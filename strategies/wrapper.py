@@ -1,4 +1,4 @@
-"""faircfl's scores and selectors, around any strategy of an ordinary Flower app."""
+"""The wrapper gives any strategy of an ordinary Flower app faircfl's scores and selectors."""
 
 import json
 import math
@@ -34,7 +34,17 @@ LOG_FILE, STEERING_FILE, ROUNDS_FILE = "evaluations.csv", "validation.csv", "rou
 
 
 def class_counts(name: str, task: int, labels: ArrayLike, predictions: ArrayLike) -> ConfigRecord:
-    """What a client adds to its evaluation reply: its right answers for each class met so far."""
+    """Return the record that a client adds to its evaluation reply for `FairnessWrapper`.
+
+    Args:
+        name: the client's name, which must not change during a run.
+        task: the number of its current task, from 1.
+        labels: the true class of each sample, over all the tasks that it has met.
+        predictions: the model's answer for each of those samples.
+
+    Returns:
+        The correct answers and the samples of each class.
+    """
     truth, given = np.asarray(labels), np.asarray(predictions)
     if truth.ndim != 1 or truth.shape != given.shape:
         raise UserError(f"labels {truth.shape} and predictions {given.shape} must be equal lists")
@@ -46,6 +56,8 @@ def class_counts(name: str, task: int, labels: ArrayLike, predictions: ArrayLike
 
 
 class _Counts(BaseModel):
+    """This is the form of a record from `class_counts`, which the server does not trust."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: Name
@@ -65,10 +77,21 @@ class _Counts(BaseModel):
 
 
 class FairnessWrapper(Strategy):
-    """Scores every round of `strategy`, and writes the logs into the folder `output`.
+    """This Flower strategy scores every round of another, and can pick who trains in it.
 
-    With a `selector`, the messages that `strategy` would send go to the selector's picks instead.
-    That needs a strategy which sends every node the same, as all of Flower's do.
+    Args:
+        strategy: the strategy that trains and aggregates.
+        output: the folder for the logs. It must hold none yet.
+        selector: with one, the messages that `strategy` would send go to its picks instead. That
+            needs a strategy which sends every node the same, as all of Flower's do.
+        steer_on: whether the selector sees the clients' `validation` record, or the scored one.
+        thresholds: what counts as similar and as fair.
+        metrics: the user's own metrics.
+        callbacks: these are told of each round.
+        seed: the seed of the selector's random numbers.
+
+    Attributes:
+        history: the tracker of the scored log. After a run, `history.audit()` has every figure.
     """
 
     def __init__(
@@ -109,7 +132,7 @@ class FairnessWrapper(Strategy):
         self.strategy.summary()
 
     def start(self, *arguments: Any, **options: Any) -> Result:
-        """As `Strategy.start`. Afterwards, `history.audit()` has every figure."""
+        """Run the federation, with the arguments and the result of Flower's `Strategy.start`."""
         try:
             result = super().start(*arguments, **options)
             if self.history.last is None:
@@ -139,7 +162,7 @@ class FairnessWrapper(Strategy):
             candidates=self._candidates(nodes),
             count=len(planned),
             rng=numpy_generator(self._seed, "selection", server_round),
-            losses=self._last("train_loss", nodes.values()),
+            losses=self._last_reported("train_loss", nodes.values()),
         )
         picks, self._selector_state = checked_picks(
             self.selector, context, self._selector_state, nodes
@@ -182,7 +205,7 @@ class FairnessWrapper(Strategy):
         answered = self._answered(replies, "evaluate")
         for reply in sorted(answered, key=lambda each: each.metadata.src_node_id):
             try:
-                self._take(reply)
+                self._add_rows(reply)
             except ValueError as error:
                 cause = malformed(error) if isinstance(error, ValidationError) else str(error)
                 record.fail(self._name(reply.metadata.src_node_id), "evaluate", cause)
@@ -192,16 +215,15 @@ class FairnessWrapper(Strategy):
         for rows in (record.rows, record.steering_rows):
             rows.sort(key=lambda row: row.client)
         record.trained = sorted(map(self._name, self._trained))
-        record.losses = self._last("train_loss", self._trained)
+        record.losses = self._last_reported("train_loss", self._trained)
         record.score(self.history, self._steering)
         self._append(LOG_FILE, format_rows(record.rows))
         self._append(STEERING_FILE, format_rows(record.steering_rows))
         self._append(ROUNDS_FILE, json.dumps(record.as_json()) + "\n")
         self._callbacks.round(record)
-        own = self.strategy.aggregate_evaluate(server_round, replies) or MetricRecord()
-        return (
-            MetricRecord({**own, **{f"faircfl/{k}": v for k, v in record.scores.items()}}) or None
-        )
+        theirs = self.strategy.aggregate_evaluate(server_round, replies) or MetricRecord()
+        ours = {f"faircfl/{name}": value for name, value in record.scores.items()}
+        return MetricRecord({**theirs, **ours}) or None
 
     def _begin(self, round_: int) -> None:
         self.output.mkdir(parents=True, exist_ok=True)
@@ -211,14 +233,15 @@ class FairnessWrapper(Strategy):
         self._callbacks.start(RunStart(uuid.uuid4().hex, self.output, config, round_))
 
     def _answered(self, replies: Sequence[Message], stage: Stage) -> list[Message]:
+        """Record the replies that are errors as failures, and return the others."""
         for reply in filter(Message.has_error, replies):
             self._record.fail(
                 self._name(reply.metadata.src_node_id), stage, str(reply.error.reason)
             )
         return [reply for reply in replies if not reply.has_error()]
 
-    def _take(self, reply: Message) -> None:
-        """Raises ValueError, and takes nothing, unless all of the reply's counts are sound."""
+    def _add_rows(self, reply: Message) -> None:
+        """Add a reply's counts to the round's rows, or raise `ValueError` and add none."""
         node, record = reply.metadata.src_node_id, self._record
         keys = [SCORED] if self._steering is self.history else [SCORED, STEERING]
         for key in keys:
@@ -238,8 +261,8 @@ class FairnessWrapper(Strategy):
             rows.extend(Row(*turn, *tally) for tally in tallies if tally[2])
 
     def _candidates(self, nodes: dict[str, int]) -> list[Candidate]:
-        """As of each one's last evaluation. One that never trained is taken to be of mean size."""
-        sizes = self._last("num-examples", nodes.values())
+        """Describe each node as it last reported. One that never trained gets the mean size."""
+        sizes = self._last_reported("num-examples", nodes.values())
         usual, candidates = fmean(sizes.values() or [1]), []
         for name in sorted(nodes):
             standing = self._steering.standing(name)
@@ -247,7 +270,8 @@ class FairnessWrapper(Strategy):
             candidates.append(Candidate(name, task, labels, max(1, round(sizes.get(name, usual)))))
         return candidates
 
-    def _last(self, key: str, nodes: Iterable[int]) -> dict[str, float]:
+    def _last_reported(self, key: str, nodes: Iterable[int]) -> dict[str, float]:
+        """Return, by client, the metric `key` of these nodes' last replies from training."""
         reports = ((self._name(node), self._reported.get(node, {})) for node in nodes)
         return dict(sorted((name, report[key]) for name, report in reports if key in report))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from client_app.protocol import (
     Agreement,
+    EvaluationReply,
     Hello,
     HelloRequest,
     NoticeRequest,
@@ -14,7 +15,6 @@ from client_app.protocol import (
     Presence,
     Progress,
     Refusal,
-    Reply,
 )
 from continual.data.names import listed
 from faircfl.core.errors import UserError
@@ -83,7 +83,7 @@ class SiteRoster(Roster):
     def keep_early_answers(self, deliveries: Iterable[Delivery], round_: int) -> None:
         for delivery in deliveries:
             reply = delivery.response
-            if isinstance(reply, Reply) and reply.next_roll_call is not None:
+            if isinstance(reply, EvaluationReply) and reply.next_roll_call is not None:
                 answer = delivery._replace(response=reply.next_roll_call)
                 for client, question in self.next_roll_call(delivery.clients, round_).items():
                     self._early[client] = (question, answer)

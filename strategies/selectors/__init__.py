@@ -1,1 +1,1 @@
-"""Client selectors: who trains next, and why."""
+"""A selector picks the clients that train next, and gives a reason for each."""

@@ -1,4 +1,4 @@
-"""The contract of a selector, and ranking with seeded ties."""
+"""This module says what a selector sees and returns, and has helpers for writing one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -12,16 +12,23 @@ from fairness import Standing, Tracker
 
 
 class Candidate(NamedTuple):
-    """A client that is reachable now."""
+    """A candidate is a client that is reachable now.
+
+    Attributes:
+        name: the client's name.
+        task: the number of its current task, from 1.
+        labels: the labels of that task.
+        samples: the number of its training samples in that task.
+    """
 
     name: str
     task: int
-    labels: tuple[str, ...]  # of that task
+    labels: tuple[str, ...]
     samples: int
 
 
 class Pick(NamedTuple):
-    """A client that trains in this round, and why."""
+    """A pick names a `client` that trains in this round, with a `reason` for people to read."""
 
     client: str
     reason: str
@@ -32,34 +39,50 @@ Selection = tuple[list[Pick], dict[str, Any]]  # the picks, and the selector's n
 
 @dataclass(frozen=True)
 class SelectionContext:
-    """All that a selector may know."""
+    """The context is all that a selector may know.
+
+    Attributes:
+        round: the number of the round that is being picked for, from 1.
+        history: the scores up to the previous round, on the data that `steer_on` names.
+        candidates: the clients that may be picked.
+        count: how many picks the round is meant to have.
+        rng: a generator that is seeded for this round.
+        losses: each client's training loss when it last trained, under a method that has one.
+    """
 
     round: int
-    history: Tracker  # up to the previous round, on the data that `steer_on` names
+    history: Tracker
     candidates: Sequence[Candidate]
-    count: int  # of picks that the round is meant to have
+    count: int
     rng: np.random.Generator
-    # Each client's training loss when it last trained, under a method that has one.
     losses: Mapping[str, float] = field(default_factory=dict)
 
 
 class Selector(ABC):
-    """An entry of the `strategy` group: a frozen dataclass of options."""
+    """This is the base of every selector. Subclass it as a frozen dataclass of options."""
 
     @property
     def watched_metrics(self) -> tuple[str, ...]:
-        """The names that it will pass to `history.measure`, which are checked before a run."""
+        """These are the names that it will pass to `history.measure`. A run checks them first."""
         return ()
 
     @abstractmethod
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        """The state is JSON, and empty at first. Changes neither input."""
+        """Pick the clients that train in this round, without changing either argument.
+
+        Args:
+            context: the candidates, and how they have fared so far.
+            state: what this method returned last time, or an empty dictionary at first.
+
+        Returns:
+            The picks, and the next state, which JSON must be able to hold.
+        """
 
 
 def checked_picks(
     selector: Selector, context: SelectionContext, state: dict[str, Any], reachable: Container[str]
 ) -> Selection:
-    """`select`, with a message for the slips that a new selector makes."""
+    """Call `select`, and raise `UserError` unless it returns picks that are all `reachable`."""
     name, answer = type(selector).__name__, selector.select(context, state)
     try:
         picks, state = answer
@@ -76,7 +99,16 @@ def checked_picks(
 def lowest(
     context: SelectionContext, measure: Callable[[Candidate, Standing], tuple[float, str]]
 ) -> list[Pick]:
-    """Clients with no rows yet, then those that measure lowest, each with its reason."""
+    """Pick the candidates that measure lowest, and break ties at random.
+
+    Args:
+        context: the selector's context.
+        measure: takes a candidate and its standing, and returns its value and the reason to give
+            if it is picked. It is not called for a client that has never been evaluated.
+
+    Returns:
+        `context.count` picks. Clients that have never been evaluated come first.
+    """
     ranked = []
     for candidate, tie in zip(
         context.candidates, context.rng.random(len(context.candidates)), strict=True
@@ -89,9 +121,9 @@ def lowest(
 
 
 def last_loss(context: SelectionContext, client: str) -> tuple[float, str] | None:
-    """Its training loss in its last turn, or its error rate under a method that has no loss.
+    """Return a client's last training loss, or its error rate under a method that has no loss.
 
-    The text says which. None if the client has no such value yet.
+    The value comes with a few words that say which it is. None means that it has neither yet.
     """
     if client in context.losses:
         return context.losses[client], f"loss {context.losses[client]:.3f}"
@@ -101,5 +133,5 @@ def last_loss(context: SelectionContext, client: str) -> tuple[float, str] | Non
 
 
 def rounds_waited(context: SelectionContext, standing: Standing) -> int:
-    """Rounds since it last trained, or since it joined."""
+    """Return the rounds since the client with this `standing` last trained, or else joined."""
     return context.round - 1 - (standing.last_selected or standing.first_round - 1)

@@ -1,4 +1,4 @@
-"""Selectors that ignore how the clients fare."""
+"""These selectors ignore how the clients fare."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,8 @@ from strategies.selectors.base import (
 
 @dataclass(frozen=True)
 class Random(Selector):
+    """This selector gives every candidate the same chance."""
+
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         drawn = context.rng.permutation(len(context.candidates))[: context.count]
         return [Pick(context.candidates[index].name, "drawn at random") for index in drawn], state
@@ -24,10 +26,10 @@ class Random(Selector):
 
 @dataclass(frozen=True)
 class RoundRobin(Selector):
-    """A queue: a client that was away keeps its place."""
+    """This selector lets clients take turns. One that was away keeps its place in the queue."""
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        turns = dict(state.get("turns", {}))
+        turns = dict(state.get("turns", {}))  # each client's last turn, numbered over all picks
 
         def place(candidate: Candidate, standing: Standing) -> tuple[float, str]:
             waited = rounds_waited(context, standing)
@@ -41,7 +43,7 @@ class RoundRobin(Selector):
 
 @dataclass(frozen=True)
 class Everyone(Selector):
-    """Every reachable client, however many a round is meant to have."""
+    """This selector picks every candidate, however many picks a round is meant to have."""
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         return [Pick(candidate.name, "everyone trains") for candidate in context.candidates], state

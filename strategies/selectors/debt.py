@@ -1,4 +1,4 @@
-"""Picking the clients that pay off most of what the model owes, with a guaranteed longest wait."""
+"""The `debt` selector favours the classes that the model serves worst, and bounds each wait."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -22,9 +22,10 @@ from strategies.selectors.base import (
 
 @dataclass(frozen=True)
 class Debt(Selector):
-    """The model owes each class its error on that class.
+    """This selector picks the clients whose classes the model serves worst.
 
-    Clients are picked one at a time, by the largest claim:
+    The model owes each class a debt, which is its error on that class. Clients are picked
+    one at a time, by the largest claim:
 
         rounds waited
         + `debt_weight` × (mean debt of its current classes + mean debt of its earlier ones)
@@ -32,12 +33,18 @@ class Debt(Selector):
 
     Each pick pays off `repayment` of its classes' debts, so the next one covers other classes.
     A client that stays reachable waits at most `max_wait` rounds, if there are enough picks.
+
+    Attributes:
+        debt_weight: what the debts of a client's classes count, against one round of waiting.
+        task_weight: what it counts that a client has not trained in its current task yet.
+        repayment: the share of its classes' debts that a pick pays off within the round.
+        max_wait: the longest wait in rounds. None is twice the time that taking turns needs.
     """
 
-    debt_weight: Weight = 30.0  # of the debts of a client's classes, against one round of waiting
-    task_weight: Weight = 30.0  # of not having trained in its current task yet
-    repayment: Share = 0.7  # the share of its classes' debts that a pick pays off within the round
-    max_wait: Whole | None = None  # in rounds; None is twice the time that taking turns needs
+    debt_weight: Weight = 30.0
+    task_weight: Weight = 30.0
+    repayment: Share = 0.7
+    max_wait: Whole | None = None
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         candidates = context.candidates
@@ -54,30 +61,34 @@ class Debt(Selector):
         if limit is None:
             limit = 2 * math.ceil(len(candidates) / context.count)
         due = _due(context, limit)
-        # Newcomers outrank the overdue, and those outrank any claim.
-        rank = np.array(
-            [(1 + rounds_waited(context, s)) * (c.name in due) if s else np.inf for c, s in pairs],
-            dtype=float,
-        )
+        urgency = np.array([_urgency(context, s, c.name in due) for c, s in pairs], dtype=float)
         ties, picks = context.rng.random(len(candidates)), []
         for _ in range(min(context.count, len(candidates))):
-            now, before = current @ debts, earlier @ debts
-            claims = waited + self.debt_weight * (now + before)
-            claims += self.task_weight * untrained * (1 + now)
-            best = np.lexsort((ties, claims.round(9), rank))[-1]
-            reason = f"claim {claims[best]:.1f}: its classes are owed {now[best]:.2f}"
+            owed_now, owed_before = current @ debts, earlier @ debts
+            claims = waited + self.debt_weight * (owed_now + owed_before)
+            claims += np.where(untrained, self.task_weight * (1 + owed_now), 0.0)
+            # Urgency decides first, then the claim, and then chance.
+            best = np.lexsort((ties, claims.round(9), urgency))[-1]
+            reason = f"claim {claims[best]:.1f}: its classes are owed {owed_now[best]:.2f}"
             if standings[best] is None:
                 reason = "not evaluated yet"
-            elif rank[best]:
+            elif urgency[best]:
                 reason = f"waited {waited[best]} rounds; the limit is {limit}"
             picks.append(Pick(candidates[best].name, reason))
             debts[current[best] + earlier[best] > 0] *= 1 - self.repayment
-            rank[best] = -np.inf
+            urgency[best] = -np.inf  # so that it is not picked again
         return picks, state
 
 
+def _urgency(context: SelectionContext, standing: Standing | None, is_due: bool) -> float:
+    """Newcomers outrank the clients that are due, and those outrank any claim."""
+    if standing is None:
+        return np.inf
+    return 1 + rounds_waited(context, standing) if is_due else 0
+
+
 def _class_debts(context: SelectionContext) -> dict[str, float]:
-    """The mean error on each class of a reachable client; 1 if nobody was evaluated on it."""
+    """Return the mean error on each candidate's classes, or 1 where nobody was evaluated."""
     errors: dict[str, list[float]] = {}
     for candidate in context.candidates:
         if standing := context.history.standing(candidate.name):
@@ -88,7 +99,7 @@ def _class_debts(context: SelectionContext) -> dict[str, float]:
 
 
 def _holdings(candidate: Candidate, standing: Standing | None) -> tuple[set[str], set[str]]:
-    """Its current classes and its earlier ones."""
+    """Return the client's current classes, and its earlier ones."""
     if standing is None:
         return set(candidate.labels), set()
     # The log's names, where it has them yet, tell the domains of one label apart.
@@ -98,7 +109,7 @@ def _holdings(candidate: Candidate, standing: Standing | None) -> tuple[set[str]
 
 
 def _shares(holdings: Sequence[Iterable[str]], labels: Iterable[str]) -> np.ndarray:
-    """A row for each client, which averages over the labels that it holds."""
+    """Return a matrix whose row for each client averages over the labels that it holds."""
     column = {label: place for place, label in enumerate(labels)}
     held = np.zeros((len(holdings), len(column)))
     for row, own in zip(held, holdings, strict=True):
@@ -107,7 +118,7 @@ def _shares(holdings: Sequence[Iterable[str]], labels: Iterable[str]) -> np.ndar
 
 
 def _due(context: SelectionContext, limit: int) -> set[str]:
-    """Those that must train now, so that the later rounds' picks can meet every deadline."""
+    """Return who must train now, so that the later rounds' picks can meet every deadline."""
     standings = [(c.name, context.history.standing(c.name)) for c in context.candidates]
     ties = context.rng.random(len(standings))
     queue = sorted(
@@ -115,5 +126,7 @@ def _due(context: SelectionContext, limit: int) -> set[str]:
         for (name, standing), tie in zip(standings, ties, strict=True)
         if standing
     )
-    needed = (place - slack * context.count for place, (slack, *_) in enumerate(queue, 1))
-    return {name for *_, name in queue[: max([0, *needed])]}
+    # The first `place` clients must all train within `slack` more rounds. Those for whom these
+    # rounds have no picks must train now.
+    excess = [place - slack * context.count for place, (slack, _, _) in enumerate(queue, 1)]
+    return {name for _, _, name in queue[: max([0, *excess])]}

@@ -1,4 +1,4 @@
-"""FairFedCS (Shi et al., arXiv 2307.10738): reputation, plus a queue that grows while one waits."""
+"""This module is the selector FairFedCS (Shi et al., arXiv 2307.10738)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,38 +11,46 @@ from strategies.selectors.base import Candidate, Selection, SelectionContext, Se
 
 @dataclass(frozen=True)
 class FairFedCs(Selector):
-    """A client's reputation is the share of its turns whose contribution was not negative."""
+    """This selector picks by a client's reputation, plus a queue that grows while it waits.
 
-    reputation_weight: Weight = 0.6  # against the queue
+    The reputation is the share of its turns whose contribution was not negative.
+
+    Attributes:
+        reputation_weight: what the reputation counts, against the queue.
+    """
+
+    reputation_weight: Weight = 0.6
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        history, seen, judged = context.history, state.get("seen", {}), state.get("round")
+        history = context.history
+        # These are the class accuracies after the last round that was judged, and its number.
+        seen, judged = state.get("seen", {}), state.get("round")
         gains: dict[str, float] = {}
         if history.last and history.last.round != judged:
             gains = contributions(history, seen)
             seen = seen | {c: dict(s.class_accuracy) for c, s in _evaluated(history).items()}
             judged = int(history.last.round)
-        picks, records = by_reputation(context, state, gains, self.reputation_weight)
+        picks, records = _by_reputation(context, state, gains, self.reputation_weight)
         return picks, {"round": judged, "seen": seen} | records
 
 
-def by_reputation(
+def _by_reputation(
     context: SelectionContext, state: dict[str, Any], gains: Mapping[str, float], weight: float
 ) -> Selection:
     """Judge the last turns by their `gains`, then pick. The state has `turns` and `queues`."""
     turns, queues = dict(state.get("turns", {})), dict(state.get("queues", {}))
     for client, gain in gains.items():
         good, bad = turns.get(client, (0, 0))
-        turns[client] = [good + (gain >= 0), bad + (gain < 0)]
+        turns[client] = [good + 1, bad] if gain >= 0 else [good, bad + 1]
 
     def reputation(client: str) -> float:
         good, bad = turns.get(client, (0, 0))
         return (good + 1) / (good + bad + 2)
 
     def suitability(candidate: Candidate, _: Standing) -> tuple[float, str]:
-        standing, queue = reputation(candidate.name), queues.get(candidate.name, 0.0)
-        reason = f"reputation {standing:.2f}, queue {queue:.2f}"
-        return -(weight * standing + queue), reason
+        repute, queue = reputation(candidate.name), queues.get(candidate.name, 0.0)
+        reason = f"reputation {repute:.2f}, queue {queue:.2f}"
+        return -(weight * repute + queue), reason
 
     picks = lowest(context, suitability)
     picked, rate = {pick.client for pick in picks}, context.count / len(context.candidates)
@@ -53,8 +61,10 @@ def by_reputation(
 
 
 def contributions(history: Tracker, before: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    """Shares the last round's change in the clients' class accuracies out among its picks.
+    """Share the last round's change in the clients' class accuracies out among its picks.
 
+    A change on a client's class goes to that client if it trained on the class, else to the picks
+    that did, else to all picks. `before` has each client's class accuracies a round earlier.
     The paper uses Shapley values, for which the server would need data of its own.
     """
     standings = _evaluated(history)
@@ -67,7 +77,9 @@ def contributions(history: Tracker, before: Mapping[str, Mapping[str, float]]) -
     for client, standing in standings.items():
         for label, accuracy in standing.class_accuracy.items():
             change = accuracy - before.get(client, {}).get(label, 0.0)
-            causes = [client] if client in trainers.get(label, ()) else trainers.get(label, picks)
+            causes = trainers.get(label, picks)
+            if label in trainers and client in causes:
+                causes = [client]
             for pick in causes:
                 shares[pick] += change / (len(causes) * len(standing.class_accuracy))
     # Rounded, so that floating-point dust does not decide a verdict.
@@ -75,5 +87,6 @@ def contributions(history: Tracker, before: Mapping[str, Mapping[str, float]]) -
 
 
 def _evaluated(history: Tracker) -> dict[str, Standing]:
+    """Return the standings of the clients that were evaluated in the last round."""
     clients = history.last.clients if history.last else ()
     return {client: standing for client in clients if (standing := history.standing(client))}

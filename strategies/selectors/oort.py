@@ -1,4 +1,4 @@
-"""Oort (Lai et al., OSDI 2021), with the constants of its authors' code.
+"""This is the selector Oort (Lai et al., OSDI 2021), with the constants of its authors' code.
 
 All clients count as equally fast, so the penalty for stragglers and its pacer are left out.
 """
@@ -21,19 +21,25 @@ from strategies.selectors.base import (
     lowest,
 )
 
-DECAY, LEAST_EXPLORATION = 0.95, 0.2
-CLIPPED_ABOVE = 0.98  # the quantile of the utilities
+DECAY, LEAST_EXPLORATION = 0.95, 0.2  # of the share for untried clients, in each round
+CLIPPED_ABOVE = 0.98  # utilities are clipped at this quantile
 WINDOW = 5  # untried clients are drawn from this many times as many of the largest
 
 
 @dataclass(frozen=True)
 class Oort(Selector):
-    """Draws clients by data size × loss, and gives a shrinking share of picks to untried ones."""
+    """This selector draws clients by data size × loss, and keeps some picks for untried ones.
 
-    exploration: Share = 0.9  # that share at first; it decays to 0.2
-    # a client takes part in the draw with this share of the score of the best one without a place
+    Attributes:
+        exploration: the share of the picks for untried clients at first. It decays to 0.2.
+        cutoff: a client takes part in the draw if its score is at least this share of the best
+            score among those for whom there is no pick.
+        size_cap: a client counts as having at most this many samples. Set it to the method's
+            local steps × batch size.
+    """
+
+    exploration: Share = 0.9
     cutoff: Share = 0.7
-    # a client counts at most this many samples; set it to local steps × batch size
     size_cap: Count = 640
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
@@ -41,6 +47,7 @@ class Oort(Selector):
         untried = {c.name: self._size(c) for c in context.candidates if c.name not in scores}
         share = self.exploration * DECAY**context.round
         share = max(share, min(self.exploration, LEAST_EXPLORATION))
+        # Picks that one kind of client cannot fill go to the other kind.
         exploited = min(int(context.count * (1 - share)), len(scores))
         explored = min(context.count - exploited, len(untried))
         exploited = context.count - explored
@@ -63,22 +70,22 @@ class Oort(Selector):
         return lowest(context, place), state
 
     def scores(self, context: SelectionContext) -> dict[str, float]:
-        """For each client that has trained: its scaled utility, and a bonus for staleness."""
-        utilities, turns = {}, {}
+        """Return each tried client's utility, scaled from 0 to 1, plus a bonus for staleness."""
+        utilities, last_turns = {}, {}
         for candidate in context.candidates:
             name = candidate.name
             utilities[name] = float(self._size(candidate))  # untried clients set the scale too
             standing, loss = context.history.standing(name), last_loss(context, name)
             if standing and standing.last_selected and loss:
                 utilities[name] *= max(loss[0], 0)
-                turns[name] = standing.last_selected
+                last_turns[name] = standing.last_selected
         ordered = sorted(utilities.values())
         clip, least = ordered[int(len(ordered) * CLIPPED_ABOVE)], 0.999 * ordered[0]
         span = max(ordered[-1] - least, 1e-4)
         return {
             name: (min(utilities[name], clip) - least) / span
             + math.sqrt(0.1 * math.log(context.round) / turn)
-            for name, turn in turns.items()
+            for name, turn in last_turns.items()
         }
 
     def _size(self, candidate: Candidate) -> int:
@@ -86,6 +93,6 @@ class Oort(Selector):
 
 
 def _drawn(weights: Mapping[str, float], count: int, rng: np.random.Generator) -> list[str]:
-    """Without replacement, in proportion to the weights: the first of exponential clocks."""
+    """Draw without replacement, in proportion to the weights, by racing exponential clocks."""
     clocks = dict(zip(weights, rng.exponential(size=len(weights)), strict=True))
     return sorted(weights, key=lambda name: -weights[name] / clocks[name])[:count]

@@ -1,4 +1,4 @@
-"""Power-of-Choice (Cho, Wang and Joshi, arXiv 2010.01243), in its form rpow-d."""
+"""This module is Power-of-Choice (Cho, Wang and Joshi, arXiv 2010.01243), in its form rpow-d."""
 
 import math
 from dataclasses import dataclass
@@ -20,14 +20,17 @@ from strategies.selectors.base import (
 
 @dataclass(frozen=True)
 class PowerOfChoice(Selector):
-    """The highest last losses on a shortlist that is drawn by data size."""
+    """This selector draws a shortlist by data size, and picks the highest last losses on it.
 
-    # None is twice the picks, or halfway to all clients if that is fewer
+    Attributes:
+        shortlist: its length. None is twice the picks, or halfway to all clients if that is fewer.
+    """
+
     shortlist: Count | None = None
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         usual = min(2 * context.count, (len(context.candidates) + context.count + 1) // 2)
-        listed = draw_shortlist(context, self.shortlist or usual)
+        listed = _draw_shortlist(context, self.shortlist or usual)
 
         def place(candidate: Candidate, _: Standing) -> tuple[float, str]:
             loss, text = last_loss(context, candidate.name) or (math.inf, "no loss yet")
@@ -37,8 +40,8 @@ class PowerOfChoice(Selector):
         return lowest(context, place), state
 
 
-def draw_shortlist(context: SelectionContext, length: int) -> set[str]:
-    """By data size. It has at least as many clients as the round has picks, if there are enough."""
+def _draw_shortlist(context: SelectionContext, length: int) -> set[str]:
+    """Draw clients in proportion to their samples, and no fewer than the round has picks."""
     candidates = context.candidates
     sizes = np.array([candidate.samples for candidate in candidates])
     length = min(max(length, context.count), len(candidates))

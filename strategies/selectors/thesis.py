@@ -1,4 +1,4 @@
-"""The selectors of Noor (2024), sections 4.4 and 4.5."""
+"""These are the selectors of Noor's thesis (2024), sections 4.4 and 4.5."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -15,6 +15,8 @@ _RATIOS = {"daf": ["daf"], "dff": ["dff"], "lower": ["daf", "dff"]}
 
 @dataclass(frozen=True)
 class LowParticipation(Selector):
+    """This selector picks the clients that have trained in the lowest share of their rounds."""
+
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         def rate(_: Candidate, standing: Standing) -> tuple[float, str]:
             rounds = context.round - standing.first_round
@@ -26,15 +28,22 @@ class LowParticipation(Selector):
 
 @dataclass(frozen=True)
 class LowAccuracy(Selector):
+    """This selector picks the clients with the lowest accuracy."""
+
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
         return lowest(context, lambda _, s: (s.accuracy, f"low accuracy: {s.accuracy:.3f}")), state
 
 
 @dataclass(frozen=True)
 class LowAverage(Selector):
-    """The features are normalised over the candidates that have rows."""
+    """This selector picks the clients with the lowest mean of the six features of participation.
 
-    # count irregular and long gaps as low engagement, as the thesis' code does
+    The features are normalised over the candidates that have been evaluated.
+
+    Attributes:
+        reverse: whether irregular and long gaps count as low, as they do in the thesis' code.
+    """
+
     reverse: bool = True
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
@@ -54,14 +63,20 @@ class LowAverage(Selector):
 
 @dataclass(frozen=True)
 class Dynamic(Selector):
-    """Moves on to the next of the three whenever what it watches is worse than `limit`.
+    """This selector cycles through `LowParticipation`, `LowAccuracy` and `LowAverage`.
 
-    Without a limit, ρ must reach the round threshold, and a metric must not have got worse.
+    It moves on to the next whenever the figure that it watches was too bad in the last round.
+
+    Attributes:
+        watch: that figure. `daf` and `dff` are a round's share of fair pairs by that score, and
+            `lower` is the lower of the two. Any metric's name will do too.
+        reverse: as in `LowAverage`.
+        limit: the worst value that it accepts. With None, a share of fair pairs must reach
+            `fairness.round_threshold`, and a metric must not be worse than in the round before.
     """
 
-    watch: str = "daf"  # what makes it move on: daf, dff, lower (of the two), or any metric's name
-    reverse: bool = True  # as in low_average
-    # the worst value that it accepts; None is the round threshold, or a metric's value before
+    watch: str = "daf"
+    reverse: bool = True
     limit: Annotated[float, Field(allow_inf_nan=False)] | None = None
 
     @property
@@ -85,16 +100,19 @@ class Dynamic(Selector):
         return [Pick(client, reason + why) for client, reason in picks], state
 
     def _unfair(self, history: Tracker) -> str | None:
+        """Return why to move on, if the last round had too few fair pairs."""
         ratios = (getattr(history.last, score) for score in _RATIOS[self.watch])
         ratio = min((each for each in ratios if each is not None), default=None)
         limit = history.thresholds.round_threshold if self.limit is None else self.limit
         return f"ρ was {ratio:.2f}" if ratio is not None and ratio < limit else None
 
     def _worse(self, history: Tracker, before: float | None) -> tuple[str | None, float | None]:
-        """Why to move on, if so, and the value to remember."""
-        value, limit = history.measure(self.watch), before if self.limit is None else self.limit
+        """Return why to move on if the metric is too bad, and the value to remember."""
+        value = history.measure(self.watch)
+        limit = before if self.limit is None else self.limit
         if value is None:
             return None, before
         sign = 1 if history.metric(self.watch).higher_is_better else -1
         is_worse = limit is not None and round(sign * (value - limit), DECIMALS) < 0
-        return f"{self.watch} was {value:.3f}" if is_worse else None, value
+        cause = f"{self.watch} was {value:.3f}" if is_worse else None
+        return cause, value

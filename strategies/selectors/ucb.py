@@ -1,4 +1,4 @@
-"""Selection as a bandit problem, by an upper confidence bound."""
+"""This module treats selection as a bandit problem, in which each client is an arm."""
 
 import math
 from dataclasses import dataclass
@@ -13,13 +13,20 @@ from strategies.selectors.base import Candidate, Selection, SelectionContext, Se
 
 @dataclass(frozen=True)
 class Ucb(Selector):
-    """A discounted bandit, rewarded with the federation's gain when a client trains."""
+    """This selector picks the highest upper confidence bounds on a client's reward.
 
-    exploration: Weight = 0.1  # the bonus' factor, on the scale of one round's change in accuracy
-    discount: Share = 0.9  # how much of the past a round keeps
+    The reward is the federation's gain in accuracy in a round in which the client trained.
+
+    Attributes:
+        exploration: the factor of the bonus for uncertainty, on the scale of such a gain.
+        discount: how much of its past rewards and turns a client keeps in each round.
+    """
+
+    exploration: Weight = 0.1
+    discount: Share = 0.9
 
     def select(self, context: SelectionContext, state: dict[str, Any]) -> Selection:
-        gains, seen = last_gain(context, state)
+        gains, seen = _last_gain(context, state)
         arms = {
             client: [self.discount * pulls, self.discount * reward]
             for client, (pulls, reward) in state.get("arms", {}).items()
@@ -39,10 +46,10 @@ class Ucb(Selector):
         return lowest(context, bound), seen | {"arms": arms}
 
 
-def last_gain(
+def _last_gain(
     context: SelectionContext, state: dict[str, Any]
 ) -> tuple[dict[str, float], dict[str, Any]]:
-    """For each client that trained in the last round, how the federation's accuracy moved."""
+    """Return the reward of each client that trained in the last round, and what to remember."""
     last = context.history.last
     if last is None or last.round == state.get("round"):
         return {}, {key: state[key] for key in ("round", "accuracy") if key in state}
