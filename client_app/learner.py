@@ -14,6 +14,7 @@ from client_app.protocol import (
     Counts,
     EvaluateRequest,
     Evaluation,
+    EvaluationReply,
     Failure,
     PreviewRequest,
     Reply,
@@ -84,9 +85,9 @@ class Learner:
                 reply.answers[client] = evaluator.preview(request.agreement, tasks)
         return reply
 
-    def evaluate(self, request: EvaluateRequest) -> Reply[Evaluation]:
+    def evaluate(self, request: EvaluateRequest) -> EvaluationReply[Evaluation]:
         """Count each client's correct answers on every task that it has met."""
-        reply, agreement = Reply[Evaluation](), request.agreement
+        reply, agreement = EvaluationReply[Evaluation](), request.agreement
         evaluator = self._evaluator(request)
         for client, turn in request.clients.items():
             with reply.catching(client):

@@ -6,6 +6,7 @@ such a value field by field, and serialises it. A field without a rule is not se
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from typing import Any, TypeVar
 
 from flwr.app import RecordDict
@@ -17,6 +18,7 @@ from client_app.protocol import (
     Acknowledgement,
     Counts,
     Evaluation,
+    EvaluationReply,
     Failure,
     Hello,
     Model,
@@ -29,6 +31,7 @@ from client_app.protocol import (
 )
 from client_app.wire import Packer
 from continual.data.scaling import Moments
+from continual.data.types import Spec
 from continual.privacy.small_cells import guarded_moments, merged_bins, merged_margins
 from faircfl.core.errors import UserError
 
@@ -36,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 # A rule takes a field's value, and returns what may be sent in its place.
 Rule = Callable[[Any, Policy], Any]
-Sent = TypeVar("Sent", bound=Model)
+Sent = TypeVar("Sent", bound=Model | Spec)
 
 
 class Withheld(Exception):
@@ -73,19 +76,20 @@ def apply_rules(value: Sent, policy: Policy) -> Sent:
     Raises:
         Withheld: if a field has no rule, or its value breaks the policy.
     """
-    kind = type(value)
+    kind, fields = type(value), vars(value)
     rules = next((RULES[base] for base in kind.__mro__ if base in RULES), {})
-    if unruled := sorted(kind.model_fields.keys() - rules.keys()):
+    if unruled := sorted(fields.keys() - rules.keys()):
         raise Withheld(f"the outbox has no rule for {kind.__name__}.{unruled[0]}")
-    fields = {name: rules[name](getattr(value, name), policy) for name in kind.model_fields}
-    return kind.model_construct(**fields)
+    passed = copy(value)
+    vars(passed).update({name: rules[name](field, policy) for name, field in fields.items()})
+    return passed
 
 
 def _unchanged(value: Any, policy: Policy) -> Any:
     return value
 
 
-def _nested(value: Model | None, policy: Policy) -> Model | None:
+def _nested(value: Sent | None, policy: Policy) -> Sent | None:
     return None if value is None else apply_rules(value, policy)
 
 
@@ -133,15 +137,30 @@ def _require_large_groups(groups: Mapping[str, Any], policy: Policy) -> Any:
     return {name: _require_large_cells(counts, policy) for name, counts in groups.items()}
 
 
+_REPLY_RULES: dict[str, Rule] = {
+    "answers": _each_client,
+    "errors": _each_client,
+    "lost_states": _each_client,
+    "fallbacks": _unchanged,
+}
 _COUNT_RULES: dict[str, Rule] = {"counts": _require_large_cells, "groups": _require_large_groups}
 
-RULES: dict[type[Model], dict[str, Rule]] = {
+RULES: dict[type, dict[str, Rule]] = {
     Hello: {
-        "spec": _unchanged,
+        "spec": _nested,
         "class_count": _unchanged,
         "moments": _blank_sparse_columns,
         "columns": _unchanged,
         "simulated": _only_in_simulation,
+    },
+    Spec: {
+        "kind": _unchanged,
+        "shape": _unchanged,
+        "vocabulary": _unchanged,
+        "scaled": _unchanged,
+        "columns": _unchanged,
+        "bits": _unchanged,
+        "encoded_from": _unchanged,
     },
     SimulatedData: {
         "population": _unchanged,
@@ -150,13 +169,8 @@ RULES: dict[type[Model], dict[str, Rule]] = {
         "categories": _unchanged,
         "first_periods": _unchanged,
     },
-    Reply: {
-        "answers": _each_client,
-        "errors": _each_client,
-        "lost_states": _each_client,
-        "fallbacks": _unchanged,
-        "next_roll_call": _nested,
-    },
+    Reply: _REPLY_RULES,
+    EvaluationReply: {**_REPLY_RULES, "next_roll_call": _nested},
     Presence: {
         "task": _unchanged,
         "labels": _unchanged,

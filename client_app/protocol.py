@@ -18,6 +18,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    SerializeAsAny,
 )
 
 from client_app.out_of_memory import explaining_memory
@@ -406,7 +407,6 @@ class Reply(Model, Generic[Answer]):
     errors: dict[str, Failure] = Field(default_factory=dict)
     lost_states: dict[str, Failure] = Field(default_factory=dict)  # these clients start afresh
     fallbacks: list[str] = Field(default_factory=list)  # see `continual.runtime.fallbacks`
-    next_roll_call: "Reply[Any] | None" = None
 
     def states(self) -> dict[str, State]:
         answers = self.answers.items()
@@ -421,6 +421,12 @@ class Reply(Model, Generic[Answer]):
         except Exception as error:
             logger.debug("%s failed", client, exc_info=True)
             self.errors[client] = Failure.of(error)
+
+
+class EvaluationReply(Reply[Answer], Generic[Answer]):
+    """The reply to an `EvaluateRequest` may hold the answers to the next roll call too."""
+
+    next_roll_call: SerializeAsAny[Reply[Any]] | None = None
 
 
 Response = Hello | Reply[Any] | Acknowledgement | Refusal

@@ -23,7 +23,8 @@ def simulated(nodes=1, intercept=passing):
     `intercept(message, deliver)` returns the reply to each message.
     """
     configs = [{"partition-id": n, "num-partitions": nodes} for n in range(nodes)]
-    return _grid(dict(enumerate(configs, 2)), intercept)
+    app = remote_app({})
+    return _grid(dict(enumerate(configs, 2)), lambda: app, intercept)
 
 
 def site(name, data, state, **more):
@@ -35,18 +36,17 @@ class RealSites:
     """A grid that the server takes for a SuperLink's. `configs` are the nodes', by id."""
 
     def __init__(self, configs, intercept=passing):
-        self._grid = _grid(configs, intercept)
+        # A SuperNode starts a new process for each message.
+        self._grid = _grid(configs, lambda: remote_app({}), intercept)
 
     def __getattr__(self, name):
         return getattr(self._grid, name)
 
 
-def _grid(configs, intercept):
-    app = remote_app({})
-
+def _grid(configs, app, intercept):
     def node(id_, config):
         context = Context(1, id_, config, RecordDict(), {})
-        return lambda message, _: intercept(message, lambda each: app(each, context))
+        return lambda message, _: intercept(message, lambda each: app()(each, context))
 
     return LocalGrid({id_: node(id_, config) for id_, config in configs.items()})
 

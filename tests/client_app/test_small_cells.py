@@ -2,21 +2,20 @@
 
 import json
 
+import network
 import numpy as np
 import pandas as pd
 import pytest
-from clinics import run_on, save_site, table_of, visits, weights
+from clinics import COLUMNS, RIDGE, run_on, save, save_site, table_of, visits, weights
 from hypothesis import given, strategies as st
-from support import config_of, status, tamper
+from support import status
 
 import faircfl
-from client_app import protocol as messages
-from client_app.hosted import hosting_of
+from client_app import wire
 from continual.privacy.small_cells import merged_bins
-from faircfl.core.errors import UserError
+from faircfl import UserError
 
 FEWEST = 5
-KINDS = (messages.HELLO, messages.ROLL_CALL, messages.TRAIN, messages.EVALUATE)
 LARGE = table_of("ab", [1, 2])
 # A rare group, a class with few test samples, and a site with hardly any data.
 TABLE = pd.concat(
@@ -29,39 +28,54 @@ TABLE = pd.concat(
 RARE_CLASS = visits("a", 2, 3).assign(ill="leprosy")
 
 
-def sent_by(folder, table, monkeypatch, *lines):
+def recording(headers):
+    """An intercept that adds every reply's header to the list."""
+
+    def intercept(message, deliver):
+        reply = deliver(message)
+        if wire.HEADER in reply.content:
+            headers.append(json.loads(wire.header_of(reply.content)))
+        return reply
+
+    return intercept
+
+
+def sent_by(folder, table, *lines):
     """Every reply's header."""
-    headers = []
-    with monkeypatch.context() as patch:
-        for kind in KINDS:
-            tamper(patch, kind, lambda request, header, content: headers.append(header))
-        run_on(table, folder, "data.group=sex", *lines)
+    headers, path = [], save(table, folder.with_suffix(".csv"))
+    grid = network.simulated(intercept=recording(headers))
+    network.run_on(
+        grid, folder, *COLUMNS, f"data.path={path}", "data.group=sex", *lines, base=RIDGE
+    )
     return headers
 
 
 def words_of(headers):
     """A simulation's notes are about the whole file, and a real site sends none."""
-    return json.dumps([a | {"notes": []} for header in headers for a in header["answers"].values()])
+    for header in headers:
+        header.get("simulated", {}).pop("notes", None)
+    return json.dumps(headers)
 
 
 def sizes(headers):
     """How many samples each cell describes."""
-    for answer in (answer for header in headers for answer in header["answers"].values()):
+    for hello in (header for header in headers if "moments" in header):
+        yield from (n for row in hello["simulated"]["partition"] for n in row[3:])
+        yield from (n for moments in hello["moments"].values() for n in moments[0])
+    for answer in (answer for header in headers for answer in header.get("answers", {}).values()):
         for counts in (answer, answer.get("steering") or {}):
             yield from (total for _, total in counts.get("counts", {}).values())
             yield from (t for own in counts.get("groups", {}).values() for _, t in own.values())
         yield from (n for bins in answer.get("bins") or () for n in bins.values())
         for model in answer.get("margins", {}).values():
             yield from (n for bins in model.values() for pair in bins.values() for n in pair)
-        yield from (n for row in answer.get("partition", ()) for n in row[3:])
-        yield from (n for moments in answer.get("moments", {}).values() for n in moments[0])
         yield answer.get("samples", 0)
 
 
-def test_no_reply_describes_fewer_samples_and_the_scores_say_so(tmp_path, monkeypatch):
-    assert set(range(1, FEWEST)) <= set(sizes(sent_by(tmp_path / "open", TABLE, monkeypatch)))
+def test_no_reply_describes_fewer_samples_and_the_scores_say_so(tmp_path):
+    assert set(range(1, FEWEST)) <= set(sizes(sent_by(tmp_path / "open", TABLE)))
     folder = tmp_path / "guarded"
-    headers = sent_by(folder, TABLE, monkeypatch, f"min_count={FEWEST}")
+    headers = sent_by(folder, TABLE, f"min_count={FEWEST}")
     assert min(filter(None, sizes(headers))) == FEWEST
     assert "intersex" not in words_of(headers)
     page = faircfl.write_report([folder]).read_text()
@@ -70,12 +84,14 @@ def test_no_reply_describes_fewer_samples_and_the_scores_say_so(tmp_path, monkey
     assert faircfl.resume(folder, quiet=True).figures["auroc"] > 0.9
 
 
-def test_a_rare_class_is_in_neither_the_model_nor_the_counts(tmp_path, monkeypatch):
+def test_a_rare_class_is_in_neither_the_model_nor_the_counts(tmp_path):
     folder, limit = tmp_path / "guarded", f"min_count={FEWEST}"
-    headers = sent_by(folder, pd.concat([LARGE, RARE_CLASS]), monkeypatch, limit)
+    headers = sent_by(folder, pd.concat([LARGE, RARE_CLASS]), limit)
     assert "leprosy" not in words_of(headers) and "yes" in words_of(headers)
     assert np.array_equal(weights(folder), weights(run_on(LARGE, tmp_path / "n", "data.group=sex")))
-    assert any("neither trained on nor scored, at a" in note for note in status(folder)["notes"])
+    assert any(
+        "neither trained on nor scored, at a" in note["text"] for note in status(folder)["notes"]
+    )
 
 
 @given(st.dictionaries(st.integers(0, 40), st.integers(0, 9)), st.integers(1, 12))
@@ -87,25 +103,28 @@ def test_merged_bins_are_large_enough_and_keep_every_sample_or_none(bins, fewest
 
 
 @pytest.fixture
-def site(tmp_path):
+def labels_sent(tmp_path):
+    """Runs a real site with its `own` settings, and returns the labels that it names."""
     save_site(tmp_path, "a", 1, pd.concat([visits("a", 1), RARE_CLASS]))
-    node = {"name": "a", "data-path": str(tmp_path / "a"), "state-dir": str(tmp_path)}
+    base = [*RIDGE, "data=sites", "data.label=ill", "scenario.clients=1", "scenario.tasks=1"]
+    folders = (tmp_path / f"run-{number}" for number in range(9))
 
-    def hosting(own, *lines):
-        return hosting_of(node | own, config_of(["data=sites", "data.label=ill", *lines]), "run")
+    def run_site(own, *lines):
+        headers, node = [], network.site("a", tmp_path / "a", tmp_path / "state") | own
+        grid = network.RealSites({2: node}, recording(headers))
+        network.run_on(grid, next(folders), "faults.join_timeout=0", *lines, base=base)
+        return headers[1]["answers"]["a"]["labels"]
 
-    return hosting
+    return run_site
 
 
-def test_the_server_can_raise_a_sites_count_but_not_lower_it(site):
-    def labels(*settings):
-        return [part.label for part in site(*settings).task("a", 1)]
-
-    assert labels({}) == ["leprosy", "no", "yes"]
-    assert labels({"min-count": 5}, "min_count=1") == labels({}, "min_count=5") == ["no", "yes"]
+def test_the_server_can_raise_a_sites_count_but_not_lower_it(labels_sent):
+    assert labels_sent({}) == ["leprosy", "no", "yes"]
+    assert labels_sent({"min-count": 5}, "min_count=1") == ["no", "yes"]
+    assert labels_sent({}, "min_count=5") == ["no", "yes"]
 
 
 @pytest.mark.parametrize("own", [{"min_count": 5}, {"min-count": "five"}, {"min-count": 0}])
-def test_a_slip_in_the_count_is_not_taken_for_no_limit(site, own):
-    with pytest.raises(UserError, match="min-count"):
-        site(own)
+def test_a_slip_in_the_count_is_not_taken_for_no_limit(labels_sent, own):
+    with pytest.raises(UserError, match=r"a cannot join: .*min-count"):
+        labels_sent(own)

@@ -1,14 +1,17 @@
 """What a client's exception reads like once it has reached the user."""
 
 import traceback
+from dataclasses import dataclass
 
 import pytest
 import torch
 from flwr.app import Error, Message
+from network import run_on, tampered
 from pydantic import ValidationError
-from support import run, tamper
+from support import run
 
-from client_app import protocol as messages
+import faircfl
+from client_app.protocol import Presence, TrainRequest
 from faircfl.core.errors import UserError
 
 AT_ONCE = ["faults.max_skipped=1", "faults.retries=0"]
@@ -27,15 +30,13 @@ def as_flower_words_it(error, text):
     ],
     ids=["one process", "a node", "Ray"],
 )
-def test_all_of_an_exceptions_message_is_kept_and_none_of_its_traceback(
-    tmp_path, monkeypatch, wording
-):
+def test_all_of_an_exceptions_message_is_kept_and_none_of_its_traceback(tmp_path, wording):
     with pytest.raises(ValidationError) as caught:
-        messages.Presence(task=0, labels=[], samples=1)
+        Presence(task=0, labels=[], samples=1)
     error = Error(2, wording(caught.value))
-    tamper(monkeypatch, messages.TRAIN, lambda *_: lambda asked: Message(error, reply_to=asked))
+    grid = tampered(TrainRequest, lambda *_: lambda asked: Message(error, reply_to=asked))
     with pytest.raises(UserError) as stop:
-        run(tmp_path, *AT_ONCE)
+        run_on(grid, tmp_path, *AT_ONCE)
     cause = str(stop.value).split("failed: ")[1].splitlines()[0]
     assert "ValidationError: 2 validation errors for Presence task Input should be" in cause
     assert "labels List should have at least 1 item" in cause
@@ -51,14 +52,11 @@ def torch_runs_out(*_):
 
 
 @pytest.mark.parametrize(
-    ("place", "failure"),
-    [
-        ("continual.methods.fedcil.FedCIL.train", python_runs_out),
-        ("continual.methods.fedcil.FedCIL.train", torch_runs_out),
-        ("client_app.learner.Learner._prepare", python_runs_out),
-    ],
+    ("hook", "failure"),
+    [("train", python_runs_out), ("train", torch_runs_out), ("train_together", python_runs_out)],
 )
-def test_a_client_that_runs_out_of_memory_says_so(tmp_path, monkeypatch, place, failure):
-    monkeypatch.setattr(place, failure)
+def test_a_client_that_runs_out_of_memory_says_so(tmp_path, hook, failure):
+    """`train` fails for one client, and `train_together` for its whole node."""
+    greedy = dataclass(frozen=True)(type("Greedy", (faircfl.FedCIL,), {hook: failure}))
     with pytest.raises(UserError, match=r"failed: out of memory\. Lower method\.batch_size"):
-        run(tmp_path, *AT_ONCE)
+        run(tmp_path, *AT_ONCE, method=greedy())

@@ -3,28 +3,29 @@
 import io
 import itertools
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from client_app.host import Host
+from clinics import RIDGE, save_site
 from flwr.app import Array, Error, Message
-from support import outcome, records, run, status, tamper
+from network import RealSites, resume_on, run_on, simulated, site, tampered
+from support import outcome, records, run, status
 
-from client_app import protocol as messages
-from client_app.app import app_of
-from client_app.hosted import hosting_of
-from continual.data.types import Spec
-from continual.methods.fedcil import FedCIL
-from faircfl.config.compose import compose
-from faircfl.core.errors import UserError
-from faircfl.running import engines
-from fairness import read_log
-from server_app.flower_internals import LocalGrid
-from strategies.federation_state import FederationState
-from strategies.roster import Roster
+import faircfl
+from client_app.protocol import (
+    EvaluateRequest,
+    Failure,
+    Refusal,
+    RollCallRequest,
+    TrainRequest,
+    own_key,
+)
+from client_app.wire import Packer
+from faircfl import UserError, read_log
 
 VICTIM = "client-1"
-RECORD = messages.own_record(VICTIM)
+RECORD = own_key(VICTIM)
 BIAS = "critic.head.bias"
 
 
@@ -53,28 +54,33 @@ SPOILED = {
     "max_reply_mb": replace_bias(lambda bias: Array(np.zeros(10**6, np.float32))),
     "cannot be read": replace_bias(pickled),
     "missing array": lambda header, content: content[RECORD].pop(BIAS),
-    "unexpected": lambda header, content: header["answers"][VICTIM]["values"].update(older=[99]),
+    "unexpected": lambda header, content: header["answers"][VICTIM]["update"].update(older=[99]),
     "malformed": lambda header, content: header["answers"].update({VICTIM: 7}),
     "did not answer": lambda header, content: header["answers"].pop(VICTIM),
 }
 EVERYONE = ("strategy=everyone", "faults.max_reply_mb=1")
 
 
-@pytest.fixture(scope="module")
-def with_a_client_that_raises(tmp_path_factory):
-    train = FedCIL.train
-
-    def failing(method, setup, job):
+@dataclass(frozen=True)
+class OutOfOrder(faircfl.FedCIL):
+    def train(self, setup, job):
         if job.client == VICTIM:
             raise RuntimeError("out of order")
-        return train(method, setup, job)
+        return super().train(setup, job)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FedCIL, "train", failing)
-        return {
-            n: run(tmp_path_factory.mktemp("raises"), *EVERYONE, f"scenario.rounds={n}").folder
-            for n in (4, 12)
-        }
+
+@pytest.fixture(scope="module")
+def with_a_client_that_raises(tmp_path_factory):
+    def failing(rounds):
+        folder = tmp_path_factory.mktemp("raises")
+        return run(folder, *EVERYONE, f"scenario.rounds={rounds}", method=OutOfOrder()).folder
+
+    return {rounds: failing(rounds) for rounds in (4, 12)}
+
+
+def fail(client, text):
+    """A change that makes the client's answer an error."""
+    return lambda request, header, content: header["errors"].update({client: {"text": text}})
 
 
 def test_a_failing_client_is_recorded_unselected_and_sits_out_longer_each_time(
@@ -91,33 +97,33 @@ def test_a_failing_client_is_recorded_unselected_and_sits_out_longer_each_time(
 
 
 @pytest.mark.parametrize("cause", SPOILED)
-def test_a_bad_update_leaves_no_more_trace_than_none(
-    cause, tmp_path, monkeypatch, with_a_client_that_raises
-):
+def test_a_bad_update_leaves_no_more_trace_than_none(cause, tmp_path, with_a_client_that_raises):
     def change(request, header, content):
         if VICTIM in header["answers"]:
             SPOILED[cause](header, content)
 
-    tamper(monkeypatch, messages.TRAIN, change)
-    run(tmp_path, *EVERYONE)
+    grid = tampered(TrainRequest, change)
+    run_on(grid, tmp_path, *EVERYONE)
     assert [(f["client"], cause in f["cause"]) for f in failures(tmp_path)] == [(VICTIM, True)] * 2
+    reached_screening = cause not in ("malformed", "did not answer")
+    assert {f["kind"] for f in failures(tmp_path)} == {"rejected" if reached_screening else "error"}
     assert outcome(tmp_path) == outcome(with_a_client_that_raises[4])
 
 
-def test_the_rest_is_capped(tmp_path, monkeypatch):
-    tamper(monkeypatch, messages.TRAIN, lambda r, header, c: header["errors"].update({VICTIM: "x"}))
-    run(tmp_path, "strategy=everyone", "scenario.rounds=8", "faults.max_backoff=1")
+def test_the_rest_is_capped(tmp_path):
+    grid = tampered(TrainRequest, fail(VICTIM, "x"))
+    run_on(grid, tmp_path, "strategy=everyone", "scenario.rounds=8", "faults.max_backoff=1")
     assert [r["round"] for r in records(tmp_path) if r["failures"]] == [1, 3, 5, 7]
 
 
 @pytest.mark.parametrize("counts", [[5, 4], [-1, 4], [1.5, 4], [1, 10**12], [None, 4]], ids=str)
-def test_impossible_counts_never_reach_the_log(counts, tmp_path, monkeypatch):
+def test_impossible_counts_never_reach_the_log(counts, tmp_path):
     def change(request, header, content):
         if request.round == 2:
             header["answers"][VICTIM]["counts"]["7"] = counts
 
-    tamper(monkeypatch, messages.EVALUATE, change)
-    run(tmp_path)
+    grid = tampered(EvaluateRequest, change)
+    run_on(grid, tmp_path)
     log = read_log(tmp_path / "evaluations.csv")
     assert sorted(set(log.query("client == @VICTIM")["round"])) == [1, 3, 4]
     assert [(f["client"], f["stage"]) for f in failures(tmp_path)] == [(VICTIM, "evaluate")]
@@ -132,134 +138,130 @@ def test_impossible_counts_never_reach_the_log(counts, tmp_path, monkeypatch):
         ("score bins", lambda answer: answer.update(bins=[{1: 1}, {}])),
     ],
 )
-def test_the_rest_of_an_evaluation_is_screened_too(cause, spoil, tmp_path, monkeypatch):
+def test_the_rest_of_an_evaluation_is_screened_too(cause, spoil, tmp_path):
     def change(request, header, content):
         if request.round == 2:
             spoil(header["answers"][VICTIM])
 
-    tamper(monkeypatch, messages.EVALUATE, change)
-    run(tmp_path, "scenario.rounds=2")
+    grid = tampered(EvaluateRequest, change)
+    run_on(grid, tmp_path, "scenario.rounds=2")
     assert [(f["client"], cause in f["cause"]) for f in failures(tmp_path)] == [(VICTIM, True)]
     assert set(read_log(tmp_path / "evaluations.csv").query("client == @VICTIM")["round"]) == {1}
 
 
-def test_an_answer_in_another_clients_name_is_rejected(tmp_path, monkeypatch):
+def test_an_answer_in_another_clients_name_is_rejected(tmp_path):
+    sent = itertools.count()
+
     def change(request, header, content):
-        if request.round == 1 and request.attempt == 1:
+        if next(sent) == 0:
             other = next(f"client-{n}" for n in range(5) if f"client-{n}" not in request.clients)
             header["answers"][other] = next(iter(header["answers"].values()))
 
-    tamper(monkeypatch, messages.TRAIN, change)
-    run(tmp_path)
+    grid = tampered(TrainRequest, change)
+    run_on(grid, tmp_path)
     first = records(tmp_path)[0]
     assert ["another client's name" in f["cause"] for f in first["failures"]] == [True] * 3
     assert first["attempts"] == 2
     assert not set(first["trained"]) & {f["client"] for f in first["failures"]}
 
 
-def test_a_dead_node_stops_the_run_with_a_message_and_can_be_resumed(tmp_path, monkeypatch):
+def test_a_dead_node_stops_the_run_with_a_message_and_can_be_resumed(tmp_path):
     def die(request, header, content):
         if request.round == 1:
             return None
         return lambda message: Message(Error(3, "node unavailable"), reply_to=message)
 
-    tamper(monkeypatch, messages.TRAIN, die)
-    with pytest.raises(UserError, match=r"(?s)after 2 rounds.*node unavailable.*faircfl resume"):
-        run(tmp_path, "faults.max_skipped=2", "faults.retries=1")
+    grid = tampered(TrainRequest, die)
+    with pytest.raises(
+        UserError, match=r"(?s)after 2 rounds.*node unavailable.*--run-config .resume="
+    ):
+        run_on(grid, tmp_path, "faults.max_skipped=2", "faults.retries=1")
     assert [(r["attempts"], r["skipped"]) for r in records(tmp_path)[1:]] == [(2, True)] * 2
     assert status(tmp_path)["state"] == "failed"
 
 
-def test_a_node_that_never_replies_times_out(tmp_path, monkeypatch):
-    pull = LocalGrid.pull_messages
+def test_a_node_that_never_replies_times_out(tmp_path):
+    def losing(message, deliver):
+        """The reply goes astray: it answers a message that nobody waits for."""
+        if (message.metadata.message_type, message.metadata.group_id) != ("train", "2"):
+            return deliver(message)
+        return deliver(Message(message.content, message.metadata.dst_node_id, "train"))
 
-    def lossy(grid, ids):
-        replies = pull(grid, ids)
-        return [
-            r for r in replies if (r.metadata.message_type, r.metadata.group_id) != ("train", "2")
-        ]
-
-    monkeypatch.setattr(LocalGrid, "pull_messages", lossy)
-    run(tmp_path, "faults.timeout=0.05", "faults.retries=0")
+    run_on(simulated(intercept=losing), tmp_path, "faults.timeout=0.05", "faults.retries=0")
     assert [r["skipped"] for r in records(tmp_path)] == [False, True, False, False]
-    assert {f["cause"] for f in failures(tmp_path)} == {"no reply in time"}
+    assert {(f["kind"], f["cause"]) for f in failures(tmp_path)} == {
+        ("timeout", "no reply in time")
+    }
 
 
-def test_too_few_replies_change_nothing(tmp_path, monkeypatch):
+def test_too_few_replies_change_nothing(tmp_path):
     def change(request, header, content):
         if request.round == 2:
-            header["errors"][min(request.clients)] = "busy"
+            fail(min(request.clients), "busy")(request, header, content)
 
-    tamper(monkeypatch, messages.TRAIN, change)
-    run(tmp_path, "faults.min_replies=3")
+    grid = tampered(TrainRequest, change)
+    run_on(grid, tmp_path, "faults.min_replies=3")
     log = read_log(tmp_path / "evaluations.csv")
     assert not log.query("round == 2")["selected"].any()
     assert list(log.query("round == 2")["correct"]) == list(log.query("round == 1")["correct"])
 
 
 @pytest.mark.parametrize("nodes", [2, 5])
-def test_reply_order_and_the_number_of_nodes_do_not_matter(nodes, tmp_path, monkeypatch):
+def test_reply_order_and_the_number_of_nodes_do_not_matter(nodes, tmp_path):
     plain = run(tmp_path / "plain")
-    turn = itertools.count()
+    grid, turn = simulated(nodes), itertools.count()
+    in_order = grid.pull_messages
 
-    class Shuffling(LocalGrid):
-        def pull_messages(self, ids):
-            replies = list(super().pull_messages(ids))
-            order = np.random.default_rng(next(turn)).permutation(len(replies))
-            return [replies[index] for index in order]
+    def shuffled(ids):
+        replies = list(in_order(ids))
+        return [replies[i] for i in np.random.default_rng(next(turn)).permutation(len(replies))]
 
-    def split(config, hosting, writer):
-        parts = [{"partition-id": n, "num-partitions": nodes} for n in range(nodes)]
-        hosts = [Host(config, hosting_of(part, config, ""), writer) for part in parts]
-        return {99 - n: app_of(host) for n, host in enumerate(hosts)}
-
-    monkeypatch.setattr(engines, "Host", lambda *arguments: arguments)
-    monkeypatch.setattr(engines.client, "app_of", lambda arguments: split(*arguments))
-    monkeypatch.setattr(engines, "LocalGrid", lambda apps: Shuffling(*apps.values()))
-    assert outcome(run(tmp_path / "split").folder) == outcome(plain.folder)
+    grid.pull_messages = shuffled
+    assert outcome(run_on(grid, tmp_path / "split")) == outcome(plain.folder)
     assert next(turn) > 12
 
 
-def site_hello(name):
-    spec = Spec("vector", (1,))
-    return messages.Hello(spec=spec, class_count=2, population=1, notes=[], moments={name: []})
-
-
 @pytest.mark.parametrize("pinned", [True, False])
-def test_a_sites_name_stays_with_its_node_across_a_restart_unless_unpinned(pinned):
-    config, federation = compose([f"faults.pin_names={pinned}"]), FederationState(run="0" * 32)
-    first, restarted = (Roster(config, federation, None, simulated=False) for _ in range(2))
-    first._enrol(7, site_hello("north"))
-    with pytest.raises(ValueError, match="belongs to node 7"):
-        first._enrol(8, site_hello("north"))
-    with pytest.raises(ValueError, match="belongs to node 7") if pinned else nullcontext():
-        restarted._enrol(8, site_hello("north"))
-    assert federation.members["north"].node == (7 if pinned else 8)
+def test_a_sites_name_stays_with_its_node_across_a_restart_unless_unpinned(pinned, tmp_path):
+    save_site(tmp_path, "north", 1)
+    north, folder = site("north", tmp_path / "north", tmp_path / "state"), tmp_path / "run"
+    lines = ["data=sites", "data.label=ill", "scenario.clients=1", "scenario.tasks=1"]
+    lines += [f"faults.pin_names={pinned}", "faults.join_timeout=0"]
+    run_on(RealSites({7: north, 8: north}), folder, *lines, base=RIDGE)
+    assert {(f["client"], f["cause"]) for f in failures(folder)} == {
+        ("node 8", "it uses the name 'north', which belongs to node 7")
+    }
+    save_site(tmp_path, "north", 2)
+    with pytest.raises(UserError, match="belongs to node 7") if pinned else nullcontext():
+        resume_on(RealSites({8: north}), folder)
+    assert status(folder)["sites"]["north"]["task"] == (1 if pinned else 2)
 
 
-def test_a_class_beyond_the_capacity_keeps_only_its_client_out(tmp_path, monkeypatch):
+def test_a_class_beyond_the_capacity_keeps_only_its_client_out(tmp_path):
     def change(request, header, content):
         if request.round == 4:
             header["answers"][VICTIM]["labels"] += list("abcdefghijk")
 
-    tamper(monkeypatch, messages.ROLL_CALL, change)
-    run(tmp_path)
+    grid = tampered(RollCallRequest, change)
+    run_on(grid, tmp_path)
     last = records(tmp_path)[-1]
     assert (last["absent"], len(last["trained"])) == ([VICTIM], 3)
     assert "scenario.max_classes" in last["failures"][0]["cause"]
 
 
-def test_a_client_that_cannot_be_evaluated_does_not_take_every_pick(tmp_path, monkeypatch):
-    tamper(
-        monkeypatch, messages.EVALUATE, lambda r, header, c: header["errors"].update({VICTIM: "x"})
-    )
-    run(tmp_path, "strategy=debt", "scenario.clients_per_round=1", "scenario.rounds=12")
+def test_a_client_that_cannot_be_evaluated_does_not_take_every_pick(tmp_path):
+    grid = tampered(EvaluateRequest, fail(VICTIM, "x"))
+    run_on(grid, tmp_path, "strategy=debt", "scenario.clients_per_round=1", "scenario.rounds=12")
     turns = [r["round"] for r in records(tmp_path) if r["trained"] == [VICTIM]]
     assert list(np.diff(turns)) == [2, 3, 5]
 
 
-def test_a_run_in_which_nobody_trained_is_not_finished(tmp_path, monkeypatch):
-    tamper(monkeypatch, messages.TRAIN, lambda r, header, c: header.update(refusal="closed"))
+def test_a_run_in_which_nobody_trained_is_not_finished(tmp_path):
+    def refuse(request, header, content):
+        refusal = Packer(join_arrays=False).pack(Refusal(failure=Failure(text="closed")))
+        return lambda message: Message(refusal, reply_to=message)
+
+    grid = tampered(TrainRequest, refuse)
     with pytest.raises(UserError, match=r"no round had enough.*closed"):
-        run(tmp_path)
+        run_on(grid, tmp_path)
     assert status(tmp_path)["state"] == "failed"

@@ -1,14 +1,11 @@
 """Power-of-Choice, Oort and FairFedCS against values worked on paper."""
 
-import json
 import math
 from collections import Counter
 
 import numpy as np
 import pytest
-from support import SMALL, records, run, stop_at
 
-import faircfl
 from faircfl import Candidate, FairFedCs, Oort, PowerOfChoice, Row, SelectionContext, Tracker
 from strategies.selectors.fairfedcs import contributions
 
@@ -94,20 +91,3 @@ def test_fairfedcs_gives_two_picks_of_one_round_different_verdicts():
     # Each has its own change, and half of c's, whose two classes moved by +0.2 and −0.4.
     assert contributions(tracker, before) == pytest.approx({"a": 0.4 - 0.05, "b": -0.2 - 0.05})
     assert state["turns"] == {"a": [2, 0], "b": [1, 1]}
-
-
-@pytest.mark.parametrize(
-    ("name", "reason"), [("power_of_choice", "error "), ("oort", "utility ")], ids=str
-)
-def test_a_run_that_began_with_a_released_form_resumes_with_it(name, reason, tmp_path):
-    target = f"strategies.selectors.literature.{name.title().replace('_', '')}"
-    overrides = ["method=fedavg", "method.local_steps=1", f"strategy={name}"]
-    with pytest.raises(KeyboardInterrupt):
-        run(tmp_path, *overrides, base=SMALL, callbacks=[stop_at(2)])
-    stored = json.loads((tmp_path / "run.json").read_text())
-    stored["config"]["strategy"] = {"name": name, "_target_": target}
-    (tmp_path / "run.json").write_text(json.dumps(stored))
-    faircfl.resume(tmp_path, quiet=True)
-    reasons = [[pick["reason"] for pick in record["picks"]] for record in records(tmp_path)]
-    assert not any(text.startswith(reason) for text in reasons[1])
-    assert any(text.startswith(reason) for text in reasons[-1])

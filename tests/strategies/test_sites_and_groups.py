@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 import torch
 from fairlearn.metrics import equalized_odds_difference
+from network import run_on, tampered
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
-from support import SMALL, config_of, outcome, records, run, tamper
+from support import SMALL, config_of, outcome, records, run
 
 import faircfl
-from client_app import protocol as messages
+from client_app.protocol import EvaluateRequest
 from continual.data.scaling import prepare
 from continual.data.scenario.parts import groups_of
 from continual.data.tables.features import category_code
@@ -204,13 +205,13 @@ def test_what_was_left_out_is_in_the_verdict(people, tmp_path):
     assert "Skipped 1 rows with no label" in said and "test samples have no group" in said
 
 
-def test_groups_that_do_not_add_up_are_rejected(base, tmp_path, monkeypatch):
+def test_groups_that_do_not_add_up_are_rejected(base, tmp_path):
     def change(request, header, content):
         if request.round == 2:
             header["answers"]["odd"]["groups"]["yes"]["invented"] = [0, 1]
 
-    tamper(monkeypatch, messages.EVALUATE, change)
-    run(tmp_path, *RIDGE, base=base)
+    grid = tampered(EvaluateRequest, change)
+    run_on(grid, tmp_path, *RIDGE, base=base)
     [failure] = [failure for record in records(tmp_path) for failure in record["failures"]]
     assert "groups do not make up its counts" in failure["cause"]
 
