@@ -1,4 +1,4 @@
-"""The manual's examples, as a reader would type them, and its links."""
+"""These tests run the manual's examples as a reader would type them, and follow its links."""
 
 import re
 import runpy
@@ -16,10 +16,11 @@ from faircfl.cli import main
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def follow(page, folder):
-    """Saves the page's files, then carries out its commands in order."""
+    """Save the page's files, then carry out its commands in order."""
     write_examples(page, folder)
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         program, *words = shlex.split(line)
@@ -62,21 +63,21 @@ def test_extending(project):
     assert "Median" in tables and "minus" in tables
 
 
-@pytest.mark.parametrize(("page", "script"), [("api", "quick"), ("api", "wine")])
-def test_the_references_runs(page, script, project):
+@pytest.mark.parametrize(("page", "script"), [("api", "quick"), ("data", "wine")])
+def test_the_python_examples_train_a_model(page, script, project):
     write_examples(DOCS / f"{page}.md", project)
     assert runpy.run_path(f"{script}.py")["run"].figures["average_accuracy"] > 0.8
 
 
 def test_tracking(project, capsys):
-    write_examples(DOCS / "tracking.md", project)
+    write_examples(DOCS / "extending.md", project)
     runpy.run_path("follow.py")
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list("1234")
     assert len(list(project.glob("runs/*/tensorboard/events.*"))) == 1
 
 
 def test_an_ordinary_flower_app(project):
-    write_examples(DOCS / "flower-strategies.md", project)
+    write_examples(DOCS / "audit.md", project)
     grid = grid_of(runpy.run_path("in_client.py")["add_counts"])
     result = runpy.run_path("in_server.py")["train"](grid, first_arrays())
     assert result.arrays.to_numpy_ndarrays()[0].tolist() == pytest.approx([10, 10])
@@ -86,16 +87,14 @@ def test_an_ordinary_flower_app(project):
 
 def test_the_reference_names_the_whole_api_and_nothing_else():
     text = (DOCS / "api.md").read_text()
-    rows = re.findall(r"(?m)^\| (?:name|function|group) \|.*\n.*\n((?:\|.*\n)+)", text)
-    cells = [row.split("|")[1 + row.startswith("| [")] for row in "".join(rows).splitlines()]
-    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == faircfl.__all__
+    cells = re.findall(r"(?m)^\| (`[^|]*) \|", text)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(faircfl.__all__)
     assert all(getattr(faircfl, name) is not None for name in faircfl.__all__)
 
 
 def test_the_examples_import_from_faircfl_alone():
     inner = r"(?m)^(from|import) (faircfl\.|conf|continual|fairness|strategies|\w+_app)"
-    pages = [ROOT / "README.md", *DOCS.glob("*.md")]
-    assert [p.name for p in pages if re.search(inner, "".join(blocks(p, "python")))] == []
+    assert [p.name for p in PAGES if re.search(inner, "".join(blocks(p, "python")))] == []
 
 
 @pytest.mark.slow
@@ -116,9 +115,7 @@ def test_a_type_checker_sees_the_api(tmp_path):
     assert "float | None]" in said and "fairness.whole_log.Audit" in said
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -126,3 +123,13 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in DOCS.glob("*.md")}
+
+
+def test_every_file_of_results_is_cited():
+    cited = set(re.findall(r"\]\(results/([\w.]+)\)", (DOCS / "results.md").read_text()))
+    assert cited == {file.name for file in (DOCS / "results").iterdir()}
