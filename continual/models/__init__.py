@@ -1,1 +1,1 @@
-"""Network architectures."""
+"""This package holds the network architectures that methods train."""

@@ -1,4 +1,4 @@
-"""The small model that suits the data."""
+"""This module picks a small model that suits the data."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,18 @@ from continual.models.lenet import LeNet5
 from continual.models.lstm import Lstm
 from continual.models.mlp import Mlp
 
-LARGE_SIDE = 28
+LARGE_SIDE = 28  # pixels, from which an image gets a deeper network
 
 
 @dataclass(frozen=True)
 class Auto(Architecture):
+    """This model is whichever small one suits the data. It has no options.
+
+    Text gets `Lstm`. Vectors get `Mlp`, as do images whose shorter side is under 12 pixels. Images
+    under 28 pixels get `Cnn`. Larger ones get `Cnn` with two convolutions if they are grey, and
+    `LeNet5` if they have colour.
+    """
+
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         return suited_to(spec).backbone(spec)
 
@@ -25,10 +32,12 @@ class Auto(Architecture):
 
 
 def suited_to(spec: Spec) -> Architecture:
+    """Return the model that `Auto` stands for on samples of this form."""
     if spec.kind == "tokens":
         return Lstm()
     if spec.kind == "vector" or min(spec.shape[1:]) < SMALLEST_CONVOLVED:
         return Mlp()
     if min(spec.shape[1:]) < LARGE_SIDE:
         return Cnn()
-    return LeNet5() if spec.shape[0] > 1 else Cnn(widths=(16, 32), generator_widths=(32, 16))
+    is_grey = spec.shape[0] == 1
+    return Cnn(widths=(16, 32), generator_widths=(32, 16)) if is_grey else LeNet5()

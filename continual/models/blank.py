@@ -1,4 +1,4 @@
-"""Building a network whose weights are about to be overwritten, without drawing them first."""
+"""This module builds a network without drawing weights that are about to be overwritten."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,7 +13,10 @@ _DRAWS = (nn.init.kaiming_uniform_, nn.init.uniform_, torch.Tensor.uniform_, tor
 
 
 class _SkipInitialisers(TorchFunctionMode):
-    """Torch's own way, the meta device, takes over a second of imports on its first use."""
+    """In this mode, the functions that draw initial weights leave their tensor as it is.
+
+    Torch's own way, the meta device, takes over a second of imports on its first use.
+    """
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -25,7 +28,10 @@ class _SkipInitialisers(TorchFunctionMode):
 
 
 def blank(build: Callable[[], Network], device: torch.device) -> Network:
-    """The network on `device`, holding rubbish. All its tensors must be in its `state_dict`."""
+    """Return what `build` makes, on `device`, with all its tensors uninitialised.
+
+    They must all be in its `state_dict`, so that loading weights overwrites every one.
+    """
     with _SkipInitialisers():
         network = build()
     return network.to_empty(device=device)

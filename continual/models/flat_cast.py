@@ -1,4 +1,4 @@
-"""A network that casts its weights to bfloat16 all at once, where autocast does so one by one."""
+"""This module casts a network's weights to bfloat16 all at once, where autocast goes one by one."""
 
 import math
 
@@ -12,9 +12,10 @@ ALIGNMENT = 128  # in values; a GPU's quickest kernels need aligned addresses
 
 
 class FlatCast:
-    """Moves the weights into one float32 vector, of which the network's own become views.
+    """This wrapper moves a network's weights into one float32 vector, which each call casts.
 
-    Call it under autocast, and optimise `parameters()`. The network must not move afterwards.
+    The network's own weights become views of that vector, so it must not move afterwards. Call the
+    wrapper under autocast, and optimise its `parameters()`.
     """
 
     def __init__(self, network: nn.Module) -> None:
@@ -23,7 +24,7 @@ class FlatCast:
             for name, weight in network.named_parameters()
             if type(network.get_submodule(name.rpartition(".")[0])) in CAST_LAYERS
         ]
-        # The roundest sizes go first, so that no odd one shifts them.
+        # Sizes that are multiples of the alignment go first, so that no other size shifts them.
         weights.sort(key=lambda named: -math.gcd(named[1].numel(), ALIGNMENT))
         self._network, self._shapes = network, {name: weight.shape for name, weight in weights}
         self._sizes = [weight.numel() for _, weight in weights]
@@ -34,6 +35,7 @@ class FlatCast:
             weight.data = view.copy_(weight.detach())
 
     def parameters(self) -> list[nn.Parameter]:
+        """Return the vector, and the network's parameters that are not in it."""
         others = (p for name, p in self._network.named_parameters() if name not in self._shapes)
         return [self._vector, *others]
 
@@ -41,12 +43,16 @@ class FlatCast:
         return functional_call(self._network, self._views(self._vector.bfloat16()), (x,))
 
     def _views(self, vector: Tensor) -> dict[str, Tensor]:
+        """Return each weight by name, as a view of `vector`."""
         pieces = zip(self._shapes.items(), vector.split_with_sizes(self._sizes), strict=True)
         return {name: _shaped(piece, shape) for (name, shape), piece in pieces}
 
 
 def _shaped(piece: Tensor, shape: torch.Size) -> Tensor:
-    """With channels last, so that neither a convolution nor its gradient needs a copy."""
+    """Return a flat piece as a view of this shape.
+
+    A convolution's weights get their channels last, so that neither pass needs a copy.
+    """
     if len(shape) != 4:
         return piece.view(shape)
     return piece.view(shape[0], *shape[2:], shape[1]).permute(0, 3, 1, 2)

@@ -1,4 +1,4 @@
-"""Generators for AC-GAN replay."""
+"""This module holds the networks that make synthetic samples for AC-GAN replay."""
 
 import math
 from collections.abc import Sequence
@@ -11,10 +11,12 @@ from continual.data.types import Spec
 from continual.models.limits import require_buildable, weights_between
 from faircfl.core.errors import UserError
 
-SMALLEST_CONVOLVED = 12
+SMALLEST_CONVOLVED = 12  # pixels a side; smaller images get dense networks
 
 
 class DenseGenerator(nn.Sequential):
+    """This generator turns `noise` numbers into a sample through two dense layers of `width`."""
+
     def __init__(self, spec: Spec, noise: int, width: int) -> None:
         if spec.kind == "tokens":
             raise UserError(
@@ -37,38 +39,48 @@ class DenseGenerator(nn.Sequential):
 
 
 class ConvGenerator(nn.Module):
-    """A linear layer to a small map of `widths[0]` channels, then a doubling for each other width.
+    """This generator grows an image from small maps by transposed convolutions, and crops it.
 
-    The last layer keeps the size with `refine`, and doubles once more without.
+    Args:
+        spec: the form of an image.
+        noise: the number of inputs, which a linear layer turns into the first maps.
+        widths: the channels that enter each convolution. Each one doubles the sides.
+        refine: whether the last convolution keeps the size instead.
     """
 
     def __init__(self, spec: Spec, noise: int, widths: Sequence[int], refine: bool) -> None:
         super().__init__()
         channels, self.height, self.width = spec.shape
-        growth = 2 ** (len(widths) - refine)
-        self.start = (math.ceil(self.height / growth), math.ceil(self.width / growth), widths[0])
-        weights = noise * math.prod(self.start) + weights_between(widths, 4)
+        doublings = len(widths) - 1 if refine else len(widths)
+        growth = 2**doublings
+        self.first_shape = (
+            math.ceil(self.height / growth),
+            math.ceil(self.width / growth),
+            widths[0],
+        )
+        weights = noise * math.prod(self.first_shape) + weights_between(widths, kernel=4)
         require_buildable(weights, "model.generator_widths, method.noise or method.components")
-        self.project = nn.Linear(noise, math.prod(self.start), bias=False)
+        self.project = nn.Linear(noise, math.prod(self.first_shape), bias=False)
         layers: list[nn.Module] = [nn.BatchNorm2d(widths[0]), nn.ReLU(inplace=True)]
-        for wide, narrow in pairwise(widths):
+        for inputs, outputs in pairwise(widths):
             layers += [
-                nn.ConvTranspose2d(wide, narrow, 4, 2, 1, bias=False),
-                nn.BatchNorm2d(narrow),
+                nn.ConvTranspose2d(inputs, outputs, kernel_size=4, stride=2, padding=1, bias=False),
+                nn.BatchNorm2d(outputs),
                 nn.ReLU(inplace=True),
             ]
         kernel, stride = (3, 1) if refine else (4, 2)
         self.layers = nn.Sequential(
-            *layers, nn.ConvTranspose2d(widths[-1], channels, kernel, stride, 1)
+            *layers, nn.ConvTranspose2d(widths[-1], channels, kernel, stride, padding=1)
         )
 
     def forward(self, noise: Tensor) -> Tensor:
-        # Laid out with channels last from the start, which spares a copy.
-        start = self.project(noise).unflatten(1, self.start).permute(0, 3, 1, 2)
-        return torch.tanh(self.layers(start)[..., : self.height, : self.width])
+        # The first maps are made with their channels last, which spares a copy.
+        maps = self.project(noise).unflatten(1, self.first_shape).permute(0, 3, 1, 2)
+        return torch.tanh(self.layers(maps)[..., : self.height, : self.width])
 
 
 def default_generator(spec: Spec, noise: int) -> nn.Module:
+    """Return a small generator that suits samples of this form."""
     if spec.kind == "image" and min(spec.shape[1:]) >= SMALLEST_CONVOLVED:
         return ConvGenerator(spec, noise, (64, 32, 16), refine=False)
-    return DenseGenerator(spec, noise, 128)
+    return DenseGenerator(spec, noise, width=128)

@@ -1,4 +1,4 @@
-"""LeNet-5 (LeCun et al., 1998), with ReLU and max pooling."""
+"""This module holds LeNet-5."""
 
 from dataclasses import dataclass
 
@@ -12,12 +12,12 @@ from faircfl.config.fields import Count
 from faircfl.core.errors import UserError
 
 KERNEL = 5
-NATIVE_SIDE = 32
-NATIVE_MAP = 5
+NATIVE_SIDE = 32  # of the paper's images; smaller ones are padded
+NATIVE_MAP = 5  # the side of the paper's last maps; larger ones are pooled down to it
 
 
 class ChannelsLast(nn.Module):
-    """Max pooling on a CPU is several times faster in this memory layout."""
+    """This layer stores images with channels last, where a CPU pools several times faster."""
 
     def forward(self, images: Tensor) -> Tensor:
         return images.to(memory_format=torch.channels_last)
@@ -25,8 +25,15 @@ class ChannelsLast(nn.Module):
 
 @dataclass(frozen=True)
 class LeNet5(Architecture):
-    channels: tuple[Count, Count] = (6, 16)  # of the two 5×5 convolutions
-    widths: tuple[Count, Count] = (120, 84)  # of the two dense layers
+    """This model is LeNet-5 (LeCun et al., 1998) with ReLU and max pooling, for images from 12×12.
+
+    Attributes:
+        channels: the channels of the two 5×5 convolutions.
+        widths: the units of the two dense layers.
+    """
+
+    channels: tuple[Count, Count] = (6, 16)
+    widths: tuple[Count, Count] = (120, 84)
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         colours, *sides = image_shape(spec, "model=lenet5")
@@ -62,5 +69,5 @@ class LeNet5(Architecture):
 
 
 def _map_side(side: int) -> int:
-    """What two convolutions, each followed by pooling, leave of one side of an image."""
+    """Return what two convolutions, each followed by pooling, leave of one side of an image."""
     return ((side - KERNEL + 1) // 2 - KERNEL + 1) // 2

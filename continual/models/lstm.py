@@ -1,4 +1,4 @@
-"""Word embeddings, one LSTM layer, and the maximum of its outputs over the text."""
+"""This module holds the model for text."""
 
 from dataclasses import dataclass
 
@@ -18,6 +18,8 @@ TEXTS_AT_ONCE = 128
 
 
 class TextReader(nn.Module):
+    """This network turns padded word numbers into the maximum of an LSTM's outputs over them."""
+
     def __init__(self, vocabulary: int, embedding: int, hidden: int) -> None:
         super().__init__()
         vectors = torch.randn(vocabulary, embedding) * EMBEDDING_DEVIATION
@@ -35,8 +37,10 @@ class TextReader(nn.Module):
         groups = [self._read(tokens[group], lengths[group]) for group in order.split(TEXTS_AT_ONCE)]
         return torch.cat(groups)[order.argsort()]
 
-    def _read(self, tokens: Tensor, lengths: Tensor, longest: int = 0) -> Tensor:
-        longest = longest or int(lengths.max())
+    def _read(self, tokens: Tensor, lengths: Tensor, longest: int | None = None) -> Tensor:
+        """Return the texts' features, reading `longest` words, or as many as any text has."""
+        if longest is None:
+            longest = int(lengths.max())
         outputs, _ = self.lstm(self.embedding(tokens[:, :longest].T))
         past_end = torch.arange(longest, device=tokens.device)[:, None] >= lengths
         # Outputs lie in (-1, 1), so those past the end can never be the maximum.
@@ -45,8 +49,16 @@ class TextReader(nn.Module):
 
 @dataclass(frozen=True)
 class Lstm(Architecture):
-    embedding: Count = 8  # numbers for each word; the embeddings are most of the model's bytes
-    hidden: Count = 32  # size of the LSTM's state
+    """This model for text has word embeddings, one LSTM layer, and the maximum over its outputs.
+
+    Attributes:
+        embedding: the numbers that stand for each word. The embeddings are most of the model's
+            bytes.
+        hidden: the size of the LSTM's state, which is also the number of features.
+    """
+
+    embedding: Count = 8
+    hidden: Count = 32
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         if spec.kind != "tokens":

@@ -1,4 +1,4 @@
-"""A fully connected ReLU network, for tables, embeddings and tiny images."""
+"""This module holds the fully connected model."""
 
 import math
 from dataclasses import dataclass
@@ -20,8 +20,15 @@ MAX_DEPTH = 1000
 
 @dataclass(frozen=True)
 class Mlp(Architecture):
-    width: Count = 128  # of every hidden layer, the generator's too
-    depth: Annotated[int, Field(ge=1, le=MAX_DEPTH)] = 2  # hidden layers of the classifier
+    """This model is a fully connected ReLU network, for tables, embeddings and tiny images.
+
+    Attributes:
+        width: the units of every hidden layer, the generator's too.
+        depth: the number of the classifier's hidden layers.
+    """
+
+    width: Count = 128
+    depth: Annotated[int, Field(ge=1, le=MAX_DEPTH)] = 2
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         if spec.kind == "tokens":

@@ -1,4 +1,4 @@
-"""A small VGG-style network with batch norm, which trains well on a CPU."""
+"""This module holds a small VGG-style model."""
 
 import math
 from dataclasses import dataclass
@@ -15,23 +15,30 @@ from faircfl.config.fields import Count
 
 @dataclass(frozen=True)
 class Vgg(Architecture):
-    # channels of the convolutions, each of which is followed by pooling
+    """This model for images is a small VGG-style network with batch norm, which suits a CPU.
+
+    Attributes:
+        widths: the channels of each 3×3 convolution. Each is followed by pooling that halves the
+            image's sides.
+        hidden: the units of the dense layer before the head.
+    """
+
     widths: Widths = (24, 48, 96)
-    hidden: Count = 256  # units of the dense layer before the heads
+    hidden: Count = 256
 
     def backbone(self, spec: Spec) -> tuple[nn.Module, int]:
         channels, *sides = image_shape(spec, "model=vgg")
-        places = math.prod(math.ceil(side / 2 ** len(self.widths)) for side in sides)
-        features = self.widths[-1] * places
-        weights = weights_between([channels, *self.widths], 3) + features * self.hidden
+        positions = math.prod(math.ceil(side / 2 ** len(self.widths)) for side in sides)
+        features = self.widths[-1] * positions
+        weights = weights_between([channels, *self.widths], kernel=3) + features * self.hidden
         require_buildable(weights, "model.widths or model.hidden")
         layers: list[nn.Module] = []
-        for narrow, wide in pairwise([channels, *self.widths]):
+        for inputs, outputs in pairwise([channels, *self.widths]):
             # Pooling first leaves a quarter of the values to normalise.
             layers += [
-                nn.Conv2d(narrow, wide, 3, padding=1, bias=False),
+                nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
                 nn.MaxPool2d(2, ceil_mode=True),
-                nn.BatchNorm2d(wide),
+                nn.BatchNorm2d(outputs),
                 nn.ReLU(inplace=True),
             ]
         dense = nn.Linear(features, self.hidden, bias=False)
