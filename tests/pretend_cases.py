@@ -1,4 +1,4 @@
-"""What tests/continual/methods/test_pretend_device.py runs in the pretend device's process."""
+"""These cases run in the pretend device's process, for test_pretend_device.py."""
 
 import gc
 import os
@@ -15,9 +15,9 @@ from torch import nn
 from toy_federation import ToyFederation, toy
 
 from continual.methods.fedcil import FedCIL, acgan, graphs, loops
-from continual.methods.limits import Diverged
 from continual.models.mlp import Mlp
 from continual.runtime import fallbacks
+from faircfl.core.errors import Diverged
 
 METHOD = FedCIL(2, 2, 4, generators="averaged")
 
@@ -30,7 +30,7 @@ def install():
 
 
 def call(name, *arguments):
-    """Each case starts without graphs, and ends as a test does."""
+    """Run the case of this name, with no graphs left from earlier ones."""
     loops._CUDA_LOOPS = loops.LoopPool(loops._graphed_if_possible, torch.cuda.synchronize)
     gc.collect()
     gc.freeze()
@@ -48,7 +48,7 @@ def as_the_device():
 
 
 def whole_run(folder, overrides):
-    """Its clients' failures, and how many operations and graphs the device had."""
+    """Return a run's failures, and how many operations and graphs the device had."""
     from support import records, run
 
     with as_the_device():
@@ -84,14 +84,14 @@ def refuses_what_a_gpu_refuses():
 
 
 def thesis_step():
-    """How often the captured step has each operation. The batch's size changes none of them."""
+    """Count each operation in the captured step. The batch's size changes none of the counts."""
     from benchmarks.step import thesis_client
 
     with as_the_device():
         method, setup, job = thesis_client("cpu", 1, ["precision=bfloat16", "workers=1"])
     method = replace(method, batch_size=2)
     work = method.client_work(setup, job)
-    assert {"c1_weight", "c2_weight"} <= work.plan.tapes.keys()
+    assert {"c1_weight", "c2_weight"} <= work.plan.step_inputs.keys()
     with patch.object(graphs, "WARM_UP_STEPS", 0):
         loops.GraphedLoop(method.recipe(setup), work.plan)
     [operations] = machine.graphs
@@ -146,7 +146,7 @@ def an_outgrown_graph_leaves_the_others_their_workspace():
 def another_run_frees_all_graphs_before_it_makes_its_own():
     machine.streams = 1
     played = federation().play(1)
-    held = list(loops._CUDA_LOOPS._made)  # as a traceback would
+    held = list(loops._CUDA_LOOPS._all_loops)  # as a traceback would
     played = federation(seed=1).play(1)
     del held
     gc.collect()

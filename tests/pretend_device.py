@@ -1,4 +1,4 @@
-"""A device that computes on the CPU but keeps a GPU's rules, with streams and CUDA graphs.
+"""This device computes on the CPU but keeps a GPU's rules, with streams and CUDA graphs.
 
 It refuses tensors of two devices in one operation, a generator of the other device, NumPy's access,
 and any traffic with the host during a capture. A graph records operations and replays them on the
@@ -76,7 +76,7 @@ class DeviceTensor(torch.Tensor):
 
 
 class _Factories(TorchDispatchMode):
-    """Sees the operations that take no tensor of the device, such as `zeros(device=...)`."""
+    """This mode sees operations that take no tensor of the device, such as `zeros(device=...)`."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         return _dispatch(operation, args, kwargs or {})
@@ -187,7 +187,7 @@ class Graph:
                         output.copy_(result)
 
     def reset(self):
-        """As in https://github.com/pytorch/pytorch/issues/193402."""
+        """Free the shared workspace, as in https://github.com/pytorch/pytorch/issues/193402."""
         machine.workspaces.pop(self.stream, None)
         self.stream = None
 
@@ -217,7 +217,7 @@ class _Backend(_DummyBackendModule):
 
 
 class _Generator(torch.Generator):
-    """Draws what the CPU's would. Operations are handed a copy, so the seed tells whose it is."""
+    """This draws as the CPU's does. Operations get a copy, so the seed tells whose it is."""
 
     def __new__(cls, device=None):
         generator = super().__new__(cls)

@@ -1,4 +1,4 @@
-"""The smallest loop that drives a method through its contract, for testing methods alone."""
+"""This module drives a method through its contract in the smallest loop, to test it alone."""
 
 import json
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ from continual.state import State
 
 @dataclass(frozen=True)
 class Normed(Architecture):
+    """This model has batch norm, and so has buffers."""
+
     def backbone(self, spec):
         return nn.Sequential(nn.Linear(spec.shape[0], 8), nn.BatchNorm1d(8), nn.Tanh()), 8
 
@@ -33,7 +35,7 @@ MODELS = {
 
 
 def toy(model="mlp", kind="task", device="cpu"):
-    """A setup, and three tasks of two classes of random samples."""
+    """Return a setup, and three tasks of two classes of random samples."""
     architecture, spec = MODELS[model]
     generator = torch.Generator().manual_seed(0)
     shape = (24, *spec.shape)
@@ -50,7 +52,7 @@ def toy(model="mlp", kind="task", device="cpu"):
 
 
 def split_digits(kind, seed=0):
-    """A setup, and the training and test data of five tasks, each a random pair of digits."""
+    """Return a setup, and the training and test data of five tasks, each a pair of digits."""
     images, digits = load_digits(return_X_y=True)
     generator = np.random.default_rng(seed)
     order, digits = generator.permutation(len(digits)), generator.permutation(10)[digits]
@@ -65,18 +67,21 @@ def split_digits(kind, seed=0):
 
 
 def through_disk(state):
+    """Return a state as it comes back from being stored, with its arrays in another order."""
     arrays = safetensors.numpy.load(safetensors.numpy.save(state.arrays))
     values = json.loads(json.dumps(state.values, sort_keys=True))
     return State(dict(sorted(arrays.items(), reverse=True)), values)
 
 
 def read_only(state):
+    """Return the state with its arrays locked, so that a change in place raises."""
     for array in state.arrays.values():
         array.flags.writeable = False
     return state
 
 
 def same(first, second):
+    """Return whether two states have equal arrays."""
     return first.arrays.keys() == second.arrays.keys() and all(
         np.array_equal(array, second.arrays[name]) for name, array in first.arrays.items()
     )
@@ -90,7 +95,10 @@ class Memory(dict):
 
 
 class ToyFederation:
-    """Clients share each task's samples evenly. `carry` is applied to every state handed on."""
+    """In this federation, the clients share each task's samples evenly.
+
+    It is the method's memory too. `carry` is applied to every state that is handed on.
+    """
 
     def __init__(self, method, setup, tasks, clients=2, carry=read_only):
         self.method, self.setup, self.tasks, self.carry = method, setup, tasks, carry
@@ -131,6 +139,7 @@ class ToyFederation:
         )
 
     def play(self, task, picked=None):
+        """Play one round on a task, with the `picked` clients or else with all."""
         self.round += 1
         jobs = [self.job(client, task) for client in picked or self.states]
         updates = []
@@ -153,6 +162,7 @@ class ToyFederation:
         return self
 
     def run(self, rounds=2):
+        """Play so many rounds on each task in turn."""
         for task in range(len(self.tasks)):
             for _ in range(rounds):
                 self.play(task)
@@ -167,6 +177,7 @@ class ToyFederation:
         return torch.cat([predict(x, task) for task, (x, _) in enumerate(self.tasks)])
 
     def accuracy(self, tests):
+        """Return the mean accuracy over all clients and the tasks of `tests`."""
         accuracies = []
         for client in self.states:
             predict = self.predictor(client)

@@ -1,1 +1,1 @@
-"""Learning methods, each a client half and a server half."""
+"""This package holds the learning methods, each of which is a server half and a client half."""

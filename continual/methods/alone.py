@@ -1,4 +1,4 @@
-"""The control in which every client runs the chosen method as a federation of one."""
+"""This module holds the control in which each client runs the method as a federation of one."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,21 +20,35 @@ from continual.runtime.storage import StateStore
 from continual.state import Memory, State, TypedState, first_non_finite
 from faircfl.core.errors import Diverged, UserError
 
-# Within the folder of the clients' states.
+# The methods' memories lie in this folder, within that of the clients' states.
 MEMORY_FOLDER = "alone"
 
 
 @dataclass(frozen=True)
 class AloneState(TypedState):
+    """A client that trains alone keeps the states of both halves of its method.
+
+    Attributes:
+        server: the state of the server's half.
+        client: the state of the client's half.
+        memory: for each key of the method's memory, the rounds whose versions are in the store.
+        known: the classes that the client has trained on.
+    """
+
     server: State
     client: State
-    memory: dict[str, list[int]] = field(default_factory=dict)  # its versions in the store
-    known: list[int] = field(default_factory=list)  # the classes that it has trained on
+    memory: dict[str, list[int]] = field(default_factory=dict)
+    known: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Alone(Method):
-    """A client plays both halves of `method`, and sends nothing."""
+    """Each client plays both halves of another method, and sends no weights.
+
+    Attributes:
+        method: the method that each client runs.
+        store: where the clients keep that method's memory. Only training needs it.
+    """
 
     method: Method
     store: StateStore | None = None
@@ -64,37 +78,42 @@ class Alone(Method):
         raise UserError("each site trained alone, so there is no shared model to take it out of")
 
     def train(self, setup: Setup, job: Job) -> Trained:
+        """Play a whole round of the method, with this client as the only one picked."""
         if self.store is None:
             raise ValueError("a client that trains alone needs a store for the method's memory")
-        method, state = self.method, self._state(setup, job.state)
+        method, state = self.method, self._unpacked(setup, job.state)
         versions, known = dict(state.memory), tuple(state.known)
         memory = RoundMemory(self.store, versions, prefix=f"{job.client}\n")
-        told = method.instructions(setup, state.server, memory, job.client, job.task)
+        instructions = method.instructions(setup, state.server, memory, job.client, job.task)
         shared = method.broadcast(state.server)
-        own = replace(job, known=known, shared=shared, instructions=told, state=state.client)
-        sent, kept = trained = method.train(setup, own)
-        update = Update(job.client, job.task, job.classes, len(job.y), sent, trained.loss)
+        inner_job = replace(
+            job, known=known, shared=shared, instructions=instructions, state=state.client
+        )
+        trained = method.train(setup, inner_job)
+        update = Update(job.client, job.task, job.classes, len(job.y), trained.update, trained.loss)
         server = method.aggregate(setup, state.server, memory, [update], job.round)
         if first_non_finite(server.arrays) is not None:
             raise Diverged("training diverged")
         memory.keep(job.round)
-        state = AloneState(server, kept, versions, sorted({*known, *job.classes}))
+        state = AloneState(server, trained.state, versions, sorted({*known, *job.classes}))
         return Trained(State(), state.pack(), trained.loss)
 
     def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
-        # Threads that capture CUDA graphs would spoil one another's.
-        on_cpu = setup.device.type == "cpu"
-        return super().train_together(setup if on_cpu else replace(setup, workers=1), jobs)
+        if setup.device.type != "cpu":
+            # Threads that capture CUDA graphs would spoil one another's.
+            setup = replace(setup, workers=1)
+        return super().train_together(setup, jobs)
 
     def encode(self, setup: Setup, x: Tensor) -> Tensor:
         return self.method.encode(setup, x)
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
-        state = self._state(setup, own)
+        state = self._unpacked(setup, own)
         personal = state.client if self.method.personal else State()
         return self.method.predictor(setup, self.method.release(state.server), personal)
 
-    def _state(self, setup: Setup, state: State) -> AloneState:
+    def _unpacked(self, setup: Setup, state: State) -> AloneState:
+        """Return a client's state, which is the method's initial one until it has trained."""
         if state.values:
             return AloneState.of(state)
         with self.seeded(setup, "initial"):

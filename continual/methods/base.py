@@ -1,11 +1,11 @@
-"""The contract between a learning method and the federation that runs it."""
+"""This module defines the contract between a learning method and the federation that runs it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -19,67 +19,105 @@ from faircfl.core.errors import UserError
 
 CPU = torch.device("cpu")
 
-# (inputs on the setup's device, the client's task that they come from) -> a score for each class
+# A predictor takes a batch of encoded inputs on the setup's device, and the number of the client's
+# task that they come from. It returns a score for each input and class: (inputs, capacity).
 Predictor = Callable[[Tensor, int], Tensor]
 
 
 class BadUpdate(Exception):
-    """A client's reply is not what was asked for."""
+    """A client's reply is not what was asked for, so the server leaves it out of the round."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What stays the same through a run."""
+    """A setup holds what stays the same through a run.
+
+    Attributes:
+        spec: the form of one sample.
+        capacity: the number of the classifier's outputs. Classes are the indices below it.
+        architecture: the run's model.
+        kind: the scenario, which is "class", "task" or "domain".
+        seed: the run's seed, from which all randomness must derive.
+        device: where this process computes.
+        bfloat16: whether networks compute in bfloat16. Their weights stay float32.
+        workers: the most clients that may train at the same time in this process.
+        rounds: the number of rounds in the whole run.
+        grouped: whether the data names a group for its samples.
+        real_sites: whether the clients are real sites, whose updates the server cannot make again.
+    """
 
     spec: Spec
-    capacity: int  # outputs of the classifier; classes are indices below it
+    capacity: int
     architecture: Architecture
-    kind: str = "class"  # the scenario: class, task or domain
+    kind: str = "class"
     seed: int = 0
     device: torch.device = CPU
     bfloat16: bool = False
     workers: int = 1
-    rounds: int = 1  # of the whole run
-    grouped: bool = False  # whether the data names a group for its samples
-    real_sites: bool = False  # then the server cannot make a client's update again
+    rounds: int = 1
+    grouped: bool = False
+    real_sites: bool = False
 
 
 @dataclass(frozen=True)
 class Job:
-    """One client's turn to train. It holds the current task's training data and no other."""
+    """A job is one client's turn to train. It holds the current task's training data and no other.
+
+    Attributes:
+        client: the client's name.
+        round: the number of the round, from 1.
+        task: the number of the client's current task, from 1.
+        x: the task's training inputs, on the setup's device.
+        y: each input's class, on the same device.
+        classes: the classes of the current task.
+        known: the classes that the federation trained on in earlier rounds.
+        shared: what `Method.broadcast` sent to every picked client.
+        instructions: what `Method.instructions` sent to this client alone.
+        state: what the client kept from its last turn. It is empty at first.
+        groups: each sample's group, or "" for a sample without one, if the setup is `grouped`.
+    """
 
     client: str
     round: int
     task: int
     x: Tensor
     y: Tensor
-    classes: tuple[int, ...]  # of the current task
-    known: tuple[int, ...]  # that the federation trained on in earlier rounds
-    shared: State  # from `Method.broadcast`
-    instructions: State  # from `Method.instructions`
-    state: State  # the client's own, empty at first
-    groups: np.ndarray | None = None  # each sample's, or "", if the setup is `grouped`
+    classes: tuple[int, ...]
+    known: tuple[int, ...]
+    shared: State
+    instructions: State
+    state: State
+    groups: np.ndarray | None = None
 
 
-class _States(NamedTuple):
-    update: State  # goes to the server
-    state: State  # stays with the client
+@dataclass(frozen=True)
+class Trained:
+    """This is the result of a client's turn.
 
+    Attributes:
+        update: what goes to the server, where it becomes `Update.state`.
+        state: what stays with the client, and comes back as `Job.state` in its next turn.
+        loss: the mean loss over the client's steps, if the method has one. It goes to the server,
+            where selectors can read it.
+    """
 
-class Trained(_States):
-    """Unpacks as two states. `loss` is the mean over the client's steps, if the method has one."""
-
+    update: State
+    state: State
     loss: float | None = None
-
-    def __new__(cls, update: State, state: State, loss: float | None = None) -> Self:
-        trained = super().__new__(cls, update, state)
-        trained.loss = loss
-        return trained
 
 
 @dataclass(frozen=True)
 class Update:
-    """A client's update as the server has it."""
+    """An update is the result of a client's turn, as the server has it.
+
+    Attributes:
+        client: the client's name.
+        task: the number of the task that it trained on.
+        classes: the classes of that task.
+        samples: the number of that task's training samples.
+        state: what the client sent, which was `Trained.update`.
+        loss: the training loss that it reported, if any.
+    """
 
     client: str
     task: int
@@ -90,52 +128,82 @@ class Update:
 
 
 class Remainder(NamedTuple):
-    """What is left of a federation's learning when one client's part is taken out."""
+    """A remainder is what is left of a federation's learning when one client's part is taken out.
+
+    Attributes:
+        server: the server's state without that part.
+        classes: the classes that the other clients trained on.
+        dropped: the keys of the memory that hold any of the client's part, and must be deleted.
+    """
 
     server: State
-    classes: list[int]  # that the other clients trained on
-    dropped: list[str]  # the keys of the memory that hold any of the client's part
+    classes: list[int]
+    dropped: list[str]
 
 
 class Method(ABC):
-    """An entry of the `method` group: a frozen dataclass of options, with no state of its own."""
+    """A method says how clients learn, and how the server merges what they send.
 
-    # Sends raw samples to the server, so a real site refuses to run it.
+    Subclass it as a frozen dataclass whose fields are its options, and write `initial`, `train`,
+    `check_update`, `aggregate` and `predictor`. If the method is only a loss or a rule of merging,
+    `GradientMethod` is less work. In a round, the federation calls:
+
+        1. `broadcast` and `instructions` on the server, for what the picked clients get.
+        2. `train` on each picked client.
+        3. `check_update` for each client's update, then `aggregate`, on the server.
+        4. `release` on the server, then `predictor` on each client that is evaluated.
+
+    The two halves may run on different machines, and a run may resume in another process. So keep
+    nothing on `self`: all that lasts is a `State` that these functions take and return. Never
+    change a `State` in place.
+
+    Attributes:
+        pools_data: whether clients send raw samples to the server. A real site refuses such a
+            method.
+        answers_any_class: whether predictions choose among all outputs, and not only among the
+            classes trained so far.
+    """
+
     pools_data: ClassVar[bool] = False
-    # Predicts among all outputs, not only the classes trained so far.
     answers_any_class: ClassVar[bool] = False
 
     @property
     def personal(self) -> bool:
-        """Whether `predictor` needs the client's own state."""
+        """This is true if `predictor` needs the client's own state."""
         return False
 
     @property
     def has_shared_model(self) -> bool:
-        """Whether `predictor` is of use without a client's own state."""
+        """This is true if `predictor` is of use without a client's own state."""
         return not self.personal
 
     @property
     def aggregates_in_turn(self) -> bool:
-        """Whether `aggregate` only iterates over the updates, once, and copes if there are none.
+        """This is true if `aggregate` only iterates over the updates, once, and copes with none.
 
-        It then gets each as it arrives, and a round's memory does not grow with its picks.
+        It then gets each update as it arrives, so that the memory which a round takes does not grow
+        with the number of picked clients.
         """
         return False
 
     def shares_threads(self, setup: Setup) -> bool:
-        """Whether clients may train side by side, since nothing draws from a global generator.
+        """Return whether clients may train side by side in threads, in this setup.
 
-        A class of the user's is taken to draw, unless it says `draws_globally = False` itself.
+        They may if neither the method nor the model draws from a global random generator. A user's
+        class is taken to draw, unless its own body says `draws_globally = False`.
         """
-        kinds = (type(self), type(setup.architecture))
-        return not any(
-            vars(kind).get("draws_globally", not kind.__module__.startswith("continual."))
-            for kind in kinds
-        )
+        return not (_draws_globally(type(self)) or _draws_globally(type(setup.architecture)))
 
     def seeded(self, setup: Setup, *keys: str | int) -> AbstractContextManager[None]:
-        """What the federation wraps each step in, so that dropout and the like are reproducible."""
+        """Return the context in which the federation runs each step of the method.
+
+        It seeds the global random generators, so that dropout and the like are reproducible. It
+        does nothing where the method `shares_threads`.
+
+        Args:
+            setup: the run's constants.
+            *keys: what names the step, such as its purpose, the round and the client.
+        """
         if self.shares_threads(setup):
             return nullcontext()
         return seeded_globals(setup.device, setup.seed, *keys)
@@ -144,39 +212,85 @@ class Method(ABC):
 
     @abstractmethod
     def initial(self, setup: Setup) -> State:
-        """The server's first state. UserError if the method cannot work in this setup."""
+        """Return the server's state before the first round.
+
+        Raises:
+            UserError: if the method cannot work in this `setup`.
+        """
 
     def broadcast(self, server: State) -> State:
-        """What every picked client needs to train."""
+        """Return what every picked client gets as `Job.shared`, given the server's state.
+
+        By default that is the whole state.
+        """
         return server
 
     def instructions(
         self, setup: Setup, server: State, memory: Memory, client: str, task: int
     ) -> State:
-        """What only this picked client needs."""
+        """Return what only one picked client gets, as `Job.instructions`. By default it is empty.
+
+        Args:
+            setup: the run's constants.
+            server: the server's state.
+            memory: what `aggregate` has stored on disk.
+            client: the client's name.
+            task: the number of the task that it is about to train on.
+        """
         return State()
 
     @abstractmethod
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
-        """Raise BadUpdate unless `aggregate` can use it. Its arrays are known to be finite."""
+        """Check that `aggregate` can use an update, since clients are not trusted.
+
+        Args:
+            setup: the run's constants.
+            server: the server's state as the round began.
+            update: one client's update. Its arrays are already known to be finite.
+
+        Raises:
+            BadUpdate: if the update must be left out. `require_like` makes the usual checks.
+        """
 
     @abstractmethod
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        """The server's next state, from at least one update, sorted by client."""
+        """Return the server's next state.
+
+        Args:
+            setup: the run's constants.
+            server: the server's state as the round began.
+            memory: states on disk by key, for what is too large to keep in the server's state. What
+                is put there counts only if the round is accepted.
+            updates: the updates that passed `check_update`, sorted by client. There is at least
+                one, unless the method `aggregates_in_turn`.
+            round_: the number of the round.
+        """
 
     def release(self, server: State) -> State:
-        """What a client needs to predict."""
+        """Return what a client needs to predict, given the server's state.
+
+        By default that is the whole state. It becomes the `model` of `predictor`.
+        """
         return server
 
     def without(
         self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
     ) -> Remainder:
-        """The server as if `client` had never trained. UserError, with the reason, if it can't be.
+        """Return the server as it would be if one client had never trained, for a withdrawal.
 
-        What it puts into `memory` must have a new key. Unless `setup.real_sites`, `others` makes
-        an update of each task that another client trained on, from the initial state, on demand.
+        Args:
+            setup: the run's constants.
+            server: the server's present state.
+            memory: what `aggregate` has stored on disk. What is put there must have a new key.
+            client: the name of the client to take out.
+            others: unless `setup.real_sites`, an update for each task that another client trained
+                on. Each is made on demand, from the initial state.
+
+        Raises:
+            UserError: with the reason, if the client's part cannot be taken out. That is the
+                default.
         """
         raise UserError(
             "every round's training starts from the weights of the rounds before, so no part of "
@@ -184,20 +298,34 @@ class Method(ABC):
         )
 
     def choices_made(self, setup: Setup, server: State) -> str | None:
-        """A line for the end of a run, on anything that the method chose by itself."""
+        """Return a line for the end of a run on what the method chose by itself, if anything."""
         return None
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
-        """Synthetic samples by class, where the method can make any."""
+        """Return up to `count` synthetic samples of each class, if the method can make any."""
         return {}
 
     # The client's half.
 
     @abstractmethod
-    def train(self, setup: Setup, job: Job) -> Trained: ...
+    def train(self, setup: Setup, job: Job) -> Trained:
+        """Train one client for one turn.
+
+        Args:
+            setup: the run's constants.
+            job: the client's data and state, and what the server sent it.
+
+        Returns:
+            What the client sends, what it keeps, and its loss.
+        """
 
     def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
-        """Train several clients at the same time. One's failure is its own."""
+        """Train several clients, at the same time where the method `shares_threads`.
+
+        Returns:
+            For each of `jobs`, in order, its result or the exception that it raised. One client's
+            failure does not stop the others.
+        """
 
         def attempt(job: Job) -> Trained | Exception:
             try:
@@ -208,26 +336,64 @@ class Method(ABC):
 
         if setup.workers == 1 or len(jobs) == 1 or not self.shares_threads(setup):
             return [attempt(job) for job in jobs]
-        threads = (torch.get_num_threads(),)
-        pool = ThreadPoolExecutor(setup.workers, "client", torch.set_num_threads, threads)
+        pool = ThreadPoolExecutor(
+            setup.workers,
+            thread_name_prefix="client",
+            initializer=torch.set_num_threads,
+            initargs=(torch.get_num_threads(),),
+        )
         try:
             return list(pool.map(attempt, jobs))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for them
 
     def encode(self, setup: Setup, x: Tensor) -> Tensor:
-        """What the predictor takes. It never changes in a run, so evaluation keeps the result."""
+        """Return the inputs `x` as the predictor takes them. By default they are unchanged.
+
+        The transformation must never change during a run, because evaluation keeps its result.
+        """
         return x
 
     @abstractmethod
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
-        """`model` is from `release`. `own` is empty unless `personal`, or before training."""
+        """Return the function that scores inputs. That function must draw no random numbers.
+
+        Args:
+            setup: the run's constants.
+            model: what `release` returned.
+            own: the client's own state. It is empty unless the method is `personal` and the client
+                has trained.
+
+        Returns:
+            A function of a batch of encoded inputs and the number of their task, which gives
+            `setup.capacity` scores for each input. The highest score among the classes in play is
+            the prediction.
+        """
+
+
+def is_built_in(kind: type) -> bool:
+    """Return whether a class is one of faircfl's own methods or models, and not a user's."""
+    return kind.__module__.startswith("continual.")
+
+
+def _draws_globally(kind: type) -> bool:
+    # A subclass does not inherit the promise, since its own code may break it.
+    return bool(vars(kind).get("draws_globally", not is_built_in(kind)))
 
 
 def require_like(arrays: Mapping[str, np.ndarray], template: Mapping[str, np.ndarray]) -> None:
-    """Raise BadUpdate unless the names, shapes and types are the template's."""
-    if odd := sorted(arrays.keys() ^ template.keys()):
-        raise BadUpdate(f"{'unexpected' if odd[0] in arrays else 'missing'} array {odd[0]!r}")
+    """Check that arrays have the names, shapes and types of a template's.
+
+    Args:
+        arrays: what a client sent.
+        template: arrays of the expected form. Their values do not matter.
+
+    Raises:
+        BadUpdate: if the form differs, or if a batch norm's running variance is negative.
+    """
+    if unmatched := arrays.keys() ^ template.keys():
+        name = min(unmatched)
+        raise BadUpdate(f"{'unexpected' if name in arrays else 'missing'} array {name!r}")
     for name, array in arrays.items():
         wanted = template[name]
         if (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
@@ -240,7 +406,14 @@ def require_like(arrays: Mapping[str, np.ndarray], template: Mapping[str, np.nda
 
 
 def average(models: Sequence[Mapping[str, np.ndarray]], weights: Sequence[float]) -> Arrays:
-    """The weighted mean of parameters and buffers. Integer buffers take the maximum."""
+    """Return the weighted mean of several models' parameters and buffers.
+
+    Integer arrays, such as batch norm's count of batches, take the maximum instead.
+
+    Args:
+        models: each model's arrays by name. All have the same names and shapes.
+        weights: how much each model counts. They need not add up to 1.
+    """
     shares = [weight / sum(weights) for weight in weights]
     merged = {}
     for name, first in models[0].items():

@@ -1,8 +1,4 @@
-"""Elastic weight consolidation (Kirkpatrick et al., 2017).
-
-Each earlier task k adds strength / 2 · Σ F_k (θ - θ_k)² to the loss, where θ_k are the client's
-weights after its last round on the task and F_k is the diagonal of the Fisher information.
-"""
+"""This module holds elastic weight consolidation, with and without federated averaging."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -23,28 +19,52 @@ from faircfl.config.fields import Count, Fraction, Weight
 
 @dataclass(frozen=True)
 class ClientState(TypedState):
-    earlier: Arrays  # the `fisher` and `anchor` of all tasks before ...
-    current: Arrays  # ... and of `task`, measured over `rounds`
+    """A client keeps two penalties, each of which is a `fisher` and an `anchor` vector.
+
+    Attributes:
+        earlier: one penalty that stands for all tasks before `task`.
+        current: the penalty of `task`, which comes into force when another task begins.
+        task: the task that the client last trained on.
+        rounds: the total weight of the rounds over which `current` is averaged.
+    """
+
+    earlier: Arrays
+    current: Arrays
     task: int | None = None
     rounds: float = 0.0
 
 
 @dataclass(frozen=True)
 class Ewc(FineTuning):
-    # λ: how firmly weights are held, in proportion to their Fisher information
+    """Each client trains alone, with elastic weight consolidation (Kirkpatrick et al., 2017).
+
+    Each earlier task k adds strength / 2 · Σ F_k (θ - θ_k)² to the loss, where θ_k are the client's
+    weights after its last round on that task, and F_k is the diagonal of the Fisher information. It
+    has the options of `GradientMethod` too, apart from `ditto`.
+
+    Attributes:
+        strength: λ, which says how firmly the weights are held.
+        fisher_samples: the samples on which the Fisher information is measured after each round.
+            Each costs one gradient.
+        fisher_decay: the weight of each round's Fisher information against the next round's. 0
+            keeps only the last round's.
+    """
+
     strength: Weight = 100.0
-    fisher_samples: Count = 32  # per-sample gradients taken after each round
-    # weight of each round's Fisher information against the next round's; 0 keeps the last
+    fisher_samples: Count = 32
     fisher_decay: Fraction = 0.9
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
-        if not (earlier := earlier_tasks(job)):
+        """Return a function that adds the gradient of the earlier tasks' penalty."""
+        earlier = earlier_penalty(job)
+        if not earlier:
             return super().steering(setup, job, network)
         stiffness = self.strength * network.tensor(earlier["fisher"])
         anchor = network.tensor(earlier["anchor"])
         return lambda weights, gradient: gradient.addcmul_(stiffness, weights.detach() - anchor)
 
     def remember(self, setup: Setup, job: Job, network: Network, weights: Tensor) -> State:
+        """Return the client's state, with the current task's penalty brought up to date."""
         generator = numpy_generator(setup.seed, "fisher", job.round, job.client)
         rows = generator.choice(len(job.y), min(self.fisher_samples, len(job.y)), replace=False)
         mask = network.mask(competing_classes(setup, job))
@@ -57,16 +77,24 @@ class Ewc(FineTuning):
             rounds += self.fisher_decay * state.rounds
             fisher = network.tensor(state.current["fisher"]).lerp_(fisher, 1 / rounds)
         current = {"fisher": to_array(fisher), "anchor": to_array(weights)}
-        return ClientState(earlier_tasks(job), current, job.task, rounds).pack()
+        return ClientState(earlier_penalty(job), current, job.task, rounds).pack()
 
 
 @dataclass(frozen=True)
 class FedAvgEwc(Ewc):
+    """This is federated averaging in which each client has its own `Ewc` penalty.
+
+    It has the options of `Ewc`, and `ditto`. The Fisher information stays with the client.
+    """
+
     federated: ClassVar[bool] = True
 
 
-def earlier_tasks(job: Job) -> Arrays:
-    """The `fisher` and `anchor` of one penalty whose gradient is that of all earlier tasks'."""
+def earlier_penalty(job: Job) -> Arrays:
+    """Return the `fisher` and `anchor` of one penalty with the gradient of all earlier tasks'.
+
+    The result is empty in a client's first task.
+    """
     state = ClientState.of(job.state)
     earlier, ended = state.earlier, state.current
     if state.task == job.task:
@@ -82,11 +110,18 @@ def earlier_tasks(job: Job) -> Arrays:
 def fisher_information(
     network: Network, weights: Tensor, x: Tensor, mask: Tensor, generator: np.random.Generator
 ) -> Tensor:
-    """The mean over samples of Σ_c p_c (∇ log p_c)², from one gradient for each sample.
+    """Return the diagonal of the Fisher information: the samples' mean of Σ_c p_c (∇ log p_c)².
 
-    With z the scores, that sum equals Σ_{a<b} p_a p_b (∇(z_a - z_b))². One pair of classes is
-    drawn in proportion to p_a p_b: exact for two classes and unbiased for more. Drawing a label
-    instead would nearly always give a confident model no gradient at all.
+    With z the scores, that sum equals Σ_{a<b} p_a p_b (∇(z_a - z_b))². For each sample, one pair of
+    classes is drawn in proportion to p_a p_b, which is exact for two classes and unbiased for more.
+    Drawing a label instead would nearly always give a confident model no gradient at all.
+
+    Args:
+        network: the classifier. Its batch-norm statistics are left frozen afterwards.
+        weights: the point at which to measure. It must require a gradient.
+        x: the samples.
+        mask: what to add to the scores so that only the classes in play compete.
+        generator: draws the pairs.
     """
     network.freeze_statistics()
     fisher = torch.zeros_like(weights)
@@ -94,8 +129,10 @@ def fisher_information(
         scores = network(weights, sample)[0]
         probabilities = (scores.detach() + mask).cpu().double().softmax(0).numpy()
         pairs = np.triu(np.outer(probabilities, probabilities), 1)
-        if (total := float(pairs.sum())) > 0:
-            a, b = divmod(int(generator.choice(pairs.size, p=pairs.ravel() / total)), len(pairs))
+        total = float(pairs.sum())
+        if total > 0:
+            pair = int(generator.choice(pairs.size, p=pairs.ravel() / total))
+            a, b = divmod(pair, len(pairs))
             (gradient,) = torch.autograd.grad(scores[a] - scores[b], weights)
             fisher.addcmul_(gradient, gradient, value=total / len(x))
     return fisher

@@ -1,4 +1,4 @@
-"""Experience replay: every batch is joined by as many stored raw samples of earlier tasks."""
+"""This module holds federated averaging with experience replay."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from continual.methods.base import Job, Setup
-from continual.methods.gem import samples_to_keep
 from continual.methods.gradient import GradientMethod, TrainingContext
 from continual.methods.network import Network
+from continual.methods.stored_samples import samples_to_keep
 from continual.models.base import Classifier
 from continual.state import State
 from faircfl.config.fields import Count
@@ -17,10 +17,21 @@ from faircfl.config.fields import Count
 
 @dataclass(frozen=True)
 class FedAvgEr(GradientMethod):
-    memory_size: Count = 100  # raw samples that a client keeps of each task
+    """This is federated averaging with experience replay, for which clients keep raw samples.
+
+    Every batch is joined by as many stored samples of the client's earlier tasks, so a step costs
+    twice as much. It has the options of `GradientMethod` too.
+
+    Attributes:
+        memory_size: the raw samples that a client keeps of each task, balanced by class.
+    """
+
+    memory_size: Count = 100
 
     def loss(self, model: Classifier, x: Tensor, y: Tensor, context: TrainingContext) -> Tensor:
-        if not (earlier := context.once(_earlier_samples)):
+        """Return the cross-entropy on the batch together with as many stored samples."""
+        earlier = context.once(_earlier_samples)
+        if not earlier:
             return super().loss(model, x, y, context)
         rows = torch.from_numpy(context.rng.integers(len(earlier[0]), size=len(y))).to(x.device)
         old_x, old_y, old_masks = (tensor[rows] for tensor in earlier)
@@ -30,8 +41,13 @@ class FedAvgEr(GradientMethod):
         return nn.functional.cross_entropy(scores + masks, torch.cat([y, old_y]))
 
     def remember(self, setup: Setup, job: Job, network: Network, weights: Tensor) -> State:
-        kept = job.state.arrays
-        if job.task in kept.get("task", ()):
+        """Return the stored samples, with some of the current task's if it had none.
+
+        Each has its input `x`, its label `y`, its `task`, and a flag for each of that task's
+        `classes`.
+        """
+        stored = job.state.arrays
+        if job.task in stored.get("task", ()):
             return job.state
         x, y = samples_to_keep(setup, job, self.memory_size)
         new = {
@@ -40,16 +56,22 @@ class FedAvgEr(GradientMethod):
             "task": np.full(len(y), job.task),
             "classes": np.tile(np.isin(range(setup.capacity), job.classes), (len(y), 1)),
         }
-        return State({name: np.concatenate([kept.get(name, a[:0]), a]) for name, a in new.items()})
+        if not stored:
+            return State(new)
+        return State({name: np.concatenate([stored[name], new[name]]) for name in new})
 
 
 def _earlier_samples(context: TrainingContext) -> list[Tensor]:
-    """Inputs, labels and each one's mask, or nothing in a client's first task."""
-    kept, job = context.job.state.arrays, context.job
-    if not kept or not (rows := kept["task"] != job.task).any():
+    """Return the earlier tasks' inputs, labels and class masks, or nothing in a first task."""
+    stored, job = context.job.state.arrays, context.job
+    if not stored:
+        return []
+    rows = stored["task"] != job.task
+    if not rows.any():
         return []
     x, y, classes = (
-        torch.from_numpy(kept[name][rows]).to(job.x.device) for name in ("x", "y", "classes")
+        torch.from_numpy(stored[name][rows]).to(job.x.device) for name in ("x", "y", "classes")
     )
+    # A sample's rivals are its own task's classes and, unless tasks are named, the current ones.
     others = -torch.inf if context.setup.kind == "task" else context.mask
     return [x, y, torch.where(classes, 0.0, others)]

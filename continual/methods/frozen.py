@@ -1,4 +1,4 @@
-"""The control that never learns. DAF and DFF call it fair, which shows what they cannot see."""
+"""This module holds the control that never learns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,11 @@ from continual.state import Memory, State, weights_of
 
 @dataclass(frozen=True)
 class Frozen(Method):
+    """This control predicts with the untrained model for ever. It has no options.
+
+    DAF and DFF call it fair, which shows what they cannot see.
+    """
+
     # Otherwise its answers would change as the federation meets classes.
     answers_any_class: ClassVar[bool] = True
 

@@ -1,8 +1,4 @@
-"""Gradient episodic memory (Lopez-Paz and Ranzato, 2017).
-
-A client keeps raw samples of every task. A gradient that would raise the loss on an earlier
-task's samples gives way to the nearest one that raises none of them.
-"""
+"""This module holds gradient episodic memory, with and without federated averaging."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -17,6 +13,7 @@ from continual.methods.descent import competing_classes
 from continual.methods.fedavg import FineTuning
 from continual.methods.gradient import Steering
 from continual.methods.network import Network
+from continual.methods.stored_samples import samples_to_keep
 from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, State, TypedState, prefixed, to_array, under
 from faircfl.config.fields import Count, Weight
@@ -28,27 +25,39 @@ RANK_TOLERANCE = 1e-12
 
 @dataclass(frozen=True)
 class ClientState(TypedState):
-    memory: Arrays  # TASK.x, TASK.y and TASK.classes for each of ...
+    """A client keeps an episode of raw samples for each task.
+
+    Attributes:
+        memory: the arrays TASK.x, TASK.y and TASK.classes of each episode.
+        tasks: the tasks that have an episode.
+    """
+
+    memory: Arrays
     tasks: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Gem(FineTuning):
-    memory_size: Count = 100  # raw samples that a client keeps of each task
-    memory_batch: Count = 100  # of which this many give a task's constraint in a step
-    # least multiplier of each constraint when a gradient is projected; 0 is the plain projection
+    """Each client trains alone, with gradient episodic memory (Lopez-Paz and Ranzato, 2017).
+
+    A client keeps raw samples of every task. A gradient that would raise the loss on an earlier
+    task's samples gives way to the nearest one that raises none of them. It has the options of
+    `GradientMethod` too, apart from `ditto`.
+
+    Attributes:
+        memory_size: the raw samples that a client keeps of each task, balanced by class.
+        memory_batch: how many of those give a task's constraint in a step.
+        margin: the least multiplier of each constraint when a gradient is projected. 0 is the plain
+            projection, and more leans further towards the earlier tasks.
+    """
+
+    memory_size: Count = 100
+    memory_batch: Count = 100
     margin: Weight = 0.5
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
-        state, episodes = ClientState.of(job.state), []
-        for task in state.tasks:
-            if task != job.task:
-                kept = under(str(task), state.memory)
-                classes = kept["classes"].tolist()
-                if setup.kind != "task":
-                    classes += competing_classes(setup, job)
-                x, y = network.tensor(kept["x"]), network.tensor(kept["y"])
-                episodes.append((x, y, network.mask(classes)))
+        """Return a function that projects a gradient so that it harms no earlier task."""
+        episodes = _earlier_episodes(setup, job, network)
         if not episodes:
             return super().steering(setup, job, network)
         generator = numpy_generator(setup.seed, "memory batches", job.round, job.client)
@@ -65,6 +74,7 @@ class Gem(FineTuning):
         return steer
 
     def remember(self, setup: Setup, job: Job, network: Network, weights: Tensor) -> State:
+        """Return the client's state, with an episode of the current task if it had none."""
         state = ClientState.of(job.state)
         if job.task in state.tasks:
             return state.pack()
@@ -77,30 +87,38 @@ class Gem(FineTuning):
 
 @dataclass(frozen=True)
 class FedAvgGem(Gem):
+    """This is federated averaging in which each client projects its gradients as `Gem` does.
+
+    It has the options of `Gem`, and `ditto`. The raw samples stay with the client.
+    """
+
     federated: ClassVar[bool] = True
 
 
-def samples_to_keep(setup: Setup, job: Job, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `count` inputs and labels of the client's current task, balanced by class."""
-    generator = numpy_generator(setup.seed, "memory", job.round, job.client)
-    rows = torch.tensor(balanced_rows(generator, to_array(job.y), count), device=setup.device)
-    return to_array(job.x[rows]), to_array(job.y[rows])
+def _earlier_episodes(
+    setup: Setup, job: Job, network: Network
+) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Return each earlier task's stored inputs and labels, with the mask of its rival classes."""
+    state = ClientState.of(job.state)
+    episodes = []
+    for task in state.tasks:
+        if task == job.task:
+            continue
+        stored = under(str(task), state.memory)
+        classes = stored["classes"].tolist()
+        if setup.kind != "task":
+            classes += competing_classes(setup, job)
+        x, y = network.tensor(stored["x"]), network.tensor(stored["y"])
+        episodes.append((x, y, network.mask(classes)))
+    return episodes
 
 
-def balanced_rows(generator: np.random.Generator, labels: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` random rows, taken from the classes in turn."""
-    turn = np.empty(len(labels), np.int64)
-    for label in np.unique(labels):
-        members = labels == label
-        turn[members] = generator.permutation(int(members.sum()))
-    return np.argsort(turn, kind="stable")[:count]
+def project(gradient: Tensor, constraints: Tensor, margin: float) -> Tensor:
+    """Return the nearest vector to `gradient` with no negative product with a constraint.
 
-
-def project(gradient: Tensor, constraints: Tensor, margin: float = 0.0) -> Tensor:
-    """The vector nearest to `gradient` with no negative product with a row of `constraints`.
-
-    Solves the paper's dual programme: minimise |gradient + constraintsᵀ v|² over v ≥ margin.
-    A positive margin leans further towards the earlier tasks than the constraints demand.
+    Each row of `constraints` is one. This solves the paper's dual programme: minimise |gradient +
+    constraintsᵀ v|² over v ≥ margin. A gradient that breaks no constraint is returned as it is,
+    whatever the margin.
     """
     if not (constraints @ gradient < 0).any():
         return gradient

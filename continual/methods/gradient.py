@@ -1,8 +1,8 @@
-"""A classifier that clients train by gradient descent: give it a loss, and it is a method."""
+"""This module holds the base class of the methods that are a loss and a rule of merging."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -20,62 +20,107 @@ from continual.state import Arrays, Memory, State, prefixed, under
 from faircfl.config.fields import Weight
 from faircfl.core.errors import UserError
 
-# (weights, the gradient of the batch's loss) -> the gradient to step along
+# A steering takes the flat weights and the gradient of a batch's loss, and returns the gradient to
+# step along.
 Steering = Callable[[Tensor, Tensor], Tensor]
-Made = TypeVar("Made")
-PERSONAL = "ditto"  # what the arrays of a personal model begin with, in a client's state
+Result = TypeVar("Result")
+
+# In a client's state, the names of a model's arrays begin with one of these.
+OWN_MODEL = "model"  # its only model, if the method is not federated
+PERSONAL_MODEL = "ditto"  # its model beside the shared one
 
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """What a loss may need besides the batch."""
+    """A training context holds what a loss may need besides the batch. It lasts for one turn.
+
+    Attributes:
+        setup: the run's constants.
+        job: the client's turn, with all of its current data and its state.
+        mask: what to add to the scores so that only the classes in play compete. It is 0 for those
+            classes, and minus infinity for the others.
+        start: the weights with which the client began this round. They are empty if it has a model
+            of its own that is still untrained.
+    """
 
     setup: Setup
     job: Job
-    mask: Tensor  # added to the scores, it leaves only the classes that compete in this task
-    start: Arrays  # the weights that the client began this round with; empty if untrained
-    _made: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+    mask: Tensor
+    start: Arrays
+    _results: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """Follows from the seed, the round and the client."""
+        """This generator's numbers follow from the seed, the round and the client."""
         return numpy_generator(self.setup.seed, "loss", self.job.round, self.job.client)
 
-    def once(self, make: Callable[["TrainingContext"], Made]) -> Made:
-        """`make(self)`, computed in the turn's first step and kept for the others."""
-        if make not in self._made:
-            self._made[make] = make(self)
-        made: Made = self._made[make]
-        return made
+    def once(self, make: Callable[["TrainingContext"], Result]) -> Result:
+        """Return `make(self)`, which is computed at the turn's first call and then kept.
+
+        The result is looked up by `make` itself, so pass the same function in every step, and not a
+        new lambda.
+        """
+        if make not in self._results:
+            self._results[make] = make(self)
+        result: Result = self._results[make]
+        return result
 
     @cached_property
     def received(self) -> Classifier:
-        """A frozen model with those weights, to stay near or to distil from."""
+        """This is a frozen model with the weights in `start`, to stay near or to distil from."""
         model = new_classifier(self.setup)
-        model.load_state_dict({name: torch.tensor(a) for name, a in self.start.items()}, False)
+        weights = {name: torch.tensor(array) for name, array in self.start.items()}
+        model.load_state_dict(weights, strict=False)
         return model.to(self.setup.device).requires_grad_(False).eval()
 
 
 @dataclass(frozen=True)
 class GradientMethod(Descent):
-    """Federated averaging, until a subclass changes `loss` or `merge`.
+    """A gradient method is federated averaging, until a subclass changes `loss` or `merge`.
 
-    EWC and GEM change the gradient instead, through `steering` and `remember`.
+    The base class draws the batches, takes the steps, checks each update and reports each client's
+    mean loss. To keep something on the client, write `remember`. To change the gradient instead of
+    the loss, as EWC and GEM do, write `steering`.
+
+    It has the options `local_steps`, `local_epochs`, `batch_size`, `learning_rate`, `optimizer` and
+    `local_momentum`, which `Descent` explains.
+
+    Attributes:
+        federated: whether the server merges the clients' models. If a class sets it to False, each
+            client keeps a model of its own and sends no weights.
+        ditto: if given, each client also trains a personal model and predicts with it, as in Ditto
+            (Li et al., 2021). That model's loss gains ditto / 2 · |θ - θ_shared|².
     """
 
-    federated: ClassVar[bool] = True  # if not, each client keeps a model of its own
+    federated: ClassVar[bool] = True
 
-    # Each client also trains a personal model, held this firmly near the shared one (Li et al.,
-    # 2021), and predicts with it. None has no such model.
     ditto: Weight | None = field(default=None, kw_only=True)
 
     def loss(self, model: Classifier, x: Tensor, y: Tensor, context: TrainingContext) -> Tensor:
-        """What one step on this batch minimises."""
+        """Return the scalar that one step minimises. By default it is the masked cross-entropy.
+
+        Args:
+            model: the client's network. `model(x)` scores every class, and `model.backbone(x)`
+                gives features.
+            x: the batch's inputs.
+            y: the batch's labels.
+            context: what else the turn offers, such as the model as it was received.
+        """
         return nn.functional.cross_entropy(model(x).float() + context.mask, y)
 
     def merge(self, weights: Arrays, updates: Sequence[Update]) -> Arrays:
-        """The server's next weights, from its present ones and each `update.state.arrays`."""
-        return average([u.state.arrays for u in updates], [u.samples for u in updates])
+        """Return the server's next weights. By default they are the clients' mean by samples.
+
+        Args:
+            weights: the server's present parameters and buffers, by name.
+            updates: the clients' updates. Each has its trained weights in `state.arrays`, and its
+                `samples` and `loss`.
+
+        Returns:
+            An array for each name in `weights`. It is cast back to that name's type.
+        """
+        models = [update.state.arrays for update in updates]
+        return average(models, [update.samples for update in updates])
 
     @property
     def personal(self) -> bool:
@@ -99,45 +144,48 @@ class GradientMethod(Descent):
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        merged = self._hook("merge")(server.arrays, updates)
+        merged = self.merge(server.arrays, updates)
         # NumPy readily turns float32 into float64, which the clients could not send back.
         return State({name: np.asarray(merged[name], a.dtype) for name, a in server.arrays.items()})
 
     def train(self, setup: Setup, job: Job) -> Trained:
+        """Train the client's model and, with `ditto`, its personal one."""
         personal = self._personal_model(job.state)
-        others = job.state.arrays.keys() - prefixed(PERSONAL, personal).keys()
-        state = State({n: a for n, a in job.state.arrays.items() if n in others}, job.state.values)
-        job = self._entering(replace(job, state=state))
-        network, start = Network(setup), self._start(job.shared, job.state)
+        job = self._before_training(replace(job, state=self._without_personal_model(job.state)))
+        network = Network(setup)
+        start = self._starting_weights(job.shared, job.state)
         weights, loss = self._descend(setup, job, network, start)
-        model, kept = network.export(weights), self.remember(setup, job, network, weights)
+        model = network.export(weights)
+        state = self.remember(setup, job, network, weights)
         if not self.federated:
-            return Trained(
-                State(), State(kept.arrays | prefixed("model", model), kept.values), loss
-            )
+            return Trained(State(), _with_arrays(state, OWN_MODEL, model), loss)
         if self.ditto is not None:
             network = Network(setup)  # `remember` may have frozen the first
             weights, _ = self._descend(setup, job, network, personal or start, pull=self.ditto)
-            kept = State(kept.arrays | prefixed(PERSONAL, network.export(weights)), kept.values)
-        return Trained(State(model), kept, loss)
+            state = _with_arrays(state, PERSONAL_MODEL, network.export(weights))
+        return Trained(State(model), state, loss)
 
-    def _entering(self, job: Job) -> Job:
-        """The job with any change to the client's state that must come before training."""
+    def _before_training(self, job: Job) -> Job:
+        """Return the job with any change to the client's state that must precede training."""
         return job
 
     def _descend(
-        self, setup: Setup, job: Job, network: Network, begin: Arrays, pull: float = 0.0
+        self, setup: Setup, job: Job, network: Network, start: Arrays, pull: float = 0.0
     ) -> tuple[Tensor, float]:
-        """The trained weights and the mean loss. `pull` draws them to the shared ones."""
-        start = self._start(job.shared, job.state)
-        shared = network.load(start) if pull else None
-        weights = network.load(begin).requires_grad_()  # last, so that its buffers stay
-        context = TrainingContext(setup, job, network.mask(competing_classes(setup, job)), start)
+        """Take a turn's steps from `start`, and return the flat weights and the mean loss.
+
+        `pull` is the strength with which the weights are drawn to the shared ones.
+        """
+        received = self._starting_weights(job.shared, job.state)
+        shared = network.load(received) if pull else None
+        weights = network.load(start).requires_grad_()  # last, so that its buffers stay
+        mask = network.mask(competing_classes(setup, job))
+        context = TrainingContext(setup, job, mask, received)
         steer = self.steering(setup, job, network)
         optimizer, losses = self.new_optimizer([weights]), []
-        step = network.differentiating(weights, self._hook("loss"))
+        loss_and_gradient = network.loss_and_gradient(weights, self.loss)
         for x, y in self.batches(setup, job):
-            loss, gradient = step(x, y, context)
+            loss, gradient = loss_and_gradient(x, y, context)
             if shared is not None:
                 gradient += pull * (weights.detach() - shared)
             weights.grad = steer(weights, gradient)
@@ -147,16 +195,36 @@ class GradientMethod(Descent):
         return weights, float(torch.stack(losses).mean())
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
-        """How this round's steps protect earlier tasks."""
+        """Return the function that changes each step's gradient. By default it changes nothing.
+
+        Args:
+            setup: the run's constants.
+            job: the client's turn. Its `state` is what `remember` last returned.
+            network: the classifier, as a function of one flat vector of weights.
+
+        Returns:
+            A function of the flat weights and the gradient of the batch's loss, which gives the
+            gradient to step along. It may change the gradient in place.
+        """
         return lambda weights, gradient: gradient
 
     def remember(self, setup: Setup, job: Job, network: Network, weights: Tensor) -> State:
-        """What `steering` will need. Any round may turn out to be the client's last of a task."""
+        """Return what the client keeps after a turn. By default that is nothing.
+
+        It replaces what was kept before, and comes back as `job.state` in the next turn. Any turn
+        may prove to be the client's last in a task, after which that task's data is gone.
+
+        Args:
+            setup: the run's constants.
+            job: the turn that has just been trained.
+            network: the classifier, as a function of one flat vector of weights.
+            weights: the trained weights, as such a vector.
+        """
         return State()
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         network = Network(setup)
-        weights = network.load(self._personal_model(own) or self._start(model, own))
+        weights = network.load(self._personal_model(own) or self._starting_weights(model, own))
         network.freeze_statistics()
 
         @torch.no_grad()
@@ -165,13 +233,20 @@ class GradientMethod(Descent):
 
         return predict
 
-    def _hook(self, name: str) -> Callable[..., Any]:
-        """A subclass from before these hooks may have an option of the same name."""
-        is_option = name in self.__dataclass_fields__
-        return partial(getattr(GradientMethod, name), self) if is_option else getattr(self, name)
-
     def _personal_model(self, own: State) -> Arrays:
-        return {} if self.ditto is None else under(PERSONAL, own.arrays)
+        """Return Ditto's model from a client's state, or nothing if there is none."""
+        return {} if self.ditto is None else under(PERSONAL_MODEL, own.arrays)
 
-    def _start(self, shared: State, own: State) -> Arrays:
-        return shared.arrays if self.federated else under("model", own.arrays)
+    def _without_personal_model(self, own: State) -> State:
+        """Return a client's state as `remember` left it, so that a subclass never sees Ditto's."""
+        personal = prefixed(PERSONAL_MODEL, self._personal_model(own))
+        arrays = {name: array for name, array in own.arrays.items() if name not in personal}
+        return State(arrays, own.values)
+
+    def _starting_weights(self, shared: State, own: State) -> Arrays:
+        """Return the server's model or, without a federation, the client's, which may be empty."""
+        return shared.arrays if self.federated else under(OWN_MODEL, own.arrays)
+
+
+def _with_arrays(state: State, prefix: str, arrays: Arrays) -> State:
+    return State(state.arrays | prefixed(prefix, arrays), state.values)

@@ -1,4 +1,4 @@
-"""The control that pools everybody's data on the server: a ceiling, for simulations only."""
+"""This module holds the control that pools every client's data on the server."""
 
 import math
 from collections.abc import Sequence
@@ -23,24 +23,46 @@ from faircfl.config.fields import Fraction, Positive, Weight
 
 @dataclass(frozen=True)
 class Pool(TypedState):
-    """The server's values. Its arrays are the classifier's."""
+    """The pool is the server's record of the uploads, beside the classifier's arrays.
 
-    pooled: Sequence[tuple[str, int, list[int]]] = ()  # client, task and classes of each upload
-    weights: list[float] | None = None  # of the classes
+    Attributes:
+        pooled: the client, task and classes of each upload. Its samples are in the memory.
+        weights: what a right answer in each class is worth, or None before the first training.
+    """
+
+    pooled: Sequence[tuple[str, int, list[int]]] = ()
+    weights: list[float] | None = None
 
 
 @dataclass(frozen=True)
 class Joint(Method):
+    """This control trains one model on all clients' raw samples, as a ceiling for other methods.
+
+    A client uploads each task's data once, so this is for simulations only. Whenever new data
+    arrives, the server goes on training its model on all the data so far, with AdamW.
+
+    Attributes:
+        epochs: the passes over all data in each training.
+        batch_size: the most samples in a step.
+        learning_rate: the peak of a triangular schedule.
+        weight_decay: AdamW's weight decay.
+        jitter: images are shifted, sheared and scaled at random by up to this share.
+        smoothing: the amount of label smoothing.
+        balance: the power of the class weights in predictions. At 1 every task of every client
+            counts alike, and at 0 every sample does.
+        only_at_end: whether to train only once, in the last round. That is quicker, but only the
+            final average accuracy then means anything.
+    """
+
     pools_data: ClassVar[bool] = True
 
-    epochs: Epochs = 4  # over all data so far, whenever a task's data arrives
+    epochs: Epochs = 4
     batch_size: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = 128
-    learning_rate: Positive = 3e-3  # the peak of a triangular schedule
+    learning_rate: Positive = 3e-3
     weight_decay: Weight = 0.05
-    jitter: Fraction = 0.0  # images are shifted, sheared and scaled at random by up to this share
-    smoothing: Fraction = 0.0  # of the labels
-    balance: Weight = 1.0  # 1: every task of every client counts alike; 0: every sample does
-    # train once, in the last round: quicker, but only AA means anything then
+    jitter: Fraction = 0.0
+    smoothing: Fraction = 0.0
+    balance: Weight = 1.0
     only_at_end: bool = False
 
     def initial(self, setup: Setup) -> State:
@@ -52,15 +74,13 @@ class Joint(Method):
     def instructions(
         self, setup: Setup, server: State, memory: Memory, client: str, task: int
     ) -> State:
-        return State(values={"wanted": _wanted(server, client, task)})
+        return State(values={"wanted": _is_wanted(server, client, task)})
 
     def train(self, setup: Setup, job: Job) -> Trained:
-        data = (
-            {"x": to_array(job.x), "y": to_array(job.y)}
-            if job.instructions.values["wanted"]
-            else {}
-        )
-        return Trained(State(data), State())
+        """Send the task's raw samples, unless the server has them."""
+        if not job.instructions.values["wanted"]:
+            return Trained(State(), State())
+        return Trained(State({"x": to_array(job.x), "y": to_array(job.y)}), State())
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         dtype = np.int64 if setup.spec.kind == "tokens" else np.float32
@@ -68,23 +88,26 @@ class Joint(Method):
             "x": np.empty((update.samples, *setup.spec.shape), dtype),
             "y": np.empty(update.samples, np.int64),
         }
-        wanted = _wanted(server, update.client, update.task)
+        wanted = _is_wanted(server, update.client, update.task)
         require_like(update.state.arrays, template if wanted else {})
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
+        """Store the uploads, and train on the whole pool if that is due."""
         pool = Pool.of(server)
         pooled = list(pool.pooled)
         for update in updates:
             if update.state.arrays:
-                memory.put(f"{update.task} {update.client}", update.state)
+                memory.put(_memory_key(update.client, update.task), update.state)
                 pooled.append((update.client, update.task, list(update.classes)))
-        due = round_ >= setup.rounds if self.only_at_end else len(pooled) > len(pool.pooled)
-        if not due:
+        has_new_data = len(pooled) > len(pool.pooled)
+        is_due = round_ >= setup.rounds if self.only_at_end else has_new_data
+        if not is_due:
             return State(server.arrays, Pool(pooled, pool.weights).pack().values)
-        uploads = [memory.get(f"{task} {client}").arrays for client, task, _ in pooled]
-        x, y = (np.concatenate([upload[key] for upload in uploads]) for key in "xy")
+        uploads = [memory.get(_memory_key(client, task)).arrays for client, task, _ in pooled]
+        x = np.concatenate([upload["x"] for upload in uploads])
+        y = np.concatenate([upload["y"] for upload in uploads])
         counts = np.bincount(y, minlength=setup.capacity)
         weights = class_weights([classes for *_, classes in pooled], counts) ** self.balance
         model = loaded_classifier(setup, server.arrays)
@@ -97,10 +120,12 @@ class Joint(Method):
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         classifier = loaded_classifier(setup, model.arrays).eval()
+        # Adding a weight's logarithm to a score multiplies that class's probability by it.
         shift = torch.tensor(Pool.of(model).weights or 1.0, device=setup.device).log()
         return lambda x, task: classifier(x) + shift
 
     def _fit(self, setup: Setup, model: torch.nn.Module, x: Tensor, y: Tensor, round_: int) -> None:
+        """Train `model` in place on the pooled samples."""
         model.to(memory_format=torch.channels_last)
         x, y = x.to(setup.device), y.to(setup.device)
         rng = torch_generator(setup.seed, "joint", round_)
@@ -111,7 +136,7 @@ class Joint(Method):
         for epoch in range(self.epochs):
             order = torch.randperm(len(x), generator=rng).to(setup.device)
             for step, index in enumerate(order.tensor_split(batches), epoch * batches):
-                # Up for a tenth of the way, then down to nothing.
+                # The rate rises for a tenth of the steps, and then falls to nothing.
                 share = min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
                 optimiser.param_groups[0]["lr"] = share * self.learning_rate
                 inputs = x[index]
@@ -122,11 +147,18 @@ class Joint(Method):
                 optimiser.step()
 
 
-def _wanted(server: State, client: str, task: int) -> bool:
-    return (client, task) not in [tuple(upload[:2]) for upload in Pool.of(server).pooled]
+def _is_wanted(server: State, client: str, task: int) -> bool:
+    """Return whether the pool still lacks this task of this client."""
+    uploaded = [(name, number) for name, number, _ in Pool.of(server).pooled]
+    return (client, task) not in uploaded
+
+
+def _memory_key(client: str, task: int) -> str:
+    return f"{task} {client}"
 
 
 def _jittered(images: Tensor, amount: float, rng: torch.Generator) -> Tensor:
+    """Return the images, each under a random affine map within `amount` of the identity."""
     affine = torch.eye(2, 3) + amount * (2 * torch.rand(len(images), 2, 3, generator=rng) - 1)
     grid = F.affine_grid(affine.to(images.device), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

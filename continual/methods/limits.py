@@ -1,4 +1,4 @@
-"""How much work a method's options may ask for, and when its training has diverged."""
+"""This module limits the work that a method's options may ask for, and detects divergence."""
 
 import math
 from collections.abc import Iterable
@@ -12,10 +12,13 @@ from torch import Tensor
 from continual.data.types import Spec
 from faircfl.core.errors import Diverged, UserError
 
-MAX_STEPS, MAX_EPOCHS, MAX_SAMPLES = 10**6, 10**5, 10**9
-MAX_BATCH, MAX_BATCH_VALUES = 100_000, 2**28
+MAX_STEPS = 10**6
+MAX_EPOCHS = 10**5
+MAX_SAMPLES = 10**9
+MAX_BATCH = 100_000  # samples
+MAX_BATCH_VALUES = 2**28  # numbers in those samples
 MAX_DRAWN = 10**8  # samples in all the steps of one turn, which are drawn before the first
-LARGEST_WEIGHT = 1e6
+LARGEST_WEIGHT = 1e6  # beyond this, training has diverged
 
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Epochs = Annotated[int, Field(ge=1, le=MAX_EPOCHS)]
@@ -23,7 +26,10 @@ SampleCount = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 
 
 def require_drawable(spec: Spec, batch_size: int, steps: int) -> None:
-    """A step always has `batch_size` samples, however few the client holds."""
+    """Raise UserError if a turn's batches would be too large, or too many, to draw.
+
+    A step always has `batch_size` samples, however few the client holds.
+    """
     most = min(MAX_BATCH, max(MAX_BATCH_VALUES // math.prod(spec.shape), 1))
     if batch_size > most:
         raise UserError(
@@ -38,11 +44,15 @@ def require_drawable(spec: Spec, batch_size: int, steps: int) -> None:
 
 
 def require_converging(weights: Iterable[Tensor | np.ndarray], learning_rate: float) -> None:
-    """The server screens what it is sent, but many models never leave their client."""
-    for each in map(torch.as_tensor, weights):
-        if not each.is_floating_point() or not each.numel():
+    """Raise Diverged if a weight is NaN or huge. The message advises on `learning_rate`.
+
+    The server screens what it is sent, but many models never leave their client.
+    """
+    for tensor in map(torch.as_tensor, weights):
+        if not tensor.is_floating_point() or not tensor.numel():
             continue
-        if not (largest := float(each.detach().abs().max())) <= LARGEST_WEIGHT:
+        largest = float(tensor.detach().abs().max())
+        if math.isnan(largest) or largest > LARGEST_WEIGHT:
             raise Diverged(
                 f"training diverged: a weight became {largest:.2g}. "
                 f"Lower method.learning_rate, which is {learning_rate:g}."

@@ -1,4 +1,4 @@
-"""The control that always answers the commonest class: the accuracy that costs nothing."""
+"""This module holds the control that always answers the commonest class."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,24 @@ from faircfl.core.errors import UserError
 
 @dataclass(frozen=True)
 class ServerState(TypedState):
-    counts: np.ndarray  # of samples, by class
-    sent: dict[str, int]  # each client's last task in the counts
+    """The server keeps the sum of the clients' class counts.
+
+    Attributes:
+        counts: the number of training samples of each class.
+        sent: for each client, its last task that is in the counts.
+    """
+
+    counts: np.ndarray
+    sent: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Majority(Method):
+    """This control always answers the commonest class, which is the accuracy that costs nothing.
+
+    Clients send only their number of samples of each class. It has no options.
+    """
+
     def initial(self, setup: Setup) -> State:
         return ServerState(np.zeros(setup.capacity, np.int64), {}).pack()
 
@@ -48,10 +60,14 @@ class Majority(Method):
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
+        """Add the counts of each task that has not been counted yet."""
         state = ServerState.of(server)
-        news = [update for update in updates if update.task > state.sent.get(update.client, 0)]
-        counts = sum((update.state.arrays["counts"] for update in news), state.counts)
-        return ServerState(counts, state.sent | {u.client: u.task for u in news}).pack()
+        counts, sent = state.counts, dict(state.sent)
+        for update in updates:
+            if update.task > state.sent.get(update.client, 0):
+                counts = counts + update.state.arrays["counts"]
+                sent[update.client] = update.task
+        return ServerState(counts, sent).pack()
 
     def without(
         self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]

@@ -1,4 +1,4 @@
-"""The server's archive: one generator for each task of each client."""
+"""This module holds the server's archive, which has a generator for each task of each client."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,20 +12,30 @@ from continual.state import Memory, State, TypedState
 
 @dataclass(frozen=True)
 class Archive(TypedState):
-    """An index of generators that lie on disk, in the method's memory, by their `owners`.
+    """An archive is an index of the generators that lie on disk, in the method's memory.
 
-    The arrays have a row for each class of each generator.
+    Its three arrays have a row for each class of each generator.
+
+    Attributes:
+        owners: each generator's key in the memory, from `owner_of`.
+        numbers: the row's generator, as a position in `owners`.
+        labels: the row's class.
+        shares: that class's share of the training samples of the generator's task.
     """
 
-    owners: list[str] = field(default_factory=list)  # "TASK CLIENT", by the generator's number
+    owners: list[str] = field(default_factory=list)
     numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    shares: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of its task's samples
+    shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     def with_generator(self, owner: str, classes: Sequence[int], counts: np.ndarray) -> "Archive":
-        """A later generator of the same task takes the earlier one's place."""
+        """Return the archive with this generator, in place of any earlier one of the same owner.
+
+        `counts` has the training samples of each of its `classes`.
+        """
         owners = self.owners if owner in self.owners else [*self.owners, owner]
-        others = self.numbers != (number := owners.index(owner))
+        number = owners.index(owner)
+        others = self.numbers != number
         held = counts > 0
         return Archive(
             owners,
@@ -35,22 +45,25 @@ class Archive(TypedState):
         )
 
     def only(self, wanted: Callable[[str], bool]) -> "Archive":
-        return self._rows(np.array([wanted(owner) for owner in self.owners])[self.numbers])
+        """Return the part of the archive whose owners are `wanted`."""
+        is_wanted = np.array([wanted(owner) for owner in self.owners])
+        return self._with_rows(is_wanted[self.numbers])
 
     def draw_labels(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """In the mix that makes every task of every client count alike, as AA does."""
+        """Return random labels in the mix that makes every task of every client count alike."""
         return rng.choice(self.labels, count, p=self.shares / self.shares.sum())
 
-    def consulted(self, limit: int, rng: np.random.Generator) -> "Archive":
-        """Random generators: enough to make every class, and then others up to `limit`."""
-        rows = np.argsort(rng.permutation(len(self.owners))[self.numbers], kind="stable")
+    def choose_generators(self, limit: int, rng: np.random.Generator) -> "Archive":
+        """Return a random part: generators enough for every class, and others up to `limit`."""
+        ranks = rng.permutation(len(self.owners))
+        rows = np.argsort(ranks[self.numbers], kind="stable")
         _, firsts = np.unique(self.labels[rows], return_index=True)
         needed = set(self.numbers[rows[firsts]])
         for number in self.numbers[rows]:
             if len(needed) >= limit:
                 break
             needed.add(number)
-        return self._rows(np.isin(self.numbers, list(needed)))
+        return self._with_rows(np.isin(self.numbers, list(needed)))
 
     def sample(
         self,
@@ -59,26 +72,36 @@ class Archive(TypedState):
         generate: Callable[[State, np.ndarray], Tensor],
         rng: np.random.Generator,
     ) -> Tensor:
-        """A sample for each label. One generator is in memory at a time."""
-        makers = np.zeros_like(labels)
-        for label in np.unique(labels):
-            able, rows = self.labels == label, labels == label
-            shares = self.shares[able] / self.shares[able].sum()
-            makers[rows] = rng.choice(self.numbers[able], rows.sum(), p=shares)
-        samples = [
-            generate(memory.get(self.owners[number]), labels[makers == number])
-            for number in np.unique(makers)
-        ]
-        places = np.argsort(np.argsort(makers, kind="stable"))  # undoes the grouping by maker
-        return torch.cat(samples)[torch.from_numpy(places)]
+        """Return a sample for each label, from a random generator that has its class.
 
-    def _rows(self, rows: np.ndarray) -> "Archive":
+        Args:
+            memory: where the generators lie. They are read one at a time.
+            labels: the class of each sample to make.
+            generate: makes samples for some labels from one stored generator.
+            rng: chooses among the generators, in proportion to their `shares` of the class.
+        """
+        generators = np.zeros_like(labels)
+        for label in np.unique(labels):
+            candidates, rows = self.labels == label, labels == label
+            shares = self.shares[candidates] / self.shares[candidates].sum()
+            generators[rows] = rng.choice(self.numbers[candidates], rows.sum(), p=shares)
+        samples = [
+            generate(memory.get(self.owners[number]), labels[generators == number])
+            for number in np.unique(generators)
+        ]
+        # The samples are grouped by generator, and this puts them in the order of the labels.
+        order = np.argsort(np.argsort(generators, kind="stable"))
+        return torch.cat(samples)[torch.from_numpy(order)]
+
+    def _with_rows(self, rows: np.ndarray) -> "Archive":
         return Archive(self.owners, self.numbers[rows], self.labels[rows], self.shares[rows])
 
 
 def owner_of(client: str, task: int) -> str:
+    """Return the key of the generator of one task of one client."""
     return f"{task} {client}"
 
 
 def client_of(owner: str) -> str:
+    """Return the client in a key that `owner_of` made."""
     return owner.partition(" ")[2]

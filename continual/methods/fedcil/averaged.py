@@ -1,28 +1,33 @@
-"""FedCIL as published: the generators are averaged, and distilled again in every round."""
+"""This module holds FedCIL as published: the server averages the generators and trains the mean."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from continual.methods.base import BadUpdate, Job, Setup, Trained, Update, average, require_like
+from continual.methods.base import (
+    BadUpdate,
+    Job,
+    Remainder,
+    Setup,
+    Trained,
+    Update,
+    average,
+    require_like,
+)
 from continual.methods.fedcil import loops
 from continual.methods.fedcil.acgan import Sampler
+from continual.methods.fedcil.form import Form
 from continual.methods.fedcil.plan import Planner, Teacher
 from continual.methods.fedcil.state import ClientState, ClientUpdate, Gan, GlobalGan, ServerState
 from continual.runtime.seeding import torch_generator
 from continual.state import Memory, State, prefixed, to_array
-
-if TYPE_CHECKING:
-    from continual.methods.fedcil.method import FedCIL
+from faircfl.core.errors import UserError
 
 
 @dataclass(frozen=True)
-class Averaged:
-    """One global generator stands for all clients' classes."""
-
-    options: "FedCIL"
+class AveragedForm(Form):
+    """In this form, one global generator stands for all clients' classes."""
 
     def initial(self, setup: Setup) -> State:
         weights = self.options.initial_gan(setup).weights
@@ -32,13 +37,15 @@ class Averaged:
         return GlobalGan.of(server).pack()
 
     def instructions(self, server: State, client: str) -> State:
+        """Tell a client which of its tasks' generators the server already holds."""
         return State(values={"held": ServerState.of(server).held.get(client, 0)})
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         if not self.options.federate:
-            return require_like(update.state.arrays, {})
+            require_like(update.state.arrays, {})
+            return
         state = ServerState.of(server)
-        older, task = (update.state.values.get(key) for key in ("older", "previous_task"))
+        older, task = update.state.values.get("older"), update.state.values.get("previous_task")
         if not isinstance(older, list) or not all(
             type(label) is int and label in state.classes for label in older
         ):
@@ -48,11 +55,12 @@ class Averaged:
         expected = state.weights
         if self._sends_previous(task, state.held.get(update.client, 0)):
             expected |= prefixed("previous", state.generator)
-        return require_like(update.state.arrays, expected)
+        require_like(update.state.arrays, expected)
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
+        """Average the GANs, and then train the mean on samples from the clients' generators."""
         if not self.options.federate:
             return server
         state, sent = ServerState.of(server), [ClientUpdate.of(each.state) for each in updates]
@@ -65,50 +73,63 @@ class Averaged:
         if self.options.server_steps:
             planner = self._planner(setup, self.options.server_steps, "server", round_)
             samples = planner.synthetic(self._server_teachers(state, memory, updates))
-            plan = planner.plan(samples, self.options.losses())
+            plan = planner.plan(samples, self.options.loss_weights())
             [weights] = loops.run(self.options.recipe(setup), [loops.Work(weights, plan)])
         gan = Gan.of(State(weights))
         averaged = self.options.moving_average(state.averaged, gan.critic)
         classes = set(state.classes).union(*(update.classes for update in updates))
         return ServerState(gan.critic, gan.generator, sorted(classes), held, averaged).pack()
 
-    def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
-        noise = torch_generator(setup.seed, "illustration", device=setup.device)
-        sample = Sampler(self.options.inner(setup), self.options.noise_of(setup), noise)
-        gan = GlobalGan.of(server)
-        return {y: to_array(sample(gan.generator, np.full(count, y))[0]) for y in gan.classes}
+    def without(self, setup: Setup, server: State, memory: Memory, client: str) -> Remainder:
+        raise UserError("it kept no generator of each site's own (method.generators=kept does)")
 
-    def entering(self, setup: Setup, job: Job) -> Job:
-        return job
+    def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
+        source = torch_generator(setup.seed, "illustration", device=setup.device)
+        sample = Sampler(self.options.inner(setup), self.options.noise_of(setup), source)
+        gan = GlobalGan.of(server)
+        by_class = {}
+        for label in gan.classes:
+            samples, _ = sample(gan.generator, np.full(count, label))
+            by_class[label] = to_array(samples)
+        return by_class
+
+    def enter_task(self, setup: Setup, job: Job) -> Job:
+        return replace(job, state=entering_task(job))
 
     def client_work(self, setup: Setup, job: Job) -> loops.Work:
         """The weights that a client starts from, and its batches."""
-        state, shared = ClientState.of(entering_task(job)), GlobalGan.of(job.shared)
+        state, shared = ClientState.of(job.state), GlobalGan.of(job.shared)
         planner = self._planner(setup, self.options.local_steps, "client", job.round, job.client)
-        world = Teacher(shared.generator, shared.classes)
-        teachers = self._client_teachers(job, state, world)
-        plan = planner.plan(
-            real=planner.real(self.options.encode(setup, job.x), job.y),
-            replay=planner.synthetic(teachers) if teachers and self.options.replay_weight else None,
-            losses=self.options.losses(),
-            reference=world if world.classes else None,
-        )
+        global_teacher = Teacher(shared.generator, shared.classes)
+        teachers = self._client_teachers(job, state, global_teacher)
+        real = planner.real(self.options.encode(setup, job.x), job.y)
+        replay = planner.synthetic(teachers) if teachers and self.options.replay_weight else None
+        reference = global_teacher if global_teacher.classes else None
+        plan = planner.plan(real, self.options.loss_weights(), replay, reference)
         weights = shared.weights or state.weights or self.options.initial_gan(setup).weights
         return loops.Work(weights, plan)
 
-    def _client_teachers(self, job: Job, state: ClientState, world: Teacher) -> list[Teacher]:
+    def _client_teachers(
+        self, job: Job, state: ClientState, global_teacher: Teacher
+    ) -> list[Teacher]:
+        """Return what a client replays from: its previous task's generator and the global one."""
         wanted = set(state.older)
         if self.options.replay_scope == "federation":
-            wanted |= set(world.classes) - set(job.classes)
+            wanted |= set(global_teacher.classes) - set(job.classes)
         teachers = [
             Teacher(state.previous, state.older),
-            Teacher(world.weights, sorted(wanted.intersection(world.classes))),
+            Teacher(global_teacher.weights, sorted(wanted.intersection(global_teacher.classes))),
         ]
         return [teacher for teacher in teachers if teacher.classes]
 
     def _server_teachers(
         self, server: GlobalGan, memory: Memory, updates: Sequence[Update]
     ) -> list[Teacher]:
+        """Return the generators that the server consolidates from.
+
+        They are the picked clients' current and previous ones. If the whole federation's classes
+        are replayed, the global generator makes those that no picked client has.
+        """
         teachers = []
         for update in updates:
             sent = ClientUpdate.of(update.state)
@@ -116,13 +137,13 @@ class Averaged:
             if self.options.replay_weight and sent.older:
                 teachers.append(Teacher(memory.get(update.client).arrays, sent.older))
         covered = {label for teacher in teachers for label in teacher.classes}
-        rest = sorted(set(server.classes) - covered)
-        if rest and self.options.replay_weight and self.options.replay_scope == "federation":
-            teachers.append(Teacher(server.generator, rest))
+        uncovered = sorted(set(server.classes) - covered)
+        if uncovered and self.options.replay_weight and self.options.replay_scope == "federation":
+            teachers.append(Teacher(server.generator, uncovered))
         return teachers
 
     def trained(self, job: Job, gan: Gan, loss: float | None) -> Trained:
-        state = replace(ClientState.of(entering_task(job)), generator=gan.generator)
+        state = replace(ClientState.of(job.state), generator=gan.generator)
         if not self.options.federate:
             return Trained(State(), replace(state, critic=gan.critic).pack(), loss)
         is_due = self._sends_previous(state.previous_task, job.instructions.values["held"])
@@ -131,7 +152,10 @@ class Averaged:
         return Trained(sent.pack(), state.pack(), loss)
 
     def _sends_previous(self, previous_task: int, held: int) -> bool:
-        """A frozen generator travels once, and only if the server replays from it."""
+        """Return whether a client sends its previous task's generator, given the one `held`.
+
+        That generator is frozen, so it travels once, and only if the server replays from it.
+        """
         return bool(
             self.options.server_steps
             and self.options.replay_weight
@@ -145,7 +169,7 @@ class Averaged:
 
 
 def entering_task(job: Job) -> State:
-    """The client's state, with its generator frozen as the previous one if the task is new."""
+    """Return the client's state, with its generator frozen as the previous if the task is new."""
     state = ClientState.of(job.state)
     if state.task != job.task:
         state = replace(

@@ -1,4 +1,4 @@
-"""The server's training of the classifier on kept generators' samples."""
+"""This module trains the server's classifier on samples from the kept generators."""
 
 from collections.abc import Sequence
 
@@ -6,29 +6,37 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from continual.methods.base import Setup
-from continual.methods.fedcil.acgan import autocast, unloaded
+from continual.methods.fedcil.acgan import autocast, blank_network
 from continual.models.base import Classifier
 from continual.runtime import optimisers
 from continual.state import Arrays, load_weights, weights_of
 
-WARM_UP = 0.1  # of the steps: a fresh Adam's first ones are large whatever the gradient
+# The rate rises over this share of the steps, because a fresh Adam's first steps are large
+# whatever the gradient.
+WARM_UP = 0.1
 
 
-def consolidated(
+def consolidate(
     setup: Setup,
     weights: Arrays,
     batches: Sequence[tuple[Tensor, Tensor]],
-    peak: float,
-    decay: float,
+    peak_rate: float,
+    weight_decay: float,
 ) -> Arrays:
-    """A step on each batch. The rate ends at nothing, so that every round ends settled."""
-    critic = unloaded(setup, lambda: Classifier(setup.architecture, setup.spec, setup.capacity + 1))
+    """Return the critic's weights after a step of Adam on each batch's class loss.
+
+    The learning rate rises to `peak_rate` and then falls to nothing, so that every round ends
+    settled.
+    """
+    critic = blank_network(
+        setup, lambda: Classifier(setup.architecture, setup.spec, setup.capacity + 1)
+    )
     load_weights(critic, weights)
-    optimiser = optimisers.Adam(critic.parameters(), weight_decay=decay, fused=True)
+    optimiser = optimisers.Adam(critic.parameters(), weight_decay=weight_decay, fused=True)
     steps = len(batches)
     for step, (samples, labels) in enumerate(batches):
         share = min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP), 1)
-        optimiser.param_groups[0]["lr"] = share * peak
+        optimiser.param_groups[0]["lr"] = share * peak_rate
         optimiser.zero_grad()
         with autocast(setup):
             scores = critic(samples)[:, :-1]

@@ -1,4 +1,4 @@
-"""Capturing a step as a CUDA graph."""
+"""This module captures a training step as a CUDA graph, which replays it with one launch."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,11 @@ def can_capture(device: torch.device) -> bool:
 
 
 class CaptureFailed(RuntimeError):
-    """The step runs, but not as a graph. What there is of `graph` must be kept as a whole one."""
+    """The step runs, but cannot be captured.
+
+    Attributes:
+        graph: what there is of the graph. It must be kept and freed as a whole one would be.
+    """
 
     def __init__(self, cause: BaseException, graph: "Graph") -> None:
         super().__init__(str(cause))
@@ -21,10 +25,14 @@ class CaptureFailed(RuntimeError):
 
 
 class Graph:
-    """A step on a stream of its own. Keep it until every other graph can be freed with it.
+    """A graph is a captured step, on a CUDA stream of its own.
 
-    Torch has only 32 streams to hand out. Graphs on the same one share a cuBLAS workspace, and
-    freeing any of them frees that: https://github.com/pytorch/pytorch/issues/193402.
+    Keep it until every other graph can be freed with it. Torch has only 32 streams to hand out.
+    Graphs on the same one share a cuBLAS workspace, and freeing any of them frees that:
+    https://github.com/pytorch/pytorch/issues/193402.
+
+    Raises:
+        CaptureFailed: if `step` does something that a capture forbids, such as reading a value.
     """
 
     def __init__(self, step: Callable[[], None]) -> None:
@@ -55,14 +63,14 @@ class Graph:
             self._graph.replay()
 
     def free(self) -> None:
-        """Now, and not whenever the garbage collector comes to it."""
+        """Free the graph at once, and not whenever the garbage collector comes to it."""
         self._graph.reset()
         del self._graph
 
 
 @contextmanager
 def autotuning() -> Iterator[None]:
-    """cuDNN tries all its algorithms on each new shape. That pays only where shapes are fixed."""
+    """Let cuDNN try all its algorithms on each new shape, which pays only if shapes are fixed."""
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:
         yield

@@ -1,10 +1,9 @@
-"""FedCIL with kept generators: each learns one task of one client, and is never averaged."""
+"""This module holds FedCIL with kept generators, each of which learns one task of one client."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -23,8 +22,10 @@ from continual.methods.base import (
 from continual.methods.descent import require_plain
 from continual.methods.fedcil import loops
 from continual.methods.fedcil.archive import Archive, client_of, owner_of
-from continual.methods.fedcil.consolidation import consolidated
-from continual.methods.fedcil.drawing import LARGEST, Inputs, KeptPlanner, KeptSampler
+from continual.methods.fedcil.consolidation import consolidate
+from continual.methods.fedcil.form import Form
+from continual.methods.fedcil.kept_planner import KeptPlanner
+from continual.methods.fedcil.kept_sampler import LARGEST_VALUE, GeneratorInputs, KeptSampler
 from continual.methods.fedcil.mixture import Mixture, fit_mixture
 from continual.methods.fedcil.plan import Teacher
 from continual.methods.fedcil.state import (
@@ -38,22 +39,17 @@ from continual.methods.fedcil.state import (
 from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, to_array
 
-if TYPE_CHECKING:
-    from continual.methods.fedcil.method import FedCIL
-
 # The server trains no generator, so it can afford these multiples of a client's batch and rate.
-SERVER_BATCHES, SERVER_RATE = 4, 3
-MOST_POOLED = 2**24  # values in the samples of one consolidation; large ones are used again
+SERVER_BATCH_FACTOR, SERVER_RATE_FACTOR = 4, 3
+MOST_POOLED = 2**24  # values in the samples of one consolidation; beyond it, batches repeat
 FEWEST_SENT = 8  # synthetic samples of each class that clients get
-# To consolidate a classifier from nothing: passes, each on new samples, and the steps of each.
+# A withdrawal consolidates a new classifier in so many passes of so many steps, on new samples.
 PASSES_AFRESH, STEPS_AFRESH = 20, 100
 
 
 @dataclass(frozen=True)
-class Kept:
-    """The server averages the critics, and keeps each generator in its archive."""
-
-    options: "FedCIL"
+class KeptForm(Form):
+    """In this form, the server averages only the critics, and archives every generator."""
 
     def initial(self, setup: Setup) -> State:
         return KeptServer(self.options.initial_gan(setup).critic).pack()
@@ -65,37 +61,45 @@ class Kept:
         return State()
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        """Check an update's form and counts, and that its generator's samples do not overflow."""
         require_plain(update)
         options, classes = self.options, np.array(update.classes)
         template = KeptUpdate(
             counts=np.zeros(len(classes), np.int64),
             generator=options.initial_gan(setup).generator if options.adversarial else {},
-            start=self._start_like(setup, update) if options.components else {},
+            start=self._mixture_template(setup, update) if options.components else {},
             critic=KeptServer.of(server).critic,
         )
         require_like(update.state.arrays, template.pack().arrays)
         sent = KeptUpdate.of(update.state)
         if not _add_up(sent.counts, update.samples):
             raise BadUpdate("its class counts do not add up to its samples")
+        trained_classes = classes[sent.counts > 0]
         if sent.start:
-            start = Mixture.of(State(sent.start))
-            held, sizes = np.unique(start.labels, return_counts=True)
-            if (
-                not np.array_equal(held, classes[sent.counts > 0])
-                or not np.array_equal(start.labels, np.repeat(held, sizes))
-                or sizes.max() > options.components
-                or start.counts.min() < 1
-                or not _add_up(start.counts, update.samples)
-            ):
-                raise BadUpdate("its mixture does not describe its classes and samples")
-        generate = KeptSampler(options.inner(setup), self.inputs(setup), "check")
-        made = generate(update.state, classes[sent.counts > 0].repeat(FEWEST_SENT))
-        if not all((np.abs(x) < LARGEST).all() for x in (to_array(made), *sent.start.values())):
-            raise BadUpdate(f"its generator makes values beyond {LARGEST:g}")
+            self._check_mixture(Mixture.of(State(sent.start)), trained_classes, update.samples)
+        generate = KeptSampler(options.inner(setup), self._inputs(setup), "check")
+        made = generate(update.state, trained_classes.repeat(FEWEST_SENT))
+        if not all(
+            (np.abs(x) < LARGEST_VALUE).all() for x in (to_array(made), *sent.start.values())
+        ):
+            raise BadUpdate(f"its generator makes values beyond {LARGEST_VALUE:g}")
+
+    def _check_mixture(self, mixture: Mixture, classes: np.ndarray, samples: int) -> None:
+        """Raise BadUpdate unless the components, in order, share out these classes and samples."""
+        held, sizes = np.unique(mixture.labels, return_counts=True)
+        if (
+            not np.array_equal(held, classes)
+            or not np.array_equal(mixture.labels, np.repeat(held, sizes))
+            or sizes.max() > self.options.components
+            or mixture.counts.min() < 1
+            or not _add_up(mixture.counts, samples)
+        ):
+            raise BadUpdate("its mixture does not describe its classes and samples")
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
+        """Archive the generators, average the critics, and consolidate the mean."""
         options, state = self.options, KeptServer.of(server)
         archive = Archive.of(state.archive)
         for update in updates:
@@ -104,21 +108,21 @@ class Kept:
             archive = archive.with_generator(owner, update.classes, generator.counts)
         critics = [KeptUpdate.of(update.state).critic for update in updates]
         critic = average(critics, [update.samples for update in updates])
-        replay, x, y = self._samples(setup, archive, memory, updates, round_)
+        replay, x, y = self._draw_samples(setup, archive, memory, updates, round_)
         if options.server_steps:
             critic = self._consolidated(setup, critic, x, y)
         averaged = options.moving_average(state.averaged, critic)
         return KeptServer(critic, replay, archive.pack(), averaged).pack()
 
     def without(self, setup: Setup, server: State, memory: Memory, client: str) -> Remainder:
-        """A new classifier, consolidated from the other clients' generators."""
+        """Return a server whose new classifier is consolidated from the others' generators."""
         whole = Archive.of(KeptServer.of(server).archive)
         archive = whole.only(lambda owner: client_of(owner) != client)
         from_all = replace(self.options, replay_scope="federation", replay_weight=0.5)
-        afresh = Kept(replace(from_all, server_steps=STEPS_AFRESH))
+        afresh = KeptForm(replace(from_all, server_steps=STEPS_AFRESH))
         critic = self.options.initial_gan(setup).critic
         for number in range(PASSES_AFRESH):
-            replay, x, y = afresh._samples(setup, archive, memory, [], number)
+            replay, x, y = afresh._draw_samples(setup, archive, memory, [], number)
             critic = afresh._consolidated(setup, critic, x, y)
         averaged = self.options.moving_average({}, critic)
         return Remainder(
@@ -128,25 +132,25 @@ class Kept:
         )
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
-        if not (replay := KeptGlobal.of(server).replay):
+        replay = KeptGlobal.of(server).replay
+        if not replay:
             return {}
         samples, labels = replay["samples"], replay["labels"]
         return {int(label): samples[labels == label][:count] for label in np.unique(labels)}
 
-    def entering(self, setup: Setup, job: Job) -> Job:
-        """The job, with a newly fitted generator if the task or its data is new."""
+    def enter_task(self, setup: Setup, job: Job) -> Job:
+        """Return the job, with a newly fitted generator if the task or its class counts are new."""
         options, state, y = self.options, KeptClient.of(job.state), to_array(job.y)
         counts = np.bincount(y, minlength=setup.capacity)[list(job.classes)]
-        known = (state.task, state.classes, state.counts.tolist())
-        if known == (job.task, list(job.classes), counts.tolist()):
+        fitted_to = (state.task, state.classes, state.counts.tolist())
+        if fitted_to == (job.task, list(job.classes), counts.tolist()):
             return job
         start: Arrays = {}
         if options.components:
             x = to_array(options.encode(setup, job.x).flatten(1))
             rng = numpy_generator(setup.seed, "mixture", job.client, job.task)
-            start = (
-                fit_mixture(x, y, options.components, self.inputs(setup).rank, rng).pack().arrays
-            )
+            mixture = fit_mixture(x, y, options.components, self._inputs(setup).rank, rng)
+            start = mixture.pack().arrays
         generator = options.initial_gan(setup).generator
         older = sorted({*state.older, *state.classes}) if state.task != job.task else state.older
         state = KeptClient(counts, generator, start, job.task, list(job.classes), older)
@@ -154,10 +158,10 @@ class Kept:
 
     def client_work(self, setup: Setup, job: Job) -> loops.Work:
         options, shared = self.options, KeptGlobal.of(job.shared)
-        state = KeptClient.of(self.entering(setup, job).state)
+        state = KeptClient.of(job.state)
         shape, keys = (options.local_steps, options.batch_size), ("client", job.round, job.client)
         planner = KeptPlanner(
-            options.inner(setup), self.inputs(setup), state.start, shape, options.align, *keys
+            options.inner(setup), self._inputs(setup), state.start, shape, options.align, *keys
         )
         known = set(shared.replay["labels"].tolist()) if shared.replay else set()
         wanted = known & set(state.older)
@@ -167,7 +171,7 @@ class Kept:
         if wanted and options.replay_weight:
             replay = planner.synthetic([Teacher(shared.replay, sorted(wanted))])
         reference = Teacher(shared.replay, sorted(known)) if known else None
-        plan = planner.plan(real, options.losses(), replay, reference)
+        plan = planner.plan(real, options.loss_weights(), replay, reference)
         return loops.Work(Gan(shared.critic, state.generator).weights, plan)
 
     def trained(self, job: Job, gan: Gan, loss: float | None) -> Trained:
@@ -176,10 +180,10 @@ class Kept:
         sent = KeptUpdate(state.counts, generator, state.start, gan.critic)
         return Trained(sent.pack(), state.pack(), loss)
 
-    def inputs(self, setup: Setup) -> Inputs:
-        return Inputs(self.options.noise_of(setup), self.options.components)
+    def _inputs(self, setup: Setup) -> GeneratorInputs:
+        return GeneratorInputs(self.options.noise_of(setup), self.options.components)
 
-    def _samples(
+    def _draw_samples(
         self,
         setup: Setup,
         archive: Archive,
@@ -187,19 +191,22 @@ class Kept:
         updates: Sequence[Update],
         round_: int,
     ) -> tuple[Arrays, Tensor, Tensor]:
-        """What clients get of every class, then the samples and labels to consolidate on."""
+        """Return the samples that clients get, and the inputs and labels to consolidate on."""
         options, classes = self.options, np.unique(archive.labels)
         rng = numpy_generator(setup.seed, "archive", round_)
-        generate = KeptSampler(options.inner(setup), self.inputs(setup), "server", round_)
+        generate = KeptSampler(options.inner(setup), self._inputs(setup), "server", round_)
 
         def drawn(source: Archive, labels: np.ndarray) -> Tensor:
-            return source.consulted(options.consulted, rng).sample(memory, labels, generate, rng)
+            chosen = source.choose_generators(options.consulted, rng)
+            return chosen.sample(memory, labels, generate, rng)
 
-        each = options.local_steps * options.batch_size // (options.replay_reuse * len(classes))
-        sent, replayed = classes.repeat(max(each, FEWEST_SENT)), self._replayed(archive, updates)
-        batch = SERVER_BATCHES * options.batch_size
-        batches = max(MOST_POOLED // (batch * self._columns(setup)), 1)
-        y = replayed.draw_labels(min(options.server_steps, batches) * batch, rng)
+        used_in_turn = options.local_steps * options.batch_size
+        per_class = used_in_turn // (options.replay_reuse * len(classes))
+        sent = classes.repeat(max(per_class, FEWEST_SENT))
+        batch_size = SERVER_BATCH_FACTOR * options.batch_size
+        most_batches = max(MOST_POOLED // (batch_size * self._columns(setup)), 1)
+        replayed = self._replayed(archive, updates)
+        y = replayed.draw_labels(min(options.server_steps, most_batches) * batch_size, rng)
         if replayed is archive or not len(y):  # then each generator is read only once
             x = drawn(archive, np.concatenate([sent, y]))
         else:
@@ -208,14 +215,15 @@ class Kept:
         return replay, x[len(sent) :], torch.from_numpy(y).to(setup.device)
 
     def _consolidated(self, setup: Setup, critic: Arrays, x: Tensor, y: Tensor) -> Arrays:
-        options, size = self.options, SERVER_BATCHES * self.options.batch_size
-        rates = (SERVER_RATE * options.learning_rate, options.weight_decay)
+        """Return the critic after `server_steps` on these samples, repeated if they run out."""
+        options, size = self.options, SERVER_BATCH_FACTOR * self.options.batch_size
+        peak_rate = SERVER_RATE_FACTOR * options.learning_rate
         batches = cycle(zip(x.split(size), y.split(size), strict=True))
         chosen = list(islice(batches, options.server_steps))
-        return consolidated(options.inner(setup), critic, chosen, *rates)
+        return consolidate(options.inner(setup), critic, chosen, peak_rate, options.weight_decay)
 
     def _replayed(self, archive: Archive, updates: Sequence[Update]) -> Archive:
-        """The generators that the server consolidates from."""
+        """Return the part of the archive that the server consolidates from."""
         if not self.options.replay_weight:
             current = {owner_of(update.client, update.task) for update in updates}
             return archive.only(lambda owner: owner in current)
@@ -224,18 +232,20 @@ class Kept:
             return archive.only(lambda owner: client_of(owner) in picked)
         return archive
 
-    def _start_like(self, setup: Setup, update: Update) -> Arrays:
-        """Of the right form for as many components as the update says that it has."""
+    def _mixture_template(self, setup: Setup, update: Update) -> Arrays:
+        """Return the form of a mixture with as many components as the update says that it has."""
         count = max(np.size(update.state.arrays.get("start.labels", ())), 1)
         columns = self._columns(setup)
-        whole = np.broadcast_to(np.int64(0), count)
+        integers = np.broadcast_to(np.int64(0), count)
         flat = np.broadcast_to(np.float32(0), (count, columns))
-        axes = np.broadcast_to(np.float32(0), (count, self.inputs(setup).rank, columns))
-        return Mixture(whole, whole, flat, axes, flat).pack().arrays
+        axes = np.broadcast_to(np.float32(0), (count, self._inputs(setup).rank, columns))
+        return Mixture(integers, integers, flat, axes, flat).pack().arrays
 
     def _columns(self, setup: Setup) -> int:
+        """Return the number of values in one of the GAN's samples."""
         return math.prod(self.options.inner(setup).spec.shape)
 
 
 def _add_up(counts: np.ndarray, samples: int) -> bool:
+    """Return whether these counts divide `samples` among them, without overflowing."""
     return bool(counts.min() >= 0 and counts.max() <= samples and counts.sum() == samples)

@@ -1,4 +1,4 @@
-"""Running plans: step by step, or as CUDA graphs on a stream for each client."""
+"""This module runs plans, either step by step or as CUDA graphs with a stream for each client."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -10,37 +10,47 @@ import torch
 
 from continual.methods.base import Setup
 from continual.methods.fedcil import graphs
-from continual.methods.fedcil.acgan import AcGan, placed
+from continual.methods.fedcil.acgan import AcGan, to_device
 from continual.methods.fedcil.plan import Plan
 from continual.methods.fedcil.step import Trainer
 from continual.runtime import fallbacks
 from continual.state import Arrays, load_weights, weights_of
 
-WARM_UP_STEPS = graphs.WARM_UP_STEPS
-
 
 class Recipe(NamedTuple):
-    """All that a trainer is built from."""
+    """A recipe is all that a trainer is built from.
+
+    Attributes:
+        setup: the run's constants, as the GAN sees them.
+        noise: the number of the generator's inputs.
+        learning_rate: the learning rate of both networks' optimisers.
+        weight_decay: their weight decay.
+        residual: whether the generator makes corrections to a mixture's samples.
+        adversarial: whether the generator is trained.
+    """
 
     setup: Setup
     noise: int
     learning_rate: float
     weight_decay: float
-    residual: bool = False
-    adversarial: bool = True
+    residual: bool
+    adversarial: bool
 
     def trainer(self) -> Trainer:
-        gan = placed(AcGan(self.setup, self.noise, self.residual), self.setup)
+        """Return a new trainer, whose GAN is yet to be given its weights."""
+        gan = to_device(AcGan(self.setup, self.noise, self.residual), self.setup)
         return Trainer(self.setup, gan, self.learning_rate, self.weight_decay, self.adversarial)
 
 
 class Work(NamedTuple):
+    """A piece of work is a GAN's starting weights, and the plan of batches to train it on."""
+
     weights: Mapping[str, np.ndarray]
     plan: Plan
 
 
-class Weights(Arrays):
-    """A GAN's weights after a plan, and the critic's mean `loss` on the way."""
+class TrainedWeights(Arrays):
+    """These are a GAN's weights after a plan. `loss` is the critic's mean over its steps."""
 
     def __init__(self, trainer: Trainer, plan: Plan) -> None:
         super().__init__(weights_of(trainer.gan))
@@ -48,45 +58,54 @@ class Weights(Arrays):
 
 
 def run_eagerly(recipe: Recipe, work: Work) -> Arrays:
+    """Return the weights after taking the plan's steps one by one, without a graph."""
     trainer = recipe.trainer()
     load_weights(trainer.gan, work.weights)
     for step in range(len(work.plan)):
         trainer.step(work.plan.batch(itemgetter(step)))
-    return Weights(trainer, work.plan)
+    return TrainedWeights(trainer, work.plan)
 
 
 class FixedLoop:
-    """A trainer whose tensors never move, so that a step takes no input and can be captured."""
+    """A fixed loop is a trainer whose tensors never move, so that its step can be captured.
 
-    def __init__(self, recipe: Recipe, like: Plan) -> None:
+    A step takes no arguments: it reads its batch from the loop's own plan, at a counter on the
+    device. `load` copies in any work whose plan has the shapes of `template`.
+    """
+
+    def __init__(self, recipe: Recipe, template: Plan) -> None:
         self.trainer = recipe.trainer()
-        # Room to spare, since tasks differ in size and a larger bank means a new capture.
-        bank = like.bank.new_zeros((2 * len(like.bank), *like.bank.shape[1:]))
-        self.plan = Plan(bank, {name: torch.zeros_like(t) for name, t in like.tapes.items()})
+        # The bank has room to spare, since tasks differ in size and a larger one needs a capture.
+        bank = template.bank.new_zeros((2 * len(template.bank), *template.bank.shape[1:]))
+        zeros = {name: torch.zeros_like(tensor) for name, tensor in template.step_inputs.items()}
+        self.plan = Plan(bank, zeros)
         self._counter = torch.zeros(1, dtype=torch.int64, device=bank.device)
 
     def load(self, work: Work) -> None:
-        """Start afresh, in place."""
+        """Start afresh on this work, by overwriting the loop's tensors in place."""
         load_weights(self.trainer.gan, work.weights)
         self.plan.bank[: len(work.plan.bank)] = work.plan.bank
-        for name, tape in work.plan.tapes.items():
-            self.plan.tapes[name].copy_(tape)
+        for name, tensor in work.plan.step_inputs.items():
+            self.plan.step_inputs[name].copy_(tensor)
         self._counter.zero_()
         self.trainer.total_loss.zero_()
         for optimiser in self.trainer.optimisers:
             optimiser.reset()
 
     def step(self) -> None:
-        self.trainer.step(self.plan.batch(lambda tape: tape.index_select(0, self._counter)[0]))
+        """Take the plan's next step."""
+        self.trainer.step(self.plan.batch(lambda tensor: tensor.index_select(0, self._counter)[0]))
         self._counter.add_(1).remainder_(len(self.plan))
 
     def free(self) -> None:
-        """Give up its graph, if it has one."""
+        """Give up the loop's graph, if it has one."""
 
 
 class GraphedLoop(FixedLoop):
-    def __init__(self, recipe: Recipe, like: Plan) -> None:
-        super().__init__(recipe, like)
+    """This fixed loop captures its step as a CUDA graph, and replays that."""
+
+    def __init__(self, recipe: Recipe, template: Plan) -> None:
+        super().__init__(recipe, template)
         self._graph = graphs.Graph(super().step)
         self.stream = self._graph.stream
 
@@ -102,35 +121,43 @@ class GraphedLoop(FixedLoop):
 
 
 class UngraphedLoop(FixedLoop):
-    """Takes the place of a loop that could not be captured, and says so whenever it is used."""
+    """This loop stands in for one whose capture failed, and records a fallback at each use."""
 
-    def __init__(self, recipe: Recipe, like: Plan, failure: graphs.CaptureFailed) -> None:
-        super().__init__(recipe, like)
-        self._cause, self._remains = str(failure), failure.graph
+    def __init__(self, recipe: Recipe, template: Plan, failure: graphs.CaptureFailed) -> None:
+        super().__init__(recipe, template)
+        self._cause, self._failed_graph = str(failure), failure.graph
 
     def load(self, work: Work) -> None:
         fallbacks.record("trained without a CUDA graph, which is slower", self._cause)
         super().load(work)
 
     def free(self) -> None:
-        self._remains.free()
+        self._failed_graph.free()
 
 
 class LoopPool:
-    """Fixed loops, made once and reused by later rounds and other clients."""
+    """A pool makes fixed loops once, and reuses them for later rounds and other clients.
 
-    def __init__(self, make: Callable[[Recipe, Plan], FixedLoop], join: Callable[[], None]) -> None:
-        self._make, self._join = make, join
+    Args:
+        make: builds a loop from a recipe and a plan of the right shapes.
+        synchronise: waits until the device has done all the steps.
+    """
+
+    def __init__(
+        self, make: Callable[[Recipe, Plan], FixedLoop], synchronise: Callable[[], None]
+    ) -> None:
+        self._make, self._synchronise = make, synchronise
         self._loops: dict[Hashable, FixedLoop] = {}
-        self._made: list[FixedLoop] = []  # the outgrown too: graphs may only be freed all at once
+        # This has the outgrown loops too, because graphs may only be freed all at once.
+        self._all_loops: list[FixedLoop] = []
         self._recipe: Recipe | None = None
 
     def run(self, recipe: Recipe, works: Sequence[Work]) -> list[Arrays]:
-        """Train all of `works` at the same time."""
+        """Train all of `works` at the same time, and return the weights after each."""
         recipe = recipe._replace(setup=replace(recipe.setup, workers=1))  # no loop depends on it
         if recipe != self._recipe:
-            while self._made:
-                self._made.pop().free()
+            while self._all_loops:
+                self._all_loops.pop().free()
             self._loops, self._recipe = {}, recipe
         loops = [self._loop(recipe, slot, work.plan) for slot, work in enumerate(works)]
         try:
@@ -140,29 +167,30 @@ class LoopPool:
                 for loop in loops:
                     loop.step()
         finally:
-            self._join()
-        return [Weights(loop.trainer, loop.plan) for loop in loops]
+            self._synchronise()
+        return [TrainedWeights(loop.trainer, loop.plan) for loop in loops]
 
     def _loop(self, recipe: Recipe, slot: int, plan: Plan) -> FixedLoop:
-        key = (slot, *((name, tape.shape) for name, tape in sorted(plan.tapes.items())))
+        """Return the loop for the work at position `slot`, or a new one if `plan` does not fit."""
+        key = (slot, *((name, tensor.shape) for name, tensor in sorted(plan.step_inputs.items())))
         if key not in self._loops or len(self._loops[key].plan.bank) < len(plan.bank):
             self._loops[key] = self._make(recipe, plan)
-            self._made.append(self._loops[key])
+            self._all_loops.append(self._loops[key])
         return self._loops[key]
 
 
-def _graphed_if_possible(recipe: Recipe, like: Plan) -> FixedLoop:
+def _graphed_if_possible(recipe: Recipe, template: Plan) -> FixedLoop:
     try:
-        return GraphedLoop(recipe, like)
+        return GraphedLoop(recipe, template)
     except graphs.CaptureFailed as failure:
-        return UngraphedLoop(recipe, like, failure)
+        return UngraphedLoop(recipe, template, failure)
 
 
 _CUDA_LOOPS = LoopPool(_graphed_if_possible, torch.cuda.synchronize)
 
 
 def run(recipe: Recipe, works: Sequence[Work]) -> list[Arrays]:
-    """The weights after each plan. The plans have one length."""
+    """Return the weights after each of `works`, whose plans must have the same length."""
     if graphs.can_capture(recipe.setup.device):
         return _CUDA_LOOPS.run(recipe, works)
     return [run_eagerly(recipe, work) for work in works]

@@ -1,6 +1,7 @@
-"""A mixture of Gaussians for each class of a task, which a kept generator starts from."""
+"""This module fits a mixture of Gaussians to each class of a task, as a kept generator's start."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,40 +22,51 @@ MOST_FITTED = 1024  # samples of a component that its axes come from
 
 @dataclass(frozen=True)
 class Mixture(TypedState):
-    """A row for each component, sorted by class. Samples are flat.
+    """A mixture has a row for each component, sorted by class. Its samples are flat.
 
-    A component's sample is its mean, plus a Gaussian code along its axes, plus independent
-    Gaussian noise of size `rests` in each column.
+    A component's sample is its mean, plus a Gaussian code along its axes, plus independent Gaussian
+    noise in each column.
+
+    Attributes:
+        labels: each component's class.
+        counts: each component's number of training samples.
+        means: each component's mean, of shape (components, columns).
+        axes: its principal axes, each as long as the spread along it: (components, rank, columns).
+        rests: the standard deviation that the axes leave in each column: (components, columns).
     """
 
-    labels: np.ndarray  # (components,)
-    counts: np.ndarray  # (components,) training samples
-    means: np.ndarray  # (components, columns)
-    axes: np.ndarray  # (components, rank, columns), each as long as the spread along it
-    rests: np.ndarray  # (components, columns)
+    labels: np.ndarray
+    counts: np.ndarray
+    means: np.ndarray
+    axes: np.ndarray
+    rests: np.ndarray
 
     def choose(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A component for each label, as often as it had training samples."""
+        """Return a random component of each label's class, in proportion to the `counts`."""
         # With the samples lined up by component, pick one of the label's and see whose it is.
         ends = self.counts.cumsum()
         first = (ends - self.counts)[np.searchsorted(self.labels, labels)]
         last = ends[np.searchsorted(self.labels, labels, "right") - 1]
         return np.searchsorted(ends, rng.integers(first, last), "right")
 
-    def places(self, components: np.ndarray) -> np.ndarray:
-        """Each component's number within its class."""
+    def numbers_in_class(self, components: np.ndarray) -> np.ndarray:
+        """Return each of these components' position among those of its class."""
         return components - np.searchsorted(self.labels, self.labels[components])
 
     def decode(
         self, components: np.ndarray, codes: Tensor, source: torch.Generator | None
     ) -> Tensor:
-        """A sample for each component and code. Without `source` it has no noise off the axes."""
-        device, (_, rank, columns) = codes.device, self.axes.shape
+        """Return a sample for each component and code.
+
+        `source` draws the noise off the axes. Without one, the samples have no such noise.
+        """
+        device = codes.device
+        _, rank, columns = self.axes.shape
         means, axes, rests, rows = (
             torch.from_numpy(array).to(device)
             for array in (self.means, self.axes, self.rests, components)
         )
-        # A weighted sum of chosen rows, without a copy of the axes for every sample.
+        # This sums each sample's axes by its code, without a copy of the axes for every sample.
         chosen = rank * rows[:, None] + torch.arange(rank, device=device)
         along = F.embedding_bag(
             chosen, axes.view(-1, columns), per_sample_weights=codes, mode="sum"
@@ -67,12 +79,12 @@ class Mixture(TypedState):
         )
 
     def spreads(self, components: np.ndarray) -> np.ndarray:
-        """The standard deviation of each column."""
+        """Return each column's standard deviation in each of these components."""
         variances = np.square(self.rests) + np.einsum("crd,crd->cd", self.axes, self.axes)
         return np.sqrt(variances)[components]
 
-    def explain(self, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For real samples, the nearest component of their class, and their code in it."""
+    def encode(self, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each real sample's nearest component of its class, and its code in that one."""
         distances = _distances(x, self.means)
         components = np.where(labels[:, None] == self.labels, distances, np.inf).argmin(1)
         codes = np.zeros((len(x), self.axes.shape[1]), np.float32)
@@ -86,18 +98,26 @@ class Mixture(TypedState):
 def fit_mixture(
     x: np.ndarray, y: np.ndarray, components: int, rank: int, rng: np.random.Generator
 ) -> Mixture:
-    """Cluster each class's flat samples, and give each cluster its principal axes."""
+    """Cluster each class's samples, and fit a Gaussian to each cluster.
+
+    Args:
+        x: the samples, each flat.
+        y: their classes.
+        components: the most clusters in a class. Few or large samples get fewer.
+        rank: the most principal axes of a Gaussian.
+        rng: chooses where the clustering starts.
+    """
     components = min(components, max(MOST_VALUES // ((rank + 2) * x.shape[1]), 1))
-    fitted = [
-        (label, len(cluster), *_gaussian(cluster, rank))
-        for label in np.unique(y)
-        for cluster in _clusters(x[y == label], components, rng)
-    ]
-    return Mixture(*map(np.stack, zip(*fitted, strict=True)))
+    rows = []
+    for label in np.unique(y):
+        for cluster in _clusters(x[y == label], components, rng):
+            mean, axes, rests = _fit_gaussian(cluster, rank)
+            rows.append((label, len(cluster), mean, axes, rests))
+    return Mixture(*(np.stack(column) for column in zip(*rows, strict=True)))
 
 
 def _clusters(x: np.ndarray, most: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """By k-means, in which a cluster that is too small hands its samples to the others."""
+    """Return up to `most` clusters by k-means. One that is too small gives up its samples."""
     count = int(np.clip(len(x) // SAMPLES_PER_COMPONENT, 1, most))
     centres = x[rng.choice(len(x), count, replace=False)]
     for _ in range(CLUSTERING_PASSES):
@@ -109,14 +129,16 @@ def _clusters(x: np.ndarray, most: int, rng: np.random.Generator) -> list[np.nda
     return clusters
 
 
-def _gaussian(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _fit_gaussian(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a cluster's mean, its axes, and the spread that they leave in each column."""
     mean, axes = x.mean(0), np.zeros((rank, x.shape[1]), np.float32)
     if len(x) < FEWEST_SAMPLES:
         # The server knows the run's seed, so this noise follows from the samples themselves.
         secret = np.random.default_rng(list(hashlib.sha256(x.tobytes()).digest()))
         noise = secret.standard_normal(len(mean), np.float32) * np.float32(BLUR / len(x) ** 0.5)
         return mean + noise, axes, np.full_like(mean, BLUR)
-    centred = x[:: -(-len(x) // MOST_FITTED)] - mean
+    stride = math.ceil(len(x) / MOST_FITTED)
+    centred = x[::stride] - mean
     centred /= np.sqrt(np.float32(len(centred)))
     _, spreads, directions = np.linalg.svd(centred, full_matrices=False)
     # With as many axes as samples, the axes would hold the samples exactly.
@@ -127,7 +149,10 @@ def _gaussian(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def _distances(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Squared, less each sample's own square, which changes no sample's nearest centre."""
+    """Return the squared distance from each sample to each centre, less a term of the sample's.
+
+    That term is the same for all centres, so it changes no sample's nearest one.
+    """
     middle = centres.mean(0)  # far from the origin, the squares would cancel
     centres = centres - middle
     distances: np.ndarray = np.square(centres).sum(1) - 2 * (x - middle) @ centres.T

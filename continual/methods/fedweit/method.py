@@ -1,4 +1,4 @@
-"""FedWeIT's server, its clients' training, and prediction with or without the task."""
+"""This module holds FedWeIT's server, its clients' training, and its predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -24,23 +24,47 @@ NEVER_LEARNT = -1e9
 
 @dataclass(frozen=True)
 class ServerState(TypedState):
-    """The clients' adaptive weights, the knowledge base, are in the server's memory."""
+    """The server keeps the latest mean of the bases, and an index of its knowledge base.
+
+    The knowledge base is the clients' adaptive weights for each task, and lies in the memory.
+
+    Attributes:
+        layout: the `Layout.blocks` of the model.
+        reported: for each client, its tasks that are in the knowledge base.
+        units: packed bits for the units of the base that any client last sent.
+        values: the mean weights of those units.
+    """
 
     layout: Sequence[Sequence[int]]
-    reported: dict[str, list[int]]  # each client's tasks in the knowledge base
-    # The latest mean of the bases, in sparse form.
+    reported: dict[str, list[int]]
     units: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
     values: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 @dataclass(frozen=True)
 class FedWeit(Descent):
-    sparsity: Weight = 0.001  # λ1: the L1 penalty on masks and adaptive weights
-    drift: Positive = 100.0  # λ2: the penalty on changing an earlier task's weights
-    # share of each layer's units that a client sends, those with the largest masks
+    """FedWeIT (Yoon et al., ICML 2021) shares a base network, and adds weights for each task.
+
+    A client's weights for task t are θ = B ⊙ m_t + A_t + Σ α A_other. B is the base, which the
+    server averages, and m_t is a mask on it. A_t are the task's sparse adaptive weights, and α is
+    the attention paid to those of other clients. Each client predicts with its own weights. It has
+    the options of `Descent` too.
+
+    Attributes:
+        sparsity: λ1, the weight of the L1 penalty on masks and adaptive weights.
+        drift: λ2, the weight of the penalty on changing an earlier task's weights.
+        base_share: the share of each layer's units that a client sends, which are those with the
+            largest masks.
+        adaptive_share: the largest share of its adaptive weights that a client sends.
+        knowledge_size: how many sets of other clients' adaptive weights a client gets for a new
+            task.
+    """
+
+    sparsity: Weight = 0.001
+    drift: Positive = 100.0
     base_share: Share = 0.7
-    adaptive_share: Share = 0.03  # largest share of its adaptive weights that a client sends
-    knowledge_size: Whole = 4  # other clients' adaptive weights that a client gets for a new task
+    adaptive_share: Share = 0.03
+    knowledge_size: Whole = 4
 
     @property
     def personal(self) -> bool:
@@ -51,8 +75,8 @@ class FedWeit(Descent):
         layout = Layout.of(Network(setup).shapes)
         if layout.size > np.iinfo(np.int32).max:
             raise UserError(f"method=fedweit cannot index a model of {layout.size:,} weights")
-        nothing = np.packbits(np.zeros(layout.units, bool))
-        return ServerState(layout.blocks, {}, nothing).pack()
+        no_units = np.packbits(np.zeros(layout.units, bool))
+        return ServerState(layout.blocks, {}, no_units).pack()
 
     def broadcast(self, server: State) -> State:
         return State(server.arrays)
@@ -63,13 +87,13 @@ class FedWeit(Descent):
     def instructions(
         self, setup: Setup, server: State, memory: Memory, client: str, task: int
     ) -> State:
-        """A sample of the other clients' adaptive weights, until this one has reported the task."""
+        """Return a random sample of others' adaptive weights, until the client reports the task."""
         reported = ServerState.of(server).reported
         if task in reported.get(client, []):
             return State()
-        keys = [
-            _key(name, t) for name in sorted(reported) if name != client for t in reported[name]
-        ]
+        keys = []
+        for other in sorted(reported.keys() - {client}):
+            keys += [_knowledge_key(other, number) for number in reported[other]]
         order = numpy_generator(setup.seed, "knowledge", task, client).permutation(len(keys))
         chosen = order[: self.knowledge_size]
         arrays: Arrays = {}
@@ -80,24 +104,25 @@ class FedWeit(Descent):
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         require_plain(update)
         arrays, layout = update.state.arrays, Layout(ServerState.of(server).layout)
-        if odd := sorted(name for name in arrays if not name.startswith(("base.", "adaptive."))):
-            raise BadUpdate(f"unexpected array {odd[0]!r}")
+        unexpected = [name for name in arrays if not name.startswith(("base.", "adaptive."))]
+        if unexpected:
+            raise BadUpdate(f"unexpected array {min(unexpected)!r}")
         layout.check_base(under("base", arrays))
         layout.check_adaptive(under("adaptive", arrays), self._most_adaptive(layout))
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        """Average each unit of the base over the clients that sent it."""
+        """Average each unit of the base over its senders, and store their adaptive weights."""
         state = ServerState.of(server)
         layout, reported = Layout(state.layout), dict(state.reported)
         sums, samples = np.zeros(layout.size), np.zeros(layout.size)
         for update in updates:
             arrays = update.state.arrays
-            covered = layout.covered(arrays["base.units"])
+            covered = layout.covered_weights(arrays["base.units"])
             sums[covered] += arrays["base.values"].astype(np.float64) * update.samples
             samples += covered * float(update.samples)
-            memory.put(_key(update.client, update.task), State(under("adaptive", arrays)))
+            memory.put(_knowledge_key(update.client, update.task), State(under("adaptive", arrays)))
             reported[update.client] = sorted({*reported.get(update.client, []), update.task})
         units = np.bitwise_or.reduce([update.state.arrays["base.units"] for update in updates])
         sent = samples > 0
@@ -105,30 +130,32 @@ class FedWeit(Descent):
         return ServerState(state.layout, reported, units, values).pack()
 
     def train(self, setup: Setup, job: Job) -> Trained:
+        """Train the base and the task's weights, and send the strongest parts of both."""
         model = Decomposition(Network(setup), job.state, self.sparsity, self.drift)
-        # In this order, so that earlier tasks are anchored before the base moves.
-        model.enter(job.task, job.classes, job.instructions)
+        # The earlier tasks must be anchored before the base moves.
+        model.enter_task(job.task, job.classes, job.instructions)
         model.take_base(job.shared.arrays)
         loss = self._descend(setup, job, model)
-        part = model.tasks[job.task] = replace(
-            model.tasks[job.task], buffers=model.network.buffers()
-        )
-        units = model.layout.strongest(to_array(part.logits), self.base_share)
-        base = {"units": units, "values": to_array(model.base)[model.layout.covered(units)]}
+        part = replace(model.tasks[job.task], buffers=model.network.buffers())
+        model.tasks[job.task] = part
+        units = model.layout.strongest_units(to_array(part.logits), self.base_share)
+        base = {"units": units, "values": to_array(model.base)[model.layout.covered_weights(units)]}
         adaptive = largest_entries(to_array(part.own), self._most_adaptive(model.layout))
         sent = State(prefixed("base", base) | prefixed("adaptive", adaptive))
-        return Trained(sent, model.state(), loss)
+        return Trained(sent, model.pack(), loss)
 
     def _descend(self, setup: Setup, job: Job, model: Decomposition) -> float:
-        """Returns the mean cross-entropy."""
+        """Take a turn's steps on `model` in place, and return the mean cross-entropy."""
         part, losses = model.tasks[job.task], []
-        earlier = [(model.mask(t), other.own) for t, other in model.tasks.items() if t != job.task]
+        earlier = [
+            (model.mask(task), other.own) for task, other in model.tasks.items() if task != job.task
+        ]
         # In every scenario, a task's weights only ever judge that task's classes.
-        classes = model.network.mask(job.classes)
+        class_mask = model.network.mask(job.classes)
         learnt = [model.base, part.own, part.logits, part.attention]
         optimizer = self.new_optimizer([tensor.requires_grad_() for tensor in learnt])
         for x, y in self.batches(setup, job):
-            loss = model.network.loss(model.weights(job.task), x, y, classes)
+            loss = model.network.loss(model.weights(job.task), x, y, class_mask)
             losses.append(loss.detach())
             loss = loss + self.sparsity * part.logits.sigmoid().sum()
             gradients = torch.autograd.grad(loss, learnt, materialize_grads=True)
@@ -145,6 +172,7 @@ class FedWeit(Descent):
         return float(torch.stack(losses).mean())
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
+        """Return the client's own predictor, which uses the task only if the scenario names it."""
         network = Network(setup)
         network.freeze_statistics()
         client = Decomposition(network, own, self.sparsity, self.drift)
@@ -152,6 +180,7 @@ class FedWeit(Descent):
 
         @torch.no_grad()
         def with_task(x: Tensor, task: int) -> Tensor:
+            """Score with the task's weights, or with the latest if the client missed it."""
             if client.current is None:
                 return network(client.base, x)
             nearest = task if task in weights else client.current
@@ -159,7 +188,7 @@ class FedWeit(Descent):
             return network(weights[nearest], x)
 
         def without_task(x: Tensor, _: int) -> Tensor:
-            """Each task's weights score its own classes, and the surest of them wins."""
+            """Score each task's classes with its own weights, so that the surest task wins."""
             best = torch.full((x.shape[0], setup.capacity), NEVER_LEARNT, device=x.device)
             for task, part in client.tasks.items():
                 classes = list(part.classes)
@@ -167,16 +196,20 @@ class FedWeit(Descent):
                 best[:, classes] = best[:, classes].maximum(scores - scores.mean(1, keepdim=True))
             return best
 
-        return without_task if weights and setup.kind != "task" else with_task
+        if setup.kind == "task" or not client.tasks:
+            return with_task
+        return without_task
 
     def _most_adaptive(self, layout: Layout) -> int:
+        """Return the most adaptive weights that a client may send."""
         return int(self.adaptive_share * layout.size)
 
 
 def l1_gradient(weights: Tensor, gradient: Tensor, strength: float) -> tuple[Tensor, Tensor]:
-    """The steepest slope of loss + strength · |weights|₁, and the sign each weight may take.
+    """Return the steepest slope of loss + strength · |weights|₁, and each weight's allowed sign.
 
-    A weight at zero stays there unless the loss pulls harder than the penalty.
+    `gradient` is that of the loss alone. A weight at zero stays there unless the loss pulls harder
+    than the penalty.
     """
     signs = weights.sign()
     at_zero = 1 - signs.abs()
@@ -185,5 +218,5 @@ def l1_gradient(weights: Tensor, gradient: Tensor, strength: float) -> tuple[Ten
     return slope, signs.addcmul_(at_zero, slope.sign(), value=-1)
 
 
-def _key(client: str, task: int) -> str:
+def _knowledge_key(client: str, task: int) -> str:
     return f"knowledge.{client}.{task}"

@@ -1,7 +1,7 @@
-"""FedWeIT's two sparse forms of a weight vector, as they are sent and stored.
+"""This module holds FedWeIT's two sparse forms of a weight vector, as they are sent and stored.
 
-The base goes by whole units: `units` holds one bit for each, `values` the weights of those set.
-Adaptive weights go one by one: `indices`, in rising order, and their `values`.
+The base goes by whole units: `units` holds one bit for each, and `values` the weights of those
+whose bit is set. Adaptive weights go one by one, as `indices` in rising order and their `values`.
 """
 
 import math
@@ -19,16 +19,20 @@ from continual.state import Arrays
 
 @dataclass(frozen=True)
 class Layout:
-    """How a weight vector divides into units, each of which has one entry in a mask.
+    """A layout says how a weight vector divides into units, each of which has one entry in a mask.
 
     A unit is a slice along a parameter's first axis: a neuron's inputs, a filter, a word's
     embedding, one row of an LSTM's gates, or one number of a bias or a batch-norm scale.
+
+    Attributes:
+        blocks: for each parameter, its number of units and the number of weights in each.
     """
 
-    blocks: Sequence[Sequence[int]]  # for each parameter: its units, and the weights in each
+    blocks: Sequence[Sequence[int]]
 
     @classmethod
     def of(cls, shapes: Mapping[str, Sequence[int]]) -> Self:
+        """Return the layout of parameters with these shapes."""
         return cls([[math.prod(shape[:1]), math.prod(shape[1:])] for shape in shapes.values()])
 
     @property
@@ -40,12 +44,12 @@ class Layout:
         return sum(units * width for units, width in self.blocks)
 
     def spread(self, mask: Tensor) -> Tensor:
-        """Each unit's number, repeated for each of its weights."""
+        """Return a value for each weight, given a `mask` with a value for each unit."""
         pieces = zip(mask.split([units for units, _ in self.blocks]), self.blocks, strict=True)
         return torch.cat([piece[:, None].expand(*block).flatten() for piece, block in pieces])
 
-    def strongest(self, mask: np.ndarray, share: float) -> np.ndarray:
-        """Packed bits for that share of each parameter's units where the mask is largest."""
+    def strongest_units(self, mask: np.ndarray, share: float) -> np.ndarray:
+        """Return packed bits for that `share` of each parameter's units with the largest mask."""
         chosen = np.zeros(self.units, bool)
         start = 0
         for units, _ in self.blocks:
@@ -54,18 +58,22 @@ class Layout:
             start += units
         return np.packbits(chosen)
 
-    def covered(self, bits: np.ndarray) -> np.ndarray:
-        """For each weight, whether its unit's bit is set."""
+    def covered_weights(self, bits: np.ndarray) -> np.ndarray:
+        """Return, for each weight, whether its unit is set in the packed `bits`."""
         counts, widths = zip(*self.blocks, strict=True)
-        return np.unpackbits(bits, count=self.units).astype(bool).repeat(np.repeat(widths, counts))
+        is_set = np.unpackbits(bits, count=self.units).astype(bool)
+        return is_set.repeat(np.repeat(widths, counts))
 
     def check_base(self, base: Arrays) -> None:
+        """Raise BadUpdate unless this is a base in sparse form."""
         bits = np.empty(math.ceil(self.units / 8), np.uint8)
+        # The bits are checked first, because they say how many values there must be.
         require_like({name: base[name] for name in base.keys() - {"values"}}, {"units": bits})
-        values = np.empty(self.covered(base["units"]).sum(), np.float32)
+        values = np.empty(self.covered_weights(base["units"]).sum(), np.float32)
         require_like(base, {"units": bits, "values": values})
 
     def check_adaptive(self, adaptive: Arrays, most: int) -> None:
+        """Raise BadUpdate unless these are at most `most` adaptive weights in sparse form."""
         count = adaptive["values"].size if "values" in adaptive else 0
         if count > most:
             raise BadUpdate(f"{count} adaptive weights, where at most {most} are allowed")
@@ -74,12 +82,13 @@ class Layout:
             "values": np.empty(count, np.float32),
         }
         require_like(adaptive, wanted)
-        if (np.diff(adaptive["indices"].astype(np.int64), prepend=-1, append=self.size) < 1).any():
+        gaps = np.diff(adaptive["indices"].astype(np.int64), prepend=-1, append=self.size)
+        if (gaps < 1).any():
             raise BadUpdate(f"adaptive indices must rise, from 0 to below {self.size}")
 
 
 def largest_entries(vector: np.ndarray, most: int) -> Arrays:
-    """The non-zero entries of largest magnitude, in sparse form."""
+    """Return up to `most` non-zero entries of the largest magnitude, in sparse form."""
     indices = np.flatnonzero(vector != 0)
     if len(indices) > most:
         indices = np.sort(indices[np.argpartition(-np.abs(vector[indices]), most)[:most]])

@@ -1,4 +1,4 @@
-"""Clients send sums of feature products once a task, and the server solves a ridge regression."""
+"""This module holds the ridge method: clients send sums once a task, and the server solves."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,12 +21,11 @@ from continual.methods.base import (
     require_like,
 )
 from continual.methods.class_weights import class_weights
-from continual.methods.ridge import equalising
-from continual.methods.ridge.equalising import GroupSums
-from continual.methods.ridge.features import Features, cached_features
-from continual.methods.ridge.ladder import Ladder, cached_ladder
+from continual.methods.ridge.equalising import GroupSums, group_sums_template
+from continual.methods.ridge.features import KernelFeatures, cached_kernel_features
+from continual.methods.ridge.ordered_features import OrderedFeatures, cached_ordered_features
 from continual.methods.ridge.personal import OwnSums, chosen_features
-from continual.methods.ridge.sums import GROUPS, Sums, group_sums, no_sums
+from continual.methods.ridge.sums import GROUPS, Sums, group_sums, zero_sums
 from continual.methods.ridge.tuning import best_fit
 from continual.state import Arrays, Memory, State, TypedState, prefixed, under
 from faircfl.config.fields import Positive, Share, Weight
@@ -34,42 +33,71 @@ from faircfl.core.errors import UserError
 
 MAX_FEATURES = 15_000  # whose sums just fit the default faults.max_reply_mb
 ROWS_AT_ONCE = 4096
-SUMS = "sums"
-ROUNDING = 1.001
+SUMS = "sums"  # their key in the memory
+ROUNDING = 1.001  # the factor by which a float32 sum may exceed its bound
 LOWEST_OWN_SCORE = 0.05  # bounds the lift of a class that the features cannot describe
 
 
 @dataclass(frozen=True)
 class ServerState(TypedState):
+    """The server keeps its solution. The sums themselves are in its memory.
+
+    Attributes:
+        weights: the shared classifier, of shape (features, classes).
+        sent: for each client, its last task that is in the sums.
+        tasks: the classes of every task in the sums.
+        unscaled: for personal heads, the "fitted" weights before any rescaling, and the "shift"
+            that equalising adds to them.
+        fit: the fit's "size", "plain" features, "penalty", "error" and "leverage". It is empty if
+            nothing needed them.
+        groups: the names of the groups in the sums.
+        withdrawals: the number of clients that have been taken out.
+    """
+
     weights: np.ndarray
-    sent: dict[str, int]  # each client's last task in the sums
-    tasks: list[list[int]]  # the classes of every client's tasks
-    # For personal heads: the weights before any rescaling, and what equalising adds to them.
+    sent: dict[str, int]
+    tasks: list[list[int]]
     unscaled: Arrays = field(default_factory=dict)
-    fit: dict[str, float] = field(default_factory=dict)  # its size, penalty, error and leverage
-    groups: list[str] = field(default_factory=list)  # in the sums
+    fit: dict[str, float] = field(default_factory=dict)
+    groups: list[str] = field(default_factory=list)
     withdrawals: int = 0
 
 
 @dataclass(frozen=True)
 class Ridge(Method):
-    """With Φ the features and Y the one-hot labels, the weights are (ΦᵀΦ + λI)⁻¹ ΦᵀY.
+    """This method is ridge regression on fixed features, solved from the clients' sums.
 
-    An update has `products`, the upper triangle of ΦᵀΦ, and its classes' `totals` and `counts`.
+    With Φ the features and Y the one-hot labels, the weights are (ΦᵀΦ + λI)⁻¹ ΦᵀY. A client sends
+    its ΦᵀΦ, ΦᵀY and class counts once in each task, and the server adds them up. The result equals
+    training on all the data at once. The run's model is not used.
+
+    This class has a fixed kernel and penalty by default, while `TunedRidge` chooses them.
+
+    Attributes:
+        features: the most features that are used. A client sends 2 × features² bytes once a task.
+        penalty: λ. None chooses it from the sums, by generalised cross-validation.
+        sharpness: γ in the Gaussian kernel exp(-γ |a - b|²) that random Fourier features
+            approximate (Rahimi and Recht, 2007). None gives a constant, linear terms and waves from
+            smooth to sharp, and chooses how many to use. Text has words in place of waves.
+        edges: whether images are described by their edges, and not their pixels.
+        upright: whether grey images are centred, and their slant removed.
+        balance: the power of the class weights that multiply the scores. At 1 every task of every
+            client counts alike, and at 0 every sample does.
+        lift: how far classes that lose to others are raised. At 1 every class has the same mean
+            score on its own samples, and 0 raises none.
+        personalise: whether each client corrects the shared weights on its own data.
+        equalise: how firmly the groups of `data.group` are given the same mean scores within a
+            class. 0 turns that off.
     """
 
-    # the most that are used; a client sends 2 × features² bytes once a task
     features: Annotated[int, Field(ge=1, le=MAX_FEATURES)] = 3072
-    penalty: Positive | None = 0.003  # λ
-    sharpness: Positive | None = 0.7  # of one Gaussian kernel, with no linear terms; text has none
-    edges: bool = True  # images are described by their edges, not their pixels
-    upright: bool = True  # grey images are centred and their slant is removed
-    balance: Share = 0.4  # 1: every task of every client counts alike; 0: every sample does
-    # of classes that lose to others; 1 gives each the same mean score on its own samples
+    penalty: Positive | None = 0.003
+    sharpness: Positive | None = 0.7
+    edges: bool = True
+    upright: bool = True
+    balance: Share = 0.4
     lift: Share = 0.5
-    # each client corrects the shared weights on its own data
     personalise: bool = field(default=False, kw_only=True)
-    # how firmly the groups of `data.group` get the same mean scores within a class
     equalise: Weight = field(default=0.0, kw_only=True)
 
     @property
@@ -82,7 +110,8 @@ class Ridge(Method):
 
     @property
     def aggregates_in_turn(self) -> bool:
-        return type(self).aggregate is Ridge.aggregate  # a subclass's own may need a sequence
+        # A subclass's own `aggregate` may need the sequence that `Method` promises.
+        return type(self).aggregate is Ridge.aggregate
 
     def initial(self, setup: Setup) -> State:
         if self.equalise and not setup.grouped:
@@ -98,9 +127,11 @@ class Ridge(Method):
     def instructions(
         self, setup: Setup, server: State, memory: Memory, client: str, task: int
     ) -> State:
-        return State(values={"wanted": _wanted(server, client, task)})
+        """Tell a client whether the server still wants the sums of its task."""
+        return State(values={"wanted": _is_wanted(server, client, task)})
 
     def train(self, setup: Setup, job: Job) -> Trained:
+        """Send the task's sums if they are wanted, and add them to a personal head's own."""
         if not job.instructions.values["wanted"]:
             return Trained(State(), job.state)
         y = job.y.cpu().numpy()
@@ -110,19 +141,22 @@ class Ridge(Method):
         totals = np.zeros((self.features, len(job.classes)), np.float32)
         group_totals = np.zeros((len(names), *totals.shape), np.float32)
         columns, scales = chosen_features(self._features(setup).plain, self.features)
-        own = OwnSums.empty(len(columns), self.features, setup.capacity)
-        own = OwnSums.of(job.state) if job.state.arrays else own
+        if job.state.arrays:
+            own = OwnSums.of(job.state)
+        else:
+            own = OwnSums.empty(len(columns), self.features, setup.capacity)
         for start in range(0, len(job.x), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             phi = self.encode(setup, job.x[rows]).cpu().numpy()
             labels = member[rows].astype(np.float32)
+            # This adds φᵀφ to the upper triangle, in place.
             products = scipy.linalg.blas.ssyrk(1.0, phi.T, 1.0, products, overwrite_c=True)
             totals += phi.T @ labels
             group_totals += phi.T @ (in_group[:, rows, None] * labels)
             if self.personalise:
                 one_hot = np.equal.outer(y[rows], range(setup.capacity)).astype(np.float32)
                 own = own.adding(phi[:, columns] * scales, phi, one_hot)
-        triangle, _ = scipy.linalg.lapack.strttp(products)
+        triangle, _ = scipy.linalg.lapack.strttp(products)  # packs it, column by column
         counts = member.sum(0, dtype=np.int64)
         sent = State({"products": triangle, "totals": totals, "counts": counts})
         if self.equalise:
@@ -131,14 +165,16 @@ class Ridge(Method):
         return Trained(sent, own.pack() if self.personalise else State())
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
+        """Check that the update has the right form, and that some samples could have its sums."""
         arrays = update.state.arrays
-        if not _wanted(server, update.client, update.task):
-            return require_like(arrays, {})
-        template = no_sums(self.features, len(update.classes), np.float32)
+        if not _is_wanted(server, update.client, update.task):
+            require_like(arrays, {})
+            return
+        template = zero_sums(self.features, len(update.classes), np.float32)
         if self.equalise:
             names, known = update.state.values.get("names"), ServerState.of(server).groups
-            like = equalising.like(names, known, self.features, len(update.classes))
-            template |= prefixed(GROUPS, like)
+            by_group = group_sums_template(names, known, self.features, len(update.classes))
+            template |= prefixed(GROUPS, by_group)
         require_like(arrays, template)
         counts = arrays["counts"]
         if counts.min() < 0 or counts.max() > update.samples or counts.sum() != update.samples:
@@ -153,36 +189,48 @@ class Ridge(Method):
             or (self.equalise and not group_sums(update.state).could_be_among(counts, ROUNDING))
         ):
             raise BadUpdate(f"no {update.samples} samples have these sums")
-        return None
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Iterable[Update], round_: int
     ) -> State:
+        """Add any new sums to the stored ones, and solve again."""
         state, sums = ServerState.of(server), None
         sent = dict(state.sent)
         for update in updates:
-            if update.state.arrays:
-                sums = sums or self._stored_sums(setup, state, memory)
-                sums.add_update(update)
-                sent[update.client] = update.task
-                if setup.real_sites:  # so that the site can be withdrawn
-                    own = Sums.empty(self.features, setup.capacity)
-                    own.add_packed(memory.get(_site_key(update.client)))
-                    own.add_update(update)
-                    memory.put(_site_key(update.client), own.pack())
-        return self._solved(setup, memory, sums, sent, state.withdrawals) if sums else server
+            if not update.state.arrays:
+                continue
+            if sums is None:  # they are large, so they are read only if there is something to add
+                sums = self._stored_sums(setup, state, memory)
+            sums.add_update(update)
+            sent[update.client] = update.task
+            if setup.real_sites:
+                self._add_to_site_sums(setup, memory, update)
+        if sums is None:
+            return server
+        return self._solved(setup, memory, sums, sent, state.withdrawals)
+
+    def _add_to_site_sums(self, setup: Setup, memory: Memory, update: Update) -> None:
+        """Keep each real site's sums apart too, so that any site can be withdrawn."""
+        sums = Sums.empty(self.features, setup.capacity)
+        sums.add_packed(memory.get(_site_key(update.client)))
+        sums.add_update(update)
+        memory.put(_site_key(update.client), sums.pack())
 
     def without(
         self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
     ) -> Remainder:
-        """The others' sums are added up afresh: subtracting would leave a trace in the rounding."""
+        """Return the solution of the other clients' sums.
+
+        They are added up afresh, since subtracting the client's would leave a trace in the
+        rounding.
+        """
         state, sums = ServerState.of(server), Sums.empty(self.features, setup.capacity)
         sent = {name: task for name, task in state.sent.items() if name != client}
         if setup.real_sites:
             for name in sorted(sent):
                 sums.add_packed(memory.get(_site_key(name)))
-            own = memory.get(_site_key(client)).values.get("tasks", [])
-            if len(sums.tasks) + len(own) != len(state.tasks):
+            own_tasks = memory.get(_site_key(client)).values.get("tasks", [])
+            if len(sums.tasks) + len(own_tasks) != len(state.tasks):
                 raise UserError("the release that began this run kept only the sum of all sites")
         else:
             for update in others:
@@ -190,79 +238,90 @@ class Ridge(Method):
         return Remainder(
             self._solved(setup, memory, sums, sent, state.withdrawals + 1),
             sorted({number for task in sums.tasks for number in task}),
-            [*_keys(state.withdrawals), _site_key(client)],
+            [*_sums_keys(state.withdrawals), _site_key(client)],
         )
 
     def release(self, server: State) -> State:
         return State(server.arrays, dict(ServerState.of(server).fit))
 
     def choices_made(self, setup: Setup, server: State) -> str | None:
+        """Return a line on the size and penalty that tuning chose, if either was left to it."""
         fit = ServerState.of(server).fit
         if not fit or (self.penalty and self.sharpness):
             return None
         features, size, kernel = self._features(setup), int(fit["size"]), ""
-        if isinstance(features, Ladder) and setup.spec.kind != "tokens":
+        if isinstance(features, OrderedFeatures) and setup.spec.kind != "tokens":
             used = features.sharpness[: size - features.plain]
             kernel = f", with a sharpness up to {used[-1]:.2g}" if len(used) else ", all linear"
         return f"Ridge uses {size:,} features{kernel}, and a penalty of {fit['penalty']:.2g}."
 
     def encode(self, setup: Setup, x: torch.Tensor) -> torch.Tensor:
+        """Return the samples' features, Φ."""
         return self._features(setup)(x)
 
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
+        """Return the linear classifier: the shared one, or with the client's own correction."""
         weights = model.arrays["weights"]
-        if own.arrays and (unscaled := under("unscaled", model.arrays)):
+        unscaled = under("unscaled", model.arrays)
+        if own.arrays and unscaled:
             sums, fit = OwnSums.of(own), model.values
             columns, scales = chosen_features(int(fit["plain"]), self.features)
-            # Fitted to the errors before equalising, or it would learn the gap again.
+            # It is fitted to the errors before equalising, or it would learn the gap again.
             correction = sums.correction(unscaled["fitted"], fit["error"], fit["leverage"])
             weights = unscaled["fitted"] + unscaled.get("shift", 0)
             weights[columns] += scales[:, None] * correction
         on_device = torch.from_numpy(weights).to(setup.device)
         return lambda x, task: (on_device.T @ x.T).T  # with few classes, thrice as quick as x @ W
 
-    def _features(self, setup: Setup) -> Features | Ladder:
-        place = (setup.spec, setup.seed, setup.device)
+    def _features(self, setup: Setup) -> KernelFeatures | OrderedFeatures:
+        where = (setup.spec, setup.seed, setup.device)
         if self.sharpness is None:
-            return cached_ladder(*place, self.features, self.edges, self.upright)
-        return cached_features(*place, self.features, self.sharpness, self.edges, self.upright)
+            return cached_ordered_features(*where, self.features, self.edges, self.upright)
+        return cached_kernel_features(
+            *where, self.features, self.sharpness, self.edges, self.upright
+        )
 
     def _groups(self, job: Job) -> tuple[list[str], np.ndarray]:
-        """Their names, and a row of members for each."""
+        """Return the names of the groups to equalise, and for each a mask of its samples."""
         groups = job.groups if self.equalise and job.groups is not None else np.full(len(job.y), "")
         names = np.setdiff1d(groups, [""])
         return names.tolist(), names[:, None] == groups
 
     def _stored_sums(self, setup: Setup, state: ServerState, memory: Memory) -> Sums:
-        sums, (of_all, of_groups) = (
-            Sums.empty(self.features, setup.capacity),
-            _keys(state.withdrawals),
-        )
-        sums.add_packed(State(memory.get(of_all).arrays, {"tasks": state.tasks}))
-        if self.equalise and (stored := memory.get(of_groups)).arrays:
+        """Return the sums of all clients so far, from the memory."""
+        sums_key, groups_key = _sums_keys(state.withdrawals)
+        sums = Sums.empty(self.features, setup.capacity)
+        sums.add_packed(State(memory.get(sums_key).arrays, {"tasks": state.tasks}))
+        if self.equalise and (stored := memory.get(groups_key)).arrays:
             sums.groups = GroupSums.of(stored)
         return sums
 
     def _solved(
         self, setup: Setup, memory: Memory, sums: Sums, sent: dict[str, int], withdrawals: int
     ) -> State:
-        """The server's state for these sums, which go into the memory."""
-        of_all, of_groups = _keys(withdrawals)
-        memory.put(of_all, State(sums.arrays))
+        """Put these sums into the memory, and return the server's state with their solution."""
+        sums_key, groups_key = _sums_keys(withdrawals)
+        memory.put(sums_key, State(sums.arrays))
         if self.equalise:
-            memory.put(of_groups, sums.groups.pack())
-        unscaled, fit = self._fit(setup, sums.arrays, sums.groups)
-        weights = sum(unscaled.values(), np.zeros(()))
+            memory.put(groups_key, sums.groups.pack())
+        parts, fit = self._fit(setup, sums.arrays, sums.groups)
+        weights = sum(parts.values(), np.zeros(()))
         worth = class_weights(sums.tasks, sums.arrays["counts"])
         weights *= worth**self.balance / _own_scores(weights, sums.arrays) ** self.lift
-        unscaled = {name: _single(each) for name, each in unscaled.items() if self.personalise}
-        found = (unscaled, fit, sums.groups.names, withdrawals)
-        return ServerState(_single(weights), sent, sums.tasks, *found).pack()
+        return ServerState(
+            weights=_float32(weights),
+            sent=sent,
+            tasks=sums.tasks,
+            unscaled={name: _float32(parts[name]) for name in parts} if self.personalise else {},
+            fit=fit,
+            groups=sums.groups.names,
+            withdrawals=withdrawals,
+        ).pack()
 
     def _fit(
         self, setup: Setup, sums: Arrays, groups: GroupSums
     ) -> tuple[Arrays, dict[str, float]]:
-        """The parts that add up to the weights, and what was found on the way."""
+        """Return the parts that add up to the unscaled weights, and `ServerState.fit`."""
         if self.penalty and self.sharpness and not (self.personalise or self.equalise):
             return {"fitted": self._solve(sums)}, {}
         features, samples = self._features(setup), int(sums["counts"].sum())
@@ -277,6 +336,7 @@ class Ridge(Method):
         return {name: np.pad(part, unused) for name, part in parts.items()}, found
 
     def _solve(self, sums: Arrays) -> np.ndarray:
+        """Return the weights at the given penalty on all the features, with no tuning."""
         upper, _ = scipy.linalg.lapack.dtpttr(self.features, sums["products"])
         upper[np.diag_indices(self.features)] += self.penalty
         *_, weights, failed = scipy.linalg.lapack.dposv(upper, sums["totals"])
@@ -287,18 +347,26 @@ class Ridge(Method):
 
 @dataclass(frozen=True)
 class TunedRidge(Ridge):
-    """What `method=ridge` runs. Stored runs and subclasses rely on `Ridge`'s own defaults."""
+    """This is `Ridge` with its size and penalty chosen from the sums. It is `method=ridge`.
 
-    penalty: Positive | None = None  # None chooses it from the sums
-    sharpness: Positive | None = None  # None has linear terms and many kernels, and chooses some
+    Only two defaults differ. `Ridge` explains the other options.
+
+    Attributes:
+        penalty: λ. By default it is chosen by generalised cross-validation.
+        sharpness: by default the features are a constant, linear terms and waves from smooth to
+            sharp, and their number is chosen in the same way.
+    """
+
+    penalty: Positive | None = None
+    sharpness: Positive | None = None
 
 
-def _single(weights: np.ndarray) -> np.ndarray:
+def _float32(weights: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weights, np.float32)
 
 
-def _keys(withdrawals: int) -> tuple[str, str]:
-    """Of the sums and the groups' sums in the memory. A withdrawal must not overwrite them."""
+def _sums_keys(withdrawals: int) -> tuple[str, str]:
+    """Return the memory's keys for the sums and the groups' sums. A withdrawal needs new ones."""
     ending = f" {withdrawals}" if withdrawals else ""
     return SUMS + ending, GROUPS + ending
 
@@ -308,10 +376,11 @@ def _site_key(client: str) -> str:
 
 
 def _own_scores(weights: np.ndarray, sums: Arrays) -> np.ndarray:
-    """The mean score that each class gives its own training samples: 1 at best."""
+    """Return the mean score that each class gives its own training samples, which is 1 at best."""
     scores: np.ndarray = (weights * sums["totals"]).sum(0) / np.maximum(sums["counts"], 1)
     return scores.clip(LOWEST_OWN_SCORE, 1)
 
 
-def _wanted(server: State, client: str, task: int) -> bool:
+def _is_wanted(server: State, client: str, task: int) -> bool:
+    """Return whether the sums still lack this task of this client."""
     return task > ServerState.of(server).sent.get(client, 0)

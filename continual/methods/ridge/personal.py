@@ -1,4 +1,4 @@
-"""A client's correction to the shared weights: a small ridge regression on their errors there."""
+"""This module fits a client's personal head, a small ridge regression on the shared errors."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,13 +7,17 @@ import numpy as np
 
 from continual.state import TypedState
 
-WAVES = 128
-PENALTIES = 4.0 ** np.arange(-4, 8)
+WAVES = 128  # that a correction uses, beside the plain features
+PENALTIES = 4.0 ** np.arange(-4, 8)  # that it chooses among
 NEGLIGIBLE = 1e-7  # of the largest eigenvalue
 
 
 def chosen_features(plain: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first `plain` features and a few others, which are scaled up to stand for them all."""
+    """Return the columns of Φ that a correction uses, and the scale of each.
+
+    They are the first `plain` of `size` features, and a few of the others, which are scaled up to
+    stand for them all.
+    """
     waves = np.linspace(plain, size - 1, min(WAVES, size - plain)).astype(np.int64)
     scales = np.full(len(waves), np.sqrt((size - plain) / max(len(waves), 1)))
     return np.r_[:plain, waves], np.r_[np.ones(plain), scales].astype(np.float32)
@@ -21,45 +25,59 @@ def chosen_features(plain: int, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class OwnSums(TypedState):
-    """Over all of a client's tasks, so nothing is forgotten and no sample is kept.
+    """These are a client's sums over all its tasks, so that it forgets nothing and keeps no sample.
 
-    Ψ is the chosen features, turned by `basis` so that ΨᵀΨ is the diagonal `spectrum`.
+    Ψ is the chosen features, rotated so that ΨᵀΨ is diagonal.
+
+    Attributes:
+        basis: the rotation from the chosen features to Ψ.
+        spectrum: the diagonal of ΨᵀΨ.
+        cross: ΨᵀΦ, which gives the errors of any later shared weights.
+        totals: ΨᵀY.
     """
 
     basis: np.ndarray
     spectrum: np.ndarray
-    cross: np.ndarray  # ΨᵀΦ, which gives the errors of any later shared weights
-    totals: np.ndarray  # ΨᵀY
+    cross: np.ndarray
+    totals: np.ndarray
 
     @classmethod
     def empty(cls, chosen: int, size: int, classes: int) -> Self:
+        """Return the sums of no samples, with `chosen` out of `size` features."""
         shapes = ((chosen, 0), (0,), (0, size), (0, classes))
         return cls(*(np.zeros(shape, np.float32) for shape in shapes))
 
     def adding(self, chosen: np.ndarray, phi: np.ndarray, labels: np.ndarray) -> Self:
-        """With more samples: their chosen features, all their features, and one-hot labels."""
+        """Return the sums with more samples, given their chosen features, Φ and Y."""
         old, new = self.basis.astype(np.float64), chosen.astype(np.float64)
         spectrum, basis = np.linalg.eigh((old * self.spectrum) @ old.T + new.T @ new)
         kept = spectrum > NEGLIGIBLE * spectrum[-1]
         basis = basis[:, kept]
-        turn, psi = ((basis.T @ each).astype(np.float32) for each in (old, new.T))
+        rotation = (basis.T @ old).astype(np.float32)  # from the old basis to the new
+        psi = (basis.T @ new.T).astype(np.float32)
         arrays = (
             basis,
             spectrum[kept],
-            turn @ self.cross + psi @ phi,
-            turn @ self.totals + psi @ labels,
+            rotation @ self.cross + psi @ phi,
+            rotation @ self.totals + psi @ labels,
         )
         return type(self)(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
     def correction(self, weights: np.ndarray, error: float, leverage: float) -> np.ndarray:
-        """Weights for the chosen features, at the penalty with the least estimated error.
+        """Return weights for the chosen features, at the penalty with the least Mallows' Cp.
 
-        `error` and `leverage` are the shared fit's. The estimate is Mallows' Cp.
+        Args:
+            weights: the shared weights, whose errors are to be corrected.
+            error: the shared fit's expected squared error.
+            leverage: the shared fit's mean leverage.
         """
         # The shared fit has seen these samples, so it errs less on them than it will on new ones.
-        missed = (self.totals - self.cross @ weights).astype(np.float64) / (1 - leverage)
+        residuals = (self.totals - self.cross @ weights).astype(np.float64) / (1 - leverage)
         spectrum, shifted = self.spectrum, self.spectrum + PENALTIES[:, None]
-        gained = (np.square(missed).sum(1) * (2 * shifted - spectrum) / np.square(shifted)).sum(1)
-        best = (2 * error * (spectrum / shifted).sum(1) - gained).argmin()
-        correction: np.ndarray = self.basis @ (missed / shifted[best][:, None])
+        gained = (np.square(residuals).sum(1) * (2 * shifted - spectrum) / np.square(shifted)).sum(
+            1
+        )
+        freedom = (spectrum / shifted).sum(1)
+        best = (2 * error * freedom - gained).argmin()
+        correction: np.ndarray = self.basis @ (residuals / shifted[best][:, None])
         return correction

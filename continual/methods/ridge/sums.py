@@ -1,4 +1,4 @@
-"""The server's running sums over samples: those of all clients, or of one."""
+"""This module holds the server's running sums over samples, of all clients or of one."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,28 +9,35 @@ from continual.methods.base import Update
 from continual.methods.ridge.equalising import GroupSums
 from continual.state import Arrays, State, prefixed, under
 
-GROUPS = "groups"
+GROUPS = "groups"  # the prefix of the groups' arrays, and their key in the memory
 
 
 @dataclass
 class Sums:
-    """Grows in place, since the products are tens of megabytes."""
+    """These sums grow in place, since the products take tens of megabytes.
 
-    arrays: Arrays  # `products`, and for each class its `totals` and `counts`
+    Attributes:
+        arrays: the `products`, `totals` and `counts`, as `zero_sums` describes them.
+        groups: the sums by group, if the clients send any.
+        tasks: the classes of each task that was added.
+    """
+
+    arrays: Arrays
     groups: GroupSums
-    tasks: list[list[int]]  # the classes of each task that was added
+    tasks: list[list[int]]
 
     @classmethod
     def empty(cls, features: int, classes: int) -> Self:
-        shape = (0, features, classes)
-        groups = GroupSums(np.zeros(shape), np.zeros(shape[::2], np.int64))
-        return cls(no_sums(features, classes, np.float64), groups, [])
+        groups = GroupSums(np.zeros((0, features, classes)), np.zeros((0, classes), np.int64))
+        return cls(zero_sums(features, classes, np.float64), groups, [])
 
     def add_update(self, update: Update) -> None:
+        """Add the sums of one task of one client."""
         self._add(update.state, list(update.classes))
         self.tasks.append(list(update.classes))
 
     def add_packed(self, other: State) -> None:
+        """Add the sums that `pack` gave. An empty state adds nothing."""
         if other.arrays:
             self._add(other, list(range(len(self.arrays["counts"]))))
             self.tasks += other.values["tasks"]
@@ -41,6 +48,7 @@ class Sums:
         return State(arrays, groups.values | {"tasks": self.tasks})
 
     def _add(self, more: State, classes: list[int]) -> None:
+        """Add sums whose columns stand for these `classes`."""
         self.arrays["products"] += more.arrays["products"]
         self.arrays["totals"][:, classes] += more.arrays["totals"]
         self.arrays["counts"][classes] += more.arrays["counts"]
@@ -48,7 +56,12 @@ class Sums:
             self.groups = self.groups.adding(group_sums(more), classes)
 
 
-def no_sums(features: int, classes: int, dtype: type) -> Arrays:
+def zero_sums(features: int, classes: int, dtype: type) -> Arrays:
+    """Return the sums of no samples.
+
+    `products` is the packed upper triangle of ΦᵀΦ, `totals` is ΦᵀY, and `counts` has the number of
+    samples of each class.
+    """
     return {
         "products": np.zeros(features * (features + 1) // 2, dtype),
         "totals": np.zeros((features, classes), dtype),
@@ -57,4 +70,5 @@ def no_sums(features: int, classes: int, dtype: type) -> Arrays:
 
 
 def group_sums(state: State) -> GroupSums:
+    """Return the sums by group that are in a client's update or in packed `Sums`."""
     return GroupSums.of(State(under(GROUPS, state.arrays), state.values))

@@ -83,7 +83,7 @@ def test_losses_and_gradients_match_the_plain_version(options, twins_join):
     job = job_for(method)
     work = method.client_work(SETUP, job)
     tuned = method.recipe(SETUP).trainer()
-    tuned._twins_join = twins_join
+    tuned.twins_in_same_pass = twins_join
     plain = PlainClient(method, AcGan(SETUP, 14), job.shared.values["classes"])
     for gan in (tuned.gan, plain.gan):
         load_weights(gan, work.weights)
@@ -151,8 +151,8 @@ def test_a_loss_weight_scales_its_gradient():
 
 
 def replayed(method, job):
-    tapes = replace(method, local_steps=20).client_work(SETUP, job).plan.tapes
-    return set(tapes["y"][tapes["source_weight"] > 0].tolist()) - set(job.classes)
+    step_inputs = replace(method, local_steps=20).client_work(SETUP, job).plan.step_inputs
+    return set(step_inputs["y"][step_inputs["source_weight"] > 0].tolist()) - set(job.classes)
 
 
 def test_a_client_replays_only_what_it_learnt():
@@ -164,10 +164,10 @@ def test_a_client_replays_only_what_it_learnt():
 
 
 def test_consistency_leaves_out_labels_that_the_global_generator_lacks():
-    tapes = METHOD.client_work(SETUP, job_for(METHOD)).plan.tapes
-    fake, real = tapes["y"][:, :8], tapes["y"][:, 8:16]
-    assert torch.equal(tapes["c1_weight"] > 0, fake != 3)
-    assert torch.equal(tapes["c2_weight"] > 0, real != 3)
+    step_inputs = METHOD.client_work(SETUP, job_for(METHOD)).plan.step_inputs
+    fake, real = step_inputs["y"][:, :8], step_inputs["y"][:, 8:16]
+    assert torch.equal(step_inputs["c1_weight"] > 0, fake != 3)
+    assert torch.equal(step_inputs["c2_weight"] > 0, real != 3)
 
 
 def test_class_means_are_those_of_the_data():
@@ -192,7 +192,7 @@ def test_aligned_fakes_have_the_noise_that_made_their_target():
 
 def test_real_samples_get_noise_that_is_white_within_each_class():
     job = job_for(METHOD)
-    noise = METHOD.noise_of(SETUP).explain(job.x, job.y, torch.Generator().manual_seed(0))
+    noise = METHOD.noise_of(SETUP).encode(job.x, job.y, torch.Generator().manual_seed(0))
     assert torch.equal(noise[:, :8].argmax(1), job.y)
     codes = noise[job.y == 2, 8:]
     torch.testing.assert_close(codes.T @ codes / 20, torch.eye(6), atol=1e-4, rtol=0)
@@ -324,7 +324,7 @@ def test_a_step_never_reads_a_value_from_the_device():
             torch.autograd.grad(loss, list(network.parameters()))
         )
     plan = replace(plan, bank=plan.bank.to("meta"))
-    trainer.step(plan.batch(lambda tape: tape[0].to("meta")))
+    trainer.step(plan.batch(lambda tensor: tensor[0].to("meta")))
     assert len(updated) == 2
 
 

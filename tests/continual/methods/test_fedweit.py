@@ -124,8 +124,8 @@ def test_the_server_averages_each_unit_over_those_who_sent_it():
 
 def test_the_largest_masks_and_adaptive_weights_are_sent():
     layout = Layout.of({"weight": (4, 3), "bias": (2,), "scalar": ()})
-    bits = layout.strongest(np.array([1.0, 4, 3, 2, -9, -8, 0]), 0.5)
-    assert np.flatnonzero(layout.covered(bits)).tolist() == [3, 4, 5, 6, 7, 8, 13, 14]
+    bits = layout.strongest_units(np.array([1.0, 4, 3, 2, -9, -8, 0]), 0.5)
+    assert np.flatnonzero(layout.covered_weights(bits)).tolist() == [3, 4, 5, 6, 7, 8, 13, 14]
     vector = np.float32([0, -5, 1, 0, 3])
     assert largest_entries(vector, 2)["indices"].tolist() == [1, 4]
     assert largest_entries(vector, 5)["values"].tolist() == [-5, 1, 3]

@@ -4,8 +4,9 @@ import torch
 from scipy.optimize import LinearConstraint, minimize
 from toy_federation import ToyFederation, toy
 
-from continual.methods.gem import Gem, balanced_rows, project
+from continual.methods.gem import Gem, project
 from continual.methods.network import Network
+from continual.methods.stored_samples import balanced_rows
 from continual.state import under
 
 

@@ -43,10 +43,10 @@ def test_a_loss_trains_as_a_plain_torch_loop_does(model):
         optimizer.step()
         losses.append(loss.item())
 
-    update, _ = trained = method.train(setup, job)
+    trained = method.train(setup, job)
     assert trained.loss == pytest.approx(np.mean(losses), rel=1e-5)
     for name, expected in network.state_dict().items():
-        np.testing.assert_allclose(update.arrays[name], expected, atol=1e-5)
+        np.testing.assert_allclose(trained.update.arrays[name], expected, atol=1e-5)
 
 
 def test_a_rule_of_merging_sees_losses_and_may_change_the_type():

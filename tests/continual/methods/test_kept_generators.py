@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
 import numpy as np
@@ -6,9 +6,11 @@ import pytest
 import torch
 from toy_federation import ToyFederation, read_only, same, split_digits, through_disk, toy
 
+from continual.data.types import Spec
 from continual.methods.base import BadUpdate
-from continual.methods.fedcil import FedCIL, kept, loops
+from continual.methods.fedcil import FedCIL, loops
 from continual.methods.fedcil.archive import Archive
+from continual.models.mlp import Mlp
 from continual.state import State, first_non_finite, under
 from faircfl.core.errors import UserError
 
@@ -85,10 +87,10 @@ def test_a_generator_begins_as_its_mixture_and_leaves_constant_columns_alone():
     played.tasks[0] = x.index_fill(1, torch.tensor(0), 7.0), torch.arange(80) % 2
     work, batch = first_batch(played, 0)
     trainer = played.method.recipe(played.setup).trainer()
-    assert torch.equal(trainer._fakes(batch), batch.starts[:, 0])
+    assert torch.equal(trainer.fakes(batch), batch.starts[:, 0])
     for step in range(len(work.plan)):
         trainer.step(work.plan.batch(itemgetter(step)))
-    moved = (trainer._fakes(batch) - batch.starts[:, 0]).abs().amax(0)
+    moved = (trainer.fakes(batch) - batch.starts[:, 0]).abs().amax(0)
     assert moved[0] == 0 and (moved[1:] > 1e-3).all()
 
 
@@ -136,11 +138,11 @@ def test_every_task_counts_alike_in_its_own_mix_of_classes():
 def test_a_round_reads_a_bounded_number_of_generators_that_cover_every_class():
     archive, rng, seen = archive_of(300), np.random.default_rng(0), set()
     for _ in range(200):
-        consulted = archive.consulted(16, rng)
+        consulted = archive.choose_generators(16, rng)
         assert len(set(consulted.numbers)) == 16 and len(set(consulted.labels)) == 10
         seen.update(consulted.numbers)
     assert len(seen) == 300
-    fewest = archive.consulted(1, rng)
+    fewest = archive.choose_generators(1, rng)
     assert len(set(fewest.labels)) == 10 >= len(set(fewest.numbers))
 
 
@@ -198,12 +200,23 @@ def test_an_overflow_that_slips_into_the_archive_leaves_later_rounds_finite():
     assert first_non_finite(played.play(1).play(1).server.arrays) is None
 
 
-def test_large_samples_are_drawn_once_and_used_again(monkeypatch):
-    monkeypatch.setattr(kept, "MOST_POOLED", 2 * 32 * 5)
-    seen = []
-    monkeypatch.setattr(kept, "consolidated", lambda *given: seen.extend(given[2]) or given[1])
-    federation(replace(METHOD, server_steps=7)).play(0)
-    assert len(seen) == 7 and len({x.data_ptr() for x, _ in seen}) == 2
+def test_large_samples_are_drawn_once_and_used_again():
+    batches = []
+
+    @dataclass(frozen=True)
+    class Watched(Mlp):
+        def backbone(self, spec):
+            network, features = super().backbone(spec)
+            network.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0]))
+            return network, features
+
+    # Two of the server's batches, of 4,096 samples each, are all that it holds at once.
+    setup = replace(toy(kind="class")[0], spec=Spec("vector", (2048,)), architecture=Watched(2, 1))
+    method = FedCIL(local_steps=1, server_steps=7, batch_size=1024, adversarial=False)
+    task = torch.randn(24, 2048, generator=torch.Generator().manual_seed(0)), torch.arange(24) % 2
+    ToyFederation(method, setup, [task], clients=1).play(0)
+    on_server = [x for x in batches if len(x) == 4096]
+    assert len(on_server) == 7 and len({x.data_ptr() for x in on_server}) == 2
 
 
 @pytest.mark.parametrize("adversarial", [True, False])

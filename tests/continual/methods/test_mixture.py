@@ -72,12 +72,12 @@ def test_identical_samples_give_themselves():
     assert (drawn(fitted(np.full((100, 4), 2.0)), [0] * 5) == 2).all()
 
 
-def test_a_sample_on_the_axes_is_made_again_from_its_explanation():
+def test_a_sample_on_the_axes_is_made_again_from_its_code():
     rng = np.random.default_rng(0)
     x = (rng.normal(size=(120, 2)) @ rng.normal(size=(2, 6))).astype(np.float32)
     y = np.arange(120) % 2
     mixture = fitted(x, y, rank=2)
-    components, codes = mixture.explain(x, y)
+    components, codes = mixture.encode(x, y)
     assert (mixture.labels[components] == y).all()
     again = mixture.decode(components, torch.from_numpy(codes), None)
     np.testing.assert_allclose(again, x, atol=1e-3)

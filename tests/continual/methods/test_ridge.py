@@ -6,11 +6,12 @@ import torch
 from sklearn.linear_model import Ridge as ReferenceRidge
 from toy_federation import Memory
 
+from continual.data.encoders.edges import straightened
 from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update
 from continual.methods.class_weights import class_weights
 from continual.methods.ridge import Ridge
-from continual.methods.ridge.features import Features, straightened
+from continual.methods.ridge.features import KernelFeatures
 from continual.models.mlp import Mlp
 from continual.state import State
 
@@ -38,7 +39,11 @@ def test_it_equals_joint_training_in_any_order_however_often_a_client_is_picked(
         METHOD.check_update(SETUP, server, update)
         server = METHOD.aggregate(SETUP, server, memory, [update], 1)
     x, y = (torch.cat([share[part] for share in SHARES]) for part in (1, 2))
-    features = Features(SETUP, 40, METHOD.sharpness, True, True)(x).double().numpy()
+    features = (
+        KernelFeatures(SETUP.spec, SETUP.seed, SETUP.device, 40, METHOD.sharpness, True, True)(x)
+        .double()
+        .numpy()
+    )
     joint = ReferenceRidge(0.1, fit_intercept=False).fit(features, np.eye(4)[y])
     np.testing.assert_allclose(server.arrays["weights"], joint.coef_.T, atol=1e-4)
 
@@ -70,7 +75,7 @@ def test_impossible_sums_are_rejected(name, factor):
 
 def test_the_features_approximate_a_gaussian_kernel():
     x = SHARES[0][1][:6]
-    features = Features(SETUP, 15000, 0.7, True, True)(x)
+    features = KernelFeatures(SETUP.spec, SETUP.seed, SETUP.device, 15000, 0.7, True, True)(x)
     kernel = torch.exp(-0.7 * torch.cdist(x, x) ** 2 / 10)
     torch.testing.assert_close(2 * features @ features.T, kernel, atol=0.04, rtol=0)
 

@@ -12,7 +12,7 @@ from toy_federation import Memory, same, through_disk
 from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update
 from continual.methods.ridge import Ridge, TunedRidge
-from continual.methods.ridge.equalising import like
+from continual.methods.ridge.equalising import group_sums_template
 from continual.methods.ridge.personal import PENALTIES, OwnSums
 from continual.methods.ridge.tuning import best_fit, fit
 from continual.models.mlp import Mlp
@@ -39,7 +39,8 @@ class Federation:
         told = self.method.instructions(SETUP, self.server, self.memory, client, task)
         own = self.states.get(client, State())
         job = Job(client, 1, task, x, y, (0, 1), (), State(), told, own, groups)
-        sent, kept = map(through_disk, self.method.train(SETUP, job))
+        trained = self.method.train(SETUP, job)
+        sent, kept = through_disk(trained.update), through_disk(trained.state)
         self.states[client] = kept
         return Update(client, task, (0, 1), len(y), sent)
 
@@ -111,7 +112,7 @@ def test_the_choice_does_not_depend_on_the_order_of_arrival():
     assert same(first.server, second.server)
 
 
-def test_the_released_class_keeps_its_kernel_and_trains_on_a_subclasss_features():
+def test_plain_ridge_has_a_fixed_kernel_and_trains_on_a_subclasss_features():
     class Mirrored(Ridge):
         def encode(self, setup, x):
             return super().encode(setup, x).flip(1)
@@ -247,6 +248,6 @@ def test_equalising_needs_groups_and_rejects_impossible_ones():
 
 def test_too_many_groups_in_one_round_lock_out_only_further_names():
     known = [f"g{number}" for number in range(102)]
-    assert like(["g7"], known, 4, 2)["counts"].shape == (1, 2)
+    assert group_sums_template(["g7"], known, 4, 2)["counts"].shape == (1, 2)
     with pytest.raises(BadUpdate):
-        like(["new"], known, 4, 2)
+        group_sums_template(["new"], known, 4, 2)

@@ -6,7 +6,7 @@ from torch import nn
 
 from continual.data.types import Spec
 from continual.methods.base import CPU, Setup
-from continual.methods.fedcil.acgan import placed, unloaded
+from continual.methods.fedcil.acgan import blank_network, to_device
 from continual.models.base import Architecture, Classifier
 from continual.models.blank import blank
 from continual.models.cnn import Cnn
@@ -54,7 +54,9 @@ def test_a_users_network_keeps_random_numbers_that_are_not_weights():
     setup = Setup(SPEC, 2, Projected())
     with seeded_layers(setup.seed, "model"):
         usual, _ = Projected().backbone(SPEC)
-    assert torch.equal(unloaded(setup, lambda: Projected().backbone(SPEC)[0]).fixed, usual.fixed)
+    assert torch.equal(
+        blank_network(setup, lambda: Projected().backbone(SPEC)[0]).fixed, usual.fixed
+    )
 
 
 @pytest.mark.parametrize("part", ["critic", "generator"])
@@ -62,7 +64,7 @@ def test_a_users_network_keeps_random_numbers_that_are_not_weights():
 def test_one_cast_learns_what_autocast_learns(architecture, part):
     build, x = part_of(architecture, part)
     with seeded_layers(0):
-        usual = placed(build(), Setup(SPEC, 3, architecture))
+        usual = to_device(build(), Setup(SPEC, 3, architecture))
     before, network = copy.deepcopy(usual.state_dict()), copy.deepcopy(usual)
     for each in (usual, FlatCast(network)):
         with torch.autocast("cpu", torch.bfloat16):

@@ -1,4 +1,4 @@
-"""Features in order of complexity, so that a model can be any first part of them."""
+"""This module makes fixed features in order of complexity, so that any first part is a model."""
 
 import math
 from functools import lru_cache
@@ -13,26 +13,41 @@ from continual.runtime.seeding import torch_generator
 
 MOST_LINEAR = 1024  # more columns are projected at random
 MOST_FLAGGED = 128  # more scaled columns are taken for embeddings, which have no empty cells
-LINEAR_SIZE, LONGEST_LINEAR = 0.3, 2.0  # of the constant and the linear terms, beside the waves
-SMOOTHEST = 0.3
+LINEAR_SIZE = 0.3  # the scale of the constant and the linear terms, beside the waves
+LONGEST_LINEAR = 2.0  # an outlier's linear terms are shrunk to this length
+SMOOTHEST = 0.3  # the sharpness of the first wave
 # The fewer the dimensions, the nearer the neighbours, and the sharper a kernel can be.
 SHARPEST, SHARPEST_IN_ONE_DIMENSION = 1.5, 400
 CACHED_ROWS = 64  # whose waves stay in the processor's cache through their three passes
-WAVES_TRIED = (0, 64, 256, 768, 1536)
+WAVES_TRIED = (0, 64, 256, 768, 1536)  # tuning compares models with so many waves, and the whole
+# Dividing by this leaves no row longer than 1.
 _LONGEST = math.sqrt(1 + LINEAR_SIZE**2 * (1 + LONGEST_LINEAR**2))
 
 
-class Ladder:
-    """A constant, linear terms, then random waves from smooth to sharp. No row is longer than 1.
+class OrderedFeatures:
+    """These features are a constant, linear terms, and then random waves from smooth to sharp.
 
-    The waves approximate a sum of Gaussian kernels. Text has the constant and its words.
+    The waves approximate a sum of Gaussian kernels. Text has the constant and a bag of words. No
+    row is longer than 1.
+
+    Args:
+        spec: the form of one sample.
+        seed: the run's seed.
+        device: where the features are computed.
+        size: the number of features.
+        edges: whether images are described by their edges, and not their pixels.
+        upright: whether grey images are first centred and straightened.
+
+    Attributes:
+        plain: the number of features before the waves or words.
+        sharpness: each wave's γ in the kernel exp(-γ |a - b|²). Text has none.
     """
 
     def __init__(
         self, spec: Spec, seed: int, device: torch.device, size: int, edges: bool, upright: bool
     ) -> None:
         self._spec, self._size, self._edges, self._upright = spec, size, edges, upright
-        self.plain = 1  # the features before the waves
+        self.plain = 1
         if spec.kind == "tokens":
             return
         self._flagged = list(spec.scaled) if len(spec.scaled) <= MOST_FLAGGED else []
@@ -53,9 +68,11 @@ class Ladder:
 
     @property
     def sizes(self) -> list[int]:
-        """The first parts that are worth comparing. The last is the whole."""
-        tried = () if self._spec.kind == "tokens" else WAVES_TRIED
-        return [*(self.plain + n for n in tried if self.plain + n < 0.8 * self._size), self._size]
+        """These are the numbers of first features that are worth comparing. The last is all."""
+        if self._spec.kind == "tokens":
+            return [self._size]
+        tried = [self.plain + waves for waves in WAVES_TRIED]
+        return [*(size for size in tried if size < 0.8 * self._size), self._size]
 
     def __call__(self, x: Tensor) -> Tensor:
         constant = torch.full((x.shape[0], 1), LINEAR_SIZE, device=x.device)
@@ -72,16 +89,17 @@ class Ladder:
         # NumPy asks the system for large pages, and torch's small ones cost as much as the waves.
         features = torch.from_numpy(np.empty((len(x), self._size), np.float32))
         features[:, : self.plain] = plain
-        blocks = (each.split(CACHED_ROWS) for each in (described, features[:, self.plain :]))
-        for rows, out in zip(*blocks, strict=True):
+        outputs = features[:, self.plain :].split(CACHED_ROWS)
+        for rows, out in zip(described.split(CACHED_ROWS), outputs, strict=True):
             torch.mul(torch.addmm(self._phases, rows, self._waves).cos_(), 1 / length, out=out)
         return features
 
     def _describe(self, x: Tensor) -> Tensor:
+        """Return a vector for each sample, which for a table includes flags of its empty cells."""
         if self._flagged:  # scaling puts an empty cell at exactly 0
             x = torch.cat([x, (x[:, self._flagged] == 0).to(x.dtype)], 1)
         return describe(self._spec, x, self._edges, self._upright)
 
 
 # Drawing the waves takes longer than encoding a small client's samples.
-cached_ladder = lru_cache(maxsize=1)(Ladder)
+cached_ordered_features = lru_cache(maxsize=1)(OrderedFeatures)
