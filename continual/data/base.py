@@ -1,4 +1,4 @@
-"""The base of every data set that is read once and dealt out to clients."""
+"""This module holds the base of every data set that is read once and dealt out to clients."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,19 +11,43 @@ from faircfl.config.schema import Scenario
 
 @dataclass(frozen=True, kw_only=True)
 class DataSource(ABC):
-    """Subclass it as a frozen dataclass of options, and write `load`."""
+    """A data source reads a data set, which the scenario then deals out to clients.
 
-    path: str | None = None  # a file or its folder; None downloads a public data set
+    To add one, subclass this as a frozen dataclass whose fields are its options, and write `load`.
+
+    Attributes:
+        path: the data's file, or the folder that holds it. With None, a public data set is
+            downloaded.
+    """
+
+    path: str | None = None
 
     @abstractmethod
     def load(self, seed: int) -> Dataset:
-        """Read the data. The seed decides any splits that the files do not."""
+        """Read the data.
+
+        Args:
+            seed: decides any splits that the files do not give.
+
+        Returns:
+            The data set in its three splits. `Samples.split` cuts them from unsplit rows.
+        """
 
     def streams(self, scenario: Scenario, seed: int) -> Streams:
+        """Read the data, and deal it out.
+
+        Args:
+            scenario: how many clients and tasks there are, and how they get their classes.
+            seed: decides the splits, and who gets which classes and samples.
+
+        Returns:
+            Each client's sequence of tasks.
+        """
         return streams_of(self.load(seed), scenario, seed)
 
 
 def streams_of(dataset: Dataset, scenario: Scenario, seed: int) -> Streams:
+    """Deal a data set out, keeping to the clients and tasks that it names, if it names any."""
     if dataset.train.client is None and dataset.train.task is None:
         return simulated_streams(dataset, scenario, seed)
     return grouped_streams(dataset, scenario, seed)

@@ -1,4 +1,4 @@
-"""Writes simulated streams as site folders, to rehearse a real federation on public data."""
+"""This module writes simulated streams as site folders, to rehearse a real federation."""
 
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,14 @@ def write_sites(streams: Streams, folder: Path) -> None:
     """Write `folder`/CLIENT/task-N.npz, from which `data=sites` gives the same streams.
 
     Domain shifts are written into the pixels, so rotated images are rounded to 8 bits.
+
+    Args:
+        streams: the clients' tasks, as a `DataSource` of images gives them.
+        folder: where to make a folder for each client.
+
+    Raises:
+        UserError: before anything is written, if the data is not images, a client's name cannot
+            be a folder's, or its folder already holds something.
     """
     if streams.spec.kind != "image":
         raise UserError(f"Only images can be written as sites, not {streams.spec.kind} data.")
@@ -28,11 +36,12 @@ def write_sites(streams: Streams, folder: Path) -> None:
             # A running site ignores the file until it is whole.
             unfinished = folder / client / f"task-{number}.part"
             with unfinished.open("wb") as file:
-                np.savez_compressed(file, **_arrays(task))
+                np.savez_compressed(file, **_task_arrays(task))
             unfinished.replace(unfinished.with_suffix(".npz"))
 
 
-def _arrays(task: Task) -> dict[str, Any]:
+def _task_arrays(task: Task) -> dict[str, Any]:
+    """Return the arrays of one task's file, with the pixels back in 0 to 255."""
     arrays = {
         "class_names": np.array([part.label for part in task]),
         "logged_names": np.array([part.logged_as for part in task]),

@@ -1,4 +1,4 @@
-"""Finding the user's files, and turning a library's failure to read one into a plain message."""
+"""This module finds the user's files, and says plainly why one cannot be read."""
 
 import zipfile
 from collections.abc import Collection, Iterator
@@ -12,6 +12,13 @@ MAX_ARRAY_BYTES = 4 * 2**30
 
 
 def existing(path: str | Path | None, wanted: str, option: str = "data.path") -> Path:
+    """Return the path with `~` expanded, or raise an error if it is unset or leads nowhere.
+
+    Args:
+        path: what the user set.
+        wanted: what it should name, such as "an .npz file".
+        option: the setting that holds it.
+    """
     if path is None:
         raise UserError(f"Set {option} to {wanted}.")
     found = Path(path).expanduser()
@@ -22,7 +29,10 @@ def existing(path: str | Path | None, wanted: str, option: str = "data.path") ->
 
 @contextmanager
 def reading(file: str | Path, form: str) -> Iterator[None]:
-    """Parsers raise a dozen unrelated types for a damaged file; the user needs one message."""
+    """Turn a failure inside the block into the UserError "Cannot read `file` as `form`".
+
+    Parsers raise a dozen unrelated types of exception for a damaged file.
+    """
     try:
         yield
     except (UserError, MemoryError, ImportError):
@@ -31,8 +41,8 @@ def reading(file: str | Path, form: str) -> Iterator[None]:
         raise UserError(f"Cannot read {file} as {form}: {error}") from error
 
 
-def is_clutter(entry: Path) -> bool:
-    """Hidden files, Office's locks, unfinished copies and what file managers leave behind."""
+def _is_clutter(entry: Path) -> bool:
+    """Return whether this is a hidden file, a lock, an unfinished copy or a file manager's own."""
     name = entry.name.lower()
     return (
         name.startswith((".", "~$"))
@@ -42,14 +52,14 @@ def is_clutter(entry: Path) -> bool:
 
 
 def entries(folder: Path) -> list[Path]:
-    """What a folder holds, without clutter, in natural order."""
+    """Return the files and folders in a folder, in natural order and without clutter."""
     with reading(folder, "a folder"):
-        found = [entry for entry in folder.iterdir() if not is_clutter(entry)]
+        found = [entry for entry in folder.iterdir() if not _is_clutter(entry)]
     return sorted(found, key=lambda entry: natural_key(entry.name))
 
 
 def single_file(path: Path, suffixes: Collection[str]) -> Path:
-    """`path` itself, or the only file with one of these suffixes in the folder that it names."""
+    """Return `path` if it is a file, or else the only one in it with one of these suffixes."""
     if not path.is_dir():
         return path
     found = [entry for entry in entries(path) if entry.suffix.lower() in suffixes]
@@ -62,6 +72,7 @@ def single_file(path: Path, suffixes: Collection[str]) -> Path:
 
 
 def refuse_above(amount: int, limit: int, unit: str, subject: object) -> None:
+    """Raise the UserError "`subject` comes to `amount` `unit`" if that is over the limit."""
     if amount > limit:
         raise UserError(
             f"{subject} comes to {amount:,} {unit}, and the limit is {limit:,}. Use part of it."
@@ -69,6 +80,6 @@ def refuse_above(amount: int, limit: int, unit: str, subject: object) -> None:
 
 
 def unpacked_bytes(archive: Path) -> int:
-    """The size that a zip file (.xlsx, .npz) declares, which its reader will not exceed."""
+    """Return the size that a zip file (.xlsx, .npz) declares, which its reader will not exceed."""
     with zipfile.ZipFile(archive) as opened:
         return sum(member.file_size for member in opened.infolist())

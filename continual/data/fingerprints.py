@@ -1,4 +1,4 @@
-"""Short digests of tasks, which tell whether data is still what a run trained on."""
+"""This module makes short digests of tasks, which tell whether data is what a run trained on."""
 
 import hashlib
 import json
@@ -11,66 +11,93 @@ from continual.data.scenario.parts import SPLITS, IndexedPart
 from continual.data.scenario.periods import period_of
 from continual.data.types import Part, Spec, SplitName, Task
 
-ROWS_AT_ONCE = 65_536
+_ROWS_AT_ONCE = 65_536
 
 TaskPrint = tuple[str, str]  # a task's name, and its digest
 
 
 def displaced_tasks(used: Sequence[TaskPrint], now: Sequence[TaskPrint]) -> list[str]:
-    """Those that are gone, or else no longer in their place: a task is known by its number."""
-    gone = [name for name in dict(used) if name not in dict(now)]
-    return gone or [old[0] for old, new in zip(used, now, strict=False) if old[0] != new[0]]
+    """Return the names of the `used` tasks that are gone or, if none is, of those that moved.
+
+    A run knows a task by its number, so one that has moved is as bad as one that is gone.
+    """
+    used_names = [name for name, _ in used]
+    names_now = [name for name, _ in now]
+    present = set(names_now)
+    gone = [name for name in dict.fromkeys(used_names) if name not in present]
+    return gone or [old for old, new in zip(used_names, names_now, strict=False) if old != new]
 
 
 def changed_tasks(used: Sequence[TaskPrint], now: Sequence[TaskPrint]) -> list[str]:
-    return [old[0] for old, new in zip(used, now, strict=False) if old[1] != new[1]]
+    """Return the names of the `used` tasks whose place holds other samples now."""
+    pairs = zip(used, now, strict=False)
+    return [name for (name, digest), (_, digest_now) in pairs if digest != digest_now]
 
 
 def row_checksums(rows: Iterable[bytes]) -> np.ndarray:
-    """For `Split.source`."""
+    """Return a checksum of each sample's bytes, as `Split.source` holds them."""
     return np.array([zlib.crc32(row) for row in rows], np.uint32)
 
 
 def embedded_columns(spec: Spec) -> list[int]:
-    """Those that an encoder made. A category's columns are numbered too, but never scaled."""
-    return [i for i in spec.scaled if spec.columns and spec.columns[i].endswith("]")]
+    """Return the positions of the features that an encoder made.
+
+    They are named like `text[0]`. So are a category's features, but those are never scaled.
+    """
+    if not spec.columns:
+        return []
+    return [position for position in spec.scaled if spec.columns[position].endswith("]")]
 
 
 class Fingerprints:
-    """Of the tasks of one `Streams`. Samples that many clients hold are read once."""
+    """This class digests the tasks of one `Streams`, and reads samples that clients share once."""
 
     def __init__(self, spec: Spec) -> None:
-        self._spec, self._embedded = spec, embedded_columns(spec)
-        self._digests: dict[Hashable, str] = {}
+        self._embedded = embedded_columns(spec)
+        self._may_be_text = spec.kind == "tokens" or bool(self._embedded)
+        self._digests: dict[Hashable, str] = {}  # by `Part.key`
 
     def of_all(self, tasks: Iterable[Task]) -> list[TaskPrint]:
-        return [(period_of(t) or f"task {n}", self.of(t)) for n, t in enumerate(tasks, 1)]
+        """Return the name and digest of each of a client's tasks."""
+        return [
+            (period_of(task) or f"task {number}", self.of(task))
+            for number, task in enumerate(tasks, 1)
+        ]
 
     def of(self, task: Task) -> str:
-        parts = [
-            (part.label, part.logged_as, [self._of_split(part, s) for s in self._splits(part)])
-            for part in task
-        ]
+        """Return a digest of a task's classes and their samples."""
+        parts = []
+        for part in task:
+            digests = [self._digest_of(part, split) for split in self._stable_splits(part)]
+            parts.append((part.label, part.logged_as, digests))
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
-    def _splits(self, part: Part) -> tuple[SplitName, ...]:
-        """A held-out text is dropped if a later period trains on it, which is no change of data."""
-        has_periods = isinstance(part, IndexedPart) and part.dataset.train.task is not None
-        may_be_text = self._spec.kind == "tokens" or self._embedded
-        return ("train",) if has_periods and may_be_text else SPLITS
+    def _stable_splits(self, part: Part) -> tuple[SplitName, ...]:
+        """Return the splits of a part that stay the same when later periods are added.
 
-    def _of_split(self, part: Part, split: SplitName) -> str:
-        if (key := part.key(split)) not in self._digests:
-            digest, raw = hashlib.sha256(), part.raw(split)
-            for start in range(0, len(raw), ROWS_AT_ONCE):
-                rows = raw[start : start + ROWS_AT_ONCE]
-                # Embeddings round differently on other hardware; `source` stands in for them.
-                rows = np.delete(rows, self._embedded, axis=1) if self._embedded else rows
-                digest.update(rows.tobytes())
-            if isinstance(part, IndexedPart):
-                whole = getattr(part.dataset, split)
-                for column in (whole.group, whole.source):
-                    if column is not None:
-                        digest.update(json.dumps(column[part.rows[split]].tolist()).encode())
-            self._digests[key] = digest.hexdigest()
+        A validation or test text is dropped once a later period trains on it.
+        """
+        has_periods = isinstance(part, IndexedPart) and part.dataset.train.task is not None
+        return ("train",) if has_periods and self._may_be_text else SPLITS
+
+    def _digest_of(self, part: Part, split: SplitName) -> str:
+        key = part.key(split)
+        if key not in self._digests:
+            self._digests[key] = self._hash_samples(part, split)
         return self._digests[key]
+
+    def _hash_samples(self, part: Part, split: SplitName) -> str:
+        digest = hashlib.sha256()
+        raw = part.raw(split)
+        for start in range(0, len(raw), _ROWS_AT_ONCE):
+            rows = raw[start : start + _ROWS_AT_ONCE]
+            if self._embedded:
+                # Embeddings round differently on other hardware, so `source` stands in for them.
+                rows = np.delete(rows, self._embedded, axis=1)
+            digest.update(rows.tobytes())
+        if isinstance(part, IndexedPart):
+            whole = getattr(part.dataset, split)
+            for column in (whole.group, whole.source):
+                if column is not None:
+                    digest.update(json.dumps(column[part.rows[split]].tolist()).encode())
+        return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Choosing the parts of a scenario that nobody set, so that it suits the data.
+"""This module chooses the keys of a scenario that nobody set, so that it suits the data.
 
 No choice depends on the seed, the method or the selector, so the runs of a sweep stay comparable.
 """
@@ -12,6 +12,7 @@ import numpy as np
 
 from continual.data.base import DataSource, streams_of
 from continual.data.scenario.parts import periods_of
+from continual.data.scenario.plans import clients_draw_own_classes
 from continual.data.types import Dataset, Source, Streams
 from faircfl.config.limits import LIMITS
 from faircfl.config.schema import Scenario
@@ -19,133 +20,172 @@ from faircfl.core.errors import UserError
 
 
 class Fitting:
-    """Changes only the `free` keys, and keeps a notice of each change.
+    """A fitting adapts a scenario to the data as it reads that.
 
-    The user's `own` data is to be trained on whole. A public or plug-in data set has results to
-    keep, so its scenario changes only where it could not run or would lose tasks.
+    Args:
+        scenario: the scenario as it was composed.
+        free: its keys that nobody set. Only these may change.
+        own: whether the data is the user's own, all of which should be trained on. A public or
+            plug-in data set has results to keep, so its scenario changes only where it could not
+            run or would lose tasks.
+
+    Attributes:
+        scenario: the scenario, which is fitted once `streams` has returned.
+        notices: a line for the user about each change.
     """
 
     def __init__(self, scenario: Scenario, free: Set[str], own: bool) -> None:
-        self.scenario, self._free, self._own = scenario, free, own
+        self.scenario = scenario
         self.notices: list[str] = []
+        self._free_keys = free
+        self._is_users_data = own
 
     def streams(self, source: Source, seed: int) -> Streams:
-        """Those that `source` gives for the fitted scenario. It reads our own data only once."""
+        """Fit the scenario to a source, and return the streams that it gives for the result."""
         if isinstance(source, DataSource) and type(source).streams is DataSource.streams:
+            # It deals in the standard way, so it is loaded once, however often it is dealt.
             dataset = source.load(seed)
-            if dataset.train.task is None:
-                self._to_classes(dataset)
-            if dataset.train.client is None and self._own:
-                self._to_samples(dataset)
-            return self._settled(partial(streams_of, dataset), seed, dataset.train.task is not None)
-        if self._own:  # sites, which no scenario shapes, and which are slow to read
-            self._to_streams(streams := source.streams(self.scenario, seed), gives_tasks=True)
+            gives_tasks = dataset.train.task is not None
+            if not gives_tasks:
+                self._fit_tasks_to_classes(dataset)
+            if dataset.train.client is None and self._is_users_data:
+                self._fit_clients_to_samples(dataset)
+            return self._deal_and_fit(partial(streams_of, dataset), seed, gives_tasks)
+        if self._is_users_data:
+            # These are sites. No scenario shapes them, so they need not be read again.
+            streams = source.streams(self.scenario, seed)
+            self._fit_to_streams(streams, gives_tasks=True)
             return streams
-        return self._settled(source.streams, seed, gives_tasks=True)
+        return self._deal_and_fit(source.streams, seed, gives_tasks=True)
 
-    def _settled(
+    def _deal_and_fit(
         self, deal: Callable[[Scenario, int], Streams], seed: int, gives_tasks: bool
     ) -> Streams:
-        """Dealt again after any change, as a resumed run will deal them."""
-        streams = deal(before := self.scenario, seed)
-        self._to_streams(streams, gives_tasks)
+        """Deal the streams and fit to them. After a change, deal again as a resumed run will."""
+        before = self.scenario
+        streams = deal(before, seed)
+        self._fit_to_streams(streams, gives_tasks)
         return streams if self.scenario == before else deal(self.scenario, seed)
 
-    def _to_classes(self, dataset: Dataset) -> None:
-        scenario, classes = self.scenario, _most_classes(dataset, self.scenario)
-        tasks, size = scenario.tasks, scenario.classes_per_task
-        reason = f"to {_counted(classes, 'class', 'es')}"
-        if scenario.labels_return:
-            if self._own and classes != size:
-                self._choose(reason, classes_per_task=None)
-        elif size is None:
-            self._choose(reason, tasks=min(tasks, max(1, classes // 2)))
-        elif not self._own:
-            if not _has_own_streams(dataset, scenario):
-                self._choose(reason, tasks=min(tasks, max(1, classes // size)))
-        elif "classes_per_task" not in self._free:
-            rounded = math.ceil if _has_own_streams(dataset, scenario) else math.floor
-            self._choose(reason, tasks=max(1, rounded(classes / size)))
-        elif "tasks" in self._free:
-            tasks = min(tasks, max(1, classes // size))
-            size = size if tasks * size == classes else None
-            self._choose(reason, tasks=tasks, classes_per_task=size)
-        elif tasks * size > classes and not _has_own_streams(dataset, scenario):
-            self._choose(reason, classes_per_task=None)
+    def _fit_tasks_to_classes(self, dataset: Dataset) -> None:
+        """Choose the number and size of the tasks that are cut from the data's classes."""
+        scenario = self.scenario
+        tasks, task_size = scenario.tasks, scenario.classes_per_task
+        classes = _most_classes_of_a_client(dataset, scenario)
+        allows_short_tasks = _cuts_tasks_from_held_classes(dataset, scenario)
+        choose = partial(self._choose, f"to {_counted(classes, 'class', 'es')}")
 
-    def _to_samples(self, dataset: Dataset) -> None:
-        """Every client needs a sample, which only the commonest class is sure to give it."""
+        if scenario.labels_return:
+            # Every task has the same classes, which should be all of the user's.
+            if self._is_users_data and classes != task_size:
+                choose(classes_per_task=None)
+            return
+        if task_size is None:
+            # The classes are divided among the tasks, each of which should get two.
+            choose(tasks=min(tasks, max(1, classes // 2)))
+            return
+        fillable_tasks = min(tasks, max(1, classes // task_size))
+        if not self._is_users_data:
+            if not allows_short_tasks:
+                choose(tasks=fillable_tasks)
+        elif "classes_per_task" not in self._free_keys:
+            # The user set the size, so there are as many tasks as the classes make.
+            rounded = math.ceil if allows_short_tasks else math.floor
+            choose(tasks=max(1, rounded(classes / task_size)))
+        elif "tasks" in self._free_keys:
+            # The user set neither, so the size gives way unless it uses every class.
+            uses_every_class = fillable_tasks * task_size == classes
+            choose(tasks=fillable_tasks, classes_per_task=task_size if uses_every_class else None)
+        elif tasks * task_size > classes and not allows_short_tasks:
+            # The user set more tasks than the classes can fill.
+            choose(classes_per_task=None)
+
+    def _fit_clients_to_samples(self, dataset: Dataset) -> None:
+        """Simulate no more clients than the largest class of any task has samples.
+
+        Every client needs a sample, and only that class is sure to give it one.
+        """
         train = dataset.train
         tasks = np.zeros_like(train.y) if train.task is None else train.task
-        most = int(np.unique(tasks * len(dataset.classes) + train.y, return_counts=True)[1].max())
-        # Picks that the user set still need their clients.
-        least = 1 if "clients_per_round" in self._free else self.scenario.clients_per_round
-        clients = max(least, min(self.scenario.clients, most))
+        _, class_sizes = np.unique(tasks * len(dataset.classes) + train.y, return_counts=True)
+        clients = min(self.scenario.clients, int(class_sizes.max()))
+        if "clients_per_round" not in self._free_keys:
+            clients = max(clients, self.scenario.clients_per_round)
         self._choose(f"to {_counted(len(train.y), 'training sample')}", clients=clients)
 
-    def _to_streams(self, streams: Streams, gives_tasks: bool) -> None:
+    def _fit_to_streams(self, streams: Streams, gives_tasks: bool) -> None:
+        """Fit to the clients that there turned out to be, and to tasks that the data gives."""
         clients = len(streams.clients)
         if gives_tasks:
-            self._to_tasks(streams)
+            self._fit_tasks_to_periods(streams)
+        reason = f"to {_counted(clients, 'client')}"
         picks = min(self.scenario.clients_per_round, clients)
-        named = {"clients": clients} if self._own else {}
-        self._choose(f"to {_counted(clients, 'client')}", **named, clients_per_round=picks)
-        if self._own:
-            self._to_turns(clients)
+        if self._is_users_data:
+            self._choose(reason, clients=clients, clients_per_round=picks)
+            self._give_every_client_a_turn(clients)
+        else:
+            self._choose(reason, clients_per_round=picks)
 
-    def _to_tasks(self, streams: Streams) -> None:
-        tasks = max((len(streams.tasks(client)) for client in streams.clients), default=0) or 1
+    def _fit_tasks_to_periods(self, streams: Streams) -> None:
+        """Choose enough tasks to reach every client's last one."""
+        lengths = [len(streams.tasks(client)) for client in streams.clients]
+        tasks = max([1, *lengths])
         if self.scenario.follow_periods:
-            tasks = max([tasks, *map(max, periods_of(streams).values())])
-        if "tasks" in self._free and tasks > (limit := LIMITS["scenario.tasks"]):
+            last_periods = [max(periods) for periods in periods_of(streams).values()]
+            tasks = max([tasks, *last_periods])
+        limit = LIMITS["scenario.tasks"]
+        if "tasks" in self._free_keys and tasks > limit:
             raise UserError(
                 f"The data gives {tasks:,} tasks, and the limit is {limit:,}. "
                 "Use longer periods, such as months instead of days."
             )
-        if self._own or tasks > self.scenario.tasks:
+        if self._is_users_data or tasks > self.scenario.tasks:
             self._choose(f"to {_counted(tasks, 'period')}", tasks=tasks)
 
-    def _to_turns(self, clients: int) -> None:
-        scenario, reason = self.scenario, "so that every client can train in every task"
-        if scenario.rounds and scenario.rounds < scenario.tasks * scenario.rounds_per_task:
-            rounds = max(1, scenario.rounds // scenario.tasks)
-            self._choose(f"to {_counted(scenario.rounds, 'round')}", rounds_per_task=rounds)
-        picks, rounds = scenario.clients_per_round, self.scenario.rounds_per_task
-        picks = max(picks, min(math.ceil(clients / rounds), scenario.clients))
-        self._choose(reason, clients_per_round=picks)
-        if scenario.rounds is None:
-            needed = math.ceil(clients / self.scenario.clients_per_round)
-            self._choose(reason, rounds_per_task=max(rounds, needed))
+    def _give_every_client_a_turn(self, clients: int) -> None:
+        """Choose enough picks, or else enough rounds, for each client to train in each task."""
+        total_rounds, tasks = self.scenario.rounds, self.scenario.tasks
+        if total_rounds and total_rounds < tasks * self.scenario.rounds_per_task:
+            reason = f"to {_counted(total_rounds, 'round')}"
+            self._choose(reason, rounds_per_task=max(1, total_rounds // tasks))
+        reason = "so that every client can train in every task"
+        rounds = self.scenario.rounds_per_task
+        needed_picks = min(math.ceil(clients / rounds), self.scenario.clients)
+        self._choose(reason, clients_per_round=max(self.scenario.clients_per_round, needed_picks))
+        if total_rounds is None:
+            needed_rounds = math.ceil(clients / self.scenario.clients_per_round)
+            self._choose(reason, rounds_per_task=max(rounds, needed_rounds))
 
     def _choose(self, reason: str, **values: int | None) -> None:
+        """Set those of the keys that are free, and add a notice if that changes any."""
         changed = {
             key: value
             for key, value in values.items()
-            if key in self._free and value != getattr(self.scenario, key)
+            if key in self._free_keys and value != getattr(self.scenario, key)
         }
-        if changed:
-            self.scenario = self.scenario.model_copy(update=changed)
-            words = " ".join(f"scenario.{key}={value or 'null'}" for key, value in changed.items())
-            meaning = " (every class is used)" if None in changed.values() else ""
-            self.notices.append(f"fitted {reason}: {words}{meaning}")
+        if not changed:
+            return
+        self.scenario = self.scenario.model_copy(update=changed)
+        settings = " ".join(f"scenario.{key}={value or 'null'}" for key, value in changed.items())
+        meaning = " (every class is used)" if None in changed.values() else ""
+        self.notices.append(f"fitted {reason}: {settings}{meaning}")
 
 
-def _has_own_streams(dataset: Dataset, scenario: Scenario) -> bool:
-    """Whether each client's tasks are cut from its own classes, however few those are."""
-    return (
-        dataset.train.client is not None and scenario.order == "own" and scenario.kind != "domain"
-    )
+def _cuts_tasks_from_held_classes(dataset: Dataset, scenario: Scenario) -> bool:
+    """Return whether each client's tasks are cut from the classes that it holds, however few."""
+    return dataset.train.client is not None and clients_draw_own_classes(scenario)
 
 
-def _most_classes(dataset: Dataset, scenario: Scenario) -> int:
-    """That one client's tasks can hold."""
+def _most_classes_of_a_client(dataset: Dataset, scenario: Scenario) -> int:
+    """Return the most classes that one client's tasks can hold."""
     train = dataset.train
-    classes = len(np.unique(train.y))
-    if train.client is not None and _has_own_streams(dataset, scenario):
+    if train.client is not None and clients_draw_own_classes(scenario):
         held = set(zip(train.client.tolist(), train.y.tolist(), strict=True))
         classes = max(Counter(client for client, _ in held).values())
+    else:
+        classes = len(np.unique(train.y))
     return min(classes, scenario.classes or classes)
 
 
-def _counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else ending}"
+def _counted(count: int, noun: str, plural_ending: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural_ending}"

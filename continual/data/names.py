@@ -1,4 +1,7 @@
-"""Names of classes, clients, tasks and columns: how they compare, sort and print."""
+"""This module compares, sorts, checks and prints the names of classes, clients and columns.
+
+Names are compared at three levels, of which each overlooks more: `tidy`, `folded` and `loosely`.
+"""
 
 import re
 import unicodedata
@@ -16,16 +19,17 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def tidy(name: str) -> str:
-    """One spelling for names that look the same, whichever system typed them."""
+    """Return the name with plain spaces and composed accents, whichever system typed it."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").split())
 
 
 def folded(name: str) -> str:
+    """Return the `tidy` name without its case. Columns are looked up by this."""
     return tidy(name).casefold()
 
 
 def loosely(name: str) -> str:
-    """Equal for "Cat", "cat." and "ｃａｔ": spellings that one person may use for one thing."""
+    """Return a key that is equal for spellings of one thing, such as "Cat", "cat." and "ｃａｔ"."""
     return folded(unicodedata.normalize("NFKC", name)).rstrip(".") or name
 
 
@@ -34,12 +38,12 @@ def has_control_character(name: str) -> bool:
 
 
 def printable(text: str) -> str:
-    """The text with anything that could steer a terminal spelled out, as in `\\x1b`."""
+    """Return the text with anything that could steer a terminal spelled out, as in `\\x1b`."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def name_problem(name: str) -> str | None:
-    """Why no message between a client and the server could carry this name, if none could."""
+    """Return why a name cannot be sent between a client and the server, or None if it can."""
     if len(name) > MAX_NAME:
         return f"has {len(name):,} characters, and the limit for a name is {MAX_NAME}. Shorten it."
     if found := _UNPRINTABLE.search(name):
@@ -48,33 +52,41 @@ def name_problem(name: str) -> str | None:
 
 
 def check_names(names: Iterable[str], role: str, source: object) -> None:
-    """Refuse a class, client, task or group of `source` whose name would fail in training."""
+    """Refuse any name that would fail in training.
+
+    Args:
+        names: the names.
+        role: what they name, such as "class" or "site".
+        source: where they are from, such as a file.
+    """
     for name in names:
         if problem := name_problem(name):
             raise UserError(f"{printable(str(source))}: the {role} {name[:60]!r} {problem}")
 
 
 def check_task_names(classes: Sequence[str], later_tasks: Sequence[str], source: object) -> None:
-    """A class that returns in a later task is logged as class@task, which is a name too."""
+    """Refuse names that are too long as `class@task`, under which a returning class is logged."""
     if classes and later_tasks:
         longest = f"{max(classes, key=len)}@{max(later_tasks, key=len)}"
         check_names([longest], "logged name, class@task,", source)
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts task-2 before task-10."""
+    """Return a key that sorts numbers by their value, and so task-2 before task-10."""
+    # The pieces alternate between text and digits.
     pieces = re.split(r"([0-9]{1,100})", name.casefold())
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
 
 def numbered(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The distinct names in natural order, and each entry's index into them."""
+    """Return the distinct names in natural order, and each entry's index into them."""
     distinct = tuple(sorted(set(names), key=natural_key))
     index = {name: i for i, name in enumerate(distinct)}
     return distinct, np.array([index[name] for name in names], dtype=np.int64)
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:
+    """Return the names for a message: the first `most`, safe to print, and a count of the rest."""
     shown = [printable(str(name)[:60]) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest

@@ -1,4 +1,4 @@
-"""Samples as a reader finds them, and the last steps that all readers share."""
+"""This module holds samples as a reader finds them, and the last steps that all readers share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from continual.data.names import MAX_CLASSES, folded, listed
-from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE, split_rows, take
+from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE, split_rows, take_rows
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 
+# A row's role is the split that it is in.
 TRAIN, VALIDATION, TEST = range(3)
-# What files, folders and arrays call the splits.
+_LEFT_OUT = -1
+# These are the words by which files, folders and arrays name the splits.
 ROLES = {
     "train": TRAIN,
     "training": TRAIN,
@@ -22,82 +24,126 @@ ROLES = {
     "test": TEST,
     "testing": TEST,
 }
-_UNUSED = -1
 
 
 @dataclass(frozen=True)
 class Samples:
-    """All of a data set in one piece. Encoders work on this, so their cache suits every seed."""
+    """Samples are all of a data set in one piece, before `split` makes a `Dataset` of them.
+
+    Encoders work on this form, so that their cache suits every seed.
+
+    Attributes:
+        spec: the form of one sample.
+        classes: the names of the classes, which `rows.y` indexes.
+        rows: every sample, with its label.
+        roles: the split that the files put each row in: 0 for training, 1 for validation and 2
+            for testing. None if they do not say.
+        given: the splits, by those numbers, that the files give. These are not cut from the
+            training rows, even if they are empty.
+        texts: each row's text, if it is text, so that none is both trained and tested on.
+        tasks: the names of the tasks in their order, if `rows.task` indexes any.
+        notes: what to tell the user of how the data was read.
+    """
 
     spec: Spec
     classes: tuple[str, ...]
     rows: Split
-    roles: np.ndarray | None = None  # where the files say which split each row is in
-    given: frozenset[int] = frozenset()  # the splits that the files give, even if empty
+    roles: np.ndarray | None = None
+    given: frozenset[int] = frozenset()
     texts: Sequence[str] | None = None
     tasks: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
 
     def split(self, seed: int) -> Dataset:
-        """Cut from the training rows whichever of validation and test the files do not give."""
+        """Cut from the training rows whichever of validation and test the files do not give.
+
+        Validation takes 10% of each class and testing 20%, for each client and task on its own.
+        A given split that shares no class with training is left out, and cut afresh.
+
+        Args:
+            seed: decides which rows are held out.
+
+        Returns:
+            The three splits. Their notes warn of whatever was left out or cannot be scored.
+
+        Raises:
+            UserError: if there are no training rows, or too many classes.
+        """
         check_class_count(self.classes)
         roles = np.full(len(self.rows.y), TRAIN) if self.roles is None else self.roles.copy()
         pool = np.flatnonzero(roles == TRAIN)
         if not len(pool):
             raise UserError("The data has no training samples. Add some, or change data.path.")
-        given, unused = set(self.given), []
+
+        given, notes = set(self.given), list(self.notes)
         for role, name in ((VALIDATION, "validation"), (TEST, "test")):
             labels = self.rows.y[roles == role]
             if len(labels) and not np.isin(labels, self.rows.y[pool]).any():
-                roles[roles == role] = _UNUSED
+                roles[roles == role] = _LEFT_OUT
                 given.discard(role)
-                found = listed(self.classes[i] for i in np.unique(labels))
-                unused.append(unlabelled_note(name, len(labels), f"no trained class, only {found}"))
-        _, validation, test = split_rows(
-            *self._groups(pool),
-            seed,
-            0 if VALIDATION in given else VALIDATION_SHARE,
-            0 if TEST in given else TEST_SHARE,
-        )
-        roles[pool[validation]], roles[pool[test]] = VALIDATION, TEST
-        leaked = self._leaked(roles)
-        splits = [take(self.rows, np.flatnonzero((roles == role) & ~leaked)) for role in range(3)]
-        remarks = self._remarks(splits[TRAIN], splits[TEST], int(leaked.sum()))
-        notes = (*self.notes, *unused, *remarks)
-        return Dataset(self.spec, self.classes, splits[0], splits[1], splits[2], self.tasks, notes)
+                found = listed(self._class_names(np.unique(labels)))
+                notes.append(unlabelled_note(name, len(labels), f"no trained class, only {found}"))
 
-    def _groups(self, pool: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
-        """Each client gets test samples of each class in each task."""
+        strata, stratum_names = self._strata(pool)
+        _, validation_rows, test_rows = split_rows(
+            strata,
+            stratum_names,
+            seed,
+            validation=0 if VALIDATION in given else VALIDATION_SHARE,
+            test=0 if TEST in given else TEST_SHARE,
+        )
+        roles[pool[validation_rows]] = VALIDATION
+        roles[pool[test_rows]] = TEST
+
+        is_leaked = self._repeats_training_text(roles)
+        train, validation, test = (
+            take_rows(self.rows, np.flatnonzero((roles == role) & ~is_leaked))
+            for role in (TRAIN, VALIDATION, TEST)
+        )
+        notes += self._split_warnings(train, test, int(is_leaked.sum()))
+        return Dataset(self.spec, self.classes, train, validation, test, self.tasks, tuple(notes))
+
+    def _strata(self, pool: np.ndarray) -> tuple[np.ndarray, Sequence[str]]:
+        """Return the stratum of each row in `pool`, and the names of the strata.
+
+        A stratum is one class of one client in one task, so that each of them gets test samples.
+        """
         if self.rows.client is None and self.rows.task is None:
             return self.rows.y[pool], self.classes
         names = np.array(self.classes)[self.rows.y[pool]]
         for column in (self.rows.client, self.rows.task):
             if column is not None:
                 names = names + "\n" + column[pool].astype(str)
-        distinct, groups = np.unique(names, return_inverse=True)
-        return groups, distinct.tolist()
+        distinct, strata = np.unique(names, return_inverse=True)
+        return strata, distinct.tolist()
 
-    def _leaked(self, roles: np.ndarray) -> np.ndarray:
+    def _repeats_training_text(self, roles: np.ndarray) -> np.ndarray:
+        """Return a mask of the held-out rows whose text is also that of a training row."""
         if self.texts is None:
             return np.zeros(len(roles), dtype=bool)
         texts = [folded(text) for text in self.texts]
         trained = {texts[row] for row in np.flatnonzero(roles == TRAIN)} - {""}
         return (roles != TRAIN) & np.array([text in trained for text in texts])
 
-    def _remarks(self, train: Split, test: Split, leaked: int) -> list[Note]:
-        remarks = []
+    def _split_warnings(self, train: Split, test: Split, leaked: int) -> list[Note]:
+        texts = []
         if leaked:
-            remarks.append(
-                f"Dropped {leaked} validation and test texts that also occur in training."
-            )
-        if untrained := [self.classes[i] for i in np.setdiff1d(test.y, train.y)]:
-            remarks.append(f"Classes left out for lack of training samples: {listed(untrained)}.")
-        if untested := [self.classes[i] for i in np.setdiff1d(train.y, test.y)]:
-            remarks.append(f"Classes with no test samples, and so no score: {listed(untested)}.")
-        return [warning(remark) for remark in remarks]
+            texts.append(f"Dropped {leaked} validation and test texts that also occur in training.")
+        if untrained := self._class_names(np.setdiff1d(test.y, train.y)):
+            texts.append(f"Classes left out for lack of training samples: {listed(untrained)}.")
+        if untested := self._class_names(np.setdiff1d(train.y, test.y)):
+            texts.append(f"Classes with no test samples, and so no score: {listed(untested)}.")
+        return [warning(text) for text in texts]
+
+    def _class_names(self, labels: np.ndarray) -> list[str]:
+        return [self.classes[label] for label in labels]
 
 
 def unlabelled_note(split: str, count: int, lack: str) -> Note:
+    """Return the warning that a given split is left out, as its samples have `lack`.
+
+    `lack` is a phrase such as "no labels".
+    """
     return warning(
         f"The {count:,} {split} samples have {lack}. They are left out, and a {split} "
         "split is cut from the training samples."
@@ -105,10 +151,12 @@ def unlabelled_note(split: str, count: int, lack: str) -> Note:
 
 
 def classes_note(classes: Sequence[str]) -> str:
+    """Return the text of a note that lists the classes."""
     return f"Classes ({len(classes)}): {listed(classes)}."
 
 
 def check_class_count(classes: Sequence[str]) -> None:
+    """Refuse so many classes that the labels are likely to be something else."""
     if len(classes) > MAX_CLASSES:
         raise UserError(
             f"The data has {len(classes):,} classes ({listed(classes, 3)}), and the limit is "

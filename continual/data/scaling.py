@@ -1,4 +1,8 @@
-"""From raw samples to model inputs, with statistics that clients share instead of data."""
+"""This module turns raw samples into a model's inputs.
+
+Numeric columns are standardised without pooling any data. Each client sends its `moments`, the
+server will `combine` them into one scaling, and each client uses that to `prepare` its samples.
+"""
 
 from collections.abc import Sequence
 
@@ -11,13 +15,13 @@ from continual.data.types import Scaling, Spec, Task
 Moments = list[list[float]]
 
 MAX_Z_SCORE = 10.0
-ENOUGH_CELLS = 200  # to scale a column by
+_ENOUGH_CELLS = 200  # to estimate a column's mean and deviation from
 _MAX_COUNT = 1e12
 _MAX_VALUE = float(np.finfo(np.float32).max)
 
 
 def moments(spec: Spec, task: Task) -> Moments:
-    """The moments of a task's training samples; empty where the spec scales no column."""
+    """Return the moments of a task's training samples, which are empty if no column is scaled."""
     if not spec.scaled:
         return []
     columns = list(spec.scaled)
@@ -30,7 +34,8 @@ def moments(spec: Spec, task: Task) -> Moments:
 
 def check_moments(spec: Spec, moments: object) -> None:
     """Raise ValueError unless some float32 samples of this spec could have these moments."""
-    rows, width = (3 if spec.scaled else 0), len(spec.scaled)
+    rows = 3 if spec.scaled else 0
+    width = len(spec.scaled)
     if not (
         isinstance(moments, list | tuple)
         and len(moments) == rows
@@ -56,7 +61,7 @@ def check_moments(spec: Spec, moments: object) -> None:
 
 
 def combine(spec: Spec, list_of_moments: Sequence[Moments]) -> Scaling:
-    """The scaling of all the samples together. A constant or empty column gets deviation 1."""
+    """Return the scaling of all the samples together. A constant or empty column gets deviation 1."""
     if not spec.scaled:
         return Scaling()
     table = np.array(list_of_moments, dtype=np.float64).reshape(-1, 3, len(spec.scaled))
@@ -70,22 +75,32 @@ def combine(spec: Spec, list_of_moments: Sequence[Moments]) -> Scaling:
 
 
 def without_hindsight(list_of_moments: Sequence[Moments], periods: Sequence[int]) -> list[Moments]:
-    """Those of a later period count only in the columns that the earlier ones say too little of.
+    """Return the clients' moments, blanked where a real federation could not yet have had them.
 
-    So a simulation scales as it would have before the later periods' clients existed.
+    A simulation should scale as it would have before the later periods' clients existed. So such
+    a client counts only in columns that have too few values, or no spread, in the earlier periods.
+
+    Args:
+        list_of_moments: the moments of each client's first task.
+        periods: the period of each of those tasks.
     """
     if len(set(periods)) < 2 or not list_of_moments[0]:
         return list(list_of_moments)
-    table, starts = np.array(list_of_moments, dtype=np.float64), np.array(periods)
+    table = np.array(list_of_moments, dtype=np.float64)
+    starts = np.array(periods)
     for period in np.unique(starts)[1:]:
         counts, _, squares = table[starts < period].sum(axis=0)
-        table[starts == period] *= (counts < ENOUGH_CELLS) | (squares == 0)
+        needs_more = (counts < _ENOUGH_CELLS) | (squares == 0)
+        table[starts == period] *= needs_more
     kept: list[Moments] = table.tolist()
     return kept
 
 
 def prepare(spec: Spec, raw: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """A batch of raw samples as models take them, in a new array."""
+    """Return a batch of raw samples as models take them, in a new array.
+
+    Pixels are mapped to [-1, 1]. A vector's scaled columns become z-scores, and empty cells 0.
+    """
     if spec.kind == "tokens":
         return raw.astype(np.int64)
     inputs = raw.astype(np.float32)

@@ -1,4 +1,4 @@
-"""Seeded train, validation and test splits that keep each class's share."""
+"""This module cuts seeded training, validation and test splits that keep each class's share."""
 
 from collections.abc import Sequence
 
@@ -12,15 +12,17 @@ TEST_SHARE = 0.2
 
 
 def rows_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
-    """The rows at which each whole number occurs, both in rising order."""
+    """Return the rows at which each whole number occurs. Numbers and rows are in rising order."""
     order = np.argsort(values, kind="stable")
-    found, starts = np.unique(values[order], return_index=True)
-    return dict(zip(found.tolist(), np.split(order, starts[1:]), strict=False))
+    distinct, starts = np.unique(values[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
-def take(split: Split, rows: np.ndarray) -> Split:
+def take_rows(split: Split, rows: np.ndarray) -> Split:
+    """Return a copy of these rows of a split."""
     optional = (split.client, split.task, split.group, split.source)
-    return Split(split.x[rows], split.y[rows], *(c if c is None else c[rows] for c in optional))
+    taken = (None if column is None else column[rows] for column in optional)
+    return Split(split.x[rows], split.y[rows], *taken)
 
 
 def split_rows(
@@ -30,19 +32,29 @@ def split_rows(
     validation: float = VALIDATION_SHARE,
     test: float = TEST_SHARE,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Train, validation and test rows. A group's split depends on its own name and rows alone.
+    """Return the rows for training, validation and testing, cut from each stratum on its own.
 
-    A small group fills train first, then test, then validation.
+    A stratum's cut depends only on the seed, its name and its size. A small one fills training
+    first, then testing, then validation.
+
+    Args:
+        groups: each row's stratum, such as its class, as an index into `names`.
+        names: the names of the strata.
+        seed: the run's seed.
+        validation: the share of each stratum to hold out for validation.
+        test: the share to hold out for testing.
     """
-    destination = np.zeros(len(groups), dtype=np.int8)
-    for group, rows in rows_by_value(groups).items():
-        rows = numpy_generator(seed, "split", names[group]).permutation(rows)
-        tested = _held_out(len(rows), test, len(rows) - 1)
-        validated = _held_out(len(rows), validation, len(rows) - 1 - tested)
-        destination[rows[:tested]] = 2
-        destination[rows[tested : tested + validated]] = 1
-    train_rows, validation_rows, test_rows = (np.flatnonzero(destination == i) for i in range(3))
-    return train_rows, validation_rows, test_rows
+    is_validation = np.zeros(len(groups), dtype=bool)
+    is_test = np.zeros(len(groups), dtype=bool)
+    for stratum, rows in rows_by_value(groups).items():
+        shuffled = numpy_generator(seed, "split", names[stratum]).permutation(rows)
+        spare = len(rows) - 1  # one always stays for training
+        test_count = _held_out_count(len(rows), test, at_most=spare)
+        validation_count = _held_out_count(len(rows), validation, at_most=spare - test_count)
+        is_test[shuffled[:test_count]] = True
+        is_validation[shuffled[test_count : test_count + validation_count]] = True
+    is_train = ~(is_validation | is_test)
+    return np.flatnonzero(is_train), np.flatnonzero(is_validation), np.flatnonzero(is_test)
 
 
 def stratified(
@@ -53,20 +65,23 @@ def stratified(
     validation: Split | None = None,
     test: Split | None = None,
 ) -> tuple[Split, Split, Split]:
-    """Train, validation and test splits, cutting from `samples` those that are not given."""
-    rows = split_rows(
+    """Return the training, validation and test splits, cutting from `samples` any not given."""
+    train_rows, validation_rows, test_rows = split_rows(
         samples.y,
         classes,
         seed,
-        VALIDATION_SHARE if validation is None else 0,
-        TEST_SHARE if test is None else 0,
+        validation=VALIDATION_SHARE if validation is None else 0,
+        test=TEST_SHARE if test is None else 0,
     )
     return (
-        take(samples, rows[0]),
-        take(samples, rows[1]) if validation is None else validation,
-        take(samples, rows[2]) if test is None else test,
+        take_rows(samples, train_rows),
+        take_rows(samples, validation_rows) if validation is None else validation,
+        take_rows(samples, test_rows) if test is None else test,
     )
 
 
-def _held_out(count: int, share: float, spare: int) -> int:
-    return min(max(round(count * share), 1), spare) if share else 0
+def _held_out_count(rows: int, share: float, at_most: int) -> int:
+    """Return how many of the rows make up a share, which is at least one if one can be spared."""
+    if not share:
+        return 0
+    return min(max(round(rows * share), 1), at_most)

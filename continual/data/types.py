@@ -1,4 +1,8 @@
-"""What readers produce, and what a client's task stream is made of."""
+"""This module defines what readers produce, and what a client's stream of tasks is made of.
+
+A `Dataset` has three `Split`s of samples, whose form a `Spec` describes. Dealt out, it becomes
+`Streams`: each client has a sequence of `Task`s, and a task has one `Part` for each of its classes.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -10,34 +14,42 @@ from faircfl.config.schema import Scenario
 from faircfl.core.notes import Note
 
 SplitName = Literal["train", "validation", "test"]
-# The bits that a deep image file has room for in each pixel.
+# A deep image file has room for this many bits in each pixel.
 FULL_DEPTH = 16
 
 
 @dataclass(frozen=True)
 class Spec:
-    """The form of one sample: all that the server learns about the data.
+    """A spec describes the form of one sample, on which all the clients must agree.
 
-    image:  uint8 (channels, height, width); models see float32 in [-1, 1].
-    vector: float32 (features,), NaN for an empty cell; `scaled` columns get standardised.
-    tokens: int64 (length,), ids below `vocabulary`, padded at the end with 0.
+    Attributes:
+        kind: what a sample is.
+            An `image` is uint8, and models see it as float32 from -1 to 1.
+            A `vector` is float32, with NaN for an empty cell.
+            `tokens` are int64 ids, padded at the end with 0.
+        shape: (channels, height, width) of an image, (features,) of a vector, or (length,) of
+            tokens.
+        vocabulary: for tokens, how many ids there are, 0 included.
+        scaled: the positions of a vector's features that are to be standardised.
+        columns: the names of a vector's features, if they have any, so that sites cannot
+            silently disagree on them.
+        bits: how many bits of 16-bit image files are in use, so that all are scaled alike.
+        encoded_from: the shape of the images that an encoder made these vectors from, so that
+            new ones are read alike. Specs that differ only in this are equal.
     """
 
     kind: Literal["image", "vector", "tokens"]
     shape: tuple[int, ...]
     vocabulary: int = 0
     scaled: tuple[int, ...] = ()
-    # Names of a vector's columns, so that sites cannot silently disagree on them.
     columns: tuple[str, ...] = ()
-    # How many bits of 16-bit image files are in use, so that all are scaled alike.
     bits: int = FULL_DEPTH
-    # The shape of the images that an encoder made these vectors from, for reading new ones alike.
     encoded_from: tuple[int, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Mean and standard deviation of each of a spec's `scaled` columns."""
+    """A scaling holds the mean and standard deviation of each of a spec's `scaled` features."""
 
     mean: tuple[float, ...] = ()
     deviation: tuple[float, ...] = ()
@@ -45,71 +57,104 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Split:
+    """A split is a set of samples with their labels. Each array has one entry for each sample.
+
+    Attributes:
+        x: the samples, in the form that the spec describes.
+        y: the labels, as indices into the data set's classes.
+        client: the name of the client that holds the sample, if the data says.
+        task: the sample's task as an index into the data set's tasks, if the data says.
+        group: the name of the sample's group of people, or "" if that is unknown. None if the
+            data has no groups.
+        source: if an encoder made `x`, a checksum of what it was given for the sample.
+    """
+
     x: np.ndarray
-    y: np.ndarray  # indices into the data set's classes
-    client: np.ndarray | None = None  # names, where the data says who holds each sample
-    task: np.ndarray | None = None  # indices into the data set's tasks, where it has any
-    group: np.ndarray | None = None  # names of groups of people, "" where unknown
-    source: np.ndarray | None = None  # with an encoder, a checksum of what it saw of each sample
+    y: np.ndarray
+    client: np.ndarray | None = None
+    task: np.ndarray | None = None
+    group: np.ndarray | None = None
+    source: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A data set is what a `DataSource` loads: three splits, not yet dealt out to clients.
+
+    Attributes:
+        spec: the form of one sample.
+        classes: the names of the classes, which each split's `y` indexes.
+        train: the samples to train on.
+        validation: the held-out samples that may steer, tune and calibrate a run.
+        test: the held-out samples that a run is scored on.
+        tasks: the names of the tasks in their order, if the splits' `task` indexes any.
+        notes: what to tell the user of how the data was read.
+    """
+
     spec: Spec
     classes: tuple[str, ...]
     train: Split
     validation: Split
     test: Split
     tasks: tuple[str, ...] = ()
-    notes: tuple[Note, ...] = ()  # how the files were read, for the user
+    notes: tuple[Note, ...] = ()
 
 
 class Part(Protocol):
-    """One class of one task of one client."""
+    """A part is the samples of one class in one task of one client."""
 
     @property
     def label(self) -> str:
-        """What the model should answer. Sites agree on labels by this name."""
+        """The label is what the model should answer. Sites agree on labels by this name."""
 
     @property
     def logged_as(self) -> str:
-        """The class in the evaluation log: the label, or `7@rotated30` where it returns."""
+        """The evaluation log names the class so: its label, or `7@rotated30` where it returns."""
 
-    def count(self, split: SplitName) -> int: ...
+    def count(self, split: SplitName) -> int:
+        """Return how many samples the part has in a split."""
 
     def raw(self, split: SplitName) -> np.ndarray:
-        """The samples as the spec describes them, before scaling and any domain shift."""
+        """Return the samples as the spec describes them, before scaling and any domain shift."""
 
     def inputs(self, split: SplitName, scaling: Scaling) -> np.ndarray:
-        """The samples as models take them."""
+        """Return the samples as models take them."""
 
     def key(self, split: SplitName) -> Hashable:
-        """Equal for parts of one `Streams` with the same inputs, which are then scored once."""
+        """Return a key that parts of one `Streams` share only if they have the same inputs.
+
+        Such parts are scored once.
+        """
 
 
 Task = Sequence[Part]
 
 
 class Streams(Protocol):
-    """The task streams of the clients that one process hosts."""
+    """Streams are the sequences of tasks of the clients that one process hosts."""
 
     @property
-    def spec(self) -> Spec: ...
+    def spec(self) -> Spec:
+        """All the clients' samples have this form."""
 
     @property
-    def clients(self) -> Sequence[str]: ...
+    def clients(self) -> Sequence[str]:
+        """These are the clients' names."""
 
     @property
     def class_count(self) -> int:
-        """How many distinct labels all the streams' tasks hold."""
+        """All the tasks together hold this many distinct labels."""
 
     @property
-    def notes(self) -> Sequence[Note]: ...
+    def notes(self) -> Sequence[Note]:
+        """These notes tell the user how the data was read and dealt out."""
 
-    def tasks(self, client: str) -> Sequence[Task]: ...
+    def tasks(self, client: str) -> Sequence[Task]:
+        """Return a client's tasks, in the order in which it meets them."""
 
 
 class Source(Protocol):
-    """An entry of the `data` group."""
+    """A source is whatever `data=NAME` picks: a `DataSource`, or `Sites`."""
 
-    def streams(self, scenario: Scenario, seed: int) -> Streams: ...
+    def streams(self, scenario: Scenario, seed: int) -> Streams:
+        """Return the streams of all the clients of a simulation."""

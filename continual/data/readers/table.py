@@ -1,24 +1,48 @@
-"""The user's own table: CSV, TSV, Parquet, xlsx or JSON Lines."""
+"""This module reads the user's own table."""
 
 from dataclasses import dataclass
 
 from continual.data.base import DataSource
 from continual.data.files import entries, existing, single_file
 from continual.data.tables.formats import PLAIN_SUFFIXES, SUFFIXES, read_cells
-from continual.data.tables.reader import TableOptions, read_table
+from continual.data.tables.options import TableOptions
+from continual.data.tables.reader import read_table
 from continual.data.types import Dataset
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table(TableOptions, DataSource):
-    client: str | None = None  # a column that says which client holds each row
-    task: str | None = None  # a column that says which task each row belongs to
+    """This reader, `data=table`, takes a CSV, TSV, Parquet, xlsx or JSON Lines file.
+
+    It has all of `TableOptions` too, such as `label`.
+
+    Attributes:
+        path: the file, or a folder that holds only one such file.
+        client: a column that says which client holds each row. None simulates the clients.
+        task: a column that says which task each row belongs to. None cuts tasks from the classes.
+    """
+
+    client: str | None = None
+    task: str | None = None
 
     def load(self, seed: int) -> Dataset:
+        """Read the table, and split its rows.
+
+        Args:
+            seed: decides which rows are for validation and for testing.
+
+        Returns:
+            The three splits, with notes on how each column was read.
+
+        Raises:
+            UserError: if the file cannot be read without a guess. The message gives the fix.
+        """
         path = existing(self.path, "a CSV, TSV, Parquet, xlsx or JSON Lines file")
         # Beside a plain table, a .gz is its backup and a .jsonl a log.
-        has_plain = path.is_dir() and any(e.suffix.lower() in PLAIN_SUFFIXES for e in entries(path))
-        file = single_file(path, PLAIN_SUFFIXES if has_plain else SUFFIXES)
+        has_plain_table = path.is_dir() and any(
+            entry.suffix.lower() in PLAIN_SUFFIXES for entry in entries(path)
+        )
+        file = single_file(path, PLAIN_SUFFIXES if has_plain_table else SUFFIXES)
         cells = read_cells(
             file, self.label, self.encoding, self.sheet, columns=self.columns, ignore=self.ignore
         )

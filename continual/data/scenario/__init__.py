@@ -1,1 +1,5 @@
-"""This package deals a data set out to clients as streams of tasks."""
+"""This package deals a data set out to clients as streams of tasks.
+
+`plans` decides which classes a client meets in which task. `dealing` then divides each class's
+samples among simulated clients, and `grouped` serves data that names its own clients or tasks.
+"""

@@ -1,32 +1,79 @@
-"""Deals one data set out to simulated clients."""
+"""This module deals a data set's samples out to simulated clients.
+
+The clients whose plans have a class are its holders. They divide its training samples. Each is
+tested on all of its held-out samples, unless the shares are unequal: then those are dealt too.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
 from continual.data.names import listed
-from continual.data.scenario.parts import SPLITS, FixedStreams, IndexedPart
-from continual.data.scenario.plans import Lesson, plan_tasks
+from continual.data.scenario.parts import NO_ROWS, SPLITS, FixedStreams, IndexedPart, Rows
+from continual.data.scenario.plans import Plan, PlannedClass, keep_classes, plan_tasks
 from continual.data.splitting import rows_by_value
-from continual.data.types import Dataset, SplitName, Task
+from continual.data.types import Dataset, Task
 from continual.runtime.seeding import numpy_generator
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 
-NO_ROWS = np.empty(0, dtype=np.int64)
 
-Rows = Mapping[SplitName, np.ndarray]
+def simulated_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStreams:
+    """Return the streams for data that names neither clients nor tasks."""
+    plans = plan_tasks(dataset, simulated_client_names(dataset, scenario), scenario, seed)
+    holders = _holders_of_classes(plans)
+    by_class = {split: rows_by_value(getattr(dataset, split).y) for split in SPLITS}
+    class_rows: dict[int, Rows] = {}
+    shares: dict[int, dict[str, Rows]] = {}
+    for index, clients in holders.items():
+        class_rows[index] = {split: by_class[split].get(index, NO_ROWS) for split in SPLITS}
+        name = dataset.classes[index]
+        shares[index] = divide_class(class_rows[index], clients, name, scenario, seed)
+
+    def make_part(client: str, planned: PlannedClass) -> IndexedPart:
+        return IndexedPart(
+            planned.label,
+            planned.logged_as,
+            dataset,
+            shares[planned.class_index][client],
+            owner=client,
+            origin=planned.class_index,
+            shift=planned.shift,
+            dealt_from=class_rows[planned.class_index] if deals_tests(scenario) else None,
+        )
+
+    by_client = {}
+    for client, plan in plans.items():
+        received = {index for index in shares if client in shares[index]}
+        stream = tuple(
+            tuple(make_part(client, planned) for planned in task)
+            for task in keep_classes(plan, received)
+        )
+        if stream:
+            by_client[client] = stream
+    require_samples_for_all(list(plans), by_client)
+    rare = [dataset.classes[i] for i in sorted(holders) if len(shares[i]) < len(holders[i])]
+    notes = (
+        *dataset.notes,
+        *rare_class_notes(rare),
+        *unused_sample_notes(dataset, by_client.values()),
+    )
+    return FixedStreams(dataset.spec, by_client, notes)
 
 
 def client_names(count: int) -> list[str]:
-    """Names that sort as their numbers do."""
-    return [f"client-{number:0{len(str(count - 1))}d}" for number in range(count)]
+    """Return names for simulated clients, padded with zeros so that they sort by number."""
+    digits = len(str(count - 1))
+    return [f"client-{number:0{digits}d}" for number in range(count)]
 
 
-def simulated_clients(dataset: Dataset, scenario: Scenario) -> list[str]:
-    if scenario.clients > (samples := len(dataset.train.y)):
+def simulated_client_names(dataset: Dataset, scenario: Scenario) -> list[str]:
+    """Return the names of the scenario's clients, unless there are more of them than samples."""
+    samples = len(dataset.train.y)
+    if scenario.clients > samples:
         raise UserError(
             f"The data has {samples:,} training samples, too few for {scenario.clients:,} clients. "
             "Lower scenario.clients, or use more data."
@@ -34,81 +81,67 @@ def simulated_clients(dataset: Dataset, scenario: Scenario) -> list[str]:
     return client_names(scenario.clients)
 
 
-def require_samples_for_all(clients: Sequence[str], served: Container[str]) -> None:
-    if bare := [client for client in clients if client not in served]:
+def require_samples_for_all(clients: Sequence[str], with_samples: Container[str]) -> None:
+    if without := [client for client in clients if client not in with_samples]:
         raise UserError(
             f"The classes have too few training samples for {len(clients):,} clients: "
-            f"{listed(bare, 3)} would get none. Lower scenario.clients, or use more data."
+            f"{listed(without, 3)} would get none. Lower scenario.clients, or use more data."
         )
 
 
-def rare_classes(names: Sequence[str]) -> list[Note]:
+def deals_tests(scenario: Scenario) -> bool:
+    """Return whether validation and test rows are dealt out, as training rows always are.
+
+    Equal shares leave every holder with data like the whole, so only skew calls for it.
+    """
+    return scenario.dirichlet is not None and scenario.deal_tests
+
+
+def divide_class(
+    rows: Rows, holders: Sequence[str], name: str, scenario: Scenario, seed: int
+) -> dict[str, Rows]:
+    """Return each holder's rows of one class, in all three splits.
+
+    If there are fewer training rows than holders, some holders are drawn to get one each, and the
+    others are missing from the result.
+
+    Args:
+        rows: all the rows of the class.
+        holders: the clients that should get some.
+        name: the class's name, from which its random draws derive.
+        scenario: says how unequal the shares are.
+        seed: the run's seed.
+    """
+    train_count = len(rows["train"])
+    if train_count < len(holders):
+        drawn = numpy_generator(seed, "holders", name).permutation(len(holders))[:train_count]
+        holders = [holders[i] for i in sorted(drawn)]
+    train = _deal_training_rows(rows["train"], len(holders), name, scenario, seed)
+    shares = {holder: {**rows, "train": own} for holder, own in zip(holders, train, strict=True)}
+    if deals_tests(scenario):
+        train_sizes = np.array([len(own) for own in train])
+        for split in SPLITS[1:]:
+            if len(rows[split]):
+                shuffled = numpy_generator(seed, "deal", name, split).permutation(rows[split])
+                dealt = _deal_in_proportion(shuffled, train_sizes)
+                for holder, own in zip(holders, dealt, strict=True):
+                    shares[holder][split] = own
+    return dict(shares)
+
+
+def rare_class_notes(names: Sequence[str]) -> list[Note]:
+    """Return a note on the classes that some of their holders did not get, if there are any."""
     cause = "Classes with fewer training samples than clients, which go to only some of them"
     return [Note(f"{cause}: {listed(names)}.")] if names else []
 
 
-def simulated_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStreams:
-    """Each client gets a plan of classes, and a class's holders divide its samples."""
-    plans = plan_tasks(dataset, simulated_clients(dataset, scenario), scenario, seed)
-    holders: dict[int, list[str]] = defaultdict(list)
-    for client, plan in plans.items():
-        for class_index in {lesson.class_index for task in plan for lesson in task}:
-            holders[class_index].append(client)
-    by_class = {split: rows_by_value(getattr(dataset, split).y) for split in SPLITS}
-    whole = {i: {split: by_class[split].get(i, NO_ROWS) for split in SPLITS} for i in holders}
-    shares = {
-        i: divide(whole[i], names, dataset.classes[i], scenario, seed)
-        for i, names in holders.items()
-    }
-
-    def part(client: str, lesson: Lesson) -> IndexedPart:
-        i, names = lesson.class_index, (lesson.label, lesson.logged_as)
-        source = whole[i] if deals_tests(scenario) else None
-        return IndexedPart(*names, dataset, shares[i][client], client, i, lesson.shift, source)
-
-    by_client = {}
-    for client, plan in plans.items():
-        tasks = ([each for each in task if client in shares[each.class_index]] for task in plan)
-        if stream := tuple(tuple(part(client, each) for each in task) for task in tasks if task):
-            by_client[client] = stream
-    require_samples_for_all(list(plans), by_client)
-    rare = [dataset.classes[i] for i in sorted(holders) if len(shares[i]) < len(holders[i])]
-    notes = (*dataset.notes, *rare_classes(rare), *left_over(dataset, by_client.values()))
-    return FixedStreams(dataset.spec, by_client, notes)
-
-
-def deals_tests(scenario: Scenario) -> bool:
-    """Equal shares leave every holder with data like the whole, so only skew calls for dealing."""
-    return scenario.dirichlet is not None and scenario.deal_tests
-
-
-def divide(
-    rows: Rows, holders: Sequence[str], name: str, scenario: Scenario, seed: int
-) -> dict[str, Rows]:
-    """Each holder's rows of the class `name`, in all three splits. A rare class has fewer."""
-    if len(rows["train"]) < len(holders):
-        lucky = numpy_generator(seed, "holders", name).permutation(len(holders))
-        holders = [holders[i] for i in sorted(lucky[: len(rows["train"])])]
-    train = deal(rows["train"], holders, name, scenario, seed)
-    shares = {holder: {**rows, "train": own} for holder, own in train.items()}
-    sizes = np.array([len(own) for own in train.values()])
-    for split in SPLITS[1:] if deals_tests(scenario) else ():
-        if len(rows[split]):
-            drawn = numpy_generator(seed, "deal", name, split).permutation(rows[split])
-            # A holder without a row would drop out of the scores, so rows go round twice instead.
-            drawn = np.resize(drawn, max(len(drawn), len(holders)))
-            ends = np.cumsum(_in_proportion(len(drawn), sizes))
-            for holder, own in zip(holders, np.split(drawn, ends[:-1]), strict=True):
-                shares[holder][split] = own
-    return dict(shares)
-
-
-def left_over(dataset: Dataset, streams: Iterable[Sequence[Task]]) -> list[Note]:
-    """A note on the training samples that the scenario gives to no client, if there are any."""
+def unused_sample_notes(dataset: Dataset, streams: Iterable[Sequence[Task]]) -> list[Note]:
+    """Return a warning of the training samples that are in no client's stream, if there are any."""
     unused = np.ones(len(dataset.train.y), dtype=bool)
-    for part in (part for stream in streams for task in stream for part in task):
-        if isinstance(part, IndexedPart):
-            unused[part.rows["train"]] = False
+    for task in chain.from_iterable(streams):
+        for part in task:
+            if isinstance(part, IndexedPart):
+                unused[part.rows["train"]] = False
     if not unused.any():
         return []
     classes = listed(dataset.classes[i] for i in np.unique(dataset.train.y[unused]))
@@ -121,29 +154,40 @@ def left_over(dataset: Dataset, streams: Iterable[Sequence[Task]]) -> list[Note]
     ]
 
 
-def deal(
-    rows: np.ndarray, holders: Sequence[str], name: str, scenario: Scenario, seed: int
-) -> dict[str, np.ndarray]:
-    """Divide the training rows of the class `name` among its holders, leaving none without."""
-    if len(rows) < len(holders):
-        raise UserError(
-            f"Class {name!r} has {len(rows)} training samples, too few for the {len(holders)} "
-            "clients that hold it. Lower scenario.clients, or use more data."
-        )
+def _holders_of_classes(plans: Mapping[str, Plan]) -> dict[int, list[str]]:
+    """Return the clients whose plans have each class."""
+    holders: dict[int, list[str]] = defaultdict(list)
+    for client, plan in plans.items():
+        for class_index in {planned.class_index for task in plan for planned in task}:
+            holders[class_index].append(client)
+    return holders
+
+
+def _deal_training_rows(
+    rows: np.ndarray, holder_count: int, name: str, scenario: Scenario, seed: int
+) -> list[np.ndarray]:
+    """Return a share of the rows for each holder. None is empty, as there are enough rows."""
     generator = numpy_generator(seed, "deal", name)
-    rows = generator.permutation(rows)
+    shuffled = generator.permutation(rows)
     if scenario.dirichlet is None:
-        return dict(zip(holders, np.array_split(rows, len(holders)), strict=True))
-    # Batch normalisation cannot train on a single sample.
-    least = min(2, len(rows) // len(holders))
-    weights = generator.dirichlet(np.full(len(holders), scenario.dirichlet))
-    ends = np.round(np.cumsum(weights) * (len(rows) - least * len(holders))).astype(np.int64)
-    ends += least * np.arange(1, len(holders) + 1)
-    return dict(zip(holders, np.split(rows, ends[:-1]), strict=True))
+        return np.array_split(shuffled, holder_count)
+    # Each gets two rows if there are enough, as batch normalisation cannot train on one.
+    guaranteed = min(2, len(rows) // holder_count)
+    spare = len(rows) - guaranteed * holder_count
+    weights = generator.dirichlet(np.full(holder_count, scenario.dirichlet))
+    ends = np.round(np.cumsum(weights) * spare).astype(np.int64)
+    ends += guaranteed * np.arange(1, holder_count + 1)
+    return np.split(shuffled, ends[:-1])
 
 
-def _in_proportion(count: int, sizes: np.ndarray) -> np.ndarray:
-    """Whole numbers that add up to `count`, as near to the sizes' shares as one each allows."""
-    spare = np.maximum(count * sizes / sizes.sum() - 1, 0)
-    ends = np.round(np.cumsum(spare) / (spare.sum() or 1) * (count - len(sizes)))
-    return 1 + np.diff(ends, prepend=0).astype(np.int64)
+def _deal_in_proportion(rows: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    """Return shares of the rows that are as near in proportion to `sizes` as one each allows."""
+    holder_count = len(sizes)
+    # A holder without a row would drop out of the scores, so rows go round twice instead.
+    rows = np.resize(rows, max(len(rows), holder_count))
+    # Each gets one row. The spare ones go to those whose proportion is more than that.
+    claims = np.maximum(len(rows) * sizes / sizes.sum() - 1, 0)
+    spare = len(rows) - holder_count
+    ends = np.round(np.cumsum(claims) / (claims.sum() or 1) * spare).astype(np.int64)
+    ends += np.arange(1, holder_count + 1)
+    return np.split(rows, ends[:-1])

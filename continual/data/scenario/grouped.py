@@ -1,4 +1,7 @@
-"""Streams for data that says which client or task each sample belongs to."""
+"""This module makes streams from data that says which client or task each sample belongs to.
+
+Whichever of the two the data does not give is simulated, as the scenario says.
+"""
 
 import math
 from collections import defaultdict
@@ -8,46 +11,47 @@ import numpy as np
 
 from continual.data.names import listed, natural_key
 from continual.data.scenario.dealing import (
-    NO_ROWS,
-    Rows,
     deals_tests,
-    divide,
-    left_over,
-    rare_classes,
+    divide_class,
+    rare_class_notes,
     require_samples_for_all,
-    simulated_clients,
+    simulated_client_names,
+    unused_sample_notes,
 )
-from continual.data.scenario.parts import SPLITS, FixedStreams, IndexedPart
-from continual.data.scenario.plans import Lesson, plan_held_classes
-from continual.data.types import Dataset, Split, SplitName, Task
+from continual.data.scenario.parts import NO_ROWS, SPLITS, FixedStreams, IndexedPart, Rows
+from continual.data.scenario.plans import PlannedClass, plan_held_classes
+from continual.data.types import Dataset, Split, Task
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 
-# Client ("" where the data names none), task (0 likewise) and class.
-Group = tuple[str, int, int]
-GroupRows = dict[SplitName, dict[Group, np.ndarray]]
+# A stratum is a client's name, a task's index and a class's index.
+Stratum = tuple[str, int, int]
+# These stand in where the data names no clients, or no tasks.
+_NO_CLIENT, _NO_TASK = "", 0
 
 
 def grouped_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStreams:
-    rows: GroupRows = {split: _rows_by_group(getattr(dataset, split)) for split in SPLITS}
+    """Return the streams for data that names its clients, its tasks, or both."""
+    strata = _rows_of_strata(dataset)
     notes = list(dataset.notes)
     periods: dict[str, Sequence[int]] = {}
     if dataset.train.task is None:
-        by_client = _planned_tasks(dataset, rows, scenario, seed)
+        by_client = _planned_tasks(dataset, strata, scenario, seed)
     else:
-        given, rare = _given_tasks(dataset, rows, scenario, seed)
+        given, rare = _given_tasks(dataset, strata, scenario, seed)
         by_client = {client: list(tasks.values()) for client, tasks in given.items()}
         calendar = sorted({task for tasks in given.values() for task in tasks})
-        number = {task: place for place, task in enumerate(calendar, 1)}
-        periods = {client: [number[task] for task in tasks] for client, tasks in given.items()}
+        period = {task: number for number, task in enumerate(calendar, 1)}
+        periods = {client: [period[task] for task in tasks] for client, tasks in given.items()}
         notes.append(
             Note(
                 "The data gives the tasks, so scenario.tasks, classes_per_task, classes, order and "
                 "shift do not shape them."
             )
         )
-        notes += [*rare_classes(rare), *_unreached([dataset.tasks[i] for i in calendar], scenario)]
+        notes += rare_class_notes(rare)
+        notes += _unreached_period_notes([dataset.tasks[task] for task in calendar], scenario)
     if dataset.train.client is not None:
         notes.append(
             Note(f"The data gives the clients: {len(by_client)}, each with its own test data.")
@@ -55,52 +59,54 @@ def grouped_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStr
         if scenario.dirichlet is not None:
             notes.append(warning("scenario.dirichlet is not used: each client keeps its samples."))
     ordered = {client: by_client[client] for client in sorted(by_client, key=natural_key)}
-    notes += left_over(dataset, ordered.values())
+    notes += unused_sample_notes(dataset, ordered.values())
     return FixedStreams(dataset.spec, ordered, tuple(notes), periods)
 
 
 def logged_name(name: str, task: str, earlier: Container[str]) -> str:
-    """`name`, or `name@task` where the client's log already has it."""
+    """Return `name`, or `name@task` if it is among the `earlier` names in the client's log."""
     while name in earlier:
         name = f"{name}@{task}"
     return name
 
 
-def _unreached(calendar: Sequence[str], scenario: Scenario) -> list[Note]:
-    late = calendar[math.ceil(scenario.total_rounds / scenario.rounds_per_task) :]
-    if not late or not scenario.follow_periods or scenario.trace:  # a trace may set the tasks
-        return []
-    fix = f"scenario.tasks={len(calendar)}"
-    if scenario.rounds:
-        fix = f"scenario.rounds={len(calendar) * scenario.rounds_per_task}"
-    fault = "These periods come after the last round, and are never trained on"
-    return [Note(f"{fault}: {listed(late)}. To reach them, set {fix}", "unreached periods")]
+def _rows_of_strata(dataset: Dataset) -> dict[Stratum, Rows]:
+    """Return the rows of each stratum that has some for training, with the strata in order."""
+    by_split = {split: _rows_by_stratum(getattr(dataset, split)) for split in SPLITS}
+    return {
+        stratum: {split: by_split[split].get(stratum, NO_ROWS) for split in SPLITS}
+        for stratum in sorted(by_split["train"])
+    }
 
 
-def _rows_by_group(split: Split) -> dict[Group, np.ndarray]:
-    clients = [""] * len(split.y) if split.client is None else split.client.tolist()
-    tasks = [0] * len(split.y) if split.task is None else split.task.tolist()
-    found: dict[Group, list[int]] = defaultdict(list)
-    for row, group in enumerate(zip(clients, tasks, split.y.tolist(), strict=True)):
-        found[group].append(row)
-    return {group: np.array(found[group]) for group in sorted(found)}
-
-
-def _rows_of(group: Group, rows: GroupRows) -> Rows:
-    return {split: rows[split].get(group, NO_ROWS) for split in SPLITS}
+def _rows_by_stratum(split: Split) -> dict[Stratum, np.ndarray]:
+    clients = [_NO_CLIENT] * len(split.y) if split.client is None else split.client.tolist()
+    tasks = [_NO_TASK] * len(split.y) if split.task is None else split.task.tolist()
+    found: dict[Stratum, list[int]] = defaultdict(list)
+    for row, stratum in enumerate(zip(clients, tasks, split.y.tolist(), strict=True)):
+        found[stratum].append(row)
+    return {stratum: np.array(rows) for stratum, rows in found.items()}
 
 
 def _planned_tasks(
-    dataset: Dataset, rows: GroupRows, scenario: Scenario, seed: int
+    dataset: Dataset, strata: dict[Stratum, Rows], scenario: Scenario, seed: int
 ) -> dict[str, Sequence[Task]]:
+    """Return each named client's tasks, which the scenario cuts from the classes that it holds."""
     held: dict[str, set[int]] = defaultdict(set)
-    for client, _, class_index in rows["train"]:
+    for client, _, class_index in strata:
         held[client].add(class_index)
 
-    def part(client: str, lesson: Lesson) -> IndexedPart:
-        group = (client, 0, lesson.class_index)
-        names, own = (lesson.label, lesson.logged_as), _rows_of(group, rows)
-        return IndexedPart(*names, dataset, own, client, group, lesson.shift)
+    def make_part(client: str, planned: PlannedClass) -> IndexedPart:
+        stratum = (client, _NO_TASK, planned.class_index)
+        return IndexedPart(
+            planned.label,
+            planned.logged_as,
+            dataset,
+            strata[stratum],
+            owner=client,
+            origin=stratum,
+            shift=planned.shift,
+        )
 
     streams: dict[str, Sequence[Task]] = {}
     for client, plan in plan_held_classes(dataset, held, scenario, seed).items():
@@ -109,31 +115,53 @@ def _planned_tasks(
                 f"Client {client!r} has none of the classes that the scenario drew. Raise "
                 "scenario.tasks or scenario.classes, or set scenario.order=own."
             )
-        streams[client] = [[part(client, lesson) for lesson in task] for task in plan]
+        streams[client] = [[make_part(client, planned) for planned in task] for task in plan]
     return streams
 
 
 def _given_tasks(
-    dataset: Dataset, rows: GroupRows, scenario: Scenario, seed: int
+    dataset: Dataset, strata: dict[Stratum, Rows], scenario: Scenario, seed: int
 ) -> tuple[dict[str, dict[int, list[IndexedPart]]], list[str]]:
-    """Each client's tasks by period, and the classes that only some of the clients could get."""
-    simulated = simulated_clients(dataset, scenario) if dataset.train.client is None else []
-    rare = []
+    """Return the tasks that the data gives, dealt to simulated clients if it names none.
+
+    Returns:
+        Each client's tasks by their index in the data set, and the names of the classes that
+        were too small for every simulated client to get some.
+    """
+    simulated = simulated_client_names(dataset, scenario) if dataset.train.client is None else []
     tasks: dict[str, dict[int, list[IndexedPart]]] = defaultdict(lambda: defaultdict(list))
-    logged: dict[str, set[str]] = defaultdict(set)
-    for group in rows["train"]:
-        holder, task, class_index = group
+    logged_names: dict[str, set[str]] = defaultdict(set)
+    rare = []
+    for stratum, rows in strata.items():
+        named_client, task, class_index = stratum
         label, task_name = dataset.classes[class_index], dataset.tasks[task]
-        whole = _rows_of(group, rows)
-        shares, source = {holder: whole}, None
-        if not holder:
-            shares = divide(whole, simulated, f"{label}@{task_name}", scenario, seed)
-            rare += [f"{label} in {task_name}"] if len(shares) < len(simulated) else []
-            source = whole if deals_tests(scenario) else None
+        if named_client == _NO_CLIENT:
+            shares = divide_class(rows, simulated, f"{label}@{task_name}", scenario, seed)
+            dealt_from = rows if deals_tests(scenario) else None
+            if len(shares) < len(simulated):
+                rare.append(f"{label} in {task_name}")
+        else:
+            shares, dealt_from = {named_client: rows}, None
         for client, own in shares.items():
-            name = logged_name(label, task_name, logged[client])
-            logged[client].add(name)
-            part = IndexedPart(label, name, dataset, own, client, group, dealt_from=source)
+            name = logged_name(label, task_name, logged_names[client])
+            logged_names[client].add(name)
+            part = IndexedPart(
+                label, name, dataset, own, owner=client, origin=stratum, dealt_from=dealt_from
+            )
             tasks[client][task].append(part)
     require_samples_for_all(simulated, tasks)
     return tasks, rare
+
+
+def _unreached_period_notes(calendar: Sequence[str], scenario: Scenario) -> list[Note]:
+    """Return a warning of the periods that begin after the last round, if there are any."""
+    reached = math.ceil(scenario.total_rounds / scenario.rounds_per_task)
+    unreached = calendar[reached:]
+    if not unreached or not scenario.follow_periods or scenario.trace:  # a trace may set the tasks
+        return []
+    if scenario.rounds:
+        fix = f"scenario.rounds={len(calendar) * scenario.rounds_per_task}"
+    else:
+        fix = f"scenario.tasks={len(calendar)}"
+    fault = "These periods come after the last round, and are never trained on"
+    return [Note(f"{fault}: {listed(unreached)}. To reach them, set {fix}", "unreached periods")]

@@ -1,4 +1,4 @@
-"""Parts and streams that point into a data set held in memory."""
+"""This module holds the parts and streams that point into a data set in memory."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,23 +13,40 @@ from faircfl.core.notes import Note
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 
+# These are some samples of a data set, as their row numbers in each split.
+Rows = Mapping[SplitName, np.ndarray]
+NO_ROWS = np.empty(0, dtype=np.int64)
+
 
 @dataclass(frozen=True, eq=False)
 class IndexedPart:
-    """Holds row numbers only, so that a thousand clients cost no more memory than one."""
+    """This `Part` holds only row numbers, so that a thousand clients share one copy of the data.
+
+    Attributes:
+        label: what the model should answer.
+        logged_as: the class's name in the evaluation log.
+        dataset: the data set that holds the samples.
+        rows: the part's rows of it.
+        owner: the client's name.
+        origin: identifies the rows that the part was cut from, such as those of one class. Parts
+            of one origin have the same validation and test rows, unless those were dealt out.
+        shift: the change to the inputs that makes the part's domain, if there is one.
+        dealt_from: if validation and test rows were dealt out, all the rows of `origin`, in
+            rising order.
+        entry: if the part is a site's, the name of its file or folder, without the suffix.
+        smallest_group: `groups_of` hides any group that has fewer of the part's samples.
+    """
 
     label: str
     logged_as: str
     dataset: Dataset
-    rows: Mapping[SplitName, np.ndarray]
+    rows: Rows
     owner: str
-    # Names the validation and test rows, which other clients may hold too.
     origin: Hashable
     shift: Shift | None = None
-    # Where the validation and test rows were dealt out: all those of `origin`, in rising order.
-    dealt_from: Mapping[SplitName, np.ndarray] | None = None
-    entry: str | None = None  # the name of the site's file or folder that it is from
-    smallest_group: int = 1  # samples of a smaller one are of no known group
+    dealt_from: Rows | None = None
+    entry: str | None = None
+    smallest_group: int = 1
 
     def count(self, split: SplitName) -> int:
         return len(self.rows[split])
@@ -42,41 +59,24 @@ class IndexedPart:
         return self.shift.apply(self.dataset.spec, inputs) if self.shift else inputs
 
     def key(self, split: SplitName) -> Hashable:
-        is_own = split == "train" or self.dealt_from is not None
-        return split, self.origin, self.shift, self.owner if is_own else None
-
-
-def scored_with(part: Part, split: SplitName) -> tuple[Part, np.ndarray | slice]:
-    """The part from which this one's samples were dealt, and their places in it."""
-    if split == "train" or not isinstance(part, IndexedPart) or part.dealt_from is None:
-        return part, slice(None)
-    whole = replace(part, rows=part.dealt_from, dealt_from=None)
-    return whole, np.searchsorted(whole.rows[split], part.rows[split])
-
-
-def groups_of(part: Part, split: SplitName) -> np.ndarray:
-    """The group of each sample."""
-    if not isinstance(part, IndexedPart) or getattr(part.dataset, split).group is None:
-        raise UserError("data.group is set, but this data gives its samples no group")
-    groups = getattr(part.dataset, split).group[part.rows[split]]
-    return _pooled(groups, part.smallest_group) if part.smallest_group > 1 else groups
-
-
-def _pooled(groups: np.ndarray, fewest: int) -> np.ndarray:
-    """If the unknown would be too few, the next smallest group joins them: the total tells all."""
-    names, counts = np.unique(groups, return_counts=True)
-    unknown = (counts < fewest) | (names == "")
-    if 0 < counts[unknown].sum() < fewest:
-        unknown[np.where(unknown, np.inf, counts).argmin()] = True
-    return np.where(np.isin(groups, names[unknown]), "", groups)
+        is_shared = split != "train" and self.dealt_from is None
+        return split, self.origin, self.shift, None if is_shared else self.owner
 
 
 @dataclass(frozen=True, eq=False)
 class FixedStreams:
+    """These `Streams` are dealt out once, and never change.
+
+    Attributes:
+        spec: the form of one sample.
+        by_client: each client's tasks.
+        notes: what to tell the user of how the data was read and dealt out.
+        periods: if the data gives the tasks, the period of each of a client's tasks, from 1.
+    """
+
     spec: Spec
     by_client: Mapping[str, Sequence[Task]]
     notes: tuple[Note, ...] = ()
-    # Where the data gives periods: for each client, the number from 1 of each task's period.
     periods: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @property
@@ -85,8 +85,7 @@ class FixedStreams:
 
     @property
     def class_count(self) -> int:
-        streams = self.by_client.values()
-        return len({part.label for stream in streams for task in stream for part in task})
+        return count_labels(self)
 
     def tasks(self, client: str) -> Sequence[Task]:
         if client not in self.by_client:
@@ -95,5 +94,51 @@ class FixedStreams:
         return self.by_client[client]
 
 
+def count_labels(streams: Streams) -> int:
+    """Count the distinct labels in all the clients' tasks."""
+    labels: set[str] = set()
+    for client in streams.clients:
+        for task in streams.tasks(client):
+            labels.update(part.label for part in task)
+    return len(labels)
+
+
 def periods_of(streams: Streams) -> Mapping[str, Sequence[int]]:
+    """Return `FixedStreams.periods`, or nothing for streams of any other type."""
     return streams.periods if isinstance(streams, FixedStreams) else {}
+
+
+def scored_with(part: Part, split: SplitName) -> tuple[Part, np.ndarray | slice]:
+    """Return the whole from which a part's samples were dealt, and their positions in it.
+
+    A model can then score the whole once for all its holders. If the samples were not dealt out,
+    the whole is the part itself.
+    """
+    if split == "train" or not isinstance(part, IndexedPart) or part.dealt_from is None:
+        return part, slice(None)
+    whole = replace(part, rows=part.dealt_from, dealt_from=None)
+    return whole, np.searchsorted(whole.rows[split], part.rows[split])
+
+
+def groups_of(part: Part, split: SplitName) -> np.ndarray:
+    """Return the group of each of a part's samples, with "" for one that is unknown or hidden."""
+    if not isinstance(part, IndexedPart) or getattr(part.dataset, split).group is None:
+        raise UserError("data.group is set, but this data gives its samples no group")
+    groups = getattr(part.dataset, split).group[part.rows[split]]
+    if part.smallest_group > 1:
+        return _hide_small_groups(groups, part.smallest_group)
+    return groups
+
+
+def _hide_small_groups(groups: np.ndarray, min_count: int) -> np.ndarray:
+    """Return the groups with "" in place of each that has fewer than `min_count` samples.
+
+    The hidden samples' counts follow from the total and the other groups'. So if they are too
+    few themselves, the next smallest group is hidden with them.
+    """
+    names, counts = np.unique(groups, return_counts=True)
+    is_hidden = (counts < min_count) | (names == "")
+    if 0 < counts[is_hidden].sum() < min_count:
+        smallest_shown = np.where(is_hidden, np.inf, counts).argmin()
+        is_hidden[smallest_shown] = True
+    return np.where(np.isin(groups, names[is_hidden]), "", groups)

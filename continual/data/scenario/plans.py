@@ -1,80 +1,101 @@
-"""Which classes each simulated client meets in which task."""
+"""This module plans which classes each client meets in which task."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Container, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 
-from continual.data.scenario.shifts import Shift, domains
+from continual.data.scenario.shifts import Shift, domain_shifts
 from continual.data.types import Dataset
 from continual.runtime.seeding import numpy_generator
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 
 
-class Lesson(NamedTuple):
-    """One class of one task, before it has samples."""
+class PlannedClass(NamedTuple):
+    """A planned class is one class of one task, which becomes a `Part` once it has samples."""
 
-    class_index: int
+    class_index: int  # into the data set's classes
     label: str
     logged_as: str
     shift: Shift | None = None
 
 
-Plan = list[list[Lesson]]
+# A plan is one client's tasks, in order.
+Plan = list[list[PlannedClass]]
+
+
+def clients_draw_own_classes(scenario: Scenario) -> bool:
+    """Return whether each client has tasks of its own, and not those that all have in common."""
+    return scenario.order == "own" and scenario.kind != "domain"
 
 
 def plan_tasks(
     dataset: Dataset, clients: Sequence[str], scenario: Scenario, seed: int
 ) -> dict[str, Plan]:
+    """Return a plan for each client, where any client can be given any class."""
     pool = _class_pool(dataset, scenario, seed)
-    if scenario.order == "own" and scenario.kind != "domain":
+    if clients_draw_own_classes(scenario):
         return {
             client: _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes", client))
             for client in clients
         }
     common = _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes"))
     if scenario.labels_return:
-        common = [_shifted(common[0], shift) for shift in domains(dataset.spec, scenario, seed)]
+        shifts = domain_shifts(dataset.spec, scenario, seed)
+        common = [_shifted(common[0], shift) for shift in shifts]
     elif scenario.kind == "domain":
         common = [_labelled_by_position(task) for task in common]
     if scenario.order == "shared":
         return dict.fromkeys(clients, common)
-    return {
-        client: [common[i] for i in numpy_generator(seed, "order", client).permutation(len(common))]
-        for client in clients
-    }
+    plans = {}
+    for client in clients:
+        order = numpy_generator(seed, "order", client).permutation(len(common))
+        plans[client] = [common[i] for i in order]
+    return plans
 
 
 def plan_held_classes(
     dataset: Dataset, held: Mapping[str, Set[int]], scenario: Scenario, seed: int
 ) -> dict[str, Plan]:
-    """Plans for clients that hold only some classes, and so may get fewer or smaller tasks."""
-    if scenario.order != "own" or scenario.kind == "domain":
+    """Return a plan for each client, from only the classes that it holds.
+
+    A client with few classes gets fewer or smaller tasks, and may get none.
+    """
+    if not clients_draw_own_classes(scenario):
         plans = plan_tasks(dataset, list(held), scenario, seed)
-        for client, plan in plans.items():
-            tasks = ([each for each in task if each.class_index in held[client]] for task in plan)
-            plans[client] = [task for task in tasks if task]
-        return plans
-    pool, size = _class_pool(dataset, scenario, seed), scenario.classes_per_task
-    orders = {client: numpy_generator(seed, "classes", client).permutation(pool) for client in held}
-    drawn = {client: [i for i in orders[client].tolist() if i in held[client]] for client in held}
-    most, plans = max(1, *map(len, drawn.values())), {}
-    for client, own in drawn.items():
+        return {client: keep_classes(plan, held[client]) for client, plan in plans.items()}
+    pool = _class_pool(dataset, scenario, seed)
+    drawn = {}
+    for client in held:
+        order = numpy_generator(seed, "classes", client).permutation(pool).tolist()
+        drawn[client] = [index for index in order if index in held[client]]
+    most_classes = max(1, *map(len, drawn.values()))
+    size = scenario.classes_per_task
+    plans = {}
+    for client, classes in drawn.items():
         if size is None:
-            cut = _evenly(own, min(len(own), math.ceil(scenario.tasks * len(own) / most)))
+            # The client with the most classes gets all the tasks, and the others in proportion.
+            task_count = math.ceil(scenario.tasks * len(classes) / most_classes)
+            tasks = _split_evenly(classes, min(len(classes), task_count))
         else:
-            cut = [own[i : i + size] for i in range(0, len(own), size)][: scenario.tasks]
-        plans[client] = [_lessons(dataset, task) for task in cut]
+            tasks = [classes[i : i + size] for i in range(0, len(classes), size)][: scenario.tasks]
+        plans[client] = [_planned_task(dataset, task) for task in tasks]
     return plans
 
 
-def _evenly(classes: list[int], tasks: int) -> list[list[int]]:
-    return [task.tolist() for task in np.array_split(classes, tasks)] if tasks else []
+def keep_classes(plan: Plan, classes: Container[int]) -> Plan:
+    """Return a plan with only these classes, and without the tasks that this leaves empty."""
+    kept = []
+    for task in plan:
+        if remaining := [planned for planned in task if planned.class_index in classes]:
+            kept.append(remaining)
+    return kept
 
 
 def _class_pool(dataset: Dataset, scenario: Scenario, seed: int) -> np.ndarray:
+    """Return the classes that tasks may use: all that can be trained, or `scenario.classes`."""
     present = np.unique(dataset.train.y)
     if scenario.classes is None:
         return present
@@ -88,33 +109,47 @@ def _class_pool(dataset: Dataset, scenario: Scenario, seed: int) -> np.ndarray:
 def _draw_tasks(
     dataset: Dataset, pool: np.ndarray, scenario: Scenario, generator: np.random.Generator
 ) -> Plan:
-    tasks, size = 1 if scenario.labels_return else scenario.tasks, scenario.classes_per_task
+    """Draw tasks that share no class. Where the labels return in every task, draw only one."""
+    task_count = 1 if scenario.labels_return else scenario.tasks
+    size = scenario.classes_per_task
     limit = "the data has" if scenario.classes is None else "scenario.classes allows"
-    if tasks > len(pool):
+    if task_count > len(pool):
         raise UserError(
-            f"{tasks} tasks need a class each, but {limit} only {len(pool)}. Lower scenario.tasks."
+            f"{task_count} tasks need a class each, but {limit} only {len(pool)}. "
+            "Lower scenario.tasks."
         )
-    needed = tasks * size if size else len(pool)
+    needed = task_count * size if size else len(pool)
     if needed > len(pool):
         raise UserError(
             f"{scenario.tasks} tasks of {size} classes need {needed} classes, "
             f"but {limit} only {len(pool)}. Lower scenario.tasks or scenario.classes_per_task."
         )
-    drawn = _evenly(generator.permutation(pool)[:needed].tolist(), tasks)
-    return [_lessons(dataset, task) for task in drawn]
+    drawn = generator.permutation(pool)[:needed].tolist()
+    return [_planned_task(dataset, task) for task in _split_evenly(drawn, task_count)]
 
 
-def _lessons(dataset: Dataset, classes: list[int]) -> list[Lesson]:
-    return [Lesson(i, dataset.classes[i], dataset.classes[i]) for i in classes]
+def _split_evenly(classes: list[int], task_count: int) -> list[list[int]]:
+    if not task_count:
+        return []
+    return [task.tolist() for task in np.array_split(classes, task_count)]
 
 
-def _shifted(task: list[Lesson], shift: Shift | None) -> list[Lesson]:
-    if shift is None:
-        return task
+def _planned_task(dataset: Dataset, classes: list[int]) -> list[PlannedClass]:
     return [
-        lesson._replace(logged_as=f"{lesson.label}@{shift.name}", shift=shift) for lesson in task
+        PlannedClass(index, label=dataset.classes[index], logged_as=dataset.classes[index])
+        for index in classes
     ]
 
 
-def _labelled_by_position(task: list[Lesson]) -> list[Lesson]:
-    return [lesson._replace(label=f"position-{i}") for i, lesson in enumerate(task)]
+def _shifted(task: list[PlannedClass], shift: Shift | None) -> list[PlannedClass]:
+    """Return a task in another domain, where its classes are logged as `label@domain`."""
+    if shift is None:
+        return task
+    return [
+        planned._replace(logged_as=f"{planned.label}@{shift.name}", shift=shift) for planned in task
+    ]
+
+
+def _labelled_by_position(task: list[PlannedClass]) -> list[PlannedClass]:
+    """Return a task whose classes are labelled by their position in it, as in Split MNIST."""
+    return [planned._replace(label=f"position-{i}") for i, planned in enumerate(task)]

@@ -1,4 +1,7 @@
-"""The domains of a domain-incremental scenario: changes to model inputs that keep the label."""
+"""A shift changes a model's inputs but not their labels, and so makes a new domain.
+
+Its `name` is that of the domain in the log, and `apply` returns a batch of inputs shifted.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from faircfl.core.errors import UserError
 
 @dataclass(frozen=True)
 class Rotation:
-    """Turns images anticlockwise about their centre; the corners become black."""
+    """A rotation turns images anticlockwise about their centre. The corners become black."""
 
     degrees: float
 
@@ -40,10 +43,10 @@ class Rotation:
 
 @dataclass(frozen=True)
 class Permutation:
-    """Shuffles the positions of pixels or features, or the ids of words."""
+    """A permutation shuffles the positions of pixels or features, or the ids of words."""
 
     seed: int
-    number: int
+    number: int  # of the domain, from 1
 
     @property
     def name(self) -> str:
@@ -52,8 +55,9 @@ class Permutation:
     def apply(self, spec: Spec, inputs: np.ndarray) -> np.ndarray:
         generator = numpy_generator(self.seed, "permutation", self.number)
         if spec.kind == "tokens":
-            padding_first = np.concatenate([[0], 1 + generator.permutation(spec.vocabulary - 1)])
-            return padding_first[inputs]
+            # The id 0 is padding, and stays.
+            new_ids = np.concatenate([[0], 1 + generator.permutation(spec.vocabulary - 1)])
+            return new_ids[inputs]
         channels = spec.shape[0] if spec.kind == "image" else 1
         positions = math.prod(spec.shape) // channels
         flat = inputs.reshape(len(inputs), channels, positions)
@@ -63,8 +67,8 @@ class Permutation:
 Shift = Rotation | Permutation
 
 
-def domains(spec: Spec, scenario: Scenario, seed: int) -> list[Shift | None]:
-    """One shift for each task; the first domain is the data as it is."""
+def domain_shifts(spec: Spec, scenario: Scenario, seed: int) -> list[Shift | None]:
+    """Return a shift for each task. The first is None, as that domain is the data as it is."""
     later = range(1, scenario.tasks)
     if scenario.shift == "permute" or (scenario.shift == "auto" and spec.kind != "image"):
         return [None, *(Permutation(seed, number) for number in later)]

@@ -1,1 +1,1 @@
-"""This package reads a site's folder, in which each file is one task."""
+"""This package reads a site's folder, in which each entry, a file or a subfolder, is one task."""

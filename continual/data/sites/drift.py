@@ -1,4 +1,4 @@
-"""The columns of a client's new task that no longer look like those of its task before."""
+"""This module finds the columns of a client's new task that differ from its task before."""
 
 import numpy as np
 
@@ -6,25 +6,31 @@ from continual.data.fingerprints import embedded_columns
 from continual.data.scaling import moments
 from continual.data.types import Spec, Task
 
-FEWEST_SAMPLES = 20
+_FEWEST_SAMPLES = 20
 # A mean must move by a whole standard deviation, and by far more than chance would move it.
-DEVIATIONS, STANDARD_ERRORS = 1.0, 5.0
-EMPTY_SHARE = 0.5  # the change in the share of empty cells that counts as a shift
+_MIN_DEVIATIONS = 1.0
+_MIN_STANDARD_ERRORS = 5.0
+_MIN_CHANGE_IN_EMPTY_SHARE = 0.5
 
 
 def shifted_columns(spec: Spec, before: Task, now: Task) -> list[str]:
-    sizes = np.array([sum(part.count("train") for part in task) for task in (before, now)])
-    if not (spec.scaled and spec.columns) or sizes.min() < FEWEST_SAMPLES:
+    """Return the names of the numeric columns whose mean, or share of empty cells, has moved."""
+    task_sizes = np.array([sum(part.count("train") for part in task) for task in (before, now)])
+    if not (spec.scaled and spec.columns) or task_sizes.min() < _FEWEST_SAMPLES:
         return []
+    # Each of these has a row for either task, and an entry in it for each scaled column.
     counts, means, squares = np.array([moments(spec, before), moments(spec, now)]).swapaxes(0, 1)
     variances = squares / np.maximum(counts - 1, 1)
-    moved = np.abs(means[1] - means[0])
-    shifted = (
-        (counts.min(0) >= FEWEST_SAMPLES)
-        & (variances.max(0) > 0)  # a column that is constant in each task, such as its month
-        & (moved > DEVIATIONS * np.sqrt(variances.mean(0)))
-        & (moved > STANDARD_ERRORS * np.sqrt((variances / np.maximum(counts, 1)).sum(0)))
+    deviation = np.sqrt(variances.mean(axis=0))
+    standard_error = np.sqrt((variances / np.maximum(counts, 1)).sum(axis=0))
+    distance = np.abs(means[1] - means[0])
+    mean_moved = (
+        (counts.min(axis=0) >= _FEWEST_SAMPLES)
+        & (variances.max(axis=0) > 0)  # not a column that is constant in each, such as the month
+        & (distance > _MIN_DEVIATIONS * deviation)
+        & (distance > _MIN_STANDARD_ERRORS * standard_error)
     )
-    shifted |= np.ptp(counts / sizes[:, None], axis=0) > EMPTY_SHARE
-    places = set(np.array(spec.scaled)[shifted].tolist()).difference(embedded_columns(spec))
-    return [spec.columns[place] for place in sorted(places)]
+    filled_shares = counts / task_sizes[:, None]
+    emptiness_moved = np.abs(filled_shares[1] - filled_shares[0]) > _MIN_CHANGE_IN_EMPTY_SHARE
+    shifted = set(np.array(spec.scaled)[mean_moved | emptiness_moved].tolist())
+    return [spec.columns[position] for position in sorted(shifted - set(embedded_columns(spec)))]

@@ -1,1 +1,6 @@
-"""From a table file to samples: its cells, their numbers, the columns' kinds, the features."""
+"""This package turns a table file into samples.
+
+`formats` reads a file into `cells`, and `header` finds the row that names them. `reader` then
+takes the label and the other `roles` out, decides the `kinds` of the remaining columns, and turns
+them into `features`.
+"""

@@ -1,4 +1,7 @@
-"""Which categories a table's training rows held, known by their hashed codes alone."""
+"""This module counts the categories in a table's training rows, so that new ones can be spotted.
+
+A category is known only by its code: the features that `features.category_code` hashes it to.
+"""
 
 import re
 from collections import Counter
@@ -8,53 +11,74 @@ import numpy as np
 
 from continual.data.types import Part, Spec
 
-# For each categorical column, the training rows with each code. A code is its bits, as hex.
+# For each categorical column, the number of training rows with each code. A code is written as
+# the hexadecimal digits of its bits.
 CategoryCounts = dict[str, dict[str, int]]
-NARROWEST = 16  # the least that `data.category_width` allows
+MIN_CATEGORY_WIDTH = 16
 
 
 def category_columns(spec: Spec) -> dict[str, slice]:
-    """Where each categorical column's features are: those named `NAME[0]`, `NAME[1]` and so on."""
-    scaled, places = set(spec.scaled), dict[str, list[int]]()
-    for place, name in enumerate(spec.columns):
-        if place not in scaled and (match := re.fullmatch(r"(.*)\[[0-9]+\]", name)):
-            places.setdefault(match[1], []).append(place)
-    return {key: slice(at[0], at[-1] + 1) for key, at in places.items() if len(at) >= NARROWEST}
+    """Return the slice of the features that each categorical column takes.
+
+    Those features are unscaled, and are named `NAME[0]`, `NAME[1]` and so on.
+    """
+    scaled = set(spec.scaled)
+    positions: dict[str, list[int]] = {}
+    for position, feature in enumerate(spec.columns):
+        match = re.fullmatch(r"(.*)\[[0-9]+\]", feature)
+        if match and position not in scaled:
+            positions.setdefault(match[1], []).append(position)
+    return {
+        column: slice(own[0], own[-1] + 1)
+        for column, own in positions.items()
+        if len(own) >= MIN_CATEGORY_WIDTH
+    }
 
 
 def uncoded_places(spec: Spec) -> list[int]:
-    """Of the features that belong to no categorical column."""
-    coded = {i for at in category_columns(spec).values() for i in range(at.start, at.stop)}
-    return [place for place in range(len(spec.columns)) if place not in coded]
+    """Return the positions of the features that belong to no categorical column."""
+    coded: set[int] = set()
+    for features in category_columns(spec).values():
+        coded.update(range(features.start, features.stop))
+    return [position for position in range(len(spec.columns)) if position not in coded]
 
 
 def distinct_codes(features: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The codes among one column's features, and each row's index into them."""
+    """Return the distinct codes among one column's features, and each row's index into them."""
     packed = np.ascontiguousarray(np.packbits(features > 0, axis=1))
-    codes, places = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
-    return [code.tobytes().hex() for code in codes], places
+    one_value_per_row = packed.view(f"V{packed.shape[1]}").ravel()
+    codes, indices = np.unique(one_value_per_row, return_inverse=True)
+    return [code.tobytes().hex() for code in codes], indices
 
 
 def count_categories(spec: Spec, parts: Iterable[Part]) -> CategoryCounts:
+    """Count the codes in the training rows of these parts."""
     columns = category_columns(spec)
-    counts = {key: Counter[str]() for key in columns}
-    for part in parts if columns else ():
+    if not columns:
+        return {}
+    counts = {column: Counter[str]() for column in columns}
+    for part in parts:
         rows = part.raw("train")
-        for key, place in columns.items():
-            codes, places = distinct_codes(rows[:, place])
-            counts[key].update(dict(zip(codes, np.bincount(places).tolist(), strict=True)))
-    return {key: dict(own) for key, own in counts.items()}
+        for column, features in columns.items():
+            codes, indices = distinct_codes(rows[:, features])
+            counts[column].update(dict(zip(codes, np.bincount(indices).tolist(), strict=True)))
+    return {column: dict(own) for column, own in counts.items()}
 
 
 def merged_categories(nodes: Iterable[CategoryCounts]) -> CategoryCounts:
+    """Return the sum of several nodes' counts, sorted by column and code."""
     counts: dict[str, Counter[str]] = {}
     for node in nodes:
-        for key, own in node.items():
-            counts.setdefault(key, Counter()).update(own)
-    return {key: dict(sorted(own.items())) for key, own in sorted(counts.items())}
+        for column, own in node.items():
+            counts.setdefault(column, Counter()).update(own)
+    return {column: dict(sorted(own.items())) for column, own in sorted(counts.items())}
 
 
 def commonest_code(counts: dict[str, int], width: int) -> np.ndarray:
-    """It stands in for a new category. A mean of the codes would be like no row in training."""
+    """Return the `width` features of a column's commonest category.
+
+    They stand in for a category that training never met. A mean of the codes would not do, as it
+    is like no row in training.
+    """
     packed = bytes.fromhex(max(sorted(counts), key=counts.__getitem__))
     return np.unpackbits(np.frombuffer(packed, np.uint8), count=width)

@@ -1,4 +1,8 @@
-"""A table as named columns of cells, whatever file it came from."""
+"""This module holds a table as named columns of cells, whatever file it came from.
+
+Throughout the package, a column's `key` is its `folded` name, and `ignore` is the value of
+`data.ignore`, or None for a reader that has no such option.
+"""
 
 import datetime
 import decimal
@@ -32,7 +36,15 @@ class WrongKind(UserError):
 
 @dataclass(frozen=True)
 class Column:
-    """Each distinct cell is kept, and later parsed, once."""
+    """A column keeps each distinct cell once, so that each is also parsed only once.
+
+    Attributes:
+        name: its name in the header.
+        values: the distinct cells, in the order in which they first occur.
+        codes: each row's index into `values`.
+        lines: each row's line in the file, for messages.
+        file: the file, for messages.
+    """
 
     name: str
     values: list[Cell]
@@ -41,15 +53,22 @@ class Column:
     file: Path
 
     def take(self, rows: np.ndarray) -> "Column":
+        """Return the column with only these rows, and only their values."""
         used, codes = np.unique(self.codes[rows], return_inverse=True)
-        values = [self.values[i] for i in used.tolist()]
+        values = [self.values[code] for code in used.tolist()]
         return replace(self, values=values, codes=codes, lines=self.lines[rows])
 
     def strings(self, convert: Callable[[Cell], str]) -> list[str]:
+        """Return each row's cell as a string, by `as_text` or `as_name`."""
         converted = [convert(value) for value in self.values]
         return [converted[code] for code in self.codes.tolist()]
 
+    def value_counts(self) -> dict[Cell, int]:
+        """Return how many rows hold each distinct cell."""
+        return dict(zip(self.values, np.bincount(self.codes).tolist(), strict=True))
+
     def error(self, value: Cell, problem: str, kind: type[UserError] = UserError) -> UserError:
+        """Return an error that names the first line with `value`, and goes on with `problem`."""
         line = self.lines[np.argmax(self.codes == self.values.index(value))]
         return kind(
             f"{self.file}, line {line}, column {self.name!r}: {str(value)[:60]!r} {problem}"
@@ -58,18 +77,30 @@ class Column:
 
 @dataclass(frozen=True)
 class Cells:
+    """The cells of a table are its columns as they were read, before any has a meaning.
+
+    Attributes:
+        file: the file, for messages.
+        columns: the columns by key, in the file's order.
+        notes: what to tell the user of how the file was read.
+        skipped: the lines among the rows that hold no data, such as blank ones and comments.
+    """
+
     file: Path
-    columns: dict[str, Column]  # by folded name
+    columns: dict[str, Column]
     notes: tuple[Note, ...] = ()
-    skipped: tuple[int, ...] = ()  # the lines among the rows that hold no data
+    skipped: tuple[int, ...] = ()
 
     def column(self, name: str, option: str) -> Column:
+        """Return a column, or raise an error that points to the `option` which named it."""
         if folded(name) not in self.columns:
-            raise no_such_column(self.file, name, option, (c.name for c in self.columns.values()))
+            names = [column.name for column in self.columns.values()]
+            raise no_such_column(self.file, name, option, names)
         return self.columns[folded(name)]
 
 
 def no_such_column(file: Path, name: str, option: str, names: Iterable[object]) -> UserError:
+    """Return the error for an `option` whose column is not among the file's `names`."""
     return UserError(
         f"{file} has no column {name!r} ({option}). Its columns: {listed(names, 60)}. "
         "The columns' names must be in a header row."
@@ -77,7 +108,11 @@ def no_such_column(file: Path, name: str, option: str, names: Iterable[object]) 
 
 
 def as_cell(value: object) -> Cell:
-    """A value of a typed file (Parquet, xlsx, JSON Lines) as a cell."""
+    """Return a value of a typed file (Parquet, xlsx, JSON Lines) as a cell.
+
+    Raises:
+        ValueError: if it is not a single number, date or text.
+    """
     if value is None:
         return ""
     if isinstance(value, float | decimal.Decimal):
@@ -88,39 +123,39 @@ def as_cell(value: object) -> Cell:
 
 
 def as_text(cell: Cell) -> str:
+    """Return a cell as text, in which a whole float has no fraction."""
     return cell if isinstance(cell, str) else repr(cell).removesuffix(".0")
 
 
 def as_name(cell: Cell) -> str:
-    """A class, category, client or task. Tools write the label 3 as 3.0 when a cell is empty."""
+    """Return a cell as the name of a class, category, client or task.
+
+    "3.0" becomes "3", as tools write whole numbers that way in a column with an empty cell.
+    """
     return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", tidy(as_text(cell)))
-
-
-def header_width(cells: Sequence[Cell], label: str) -> int:
-    """How many columns this row names if it is the header, which holds the label; else 0."""
-    names = [folded(as_text(cell)) for cell in cells if as_text(cell).strip()]
-    return len(names) if folded(label) in names else 0
 
 
 def from_rows(
     file: Path, header: Sequence[Cell], rows: Iterable[Row], ignore: Sequence[str] | None = None
 ) -> Cells:
-    """The table under a header, without blank rows, comments and repeats of the header."""
-    width = max(i for i, name in enumerate(header, 1) if name != "")
+    """Return the table under a header, without blank rows, comments and repeats of the header."""
+    width = max(number for number, name in enumerate(header, 1) if name != "")
     refuse_above(width, MAX_COLUMNS, "columns", file)
+    header = header[:width]
     kept: list[Sequence[Cell]] = []
     lines: list[int] = []
-    # Equal cells share one object, which is most of the memory that a large table saves.
-    seen: dict[Cell, Cell] = {}
     skipped: list[int] = []
-    for line, cells in Source(file, UserError).data(header[:width], rows, width, skipped.append):
-        kept.append(tuple(map(seen.setdefault, cells, cells)))
+    # Equal cells share one object, which saves most of a large table's memory.
+    interned: dict[Cell, Cell] = {}
+    source = Source(file, UserError)
+    for line, cells in source.data(header, rows, needed=width, on_skip=skipped.append):
+        kept.append(tuple(map(interned.setdefault, cells, cells)))
         lines.append(line)
         refuse_above(len(kept) * width, MAX_CELLS, "cells or more", file)
-    seen.clear()
+    interned.clear()
     if kept:
-        _refuse_total(file, kept, lines[-1])
-    table = from_columns(file, header[:width], zip(*kept, strict=True), lines, ignore)
+        _refuse_row_of_totals(file, kept, lines[-1])
+    table = from_columns(file, header, zip(*kept, strict=True), lines, ignore)
     return replace(table, skipped=tuple(line for line in skipped if line < lines[-1]))
 
 
@@ -131,43 +166,57 @@ def from_columns(
     lines: Sequence[int],
     ignore: Sequence[str] | None = None,
 ) -> Cells:
-    """A name may repeat only if `ignore`, the value of data.ignore, has it. The first is kept."""
+    """Return the table of these columns, without those that have neither a name nor a cell.
+
+    Args:
+        file: the file, for messages.
+        header: the columns' names.
+        columns: the cells of each column.
+        lines: each row's line in the file.
+        ignore: the only names that may repeat. The first column of such a name is kept.
+    """
     if not lines:
         raise UserError(f"{file} has no rows of data. Add some, or use another file.")
-    numbers = np.array(lines)
-    found: dict[str, Column] = {}
-    for position, (heading, cells) in enumerate(zip(header, columns, strict=True), 1):
-        index: dict[Cell, int] = {}
-        codes = np.array([index.setdefault(cell, len(index)) for cell in cells], dtype=np.int32)
+    line_numbers = np.array(lines)
+    by_key: dict[str, Column] = {}
+    for number, (heading, cells) in enumerate(zip(header, columns, strict=True), 1):
         name = tidy(as_text(heading))
-        if not name and list(index) == [""]:
+        values, codes = _factorise(cells)
+        if not name and values == [""]:
             continue
         # Only the first column may go unnamed: pandas and R write row names there.
-        if not name and found:
-            raise UserError(f"{file}: column {position} has no name. Give it one in the header.")
-        if folded(name) in found:
-            if is_ignored(name, ignore):
-                continue
-            raise UserError(
-                f"{file} has two columns named {name!r}. Rename or remove one"
-                + or_ignore(name, ignore)
-            )
-        found[folded(name)] = Column(name, list(index), codes, numbers, file)
-    return Cells(file, found)
+        if not name and by_key:
+            raise UserError(f"{file}: column {number} has no name. Give it one in the header.")
+        if folded(name) not in by_key:
+            by_key[folded(name)] = Column(name, values, codes, line_numbers, file)
+        elif not is_ignored(name, ignore):
+            fix = with_advice_to_ignore("Rename or remove one", name, ignore)
+            raise UserError(f"{file} has two columns named {name!r}. {fix}")
+    return Cells(file, by_key)
 
 
 def is_ignored(name: str, ignore: Sequence[str] | None) -> bool:
     return folded(name) in map(folded, ignore or ())
 
 
-def or_ignore(name: str, ignore: Sequence[str] | None) -> str:
-    """The end of a sentence of advice. `ignore` is None for a reader that has no such option."""
+def with_advice_to_ignore(fix: str, name: str, ignore: Sequence[str] | None) -> str:
+    """Return a fix as a sentence that also offers to leave the column out, if the reader can."""
     if ignore is None:
-        return "."
-    return f", or leave {name!r} out with {setting('data.ignore', [*ignore, name])}"
+        return f"{fix}."
+    return f"{fix}, or leave {name!r} out with {setting('data.ignore', [*ignore, name])}"
 
 
-def _refuse_total(file: Path, rows: Sequence[Sequence[Cell]], line: int) -> None:
-    position, first = next((i, cell) for i, cell in enumerate(rows[-1]) if cell != "")
-    if _TOTAL.fullmatch(str(first).casefold()) and sum(r[position] == first for r in rows) == 1:
-        raise UserError(f"{file}, line {line}: {first!r} looks like a row of totals. Remove it.")
+def _factorise(cells: Sequence[Cell]) -> tuple[list[Cell], np.ndarray]:
+    """Return the distinct cells, and each cell's index into them."""
+    index: dict[Cell, int] = {}
+    codes = np.array([index.setdefault(cell, len(index)) for cell in cells], dtype=np.int32)
+    return list(index), codes
+
+
+def _refuse_row_of_totals(file: Path, rows: Sequence[Sequence[Cell]], last_line: int) -> None:
+    """Refuse a last row that starts with a word such as "Total", which no other row has there."""
+    position, word = next((i, cell) for i, cell in enumerate(rows[-1]) if cell != "")
+    if _TOTAL.fullmatch(str(word).casefold()) and sum(row[position] == word for row in rows) == 1:
+        raise UserError(
+            f"{file}, line {last_line}: {word!r} looks like a row of totals. Remove it."
+        )

@@ -1,4 +1,8 @@
-"""A run goes on reading each column as it began, whatever rows have come or gone since."""
+"""This module makes a run read each column as it did at the start, however the rows have changed.
+
+A column's kind is inferred from its cells, so new rows could change it, and with it the model's
+inputs. A run therefore stores the kinds, and reads its data again inside `fixing_kinds`.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,36 +14,41 @@ from continual.data.tables.cells import Column
 from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.types import Spec
 
-# For each column, the name of its `Kind`.
+# For each column's key, the name of its `Kind`.
 StoredKinds = dict[str, Literal["NUMBER", "BINARY", "CATEGORY"]]
 
-_FIXED = ContextVar[Mapping[str, str]]("fixed_kinds")
+_FIXED_KINDS = ContextVar[Mapping[str, str]]("fixed_kinds")
 
 
 def kinds_in(spec: Spec) -> StoredKinds:
-    """Of the columns that a model takes."""
+    """Return the kind of each column that a model with this spec takes."""
     scaled = set(spec.scaled)
     kinds: StoredKinds = dict.fromkeys(category_columns(spec), "CATEGORY")
-    for place in uncoded_places(spec):
-        kinds[spec.columns[place]] = "NUMBER" if place in scaled else "BINARY"
+    for position in uncoded_places(spec):
+        kinds[spec.columns[position]] = "NUMBER" if position in scaled else "BINARY"
     return kinds
 
 
 @contextmanager
 def fixing_kinds(kinds: Mapping[str, str]) -> Iterator[None]:
-    token = _FIXED.set(kinds)
+    """Give these kinds to the columns of every table read inside the block."""
+    token = _FIXED_KINDS.set(kinds)
     try:
         yield
     finally:
-        _FIXED.reset(token)
+        _FIXED_KINDS.reset(token)
 
 
-def are_fixed() -> bool:
-    return bool(_FIXED.get({}))
+def kinds_are_fixed() -> bool:
+    return bool(_FIXED_KINDS.get({}))
 
 
 def kind_of(key: str, column: Column) -> Kind:
-    if key in (fixed := _FIXED.get({})):
+    """Return a column's fixed kind, or infer one. Once kinds are fixed, no new feature is added."""
+    fixed = _FIXED_KINDS.get({})
+    if key in fixed:
         return Kind[fixed[key]]
-    guess = infer_kind(column)
-    return Kind.UNUSED if fixed and guess in FEATURE_KINDS else guess
+    inferred = infer_kind(column)
+    if fixed and inferred in FEATURE_KINDS:
+        return Kind.UNUSED
+    return inferred

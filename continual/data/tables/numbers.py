@@ -1,4 +1,7 @@
-"""Numbers as people write them. Which mark is the decimal one is shown or stated, never guessed."""
+"""This module parses numbers as people write them, such as `1 234,5`, `$12`, `(3)` and `12%`.
+
+The decimal mark is never guessed. Either the user states it, or some cell shows it.
+"""
 
 import math
 import re
@@ -9,97 +12,126 @@ import numpy as np
 
 from continual.data.tables.cells import Cell, Column, WrongKind
 
-Mark = Literal["point", "comma"]
+DecimalMark = Literal["point", "comma"]
 
 _UNKNOWN = {"na", "n/a", "#n/a", "nan", "<na>", "null", "?", ".", "\\n"}
-# Among numbers these are empty cells too, but among words they are answers.
+# Among numbers, "none" and dashes are empty cells too. Among words, they are answers.
 _MISSING = {"", "none", "-", "–", "—", *_UNKNOWN}
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
-_LARGEST = float(np.finfo(np.float32).max)
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    grouped = (
-        rf"[1-9]\d{{0,2}}(?:[{grouping}\s'’]\d{{3}})+|[1-9]\d?(?:{grouping}\d\d)+{grouping}\d{{3}}"
-    )
+def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    """Return a pattern whose groups are the sign, whole part, fraction, exponent and % sign."""
+    in_threes = rf"[1-9]\d{{0,2}}(?:[{grouping}\s'’]\d{{3}})+"  # 1,234,567
+    indian = rf"[1-9]\d?(?:{grouping}\d\d)+{grouping}\d{{3}}"  # 12,34,567
     return re.compile(
-        rf"([+-]?)(?={decimal}?\d)(\d*|{grouped})(?:{decimal}(\d*))?([eE][+-]?\d+)?(\s?%)?"
+        r"([+-]?)"
+        rf"(?={decimal}?\d)"  # the whole part or the fraction must have a digit
+        rf"(\d*|{in_threes}|{indian})"
+        rf"(?:{decimal}(\d*))?"
+        r"([eE][+-]?\d+)?"
+        r"(\s?%)?"
     )
 
 
-_PATTERNS: dict[Mark, re.Pattern[str]] = {
-    "point": _pattern(r"\.", ","),
-    "comma": _pattern(",", r"\."),
+_PATTERNS: dict[DecimalMark, re.Pattern[str]] = {
+    "point": _number_pattern(decimal=r"\.", grouping=","),
+    "comma": _number_pattern(decimal=",", grouping=r"\."),
 }
 
 
 def is_missing(cell: Cell) -> bool:
+    """Return whether a cell counts as empty in a column of numbers."""
     return isinstance(cell, str) and cell.casefold() in _MISSING
 
 
 def is_unknown(cell: Cell) -> bool:
-    """A mark such as NA, which is unlikely to be meant as a name."""
+    """Return whether a cell is a mark such as NA, which is unlikely to be meant as a name."""
     return isinstance(cell, str) and cell.casefold() in _UNKNOWN
 
 
 def is_truth(cell: Cell) -> bool:
+    """Return whether a cell says true, false, yes or no."""
     return isinstance(cell, str) and cell.casefold() in _TRUTH
 
 
 def is_number(cell: Cell) -> bool:
-    return any(parse(cell, mark) is not None for mark in _PATTERNS)
+    """Return whether a cell is a number with either decimal mark."""
+    return any(parse_number(cell, mark) is not None for mark in _PATTERNS)
 
 
-def parse(cell: Cell, mark: Mark) -> float | None:
-    """The cell's number if its decimal mark is `mark`; None if it cannot be read that way."""
+def parse_number(cell: Cell, mark: DecimalMark) -> float | None:
+    """Return a cell's number, or None if it is no number with this decimal mark."""
     if isinstance(cell, float):
         return cell
     text = _CURRENCY.sub("", cell, count=1).replace("−", "-")
-    if text.startswith("(") and text.endswith(")"):
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = "-" + text[1:-1]
     match = _PATTERNS[mark].fullmatch(text)
     if match is None:
         return None
     sign, whole, fraction, exponent, percent = match.groups(default="")
-    number = float(f"{sign}0{''.join(filter(str.isdecimal, whole))}.{fraction}{exponent}")
+    digits = "".join(filter(str.isdecimal, whole))
+    number = float(f"{sign}0{digits}.{fraction}{exponent}")
     return number / 100 if percent else number
 
 
-def shown_mark(columns: Iterable[Column]) -> Mark | None:
-    """The decimal mark that cells such as 0.5 or 1,234.5 show; None if none does, or both show."""
-    shown: set[Mark] = set()
-    for column in columns:
-        for cell in column.values:
-            if isinstance(cell, str) and not cell.isdecimal():
-                possible = [mark for mark in _PATTERNS if parse(cell, mark) is not None]
-                if len(possible) == 1:
-                    shown.update(possible)
-                    break
+def shown_mark(columns: Iterable[Column]) -> DecimalMark | None:
+    """Return the decimal mark that the columns show, or None if they show neither or both."""
+    shown = {_first_shown_mark(column) for column in columns} - {None}
     return shown.pop() if len(shown) == 1 else None
 
 
-def read_numbers(column: Column, mark: Mark | None) -> np.ndarray:
-    """The column as float32, with NaN for an empty cell."""
+def read_numbers(column: Column, mark: DecimalMark | None) -> np.ndarray:
+    """Return each row's number, as `distinct_numbers` reads it."""
     return distinct_numbers(column, mark)[column.codes]
 
 
-def distinct_numbers(column: Column, mark: Mark | None) -> np.ndarray:
-    """The number of each of the column's `values`."""
+def distinct_numbers(column: Column, mark: DecimalMark | None) -> np.ndarray:
+    """Return each of the column's `values` as a float32, with NaN for an empty cell.
+
+    Args:
+        column: the cells.
+        mark: the decimal mark. None takes the one that the column shows, and if it shows none,
+            refuses any cell whose number depends on it.
+
+    Raises:
+        WrongKind: if a cell is not a number.
+        UserError: if a number is ambiguous, too large, or written unlike the others.
+    """
     mark = mark or shown_mark([column])
-    signs = {m[0].strip(): c for c in column.values if (m := _CURRENCY.search(str(c)))}
-    if len(signs) > 1:
-        raise column.error([*signs.values()][1], "is in another currency. Convert it.")
-    numbers = [_number(column, cell, mark) for cell in column.values]
-    return np.array(numbers, dtype=np.float32)
+    _refuse_mixed_currencies(column)
+    return np.array([_read_number(column, cell, mark) for cell in column.values], dtype=np.float32)
 
 
-def _number(column: Column, cell: Cell, mark: Mark | None) -> float:
+def _first_shown_mark(column: Column) -> DecimalMark | None:
+    """Return the mark of the first cell that only one mark can read, as with 0.5 or 1,234.5."""
+    for cell in column.values:
+        if isinstance(cell, str) and not cell.isdecimal():
+            possible = [mark for mark in _PATTERNS if parse_number(cell, mark) is not None]
+            if len(possible) == 1:
+                return possible[0]
+    return None
+
+
+def _refuse_mixed_currencies(column: Column) -> None:
+    cell_by_currency = {}
+    for cell in column.values:
+        if sign := _CURRENCY.search(str(cell)):
+            cell_by_currency[sign[0].strip()] = cell
+    if len(cell_by_currency) > 1:
+        in_second_currency = list(cell_by_currency.values())[1]
+        raise column.error(in_second_currency, "is in another currency. Convert it.")
+
+
+def _read_number(column: Column, cell: Cell, mark: DecimalMark | None) -> float:
     if is_missing(cell):
         return math.nan
     if is_truth(cell):
         return _TRUTH[str(cell).casefold()]
-    number = parse(cell, mark or "point")
+    number = parse_number(cell, mark or "point")
     if number is None and is_number(cell):
         raise column.error(
             cell,
@@ -107,10 +139,10 @@ def _number(column: Column, cell: Cell, mark: Mark | None) -> float:
         )
     if number is None:
         raise column.error(cell, "is not a number. Correct or empty the cell.", WrongKind)
-    if mark is None and (other := parse(cell, "comma")) != number:
+    if mark is None and (other := parse_number(cell, "comma")) != number:
         raise column.error(
             cell, f"could be {number:g} or {other:g}. Set data.decimal=point or data.decimal=comma"
         )
-    if abs(number) > _LARGEST:
+    if abs(number) > _LARGEST_FLOAT32:
         raise column.error(cell, "is too large for a 32-bit float. Correct or empty the cell.")
     return number
