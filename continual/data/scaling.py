@@ -61,7 +61,7 @@ def check_moments(spec: Spec, moments: object) -> None:
 
 
 def combine(spec: Spec, list_of_moments: Sequence[Moments]) -> Scaling:
-    """Return the scaling of all the samples together. A constant or empty column gets deviation 1."""
+    """Return the scaling of all the samples. A constant or empty column gets deviation 1."""
     if not spec.scaled:
         return Scaling()
     table = np.array(list_of_moments, dtype=np.float64).reshape(-1, 3, len(spec.scaled))

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
-from support import outcome, records, run, stop_at
+from support import config_of, outcome, records, run, write
 
 import faircfl
 from continual.data.base import DataSource
 from continual.data.readers.in_memory import from_arrays
-from faircfl.config.compose import compose, validate
+from faircfl.config.compose import compose
 from faircfl.core.errors import UserError
 from faircfl.report import load_study
 from server_app.opening import begin, fitted, stored_config
 from server_app.results import untrained
-from server_app.store.migrations import upgraded
 from server_app.store.stored_run import StoredRun
 
 QUICK = ["method=ridge", "method.features=16", "strategy=debt", "device=cpu", "workers=1"]
@@ -31,6 +30,12 @@ def table(folder, sizes, **columns):
     rows["u"] = rows["label"] + np.random.default_rng(0).normal(0, 0.2, len(rows))
     rows.to_csv(folder / "table.csv", index=False)
     return ["data=table", f"data.path={folder / 'table.csv'}"]
+
+
+def fit(*arguments, **named):
+    """Return the fitted configuration and the streams for what `compose` is given."""
+    plan, streams = fitted(compose(*arguments, **named))
+    return plan.config, streams
 
 
 def parts(streams):
@@ -57,7 +62,7 @@ def sizes_of(streams):
 )
 def test_tasks_follow_the_classes_and_hold_every_row(classes, overrides, sizes, order, tmp_path):
     data = table(tmp_path, [10] * classes)
-    config, streams = fitted(compose([*data, *overrides.split(), f"scenario.order={order}"]))
+    config, streams = fit([*data, *overrides.split(), f"scenario.order={order}"])
     assert sizes_of(streams) == [sizes] * 5
     assert config.scenario.total_rounds == 10 * len(sizes)
     assert len({row for part in parts(streams) for row in part.rows["train"]}) == 7 * classes
@@ -73,21 +78,20 @@ def test_tasks_follow_the_classes_and_hold_every_row(classes, overrides, sizes, 
 )
 def test_what_is_set_stays_and_a_note_names_the_class_that_is_left(settings, tmp_path):
     lines = [*table(tmp_path, [10] * 7), "scenario.order=shared", *settings.get("overrides", ())]
-    _, streams = fitted(compose(lines, settings.get("settings")))
+    _, streams = fit(lines, settings.get("settings"))
     [left] = set("0123456") - {part.label for part in parts(streams)}
     assert sizes_of(streams) == [[2, 2, 2]] * 5
-    assert streams.notes[-1].startswith("Warning: 7 of 49") and f": {left}." in streams.notes[-1]
+    note = str(streams.notes[-1])
+    assert note.startswith("Warning: 7 of 49") and f": {left}." in note
 
 
 def test_a_default_that_is_typed_or_that_a_program_changes_is_not_fitted(tmp_path):
     data = table(tmp_path, [10] * 4)
     with pytest.raises(UserError, match="5 tasks need a class each, but the data has only 4"):
-        fitted(compose([*data, "scenario.tasks=5"]))
-    config = compose(data)
-    changed = config.model_copy(
-        update={"scenario": config.scenario.model_copy(update={"tasks": 1})}
-    )
-    assert [fitted(each)[0].scenario.tasks for each in (config, changed)] == [2, 1]
+        fit([*data, "scenario.tasks=5"])
+    plan = compose(data)
+    changed = plan.with_settings(scenario=plan.config.scenario.model_copy(update={"tasks": 1}))
+    assert [fitted(each)[0].config.scenario.tasks for each in (plan, changed)] == [2, 1]
 
 
 def test_a_plugins_data_only_loses_the_tasks_that_it_cannot_fill():
@@ -100,14 +104,14 @@ def test_a_plugins_data_only_loses_the_tasks_that_it_cannot_fill():
             return from_arrays(y[:, None] / 2, y).load(seed)
 
     for classes, sizes in ((7, [2] * 3), (23, [2] * 5)):
-        assert sizes_of(fitted(compose(objects={"data": Mine(classes)}))[1]) == [sizes] * 5
+        assert sizes_of(fit(objects={"data": Mine(classes)})[1]) == [sizes] * 5
 
 
 def test_named_clients_keep_all_their_classes(tmp_path):
     data = table(tmp_path, [10] * 13, site=["all", "few"])
     rows = pd.read_csv(tmp_path / "table.csv").query("site == 'all' or label < 4")
     rows.to_csv(tmp_path / "table.csv", index=False)
-    config, streams = fitted(compose([*data, "data.client=site"]))
+    config, streams = fit([*data, "data.client=site"])
     assert sizes_of(streams) == [[3, 3, 3, 2, 2], [2, 2]]
     assert (config.scenario.clients, config.scenario.clients_per_round) == (2, 2)
 
@@ -115,17 +119,17 @@ def test_named_clients_keep_all_their_classes(tmp_path):
 @pytest.mark.parametrize("overrides", ["", "scenario.dirichlet=0.5", "data.task=month"])
 def test_a_rare_class_goes_to_fewer_clients(overrides, tmp_path):
     data = table(tmp_path, [40, 40, 4], month=["may"])
-    _, streams = fitted(compose([*data, *overrides.split()]))
+    _, streams = fit([*data, *overrides.split()])
     assert [part.count("train") for part in parts(streams) if part.label == "2"] == [1, 1]
     assert len(streams.clients) == 5
-    assert any("only some of them: 2" in note for note in streams.notes)
+    assert any("only some of them: 2" in note.text for note in streams.notes)
 
 
 def test_a_tiny_file_gets_fewer_clients_unless_they_are_set(tmp_path):
     data = table(tmp_path, [4, 4])
-    assert fitted(compose(data))[1].clients == ("client-0", "client-1")
+    assert fit(data)[1].clients == ("client-0", "client-1")
     with pytest.raises(UserError, match="4 training samples, too few for 5 clients"):
-        fitted(compose([*data, "scenario.clients=5"]))
+        fit([*data, "scenario.clients=5"])
 
 
 @pytest.mark.parametrize(
@@ -141,14 +145,14 @@ def test_a_tiny_file_gets_fewer_clients_unless_they_are_set(tmp_path):
 )
 def test_there_are_turns_for_every_named_client(overrides, picks, rounds, tmp_path):
     data = table(tmp_path, [3, 3], site=[f"s{i}" for i in range(40)], month=[1, 2])
-    scenario = fitted(compose([*data, *BY_PERIOD, *overrides.split()]))[0].scenario
+    scenario = fit([*data, *BY_PERIOD, *overrides.split()])[0].scenario
     assert (scenario.clients, scenario.tasks) == (40, 2)
     assert (scenario.clients_per_round, scenario.rounds_per_task) == (picks, rounds)
 
 
 def test_a_count_of_clients_that_the_data_belies_only_caps_the_picks(tmp_path):
     data = table(tmp_path, [3, 3], site=[f"s{i}" for i in range(40)], month=[1])
-    config, streams = fitted(compose([*data, *BY_PERIOD, "scenario.clients=2"]))
+    config, streams = fit([*data, *BY_PERIOD, "scenario.clients=2"])
     assert len(streams.clients) == 40
     assert (config.scenario.clients_per_round, config.scenario.rounds_per_task) == (2, 20)
 
@@ -156,7 +160,7 @@ def test_a_count_of_clients_that_the_data_belies_only_caps_the_picks(tmp_path):
 def test_more_picks_than_the_data_has_clients_are_refused(tmp_path):
     data = table(tmp_path, [5, 5], site=["a", "b"], month=[1])
     with pytest.raises(UserError, match="is 10, but the data has only 2 clients"):
-        fitted(compose([*data, *BY_PERIOD, "scenario.clients_per_round=10"]))
+        fit([*data, *BY_PERIOD, "scenario.clients_per_round=10"])
 
 
 @pytest.mark.parametrize(
@@ -164,9 +168,9 @@ def test_more_picks_than_the_data_has_clients_are_refused(tmp_path):
     ["data=digits", "data=sites", "data=table data.client=site", "data=table data.task=year"],
 )
 def test_the_recommended_method_weighs_tasks_unless_they_are_made_up_from_a_file(data):
-    usual = compose(["method=ridge"]).method["balance"]
-    assert compose(["experiment=recommended", *data.split()]).method["balance"] == usual > 0
-    assert compose(["experiment=recommended", "data=table"]).method["balance"] == 0
+    usual = config_of(["method=ridge"]).method["balance"]
+    assert config_of(["experiment=recommended", *data.split()]).method["balance"] == usual > 0
+    assert config_of(["experiment=recommended", "data=table"]).method["balance"] == 0
 
 
 def test_a_run_with_nothing_to_score_stops_before_training(tmp_path):
@@ -194,21 +198,15 @@ def test_every_period_is_trained_in_its_own_time(months, tmp_path):
     done = run(tmp_path / "run", base=months)
     assert tasks_by_round(done) == {"gap": [1, 1, 2, 3, 4, 5], "late": [1], "whole": [*range(1, 7)]}
     assert ["late" in record["trained"] for record in records(done.folder)] == [False] * 5 + [True]
-    assert "fitted to 6 periods: scenario.tasks=6" in done.config.notices
-    assert not [each for each in load_study(done.folder).notes if "ever trained on" in each]
+    assert "fitted to 6 periods: scenario.tasks=6" in StoredRun.open(done.folder).notices
+    assert not [note for note in load_study(done.folder).notes if "ever trained on" in str(note)]
     apart = run(tmp_path / "apart", "scenario.follow_periods=false", base=months)
     assert tasks_by_round(apart)["late"] == [1] * 6
 
 
-def test_a_stored_run_is_not_fitted_and_has_no_calendar(months):
-    stored = compose(months).model_dump(exclude={"to_fit": True, "scenario": {"follow_periods"}})
-    config = validate(upgraded(stored))
-    assert (config.scenario.follow_periods, fitted(config)[0].scenario.tasks) == (False, 5)
-
-
 def test_the_result_names_the_periods_past_the_last_round(months, tmp_path):
     done = run(tmp_path / "run", "scenario.tasks=4", base=months)
-    said = " ".join(load_study(done.folder).notes)
+    said = " ".join(map(str, load_study(done.folder).notes))
     assert "are never trained on: 5, 6. To reach them, set scenario.tasks=6" in said
 
 
@@ -238,18 +236,29 @@ def test_sites_give_the_tasks_and_clients_but_a_real_server_fits_nothing(tmp_pat
             (folder / "table.csv").rename(folder / f"{entry}.csv")
     lines = [*QUICK, "data=sites", f"data.path={tmp_path / 'sites'}"]
     for simulated, expected in ((True, (2, 2, 7)), (False, (5, 3, 5))):
-        begin(compose([*lines, f"output={tmp_path / str(simulated)}"]), lines, simulated)
-        scenario = (config := stored_config(tmp_path / str(simulated))).scenario
+        begin(compose([*lines, f"output={tmp_path / str(simulated)}"]), simulated)
+        scenario = stored_config(tmp_path / str(simulated)).scenario
         assert (scenario.clients, scenario.clients_per_round, scenario.tasks) == expected
-        assert not config.to_fit
+        assert "to_fit" not in StoredRun.open(tmp_path / str(simulated)).config
 
 
-def test_a_sweep_resumes_skips_and_groups_its_fitted_runs(tmp_path, monkeypatch, capsys):
+INTERRUPT_ONCE = """
+    from pathlib import Path
+
+    def in_round_3(record):
+        mark = Path(__file__).with_suffix(".done")
+        if record.round == 3 and not mark.exists():
+            mark.touch()
+            raise KeyboardInterrupt
+"""
+
+
+def test_a_sweep_resumes_skips_and_groups_its_fitted_runs(tmp_path, capsys):
     lines = [*QUICK, *table(tmp_path, [20] * 5), "scenario.rounds_per_task=2"]
     sweep = [*lines, "seed=0,1", "hydra.launcher.n_jobs=1", f"output={tmp_path / 'sweep'}"]
-    monkeypatch.setattr("faircfl.sweeps.sweep.write_report", str)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("server_app.session.load_callbacks", lambda _: [stop_at(3)])
+    write(tmp_path / "plugins", {"interrupt_once.py": INTERRUPT_ONCE})
+    sweep += [f"plugin_path=[{tmp_path / 'plugins'}]", "callbacks=[interrupt_once.in_round_3]"]
+    with pytest.raises(KeyboardInterrupt):
         faircfl.sweep(sweep)
     first, _ = faircfl.sweep(sweep).finished
     assert "fitted to 5 classes: scenario.tasks=2" in capsys.readouterr().out

@@ -95,7 +95,7 @@ def test_classes_that_no_client_gets_are_named():
     assert streams_of().notes == ()
     streams = streams_of(tasks=4, order="shared")
     missing = sorted(set("abcdefghij") - {part.label for part in parts(streams)})
-    [note] = streams.notes
+    [note] = map(str, streams.notes)
     assert note.startswith("Warning: 140 of 700") and note.endswith(f"{', '.join(missing)}.")
 
 

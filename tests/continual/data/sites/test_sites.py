@@ -10,7 +10,6 @@ from PIL import Image
 from continual.data.export import write_sites
 from continual.data.public.digits import Digits
 from continual.data.scenario.parts import SPLITS
-from continual.data.sites import source as sites
 from continual.data.sites.source import Sites
 from continual.data.types import Scaling
 from faircfl.config.schema import Scenario
@@ -39,42 +38,45 @@ def test_a_site_alone_gets_what_it_gets_in_simulation(tmp_path):
         write(tmp_path / "all" / name / "week9.csv", "ab")
     shutil.copytree(tmp_path / "all" / "north", tmp_path / "elsewhere")
     together = Sites(path=str(tmp_path / "all")).streams(SCENARIO, 0)
-    alone, reseeded = (Sites().site("north", tmp_path / "elsewhere", SCENARIO, s) for s in (0, 1))
+    alone, reseeded = (Sites().site("north", tmp_path / "elsewhere", s) for s in (0, 1))
     assert (together.clients, together.class_count) == (("north", "south"), 3)
     assert logged(alone.tasks("north")) == [["a", "b"], ["b@week10", "c"]]
     assert content(alone.tasks("north")) == content(together.tasks("north"))
     assert content(alone.tasks("north")) != content(reseeded.tasks("north"))
     assert content(together.tasks("north")) != content(together.tasks("south"))
     assert len({p.key("test") for c in together.clients for t in together.tasks(c) for p in t}) == 8
-    assert "north/week9.csv: Numbers, standardised: v." in together.notes
+    assert "north/week9.csv: Numbers, standardised: v." in map(str, together.notes)
 
 
-def test_new_data_starts_a_task_and_files_are_parsed_once(tmp_path, monkeypatch):
-    parsed, read = [], sites.read_cells
-    monkeypatch.setattr(
-        sites, "read_cells", lambda f, *a, **k: parsed.append(f.name) or read(f, *a, **k)
-    )
-    streams = Sites().site("s", tmp_path, SCENARIO, 0)
+def test_new_data_starts_a_task_and_files_are_parsed_once(tmp_path, caplog):
+    def add(name, labels):
+        """The site warns of the rows without a label each time that it parses the file."""
+        write(tmp_path / name, [*labels, ""])
+
+    def parsed():
+        return [message.partition(":")[0].removeprefix("s/") for message in caplog.messages]
+
+    streams = Sites().site("s", tmp_path, 0)
     with pytest.raises(UserError, match="no task yet"):
         _ = streams.spec
-    write(tmp_path / "1.csv", "a")
+    add("1.csv", "a")
     for name in (".hidden", "~$2.xlsx", "2.csv.part", "2.tmp"):
         (tmp_path / name).touch()
-    assert (len(streams.tasks("s")), parsed) == (1, [])
+    assert (len(streams.tasks("s")), parsed()) == (1, [])
     assert logged(streams.tasks("s")) == [["a"]]
-    write(tmp_path / "2.csv", "b")
+    add("2.csv", "b")
     before = streams.tasks("s")[-1][0].key("test")
-    write(tmp_path / "2.csv", "bc")
+    add("2.csv", "bc")
     assert logged(streams.tasks("s")[1:]) == [["b", "c"]]
     assert streams.tasks("s")[1][0].key("test") != before
-    assert parsed == ["1.csv", "2.csv", "2.csv"]
+    assert parsed() == ["1.csv", "2.csv", "2.csv"]
 
 
 def test_the_first_task_decides_the_columns(tmp_path):
     write(tmp_path / "1.csv", "a")
     (tmp_path / "2.csv").write_text("label,V\nb,1\n")
     write(tmp_path / "3.csv", "c", header="w,label")
-    tasks = Sites().site("s", tmp_path, SCENARIO, 0).tasks("s")
+    tasks = Sites().site("s", tmp_path, 0).tasks("s")
     assert tasks[1][0].inputs("train", Scaling((5.0,), (2.0,))).tolist() == [[-2]]
     with pytest.raises(UserError, match=r"3\.csv.*New: w\. Missing: v"):
         tasks[2]
@@ -92,7 +94,7 @@ def test_sites_that_disagree_are_named(tmp_path):
 def test_text_lines_and_unknown_entries(tmp_path):
     (tmp_path / "1.txt").write_text("so glad;joy\nwhy;anger\n")
     (tmp_path / "2.pdf").touch()
-    streams = Sites(length=5).site("s", tmp_path, SCENARIO, 0)
+    streams = Sites(length=5).site("s", tmp_path, 0)
     assert (streams.spec.shape, logged(streams.tasks("s")[:1])) == ((5,), [["anger", "joy"]])
     with pytest.raises(UserError, match=r"2\.pdf is not a task"):
         streams.tasks("s")[1]
@@ -103,8 +105,8 @@ def test_image_folders_and_arrays_must_have_one_shape(tmp_path):
     Image.new("RGB", (5, 5)).save(tmp_path / "1" / "cat" / "a.png")
     np.savez(tmp_path / "2.npz", x=np.zeros((1, 6, 6), np.uint8), y=["cat"])
     with pytest.raises(UserError, match=r"\(1, 6, 6\), not image samples of shape \(3, 32, 32\)"):
-        Sites().site("s", tmp_path, SCENARIO, 0).tasks("s")[1]
-    tasks = Sites(size=8, grey=True).site("s", tmp_path, SCENARIO, 0).tasks("s")
+        Sites().site("s", tmp_path, 0).tasks("s")[1]
+    tasks = Sites(size=8, grey=True).site("s", tmp_path, 0).tasks("s")
     assert logged(tasks) == [["cat"], ["cat@2"]]
 
 
@@ -151,7 +153,7 @@ def checked(root, **options):
 
 
 def warnings_of(streams):
-    return [note for note in streams.notes if "Warning" in note]
+    return [note.text for note in streams.notes if note.is_warning]
 
 
 def test_a_month_in_which_every_outcome_is_none_is_a_task(tmp_path):
@@ -173,7 +175,7 @@ def test_spellings_must_agree_between_months_and_sites(tmp_path, column, name, w
         checked(tmp_path, group="sex")
     assert checked(tmp_path, group="sex", exact_names=True).class_count == 2 + (column == "label")
     if not whole_site:
-        tasks = Sites(group="sex").site("town", tmp_path / "town", SCENARIO, 0).tasks("town")
+        tasks = Sites(group="sex").site("town", tmp_path / "town", 0).tasks("town")
         with pytest.raises(UserError, match="looks like"):
             tasks[1]
 
@@ -181,8 +183,8 @@ def test_spellings_must_agree_between_months_and_sites(tmp_path, column, name, w
 @pytest.mark.parametrize(
     ("ignore", "note"),
     [
-        ((), "Warning: Left out, as the site's first task lacks them: lactate."),
-        (("lactate",), "Left out by data.ignore: lactate."),
+        ((), "Warning: town/2.csv: Left out, as the site's first task lacks them: lactate."),
+        (("lactate",), "town/2.csv: Left out by data.ignore: lactate."),
     ],
 )
 def test_a_new_column_is_left_out_with_a_note(tmp_path, ignore, note):
@@ -191,7 +193,7 @@ def test_a_new_column_is_left_out_with_a_note(tmp_path, ignore, note):
     federation(tmp_path, in_town(lambda frame: frame.assign(lactate=1.5)))
     streams = checked(tmp_path, ignore=ignore)
     assert content(streams.tasks("town")) == before
-    assert f"town/2.csv: {note}" in streams.notes
+    assert note in map(str, streams.notes)
 
 
 def test_a_column_that_some_entries_lack_can_be_ignored_but_a_typo_cannot(tmp_path):
@@ -201,7 +203,7 @@ def test_a_column_that_some_entries_lack_can_be_ignored_but_a_typo_cannot(tmp_pa
     assert checked(tmp_path, ignore=("sex", "lactate")).spec.columns == ("change", "month", "pulse")
     with pytest.raises(UserError, match="No site has a column 'sexx'"):
         checked(tmp_path, ignore=("sexx", "lactate"))
-    assert Sites(ignore=("lactate",)).site("c", tmp_path / "city", SCENARIO, 0).class_count == 2
+    assert Sites(ignore=("lactate",)).site("c", tmp_path / "city", 0).class_count == 2
 
 
 @pytest.mark.parametrize(
@@ -211,8 +213,8 @@ def test_a_column_that_some_entries_lack_can_be_ignored_but_a_typo_cannot(tmp_pa
 def test_a_column_in_other_units_gets_a_warning(tmp_path, caplog, column, factor, month):
     federation(tmp_path, in_town(lambda f: f.assign(**{column: f[column] * factor}), month))
     [warning] = warnings_of(checked(tmp_path))
-    assert warning.startswith(f"town/{month}.csv: Warning: {column} is about ")
-    Sites().site("town", tmp_path / "town", SCENARIO, 0).tasks("town")[1]
+    assert warning.startswith(f"town/{month}.csv: {column} is about ")
+    Sites().site("town", tmp_path / "town", 0).tasks("town")[1]
     [logged_at_the_site] = caplog.messages
     assert logged_at_the_site.startswith(f"town/2.csv: Warning: {column} is about ")
 
@@ -221,7 +223,7 @@ def test_entries_may_be_packed_json_lines_or_without_a_header(tmp_path):
     (tmp_path / "1.csv.gz").write_bytes(gzip.compress(b"2.5,a\n"))
     (tmp_path / "2.jsonl").write_text('{"v": 3.5, "label": "a"}\n')
     (tmp_path / "3.jsonl.gz").write_bytes(gzip.compress(b'{"v": 4.5, "label": "a"}\n'))
-    tasks = Sites(columns=("v", "label")).site("s", tmp_path, SCENARIO, 0).tasks("s")
+    tasks = Sites(columns=("v", "label")).site("s", tmp_path, 0).tasks("s")
     assert logged(tasks) == [["a"], ["a@2"], ["a@3"]]
     assert [task[0].raw("train").item() for task in tasks] == [2.5, 3.5, 4.5]
 

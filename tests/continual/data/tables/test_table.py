@@ -155,7 +155,7 @@ def test_notes_say_how_each_column_was_read(table):
         for i in range(25)
     )
     notes = table("n,city,area,wet,day,who,zip,shop_id,label\n" + "".join(rows)).load(0).notes
-    assert notes[1:] == (
+    assert tuple(map(str, notes[1:])) == (
         "Numbers, standardised: area.",
         "Binary, as 0 and 1: wet.",
         "Categories, hashed: city, shop_id, zip.",

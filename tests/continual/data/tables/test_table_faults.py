@@ -14,10 +14,9 @@ from support import config_of
 from continual.data.advice import setting
 from continual.data.readers.in_memory import from_arrays, from_frame
 from continual.data.readers.table import Table
-from continual.data.tables import formats
 from continual.data.tables.cells import as_text
 from continual.data.tables.formats import read_cells
-from continual.data.tables.reader import read_samples
+from continual.data.tables.reader import read_table
 from faircfl.config import plugins
 from faircfl.core.errors import UserError
 
@@ -88,11 +87,12 @@ def test_a_missing_key_is_an_empty_cell_and_text_stays_text(save):
     np.testing.assert_equal(data.train.x, [[2.5], [np.nan], [np.nan]])
 
 
-def test_the_limits_hold_for_what_is_unpacked(save, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_TEXT_BYTES", 2000)
-    monkeypatch.setattr(formats, "MAX_CELLS", 80)
-    assert "2,001 bytes or more unpacked" in refusal(save(CLEAN * 50, "t.csv.gz"))
-    assert "81 cells or more" in refusal(save(JSON_LINES, "t.jsonl"))
+def test_the_limits_hold_for_what_is_unpacked(save):
+    packed = save(b"", "t.csv.gz")
+    packed.write_bytes(gzip.compress(b"\n" * 2**20) * 130)
+    assert "134,217,729 bytes or more unpacked" in refusal(packed)
+    wide_row = json.dumps({f"c{i}": 1 for i in range(5000)})
+    assert "20,005,000 cells or more" in refusal(save(wide_row + "\n{}" * 4100, "t.jsonl"))
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_columns_with_a_workbook_and_with_a_format_that_has_names(save, tmp_path
     pd.DataFrame(ROWS).to_excel(tmp_path / "t.xlsx", header=False, index=False)
     assert rows_of(load(tmp_path / "t.xlsx", columns=("u", "v", "label"))) == ROWS
     notes = load(save(JSON_LINES, "t.jsonl"), columns=("a", "label")).notes
-    assert notes[0].startswith("data.columns is not used")
+    assert notes[0].text.startswith("data.columns is not used")
 
 
 @pytest.mark.parametrize(
@@ -284,7 +284,7 @@ def test_peoples_names_are_left_out_though_they_repeat(save, name, distinct, is_
     file = save(column([f"Name{i % distinct}" for i in range(60)], name))
     data = load(file)
     assert data.spec.shape == (33 if is_feature else 1,)
-    assert data.notes[-1].startswith("Warning: Left out as names") != is_feature
+    assert str(data.notes[-1]).startswith("Warning: Left out as names") != is_feature
     assert load(file, categorical=(name,)).spec.shape == (33,)
 
 
@@ -304,7 +304,9 @@ def labelled(labels):
 def test_a_mark_among_numbered_classes_is_no_label(save, labels, classes):
     data = load(save(labelled(labels)))
     assert set(data.classes) == set(labels[:classes])
-    assert any("Skipped 5 rows with no label" in n for n in data.notes) == (classes < len(labels))
+    assert any("Skipped 5 rows with no label" in n.text for n in data.notes) == (
+        classes < len(labels)
+    )
 
 
 @pytest.mark.parametrize("role", ["client", "task", "group", "label"])
@@ -312,10 +314,10 @@ def test_a_name_that_may_mean_unknown_gets_a_warning(save, role):
     names = ["north", "NA", "nan"] * 10
     data = load(save(column(names)), **{role: "v"})
     warning = f"Warning: Read as a {role}'s name: NA (10 rows), nan (10 rows)."
-    assert any(note.startswith(warning) for note in data.notes)
+    assert any(str(note).startswith(warning) for note in data.notes)
     if role != "label":
         arrays = from_arrays(np.ones((30, 2)), np.arange(30) % 2, **{role: names})
-        assert any(note.startswith(warning) for note in arrays.load(0).notes)
+        assert any(str(note).startswith(warning) for note in arrays.load(0).notes)
 
 
 @pytest.mark.parametrize("role", ["label", "client", "task", "group"])
@@ -339,7 +341,7 @@ def test_a_label_and_a_task_must_fit_into_one_logged_name(save):
 
 def test_an_escape_code_in_a_heading_is_spelled_out(save):
     file = save(CLEAN.replace("u,", "\x1b[2Ju,", 1).replace("v,", "\x9bv,", 1))
-    notes = " ".join(load(file, client="\x9bv").notes)
+    notes = " ".join(map(str, load(file, client="\x9bv").notes))
     assert r"\x1b[2Ju" in notes and notes.isprintable()
     assert refusal(file, label="kind").isprintable()
 
@@ -352,6 +354,6 @@ def test_the_features_of_a_large_table_are_in_memory_once(save):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.4 * 3000 * 320 * 4
-    source = Table(path=str(file))
-    whole = read_samples(read_cells(file, "label"), source)[0].split(0)
-    np.testing.assert_equal(data.test.x, whole.test.x)
+    table = read_table(read_cells(file, "label"), Table())
+    all_inputs = table.make_inputs(np.arange(3000))
+    np.testing.assert_equal(data.test.x, all_inputs[table.samples.split(0).test.x])
