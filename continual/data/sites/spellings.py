@@ -37,7 +37,7 @@ class Spellings:
 
 
 def _group_names(dataset: Dataset) -> list[str]:
-    names = set()
+    names: set[str] = set()
     for split in (dataset.train, dataset.validation, dataset.test):
         if split.group is not None:
             names.update(np.unique(split.group))
