@@ -1,10 +1,11 @@
-"""Files that are whole or absent, written off the critical path."""
+"""This module writes files whole or not at all, and stores states on a background thread."""
 
 import hashlib
 import json
 import math
 import os
 import re
+import time
 import uuid
 import zlib
 from collections.abc import Callable, Collection
@@ -18,14 +19,38 @@ import safetensors.numpy
 from continual.state import State
 from faircfl.core.errors import UserError
 
-UNFINISHED = ".unfinished"
+UNFINISHED = ".unfinished"  # the suffix of a file that is still being written
+# The seconds between attempts to replace or delete a file that another program has open.
+RETRY_DELAYS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.5)
 
 
 class Unreadable(UserError):
     """A stored state is missing or damaged."""
 
 
+def replace_file(source: Path, target: Path) -> None:
+    """Move `source` onto `target` in one step, waiting briefly for any reader of either."""
+    _retry_while_shared(lambda: source.replace(target))
+
+
+def delete_file(path: Path) -> None:
+    """Delete a file if it exists, waiting briefly for any reader of it."""
+    _retry_while_shared(lambda: path.unlink(missing_ok=True))
+
+
+def _retry_while_shared(change: Callable[[], object]) -> None:
+    """Make a change that Windows refuses, as a lack of permission, while the file is open."""
+    for delay in RETRY_DELAYS:
+        try:
+            change()
+            return
+        except PermissionError:
+            time.sleep(delay)
+    change()
+
+
 def write_atomically(path: Path, data: bytes) -> None:
+    """Write a file so that a reader, even after a crash, finds all of the old or of the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
     try:
@@ -33,10 +58,10 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        replace_file(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
-    if os.name == "posix":
+        delete_file(temporary)
+    if os.name == "posix":  # the new name is durable only once its folder is
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -45,6 +70,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def save_state(path: Path, state: State) -> None:
+    """Write a state as a safetensors file, with its values and a checksum in the metadata."""
     arrays = {name: np.asarray(array, order="C") for name, array in state.arrays.items()}
     values = json.dumps(state.values)
     # One entry, because safetensors writes several in a random order.
@@ -53,6 +79,7 @@ def save_state(path: Path, state: State) -> None:
 
 
 def load_state(path: Path) -> State:
+    """Return the state that `save_state` wrote, or raise `Unreadable`."""
     try:
         with safetensors.safe_open(path, "np") as file:
             checksum, values = file.metadata()["faircfl"].split(" ", 1)
@@ -75,15 +102,20 @@ def _checksum(arrays: dict[str, np.ndarray], values: str) -> int:
 
 
 class Writer:
-    """Does writes in order on one thread. After one fails, no later one is done."""
+    """A writer does writes in order on a background thread. After one fails, it does no more.
+
+    The failure is raised by every later `wait` and `submit_after_previous`.
+    """
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "writer")
         self._last: Future[None] | None = None
-        self._paced: Future[None] | None = None
+        self._last_paced: Future[None] | None = None
         self._failure: Exception | None = None
 
     def submit(self, write: Callable[[], None]) -> None:
+        """Queue a write, and return at once."""
+
         def attempt() -> None:
             try:
                 if self._failure is None:
@@ -94,12 +126,13 @@ class Writer:
         self._last = self._thread.submit(attempt)
 
     def submit_after_previous(self, write: Callable[[], None]) -> None:
-        """First waits for the last write made this way, which bounds how far the disk lags."""
-        self._join(self._paced)
+        """Queue a write once the last one queued this way is done, so the disk cannot lag far."""
+        self._join(self._last_paced)
         self.submit(write)
-        self._paced = self._last
+        self._last_paced = self._last
 
     def wait(self) -> None:
+        """Return when all queued writes are done."""
         self._join(self._last)
 
     def _join(self, write: Future[None] | None) -> None:
@@ -110,22 +143,26 @@ class Writer:
 
 
 class StateStore:
-    """States by key and by the round that wrote them. The server says which round counts."""
+    """A store keeps a file for each key and each round that wrote a state under that key.
+
+    It does not know which round's state counts: the server does.
+    """
 
     def __init__(self, folder: Path, writer: Writer) -> None:
         self._folder, self._writer = folder, writer
-        self._pending: dict[tuple[str, int], State] = {}
+        self._pending: dict[tuple[str, int], State] = {}  # queued, but not yet on disk
 
     def read(self, key: str, round_: int) -> State:
+        """Return the state that a round wrote under `key`, or raise `Unreadable`."""
         return self._pending.get((key, round_)) or load_state(self._path(key, round_))
 
     def write(self, key: str, round_: int, state: State, keep: Collection[int]) -> None:
-        """Also drops the key's earlier states, except those of the rounds in `keep`."""
+        """Queue a write, which also deletes the key's states of earlier rounds not in `keep`."""
         self._pending[key, round_] = state
 
         def store() -> None:
             save_state(self._path(key, round_), state)
-            # Never later ones: a turn that timed out may end after the next has been accepted.
+            # Later states stay: a turn that timed out may end after the next has been accepted.
             self.prune(key, keep, before=round_)
             if self._pending.get((key, round_)) is state:
                 del self._pending[key, round_]
@@ -136,11 +173,13 @@ class StateStore:
         self._writer.wait()
 
     def prune(self, key: str, keep: Collection[int], before: float = math.inf) -> None:
+        """Delete the key's states of the rounds below `before`, except those in `keep`."""
         for path in self.folder_of(key).glob("*.safetensors"):
             if path.stem.isdecimal() and int(path.stem) < before and int(path.stem) not in keep:
-                path.unlink(missing_ok=True)
+                delete_file(path)
 
     def folder_of(self, key: str) -> Path:
+        """Return the folder of a key's states. Its name is safe, whatever text the key is."""
         readable = re.sub(r"[^A-Za-z0-9_-]", "_", key)[:40]
         digest = hashlib.sha256(key.encode()).hexdigest()[:12]
         return self._folder / f"{readable}-{digest}"
