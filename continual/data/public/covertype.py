@@ -1,13 +1,14 @@
-"""Forest cover types from map features (Blackard, Dean and Anderson, 1998; UCI)."""
+"""This module reads UCI's Covertype (Blackard, Dean and Anderson, 1998)."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.files import existing, reading
-from continual.data.public.downloads import download_known_file
+from continual.data.public.downloads import RemoteFile, download_files
 from continual.data.samples import Samples
 from continual.data.tables.formats import read_cells
 from continual.data.tables.numbers import read_numbers
@@ -18,7 +19,7 @@ from faircfl.core.notes import Note
 # The copy of UCI's file that scikit-learn uses, and its hash from there.
 _URL = "https://ndownloader.figshare.com/files/5976039"
 _SHA256 = "614360d0257557dd1792834a85a1cdebfadc3c4f30b011d56afee7ffb5b15771"
-_FILES = ("covtype.data.gz", "covtype.data", "train.csv", "covtype.csv")
+_FILE_NAMES = ("covtype.data.gz", "covtype.data", "train.csv", "covtype.csv")
 _CLASSES = (
     "spruce-fir",
     "lodgepole pine",
@@ -50,13 +51,18 @@ _SPEC = Spec("vector", (len(_COLUMNS),), scaled=tuple(range(len(_MEASURED))), co
 
 @dataclass(frozen=True, kw_only=True)
 class Covertype(DataSource):
+    """Covertype gives the kind of forest, one of 7, for 54 features of a patch of land.
+
+    Attributes:
+        path: UCI's `covtype.data`, gzipped or not, Kaggle's CSV file, or the folder of either.
+            None downloads UCI's file.
+    """
+
+    remote: ClassVar[RemoteFile] = RemoteFile(_FILE_NAMES[0], _URL, f"sha256:{_SHA256}")
+
     def load(self, seed: int) -> Dataset:
-        wanted = f"one of {', '.join(_FILES)}, or its folder"
-        path = self.path or download_known_file("covertype", _URL, _FILES[0], _SHA256)
-        file = existing(path, wanted)
-        if file.is_dir():
-            found = [file / name for name in _FILES if (file / name).is_file()]
-            file = existing(found[0] if found else file / _FILES[0], wanted)
+        """Return the data set, with splits that `seed` decides."""
+        file = _find_file(self.path or download_files("covertype", [self.remote]))
         rows = _read(file)
         labels = rows[:, -1]
         if rows.shape[1] != len(_COLUMNS) + 1 or not np.isin(labels, range(1, 8)).all():
@@ -71,7 +77,18 @@ class Covertype(DataSource):
         return Samples(_SPEC, _CLASSES, split, notes=(note,)).split(seed)
 
 
+def _find_file(given: str | Path) -> Path:
+    """Return the file that was given, or the first of `_FILE_NAMES` in the folder that was."""
+    wanted = f"one of {', '.join(_FILE_NAMES)}, or its folder"
+    path = existing(given, wanted)
+    if not path.is_dir():
+        return path
+    found = [path / name for name in _FILE_NAMES if (path / name).is_file()]
+    return existing(found[0] if found else path / _FILE_NAMES[0], wanted)
+
+
 def _read(file: Path) -> np.ndarray:
+    """Return the rows of UCI's bare file or of a table with a header, with the label last."""
     if ".data" in file.suffixes:
         with reading(file, "UCI's covtype.data"):
             return np.loadtxt(file, np.int32, delimiter=",", ndmin=2).astype(np.float32)

@@ -1,9 +1,9 @@
-"""EMNIST: handwritten digits and letters (Cohen, Afshar, Tapson and van Schaik, 2017)."""
+"""This module reads EMNIST (Cohen, Afshar, Tapson and van Schaik, 2017)."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase, digits
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from continual.data.base import DataSource
 from continual.data.encoders.embedding import Encoder, embed_splits
 from continual.data.files import existing
 from continual.data.pixels import Side, resize
-from continual.data.public.downloads import download_with_torchvision
+from continual.data.public.downloads import RemoteFile, download_from_zip
 from continual.data.public.idx import IdxSet, as_dataset, file_names, find_sets, read_pair
 from continual.data.types import Dataset, Split
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
-_SOURCE = "https://www.nist.gov/itl/products-and-services/emnist-dataset"
+# In these splits, a lower-case letter that looks like its capital is one class with it.
 _MERGED = digits + ascii_uppercase + "abdefghnqrt"
 _CLASSES = {
     "balanced": _MERGED,
@@ -32,11 +32,29 @@ _SPLIT_BY_HIGHEST_LABEL = {9: "digits", 26: "letters", 46: "bymerge", 61: "bycla
 
 @dataclass(frozen=True, kw_only=True)
 class Emnist(DataSource):
+    """EMNIST has 28×28 grey images of handwritten digits and letters.
+
+    Attributes:
+        path: a folder of IDX files, gzipped or not, or one of the files. None downloads them.
+        split: which of EMNIST's sets of classes to use. The files of a split that has more
+            classes will also do.
+        size: the side in pixels that images are resized to. None keeps 28.
+        encoder: `edges`, or a pretrained model whose embedding replaces each image.
+    """
+
     split: Literal["balanced", "bymerge", "byclass", "letters", "digits", "mnist"] = "balanced"
-    size: Side | None = None  # None keeps 28
+    size: Side | None = None
     encoder: Encoder = None
 
+    # The address and the hash are those that torchvision publishes.
+    remote: ClassVar[RemoteFile] = RemoteFile(
+        "gzip.zip",
+        "https://biometrics.nist.gov/cs_links/EMNIST/gzip.zip",
+        "md5:58c8d27c78d21e728a6bc7b3cc06412e",
+    )
+
     def load(self, seed: int) -> Dataset:
+        """Return the data set. `seed` cuts the splits that the files do not give."""
         name, files = self._find_files()
         samples = read_pair(files.train)
         stored = _stored_split(name, samples, files.train)
@@ -55,6 +73,7 @@ class Emnist(DataSource):
         return embed_splits(as_dataset(train, test, classes, seed, *notes), self.encoder)
 
     def _find_files(self) -> tuple[str, IdxSet]:
+        """Return the start of the names of the files to read, and those files."""
         path = existing(self.path or self._download(), "a folder of EMNIST's IDX files")
         sets = find_sets(path, "EMNIST")
         if len(sets) > 1:
@@ -69,29 +88,33 @@ class Emnist(DataSource):
 
     def _download(self) -> Path:
         names = file_names(f"emnist-{self.split}-train", f"emnist-{self.split}-test")
-        return download_with_torchvision("EMNIST", names, _SOURCE, split=self.split)
+        return download_from_zip("EMNIST/raw", self.remote, names)
 
     def _convert(self, samples: Split, stored: str, file: Path) -> Split:
         """Keep the chosen split's classes, number them from 0, and turn the images upright."""
-        have, want = _CLASSES[stored], _CLASSES[self.split]
-        labels = samples.y - (stored == "letters")
-        if labels.min() < 0 or labels.max() >= len(have):
+        stored_classes, wanted = _CLASSES[stored], _CLASSES[self.split]
+        first_label = 1 if stored == "letters" else 0
+        labels = samples.y - first_label
+        if labels.min() < 0 or labels.max() >= len(stored_classes):
             raise UserError(
                 f"The labels of {file} run from {samples.y.min()} to {samples.y.max()}, which "
                 f"does not fit EMNIST's {stored} split. Use EMNIST's own files under their names."
             )
-        if not set(want) <= set(have):
+        if not set(wanted) <= set(stored_classes):
             raise UserError(
-                f"data.split={self.split} has {len(want)} classes, which {file} ({stored}, "
-                f"{len(have)} classes) does not hold. Set data.split={stored}."
+                f"data.split={self.split} has {len(wanted)} classes, which {file} ({stored}, "
+                f"{len(stored_classes)} classes) does not hold. Set data.split={stored}."
             )
-        renumbered = np.array([want.find(c if c in want else c.upper()) for c in have])[labels]
+        # A lower-case letter that is not wanted joins its capital. Other unwanted classes get -1.
+        new_numbers = [wanted.find(c if c in wanted else c.upper()) for c in stored_classes]
+        renumbered = np.array(new_numbers)[labels]
         kept = renumbered >= 0
         upright = np.ascontiguousarray(samples.x[kept].swapaxes(2, 3))
         return Split(resize(upright, self.size), renumbered[kept])
 
 
 def _stored_split(name: str, samples: Split, file: Path) -> str:
+    """Return the split that the files hold, going by their name or else by their labels."""
     named = [word for word in name.split("-") if word in _CLASSES]
     stored = named[0] if named else _SPLIT_BY_HIGHEST_LABEL.get(int(samples.y.max()))
     if stored is None:

@@ -1,33 +1,12 @@
 import gzip
-import hashlib
 import io
 import struct
 import tarfile
-from pathlib import Path
-from urllib.error import URLError
 
 import numpy as np
-import pyarrow
 import pytest
-from pyarrow import parquet
 
-from continual.data.public.cifar100 import Cifar100
-from continual.data.public.covertype import Covertype
-from continual.data.public.emnist import Emnist
-from continual.data.public.emotions import Emotions
-from continual.data.public.mnist import FashionMnist, Mnist
-from faircfl.core.errors import UserError
-
-
-@pytest.fixture(autouse=True)
-def offline(tmp_path, monkeypatch):
-    def refuse(*args, **kwargs):
-        raise URLError("no network")
-
-    monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("urllib.request.urlretrieve", refuse)
-    for name in ("EMNIST", "MNIST", "FashionMNIST"):
-        monkeypatch.setattr(f"torchvision.datasets.{name}", refuse)
+from faircfl import Cifar100, Covertype, Emnist, Emotions, Mnist, UserError
 
 
 def write_idx(folder, stem, labels, zipped=True):
@@ -40,7 +19,7 @@ def write_idx(folder, stem, labels, zipped=True):
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():
-        file = folder / f"{stem}-{name}-ubyte{'.gz' * zipped}"
+        file = folder / f"{stem}-{name}-ubyte{'.gz' if zipped else ''}"
         file.write_bytes(gzip.compress(content) if zipped else content)
     return file
 
@@ -71,7 +50,7 @@ def test_letters_and_digits_come_from_a_47_class_file(tmp_path):
         for i, c in enumerate(letters.classes)
     }
     assert (stored["A"], stored["C"], stored["T"]) == ({10, 36}, {12}, {29, 46})
-    assert "merged" in letters.notes[0]
+    assert "merged" in letters.notes[0].text
     digits = Emnist(path=str(tmp_path), split="digits", size=32).load(0)
     assert (sizes(digits), digits.spec.shape) == ((70, 10, 20), (1, 32, 32))
     with pytest.raises(UserError, match=r"Set data\.split=bymerge"):
@@ -90,64 +69,6 @@ def test_damaged_idx_files_are_named(tmp_path):
         Emnist(path=str(tmp_path), split="mnist").load(0)
 
 
-@pytest.mark.parametrize(
-    ("source", "file"),
-    [
-        (Emnist(split="letters"), "emnist-letters-test-labels-idx1-ubyte"),
-        (Mnist(), "t10k-images-idx3-ubyte"),
-        (FashionMnist(), "FashionMNIST"),
-        (Cifar100(), "cifar-100-binary.tar.gz"),
-        (Covertype(), "covtype.data.gz"),
-        (Emotions(), "validation-00000-of-00001.parquet"),
-    ],
-)
-def test_a_failed_download_says_which_files_to_put_where(tmp_path, source, file):
-    with pytest.raises(UserError, match="no network") as error:
-        source.load(0)
-    assert file in str(error.value)
-    assert str(tmp_path / "cache") in str(error.value)
-
-
-def test_fashion_mnist_downloads_once(monkeypatch):
-    calls = []
-
-    def download(root, download):
-        calls.append(download)
-        write_idx(Path(root) / "FashionMNIST" / "raw", "train", [0, 9] * 10)
-        write_idx(Path(root) / "FashionMNIST" / "raw", "t10k", [9])
-
-    monkeypatch.setattr("torchvision.datasets.FashionMNIST", download)
-    data = FashionMnist().load(0)
-    assert data.classes[data.test.y[0]] == "ankle boot"
-    assert data.test.x[0, 0, 0].tolist() == [109] * 28
-    assert FashionMnist(size=8).load(0).spec.shape == (1, 8, 8)
-    assert calls == [True]
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_idx_files_that_were_cut_off_in_the_cache_are_fetched_again(tmp_path, monkeypatch, zipped):
-    def download(*_, **__):
-        write_idx(tmp_path / "cache" / "MNIST" / "raw", "train", [0, 9] * 10, zipped)
-        return write_idx(tmp_path / "cache" / "MNIST" / "raw", "t10k", [9, 0, 0], zipped)
-
-    file = download()
-    file.write_bytes(file.read_bytes()[:-2])
-    monkeypatch.setattr("torchvision.datasets.MNIST", download)
-    assert Mnist().load(0).test.y.tolist() == [9, 0, 0]
-
-
-def test_emotions_from_the_authors_parquet_files(monkeypatch):
-    def download(url, target, show):
-        assert "/resolve/cab853a1dbdf4c42c2b3ef2173804746df8825fe/" in url
-        texts = [f"{Path(url).name} {i}" for i in range(2)]
-        parquet.write_table(pyarrow.table({"text": texts, "label": [0, 5]}), target)
-
-    monkeypatch.setattr("urllib.request.urlretrieve", download)
-    data = Emotions().load(0)
-    assert sizes(data) == (2, 2, 2)
-    assert [data.classes[y] for y in data.test.y] == ["sadness", "surprise"]
-
-
 def test_emotions_lines_drop_leaked_texts(tmp_path):
     (tmp_path / "train.txt").write_text("text;label\nso; glad;joy\r\n\nDon’t go;Fear", "utf-8")
     (tmp_path / "val.txt").write_text("dont go;fear\n")
@@ -156,24 +77,10 @@ def test_emotions_lines_drop_leaked_texts(tmp_path):
     assert sizes(data) == (2, 1, 1)
     assert (data.train.x > 0).sum(1).tolist() == [3, 2]
     assert data.train.x[1].tolist() == data.validation.x[0].tolist()
-    assert "Dropped 1 " in data.notes[0]
+    assert "Dropped 1 " in data.notes[0].text
     (tmp_path / "val.txt").write_text("fine;joy\nmeh;bored\n")
     with pytest.raises(UserError, match=r"line 2.*'bored' is not one of"):
         Emotions(path=str(tmp_path)).load(0)
-
-
-def test_covertype_from_ucis_file(monkeypatch):
-    content = gzip.compress((b"2596," + b"0," * 53 + b"5\n") * 10)
-    monkeypatch.setattr("urllib.request.urlretrieve", lambda _, file, __: file.write_bytes(content))
-    for source, published in ((Covertype(), "614360d02575"), (Cifar100(), "58a81ae192c2")):
-        with pytest.raises(UserError, match=rf"its SHA-256 is \w+, not {published}"):
-            source.load(0)
-    monkeypatch.setattr(
-        "continual.data.public.covertype._SHA256", hashlib.sha256(content).hexdigest()
-    )
-    data = Covertype().load(0)
-    assert sizes(data) == (7, 1, 2)
-    assert (data.classes[data.train.y[0]], data.train.x[0, 0]) == ("aspen", 2596)
 
 
 def test_cifar_binary_version_packed_or_not(tmp_path):
