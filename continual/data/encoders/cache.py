@@ -1,4 +1,4 @@
-"""Embeddings on disk. A long computation is kept in parts, so an interruption loses only one."""
+"""This module keeps embeddings on disk. It saves a long computation in parts, to survive a stop."""
 
 import shutil
 import sys
@@ -8,28 +8,37 @@ from typing import Any
 
 import numpy as np
 
+from continual.runtime.storage import replace_file
 from faircfl.core.errors import UserError
 from faircfl.core.places import cache_folder
 
-PART = 256  # samples
-SILENT_SECONDS = 3  # quick work shows no progress
-LOGGED_SECONDS = 30  # between updates that do not go to a terminal
+PART_SIZE = 256  # samples
+SILENT_SECONDS = 3  # quicker work shows no progress
+LOGGED_SECONDS = 30  # between updates of the progress that do not go to a terminal
 
 
-def cached(name: str, compute: Callable[[Path], np.ndarray]) -> np.ndarray:
-    """`compute` gets a folder for its parts, which is removed once the whole is kept."""
+def load_or_compute(key: str, compute: Callable[[Path], np.ndarray]) -> np.ndarray:
+    """Return the embeddings that are cached under `key`, after computing them if need be.
+
+    Args:
+        key: a digest of everything that the embeddings depend on.
+        compute: what makes them. It is given a folder for `encode_in_parts`, which is removed
+            once the whole is saved.
+    """
     from filelock import FileLock
 
-    file = cache_folder() / "embeddings" / f"{name}.npy"
+    file = cache_folder() / "embeddings" / f"{key}.npy"
+    parts_folder = file.with_suffix(".parts")
     try:
-        if (vectors := _load(file)) is None:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            # The runs of a sweep wait for the first instead of all encoding.
-            with FileLock(file.with_suffix(".lock")):
-                if (vectors := _load(file)) is None:
-                    vectors = compute(file.with_suffix(".parts"))
-                    _save(file, vectors)
-                    shutil.rmtree(file.with_suffix(".parts"), ignore_errors=True)
+        if (vectors := _load(file)) is not None:
+            return vectors
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # The runs of a sweep wait for the first instead of all encoding.
+        with FileLock(file.with_suffix(".lock")):
+            if (vectors := _load(file)) is None:
+                vectors = compute(parts_folder)
+                _save(file, vectors)
+                shutil.rmtree(parts_folder, ignore_errors=True)
     except OSError as error:
         raise UserError(
             f"Cannot keep embeddings in {file.parent}: {error}. "
@@ -38,13 +47,17 @@ def cached(name: str, compute: Callable[[Path], np.ndarray]) -> np.ndarray:
     return vectors
 
 
-def in_parts(folder: Path, samples: Any, encode: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """Encode the samples that the folder has no part for, and show the progress."""
-    from tqdm import tqdm  # part of the extra that `encode` needed
+def encode_in_parts(folder: Path, samples: Any, encode: Callable[[Any], np.ndarray]) -> np.ndarray:
+    """Return all samples' embeddings, encoding only the parts that `folder` does not yet hold."""
+    from tqdm import tqdm  # it comes with the extra that `encode` needs
 
     folder.mkdir(exist_ok=True)
-    files = {start: folder / f"{start}+{PART}.npy" for start in range(0, len(samples), PART)}
-    parts = {start: part for start, file in files.items() if (part := _load(file)) is not None}
+    starts = range(0, len(samples), PART_SIZE)
+    files = {start: folder / f"{start}+{PART_SIZE}.npy" for start in starts}
+    parts = {}
+    for start, file in files.items():
+        if (part := _load(file)) is not None:
+            parts[start] = part
     with tqdm(
         desc="Encoding",
         total=len(samples),
@@ -53,14 +66,16 @@ def in_parts(folder: Path, samples: Any, encode: Callable[[Any], np.ndarray]) ->
         delay=SILENT_SECONDS,
         mininterval=0 if sys.stderr.isatty() else LOGGED_SECONDS,
     ) as progress:
-        for start in sorted(files.keys() - parts.keys()):
-            parts[start] = encode(samples[start : start + PART])
-            _save(files[start], parts[start])
-            progress.update(len(parts[start]))
-    return np.concatenate([parts[start] for start in files])
+        for start in starts:
+            if start not in parts:
+                parts[start] = encode(samples[start : start + PART_SIZE])
+                _save(files[start], parts[start])
+                progress.update(len(parts[start]))
+    return np.concatenate([parts[start] for start in starts])
 
 
 def _load(file: Path) -> np.ndarray | None:
+    """Return the array in a file, or None if the file is missing or cut short."""
     try:
         return np.load(file, allow_pickle=False)
     except (FileNotFoundError, ValueError, EOFError):
@@ -68,6 +83,7 @@ def _load(file: Path) -> np.ndarray | None:
 
 
 def _save(file: Path, vectors: np.ndarray) -> None:
-    with file.with_suffix(".tmp").open("wb") as unfinished:
-        np.save(unfinished, vectors, allow_pickle=False)
-    file.with_suffix(".tmp").replace(file)
+    unfinished = file.with_suffix(".tmp")
+    with unfinished.open("wb") as opened:
+        np.save(opened, vectors, allow_pickle=False)
+    replace_file(unfinished, file)

@@ -1,4 +1,7 @@
-"""Edge features: a description of an image that needs no training and no download."""
+"""This module computes edge features, which describe an image without training or a download.
+
+Its tensors of images have the shape (samples, channels, height, width) and run from -1 to 1.
+"""
 
 import math
 
@@ -10,73 +13,108 @@ from torch.nn import functional as F
 from continual.data.scaling import prepare
 from continual.data.types import Scaling, Spec
 
-GRID = 5
-# Brightness and colour say less than edges do, and a coarser grid is enough for them.
-TINT_GRID, TINT_SHARE = 4, 0.3
-SMALLEST_RESAMPLED = 12  # smaller images lose more by interpolation than they gain
+EDGE_GRID = 5  # points along each side
+# Brightness and colour say less than edges do, so they get a coarser grid and less weight.
+COLOUR_GRID = 4
+COLOUR_WEIGHT = 0.3
+WINDOW_DEVIATION = 0.45  # of the Gaussian around each point of a grid, in cells
+MIN_STRAIGHTENED_SIDE = 12  # smaller images lose more by interpolation than they gain
 BATCH = 256
 
 
 def encode_images(images: np.ndarray) -> np.ndarray:
-    """A row of features for each uint8 image."""
-    spec, rows = Spec("image", images.shape[1:]), []
+    """Return a row of edge features for each uint8 image."""
+    spec = Spec("image", images.shape[1:])
+    batches = []
     for start in range(0, len(images), BATCH):
         x = torch.from_numpy(prepare(spec, images[start : start + BATCH], Scaling()))
-        rows.append(edge_features(x, spec))
-    return torch.cat(rows).numpy()
+        batches.append(edge_features(x, spec))
+    return torch.cat(batches).numpy()
 
 
 def edge_features(images: Tensor, spec: Spec) -> Tensor:
-    return edge_histograms(straightened(images) if can_straighten(spec) else images)
+    """Return the `edge_histograms` of the images, straightened first if their form allows it."""
+    if can_straighten(spec):
+        images = straightened(images)
+    return edge_histograms(images)
 
 
 def can_straighten(spec: Spec) -> bool:
-    return spec.shape[0] == 1 and min(spec.shape[1:]) >= SMALLEST_RESAMPLED
+    """Return whether images of this form are grey, and large enough to gain by `straightened`."""
+    return spec.shape[0] == 1 and min(spec.shape[1:]) >= MIN_STRAIGHTENED_SIDE
 
 
 def straightened(images: Tensor) -> Tensor:
-    """Centre each grey image's brightness, and shear its slant away."""
-    bright = images + 1
-    mass = bright[:, 0] / bright.sum((1, 2, 3)).clamp(min=1e-6)[:, None, None]
-    rows, columns = (
-        (torch.arange(n, device=mass.device) + 0.5) * 2 / n - 1 for n in mass.shape[1:]
-    )
-    middle_y, middle_x = mass.sum(2) @ rows, mass.sum(1) @ columns
-    dy, dx = rows - middle_y[:, None], columns - middle_x[:, None]
+    """Return grey images with their brightness centred and their slant sheared away."""
+    brightness = images + 1
+    mass = brightness[:, 0] / brightness.sum((1, 2, 3)).clamp(min=1e-6)[:, None, None]
+    y, x = _pixel_centres(mass.shape[1], mass.device), _pixel_centres(mass.shape[2], mass.device)
+    centre_y, centre_x = mass.sum(2) @ y, mass.sum(1) @ x
+    dy, dx = y - centre_y[:, None], x - centre_x[:, None]
     covariance = ((mass * dx[:, None]).sum(2) * dy).sum(1)
-    slant = covariance / (mass.sum(2) * dy.square()).sum(1).clamp(min=1e-3)
+    variance_y = (mass.sum(2) * dy.square()).sum(1)
+    slant = covariance / variance_y.clamp(min=1e-3)
     one, zero = torch.ones_like(slant), torch.zeros_like(slant)
-    affine = torch.stack([one, slant, middle_x, zero, one, middle_y], 1).view(-1, 2, 3)
+    affine = torch.stack([one, slant, centre_x, zero, one, centre_y], 1).view(-1, 2, 3)
     grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    return F.grid_sample(bright, grid, align_corners=False) - 1
+    return F.grid_sample(brightness, grid, align_corners=False) - 1
+
+
+def _pixel_centres(length: int, device: torch.device) -> Tensor:
+    """Return the coordinates of the pixels along a side that runs from -1 to 1."""
+    return (torch.arange(length, device=device) + 0.5) * 2 / length - 1
 
 
 def edge_histograms(images: Tensor) -> Tensor:
-    """How much edge of each direction lies near each point of a grid, and the tint there."""
+    """Return how much edge of each direction lies near each point of a grid, then coarse colour."""
+    directions = _by_direction(*_sobel(images))
+    edges = F.normalize(_grid_means(directions, EDGE_GRID).sqrt().flatten(1))
+    colour = _grid_means(images, COLOUR_GRID).flatten(1)
+    return torch.cat([edges, COLOUR_WEIGHT * colour / math.sqrt(colour.shape[1])], 1)
+
+
+def _sobel(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the horizontal and the vertical gradient of the images' brightness."""
     grey = F.pad(images.mean(1, keepdim=True), (1, 1, 1, 1), mode="replicate")[:, 0]
-    # Sobel's differences, as slices: quicker than a convolution of one channel.
-    down = grey[:, :-2] + 2 * grey[:, 1:-1] + grey[:, 2:]
-    across = grey[:, :, :-2] + 2 * grey[:, :, 1:-1] + grey[:, :, 2:]
-    dx, dy = down[:, :, 2:] - down[:, :, :-2], across[:, 2:] - across[:, :-2]
-    # Each gradient is the sum of a part along an axis and a part along a diagonal.
-    slanted = math.sqrt(2) * torch.minimum(dx.abs(), dy.abs())
-    level, upright = (dx.abs() - dy.abs()).relu(), (dy.abs() - dx.abs()).relu()
-    right, below = dx > 0, dy > 0
-    planes = [level * right, level * ~right, upright * below, upright * ~below]
-    planes += [slanted * (a & b) for a in (right, ~right) for b in (below, ~below)]
-    edges = F.normalize(_pooled(torch.stack(planes, 1), GRID).sqrt().flatten(1))
-    tint = _pooled(images, TINT_GRID).flatten(1)
-    return torch.cat([edges, TINT_SHARE * tint / math.sqrt(tint.shape[1])], 1)
+    # Slices are quicker than a convolution of one channel.
+    smoothed_down = grey[:, :-2] + 2 * grey[:, 1:-1] + grey[:, 2:]
+    smoothed_across = grey[:, :, :-2] + 2 * grey[:, :, 1:-1] + grey[:, :, 2:]
+    dx = smoothed_down[:, :, 2:] - smoothed_down[:, :, :-2]
+    dy = smoothed_across[:, 2:] - smoothed_across[:, :-2]
+    return dx, dy
 
 
-def _pooled(planes: Tensor, grid: int) -> Tensor:
-    """Gaussian-weighted means around the points of a grid."""
-    height, width = planes.shape[-2:]
-    return _window(height, grid, planes).T @ (planes @ _window(width, grid, planes))
+def _by_direction(dx: Tensor, dy: Tensor) -> Tensor:
+    """Return a channel for each of 8 directions, with the size of each gradient's part along it.
+
+    A gradient is the sum of a part along an axis and a part along a diagonal.
+    """
+    diagonal = math.sqrt(2) * torch.minimum(dx.abs(), dy.abs())
+    horizontal, vertical = (dx.abs() - dy.abs()).relu(), (dy.abs() - dx.abs()).relu()
+    right, down = dx > 0, dy > 0
+    channels = [
+        horizontal * right,
+        horizontal * ~right,
+        vertical * down,
+        vertical * ~down,
+        diagonal * (right & down),
+        diagonal * (right & ~down),
+        diagonal * (~right & down),
+        diagonal * (~right & ~down),
+    ]
+    return torch.stack(channels, 1)
 
 
-def _window(length: int, grid: int, like: Tensor) -> Tensor:
-    grid = min(grid, length)
-    pixels = (torch.arange(length, device=like.device) + 0.5) * grid / length
-    centres = torch.arange(grid, device=like.device) + 0.5
-    return (-((pixels[:, None] - centres) ** 2) / (2 * 0.45**2)).softmax(0)
+def _grid_means(channels: Tensor, points: int) -> Tensor:
+    """Return each channel's Gaussian-weighted means around a grid of points × points."""
+    height, width = channels.shape[-2:]
+    device = channels.device
+    return _windows(height, points, device).T @ (channels @ _windows(width, points, device))
+
+
+def _windows(length: int, points: int, device: torch.device) -> Tensor:
+    """Return the weight of each pixel along a side (a row) for each point (a column)."""
+    points = min(points, length)
+    pixels = (torch.arange(length, device=device) + 0.5) * points / length
+    centres = torch.arange(points, device=device) + 0.5
+    return (-((pixels[:, None] - centres) ** 2) / (2 * WINDOW_DEVIATION**2)).softmax(0)

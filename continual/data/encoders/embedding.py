@@ -1,4 +1,4 @@
-"""Embeddings from a frozen encoder, cached on disk by content."""
+"""This module replaces images and texts with a frozen encoder's embeddings, cached by content."""
 
 import hashlib
 import json
@@ -8,146 +8,177 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from continual.data.encoders import cache as embedding_cache
+from continual.data.encoders import cache
+from continual.data.encoders.checkpoint import EDGES, Checkpoint, using_hugging_face
 from continual.data.fingerprints import row_checksums
 from continual.data.samples import Samples
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
-# The hub name or folder of a frozen model, whose embeddings replace the images or words.
-# For images it may also be `edges`, the built-in edge features.
+# The type of the option `encoder`: a pretrained model, as `checkpoint` explains, or `edges`.
 Encoder = str | None
-EDGES = "edges"
 
-# Raise it when the same encoder and samples would give other embeddings.
+# Increase this whenever the same encoder and samples would give other embeddings.
 _CACHE_FORMAT = 1
-# The run's `device`, `encoder_precision` and `encoder_size`: a source's `load` is not told of it.
-SETTINGS: ContextVar[tuple[str, str, int | None]] = ContextVar(
-    "encoding", default=("cpu", "float32", None)
-)
-# (device, whether in bfloat16) -> what turns samples into embeddings
-Loader = Callable[[Any, bool], Callable[[Any], np.ndarray]]
+
+
+class _Settings(NamedTuple):
+    """These are the run's `device`, `encoder_precision` and `encoder_size`."""
+
+    device: str = "cpu"
+    precision: str = "float32"
+    size: int | None = None
+
+
+_OUTSIDE_A_RUN = _Settings()
+_settings = ContextVar("encoding", default=_OUTSIDE_A_RUN)
 
 
 @contextmanager
 def encoding_on(device: str, precision: str, size: int | None = None) -> Iterator[None]:
-    token = SETTINGS.set((device, precision, size))
+    """Give the encoders inside the block a run's settings, which a source's `load` is not told.
+
+    Args:
+        device: the run's `device`.
+        precision: the run's `encoder_precision`.
+        size: the run's `encoder_size`.
+    """
+    token = _settings.set(_Settings(device, precision, size))
     try:
         yield
     finally:
-        SETTINGS.reset(token)
+        _settings.reset(token)
 
 
 def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, np.ndarray]:
+    """Return the form of an embedding, and the embedding of each text's first `length` pieces."""
     if encoder == EDGES:
         raise UserError("data.encoder=edges describes images. For text, name a pretrained model.")
-    if SETTINGS.get()[2]:
+    if _settings.get().size:
         raise UserError("encoder_size is for images, but the data is text. Unset it.")
-    from continual.data.encoders import pretrained  # loads torch
+    from continual.data.encoders import pretrained  # it loads torch
 
     content = hashlib.sha256(json.dumps([length, *texts]).encode()).hexdigest()
     # Batches of like length waste little on padding.
     order = np.argsort([len(text) for text in texts], kind="stable")
-    load = partial(pretrained.text_encoder, encoder, length)
-    return _pretrained(encoder, content, [texts[row] for row in order], load, order)
+    load = partial(pretrained.text_encoder, length=length)
+    return _embed_pretrained(encoder, "text", load, [texts[row] for row in order], content, order)
 
 
 def embed_images(samples: Samples, encoder: Encoder) -> Samples:
-    """The samples with vectors in place of images; without an encoder, as they are."""
+    """Return the samples with embeddings in place of images, or unchanged without an encoder."""
     if encoder is None:
         return samples
     if samples.spec.kind != "image":
         raise UserError("data.encoder needs images or text, but the data is numbers. Unset it.")
     spec, vectors = _image_vectors(encoder, samples.rows.x)
     spec = replace(spec, bits=samples.spec.bits, encoded_from=samples.spec.shape)
-    notes = (*samples.notes, _note(spec, encoder))
-    return replace(samples, spec=spec, rows=_embedded(samples.rows, vectors), notes=notes)
+    notes = (*samples.notes, _images_note(spec, encoder))
+    return replace(samples, spec=spec, rows=_with_vectors(samples.rows, vectors), notes=notes)
 
 
 def embed_splits(dataset: Dataset, encoder: Encoder) -> Dataset:
-    """Like `embed_images`, for images that are split already."""
+    """Do what `embed_images` does, for images that are split already."""
     if encoder is None:
         return dataset
     splits = (dataset.train, dataset.validation, dataset.test)
-    # In an order that no seed changes, so that every seed finds them in the cache.
-    images = np.concatenate([split.x for split in splits])
-    distinct, places = np.unique(_as_bytes(images), return_inverse=True)
-    spec, vectors = _image_vectors(encoder, distinct.view(np.uint8).reshape(-1, *images.shape[1:]))
-    parts = np.split(vectors[places], np.cumsum([len(split.y) for split in splits[:2]]))
-    train, validation, test = map(_embedded, splits, parts)
+    # No seed changes the sorted images, so every seed finds their embeddings in the cache.
+    distinct, places = _sorted_distinct(np.concatenate([split.x for split in splits]))
+    spec, vectors = _image_vectors(encoder, distinct)
+    ends = np.cumsum([len(dataset.train.y), len(dataset.validation.y)])
+    train, validation, test = map(_with_vectors, splits, np.split(vectors[places], ends))
     spec = replace(spec, encoded_from=dataset.spec.shape)
-    notes = (*dataset.notes, _note(spec, encoder))
+    notes = (*dataset.notes, _images_note(spec, encoder))
     return Dataset(spec, dataset.classes, train, validation, test, dataset.tasks, notes)
 
 
-def _embedded(images: Split, vectors: np.ndarray) -> Split:
+def _sorted_distinct(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct images in the order of their bytes, and each image's place among them."""
+    rows = images.reshape(len(images), -1)
+    as_bytes = rows.view(np.dtype((np.void, rows.shape[1]))).ravel()
+    distinct, places = np.unique(as_bytes, return_inverse=True)
+    return distinct.view(np.uint8).reshape(-1, *images.shape[1:]), places
+
+
+def _with_vectors(images: Split, vectors: np.ndarray) -> Split:
     return replace(images, x=vectors, source=row_checksums(each.tobytes() for each in images.x))
 
 
-def _as_bytes(images: np.ndarray) -> np.ndarray:
-    rows = images.reshape(len(images), -1)
-    return rows.view(np.dtype((np.void, rows.shape[1]))).ravel()
+def _images_note(spec: Spec, encoder: str) -> Note:
+    return Note(f"Images: {spec.shape[0]} features each, from the frozen encoder {encoder}.")
 
 
 def _image_vectors(encoder: str, images: np.ndarray) -> tuple[Spec, np.ndarray]:
+    """Return the form of an embedding, and the embedding of each uint8 image."""
     from continual.data.encoders import edges, pretrained  # they load torch
 
     images = np.ascontiguousarray(images)
     content = f"{images.shape}{hashlib.sha256(images.data).hexdigest()}"
     if encoder == EDGES:
-        return _cached(encoder, content, lambda _: edges.encode_images(images))
-    size = SETTINGS.get()[2]
-    load = partial(pretrained.image_encoder, encoder, size=size)
-    return _pretrained(encoder, f"{content} at {size}" if size else content, images, load)
+        return _cached(EDGES, content, lambda _: edges.encode_images(images))
+    size = _settings.get().size
+    if size:
+        content += f" at {size}"
+    load = partial(pretrained.image_encoder, size=size)
+    return _embed_pretrained(encoder, "images", load, images, content)
 
 
-def _note(spec: Spec, encoder: str) -> Note:
-    return Note(f"Images: {spec.shape[0]} features each, from the frozen encoder {encoder}.")
-
-
-def _pretrained(
-    encoder: str, content: str, samples: Any, load: Loader, order: np.ndarray | None = None
+def _embed_pretrained(
+    encoder: str,
+    inputs: str,
+    load: Callable[..., Callable[[Any], np.ndarray]],
+    samples: Any,
+    content: str,
+    order: np.ndarray | None = None,
 ) -> tuple[Spec, np.ndarray]:
-    """`samples` are the caller's, taken in this `order`."""
+    """Return the form of an embedding, and the embeddings. Only a cache miss loads the model.
+
+    Args:
+        encoder: the option `data.encoder`.
+        inputs: "text" or "images", for messages.
+        load: `pretrained.text_encoder` or `pretrained.image_encoder`, with its last argument bound.
+        samples: the texts or images.
+        content: a digest of the samples and of the settings that `load` was given.
+        order: if the samples were sorted, the original row of each. The result is unsorted.
+    """
     from continual.runtime.devices import all_threads, choose_device, has_bfloat16
 
-    name, precision, _ = SETTINGS.get()
-    device = choose_device(name)
-    bfloat16 = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
+    settings = _settings.get()
+    device = choose_device(settings.device)
+    if settings.precision == "auto":
+        bfloat16 = has_bfloat16(device)
+    else:
+        bfloat16 = settings.precision == "bfloat16"
+    if bfloat16:
+        content += " bfloat16"
+    with using_hugging_face(encoder, inputs):
+        checkpoint = Checkpoint.parse(encoder).pinned()
+        identity = checkpoint.identity()
 
-    def compute(parts: Path) -> np.ndarray:
+    def compute(parts_folder: Path) -> np.ndarray:
         with all_threads():  # the other runs of a sweep are waiting for this one
-            vectors = embedding_cache.in_parts(parts, samples, load(device, bfloat16))
+            encode = load(str(checkpoint), device, bfloat16)
+            vectors = cache.encode_in_parts(parts_folder, samples, encode)
         return vectors if order is None else vectors[np.argsort(order)]
 
-    return _cached(encoder, content + " bfloat16" * bfloat16, compute)
+    return _cached(identity, content, compute)
 
 
 def _cached(
-    encoder: str, content: str, compute: Callable[[Path], np.ndarray]
+    identity: str, content: str, compute: Callable[[Path], np.ndarray]
 ) -> tuple[Spec, np.ndarray]:
-    identity = _identity(encoder)
-    name = hashlib.sha256(json.dumps([_CACHE_FORMAT, identity, content]).encode()).hexdigest()
-    vectors = embedding_cache.cached(name, compute)
-    width = range(vectors.shape[1])
-    columns = tuple(f"{identity}[{i}]" for i in width)
-    return Spec("vector", (len(width),), scaled=tuple(width), columns=columns), vectors
+    """Return the form of an embedding, and the embeddings from the cache or else from `compute`.
 
-
-def _identity(encoder: str) -> str:
-    """A folder is known by its content, so that sites may keep it in different places."""
-    from continual.data.encoders import pretrained
-
-    folder = Path(encoder).expanduser()
-    if encoder == EDGES or not folder.is_dir():
-        return encoder
-    digest = hashlib.sha256()
-    for file in sorted(file for pattern in pretrained.FILES for file in folder.glob(pattern)):
-        with file.open("rb") as opened:
-            digest.update(file.name.encode() + hashlib.file_digest(opened, "sha256").digest())
-    return f"encoder-{digest.hexdigest()[:16]}"
+    The columns are named after the encoder's `identity`, so that a site or a prediction with
+    another encoder does not match the run's.
+    """
+    key = hashlib.sha256(json.dumps([_CACHE_FORMAT, identity, content]).encode()).hexdigest()
+    vectors = cache.load_or_compute(key, compute)
+    width = vectors.shape[1]
+    columns = tuple(f"{identity}[{i}]" for i in range(width))
+    return Spec("vector", (width,), scaled=tuple(range(width)), columns=columns), vectors

@@ -1,10 +1,7 @@
-"""Runs Hugging Face models: safetensors only, and never their own code."""
+"""This module runs Hugging Face models. It loads only safetensors, and never a model's own code."""
 
 import inspect
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,132 +9,109 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from continual.data.encoders.checkpoint import Checkpoint, using_hugging_face
+from continual.data.encoders.pooling import MEAN, pool
 from continual.runtime.seeding import seeded_layers
-from faircfl.core.errors import UserError
-
-FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 _BATCH = 32
 _CPU = torch.device("cpu")
-_SAFELY: Any = {"local_files_only": True, "trust_remote_code": False}
-
-
-def encode_texts(encoder: str, texts: Sequence[str], length: int) -> np.ndarray:
-    return text_encoder(encoder, length)(texts)
-
-
-def encode_images(encoder: str, images: np.ndarray) -> np.ndarray:
-    return image_encoder(encoder)(images)
+_LOCAL_AND_CODELESS: Any = {"local_files_only": True, "trust_remote_code": False}
 
 
 def text_encoder(
-    encoder: str, length: int, device: torch.device = _CPU, bfloat16: bool = False
+    encoder: str, device: torch.device, bfloat16: bool, length: int
 ) -> Callable[[Sequence[str]], np.ndarray]:
-    """It gives the mean of the last layer over each text's first `length` word pieces."""
-    with _explained(encoder, "text"):
+    """Load a model, and return a function from texts to their pooled last layers.
+
+    Args:
+        encoder: a pinned `Checkpoint`, as text. If it names no pooling, the mean is taken.
+        device: where the model runs.
+        bfloat16: whether it computes in bfloat16. The embeddings are float32 either way.
+        length: how many word pieces of each text it reads, not counting special tokens.
+    """
+    checkpoint = Checkpoint.parse(encoder)
+    with using_hugging_face(encoder, "text"):
         from transformers import AutoTokenizer
 
-        folder = _folder(encoder)
-        model = _model(folder)[0].to(device)
-        tokenizer = AutoTokenizer.from_pretrained(folder, **_SAFELY)
+        folder = checkpoint.folder()
+        model, _ = _load_model(folder)
+        model.to(device)
+        tokenizer = AutoTokenizer.from_pretrained(folder, **_LOCAL_AND_CODELESS)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         limit = min(length + tokenizer.num_special_tokens_to_add(), tokenizer.model_max_length)
 
+    @using_hugging_face(encoder, "text")
     def encode_batch(texts: Sequence[str]) -> torch.Tensor:
         tokens = tokenizer(
             list(texts), padding=True, truncation=True, max_length=limit, return_tensors="pt"
         ).to(device)
-        mask = tokens["attention_mask"][..., None]
-        hidden: torch.Tensor = model(**tokens).last_hidden_state.float()
-        return (hidden * mask).sum(1).div(mask.sum(1).clamp(min=1))
+        hidden = model(**tokens).last_hidden_state.float()
+        return pool(hidden, tokens["attention_mask"], checkpoint.pooling or MEAN)
 
-    return _batched(encode_batch, partial(_explained, encoder, "text"), device, bfloat16)
+    return _in_batches(encode_batch, device, bfloat16)
 
 
 def image_encoder(
-    encoder: str, device: torch.device = _CPU, bfloat16: bool = False, size: int | None = None
+    encoder: str, device: torch.device, bfloat16: bool, size: int | None = None
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """It gives the pooled output, after the model's own preparation and any change of `size`."""
-    with _explained(encoder, "images"):
+    """Load a model, and return a function from uint8 images to its pooled outputs.
+
+    A model without a trained pooling layer gives the vector of its first token.
+
+    Args:
+        encoder: a `Checkpoint`, as text.
+        device: where the model runs.
+        bfloat16: whether it computes in bfloat16. The embeddings are float32 either way.
+        size: the side to which images are resized after the model's own preparation, if any.
+    """
+    with using_hugging_face(encoder, "images"):
         from PIL import Image
         from transformers import AutoImageProcessor
 
-        folder = _folder(encoder)
-        model, has_pooler = _model(folder)
+        folder = Checkpoint.parse(encoder).folder()
+        model, has_pooler = _load_model(folder)
         model.to(device, memory_format=torch.channels_last)
-        processor = AutoImageProcessor.from_pretrained(folder, **_SAFELY)
+        processor = AutoImageProcessor.from_pretrained(folder, **_LOCAL_AND_CODELESS)
 
-    # A transformer has learnt where the patches of its own size lie.
-    can_adapt = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-    options = {"interpolate_pos_encoding": True} if size and can_adapt else {}
+    # A transformer has learnt the positions of patches at its own size only.
+    can_interpolate = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+    options = {"interpolate_pos_encoding": True} if size and can_interpolate else {}
 
+    def as_rgb(image: np.ndarray) -> Image.Image:
+        channels_last = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
+        return Image.fromarray(channels_last).convert("RGB")
+
+    @using_hugging_face(encoder, "images")
     def encode_batch(images: np.ndarray) -> torch.Tensor:
-        batch = [
-            Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
-            for image in images
-        ]
-        inputs = processor([image.convert("RGB") for image in batch], return_tensors="pt")
+        inputs = processor([as_rgb(image) for image in images], return_tensors="pt")
         pixels = inputs["pixel_values"].to(device)
         if size:
             pixels = F.interpolate(pixels, (size, size), mode="bilinear", antialias=True)
         output = model(pixel_values=pixels, **options)
-        pooled = getattr(output, "pooler_output", None) if has_pooler else None
-        vector: torch.Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled
-        return vector.flatten(1)
+        if has_pooler and getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        return output.last_hidden_state[:, 0].flatten(1)
 
-    return _batched(encode_batch, partial(_explained, encoder, "images"), device, bfloat16)
+    return _in_batches(encode_batch, device, bfloat16)
 
 
-def _batched(
-    encode_batch: Callable[[Any], torch.Tensor],
-    explained: Callable[[], AbstractContextManager[None]],
-    device: torch.device,
-    bfloat16: bool,
+def _in_batches(
+    encode_batch: Callable[[Any], torch.Tensor], device: torch.device, bfloat16: bool
 ) -> Callable[[Any], np.ndarray]:
+    """Return a function that encodes any number of samples, a batch at a time."""
+
     def encode(samples: Any) -> np.ndarray:
-        with explained(), torch.no_grad(), torch.autocast(device.type, torch.bfloat16, bfloat16):
+        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
             batches = (samples[start : start + _BATCH] for start in range(0, len(samples), _BATCH))
-            # Copies, since a view would keep all of a batch's hidden states alive.
+            # Copy, since a view would keep all of a batch's hidden states alive.
             vectors = [encode_batch(batch).to(_CPU, torch.float32, copy=True) for batch in batches]
         return torch.cat(vectors).numpy()
 
     return encode
 
 
-@contextmanager
-def _explained(encoder: str, inputs: str) -> Iterator[None]:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    try:
-        yield
-    except ImportError as error:
-        raise UserError(
-            f"data.encoder needs an optional extra: pip install 'faircfl[encoders]' ({error})"
-        ) from error
-    except Exception as error:
-        raise UserError(
-            f"Cannot encode {inputs} with {encoder}: {error}\nSet data.encoder to the hub name or "
-            f"folder of a model for {inputs} that has safetensors weights and no code of its own."
-        ) from error
-
-
-def _folder(encoder: str) -> Path:
-    folder = Path(encoder).expanduser()
-    if not folder.is_dir():
-        if folder.is_absolute() or encoder.startswith("."):
-            raise FileNotFoundError("there is no such folder")
-        from huggingface_hub import snapshot_download
-
-        # Loading by name could also ask a conversion service for missing safetensors.
-        folder = Path(snapshot_download(encoder, allow_patterns=FILES, ignore_patterns="*/*"))
-    if not any(folder.glob("*.safetensors")):
-        raise FileNotFoundError("it has no .safetensors file")
-    return folder
-
-
-def _model(folder: Path) -> tuple[Any, bool]:
-    """The model, and whether its pooling layer is trained: classifiers are saved without one."""
+def _load_model(folder: Path) -> tuple[Any, bool]:
+    """Return the model, and whether its pooling layer is trained: a classifier's files lack it."""
     from transformers import AutoModel
 
     with seeded_layers(0, "encoder"):
@@ -146,7 +120,7 @@ def _model(folder: Path) -> tuple[Any, bool]:
             use_safetensors=True,
             dtype=torch.float32,
             output_loading_info=True,
-            **_SAFELY,
+            **_LOCAL_AND_CODELESS,
         )
     if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise ValueError(f"its files lack {len(untrained)} weights, such as {untrained[0]}")

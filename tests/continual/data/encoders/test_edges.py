@@ -4,15 +4,7 @@ from support import SMALL, config_of, run
 
 import faircfl
 from continual.data.encoders import edges
-from continual.data.public.digits import Digits
-from continual.data.public.emotions import Emotions
-from faircfl.core.errors import UserError
-from fairness import read_log
-
-
-@pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path / "cache"))
+from faircfl import Digits, Emotions, UserError, read_log
 
 
 def test_a_vertical_border_has_edges_in_one_direction_only():

@@ -7,32 +7,31 @@ import torch
 from PIL import Image
 from support import config_of
 
-from client_app.hosted import hosting_of
-from continual.data.encoders import cache as embedding_cache, pretrained
+from client_app.hosted import site_client
+from client_app.protocol import SiteTask
+from continual.data.encoders.cache import PART_SIZE
 from continual.data.encoders.embedding import embed_texts, encoding_on
-from continual.data.public.emotions import Emotions
-from continual.data.readers.images import Images
-from continual.data.readers.npz import Npz
-from continual.data.readers.table import Table
-from faircfl.core.errors import UserError
-from server_app.store.migrations import upgraded
+from faircfl import Emotions, Images, Npz, Table, UserError
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "day"]
-
-
-@pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture
-def bert(tmp_path):
-    transformers = pytest.importorskip("transformers")
-    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(WORDS), **TINY)).eval()
-    model.save_pretrained(tmp_path / "bert")
-    (tmp_path / "bert" / "vocab.txt").write_text("\n".join(WORDS))
-    return str(tmp_path / "bert"), model
+def bert(tmp_path, save_bert):
+    return str(tmp_path / "bert"), save_bert(tmp_path / "bert")
+
+
+@pytest.fixture
+def batches(bert, monkeypatch):
+    """Each batch that any BERT is given, as (its size, its device, whether it is in bfloat16)."""
+    seen, forward = [], type(bert[1]).forward
+
+    def watched(model, input_ids, **more):
+        seen.append((len(input_ids), input_ids.device.type, torch.is_autocast_enabled("cpu")))
+        return forward(model, input_ids, **more)
+
+    monkeypatch.setattr(type(bert[1]), "forward", watched)
+    return seen
 
 
 def test_text_embeddings_are_the_models_mean_without_padding(bert, tmp_path):
@@ -49,13 +48,11 @@ def test_text_embeddings_are_the_models_mean_without_padding(bert, tmp_path):
     np.testing.assert_allclose(lines.train.x[0], expected[1], atol=1e-5)
 
 
-def test_the_cache_follows_content_and_survives_damage(bert, tmp_path, monkeypatch):
+def test_the_cache_follows_content_and_survives_damage(bert, batches, tmp_path):
     folder, model = bert
-    calls, encode = [], pretrained.text_encoder
-    monkeypatch.setattr(pretrained, "text_encoder", lambda *a: calls.append(a) or encode(*a))
     spec, first = embed_texts(folder, ["good"], 4)
     copy = str(shutil.copytree(folder, tmp_path / "copy"))
-    assert (embed_texts(copy, ["good"], 4)[0], len(calls)) == (spec, 1)
+    assert (embed_texts(copy, ["good"], 4)[0], len(batches)) == (spec, 1)
     (cached,) = (tmp_path / "cache").rglob("*.npy")
     cached.write_bytes(cached.read_bytes()[:-4])
     np.testing.assert_array_equal(embed_texts(folder, ["good"], 4)[1], first)
@@ -66,25 +63,36 @@ def test_the_cache_follows_content_and_survives_damage(bert, tmp_path, monkeypat
     assert not np.allclose(other, first)
 
 
-def test_an_interrupted_encoding_goes_on_where_it_stopped(bert, tmp_path, monkeypatch, capsys):
-    texts = ["good bad day", "bad", "day day", "good", "bad bad bad bad", "good day", "day"]
-    expected = np.concatenate([pretrained.encode_texts(bert[0], [text], 4) for text in texts])
-    seen, make = [], pretrained.text_encoder
+def test_an_interrupted_encoding_goes_on_where_it_stopped(
+    bert, batches, tmp_path, monkeypatch, capsys
+):
+    import tqdm
 
-    def encode(part):
-        seen.append(list(part))
-        if len(seen) == 3:
+    distinct = ["good bad day", "bad", "day day", "good", "bad bad bad bad", "good day", "day"]
+    with monkeypatch.context() as patch:
+        patch.setenv("FAIRCFL_CACHE", str(tmp_path / "other"))
+        expected = np.concatenate([embed_texts(bert[0], [text], 4)[1] for text in distinct])
+    texts, done = distinct * 100, 2 * PART_SIZE
+    forward, progress_bar = type(bert[1]).forward, tqdm.tqdm
+
+    def encoded():
+        return sum(size for size, *_ in batches)
+
+    def interrupted(*inputs, **more):
+        if encoded() > done:
             raise KeyboardInterrupt
-        return make(bert[0], 4)(part)
+        return forward(*inputs, **more)
 
-    monkeypatch.setattr(pretrained, "text_encoder", lambda *_: encode)
-    monkeypatch.setattr(embedding_cache, "PART", 2)
-    monkeypatch.setattr(embedding_cache, "SILENT_SECONDS", 0)
-    with pytest.raises(KeyboardInterrupt):
+    batches.clear()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(type(bert[1]), "forward", interrupted)
         embed_texts(bert[0], texts, 4)
-    np.testing.assert_allclose(embed_texts(bert[0], texts, 4)[1], expected, atol=1e-5)
-    assert seen[3:] == [seen[2], ["bad bad bad bad"]]
-    assert "4/7" in capsys.readouterr().err
+    batches.clear()
+    monkeypatch.setattr(tqdm, "tqdm", lambda **options: progress_bar(**options | {"delay": 0}))
+    vectors = embed_texts(bert[0], texts, 4)[1]
+    np.testing.assert_allclose(vectors, np.tile(expected, (100, 1)), atol=1e-5)
+    assert encoded() == len(texts) - done
+    assert f"{done}/{len(texts)}" in capsys.readouterr().err
     assert len(list((tmp_path / "cache").rglob("*.npy"))) == 1
 
 
@@ -107,24 +115,17 @@ def test_bfloat16_is_close_and_cached_apart(bert):
     ],
 )
 def test_a_site_encodes_later_tasks_as_its_run_says(
-    precision, native, expected, bert, tmp_path, monkeypatch
+    precision, native, expected, bert, batches, tmp_path, monkeypatch
 ):
-    used, make = [], pretrained.text_encoder
-    monkeypatch.setattr(pretrained, "text_encoder", lambda *a: used.append(a[2:]) or make(*a))
-    monkeypatch.setattr("continual.runtime.devices.has_bfloat16", lambda device: native)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     overrides = [f"data.encoder={bert[0]}", f"encoder_precision={precision}", "device=cpu"]
     (tmp_path / "site").mkdir()
     node = {"name": "a", "data-path": tmp_path / "site", "state-dir": tmp_path / "state"}
-    streams = hosting_of(node, config_of(["data=sites", *overrides]), "run").streams
+    task = SiteTask.for_sites(config_of(["data=sites", *overrides]))
+    streams = site_client(task, node, "run").streams
     (tmp_path / "site" / "1.txt").write_text("good;joy\nbad;anger\n")
     assert len(streams.tasks("a")[0]) == 2
-    assert used == [(torch.device("cpu"), expected)]
-
-
-def test_a_run_from_before_the_option_keeps_float32():
-    stored = {"data": {"encoder": "some/model"}}
-    assert upgraded(stored)["encoder_precision"] == "float32"
-    assert upgraded(stored | {"encoder_precision": "auto"})["encoder_precision"] == "auto"
+    assert batches == [(2, "cpu", expected)]
 
 
 def test_image_embeddings_skip_an_untrained_pooler(tmp_path):
