@@ -1,4 +1,4 @@
-"""Operations on batches of uint8 images (samples, channels, height, width)."""
+"""This module holds what all readers of images share: resizing, and the options for pixels."""
 
 from typing import Annotated
 
@@ -7,16 +7,21 @@ from pydantic import Field
 
 from continual.data.types import Spec
 
-# As the option `size`: images are resized to size × size.
+# The type of the option `size`: images are resized to size × size.
 Side = Annotated[int, Field(ge=4, le=512)]
-# As the option `bits`: how many bits of 16-bit image files are in use.
+# The type of the option `bits`: how many bits of 16-bit image files are in use.
 Bits = Annotated[int, Field(ge=8, le=16)]
 
-_CHUNK = 2048
+_CHUNK = 2048  # images that are held as floats at once
 
 
 def resize(images: np.ndarray, size: int | None) -> np.ndarray:
-    """Bilinear and antialiased, to size × size; None keeps the size."""
+    """Return the images at size × size, by antialiased bilinear interpolation.
+
+    Args:
+        images: uint8, of the shape (samples, channels, height, width).
+        size: the new side in pixels, or None to return the images as they are.
+    """
     if size is None or images.shape[2:] == (size, size):
         return images
     import torch
@@ -31,7 +36,7 @@ def resize(images: np.ndarray, size: int | None) -> np.ndarray:
 
 
 def depth_difference(found: Spec, expected: Spec) -> str:
-    """For sites that would scale the same 16-bit file differently."""
+    """Return the complaint about a site that scales 16-bit files differently from the others."""
     return (
         f"its images are scaled from {found.bits} bits, and the others' from {expected.bits}. "
         "Set data.bits to the depth that the 16-bit files use."

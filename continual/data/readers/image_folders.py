@@ -1,4 +1,4 @@
-"""Which of the folders in a folder of images are its splits, and which merely wrap it."""
+"""This module finds the splits in a folder of images, and looks inside folders that wrap them."""
 
 import re
 from pathlib import Path
@@ -20,43 +20,61 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def unwrapped(folder: Path) -> Path:
-    """Unpacking an archive often leaves the class folders inside a lone folder."""
+    """Return the folder of the classes or splits, which an archive often nests in lone folders."""
     inner = subfolders(folder)
-    if len(inner) != 1 or folder.resolve().is_relative_to(inner[0].resolve()):  # a link's loop
+    if len(inner) != 1:
         return folder
-    is_wrapper = subfolders(inner[0]) and not any(map(is_image, entries(inner[0])))
-    return unwrapped(inner[0]) if is_wrapper or len(subfolders(inner[0])) > 1 else folder
+    (lone,) = inner
+    links_back = folder.resolve().is_relative_to(lone.resolve())
+    if links_back or not _is_wrapper(lone):
+        return folder
+    return unwrapped(lone)
+
+
+def _is_wrapper(lone: Path) -> bool:
+    """Return whether a lone folder holds the classes, as opposed to being the only class."""
+    inner = subfolders(lone)
+    if len(inner) == 1:
+        return not any(map(is_image, entries(lone)))
+    return len(inner) > 1
 
 
 def split_folders(folder: Path) -> dict[int, Path]:
-    """For each split, the folder that holds its class folders."""
+    """Return, for each split, the folder of its class folders. Without splits, all is training."""
     folders = subfolders(folder)
-    roots = {role: each for each in folders if (role := role_of(each)) is not None}
-    if not _are_splits(roots, folders):
+    splits = {role: each for each in folders if (role := role_of(each)) is not None}
+    if not _are_splits(splits, folders):
         return {TRAIN: folder}
-    if others := [each.name for each in folders if each not in roots.values()]:
+    if others := [each.name for each in folders if each not in splits.values()]:
         raise UserError(
             f"{folder} holds {listed(others)} beside its splits. Keep only train, validation and "
             "test there, each with one folder for each class."
         )
-    for role, root in roots.items():
-        if not (inner := subfolders(root)):
-            raise UserError(f"{root} has no class folders. Sort its images into some, or move it.")
-        if inner == [root / root.name] and subfolders(inner[0]):
-            roots[role] = inner[0]
-    return roots
+    return {role: _class_parent(split) for role, split in splits.items()}
+
+
+def _class_parent(split: Path) -> Path:
+    """Return the folder of a split's classes: its own, or a namesake inside, as in train/train."""
+    inner = subfolders(split)
+    if not inner:
+        raise UserError(f"{split} has no class folders. Sort its images into some, or move it.")
+    namesake = split / split.name
+    return namesake if inner == [namesake] and subfolders(namesake) else split
 
 
 def role_of(folder: Path) -> int | None:
-    """Of `train`, `Training`, `seg_train`, `train2017` and their like."""
+    """Return the one split that a name such as `Training`, `seg_train` or `val2017` mentions."""
     roles = {ROLES[word] for word in re.findall("[a-z]+", folder.name.lower()) if word in ROLES}
     return roles.pop() if len(roles) == 1 else None
 
 
-def _are_splits(roots: dict[int, Path], folders: list[Path]) -> bool:
-    """One name proves nothing: `train` is also a vehicle, and `test tube` a class."""
-    if TRAIN not in roots:
+def _are_splits(named: dict[int, Path], folders: list[Path]) -> bool:
+    """Return whether the `named` ones among the folders are splits, and not classes.
+
+    One name proves nothing: `train` is also a vehicle, and `test tube` a class.
+    """
+    if TRAIN not in named:
         return False
-    if not subfolders(roots[TRAIN]):
-        return len(roots) > 1 and all(each.name.lower() in ROLES for each in folders)
-    return roots[TRAIN].name.lower() == "train" or len(roots) > 1 or len(folders) == 1
+    if not subfolders(named[TRAIN]):
+        return len(named) > 1 and all(each.name.lower() in ROLES for each in folders)
+    return named[TRAIN].name.lower() == "train" or len(named) > 1 or len(folders) == 1

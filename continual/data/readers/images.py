@@ -1,6 +1,6 @@
-"""The user's own images, in one folder for each class."""
+"""This module reads the user's own images, from one folder for each class."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,18 +26,31 @@ MAX_PIXELS = 80_000_000
 
 # Pillow would hand some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-# What pixels stay below if they are read at two bits more than they use.
+# Pixels stay below this if they are scaled from two bits more than they use.
 _DARK = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Images(DataSource):
-    size: Side | None = None  # None is 32, or 224 with a pretrained encoder
-    grey: bool = False  # one channel instead of three
-    bits: Bits | None = None  # in use in 16-bit files; None goes by the brightest pixel
+    """This source reads a folder that holds one folder of images for each class.
+
+    Attributes:
+        path: that folder. It may instead hold `train`, `validation` and `test` folders, each
+            with its own class folders.
+        size: the side in pixels that images are resized to. None is 32, or 224 with a pretrained
+            encoder.
+        grey: whether images are read with one channel instead of three.
+        bits: how many bits of 16-bit files are in use. None goes by the brightest pixel.
+        encoder: `edges`, or a pretrained model whose embedding replaces each image.
+    """
+
+    size: Side | None = None
+    grey: bool = False
+    bits: Bits | None = None
     encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
+        """Return the data set. `seed` cuts the splits that the folders do not give."""
         folder = existing(self.path, "a folder that holds one folder of images for each class")
         size = image_side(self.size, self.encoder)
         samples = read_class_folders(folder, size, self.grey, bits=self.bits, unwrap=True)
@@ -45,21 +58,28 @@ class Images(DataSource):
 
 
 def image_side(size: int | None, encoder: str | None) -> int:
-    """Small enough to train on from scratch, or as large as pretrained encoders look."""
+    """Return `size`, or else a side that suits training from scratch or a pretrained encoder."""
     return size or (32 if encoder in (None, EDGES) else 224)
 
 
 def read_class_folders(
     folder: Path, size: int, grey: bool, *, bits: int | None = None, unwrap: bool = False
 ) -> Samples:
-    """Only `unwrap` looks for the classes inside a lone folder: a site's task may be one class."""
-    roots = split_folders(unwrapped(folder) if unwrap else folder)
-    found = [
-        (file, entry, role)
-        for role, root in sorted(roots.items())
-        for entry in subfolders(root)
-        for file in image_files(entry)
-    ]
+    """Return the images under a folder, each labelled with the name of its class folder.
+
+    Args:
+        folder: the folder of the class folders, or of the splits that hold them.
+        size: the side in pixels that images are resized to.
+        grey: whether they get one channel instead of three.
+        bits: how many bits of 16-bit files are in use. None goes by the brightest pixel.
+        unwrap: whether to look for the classes inside a lone folder. A site's task does not,
+            since it may have just one class.
+    """
+    splits = split_folders(unwrapped(folder) if unwrap else folder)
+    found = []
+    for role, split in sorted(splits.items()):
+        for class_folder in subfolders(split):
+            found += [(file, class_folder, role) for file in image_files(class_folder)]
     if not found:
         raise UserError(f"{folder} holds no images in class folders, such as cat/1.png. Add some.")
     shape = (1 if grey else 3, size, size)
@@ -81,40 +101,46 @@ def read_class_folders(
     notes = [Note(f"{form} {classes_note(classes)}")]
     if depth < FULL_DEPTH:
         notes.append(Note(f"16-bit files are scaled from {depth} bits in use (data.bits)."))
+    notes += _layout_warnings(folder, files, classes, class_folders[0])
+    notes += darkness_notes(images)
+    spec, rows = Spec("image", shape, bits=depth), Split(images, labels)
+    return Samples(spec, classes, rows, np.array(roles), frozenset(splits), notes=tuple(notes))
+
+
+def _layout_warnings(
+    folder: Path, files: Sequence[Path], classes: Sequence[str], first_class_folder: Path
+) -> list[Note]:
+    """Return warnings of files that were not read, and of a lone class that may hold several."""
+    notes = []
     taken = set(files)
     if skipped := [file.relative_to(folder) for file in files_under(folder) if file not in taken]:
         notes.append(warning(f"Skipped, as not images in a class folder: {listed(skipped, 5)}."))
-    if len(classes) == 1 and len(inner := subfolders(class_folders[0])) > 1:
+    if len(classes) == 1 and len(inner := subfolders(first_class_folder)) > 1:
         notes.append(
             warning(
                 f"{classes[0]} is read as one class. If its folders "
                 f"({listed((each.name for each in inner), 5)}) are the classes, move them up."
             )
         )
-    notes += darkness_notes(images)
-    spec, rows = Spec("image", shape, bits=depth), Split(images, labels)
-    return Samples(spec, classes, rows, np.array(roles), frozenset(roots), notes=tuple(notes))
+    return notes
 
 
 def read_image(file: Path, size: int, grey: bool, *, bits: int = FULL_DEPTH) -> np.ndarray:
-    """uint8 (channels, size, size): upright, stretched to a square, transparent parts white.
+    """Return an image as uint8 (channels, size, size), upright and white where it is transparent.
 
-    `bits` is how many bits of a 16-bit file are in use.
+    Args:
+        file: the image file.
+        size: the side in pixels of the square that it is stretched to.
+        grey: whether it gets one channel instead of three.
+        bits: how many bits are in use, if it is a 16-bit file.
     """
     from PIL import Image, ImageOps
 
     with _opened(file) as opened:
-        opened.draft(None, (4 * size, 4 * size))
+        opened.draft(None, (4 * size, 4 * size))  # a JPEG decodes faster at a fraction of its size
         image = ImageOps.exif_transpose(opened)
-        # Pillow's own conversion clips deep pixels to white.
-        if _is_deep(image):
-            deep = np.asarray(image)
-            if (brightest := int(deep.max())) >= 2**bits:
-                raise UserError(
-                    f"{file} has a pixel of {brightest}, too bright for the {bits} bits that the "
-                    f"run's images are scaled from. Train with data.bits={_depth(brightest)}."
-                )
-            image = Image.fromarray((deep >> (bits - 8)).astype(np.uint8))
+        if _is_16_bit(image):
+            image = _to_8_bits(image, bits, file)
         elif image.mode in ("I", "F"):
             raise ValueError("its pixels have no fixed range. Save it as an 8-bit or 16-bit PNG.")
         if image.has_transparency_data:
@@ -125,18 +151,31 @@ def read_image(file: Path, size: int, grey: bool, *, bits: int = FULL_DEPTH) -> 
     return pixels[None] if grey else pixels.transpose(2, 0, 1)
 
 
+def _to_8_bits(image: "Picture", bits: int, file: Path) -> "Picture":
+    """Return a 16-bit image scaled down from `bits`. Pillow's own conversion clips it to white."""
+    from PIL import Image
+
+    pixels = np.asarray(image)
+    if (brightest := int(pixels.max())) >= 2**bits:
+        raise UserError(
+            f"{file} has a pixel of {brightest}, too bright for the {bits} bits that the "
+            f"run's images are scaled from. Train with data.bits={_depth(brightest)}."
+        )
+    return Image.fromarray((pixels >> (bits - 8)).astype(np.uint8))
+
+
 def _bits_in_use(files: Iterable[Path]) -> int:
-    """The depth that holds the brightest pixel of the 16-bit files."""
+    """Return the depth that holds the brightest pixel of the 16-bit files, or 16 without any."""
     brightest = []
     for file in files:
         with _opened(file) as opened:
-            if _is_deep(opened):
+            if _is_16_bit(opened):
                 brightest.append(int(np.asarray(opened).max()))
     return _depth(max(brightest)) if brightest else FULL_DEPTH
 
 
 def darkness_notes(images: np.ndarray) -> list[Note]:
-    """A warning if all of these images look as if they were read at too great a depth."""
+    """Return a warning if all of these images look as if they were scaled from too many bits."""
     if (brightest := int(images.max())) >= _DARK:
         return []
     return [
@@ -148,21 +187,24 @@ def darkness_notes(images: np.ndarray) -> list[Note]:
 
 
 def image_files(entry: Path) -> list[Path]:
-    """The image files at any depth under a folder, in natural order, or the one that is named."""
+    """Return the image files among `files_under(entry)`."""
     return [file for file in files_under(entry) if is_image(file)]
 
 
 def files_under(entry: Path) -> Iterator[Path]:
+    """Yield the files at any depth under a folder, in natural order, or the file that is named."""
     if not entry.is_dir():
         yield entry
         return
     for child in entries(entry):
-        if not (child.is_symlink() and entry.resolve().is_relative_to(child.resolve())):
+        links_back = child.is_symlink() and entry.resolve().is_relative_to(child.resolve())
+        if not links_back:
             yield from files_under(child)
 
 
 @contextmanager
 def _opened(file: Path) -> Iterator["Picture"]:
+    """Open an image of a safe format and size. A failure inside the block names the file."""
     from PIL import Image
 
     with reading(file, "an image"), Image.open(file, formats=_FORMATS) as opened:
@@ -170,10 +212,13 @@ def _opened(file: Path) -> Iterator["Picture"]:
         yield opened
 
 
-def _is_deep(image: "Picture") -> bool:
+def _is_16_bit(image: "Picture") -> bool:
     return image.mode.startswith("I;16")
 
 
 def _depth(brightest: int) -> int:
-    """Sensors have an even number of bits. Rounding up to one lets more sites agree."""
+    """Return the smallest even depth that holds a pixel.
+
+    Sensors have an even number of bits, and rounding up to one lets more sites agree.
+    """
     return next(bits for bits in range(8, FULL_DEPTH + 1, 2) if brightest < 2**bits)

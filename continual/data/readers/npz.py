@@ -1,4 +1,4 @@
-"""The user's own arrays, in one .npz file. Nothing in it is unpickled."""
+"""This module reads the user's own arrays from an .npz file. Nothing in it is unpickled."""
 
 import math
 import zipfile
@@ -32,23 +32,37 @@ from continual.data.samples import (
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.notes import Note, warning
 
-_SPLITS = {"": TRAIN, **ROLES}
+_SPLITS = {"": TRAIN, **ROLES}  # plain x and y are training samples
 # What files call a split's samples and labels. The second is MedMNIST's way.
 _NAMINGS = (("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}_x", "{}_y"))
 
 
 class _Pair(NamedTuple):
-    name: str  # of x
+    """A pair is one split's samples and labels, with the name of the samples' array."""
+
+    name: str
     x: np.ndarray
     y: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
 class Npz(DataSource):
-    size: Side | None = None  # None keeps the images' size
+    """This source reads vectors or images, and their labels, from an .npz file.
+
+    The arrays are `x` and `y`, or a pair for each split, such as `x_train` and `y_train`. An array
+    `class_names` may name labels that are numbers.
+
+    Attributes:
+        path: the file, or a folder that holds just one.
+        size: the side in pixels that images are resized to. None keeps their size.
+        encoder: `edges`, or a pretrained model whose embedding replaces each image.
+    """
+
+    size: Side | None = None
     encoder: Encoder = None
 
     def load(self, seed: int) -> Dataset:
+        """Return the data set. `seed` cuts the splits that the file does not give."""
         file = single_file(existing(self.path, "an .npz file"), [".npz"])
         samples, _ = read_npz(file, self.size)
         # One task of a site may do without test samples, but a whole data set cannot.
@@ -58,13 +72,13 @@ class Npz(DataSource):
 
 
 def read_npz(file: Path, size: int | None = None) -> tuple[Samples, tuple[str, ...]]:
-    """The samples, and each class's name in the evaluation log."""
+    """Return a file's samples, at any new `size`, and each class's name in the evaluation log."""
     with reading(file, "an .npz file of samples"):
         return samples_of(read_arrays(file), size)
 
 
 def read_arrays(file: Path) -> dict[str, np.ndarray]:
-    """The file's arrays, by their names in lower case."""
+    """Return the file's arrays, by their names in lower case."""
     with reading(file, "an .npz file of samples"):
         refuse_above(unpacked_bytes(file), MAX_ARRAY_BYTES, "bytes unpacked", file)
         _check_headers(file)
@@ -73,8 +87,16 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
 
 
 def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples, tuple[str, ...]]:
-    """As `read_npz`, but it empties `arrays`, and raises ValueError for what cannot be used."""
-    pairs, warnings = _pairs(arrays)
+    """Return the samples in named arrays, and each class's name in the evaluation log.
+
+    Args:
+        arrays: the arrays by name. Those that are used are taken out, and a note names the rest.
+        size: the side in pixels that images are resized to. None keeps their size.
+
+    Raises:
+        ValueError: the arrays cannot be used as samples.
+    """
+    pairs, warnings = _take_pairs(arrays)
     roles = np.repeat(list(pairs), [len(pair.y) for pair in pairs.values()])
     if not (roles == TRAIN).any():
         raise ValueError("it has no training samples")
@@ -85,36 +107,58 @@ def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples
     if len(logged) != len(classes):
         raise ValueError("logged_names needs one entry for each class")
     check_names((*classes, *logged), "class", "the arrays")
+
     if size is not None and filled[0].x.ndim > 2:
         refuse_above(len(y) * size**2, MAX_ARRAY_BYTES, "bytes", "x at data.size")
-    # Whole numbers of 0 and 1 are on the scale of the fractions that another split has.
-    all_unit = any(_is_unit(p.x) for p in filled) and all(_peak(p.x) <= 1 for p in filled)
-    unit = all_unit or None
-    parts = [as_samples(pair.x, size, unit=unit) for pair in filled]
-    if len({part.shape[1:] for part in parts}) > 1:
-        shapes = ", ".join(f"{pair.name} {pair.x.shape}" for pair in filled)
-        raise ValueError(f"the splits' samples differ in shape: {shapes}")
-    x = np.concatenate(parts)
-    units = [pair.name for pair in filled if all_unit or _is_unit(pair.x)]
+    in_unit_range = _in_unit_range(filled)
+    x = _joined_samples(filled, size, in_unit_range)
     if x.ndim == 2:
-        spec, note = _describe_vectors(x[roles == TRAIN])
+        spec, description = _describe_vectors(x[roles == TRAIN])
         warnings += _scale_warnings(filled)
     else:
-        spec, note = _describe_images(x, units, len(filled))
-    left_out = [Note(f"Arrays left out: {listed(arrays)}.")] if arrays else []
-    notes = (Note(f"{note} {classes_note(classes)}"), *left_out, *warnings)
-    return Samples(spec, classes, Split(x, labels), roles, frozenset(pairs), notes=notes), logged
+        spec, description = _describe_images(x, in_unit_range, len(filled))
+
+    notes = [Note(f"{description} {classes_note(classes)}")]
+    if arrays:
+        notes.append(Note(f"Arrays left out: {listed(arrays)}."))
+    rows = Split(x, labels)
+    return Samples(spec, classes, rows, roles, frozenset(pairs), notes=(*notes, *warnings)), logged
 
 
-def as_samples(x: np.ndarray, size: int | None = None, *, unit: bool | None = None) -> np.ndarray:
-    """float32 vectors or uint8 images, as a `Spec` describes them. ValueError if x is neither.
+def _in_unit_range(pairs: list[_Pair]) -> list[str]:
+    """Return the names of the pairs whose values, taken as pixels, run from 0 to 1."""
+    names = [pair.name for pair in pairs if _has_unit_range(pair.x)]
+    # Integers of 0 and 1 are on the scale of the fractions that another split has.
+    if names and all(_largest(pair.x) <= 1 for pair in pairs):
+        return [pair.name for pair in pairs]
+    return names
 
-    `unit` says whether pixels run from 0 to 1. By default, floats do if none is above 1.
+
+def _joined_samples(pairs: list[_Pair], size: int | None, in_unit_range: list[str]) -> np.ndarray:
+    """Return all the splits' samples in one array."""
+    parts = [as_samples(pair.x, size, unit_range=pair.name in in_unit_range) for pair in pairs]
+    if len({part.shape[1:] for part in parts}) > 1:
+        shapes = ", ".join(f"{pair.name} {pair.x.shape}" for pair in pairs)
+        raise ValueError(f"the splits' samples differ in shape: {shapes}")
+    return np.concatenate(parts)
+
+
+def as_samples(x: np.ndarray, size: int | None = None, *, unit_range: bool = False) -> np.ndarray:
+    """Return `x` as float32 vectors or as uint8 images, in the form that a `Spec` describes.
+
+    Args:
+        x: rows of numbers, or images with their channels first, last or left out.
+        size: the side in pixels that images are resized to. None keeps their size.
+        unit_range: whether pixels run from 0 to 1 even if they are integers. Floats and booleans
+            always do if none is above 1.
+
+    Raises:
+        ValueError: `x` holds neither vectors nor images.
     """
     if x.dtype.kind not in "biuf":
         raise ValueError("x must hold numbers. For text, use data=table.")
     if x.ndim != 2:
-        return _images(x, size, _is_unit(x) if unit is None else unit)
+        return _as_images(x, size, unit_range or _has_unit_range(x))
     if size is not None:
         raise ValueError("data.size resizes images, but x holds vectors. Unset it.")
     if not x.shape[1] or (np.abs(x) > np.finfo(np.float32).max).any():
@@ -123,16 +167,20 @@ def as_samples(x: np.ndarray, size: int | None = None, *, unit: bool | None = No
 
 
 def _check_headers(file: Path) -> None:
-    """NumPy sets aside the memory that a header asks for, before it reads any values."""
+    """Refuse an array whose header claims more bytes than the file holds for it.
+
+    NumPy would set aside that much memory before it read any values.
+    """
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
             with archive.open(member) as opened:
                 if opened.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
                     continue  # NumPy gives such a member as its bytes
                 opened.seek(0)
-                is_first_version = npy.read_magic(opened) == (1, 0)
-                read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                shape, _, dtype = read(opened)
+                if npy.read_magic(opened) == (1, 0):
+                    shape, _, dtype = npy.read_array_header_1_0(opened)
+                else:
+                    shape, _, dtype = npy.read_array_header_2_0(opened)
             claimed = math.prod(shape) * max(dtype.itemsize, 1)
             if claimed > member.file_size and not dtype.hasobject:
                 raise ValueError(
@@ -141,15 +189,15 @@ def _check_headers(file: Path) -> None:
                 )
 
 
-def _pairs(arrays: dict[str, np.ndarray]) -> tuple[dict[int, _Pair], list[Note]]:
-    """Take each split's samples and labels out of `arrays`. Notes name those without labels."""
+def _take_pairs(arrays: dict[str, np.ndarray]) -> tuple[dict[int, _Pair], list[Note]]:
+    """Take each split's pair out of `arrays`. Return them, and notes on splits without labels."""
     advice = (
         "It needs x and y, x_train and y_train, or train_images and train_labels, "
         f"and has {listed(arrays) or 'nothing'}."
     )
     pairs: dict[int, _Pair] = {}
     notes = []
-    for role, x_name, y_name in _naming(arrays):
+    for role, x_name, y_name in _pair_names(arrays):
         x, y = arrays.pop(x_name, None), arrays.pop(y_name, None)
         if x is None and y is None:
             continue
@@ -170,17 +218,23 @@ def _pairs(arrays: dict[str, np.ndarray]) -> tuple[dict[int, _Pair], list[Note]]
     return pairs, notes
 
 
-def _naming(arrays: dict[str, np.ndarray]) -> list[tuple[int, str, str]]:
-    """Each split's role and names, in the first naming that finds training samples."""
-    for x, y in _NAMINGS:
-        names = [(r, x.format(s).strip("_"), y.format(s).strip("_")) for s, r in _SPLITS.items()]
-        if any(role == TRAIN and name in arrays for role, name, _ in names):
+def _pair_names(arrays: dict[str, np.ndarray]) -> list[tuple[int, str, str]]:
+    """Return every (role, x's name, y's name) of the first naming that finds training samples."""
+    for x_pattern, y_pattern in _NAMINGS:
+        names = [
+            (role, x_pattern.format(split).strip("_"), y_pattern.format(split).strip("_"))
+            for split, role in _SPLITS.items()
+        ]
+        if any(role == TRAIN and x_name in arrays for role, x_name, _ in names):
             return names
     return []
 
 
 def _is_unlabelled(y: np.ndarray | None, train: _Pair | None) -> bool:
-    """Competitions withhold the test labels, or write -1, NaN or "" in their place."""
+    """Return whether a split's labels are withheld, as a competition's test labels are.
+
+    They may be missing, or all be negative, NaN or "" where training has no such label.
+    """
     if y is None:
         return True
     if not y.size or train is None:
@@ -191,6 +245,7 @@ def _is_unlabelled(y: np.ndarray | None, train: _Pair | None) -> bool:
 
 
 def _names(array: np.ndarray) -> tuple[str, ...]:
+    """Return an array's values as tidy names of classes."""
     names = tuple(tidy(n.decode() if isinstance(n, bytes) else str(n)) for n in array.tolist())
     if "" in names:
         raise ValueError("a class has an empty name")
@@ -198,6 +253,7 @@ def _names(array: np.ndarray) -> tuple[str, ...]:
 
 
 def _classes(y: np.ndarray, names: np.ndarray | None) -> tuple[tuple[str, ...], np.ndarray]:
+    """Return the classes and each sample's index among them. `names` is any `class_names`."""
     if y.dtype.kind in "US":
         return numbered(_names(y))
     if not (np.isfinite(y) & (y == np.floor(y.astype(np.float64)))).all():
@@ -214,43 +270,54 @@ def _classes(y: np.ndarray, names: np.ndarray | None) -> tuple[tuple[str, ...], 
     return classes, labels
 
 
-def _peak(x: np.ndarray) -> float:
+def _largest(x: np.ndarray) -> float:
+    """Return the largest value, but at least 0, or infinity if `x` does not hold numbers."""
     return float(x.max(initial=0)) if x.dtype.kind in "biuf" else math.inf
 
 
-def _is_unit(x: np.ndarray) -> bool:
-    return x.dtype.kind in "bf" and _peak(x) <= 1
+def _has_unit_range(x: np.ndarray) -> bool:
+    """Return whether `x` holds floats or booleans, of which none is above 1."""
+    return x.dtype.kind in "bf" and _largest(x) <= 1
 
 
 def _scale_warnings(pairs: list[_Pair]) -> list[Note]:
-    """Flattened pixels look like any other vectors, so they cannot be put on one scale."""
-    whole = [pair.name for pair in pairs if pair.x.dtype.kind in "iu" and _peak(pair.x) > 1]
-    units = [pair.name for pair in pairs if _is_unit(pair.x)]
-    if not (whole and units):
+    """Return a warning if some splits' vectors run up to 1, and others' are larger integers.
+
+    They may be flattened pixels, but those look like any other vectors, so they are not rescaled.
+    """
+    whole = [pair.name for pair in pairs if pair.x.dtype.kind in "iu" and _largest(pair.x) > 1]
+    fractions = [pair.name for pair in pairs if _has_unit_range(pair.x)]
+    if not (whole and fractions):
         return []
     return [
         warning(
-            f"{listed(units)} holds fractions up to 1, but {listed(whole)} larger whole "
+            f"{listed(fractions)} holds fractions up to 1, but {listed(whole)} larger whole "
             "numbers. Check that the splits are on one scale."
         )
     ]
 
 
 def _describe_vectors(train: np.ndarray) -> tuple[Spec, str]:
+    """Return the spec of vectors, which scales all but binary columns, and a sentence on it."""
     binary = ((train == 0) | (train == 1) | np.isnan(train)).all(axis=0)
     spec = Spec("vector", train.shape[1:], scaled=tuple(np.flatnonzero(~binary).tolist()))
     return spec, f"Vectors: {len(spec.scaled)} features are standardised, {binary.sum()} binary."
 
 
-def _describe_images(x: np.ndarray, units: list[str], splits: int) -> tuple[Spec, str]:
-    scale = "0 to 1" if len(units) == splits else "0 to 255"
-    if 0 < len(units) < splits:
-        scale += f", or 0 to 1 in {listed(units)}"
+def _describe_images(x: np.ndarray, in_unit_range: list[str], splits: int) -> tuple[Spec, str]:
+    """Return the spec of images, and a sentence on their shape and on each split's scale."""
+    if len(in_unit_range) == splits:
+        scale = "0 to 1"
+    elif in_unit_range:
+        scale = f"0 to 255, or 0 to 1 in {listed(in_unit_range)}"
+    else:
+        scale = "0 to 255"
     shape = "×".join(map(str, x.shape[1:]))
     return Spec("image", x.shape[1:]), f"Images: {shape}, from pixels of {scale}."
 
 
-def _images(x: np.ndarray, size: int | None, is_unit: bool) -> np.ndarray:
+def _as_images(x: np.ndarray, size: int | None, unit_range: bool) -> np.ndarray:
+    """Return uint8 images with their channels first."""
     if x.ndim == 3:
         x = x[:, None]
     elif x.ndim != 4 or (x.shape[1] in (1, 3)) == (x.shape[3] in (1, 3)):
@@ -264,6 +331,6 @@ def _images(x: np.ndarray, size: int | None, is_unit: bool) -> np.ndarray:
         raise ValueError(f"pixels run from {x.min()} to {x.max()}. Scale them to 0..255 or 0..1.")
     if size is not None:
         refuse_above(len(x) * x.shape[1] * size**2, MAX_ARRAY_BYTES, "bytes", "x at data.size")
-    if x.dtype != np.uint8 or is_unit:
-        x = np.round(x.astype(np.float32) * (255 if is_unit else 1))
+    if x.dtype != np.uint8 or unit_range:
+        x = np.round(x.astype(np.float32) * (255 if unit_range else 1))
     return resize(np.ascontiguousarray(x, dtype=np.uint8), size)

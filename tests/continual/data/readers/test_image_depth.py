@@ -1,7 +1,5 @@
 """16-bit images are scaled alike at every site, in every task and after a resume."""
 
-import json
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,7 +10,7 @@ from continual.data.sites.source import Sites
 from continual.data.types import Spec
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
-from strategies.roster import mismatch
+from strategies.roster.agreement import mismatch
 
 
 def save(folder, brightest):
@@ -43,17 +41,13 @@ def test_sites_that_find_other_depths_are_told_and_one_option_settles_it(tmp_pat
     assert (streams.spec.bits, brightest_by_task(streams, "south")) == (12, [50])
 
 
-@pytest.mark.parametrize("is_old", [True, False])
-def test_a_resumed_run_keeps_the_depth_that_it_began_with(tmp_path, is_old):
+@pytest.mark.parametrize("bits", ["16", "null"])
+def test_a_resumed_run_keeps_the_depth_that_it_began_with(tmp_path, bits):
     save(tmp_path / "images", 4000)
     base = ["data=images", f"data.path={tmp_path / 'images'}", "data.size=4", "method=fedavg"]
-    base += ["scenario.rounds_per_task=2", "method.local_steps=1", *["data.bits=16"] * is_old]
+    base += ["scenario.rounds_per_task=2", "method.local_steps=1", f"data.bits={bits}"]
     run(tmp_path / "whole", base=base)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "cut", base=base, callbacks=[stop_at(1)])
-    if is_old:
-        stored = json.loads((tmp_path / "cut" / "run.json").read_text())
-        del stored["config"]["data"]["bits"]
-        (tmp_path / "cut" / "run.json").write_text(json.dumps(stored))
     faircfl.resume(tmp_path / "cut", quiet=True)
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")

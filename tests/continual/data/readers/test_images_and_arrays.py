@@ -8,6 +8,7 @@ from continual.data.readers.images import Images, image_files, read_class_folder
 from continual.data.readers.npz import Npz, as_samples
 from continual.data.types import Spec
 from faircfl.core.errors import UserError
+from faircfl.core.notes import Note
 
 
 def save(file, colour, count=1):
@@ -29,7 +30,7 @@ def test_class_folders(tmp_path):
     data = Images(path=str(tmp_path)).load(0)
     assert (data.classes, data.train.x.shape) == (("bus", "train"), (14, 3, 32, 32))
     assert data.test.x[:, :, 0, 0].tolist() == [[0, 0, 255]] * 2 + [[255, 0, 0]] * 2
-    assert "notes.txt" in data.notes[1]
+    assert "notes.txt" in str(data.notes[1])
     small = Images(path=str(tmp_path), size=8, grey=True).load(0)
     assert (small.spec.shape, small.test.x.max()) == ((1, 8, 8), round(0.299 * 255))
     (tmp_path / "bus" / "broken.png").write_text("no")
@@ -44,7 +45,7 @@ def test_train_and_test_folders_are_kept(tmp_path):
     data = Images(path=str(tmp_path)).load(0)
     assert (len(data.train.y), len(data.validation.y), len(data.test.y)) == (9, 1, 2)
     assert (data.train.x.max(), data.test.x.min()) == (0, 255)
-    assert "lack of training samples: dog" in data.notes[-1]
+    assert "lack of training samples: dog" in str(data.notes[-1])
 
 
 def test_orientation_transparency_and_depth(tmp_path):
@@ -119,7 +120,7 @@ def test_deep_images_share_the_depth_that_the_brightest_uses(tmp_path, brightest
     save_deep(tmp_path, {"a": brightest, "b": brightest // 2})
     data = Images(path=str(tmp_path), size=4).load(0)
     assert (data.spec.bits, data.train.x[:, 0, 0, 0].tolist()) == (bits, pixels)
-    assert (f"{bits} bits" in data.notes[1]) == (bits < 16)
+    assert (f"{bits} bits" in str(data.notes[1])) == (bits < 16)
     later = read_image(tmp_path / "b" / "1.png", 4, grey=False, bits=data.spec.bits)
     np.testing.assert_array_equal(later, data.train.x[1])
 
@@ -128,7 +129,7 @@ def test_a_given_depth_is_kept_and_checked(tmp_path):
     save_deep(tmp_path, {"a": 4000, "b": 100})
     dark = Images(path=str(tmp_path), size=4, bits=16).load(0)
     assert (dark.spec, dark.train.x.max()) == (Spec("image", (3, 4, 4)), 15)
-    assert "Warning: The images are almost black" in dark.notes[1]
+    assert "Warning: The images are almost black" in str(dark.notes[1])
     with pytest.raises(UserError, match=r"1\.png has a pixel of 4000.*data\.bits=12"):
         Images(path=str(tmp_path), bits=10).load(0)
 
@@ -147,7 +148,7 @@ def test_splits_are_found_under_other_names_and_in_wrappers(tmp_path, train, tes
         save(tmp_path / test / name / "a.png", "white")
     data = Images(path=str(tmp_path)).load(0)
     assert (data.train.x.max(), data.test.x.min(), len(data.test.y)) == (0, 255, 2)
-    assert data.notes == ("8 images, as 32×32 RGB. Classes (2): cat, dog.",)
+    assert data.notes == (Note("8 images, as 32×32 RGB. Classes (2): cat, dog."),)
 
 
 def test_a_lone_folder_is_a_wrapper_except_in_a_sites_task(tmp_path):
@@ -156,9 +157,9 @@ def test_a_lone_folder_is_a_wrapper_except_in_a_sites_task(tmp_path):
     (tmp_path / "README").touch()
     data = Images(path=str(tmp_path)).load(0)
     assert data.classes == ("bullet train", "test tube")
-    assert data.notes[1].endswith("class folder: README.")
+    assert data.notes[1].text.endswith("class folder: README.")
     assert len(image_files(tmp_path)) == 6
-    assert "photos is read as one class" in read_class_folders(tmp_path, 4, True).notes[-1]
+    assert "photos is read as one class" in read_class_folders(tmp_path, 4, True).notes[-1].text
 
 
 def test_splits_without_class_folders_are_not_classes(tmp_path):
@@ -173,7 +174,7 @@ def test_a_test_folder_of_unsorted_images_gives_way_to_a_cut(tmp_path):
     save(tmp_path / "test" / "unknown" / "a.png", "black", 3)
     data = Images(path=str(tmp_path)).load(0)
     assert (len(data.test.y), data.test.x.min(), data.train.x.min()) == (2, 255, 255)
-    assert "The 3 test samples have no trained class, only unknown" in data.notes[-1]
+    assert "The 3 test samples have no trained class, only unknown" in str(data.notes[-1])
 
 
 @pytest.mark.parametrize(
@@ -216,7 +217,8 @@ def test_npz_splits_end_on_one_scale(tmp_path, train, test, expected):
 def test_npz_vectors_on_two_scales_are_warned_of(tmp_path):
     flat = PIXELS.reshape(20, -1)
     arrays = {"x_train": flat, "y_train": LABELS, "y_test": LABELS}
-    assert "Warning: x_test holds fractions" in npz(tmp_path, x_test=flat / 255, **arrays).notes[1]
+    mixed = npz(tmp_path, x_test=flat / 255, **arrays)
+    assert "Warning: x_test holds fractions" in str(mixed.notes[1])
     assert len(npz(tmp_path, x_test=flat * 1.0, **arrays).notes) == 1
 
 
@@ -227,7 +229,7 @@ def test_npz_names_may_start_with_the_split(tmp_path, x, y):
     arrays |= {f"{split}_{y}": LABELS[:size, None] for split, size in sizes.items()}
     data = npz(tmp_path, **arrays)
     assert [len(split.y) for split in (data.train, data.validation, data.test)] == [20, 4, 6]
-    assert data.notes == ("Images: 1×4×4, from pixels of 0 to 255. Classes (2): 0, 1.",)
+    assert data.notes == (Note("Images: 1×4×4, from pixels of 0 to 255. Classes (2): 0, 1."),)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +239,7 @@ def test_npz_names_may_start_with_the_split(tmp_path, x, y):
 def test_an_unlabelled_test_split_gives_way_to_a_cut(tmp_path, labels):
     data = npz(tmp_path, x=PIXELS, y=LABELS, x_test=PIXELS[:5], class_names=["a", "b"], **labels)
     assert (data.classes, data.test.y.tolist().count(1), len(data.test.y)) == (("a", "b"), 2, 4)
-    assert "Warning: The 5 test samples have no labels" in data.notes[1]
+    assert "Warning: The 5 test samples have no labels" in str(data.notes[1])
 
 
 def test_minus_one_is_a_label_if_training_has_it_and_an_empty_test_split_is_cut(tmp_path):

@@ -95,7 +95,7 @@ def test_a_partitioners_images_and_class_names_are_read_and_the_rest_is_named():
     data = from_partitioner(thirds).load(0)
     assert (data.spec.shape, data.classes) == ((3, 8, 8), ("cat", "dog"))
     assert data.train.x[0].tobytes() in {image.transpose(2, 0, 1).tobytes() for image in pixels}
-    assert "left out: id (a column)" in " ".join(data.notes)
+    assert "left out: id (a column)" in " ".join(map(str, data.notes))
 
 
 @pytest.mark.parametrize("form", ["tuple", "frame"])
