@@ -1,1 +1,1 @@
-"""Continual learning without Flower: data, models and methods."""
+"""This package holds the data, models and methods of continual learning. It knows no Flower."""

@@ -1,5 +1,6 @@
 """This module builds a run's method, and the `Setup` that the method works in."""
 
+import torch
 from joblib import cpu_count
 
 from continual.data.types import Spec
@@ -10,7 +11,7 @@ from continual.runtime import devices
 from faircfl.config import plugins
 from faircfl.config.schema import Config, SetupOptions
 
-CUDA_STREAMS = 8
+CUDA_STREAMS = 8  # clients that train at once on a GPU
 
 
 def method_of(config: Config) -> Method:
@@ -40,7 +41,6 @@ def build_setup(
         bfloat16 = device.type == "cuda" and devices.has_bfloat16(device)
     else:
         bfloat16 = options.precision == "bfloat16"
-    at_once = {"cuda": CUDA_STREAMS, "cpu": max(1, cpu_count() // options.threads), "mps": 1}
     return Setup(
         spec=spec,
         capacity=capacity,
@@ -51,5 +51,14 @@ def build_setup(
         grouped=options.grouped,
         device=device,
         bfloat16=bfloat16,
-        workers=options.workers or at_once[device.type],
+        workers=options.workers or _default_workers(device, options.threads),
     )
+
+
+def _default_workers(device: torch.device, threads: int) -> int:
+    """Return how many clients can train at once on the device, with `threads` for each."""
+    if device.type == "cuda":
+        return CUDA_STREAMS
+    if device.type == "cpu":
+        return max(1, cpu_count() // threads)
+    return 1

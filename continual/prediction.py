@@ -1,4 +1,4 @@
-"""From scores to answers."""
+"""This module turns a model's scores into answers, and into the bins that AUROC is found from."""
 
 from collections.abc import Sequence
 
@@ -10,17 +10,19 @@ from continual.methods.base import Predictor
 
 BATCH = 512
 NO_ANSWER = -1
-BINS_PER_DOUBLING, DOUBLINGS = 64, 16
+BINS_PER_DOUBLING = 64
+DOUBLINGS = 16  # on each side of a margin of 1
 LAST_BIN = 2 * DOUBLINGS * BINS_PER_DOUBLING + 1
 
 
 @torch.no_grad()
 def class_scores(predictor: Predictor, x: Tensor, task: int) -> np.ndarray:
-    return torch.cat([predictor(chunk, task) for chunk in x.split(BATCH)]).float().cpu().numpy()
+    """Return float32 scores, with a row for each sample and a column for each output."""
+    return torch.cat([predictor(batch, task) for batch in x.split(BATCH)]).float().cpu().numpy()
 
 
 def answers(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
-    """The best of the allowed classes for each row."""
+    """Return each row's best class among the allowed ones, or `NO_ANSWER` if none is allowed."""
     if not allowed:
         return np.full(len(scores), NO_ANSWER)
     classes = np.sort(allowed)
@@ -28,12 +30,13 @@ def answers(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
 
 
 def score_bins(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
-    """For a choice between the classes 0 and 1, the bin of each row; see `fairness.bins`.
+    """Return each row's bin in a choice between the classes 0 and 1; see `fairness.bins`.
 
-    Bins are equally wide in the logarithm of the gap between the two scores, so that they suit
-    scores of any scale.
+    A bin is positive where the answer is 1, and otherwise negative. Bins are equally wide in the
+    logarithm of the margin between the two scores, so that they suit scores of any scale. Unless
+    both classes are allowed, the margin is infinite.
     """
     margins = np.abs(scores[:, 1] - scores[:, 0]) if len(allowed) == 2 else np.inf
-    sizes = np.nan_to_num(np.float64(margins)).clip(2.0**-DOUBLINGS, 2.0**DOUBLINGS)
-    bins = 1 + ((np.log2(sizes) + DOUBLINGS) * BINS_PER_DOUBLING).astype(np.int64)
+    bounded = np.nan_to_num(np.float64(margins)).clip(2.0**-DOUBLINGS, 2.0**DOUBLINGS)
+    bins = 1 + ((np.log2(bounded) + DOUBLINGS) * BINS_PER_DOUBLING).astype(np.int64)
     return np.where(answers(scores, allowed) == 1, bins, -bins)

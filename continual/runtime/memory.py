@@ -1,56 +1,76 @@
-"""A method's memory on disk, in versions that follow the rounds which were committed."""
+"""This module keeps a method's memory on disk, in versions that follow the committed rounds.
+
+A version is the number of the round that wrote a state.
+"""
 
 from continual.runtime.storage import StateStore
 from continual.state import State
 
-# The commit on disk may be two rounds behind the clients, and a damaged one yields to a third.
+# How far back a resume may go: the last commit on disk can be two rounds behind the clients,
+# and if it is damaged, the one before it is used.
 ROLLBACK_ROUNDS = 3
-MOST_HELD_BYTES = 128 * 2**20
+MOST_HELD_BYTES = 128 * 2**20  # of uncommitted states in RAM
 
 
 def with_version(versions: list[int], round_: int) -> list[int]:
-    """Add a round to those whose state is final, and forget those that no resume can need."""
-    horizon = round_ + 1 - ROLLBACK_ROUNDS
-    settled = [version for version in versions if version <= horizon]
-    return [*settled[-1:], *versions[len(settled) :], round_]
+    """Return the rising `versions` with `round_` added, and without those that no resume needs."""
+    earliest_resume = round_ + 1 - ROLLBACK_ROUNDS
+    earlier = [version for version in versions if version <= earliest_resume]
+    later = versions[len(earlier) :]
+    return [*earlier[-1:], *later, round_]
 
 
 class RoundMemory:
-    """The method's memory for one attempt at a round. Nothing counts before `keep`.
+    """This is a method's `Memory` for one attempt at a round. No change counts before `keep`.
 
-    `prefix` keeps apart the keys of several memories on one store. Told its `round_`, it moves
-    what is too large to hold into that round's files, which count only after `keep`.
+    Args:
+        store: where the states are kept.
+        versions: each key's committed versions, of which the last is current. `keep` updates it.
+        prefix: what keeps the keys apart from those of other memories in the same store.
+        round_: the round that is being played. If it is given, changes that are too large to
+            hold in RAM are written to that round's files early.
     """
 
     def __init__(
         self, store: StateStore, versions: dict[str, list[int]], prefix: str = "", round_: int = 0
     ) -> None:
-        self._store, self._versions, self._prefix, self._round = store, versions, prefix, round_
-        self._staged: dict[str, State] = {}
-        self._moved: set[str] = set()
-        self._held = 0
+        self._store = store
+        self._versions = versions
+        self._prefix = prefix
+        self._round = round_
+        self._held: dict[str, State] = {}  # changes that are only in RAM
+        self._held_bytes = 0
+        self._spilled: set[str] = set()  # the keys of changes that were written early
 
     def get(self, key: str) -> State:
-        if key in self._staged:
-            return self._staged[key]
-        if key in self._moved:
+        """Return the latest state under `key`, committed or not, or else an empty one."""
+        if key in self._held:
+            return self._held[key]
+        if key in self._spilled:
             return self._store.read(self._prefix + key, self._round)
         if key not in self._versions:
             return State()
         return self._store.read(self._prefix + key, self._versions[key][-1])
 
     def put(self, key: str, state: State) -> None:
-        if self._round and self._held > MOST_HELD_BYTES:
-            self._write(self._round)
-            self._store.wait()
-            self._moved, self._staged, self._held = self._moved | self._staged.keys(), {}, 0
-        self._staged[key], self._held = state, self._held + state.nbytes
+        """Replace the state under `key`."""
+        if self._round and self._held_bytes > MOST_HELD_BYTES:
+            self._spill()
+        self._held[key] = state
+        self._held_bytes += state.nbytes
 
     def keep(self, round_: int) -> None:
-        self._write(round_)
-        for key in (*sorted(self._moved - self._staged.keys()), *self._staged):
+        """Commit every change as the version `round_` of its key."""
+        self._write_held(round_)
+        for key in (*sorted(self._spilled - self._held.keys()), *self._held):
             self._versions[key] = with_version(self._versions.get(key, []), round_)
 
-    def _write(self, round_: int) -> None:
-        for key, state in self._staged.items():
+    def _spill(self) -> None:
+        self._write_held(self._round)
+        self._store.wait()
+        self._spilled.update(self._held)
+        self._held, self._held_bytes = {}, 0
+
+    def _write_held(self, round_: int) -> None:
+        for key, state in self._held.items():
             self._store.write(self._prefix + key, round_, state, self._versions.get(key, []))

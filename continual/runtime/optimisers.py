@@ -1,4 +1,8 @@
-"""Torch's optimisers without their guards against its compiler, which takes seconds to import."""
+"""This module offers torch's optimisers in a form that starts quickly.
+
+Torch wraps their methods in guards against its compiler, and the first call of a guard imports the
+compiler, which takes seconds.
+"""
 
 from inspect import unwrap
 from typing import Any
@@ -6,10 +10,15 @@ from typing import Any
 import torch
 
 
-def _unguarded(kind: type[torch.optim.Optimizer]) -> Any:
-    methods = {name: unwrap(getattr(kind, name)) for name in ("add_param_group", "zero_grad")}
-    step = torch.no_grad()(unwrap(kind.step))
-    return type(kind.__name__, (kind,), methods | {"step": step, "__module__": __name__})
+def _unguarded(optimiser: type[torch.optim.Optimizer]) -> Any:
+    """Return a subclass of the optimiser whose methods are the ones inside the guards."""
+    members = {
+        "__module__": __name__,
+        "add_param_group": unwrap(optimiser.add_param_group),
+        "zero_grad": unwrap(optimiser.zero_grad),
+        "step": torch.no_grad()(unwrap(optimiser.step)),
+    }
+    return type(optimiser.__name__, (optimiser,), members)
 
 
 SGD: type[torch.optim.SGD] = _unguarded(torch.optim.SGD)

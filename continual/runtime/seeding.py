@@ -1,4 +1,7 @@
-"""Randomness that follows from (seed, purpose, ...) alone, whatever ran before or beside it."""
+"""This module derives all randomness from the run's seed and from keys that name a purpose.
+
+A draw therefore never depends on what ran before it or beside it.
+"""
 
 import hashlib
 import json
@@ -13,21 +16,35 @@ import numpy as np
 if TYPE_CHECKING:  # a node answers a roll call without loading torch
     import torch
 
-_GLOBAL_GENERATOR = threading.RLock()
+_GLOBAL_GENERATOR_LOCK = threading.RLock()
 
 
 def derive(seed: int, *keys: str | int) -> int:
+    """Return a seed of 63 bits that depends on `seed` and the `keys` alone."""
     digest = hashlib.sha256(json.dumps([seed, *keys]).encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
 
 
 def numpy_generator(seed: int, *keys: str | int) -> np.random.Generator:
+    """Return a NumPy generator whose numbers depend on `seed` and the `keys` alone.
+
+    Args:
+        seed: the run's seed.
+        *keys: what sets these numbers apart, such as a purpose, the round and the client's name.
+    """
     return np.random.default_rng(derive(seed, *keys))
 
 
 def torch_generator(
     seed: int, *keys: str | int, device: "torch.device | None" = None
 ) -> "torch.Generator":
+    """Return a torch generator whose numbers depend on `seed`, the `keys` and the device alone.
+
+    Args:
+        seed: the run's seed.
+        *keys: what sets these numbers apart, such as a purpose, the round and the client's name.
+        device: where the numbers are drawn. The default is the CPU.
+    """
     import torch
 
     return torch.Generator(device).manual_seed(derive(seed, *keys))
@@ -35,26 +52,41 @@ def torch_generator(
 
 @contextmanager
 def seeded_layers(seed: int, *keys: str | int) -> Iterator[None]:
-    """Seed the layers built inside. They use torch's global generator, which threads share."""
+    """Seed the initial weights of the layers that are built on the CPU inside the block.
+
+    Layers draw from torch's global generator, so threads take turns in such blocks. The generator
+    gets its state back afterwards.
+
+    Args:
+        seed: the run's seed.
+        *keys: what sets these weights apart, such as the network's name.
+    """
     import torch
 
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+    with _GLOBAL_GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(seed, *keys))
         yield
 
 
 @contextmanager
 def seeded_globals(device: "torch.device", seed: int, *keys: str | int) -> Iterator[None]:
-    """Seed what is behind dropout, `torch.rand`, `np.random` and `random`. One thread only."""
+    """Seed the global generators of torch, NumPy and `random` inside the block.
+
+    Dropout draws from torch's. All threads share them, so only one at a time may use this.
+    """
     import torch
 
-    number, before = derive(seed, *keys), (np.random.get_state(), random.getstate())
+    derived = derive(seed, *keys)
+    numpy_state, python_state = np.random.get_state(), random.getstate()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        (torch.default_generator if device.type == "cpu" else torch).manual_seed(number)
-        np.random.seed(number % 2**32)
-        random.seed(number)
+        if device.type == "cpu":
+            torch.default_generator.manual_seed(derived)
+        else:
+            torch.manual_seed(derived)  # of every device
+        np.random.seed(derived % 2**32)
+        random.seed(derived)
         try:
             yield
         finally:
-            np.random.set_state(before[0])
-            random.setstate(before[1])
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)

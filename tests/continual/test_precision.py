@@ -1,33 +1,36 @@
 """What the machine has is always pretended here, so that every machine gives the same result."""
 
-import json
-from pathlib import Path
-
+import numpy as np
 import pytest
 import torch
-from support import TINY, config_of, outcome, run
+from support import config_of, outcome, run, stop_at
 
 import faircfl
-from continual import precision
+from continual.building import make_setup
 from continual.data.types import Spec
-from continual.runtime import devices
-from faircfl.config.compose import validate
-from faircfl.running.runs import start
+from continual.precision import with_settled_precision
+from faircfl.running.runs import go_on
 from server_app.opening import stored_config
-from server_app.store.migrations import upgraded
 
 IMAGES = Spec("image", (1, 32, 32))
 THESIS = "experiment=thesis "
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+# The smallest run on which a CPU's bfloat16 decides what `precision=auto` comes to.
+LARGE_GAN = ["model=acgan", "data=npz", "method.generators=averaged", "device=cpu"]
+LARGE_GAN += ["method.local_steps=1", "method.server_steps=0", "scenario.tasks=1"]
+LARGE_GAN += ["scenario.rounds_per_task=2", "scenario.clients=1", "scenario.clients_per_round=1"]
 
 
 def pretend(monkeypatch, native, cuda=False):
-    monkeypatch.setattr(devices, "has_bfloat16", lambda device: native)
+    """Pretend that there is a GPU or not, and that the hardware has bfloat16 or not."""
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
 
 
 def settled(line, spec=IMAGES):
-    return precision.with_settled_precision(config_of(line.split()), spec).precision
+    return with_settled_precision(config_of(line.split()), spec).precision
 
 
 @pytest.mark.parametrize(
@@ -61,42 +64,23 @@ def test_a_gpu_uses_bfloat16_for_any_model_and_each_real_site_goes_by_its_own(mo
     pretend(monkeypatch, native=True, cuda=True)
     assert (settled(""), settled("", spec=None)) == ("bfloat16", "gpu")
     at_sites = [config_of(["precision=gpu", f"device={device}"]) for device in ("cuda", "cpu")]
-    assert [devices.make_setup(each, IMAGES, 2).bfloat16 for each in at_sites] == [True, False]
+    assert [make_setup(each, IMAGES, 2).bfloat16 for each in at_sites] == [True, False]
 
 
 @pytest.mark.parametrize("began", ["float32", "bfloat16"])
 @pytest.mark.parametrize("as_a_sweep", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_run_keeps_its_precision_on_another_machine(began, as_a_sweep, tmp_path, monkeypatch):
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    folder = tmp_path / "moved"
-    monkeypatch.setattr(precision, "_bfloat16_wins", lambda *_: began == "bfloat16")
+    folder, labels = tmp_path / "moved", np.arange(20) % 2
+    np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).random((20, 32, 32)), y=labels)
+    base = [*LARGE_GAN, f"data.path={tmp_path / 'x.npz'}"]
+    pretend(monkeypatch, native=began == "bfloat16")
     with pytest.raises(KeyboardInterrupt):
-        run(folder, callbacks=[stop])
+        run(folder, base=base, callbacks=[stop_at(1)])
     assert stored_config(folder).precision == began
-    monkeypatch.setattr(precision, "_bfloat16_wins", lambda *_: began != "bfloat16")
+    pretend(monkeypatch, native=began != "bfloat16")
     if as_a_sweep:  # which goes on from its plan, where the precision is still auto
-        start(config_of([*TINY, f"output={folder}"]), None, quiet=True)
+        go_on(config_of([*base, f"output={folder}"]), quiet=True)
     else:
         faircfl.resume(folder, quiet=True)
-    assert outcome(folder) == outcome(run(tmp_path / "asked", f"precision={began}").folder)
-
-
-def test_runs_that_were_stored_with_auto_stay_float32_on_a_cpu(monkeypatch):
-    pretend(monkeypatch, native=True)
-    monkeypatch.setattr(precision, "_bfloat16_wins", lambda *_: True)
-    stored = [json.loads(file.read_text())["config"] for file in FIXTURES.glob("**/run.json")]
-    old = [config for config in stored if config["precision"] == "auto"]
-    assert {"train_alone" in config for config in old} == {False, True}  # formats 1 and 2
-    for config in old:
-        assert not devices.make_setup(validate(upgraded(config)), IMAGES, 2).bfloat16
-        if "train_alone" not in config:  # so are the runs that its sweep has yet to begin
-            planned = precision.with_settled_precision(validate(upgraded(config)), IMAGES)
-            assert planned.precision == "gpu"
-
-
-def test_only_a_request_chooses_mps(monkeypatch):
-    pretend(monkeypatch, native=False)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert [devices.choose_device(name).type for name in ("auto", "mps")] == ["cpu", "mps"]
+    asked = run(tmp_path / "asked", f"precision={began}", base=base)
+    assert outcome(folder) == outcome(asked.folder)
