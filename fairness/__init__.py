@@ -1,8 +1,7 @@
-"""Fairness and accuracy scores for continual federated learning, from an evaluation log.
+"""This package computes the fairness and accuracy scores of continual federated learning.
 
-`Tracker` scores a federation round by round; `audit` scores a whole log at once. One engine serves
-both. `fairness.statistics` compares runs and is imported apart, because SciPy is slow to
-load.
+Every score is a function of an evaluation log. `Tracker` scores a federation round by round, and
+`audit` scores a whole log at once. One engine serves both. `fairness.statistics` compares runs.
 """
 
 from fairness.features import FEATURES, normalise, similarity

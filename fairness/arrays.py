@@ -1,4 +1,4 @@
-"""Names for the array types that the package passes around."""
+"""This module names the package's array types, and converts between arrays, tables and JSON."""
 
 from typing import Any
 
@@ -27,12 +27,12 @@ def optional(value: float) -> float | None:
 
 
 def columns_of(table: pd.DataFrame) -> Columns:
-    """A table's columns as arrays."""
+    """Return a table's columns as arrays."""
     return {str(name): column.to_numpy() for name, column in table.items()}
 
 
 def plain_rows(table: pd.DataFrame) -> Any:
-    """A table's rows as dictionaries for `json.dumps`, with None for NaN."""
+    """Return a table's rows as dictionaries for `json.dumps`, with None for NaN."""
     names = list(table.columns)
     columns = (table[name].to_numpy(object, na_value=None).tolist() for name in names)
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

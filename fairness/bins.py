@@ -1,4 +1,4 @@
-"""Sensitivity, precision and AUROC for two labels, from counts of samples in score bins.
+"""This module computes sensitivity, precision and AUROC for two labels, from counts in score bins.
 
 Bins are numbered in the order of the scores. A bin's number is positive where the model answered
 the second label, and negative where it answered the first.
@@ -14,12 +14,12 @@ from fairness.metrics import Metric
 
 _AFFIRMATIVE = ("1", "+1", "yes", "y", "true", "positive", "pos")
 
-# For each of the two labels, its samples in each bin.
+# One client's bins hold, for each of the two labels, the number of its samples in each bin.
 Bins = Sequence[Mapping[int, int]]
 
 
 class Detection(NamedTuple):
-    """How well a model finds the positive label. A figure that is undefined is None."""
+    """A detection says how well a model finds the positive label. An undefined figure is None."""
 
     sensitivity: float | None
     precision: float | None
@@ -34,34 +34,43 @@ DETECTION_METRICS = {
 
 
 def detection(clients: Iterable[Bins], positive: int) -> Detection:
-    """The figures of these clients' samples together. `positive` is 0 or 1.
+    """Compute the figures of some clients' samples together.
 
     For AUROC, two samples in one bin count as tied.
+
+    Args:
+        clients: each client's bins.
+        positive: which of the two labels is the positive one, 0 or 1.
     """
     pooled: tuple[Counter[int], ...] = (Counter(), Counter())
     for bins in clients:
-        for counter, own in zip(pooled, bins, strict=True):
-            counter.update(own)
-    numbers = sorted(pooled[0] | pooled[1], reverse=not positive)
-    positives, negatives = (
-        np.array([pooled[label][number] for number in numbers], dtype=np.float64)
-        for label in (positive, 1 - positive)
-    )
-    flagged = (np.array(numbers) > 0) == bool(positive)
-    found, false_alarms = positives[flagged].sum(), negatives[flagged].sum()
-    ordered_pairs = float(positives @ (np.cumsum(negatives) - negatives / 2))
+        for counter, counts in zip(pooled, bins, strict=True):
+            counter.update(counts)
+    # The bins run from the surest negative answer to the surest positive one.
+    numbers = sorted(pooled[0] | pooled[1], reverse=positive == 0)
+    positives = np.array([pooled[positive][number] for number in numbers], dtype=np.float64)
+    negatives = np.array([pooled[1 - positive][number] for number in numbers], dtype=np.float64)
+    answered_second = np.array(numbers) > 0
+    answered_positive = answered_second if positive == 1 else ~answered_second
+    true_positives = positives[answered_positive].sum()
+    false_positives = negatives[answered_positive].sum()
+    negatives_below = np.cumsum(negatives) - negatives / 2
+    ordered_pairs = float(positives @ negatives_below)
     return Detection(
-        sensitivity=_ratio(found, positives.sum()),
-        precision=_ratio(found, found + false_alarms),
+        sensitivity=_ratio(true_positives, positives.sum()),
+        precision=_ratio(true_positives, true_positives + false_positives),
         auroc=_ratio(ordered_pairs, positives.sum() * negatives.sum()),
     )
 
 
 def usual_positive(labels: Sequence[str], clients: Iterable[Bins]) -> str:
-    """The label that says yes, such as `1` or `true`, or else the one with fewer test samples."""
-    samples = np.sum([[sum(own.values()) for own in bins] for bins in clients], axis=0).tolist()
-    says_no = [label.casefold() not in _AFFIRMATIVE for label in labels]
-    return min(zip(says_no, samples, labels, strict=True))[-1]
+    """Return the label that says yes, such as `1` or `true`, or else the one with fewer samples."""
+    samples = dict.fromkeys(labels, 0)
+    for bins in clients:
+        for label, counts in zip(labels, bins, strict=True):
+            samples[label] += sum(counts.values())
+    affirmative = [label for label in labels if label.casefold() in _AFFIRMATIVE]
+    return min(affirmative or labels, key=lambda label: (samples[label], label))
 
 
 def _ratio(part: float, whole: float) -> float | None:

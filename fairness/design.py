@@ -1,4 +1,4 @@
-"""What a log cannot show of how its test samples were laid out."""
+"""This module describes how a log's test samples were laid out, which the log cannot show."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Design:
-    """The defaults describe clients that each have test samples of their own.
+    """A design says who was tested on which samples. By default each client has its own.
 
     Attributes:
         clients_share_samples: all holders of a class are tested on the same samples.

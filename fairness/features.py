@@ -1,4 +1,4 @@
-"""How alike two clients have been treated: six features and their cosine."""
+"""This module measures how alike two clients have been treated, by the cosine of six features."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,7 @@ def feature_table(
     population standard deviation and the average interval their mean; both are 0 with no gap.
     """
     gaps = np.maximum(selections - 1, 0)
-    # Whole numbers until the root, so equal gaps give exactly 0.
+    # These are whole numbers until the root, so equal gaps give exactly 0.
     scaled_deviation = np.sqrt(np.maximum(gaps * gap_square_sum - gap_sum**2, 0))
     regularity = divide(scaled_deviation, gaps, fill=0.0)
     interval = divide(gap_sum, gaps, fill=0.0)
@@ -55,7 +55,7 @@ def normalise(features: ArrayLike) -> Floats:
 
 
 def directions(features: ArrayLike) -> Floats:
-    """Unit vectors whose dot products are the similarities of the clients.
+    """Return unit vectors whose dot products are the similarities of the clients.
 
     An all-zero row points along an extra axis of its own. That makes it identical to other such
     rows and unrelated to the rest, with no special case when multiplying.
@@ -66,13 +66,13 @@ def directions(features: ArrayLike) -> Floats:
 
 
 def cosines(left: Floats, right: Floats) -> Floats:
-    """The similarity of every row of `left` to every row of `right`, both from `directions`."""
+    """Return the similarity of each row of `left` to each of `right`, both from `directions`."""
     products: Floats = left @ np.swapaxes(right, -1, -2)
     return np.round(products, DECIMALS, out=products)
 
 
 def similarity(features: ArrayLike) -> Floats:
-    """S_ij = cos(x_i, x_j), where x is `normalise(features)`, rounded to 12 decimals.
+    """Return S_ij = cos(x_i, x_j), where x is `normalise(features)`, rounded to 12 decimals.
 
     Two all-zero rows are identical, so S = 1. One all-zero row gives S = 0. Normalising twice
     changes nothing, so `features` may be raw or normalised.

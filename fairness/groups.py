@@ -1,4 +1,4 @@
-"""The equalised odds gap between groups of people, with its interval."""
+"""This module measures the equalised odds gap between groups of people, with its interval."""
 
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import Floats, plain_rows
+from fairness.arrays import plain_rows
 from fairness.design import Design
 from fairness.log import FEW_TEST_SAMPLES, GROUP
 
@@ -15,7 +15,7 @@ Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 
 
 class Gap(NamedTuple):
-    """The widest gap between two groups' accuracy on one label.
+    """A gap is the widest difference between two groups' accuracy on one label.
 
     Attributes:
         gap: over all groups, as Fairlearn's `equalized_odds_difference` is for two labels.
@@ -38,26 +38,29 @@ class Gap(NamedTuple):
 
 
 def labels_of(classes: "pd.Series[str]") -> "pd.Series[str]":
-    """The label of each class: `yes` for `yes@1998`."""
+    """Return the label of each class: `yes` for `yes@1998`."""
     return classes.map({name: name.partition("@")[0] or name for name in classes.unique()})
 
 
 def group_counts(rows: pd.DataFrame, by: list[str], design: Design | None = None) -> pd.DataFrame:
-    """`correct` and `total` for each value of `by`, label and known group, sorted by those.
+    """Sum `correct` and `total` for each value of the columns `by`, each label and each group.
 
-    A sample that is tested several times is no more evidence than one. Where the `design` repeats
-    samples, `total` counts each once, and `correct` keeps the share that was right.
+    Rows whose group is unknown are left out, and the result is sorted. A sample that is tested
+    several times is no more evidence than one: where the `design` repeats samples, `total` counts
+    each once, and `correct` keeps the share that was right.
     """
     known = rows[rows[GROUP] != ""]
-    known, keys = known.assign(label=labels_of(known["class"])), [*by, "label", GROUP]
+    known = known.assign(label=labels_of(known["class"]))
+    keys = [*by, "label", GROUP]
     counts = known.groupby(keys)[["correct", "total"]].sum()
     if design and (design.clients_share_samples or design.tasks_share_samples):
-        apart = {
-            "client": not design.clients_share_samples,
-            "class": not design.tasks_share_samples,
-        }
-        samples = [*keys, *(key for key, differs in apart.items() if differs and key not in by)]
-        distinct = known.groupby(samples)["total"].max().groupby(keys).sum()
+        # Rows that agree in `sample_keys` were tested on the same samples.
+        sample_keys = list(keys)
+        if not design.clients_share_samples and "client" not in by:
+            sample_keys.append("client")
+        if not design.tasks_share_samples and "class" not in by:
+            sample_keys.append("class")
+        distinct = known.groupby(sample_keys)["total"].max().groupby(keys).sum()
         counts = counts.assign(
             correct=counts["correct"] / counts["total"] * distinct, total=distinct
         )
@@ -65,32 +68,41 @@ def group_counts(rows: pd.DataFrame, by: list[str], design: Design | None = None
 
 
 def overall_gap(counts: pd.DataFrame) -> Gap | None:
-    """The gap of `group_counts` with no `by`; None if no two groups share a label."""
-    found = plain_rows(gaps(counts.assign(everyone=0), "everyone"))
-    return Gap(**found[0]) if found else None
+    """Return the gap in `group_counts` with no `by`; None if no two groups share a label."""
+    rows = plain_rows(gaps(counts.assign(everyone=0), "everyone"))
+    return Gap(**rows[0]) if rows else None
 
 
 def gaps(counts: pd.DataFrame, by: str) -> pd.DataFrame:
-    """The fields of `Gap` for each value of `by` in `group_counts` at which groups share a label.
+    """Compute the gap between groups for each value of a column, such as each round or client.
 
     Each pair of groups has Newcombe's interval, widened by Bonferroni's rule so that all hold
     together. The widest true gap then lies between the largest lower and the largest upper bound.
+
+    Args:
+        counts: a table from `group_counts`. Each of its rows is called a cell.
+        by: the column that it was counted by.
+
+    Returns:
+        The fields of `Gap`, indexed by the values of `by` at which two groups share a label.
     """
     cells = _comparable(counts, by)
-    # How many other groups follow each cell within its label.
-    cells["later"] = cells.groupby([by, "label"]).cumcount(ascending=False)
-    pairs = cells.groupby(by)["later"].transform("sum")
+    cells["later_groups"] = cells.groupby([by, "label"]).cumcount(ascending=False)
+    pairs = cells.groupby(by)["later_groups"].transform("sum")
     z = pairs.map({count: NormalDist().inv_cdf(1 - _TAIL / count) for count in pairs.unique()})
     cells["accuracy"] = cells["correct"] / cells["total"]
     low, high = wilson(cells["accuracy"], cells["total"], z.astype(float))
-    cells["down"], cells["up"] = cells["accuracy"] - low, high - cells["accuracy"]
-    table = _widest(cells, by)
+    cells["margin_below"] = cells["accuracy"] - low
+    cells["margin_above"] = high - cells["accuracy"]
+
+    table = _widest_gaps(cells, by)
     table["small"] = cells.groupby(by)["total"].min() < FEW_TEST_SAMPLES
-    return table.join(_ranked(_comparable(cells[cells["total"] >= FEW_TEST_SAMPLES], by), by))
+    large = _comparable(cells[cells["total"] >= FEW_TEST_SAMPLES], by)
+    return table.join(_who_is_behind(large, by))
 
 
 def wilson(accuracy: Any, total: Any, z: Any) -> tuple[Any, Any]:
-    """Wilson's interval for shares of `total` samples, at `z` standard deviations."""
+    """Return the bounds of Wilson's interval for shares of `total` samples, at `z` deviations."""
     pull = z**2 / total
     centre = (accuracy + pull / 2) / (1 + pull)
     margin = np.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4) / (1 + pull)
@@ -98,28 +110,34 @@ def wilson(accuracy: Any, total: Any, z: Any) -> tuple[Any, Any]:
 
 
 def _comparable(cells: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Keep the cells whose label another group has too."""
     return cells[cells.duplicated([by, "label"], keep=False)].reset_index(drop=True)
 
 
-def _widest(cells: pd.DataFrame, by: str) -> pd.DataFrame:
-    owner, keys = pd.factorize(cells[by])
-    later, accuracy, down, up = (cells[n].to_numpy() for n in ("later", "accuracy", "down", "up"))
-    widest: Floats = np.zeros((3, len(keys)))
-    for step in range(1, later.max(initial=0) + 1):
-        one = np.flatnonzero(later >= step)
-        for a, b in ((one, one + step), (one + step, one)):
-            lead = accuracy[a] - accuracy[b]
-            bounds = (lead, lead - np.hypot(down[a], up[b]), lead + np.hypot(up[a], down[b]))
-            for row, values in zip(widest, bounds, strict=True):
-                np.maximum.at(row, owner[one], values)
-    return pd.DataFrame(widest.T, pd.Index(keys, name=by), Gap._fields[:3])
+def _widest_gaps(cells: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Return `gap`, `low` and `high`: the largest of each over all pairs of groups on one label."""
+    codes, keys = pd.factorize(cells[by])
+    later_groups, accuracy = cells["later_groups"].to_numpy(), cells["accuracy"].to_numpy()
+    below, above = cells["margin_below"].to_numpy(), cells["margin_above"].to_numpy()
+    gap, low, high = np.zeros((3, len(keys)))
+    # A label's cells are adjacent, so each pair is a cell and the one some distance after it.
+    for distance in range(1, later_groups.max(initial=0) + 1):
+        first = np.flatnonzero(later_groups >= distance)
+        second = first + distance
+        for one, other in ((first, second), (second, first)):
+            lead = accuracy[one] - accuracy[other]
+            np.maximum.at(gap, codes[first], lead)
+            np.maximum.at(low, codes[first], lead - np.hypot(below[one], above[other]))
+            np.maximum.at(high, codes[first], lead + np.hypot(above[one], below[other]))
+    return pd.DataFrame({"gap": gap, "low": low, "high": high}, pd.Index(keys, name=by))
 
 
-def _ranked(cells: pd.DataFrame, by: str) -> pd.DataFrame:
-    same_label = cells.sort_values("accuracy", kind="stable").groupby([by, "label"])
-    behind, ahead = same_label.first(), same_label.last()
+def _who_is_behind(cells: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Return the label with the widest gap, its best and its worst group, and the lead."""
+    by_label = cells.sort_values("accuracy", kind="stable").groupby([by, "label"])
+    behind, ahead = by_label.first(), by_label.last()
     lead = ahead["accuracy"] - behind["accuracy"]
     table = pd.DataFrame({"ahead": ahead[GROUP], "behind": behind[GROUP], "lead": lead})
-    table["lead_is_clear"] = lead > np.hypot(ahead["down"], behind["up"])
+    table["lead_is_clear"] = lead > np.hypot(ahead["margin_below"], behind["margin_above"])
     widest = table.reset_index().sort_values("lead", kind="stable").drop_duplicates(by, keep="last")
     return widest.set_index(by)

@@ -1,22 +1,23 @@
-"""The evaluation log: its rows, its rules and how it is written."""
+"""This module defines the evaluation log: its rows, its rules and how it is written."""
 
 import csv
 import unicodedata
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from faircfl.core.errors import LogError as LogError
-from fairness.arrays import Bools
+from fairness.arrays import Bools, Ints
 
 COLUMNS = ("round", "client", "task", "selected", "class", "correct", "total")
 GROUP = "group"
 NAME_COLUMNS = ("client", "class", GROUP)
 LOG_HEADER = ",".join(COLUMNS) + "\n"
 GROUP_LOG_HEADER = ",".join((*COLUMNS, GROUP)) + "\n"
-# Keeps every sum of counts exact in a float.
+# This limit keeps every sum of counts exact in a float.
 MAX_NUMBER = 10**12
 # With fewer test samples than this, an accuracy is mostly noise.
 FEW_TEST_SAMPLES = 30
@@ -24,7 +25,17 @@ _ESCAPED_STARTS = ("=", "+", "-", "@", "'")
 
 
 class Row(NamedTuple):
-    """One client's test counts for one class (`label`) after one round."""
+    """A row holds one client's test counts for one class after one round.
+
+    Attributes:
+        round: the round's number. Round 0 is the model before training, and gets no score.
+        client: the client's name, which must be the same in every round.
+        task: the client's current task, from 1. It never decreases.
+        selected: whether the client trained in this round, and its update was used.
+        label: the class. In a file, this column is named `class`.
+        correct: how many of the class's test samples the model got right.
+        total: how many it was tested on. A row whose total is 0 is ignored.
+    """
 
     round: int
     client: str
@@ -36,7 +47,13 @@ class Row(NamedTuple):
 
 
 class GroupRow(NamedTuple):
-    """The part of a `Row` that belongs to one group of people. "" is an unknown group."""
+    """A group row is the part of a `Row` that belongs to one group of people.
+
+    Attributes:
+        round, client, task, selected, label: as in `Row`.
+        correct, total: the counts of this group's test samples alone.
+        group: the group's name, or "" if it is unknown.
+    """
 
     round: int
     client: str
@@ -55,30 +72,35 @@ def escape_name(name: str) -> str:
 
 def unescape_name(cell: str) -> str:
     """Undo `escape_name`. A cell that it did not write has its spaces and accents tidied."""
-    return cell[1:] if cell.startswith("'") and _needs_escape(cell[1:]) else _tidy(cell)
+    if cell.startswith("'") and _needs_escape(cell[1:]):
+        return cell[1:]
+    return _tidy(cell)
 
 
 def format_rows(rows: Iterable[Row | GroupRow]) -> str:
-    """The CSV lines, without a header, that `read_log` reads back as exactly these rows."""
-    return "".join(
-        f"{row.round},{_cell(row.client)},{row.task},{int(row.selected)},"
-        f"{_cell(row.label)},{row.correct},{row.total}"
-        + (f",{row.group and _cell(row.group)}\n" if isinstance(row, GroupRow) else "\n")
-        for row in rows
-    )
+    """Return the CSV lines, without a header, that `read_log` reads back as exactly these rows."""
+    return "".join(map(_line, rows))
 
 
 def csv_text(table: pd.DataFrame) -> str:
-    """Any table as CSV: numbers in full, and text quoted and escaped as in the log."""
-    safe = table.astype(object).map(_escaped)
+    """Return any table as CSV, with numbers in full, and text quoted and escaped as in the log."""
+    safe = table.astype(object).map(_escape_text)
     return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 
 def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd.DataFrame:
-    """Return the log's seven columns, and any `group`, in round order, without totals of 0.
+    """Check a table against the rules of the log.
+
+    Args:
+        log: a table with the log's columns, in any order of rows.
+        name: what an error calls the table.
+        unit: what an error calls an entry of the table's index, such as "row" or "line".
+
+    Returns:
+        The seven columns, and any `group`, in round order, without the rows whose total is 0.
 
     Raises:
-        LogError: if a rule of the log is broken. It cites the index of `log` as the `unit`.
+        LogError: for the first row that breaks a rule.
     """
     missing = [column for column in COLUMNS if column not in log.columns]
     if missing:
@@ -86,79 +108,121 @@ def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd
     table = log[list(COLUMNS)]
     if GROUP in log.columns:
         table = table.assign(group=log[GROUP].astype("str").where(log[GROUP].notna(), ""))
+    _Rules(table, name, unit).check_cells()
 
-    def refuse(broken: Bools, cause: Callable[[int], str]) -> None:
-        if broken.any():
-            first = int(np.argmax(broken))
-            raise LogError(f"{name}, {unit} {table.index[first]}: {cause(first)}")
+    types = {column: "str" if column in NAME_COLUMNS else "int64" for column in COLUMNS}
+    table = table.astype(types).astype({"selected": bool})
+    table = table[table["total"] > 0].sort_values("round", kind="stable")
+    _Rules(table, name, unit).check_rows()
+    return table.reset_index(drop=True)
 
-    def check_values(column: str) -> None:
-        cells = table[column]
-        refuse(cells.isna().to_numpy(), lambda _: f"{column} is empty")
-        if column in NAME_COLUMNS:
-            return
-        lowest, highest = int(column == "task"), 1 if column == "selected" else MAX_NUMBER
+
+@dataclass(frozen=True)
+class _Rules:
+    """The rules check one table. `name` and `unit` are as in `check_log`."""
+
+    table: pd.DataFrame
+    name: str
+    unit: str
+
+    def check_cells(self) -> None:
+        """Refuse an empty cell, and a number that is not whole or out of its range."""
+        ranges = {"task": (1, MAX_NUMBER), "selected": (0, 1)}
+        for column in COLUMNS:
+            self._check_filled(column)
+            if column not in NAME_COLUMNS:
+                self._check_whole(column, *ranges.get(column, (0, MAX_NUMBER)))
+
+    def check_rows(self) -> None:
+        """Refuse rows that contradict themselves or each other. They must be in round order."""
+        correct, total = self.table["correct"].to_numpy(), self.table["total"].to_numpy()
+        self._refuse(
+            correct > total, lambda row: f"correct ({correct[row]}) is above total ({total[row]})"
+        )
+        clients = pd.factorize(self.table["client"])[0]
+        positions = pd.Series(np.arange(len(self.table)))
+        self._check_distinct(clients, positions)
+
+        # Each row is compared with its client's row before it, or with itself if it is the first.
+        previous = positions.groupby(clients).shift().fillna(positions).to_numpy(dtype=np.int64)
+        self._check_same_within_round("task", previous)
+        self._check_same_within_round("selected", previous)
+        tasks = self.table["task"].to_numpy()
+        self._refuse(
+            tasks < tasks[previous],
+            lambda row: (
+                f"task goes back from {tasks[previous[row]]} to {tasks[row]} for {self._who(row)}. "
+                "A client's task never decreases"
+            ),
+        )
+
+    def _check_filled(self, column: str) -> None:
+        self._refuse(self.table[column].isna().to_numpy(), lambda _: f"{column} is empty")
+
+    def _check_whole(self, column: str, lowest: int, highest: int) -> None:
+        cells = self.table[column]
         values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64)
-        refuse(
+        self._refuse(
             ~((values >= lowest) & (values <= highest) & (values == np.floor(values))),
-            lambda at: (
-                f"{column} is {cells.iloc[at]}, but must be a whole number "
+            lambda row: (
+                f"{column} is {cells.iloc[row]}, but must be a whole number "
                 f"from {lowest} to {highest:,}"
             ),
         )
 
-    for column in COLUMNS:
-        check_values(column)
-    kinds = {column: "str" if column in NAME_COLUMNS else "int64" for column in COLUMNS}
-    table = table.astype(kinds).astype({"selected": bool})
-    table = table[table["total"] > 0].sort_values("round", kind="stable")
-
-    correct, total = table["correct"].to_numpy(), table["total"].to_numpy()
-    refuse(correct > total, lambda at: f"correct ({correct[at]}) is above total ({total[at]})")
-
-    rounds, clients = table["round"].to_numpy(), pd.factorize(table["client"])[0]
-
-    def who(at: int) -> str:
-        return f"client {table['client'].iloc[at]!r} in round {rounds[at]}"
-
-    position = pd.Series(np.arange(len(table)))
-    parts = [pd.factorize(table[column])[0] for column in ("class", GROUP) if column in table]
-    original = position.groupby([rounds, clients, *parts], sort=False).transform("first").to_numpy()
-    refuse(
-        original != position.to_numpy(),
-        lambda at: (
-            f"duplicate of {unit} {table.index[original[at]]}: {who(at)} has two rows for class "
-            f"{table['class'].iloc[at]!r}. A log holds one run, and each class once a round"
-            + (" for each group" if GROUP in table else "")
-        ),
-    )
-
-    # Each row is compared with the same client's row before it, or with itself if it is the first.
-    before = position.groupby(clients).shift().fillna(position).to_numpy(dtype=np.int64)
-    tasks, selected = table["task"].to_numpy(), table["selected"].to_numpy()
-
-    def check_constant(column: str, values: Bools) -> None:
-        refuse(
-            (rounds == rounds[before]) & (values != values[before]),
-            lambda at: (
-                f"{column} is {int(values[at])} for {who(at)}, but {int(values[before[at]])} on "
-                f"{unit} {table.index[before[at]]}. It describes the client, not the class"
+    def _check_distinct(self, clients: Ints, positions: "pd.Series[int]") -> None:
+        """Refuse a second row for one round, client, class and group."""
+        table = self.table
+        keys = [table["round"].to_numpy(), clients, pd.factorize(table["class"])[0]]
+        rule = "A log holds one run, and each class once a round"
+        if GROUP in table:
+            keys.append(pd.factorize(table[GROUP])[0])
+            rule += " for each group"
+        original = positions.groupby(keys, sort=False).transform("first").to_numpy()
+        self._refuse(
+            original != positions.to_numpy(),
+            lambda row: (
+                f"duplicate of {self._place(original[row])}: {self._who(row)} has two rows for "
+                f"class {table['class'].iloc[row]!r}. {rule}"
             ),
         )
 
-    check_constant("task", tasks)
-    check_constant("selected", selected)
-    refuse(
-        tasks < tasks[before],
-        lambda at: (
-            f"task goes back from {tasks[before[at]]} to {tasks[at]} for {who(at)}. "
-            "A client's task never decreases"
-        ),
+    def _check_same_within_round(self, column: str, previous: Ints) -> None:
+        rounds, values = self.table["round"].to_numpy(), self.table[column].to_numpy()
+        self._refuse(
+            (rounds == rounds[previous]) & (values != values[previous]),
+            lambda row: (
+                f"{column} is {int(values[row])} for {self._who(row)}, but "
+                f"{int(values[previous[row]])} on {self._place(previous[row])}. "
+                "It describes the client, not the class"
+            ),
+        )
+
+    def _refuse(self, broken: Bools, cause: Callable[[int], str]) -> None:
+        """Raise for the first broken row, if any. `cause` words the error, given its position."""
+        if broken.any():
+            row = int(np.argmax(broken))
+            raise LogError(f"{self.name}, {self._place(row)}: {cause(row)}")
+
+    def _place(self, row: int) -> str:
+        return f"{self.unit} {self.table.index[row]}"
+
+    def _who(self, row: int) -> str:
+        return f"client {self.table['client'].iloc[row]!r} in round {self.table['round'].iloc[row]}"
+
+
+def _line(row: Row | GroupRow) -> str:
+    line = (
+        f"{row.round},{_cell(row.client)},{row.task},{int(row.selected)},"
+        f"{_cell(row.label)},{row.correct},{row.total}"
     )
-    return table.reset_index(drop=True)
+    if not isinstance(row, GroupRow):
+        return f"{line}\n"
+    group = _cell(row.group) if row.group else ""
+    return f"{line},{group}\n"
 
 
-def _escaped(cell: Any) -> Any:
+def _escape_text(cell: Any) -> Any:
     return escape_name(cell) if isinstance(cell, str) and cell else cell
 
 
@@ -172,6 +236,7 @@ def _needs_escape(name: str) -> bool:
 
 
 def _cell(name: str) -> str:
+    """Return a name as a CSV cell: escaped, and quoted if need be."""
     if "\0" in name:
         raise LogError(f"the name {name!r} holds a NUL character, which a CSV file cannot")
     cell = escape_name(name)

@@ -1,4 +1,4 @@
-"""A metric is one function: of a round's scores, or of a whole audit."""
+"""This module makes a metric of a function, either of one round's scores or of a whole audit."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from faircfl.core.errors import UserError
 
 UNDEFINED = "–"
-# Names that the tables and the JSON have already, besides the built-in metrics.
+# The tables and the JSON have these names already, besides those of the built-in metrics.
 _RESERVED = re.compile(
     r"(daf|dff)(_s08|_informative.*|_s08_informative.*)?|.*_task\d+|bytes(_up|_down)?|gain"
     r"|gap(_low|_high|_has_small_group)?|setting|group|data|scenario|method|strategy|control|seed"
@@ -24,12 +24,25 @@ Unit = Literal["", "%", "points"]
 
 
 class MetricError(UserError):
-    """A user's metric that cannot be used."""
+    """A user's metric failed, or gave something that is no number."""
 
 
 @dataclass(frozen=True)
 class Metric:
-    """How a figure is titled and printed, and the function that gives it, if it has one."""
+    """A metric says how a figure is computed, titled and printed.
+
+    `final_metric` and `round_metric` make one of a function.
+
+    Attributes:
+        title: what tables call the figure.
+        scale: what a value is multiplied by for printing, such as 100 for a percentage.
+        decimals: the digits that are printed after the point.
+        unit: the unit of the printed value, or "".
+        higher_is_better: whether a higher value counts as better when runs are compared.
+        name: the figure's key in JSON, and its column in CSV files.
+        function: computes the value. It is None for a figure that is computed elsewhere.
+        per_round: whether `function` takes a `RoundScore` rather than an `Audit`.
+    """
 
     title: str
     scale: float = 100
@@ -41,51 +54,88 @@ class Metric:
     per_round: bool = False
 
     def __call__(self, scores: Any) -> float | None:
-        """The function's value, or None if that is None or NaN.
+        """Compute the metric.
+
+        Args:
+            scores: a `RoundScore` if the metric is per round, or else an `Audit`.
+
+        Returns:
+            The function's value; None if that is None or NaN, or if there is no function.
 
         Raises:
-            MetricError: if the function raises, or returns anything but a finite number.
+            MetricError: if the function raises, or returns anything else but a finite number.
         """
+        if self.function is None:
+            return None
         try:
-            value = self.function(scores) if self.function else None
+            value = self.function(scores)
         except Exception as error:
             raise MetricError(f"the metric {self.name} failed: {error!r}") from error
-        if value is not None and (not isinstance(value, Real) or math.isinf(value)):
+        if value is None:
+            return None
+        if not isinstance(value, Real) or math.isinf(value):
             raise MetricError(f"the metric {self.name} gave {value!r:.80}, not a number or None")
-        return None if value is None or math.isnan(value) else float(value)
+        return None if math.isnan(value) else float(value)
 
     def number(self, value: float | None, signed: bool = False) -> str:
-        """The value in this metric's unit, without the unit."""
+        """Format a value of this metric.
+
+        Args:
+            value: the value, not yet scaled.
+            signed: whether a positive value gets a plus sign, as a difference does.
+
+        Returns:
+            The scaled number without its unit, or a dash if the value is None or NaN.
+        """
         if value is None or math.isnan(value):
             return UNDEFINED
-        shown = round(value * self.scale, self.decimals) + 0.0
-        return f"{shown:{'+' if signed and shown else ''},.{self.decimals}f}".replace("-", "−")
+        shown = round(value * self.scale, self.decimals) + 0.0  # adding 0.0 turns -0.0 into 0.0
+        sign = "+" if signed and shown != 0 else ""
+        return f"{shown:{sign},.{self.decimals}f}".replace("-", "−")
 
     @property
     def heading(self) -> str:
-        """The title with its unit."""
+        """The heading is the title with its unit."""
         return f"{self.title} ({self.unit})" if self.unit else self.title
 
     @property
     def is_reserved(self) -> bool:
-        """Whether a column of the tables already has this name."""
+        """This says whether a column of the tables already has the metric's name."""
         return bool(_RESERVED.fullmatch(self.name))
 
 
+# This prints any share as a percentage.
 PERCENT = Metric("")
 _Decorator = Callable[[Callable[[Any], Any]], Metric]
 
 
 def final_metric(title: str, *, higher_is_better: bool = True, unit: Unit = "") -> _Decorator:
-    """Makes a metric of a function from an `Audit` to a number, or to None where undefined.
+    """Make a metric of a function from an `Audit` to a number, or to None where undefined.
 
-    The metric takes the function's name. With the unit "%" or "points", 0.5 is printed as 50.0.
+    Args:
+        title: what tables call the metric. Its name is that of the function.
+        higher_is_better: whether a higher value counts as better when runs are compared.
+        unit: with "%" or "points", 0.5 is printed as 50.0; with "", as 0.500.
+
+    Returns:
+        A decorator that turns the function into a `Metric`.
     """
     return _decorator(title, higher_is_better, unit, per_round=False)
 
 
 def round_metric(title: str, *, higher_is_better: bool = True, unit: Unit = "") -> _Decorator:
-    """Like `final_metric`, for a function of a `RoundScore`. A run's figure is its mean."""
+    """Make a metric of a function from a `RoundScore` to a number, or to None where undefined.
+
+    A run's figure is the metric's mean over the rounds.
+
+    Args:
+        title: what tables call the metric. Its name is that of the function.
+        higher_is_better: whether a higher value counts as better when runs are compared.
+        unit: with "%" or "points", 0.5 is printed as 50.0; with "", as 0.500.
+
+    Returns:
+        A decorator that turns the function into a `Metric`.
+    """
     return _decorator(title, higher_is_better, unit, per_round=True)
 
 
@@ -93,6 +143,17 @@ def _decorator(title: str, higher_is_better: bool, unit: Unit, per_round: bool) 
     if not isinstance(title, str):
         raise UserError('a metric needs a title, as in @final_metric("Median client")')
     scale, decimals = (100, 1) if unit in ("%", "points") else (1, 3)
-    return lambda function: Metric(
-        title, scale, decimals, unit, higher_is_better, function.__name__, function, per_round
-    )
+
+    def make_metric(function: Callable[[Any], Any]) -> Metric:
+        return Metric(
+            title=title,
+            scale=scale,
+            decimals=decimals,
+            unit=unit,
+            higher_is_better=higher_is_better,
+            name=function.__name__,
+            function=function,
+            per_round=per_round,
+        )
+
+    return make_metric

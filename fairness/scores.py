@@ -1,4 +1,4 @@
-"""Delta accuracy fairness (DAF), delta forgetting fairness (DFF) and their ratios."""
+"""This module computes delta accuracy fairness (DAF) and delta forgetting fairness (DFF)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,13 +18,13 @@ SCORES = ("daf", "dff")
 
 
 def relative_drop(initial: ArrayLike, now: ArrayLike) -> Floats:
-    """One class's forgetting: max(0, (A_init - A_now) / A_init), and 0 where A_init is 0."""
+    """Return a class's forgetting: max(0, (A_init - A_now) / A_init), and 0 where A_init is 0."""
     before = np.asarray(initial, dtype=np.float64)
     return np.maximum(divide(before - np.asarray(now, dtype=np.float64), before, fill=0.0), 0.0)
 
 
 def pair_gaps(similarities: ArrayLike, outcomes: ArrayLike) -> Floats:
-    """S_ij * |x_i - x_j|, rounded to 12 decimals; NaN where either outcome is NaN.
+    """Return S_ij * |x_i - x_j|, rounded to 12 decimals; NaN where either outcome is NaN.
 
     With changes in accuracy as the outcomes this is the DAF matrix; with forgetting, DFF.
     """
@@ -35,7 +35,7 @@ def pair_gaps(similarities: ArrayLike, outcomes: ArrayLike) -> Floats:
 def fair_ratio(
     features: ArrayLike, outcomes: ArrayLike, thresholds: Thresholds | None = None
 ) -> float | None:
-    """The ratio rho = fair pairs / judged pairs, for one round's (n, 6) features and n outcomes.
+    """Return rho = fair pairs / judged pairs, for one round's (n, 6) features and n outcomes.
 
     A pair i < j is judged if neither outcome is NaN and S_ij >= `min_similarity`. It is fair if
     S_ij * |x_i - x_j| < `pair_threshold`. With no judged pair the ratio is None, never 0 or 1.
@@ -46,7 +46,7 @@ def fair_ratio(
 
 
 def fair_ratios(features: Floats, outcomes: Floats, thresholds: Thresholds) -> Floats:
-    """`fair_ratio` for many rounds and kinds of outcome, without holding any whole matrix.
+    """Compute `fair_ratio` for many rounds and kinds of outcome, without holding a whole matrix.
 
     `features` is (rounds, n, 6) and `outcomes` (kinds, rounds, n). The result is (kinds, rounds),
     NaN where undefined.
@@ -61,17 +61,18 @@ def fair_ratios(features: Floats, outcomes: Floats, thresholds: Thresholds) -> F
         block = slice(start, start + height)
         similarities = cosines(unit[:, block], unit[:, start:])
         eligible = similarities >= thresholds.min_similarity
+        # Only pairs i < j are judged.
         side = similarities.shape[1]
         eligible[:, :, :side] &= ~np.tri(side, dtype=bool)
         for kind in defined_kinds:
             gaps = _gaps(similarities, outcomes[kind, :, block], outcomes[kind, :, start:])
-            judged[kind] += _count(eligible & ~np.isnan(gaps))
-            fair[kind] += _count(eligible & (gaps < thresholds.pair_threshold))
+            judged[kind] += _count_by_round(eligible & ~np.isnan(gaps))
+            fair[kind] += _count_by_round(eligible & (gaps < thresholds.pair_threshold))
     return divide(fair, judged)
 
 
 def round_ratios(history: Columns, sizes: Ints, thresholds: Thresholds) -> Columns:
-    """`daf` and `dff` of each round of a history, whose rounds have `sizes` clients."""
+    """Return `daf` and `dff` of each round of a history, whose rounds have `sizes` clients."""
     features = np.stack([history[name] for name in FEATURES], axis=-1)
     outcomes = np.stack([history["accuracy_change"], history["forgetting"]])
     ratios = np.full((2, len(sizes)), np.nan)
@@ -83,7 +84,7 @@ def round_ratios(history: Columns, sizes: Ints, thresholds: Thresholds) -> Colum
 def temporal_fairness(
     tasks: ArrayLike, ratios: ArrayLike, round_threshold: float
 ) -> dict[int, float]:
-    """For each task, the share of its rounds with rho >= `round_threshold`.
+    """Return, for each task, the share of its rounds with rho >= `round_threshold`.
 
     Rounds whose ratio is NaN do not count, and a task with only such rounds is left out.
     """
@@ -95,9 +96,9 @@ def temporal_fairness(
 
 
 def jain_index(shares: ArrayLike) -> float | None:
-    """Jain's index, sum(x)^2 / (n * sum(x^2)): 1 if all are equal, 1/n if one has everything.
+    """Return Jain's index, sum(x)^2 / (n * sum(x^2)): 1 if all are equal, 1/n if one has all.
 
-    None if there is no value, or all are 0.
+    The result is None if there is no value, or all are 0.
     """
     values = np.asarray(shares, dtype=np.float64)
     squares = float((values * values).sum())
@@ -106,11 +107,24 @@ def jain_index(shares: ArrayLike) -> float | None:
 
 @dataclass(frozen=True, eq=False)
 class RoundScore:
-    """One round's scores. Arrays follow `clients`, and hold NaN where a value is undefined.
+    """A round score holds one round's outcomes and its fairness.
 
-    `informative` is false if no count changed since the round before, or if all clients have the
-    same counts. The three matrices grow with the square of the clients, so they are built only on
-    request.
+    Arrays follow the order of `clients`, and hold NaN where a value is undefined. The three
+    matrices grow with the square of the clients, so they are built only on request.
+
+    Attributes:
+        round: the round's number.
+        task: the lower median of the present clients' tasks.
+        clients: the names of the present clients, sorted.
+        features: each client's six raw features of participation.
+        accuracy: each client's pooled accuracy.
+        accuracy_change: the change in that since the round before, if the client was present then.
+        forgetting: the mean share of accuracy that it has lost on the classes of earlier tasks.
+        daf: the share of the judged pairs that are fair by DAF; None if no pair was judged.
+        dff: the same by DFF.
+        informative: false if no count changed since the round before, or if all clients have the
+            same counts.
+        rows: the round's rows of the log, as arrays by column. `log` gives them as a table.
     """
 
     round: int
@@ -127,27 +141,27 @@ class RoundScore:
 
     @cached_property
     def log(self) -> pd.DataFrame:
-        """This round's rows of the evaluation log."""
+        """This table has the round's rows of the evaluation log."""
         return pd.DataFrame(self.rows)
 
     @cached_property
     def similarity(self) -> Floats:
-        """S, for every pair of present clients."""
+        """This matrix holds S for every pair of present clients."""
         return similarity(self.features)
 
     @cached_property
     def daf_matrix(self) -> Floats:
-        """S_ij times the gap between the two clients' changes in accuracy."""
+        """This matrix holds S_ij times the gap between the two clients' changes in accuracy."""
         return pair_gaps(self.similarity, self.accuracy_change)
 
     @cached_property
     def dff_matrix(self) -> Floats:
-        """S_ij times the gap between the two clients' forgetting."""
+        """This matrix holds S_ij times the gap between the two clients' forgetting."""
         return pair_gaps(self.similarity, self.forgetting)
 
 
 def _batches(sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Stack rounds with equally many clients: their positions, and their rows in the history."""
+    """Yield batches of rounds with equally many clients: their positions and history rows."""
     starts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes).tolist():
         alike = np.flatnonzero(sizes == size)
@@ -158,12 +172,13 @@ def _batches(sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
 
 
 def _gaps(similarities: Floats, left: Floats, right: Floats) -> Floats:
+    """Return S_ij * |left_i - right_j|, rounded, working in one array."""
     gaps = left[..., :, None] - right[..., None, :]
     np.abs(gaps, out=gaps)
     gaps *= similarities
     return np.round(gaps, DECIMALS, out=gaps)
 
 
-def _count(flags: Bools) -> Ints | int:
+def _count_by_round(flags: Bools) -> Ints | int:
     # Counting a whole array is several times faster than counting along axes.
     return int(np.count_nonzero(flags)) if len(flags) == 1 else flags.sum(axis=(1, 2))

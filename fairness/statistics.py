@@ -1,27 +1,35 @@
-"""Compares groups of runs. One run is one observation: its rounds are not independent."""
+"""This module compares sets of runs. A run is one observation: its rounds are not independent."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import scipy  # `scipy.stats` takes long to load, which this leaves to its first use
 from numpy.typing import ArrayLike
-from scipy.special import stdtr, stdtrit
 
 from fairness.arrays import Floats
 
 Seed = TypeVar("Seed", bound=Hashable)
 
-# The levels that Noor (2024) marks in its tables.
+# These are the levels that Noor (2024) marks in its tables.
 STAR_LEVELS = ((0.001, "***"), (0.005, "**"), (0.05, "*"))
 # Scores lie between -1 and 1, so a deviation below this is rounding error.
 NO_SPREAD = 1e-12
+# From this many seeds on, their SD is trusted by itself.
 MANY_SEEDS = 8
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A mean difference over `pairs` seeds, with its interval and p-value; NaN where undefined."""
+    """A difference is a mean over seeds, with its uncertainty. What is undefined is NaN.
+
+    Attributes:
+        pairs: the number of seeds.
+        mean: the mean over them.
+        low, high: the bounds of its interval.
+        p: the two-sided p-value against a mean of 0.
+    """
 
     pairs: int
     mean: float
@@ -31,76 +39,95 @@ class Difference:
 
     @property
     def has_spread(self) -> bool:
-        """False if every seed gave the same difference, which leaves no noise to test against."""
+        """This is false if every seed gave the same difference, which leaves no noise to test."""
         return self.high - self.low > NO_SPREAD
 
 
 def mean_and_sd(values: ArrayLike) -> tuple[float, float]:
-    """The mean and sample standard deviation (n - 1), skipping NaN; NaN with too few values."""
-    kept = _defined(values)
-    mean = float(kept.mean()) if len(kept) else np.nan
-    return mean, float(kept.std(ddof=1)) if len(kept) > 1 else np.nan
+    """Return the mean and the sample SD (n - 1), skipping NaN. Each is NaN with too few values."""
+    defined = _defined(values)
+    mean = float(defined.mean()) if len(defined) > 0 else np.nan
+    deviation = float(defined.std(ddof=1)) if len(defined) > 1 else np.nan
+    return mean, deviation
 
 
 def t_test(treated: ArrayLike, baseline: ArrayLike) -> float:
-    """The two-sided p-value of Student's unpaired t-test, as `scipy.stats.ttest_ind` gives it.
+    """Return the two-sided p-value of Student's unpaired t-test.
 
     NaN values are skipped. With no variance, p is 0 if the means differ and NaN if they do not.
     It is NaN if a side is empty or there are fewer than three values in all.
     """
     first, second = _defined(treated), _defined(baseline)
-    freedom = len(first) + len(second) - 2
-    if not len(first) or not len(second) or freedom < 1:
+    if len(first) == 0 or len(second) == 0 or len(first) + len(second) < 3:
         return np.nan
-    pooled = (len(first) * first.var() + len(second) * second.var()) / freedom
-    error = np.sqrt(pooled * (1 / len(first) + 1 / len(second)))
-    return _two_sided(float(first.mean() - second.mean()), float(error), freedom)
+    if _all_agree(first) and _all_agree(second):
+        return _p_without_noise(float(first.mean() - second.mean()))
+    # Unlike `ttest_ind`, this form does not warn when the values of one side all agree.
+    test = scipy.stats.ttest_ind_from_stats(
+        *mean_and_sd(first), len(first), *mean_and_sd(second), len(second)
+    )
+    return float(test.pvalue)
 
 
 def paired_difference(
     treated: Mapping[Seed, float], baseline: Mapping[Seed, float], confidence: float = 0.95
 ) -> Difference:
-    """Treated minus baseline over the seeds that both have, as `scipy.stats.ttest_rel` gives it.
+    """Test treated minus baseline by the paired t-test, over the seeds that both have.
 
-    The interval is mean +- t * SD / sqrt(n). With one pair only the mean is defined. With no
-    variance the interval is a point, and p is 0, or NaN if the difference is 0 too.
+    With one pair only the mean is defined. With no variance the interval is a point, and p is 0,
+    or NaN if the difference is 0 too.
+
+    Args:
+        treated: one variant's figure, by seed. A seed whose figure is NaN is dropped.
+        baseline: the same for the variant that it is compared with.
+        confidence: the level of the interval.
     """
     gaps = _defined([value - baseline[seed] for seed, value in treated.items() if seed in baseline])
-    mean, deviation = mean_and_sd(gaps)
+    mean, _ = mean_and_sd(gaps)
     if len(gaps) < 2:
         return Difference(len(gaps), mean, np.nan, np.nan, np.nan)
-    error, freedom = deviation / np.sqrt(len(gaps)), len(gaps) - 1
-    margin = float(stdtrit(freedom, (1 + confidence) / 2) * error)
-    return Difference(
-        len(gaps), mean, mean - margin, mean + margin, _two_sided(mean, error, freedom)
-    )
+    if _all_agree(gaps):
+        return Difference(len(gaps), mean, mean, mean, _p_without_noise(mean))
+    test = scipy.stats.ttest_1samp(gaps, 0.0)
+    low, high = test.confidence_interval(confidence)
+    return Difference(len(gaps), mean, float(low), float(high), float(test.pvalue))
 
 
 def resampled_mean(values: ArrayLike, overlap: float, variance: float) -> Difference:
-    """The mean of a figure over seeds that split the same data again, with a 95% interval.
+    """Estimate the mean of a figure over seeds that split the same data again, with a 95% interval.
 
     Such seeds are not independent. From `MANY_SEEDS` on, the variance of the mean is
-    SD² × (1 / seeds + `overlap`), where `overlap` is test samples for each training sample (Nadeau
-    and Bengio's correction). Fewer seeds say too little about the SD, and so do seeds that all
-    agree. It is then `variance`, that of one test set, plus SD² / seeds, with Satterthwaite's
-    degrees of freedom.
+    SD² × (1 / seeds + `overlap`), which is Nadeau and Bengio's correction. Fewer seeds say too
+    little about the SD, and so do seeds that all agree. It is then `variance` plus SD² / seeds,
+    with Satterthwaite's degrees of freedom. SciPy has no test for either, only the distribution.
+
+    Args:
+        values: the figure under each seed. NaN is skipped.
+        overlap: the test samples for each training sample.
+        variance: the figure's variance over the samples of one test set.
     """
     seeds = len(_defined(values))
     mean, deviation = mean_and_sd(values)
+    if seeds == 0:
+        return Difference(seeds, mean, np.nan, np.nan, np.nan)
     freedom = np.inf
     if seeds >= MANY_SEEDS and deviation > NO_SPREAD:
-        variance, freedom = deviation**2 * (1 / seeds + overlap), seeds - 1
+        variance = deviation**2 * (1 / seeds + overlap)
+        freedom = seeds - 1
     elif deviation > NO_SPREAD:
-        between = deviation**2 / seeds
-        variance += between
-        freedom = (seeds - 1) * (variance / between) ** 2
+        between_seeds = deviation**2 / seeds
+        variance += between_seeds
+        freedom = (seeds - 1) * (variance / between_seeds) ** 2
     error = float(np.sqrt(variance))
-    margin = float(stdtrit(freedom, 0.975) * error)
-    return Difference(seeds, mean, mean - margin, mean + margin, _two_sided(mean, error, freedom))
+    if error < NO_SPREAD:
+        return Difference(seeds, mean, mean, mean, _p_without_noise(mean))
+    margin = float(scipy.stats.t.ppf(0.975, freedom) * error)
+    p = float(2 * scipy.stats.t.sf(abs(mean) / error, freedom))
+    return Difference(seeds, mean, mean - margin, mean + margin, p)
 
 
 def holm(p_values: ArrayLike) -> Floats:
-    """Holm's step-down correction: the k-th smallest of m is multiplied by m - k + 1.
+    """Apply Holm's step-down correction: the k-th smallest of m is multiplied by m - k + 1.
 
     The results are made non-decreasing and capped at 1. NaN stays NaN and does not count in m.
     """
@@ -113,7 +140,7 @@ def holm(p_values: ArrayLike) -> Floats:
 
 
 def stars(p: float) -> str:
-    """`***` for p < 0.001, `**` for p < 0.005, `*` for p < 0.05, and otherwise nothing."""
+    """Return `***` for p < 0.001, `**` for p < 0.005, `*` for p < 0.05, and otherwise nothing."""
     return next((mark for level, mark in STAR_LEVELS if p < level), "")
 
 
@@ -122,7 +149,10 @@ def _defined(values: ArrayLike) -> Floats:
     return array[~np.isnan(array)]
 
 
-def _two_sided(difference: float, error: float, freedom: float) -> float:
-    if error < NO_SPREAD:
-        return 0.0 if abs(difference) > NO_SPREAD else np.nan
-    return float(2 * stdtr(freedom, -abs(difference) / error))
+def _all_agree(values: Floats) -> bool:
+    return bool(np.ptp(values) < NO_SPREAD)
+
+
+def _p_without_noise(difference: float) -> float:
+    """Return the p-value at zero variance, where SciPy would test rounding error."""
+    return 0.0 if abs(difference) > NO_SPREAD else np.nan

@@ -1,4 +1,4 @@
-"""The figures that describe a whole federation: AA, BWT, TA, participation and fairness."""
+"""This module reduces a log to the thesis' figures: AA, BWT, TA, participation and fairness."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from fairness.thresholds import Thresholds
 
 @dataclass(frozen=True)
 class Summary:
-    """A federation's results. A figure that is undefined is None, or left out of its mapping.
+    """A summary holds a federation's results. An undefined one is None, or not in its mapping.
 
     For one client, A[i, j] is its pooled accuracy on task i's classes at its last evaluation in
     task j, and N is its last task. Federation figures are means over clients.
@@ -59,6 +59,7 @@ def summarise(
         participation: a row for each client, sorted by name: selections, rounds, longest_wait.
         rounds: a row for each scored round: task, daf, dff.
     """
+    # A cell is one client's A[class_task, task].
     cells = pooled_accuracy(task_ends, ["client", "task", "class_task"]).reset_index()
     cells["is_final"] = cells["task"] == cells.groupby("client")["task"].transform("max")
     when_learnt = cells[cells["task"] == cells["class_task"]]
@@ -68,7 +69,7 @@ def summarise(
     earlier["change"] = earlier["accuracy"] - earlier["accuracy_learnt"]
     transfer = earlier[earlier["is_final"]].groupby("client")["change"].mean()
     by_client = cells[cells["is_final"]].groupby("client")["accuracy"].mean()
-    seen = participation[participation["rounds"] > 0]
+    present = participation[participation["rounds"] > 0]
     return Summary(
         average_accuracy=optional(by_client.mean()),
         worst_client_accuracy=optional(by_client.min()),
@@ -79,19 +80,19 @@ def summarise(
         temporal_fairness=fair_shares(rounds, thresholds),
         longest_wait=int(np.max(participation["longest_wait"].to_numpy(), initial=0)),
         client_accuracy=dict(zip(by_client.index.tolist(), by_client.tolist(), strict=True)),
-        jain_index=jain_index(seen["selections"] / seen["rounds"]),
+        jain_index=jain_index(present["selections"] / present["rounds"]),
         spread=optional(by_client.std(ddof=0)),
     )
 
 
 def pooled_accuracy(rows: pd.DataFrame, by: list[str]) -> "pd.Series[float]":
-    """Summed `correct` over summed `total`, for each value of `by`."""
+    """Return summed `correct` over summed `total`, for each value of `by`."""
     counts = rows.groupby(by)[["correct", "total"]].sum()
     return (counts["correct"] / counts["total"]).rename("accuracy")
 
 
 def fair_shares(rounds: pd.DataFrame, thresholds: Thresholds) -> dict[str, dict[int, float]]:
-    """Temporal fairness by DAF and by DFF, from a table of each round's task, daf and dff."""
+    """Return temporal fairness by DAF and by DFF, from each round's task, daf and dff."""
     return {
         score: temporal_fairness(rounds["task"], rounds[score], thresholds.round_threshold)
         for score in SCORES
@@ -99,5 +100,6 @@ def fair_shares(rounds: pd.DataFrame, thresholds: Thresholds) -> dict[str, dict[
 
 
 def _by_task(cells: pd.DataFrame, column: str, over_clients: str) -> dict[int, float]:
+    """Average a column within each client and task, then take the clients' "mean" or "min"."""
     values = cells.groupby(["task", "client"])[column].mean().groupby("task").agg(over_clients)
     return dict(zip(values.index.tolist(), values.tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""The four parameters of the fairness scores."""
+"""This module defines the four parameters of the fairness scores."""
 
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -13,13 +13,16 @@ THESIS_MIN_SIMILARITY = 0.8
 
 @dataclass(frozen=True)
 class Thresholds:
-    """What counts as similar, as a fair pair and as a fair round.
+    """The thresholds say what counts as similar, as a fair pair and as a fair round.
 
     Attributes:
         pair_threshold: a pair is fair if its DAF or DFF value is below this.
         round_threshold: a round is fair if at least this share of its judged pairs is fair.
         min_similarity: pairs less similar than this are not judged.
         trend_window: the rounds in each half of the `trend` feature.
+
+    Raises:
+        ValueError: if a value is no number, or out of its range.
     """
 
     pair_threshold: float = _DEFAULT.pair_threshold
@@ -31,12 +34,12 @@ class Thresholds:
         # Two changes in accuracy can differ by up to 2; shares and cosines stop at 1.
         for name, highest in (("pair_threshold", 2), ("round_threshold", 1), ("min_similarity", 1)):
             value = getattr(self, name)
-            number = isinstance(value, Real) and not isinstance(value, bool)
-            if not (number and 0 <= value <= highest):
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and 0 <= value <= highest):
                 raise ValueError(f"{name} must be a number from 0 to {highest}, not {value!r}")
         window: object = self.trend_window
-        whole = isinstance(window, Integral) and not isinstance(window, bool)
-        if not (whole and 1 <= self.trend_window <= MAX_TREND_WINDOW):
+        is_whole = isinstance(window, Integral) and not isinstance(window, bool)
+        if not (is_whole and 1 <= self.trend_window <= MAX_TREND_WINDOW):
             raise ValueError(
                 f"trend_window must be a whole number from 1 to {MAX_TREND_WINDOW:,}, "
                 f"not {window!r}"

@@ -1,4 +1,7 @@
-"""Running values over many owners' entries at once, each going on from its owner's record."""
+"""This module computes running values for many owners at once, with no loop over the owners.
+
+An owner is a client, or one class of one client. Each of its entries belongs to one round.
+"""
 
 from typing import Any
 
@@ -12,7 +15,7 @@ Values = NDArray[Any]
 
 
 def run_starts(*keys: Values) -> Bools:
-    """Where any of the keys differs from the entry before."""
+    """Mark the first entry, and each entry at which any of the keys differs from the one before."""
     starts = np.zeros(len(keys[0]), dtype=bool)
     starts[:1] = True
     for key in keys:
@@ -21,39 +24,50 @@ def run_starts(*keys: Values) -> Bools:
 
 
 class Timelines:
-    """Entries that lie owner by owner, oldest first. `owners` indexes `records`.
+    """Timelines are entries sorted by owner and then by time, which go on from stored records.
 
     A record holds what its owner's earlier entries left behind, so it makes no difference whether
-    the entries come all at once or a few at a time.
+    the entries come all at once or a few at a time. Each method takes the name of a field of the
+    records, and returns a value for each entry.
+
+    Args:
+        records: a record for each owner. `store`, `previous` and `running_sum` update it in place.
+        owners: for each entry, the index of its owner's record.
     """
 
     def __init__(self, records: Records, owners: Ints) -> None:
-        self._records, self._owners = records, owners
+        self._records = records
+        self._owners = owners
         self.is_first = run_starts(owners)
         self._is_last = np.roll(self.is_first, -1)
 
     def stored(self, field: str) -> Values:
-        """For each entry, what its owner's record holds."""
+        """Return what the record of each entry's owner holds."""
         return self._records[field][self._owners]
 
-    def keep(self, field: str, values: Values) -> Values:
-        """Store each owner's newest value."""
+    def store(self, field: str, values: Values) -> Values:
+        """Store each owner's newest value, and return `values` unchanged."""
         self._records[field][self._owners[self._is_last]] = values[self._is_last]
         return values
 
-    def before(self, field: str, values: Values) -> Values:
-        """For each entry, the value of its owner's entry before. Stores the newest."""
+    def previous(self, field: str, values: Values) -> Values:
+        """Return the value of the same owner's entry before each entry, and store the newest."""
         earlier = np.where(self.is_first, self.stored(field), np.roll(values, 1))
-        self.keep(field, values)
+        self.store(field, values)
         return earlier
 
-    def total(self, field: str, steps: Values) -> Values:
-        """Each owner's running sum. Stores the newest."""
+    def running_sum(self, field: str, steps: Values) -> Values:
+        """Return the sum of each owner's steps up to each entry, and store the newest."""
         if not self.is_first.all():
             steps = pd.Series(steps).groupby(self._owners).cumsum().to_numpy()
-        return self.keep(field, self.stored(field) + steps)
+        return self.store(field, self.stored(field) + steps)
 
-    def latest(self, field: str, values: Values, where: Bools) -> Values:
-        """For each entry, the value at its owner's latest entry so far at which `where` holds."""
-        at = np.maximum.accumulate(np.where(where | self.is_first, np.arange(len(where)), 0))
-        return np.where(where[at], values[at], self.stored(field))
+    def last_where(self, field: str, values: Values, condition: Bools) -> Values:
+        """Return the value of the owner's latest entry so far at which `condition` holds.
+
+        The stored value stands in until there is such an entry. Nothing is stored.
+        """
+        # An owner's first entry is a candidate too, so that no search reaches the owner before.
+        candidates = np.where(condition | self.is_first, np.arange(len(condition)), 0)
+        latest = np.maximum.accumulate(candidates)
+        return np.where(condition[latest], values[latest], self.stored(field))

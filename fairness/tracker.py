@@ -1,4 +1,4 @@
-"""Scores a federation round by round, at a cost that does not grow with its history."""
+"""This module scores a federation round by round, at a cost that does not grow with history."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fairness.arrays import Columns, Floats, columns_of, optional
-from fairness.engine import Engine, Scored, round_score
+from fairness.engine import Engine, ScoredRounds, round_score_at
 from fairness.features import FEATURES
-from fairness.figures import BUILT_IN, by_name
+from fairness.figures import BUILT_IN, index_metrics
 from fairness.log import (
     COLUMNS,
     GROUP,
@@ -26,12 +26,12 @@ from fairness.metrics import Metric
 from fairness.scores import RoundScore
 from fairness.summary import Summary
 from fairness.thresholds import Thresholds
-from fairness.whole_log import Audit, audit, with_round_metrics
+from fairness.whole_log import Audit, audit, build_audit
 
 
 @dataclass(frozen=True)
 class Standing:
-    """What the log says of one client so far.
+    """A standing is what the log says of one client so far.
 
     Attributes:
         first_round: the round of its first row, which may be 0.
@@ -39,10 +39,10 @@ class Standing:
         task: its current task.
         tasks: the tasks in which it has rows.
         selections: the rounds in which it trained.
-        last_selected: the latest such round.
+        last_selected: the latest such round; None if it has never trained.
         last_selected_task: its task in that round.
         accuracy: its pooled accuracy in `last_round`.
-        forgetting: its forgetting in `last_round`.
+        forgetting: its forgetting in `last_round`; None if it has no earlier task.
         class_accuracy: the latest accuracy on each class that it has met.
         current_classes: the classes that belong to its current task.
     """
@@ -61,45 +61,53 @@ class Standing:
 
 
 class Tracker:
-    """Takes each round's rows. `metrics` are the user's own, beside the built-in ones."""
+    """A tracker takes each round's rows of the evaluation log, and scores them as they come.
+
+    Args:
+        thresholds: the parameters of the scores; None for the defaults.
+        metrics: the user's metrics, to compute beside the built-in ones.
+
+    Attributes:
+        thresholds: the parameters in use.
+        metrics: the user's metrics, by name.
+        last: the score of the latest round; None before the first.
+    """
 
     def __init__(
         self, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()
     ) -> None:
         self.thresholds = thresholds or Thresholds()
-        self.metrics = by_name(metrics)
+        self.metrics = index_metrics(metrics)
         self.last: RoundScore | None = None
         self._engine = Engine(self.thresholds)
-        self._scored: list[Scored] = []
+        self._scored: list[ScoredRounds] = []
         self._standings: dict[str, Standing] = {}
-        self._tasks: dict[str, dict[int, None]] = {}
+        self._tasks: dict[str, list[int]] = {}  # those in which each client has rows, in order
 
     def update(self, rows: Sequence[Row | GroupRow]) -> RoundScore:
         """Score one round. Rounds must increase, and may skip numbers.
 
-        Rows whose total is 0 are ignored. If that leaves none, nothing changes, and the score
-        has no clients and task 0.
+        Args:
+            rows: all the rows of that round. Those whose total is 0 are ignored.
+
+        Returns:
+            The round's score. If all rows were ignored, nothing changes, and the score has no
+            clients and task 0.
 
         Raises:
             LogError: if the rows break a rule of the log. The tracker is then left as it was.
         """
         number = self._round_number(rows)
-        if not (rows := [row for row in rows if row.total != 0]):
-            empty, no_features = np.zeros(0), np.zeros((0, len(FEATURES)))
-            return RoundScore(number, 0, (), no_features, empty, empty, empty, None, None)
-        if len({*map(len, rows), *(len(part.log) for part in self._scored[:1])}) > 1:
-            raise LogError(f"round {number}: either all of a log's rows have a group, or none")
-        log = _checked(rows)
-        for client, task in dict(zip(log["client"], log["task"].tolist(), strict=True)).items():
-            if task < (reached := max(self._tasks.get(client, [0]))):
-                raise LogError(
-                    f"round {number}: task goes back from {reached} to {task} "
-                    f"for client {client!r}. A client's task never decreases"
-                )
-        return self._take(log)
+        rows = [row for row in rows if row.total != 0]
+        if not rows:
+            return _empty_score(number)
+        self._check_groups(rows, number)
+        log = _checked_columns(rows)
+        self._check_tasks(log, number)
+        return self._score(log)
 
     def standing(self, client: str) -> Standing | None:
-        """A snapshot of one client, or None if it has no rows yet."""
+        """Return a snapshot of the client with this name, or None if it has no rows yet."""
         if client not in self._tasks:
             return None
         if client not in self._standings:
@@ -107,7 +115,17 @@ class Tracker:
         return self._standings[client]
 
     def features(self, clients: Sequence[str]) -> Floats:
-        """The (n, 6) raw features as of the latest round, for any clients that have rows."""
+        """Return the raw features of participation as of the latest round.
+
+        Args:
+            clients: the names of any n clients, present in that round or not.
+
+        Returns:
+            An (n, 6) array, whose columns follow `fairness.FEATURES`.
+
+        Raises:
+            LogError: if one of the clients has no rows yet.
+        """
         for client in clients:
             if client not in self._tasks:
                 raise LogError(f"client {client!r} has no rows yet, so it has no features")
@@ -115,11 +133,19 @@ class Tracker:
         return self._engine.features(ids, self.last.round if self.last else 0)
 
     def metric(self, name: str) -> Metric:
-        """The built-in or user's metric of this name."""
+        """Return the built-in or user's metric with this name."""
         return BUILT_IN.get(name) or self.metrics[name]
 
     def measure(self, name: str) -> float | None:
-        """A per-round metric in the latest round, or a final one as if that round were the last."""
+        """Compute a metric as things stand.
+
+        Args:
+            name: the name of a built-in metric, or of one of `metrics`.
+
+        Returns:
+            A per-round metric's value in the latest round, or a final metric's as if that round
+            were the last. It is None if undefined, or before the first round.
+        """
         if not self._scored:
             return None
         if self.metric(name).per_round:
@@ -127,18 +153,19 @@ class Tracker:
         return self.audit().figure(name)
 
     def audit(self) -> Audit:
-        """All that the log says so far. Unlike `update`, this takes longer as the log grows."""
+        """Return all that the log says so far. Unlike `update`, this slows as the log grows."""
         if not self._scored:
             nothing = pd.DataFrame(columns=list(COLUMNS))
             return audit(nothing, self.thresholds, self.metrics.values())
-        self._scored = [Scored.join(self._scored)]
-        return Audit.of(self._scored[0], self.thresholds, self.metrics)
+        self._scored = [ScoredRounds.join(self._scored)]
+        return build_audit(self._scored[0], self.thresholds, self.metrics)
 
     def summary(self) -> Summary:
-        """The federation's figures, as if the latest round were the last."""
+        """Return the federation's figures, as if the latest round were the last."""
         return self.audit().summary
 
     def _round_number(self, rows: Sequence[Row | GroupRow]) -> int:
+        """Return the one round that the rows belong to, which must come after the latest."""
         numbers = {row.round for row in rows}
         if len(numbers) != 1:
             raise LogError(f"an update takes the rows of exactly one round, not {sorted(numbers)}")
@@ -148,24 +175,46 @@ class Tracker:
             raise LogError(f"rounds must increase: got round {number}, expected {lowest} or later")
         return int(number)
 
-    def _take(self, log: Columns) -> RoundScore:
-        scored = with_round_metrics(self._engine.score(log), self.metrics)
+    def _check_groups(self, rows: Sequence[Row | GroupRow], number: int) -> None:
+        """Refuse a mix of rows with and without a group, in this round or with earlier ones."""
+        widths = set(map(len, rows))
+        if self._scored:
+            widths.add(len(self._scored[0].log))
+        if len(widths) > 1:
+            raise LogError(f"round {number}: either all of a log's rows have a group, or none")
+
+    def _check_tasks(self, log: Columns, number: int) -> None:
+        """Refuse a client whose task is lower than in an earlier round."""
+        tasks = dict(zip(log["client"], log["task"].tolist(), strict=True))
+        for client, task in tasks.items():
+            reached = self._tasks[client][-1] if client in self._tasks else 0
+            if task < reached:
+                raise LogError(
+                    f"round {number}: task goes back from {reached} to {task} "
+                    f"for client {client!r}. A client's task never decreases"
+                )
+
+    def _score(self, log: Columns) -> RoundScore:
+        """Score checked rows of one or more rounds, and return the score of the last."""
+        scored = self._engine.score(log).with_round_metrics(self.metrics)
         self._scored.append(scored)
         self._standings.clear()
         history = scored.history
         for client, task in dict.fromkeys(zip(history["client"], history["task"], strict=True)):
-            self._tasks.setdefault(client, {})[int(task)] = None
-        self.last = round_score(scored.log, history, scored.rounds, -1)
+            tasks = self._tasks.setdefault(client, [])
+            if not tasks or tasks[-1] != task:
+                tasks.append(int(task))
+        self.last = round_score_at(scored.log, history, scored.rounds, -1)
         return self.last
 
     def _build_standing(self, client: str) -> Standing:
         engine = self._engine
         record = engine.clients[engine.client_ids[client]]
         state: dict[str, Any] = dict(zip(record.dtype.names, record.item(), strict=True))
-        labels = engine.class_ids[client]
-        slots = np.fromiter(labels.values(), np.int64, len(labels))
-        accuracy = engine.classes["correct"][slots] / engine.classes["total"][slots]
-        tasks = engine.classes["class_task"][slots].tolist()
+        labels = engine.pair_ids[client]
+        pair_ids = np.fromiter(labels.values(), np.int64, len(labels))
+        accuracy = engine.pairs["correct"][pair_ids] / engine.pairs["total"][pair_ids]
+        tasks = engine.pairs["class_task"][pair_ids].tolist()
         return Standing(
             first_round=state["first_round"],
             last_round=state["last_round"],
@@ -186,39 +235,65 @@ class Tracker:
 def replay(
     log: pd.DataFrame, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()
 ) -> Tracker:
-    """The tracker that has been given every round of `log`, ready for the next."""
-    tracker, table = Tracker(thresholds, metrics), check_log(log)
+    """Return a tracker that has been given every round of `log`, and is ready for the next.
+
+    `thresholds` and `metrics` are those of `Tracker`.
+    """
+    tracker = Tracker(thresholds, metrics)
+    table = check_log(log)
     if len(table):
-        tracker._take(columns_of(table))
+        tracker._score(columns_of(table))
     return tracker
 
 
-def _checked(rows: Sequence[Row | GroupRow]) -> Columns:
-    """One round's rows as columns. `check_log` is slow, so it sees only rows that look wrong."""
+def _empty_score(number: int) -> RoundScore:
+    nobody = np.zeros(0)
+    return RoundScore(
+        round=number,
+        task=0,
+        clients=(),
+        features=np.zeros((0, len(FEATURES))),
+        accuracy=nobody,
+        accuracy_change=nobody,
+        forgetting=nobody,
+        daf=None,
+        dff=None,
+    )
+
+
+def _checked_columns(rows: Sequence[Row | GroupRow]) -> Columns:
+    """Return one round's rows as columns. `check_log` is slow, so it sees only suspect rounds."""
     names = (*COLUMNS, GROUP)[: len(rows[0])]
-    log = {
-        name: np.array(list(map(itemgetter(at), rows)), object if name in NAME_COLUMNS else None)
-        for at, name in enumerate(names)
-    }
-    if _is_sound(log):
+    log: Columns = {}
+    for position, name in enumerate(names):
+        cells = list(map(itemgetter(position), rows))
+        log[name] = np.array(cells, dtype=object if name in NAME_COLUMNS else None)
+    if _keeps_the_rules(log):
         return log
     return columns_of(check_log(pd.DataFrame(rows, columns=names), f"round {rows[0].round}"))
 
 
-def _is_sound(log: Columns) -> bool:
+def _keeps_the_rules(log: Columns) -> bool:
+    """Return whether one round's columns would surely pass `check_log`, and come out unchanged."""
     numbers = [log[name] for name in ("round", "task", "correct", "total")]
     texts = [log[name] for name in NAME_COLUMNS if name in log]
-    if not (
+    has_right_types = (
         all(values.dtype == np.int64 and values.max() <= MAX_NUMBER for values in numbers)
         and log["selected"].dtype == bool
         and all(set(map(type, values)) == {str} for values in texts)
-    ):
-        return False
-    codes = [pd.factorize(values)[0] for values in texts]
-    keys = np.ravel_multi_index(codes, [each.max() + 1 for each in codes])
-    clients_first = np.unique(codes[0], return_index=True)[1][codes[0]]
-    return bool(
-        ((log["correct"] >= 0) & (log["correct"] <= log["total"]) & (log["task"] >= 1)).all()
-        and len(pd.unique(keys)) == len(keys)
-        and all((log[name] == log[name][clients_first]).all() for name in ("task", "selected"))
     )
+    if not has_right_types:
+        return False
+    in_range = (log["correct"] >= 0) & (log["correct"] <= log["total"]) & (log["task"] >= 1)
+
+    codes = [pd.factorize(values)[0] for values in texts]
+    keys = np.ravel_multi_index(codes, [column.max() + 1 for column in codes])
+    rows_are_distinct = len(pd.unique(keys)) == len(keys)
+
+    client_codes = codes[0]
+    _, first_rows = np.unique(client_codes, return_index=True)
+    first_of_client = first_rows[client_codes]
+    clients_are_consistent = all(
+        (log[name] == log[name][first_of_client]).all() for name in ("task", "selected")
+    )
+    return bool(in_range.all() and rows_are_distinct and clients_are_consistent)

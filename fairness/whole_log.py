@@ -1,31 +1,28 @@
-"""Everything that one log says, as tables."""
+"""This module scores a whole log at once. `audit` returns everything that the log says."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from faircfl.core.limits import MAX_GROUPS
 from fairness.arrays import Columns, columns_of, optional, plain_rows
 from fairness.design import Design
-from fairness.engine import Engine, Scored, round_score
-from fairness.figures import BUILT_IN, by_name
-from fairness.groups import Gap, gaps, group_counts, overall_gap
-from fairness.log import FEW_TEST_SAMPLES, GROUP, LogError, check_log
+from fairness.doubts import Doubt, find_doubts
+from fairness.engine import Engine, ScoredRounds, round_score_at
+from fairness.figures import BUILT_IN, index_metrics
+from fairness.log import LogError, check_log
 from fairness.metrics import Metric
 from fairness.scores import SCORES, RoundScore, round_ratios
-from fairness.summary import Summary, fair_shares, summarise
+from fairness.summary import fair_shares, summarise
+from fairness.tables import LogTables, last_round_of
 from fairness.thresholds import Thresholds
-
-# A model must beat the best constant answer by this much to count as having learnt.
-LEAST_LEAD = 0.01
 
 
 class Informative(NamedTuple):
-    """The informative rounds with a defined ρ, and how many of them were fair."""
+    """This counts the informative `rounds` with a defined ρ, and the `fair` ones among them."""
 
     fair: int
     rounds: int
@@ -35,87 +32,65 @@ class Informative(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Audit:
-    """Everything that one log says. Undefined values in the tables are NaN.
+class Audit(LogTables):
+    """An audit is everything that one log says: its tables, its figures and its warnings.
 
     Attributes:
-        thresholds: the parameters that were used.
+        thresholds: the parameters that the log was scored with.
         summary: the federation's figures, as the thesis defines them. `figures` has them all.
-        rounds: a row for each round after round 0: round, task, clients, accuracy (the mean of
-            their pooled accuracies), worst_accuracy, daf, dff, still, uniform, informative, and
-            each of the user's per-round metrics.
-        history: a row for each present client in each round: round, client, task, selected,
-            accuracy, accuracy_change, forgetting, wait, evaluated (its classes), still and the
-            six features.
-        clients: indexed by name: average_accuracy, forgetting (its latest), selections, rounds,
-            longest_wait.
-        classes: the latest evaluation of each class of each client: client, class, class_task,
-            initial_accuracy, accuracy, forgetting, fewest_samples.
-        task_ends: each client's last evaluation in each of its tasks: round, client, task, class,
-            class_task, correct, total, accuracy.
+        rounds: a row for each round after round 0. `LogTables` lists the columns of each table.
+        history: a row for each present client in each round.
+        clients: a row for each client, indexed by name.
+        classes: the latest evaluation of each class of each client.
+        task_ends: each client's last evaluation in each of its tasks.
         log: the rows that were scored.
+        design: how the test samples were laid out; None where that is not known.
         metrics: the user's metrics, by name.
-        design: how the test samples were laid out, where that is known.
     """
 
-    thresholds: Thresholds
-    summary: Summary
-    rounds: pd.DataFrame
-    history: pd.DataFrame
-    clients: pd.DataFrame
-    classes: pd.DataFrame
-    task_ends: pd.DataFrame = field(default_factory=pd.DataFrame)
-    log: pd.DataFrame = field(default_factory=pd.DataFrame)
-    metrics: Mapping[str, Metric] = field(default_factory=dict)
-    design: Design | None = None
-
-    @classmethod
-    def of(cls, scored: Scored, thresholds: Thresholds, metrics: Mapping[str, Metric]) -> "Audit":
-        """The tables of a whole log that the engine has scored."""
-        rows, history = pd.DataFrame(scored.outcomes), pd.DataFrame(scored.history)
-        rounds = pd.DataFrame(scored.rounds)
-        rounds = rounds[rounds["round"] > 0].reset_index(drop=True)
-        by_client = history.assign(scored=history["round"] > 0).groupby("client")
-        clients = by_client.agg(
-            selections=("selected", "sum"), rounds=("scored", "sum"), longest_wait=("wait", "max")
-        )
-        columns = ["round", "client", "task", "class", "class_task", "correct", "total", "accuracy"]
-        task_ends = _latest(rows, ["client", "task"])[columns].reset_index(drop=True)
-        summary = summarise(task_ends, clients, rounds, thresholds)
-        clients.insert(0, "forgetting", by_client["forgetting"].last(skipna=False))
-        clients.insert(0, "average_accuracy", pd.Series(summary.client_accuracy, dtype=np.float64))
-        tables = (rounds, history, clients, _latest_classes(rows), task_ends)
-        return cls(thresholds, summary, *tables, pd.DataFrame(scored.log), metrics)
-
-    @cached_property
-    def final(self) -> pd.DataFrame:
-        """The rows of `task_ends` that are each client's last evaluation."""
-        return _latest(self.task_ends, ["client"])
-
-    @cached_property
-    def final_log(self) -> pd.DataFrame:
-        """The rows of `log` that are each client's last evaluation, with any groups apart."""
-        return _latest(self.log, ["client"])
+    metrics: Mapping[str, Metric]
 
     @cached_property
     def figures(self) -> dict[str, float | None]:
-        """The value of every metric, the built-in ones and the user's, by name."""
+        """This holds the value of every metric, the built-in ones and the user's, by name."""
         return {name: self.figure(name) for name in (*BUILT_IN, *self.metrics)}
 
     def figure(self, name: str) -> float | None:
-        """One metric's value. That of a per-round metric is its mean over the rounds."""
+        """Compute one figure of the whole log.
+
+        Args:
+            name: the name of a built-in metric, or of one of `metrics`.
+
+        Returns:
+            Its value, which for a per-round metric is the mean over the rounds; None if undefined.
+        """
         metric = BUILT_IN.get(name) or self.metrics[name]
         return optional(self.rounds[name].mean()) if metric.per_round else metric(self)
 
     def informative(self, score: str, task: int | None = None) -> Informative:
-        """How many informative rounds, of the run or of a task, were fair by "daf" or "dff"."""
+        """Count the rounds that say something about fairness.
+
+        Args:
+            score: "daf" or "dff".
+            task: the task whose rounds are counted; None counts the whole log.
+
+        Returns:
+            The number of fair informative rounds, and of all those with a defined ρ.
+        """
         rounds = self.rounds if task is None else self.rounds[self.rounds["task"] == task]
         ratios = rounds[score].to_numpy()[rounds["informative"].to_numpy()]
         fair = ratios >= self.thresholds.round_threshold
         return Informative(int(fair.sum()), int((~np.isnan(ratios)).sum()))
 
     def why_unmeasured(self, score: str) -> str | None:
-        """Why no round says anything about fairness by "daf" or "dff"; None if one does."""
+        """Explain why no round says anything about fairness.
+
+        Args:
+            score: "daf" or "dff".
+
+        Returns:
+            The cause, as a clause; None if there is an informative round.
+        """
         if self.informative(score).rounds:
             return None
         judged = self.rounds[self.rounds[score].notna()]
@@ -132,50 +107,37 @@ class Audit:
             return "no two clients were both evaluated in two rounds in a row"
         return "no two clients had an earlier task to forget"
 
-    @cached_property
-    def gap(self) -> Gap | None:
-        """The gap between groups over every client's last evaluation; None without groups."""
-        return overall_gap(self.groups) if self._has_groups else None
+    def round_score(self, number: int) -> RoundScore:
+        """Look up one round.
 
-    @cached_property
-    def round_gaps(self) -> pd.DataFrame:
-        """The fields of `Gap`, indexed by round."""
-        return self._gaps(self.round_groups, "round")
+        Args:
+            number: the round, from 1.
 
-    @cached_property
-    def client_gaps(self) -> pd.DataFrame:
-        """The fields of `Gap` at each client's last evaluation, indexed by client."""
-        return self._gaps(self.client_groups, "client")
+        Returns:
+            Its scores as `Tracker.update` gave them, with the S, DAF and DFF matrices.
 
-    @cached_property
-    def groups(self) -> pd.DataFrame:
-        """Every client's last evaluation, pooled: label, group, correct, total."""
-        return self._group_counts(self.final_log, [])
-
-    @cached_property
-    def round_groups(self) -> pd.DataFrame:
-        """Like `groups`, for each round."""
-        return self._group_counts(self.log[self.log["round"] > 0], ["round"])
-
-    @cached_property
-    def client_groups(self) -> pd.DataFrame:
-        """Like `groups`, for each client."""
-        return self._group_counts(self.final_log, ["client"])
+        Raises:
+            LogError: if the log has no such round.
+        """
+        log, history, rounds = self._columns
+        position = int(np.searchsorted(rounds["round"], number))
+        if position == len(rounds["round"]) or rounds["round"][position] != number:
+            raise LogError(f"the log has no scored round {number}")
+        return round_score_at(log, history, rounds, position)
 
     def under(self, design: Design) -> "Audit":
-        """The same log, known to have this design."""
+        """Return the audit of the same log, given that its test samples have this `design`."""
         return replace(self, design=design)
 
-    def round_score(self, number: int) -> RoundScore:
-        """One round as `Tracker.update` scored it, with its S, DAF and DFF matrices."""
-        log, history, rounds = self._columns
-        at = int(np.searchsorted(rounds["round"], number))
-        if number not in rounds["round"][at : at + 1]:
-            raise LogError(f"the log has no scored round {number}")
-        return round_score(log, history, rounds, at)
-
     def with_min_similarity(self, value: float) -> "Audit":
-        """The same log judged with another `min_similarity`, which changes only the ratios."""
+        """Judge the same log with another `min_similarity`.
+
+        Args:
+            value: the least similarity of a pair that is judged.
+
+        Returns:
+            An audit that differs only in its ratios and its temporal fairness.
+        """
         thresholds = replace(self.thresholds, min_similarity=value)
         history = columns_of(self.history[self.history["round"] > 0])
         ratios = round_ratios(history, self.rounds["clients"].to_numpy(), thresholds)
@@ -184,54 +146,16 @@ class Audit:
         return replace(self, thresholds=thresholds, rounds=rounds, summary=summary)
 
     def warnings(self) -> list[str]:
-        """Reasons, found in the log itself, to doubt its scores."""
+        """Return the reasons, found in the log itself, to doubt its scores."""
         return list(self.doubts.values())
 
     @cached_property
-    def doubts(self) -> dict[str, str]:
-        """The warnings, each under its kind."""
-        notes = {}
-        accuracy, constant = self.summary.average_accuracy, self.figure("constant_accuracy")
-        if accuracy is not None and constant is not None and accuracy < constant + LEAST_LEAD:
-            notes["constant"] = (
-                f"The average accuracy, {accuracy:.1%}, is not a point above the {constant:.1%} "
-                "that always giving the same answer scores."
-            )
-        if self._group_count > MAX_GROUPS:
-            notes["many groups"] = (
-                f"The column group has {self._group_count:,} values, and the limit is "
-                f"{MAX_GROUPS}, so no gap between groups is given."
-            )
-        elif GROUP in self.log and not self.gap:
-            notes["no gap"] = "No label was tested in two groups, so no gap between them is given."
-        elif self.gap and (unknown := self.final_log.query("group == ''")["total"].sum()):
-            notes["no group"] = f"{unknown:,} test samples have no group, and are in no gap."
-        if self.gap and self.design is None and self._has_equal_test_sets():
-            notes["shared"] = (
-                "All clients have equally many test samples of each class and group. If they are "
-                "the same samples, the interval of the gap between groups is too narrow."
-            )
-        samples = self.classes["fewest_samples"]
-        if (few := int((samples < FEW_TEST_SAMPLES).sum())) > 0:
-            notes["few samples"] = (
-                f"{few} of {len(samples)} client classes have fewer than {FEW_TEST_SAMPLES} test "
-                f"samples (the fewest is {samples.min()}), so DAF and DFF are mostly noise."
-            )
-        starved = int(((self.clients["selections"] == 0) & (self.clients["rounds"] > 0)).sum())
-        if starved:
-            notes["starved"] = (
-                f"{starved} of {len(self.clients)} clients never trained. A starved client is "
-                "unlike those that train, so its pairs with them tend to count as fair."
-            )
-        if partial := int((self.history["evaluated"] < self.history["classes"]).sum()):
-            notes["partial"] = (
-                f"{partial} of {len(self.history)} evaluations lack a class that the client had "
-                "met before, which can hide forgetting. Check for missing rows or a misspelt name."
-            )
-        return notes
+    def doubts(self) -> dict[Doubt, str]:
+        """This holds the same warnings as `warnings`, each under its kind."""
+        return find_doubts(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """The results as plain values for `json.dumps`, with None where undefined."""
+        """Return the results as plain values for `json.dumps`, with None where undefined."""
         per_round = [name for name, metric in self.metrics.items() if metric.per_round]
         return {
             "rounds": plain_rows(self.rounds[["round", "task", *SCORES, *per_round]]),
@@ -240,75 +164,81 @@ class Audit:
             "informative": {score: self.informative(score)._asdict() for score in SCORES},
             "informative_rounds": self.rounds["round"][self.rounds["informative"]].tolist(),
             "unmeasured": {score: self.why_unmeasured(score) for score in SCORES},
-            "groups": self.gap
-            and {
-                **self.gap._asdict(),
-                "counts": plain_rows(self.groups),
-                "by_round": plain_rows(self.round_gaps.reset_index()),
-                "by_client": plain_rows(self.client_gaps.reset_index()),
-            },
+            "groups": self._groups_as_dict(),
             "thresholds": asdict(self.thresholds),
             "warnings": self.warnings(),
+        }
+
+    def _groups_as_dict(self) -> dict[str, Any] | None:
+        if self.gap is None:
+            return None
+        return {
+            **self.gap._asdict(),
+            "counts": plain_rows(self.groups),
+            "by_round": plain_rows(self.round_gaps.reset_index()),
+            "by_client": plain_rows(self.client_gaps.reset_index()),
         }
 
     @cached_property
     def _columns(self) -> tuple[Columns, Columns, Columns]:
         return columns_of(self.log), columns_of(self.history), columns_of(self.rounds)
 
-    @property
-    def _has_groups(self) -> bool:
-        return 0 < self._group_count <= MAX_GROUPS
-
-    @cached_property
-    def _group_count(self) -> int:
-        return len(set(self.log[GROUP].unique()) - {""}) if GROUP in self.log else 0
-
-    def _has_equal_test_sets(self) -> bool:
-        totals = self.final_log.groupby(["class", GROUP])["total"]
-        return bool(totals.size().max() > 1 and totals.nunique().max() == 1)
-
-    def _group_counts(self, rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-        if self._has_groups:
-            return group_counts(rows, by, self.design)
-        return pd.DataFrame(columns=[*by, "label", GROUP, "correct", "total"])
-
-    def _gaps(self, counts: pd.DataFrame, by: str) -> pd.DataFrame:
-        if self._has_groups:
-            return gaps(counts, by)
-        return pd.DataFrame(columns=[by, *Gap._fields]).set_index(by)
-
 
 def audit(
     log: pd.DataFrame, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()
 ) -> Audit:
-    """Score a whole log, from `read_log` or any table with the same columns.
+    """Score a whole log.
+
+    Args:
+        log: a table from `read_log`, or any table with the same columns.
+        thresholds: the parameters of the scores; None for the defaults.
+        metrics: the user's metrics, to compute beside the built-in ones.
 
     Raises:
         LogError: if the table breaks a rule of the log.
     """
-    engine, named = Engine(thresholds or Thresholds()), by_name(metrics)
-    scored = with_round_metrics(engine.score(columns_of(check_log(log))), named)
-    return Audit.of(scored, engine.thresholds, named)
+    engine = Engine(thresholds or Thresholds())
+    named = index_metrics(metrics)
+    scored = engine.score(columns_of(check_log(log))).with_round_metrics(named)
+    return build_audit(scored, engine.thresholds, named)
 
 
-def with_round_metrics(scored: Scored, metrics: Mapping[str, Metric]) -> Scored:
-    """Add a column to the rounds for each per-round metric. Round 0 gets no score."""
-    wanted = {name: metric for name, metric in metrics.items() if metric.per_round}
-    values = {name: np.full(len(scored.rounds["round"]), np.nan) for name in wanted}
-    for at in np.flatnonzero(scored.rounds["round"] > 0).tolist() if wanted else ():
-        score = round_score(scored.log, scored.history, scored.rounds, at)
-        for name, metric in wanted.items():
-            values[name][at] = metric(score)
-    return replace(scored, rounds=scored.rounds | values)
+def build_audit(
+    scored: ScoredRounds, thresholds: Thresholds, metrics: Mapping[str, Metric]
+) -> Audit:
+    """Reduce the engine's output for a whole log to the tables of an audit."""
+    outcomes = pd.DataFrame(scored.outcomes)
+    history = pd.DataFrame(scored.history)
+    rounds = pd.DataFrame(scored.rounds)
+    rounds = rounds[rounds["round"] > 0].reset_index(drop=True)
+    columns = ["round", "client", "task", "class", "class_task", "correct", "total", "accuracy"]
+    task_ends = last_round_of(outcomes, ["client", "task"])[columns].reset_index(drop=True)
+
+    by_client = history.assign(scored=history["round"] > 0).groupby("client")
+    clients = by_client.agg(
+        selections=("selected", "sum"), rounds=("scored", "sum"), longest_wait=("wait", "max")
+    )
+    summary = summarise(task_ends, clients, rounds, thresholds)
+    clients.insert(0, "forgetting", by_client["forgetting"].last(skipna=False))
+    clients.insert(0, "average_accuracy", pd.Series(summary.client_accuracy, dtype=np.float64))
+    return Audit(
+        thresholds=thresholds,
+        summary=summary,
+        rounds=rounds,
+        history=history,
+        clients=clients,
+        classes=_class_table(outcomes),
+        task_ends=task_ends,
+        log=pd.DataFrame(scored.log),
+        design=None,
+        metrics=metrics,
+    )
 
 
-def _latest(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    return rows[rows["round"] == rows.groupby(keys)["round"].transform("max")]
-
-
-def _latest_classes(rows: pd.DataFrame) -> pd.DataFrame:
-    latest = rows.drop_duplicates("pair", keep="last")
-    fewest = rows.groupby("pair")["total"].min().loc[latest["pair"]].to_numpy()
+def _class_table(outcomes: pd.DataFrame) -> pd.DataFrame:
+    """Return the last outcome of each class of each client, with the fewest samples it ever had."""
+    latest = outcomes.drop_duplicates("pair", keep="last")
+    fewest = outcomes.groupby("pair")["total"].min().loc[latest["pair"]].to_numpy()
     columns = ["client", "class", "class_task", "initial_accuracy", "accuracy", "forgetting"]
     table = latest[columns].assign(fewest_samples=fewest)
     return table.sort_values(["client", "class_task", "class"], ignore_index=True)

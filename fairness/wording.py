@@ -1,4 +1,4 @@
-"""Sentences about one log, which the terminal and the report share."""
+"""This module words the sentences about one log that the terminal and the report share."""
 
 from collections.abc import Iterable
 
@@ -10,21 +10,21 @@ from fairness.metrics import PERCENT
 from fairness.scores import SCORES
 from fairness.whole_log import Audit
 
-MOST_NAMED = 3
+_MOST_NAMED = 3
 
 
 def printable(text: str) -> str:
-    """`text` without the control characters that would drive a terminal or break a file."""
-    return "".join(mark if mark.isprintable() else " " for mark in text)
+    """Put a space for each control character, which would drive a terminal or break a file."""
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
-def noise(is_clear: bool) -> str:
-    """The clause that ends a sentence about a difference."""
+def noise_clause(is_clear: bool) -> str:
+    """Return the clause that ends a sentence about a difference: whether it may be noise."""
     return "more than noise" if is_clear else "which may be noise"
 
 
 def unmeasured_sentences(result: Audit, scores: Iterable[str] = SCORES) -> list[str]:
-    """Which of these scores had no informative round, and why."""
+    """Say which of these scores had no informative round, in one sentence for each cause."""
     by_cause: dict[str, list[str]] = {}
     for score in scores:
         if cause := result.why_unmeasured(score):
@@ -36,29 +36,31 @@ def unmeasured_sentences(result: Audit, scores: Iterable[str] = SCORES) -> list[
 
 
 def gap_headline(gap: Gap) -> str:
-    """Who is behind, among the groups that are large enough to be ranked."""
+    """Say who is behind, among the groups that are large enough to be ranked."""
     if gap.lead is None:
         return "No two groups are large enough to be ranked."
     if not gap.lead:
         return "No group that is large enough to be ranked is behind another."
     return (
         f"{gap.behind!r} is {PERCENT.number(gap.lead)} points behind {gap.ahead!r} on the label "
-        f"{gap.label!r}, {noise(bool(gap.lead_is_clear))}."
+        f"{gap.label!r}, {noise_clause(bool(gap.lead_is_clear))}."
     )
 
 
 def gap_detail(gap: Gap, counts: pd.DataFrame) -> str:
-    """The gap over all groups, and which of them are too small. `counts` is `Audit.groups`."""
+    """Give the gap over all groups, and name the small ones. `counts` is `Audit.groups`."""
     size, low, high = map(PERCENT.number, (gap.gap, gap.low, gap.high))
     text = (
         f"The widest gap between two groups' accuracy on one label is {size} points, with a 95% "
         f"interval of {low} to {high}."
     )
     cells = counts.loc[counts["total"] < FEW_TEST_SAMPLES, ["group", "label"]].to_numpy()
-    if small := [f"{group!r} on {label!r}" for group, label in cells]:
-        rest = f" and {len(small) - MOST_NAMED} more" if len(small) > MOST_NAMED else ""
-        text += (
-            f" Counted in it but not ranked, with under {FEW_TEST_SAMPLES} test samples: "
-            f"{', '.join(small[:MOST_NAMED])}{rest}."
-        )
-    return text
+    small = [f"{group!r} on {label!r}" for group, label in cells]
+    if not small:
+        return text
+    names = ", ".join(small[:_MOST_NAMED])
+    if len(small) > _MOST_NAMED:
+        names += f" and {len(small) - _MOST_NAMED} more"
+    return (
+        f"{text} Counted in it but not ranked, with under {FEW_TEST_SAMPLES} test samples: {names}."
+    )

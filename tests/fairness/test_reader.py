@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from fairness import LOG_HEADER, LogError, Row, audit, format_rows, parse_log, read_log, reader
+from fairness import LOG_HEADER, LogError, Row, audit, format_rows, parse_log, read_log
 
 PLAIN = LOG_HEADER + "1,zoë,1,1,007,3,10\n1,b,1,0,NA,4,10\n2,zoë,2,0,1.0,5,1200\n"
 ROWS = [
@@ -101,18 +101,21 @@ def test_refusals_name_the_line_and_cause(text, message):
         rows_of(text)
 
 
-def test_size_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_LOG_BYTES", 50)
-    (tmp_path / "log.csv").write_bytes(PLAIN.encode())
+def test_size_limit(tmp_path):
+    with (tmp_path / "log.csv").open("wb") as file:
+        file.write(PLAIN.encode())
+        file.truncate(512 * 2**20 + 1)  # a sparse file, which takes no room
     with pytest.raises(LogError, match="larger than the limit"):
         read_log(tmp_path / "log.csv")
 
 
-def test_chunks_join_up(monkeypatch):
-    monkeypatch.setattr(reader, "_RECORDS_PER_CHUNK", 1)
-    assert rows_of(PLAIN) == ROWS
-    with pytest.raises(LogError, match="line 5: duplicate of line 2"):
-        rows_of(PLAIN + LINES[1])
+def test_a_long_log_is_read_and_checked_as_one():
+    """The reader parses 50,000 records at a time."""
+    later = [Row(number, "b", 1, False, "NA", 4, 10) for number in range(3, 60_000)]
+    text = PLAIN + format_rows(later)
+    assert rows_of(text) == ROWS + later
+    with pytest.raises(LogError, match="line 60002: duplicate of line 2:"):
+        rows_of(text + LINES[1])
 
 
 AWKWARD = ["007", "NA", "1.0", " a", "a ", "", "'", "'=1", "''a", "=1+1", "-1", "@x", "a\r\nb", "é"]

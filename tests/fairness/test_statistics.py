@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -44,6 +47,19 @@ def test_one_seed_gives_no_test():
 
 def test_rounding_error_is_not_a_difference():
     assert np.isnan(paired_difference({0: 0.1 + 0.2, 1: 0.1 + 0.2}, {0: 0.3, 1: 0.3}).p)
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_run_or_a_constant_side_is_tested_without_a_warning():
+    assert t_test([1.0], [2.0, 3.0]) == pytest.approx(1 / 3)
+    assert t_test([1.0, 1.0], [2.0, 3.0]) == pytest.approx(2 * stats.t.sf(3, 2))
+    assert t_test([1.0], [2.0, 2.0]) == 0
+    assert np.isnan(t_test([0.1 + 0.2] * 2, [0.3] * 2))
+
+
+def test_scipys_statistics_load_on_first_use():
+    code = "import sys, faircfl.report; assert 'scipy.stats' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_holm():
