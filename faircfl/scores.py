@@ -1,4 +1,4 @@
-"""Scoring a log from Python."""
+"""This module scores an evaluation log from Python."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,5 +13,18 @@ def audit_log(
     thresholds: Thresholds | None = None,
     metrics: Iterable[Metric] = (),
 ) -> Audit:
-    """Every score of an evaluation log, given as a table or as a CSV file."""
-    return audit(log if isinstance(log, pd.DataFrame) else read_log(log), thresholds, metrics)
+    """Score a whole evaluation log, from faircfl or from any other framework.
+
+    Args:
+        log: the path of a CSV file, or a table with the log's columns.
+        thresholds: the parameters of the scores; None for the defaults.
+        metrics: your own metrics, to compute beside the built-in ones.
+
+    Returns:
+        Everything that the log says: its figures, its tables and its warnings.
+
+    Raises:
+        LogError: if the log breaks one of its rules. The message names the line and the cause.
+    """
+    table = log if isinstance(log, pd.DataFrame) else read_log(log)
+    return audit(table, thresholds, metrics)

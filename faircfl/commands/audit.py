@@ -1,4 +1,4 @@
-"""`faircfl audit`: score an evaluation log from any framework."""
+"""`faircfl audit` scores an evaluation log from any framework."""
 
 import argparse
 import json
@@ -57,7 +57,7 @@ def main(args: argparse.Namespace) -> int:
         )
     thresholds = replace(run.thresholds if run else Thresholds(), **changes)
     metrics = chosen_metrics(args)
-    results = _results(audit(log, thresholds, metrics), path, run, args.positive)
+    results = _with_its_run(audit(log, thresholds, metrics), path, run, args.positive)
     check_positive(args.positive, [results])
     if args.json:
         print(json.dumps(_as_json(results), allow_nan=False))
@@ -71,25 +71,33 @@ def main(args: argparse.Namespace) -> int:
             page = write_report([path], thresholds, metrics=metrics, positive=args.positive)
         else:
             folder = path.with_name(f"{path.stem}-report")
-            page = write_log_report(results.audit, path.name, folder, results)
+            page = write_log_report(results, path.name, folder)
         print(f"Report: {page}", file=sys.stderr)
     return 0
 
 
-def _results(result: Audit, path: Path, run: StoredRun | None, positive: str | None) -> Results:
-    """A whole log that still lies in its run's folder is known for what it is."""
+def _with_its_run(
+    result: Audit, path: Path, run: StoredRun | None, positive: str | None
+) -> Results:
+    """Join an audit with what its run folder knows, if it has one.
+
+    That is `run`, or else the folder in which the file lies, if the file is one of that run's
+    two logs and has the size that the run committed.
+    """
     if run:
         return Results(result.under(run.design), run, positive)
     with suppress(UserError):
-        owner, found = StoredRun.open(path.parent), (path.name, path.stat().st_size)
-        if found == (LOG_FILE, owner.status.log_bytes):
+        owner = StoredRun.open(path.parent)
+        size = path.stat().st_size
+        if path.name == LOG_FILE and size == owner.status.log_bytes:
             return Results(result.under(owner.design), owner, positive)
-        if found == (STEERING_FILE, owner.status.steering_bytes):
+        if path.name == STEERING_FILE and size == owner.status.steering_bytes:
             return Results(result.under(owner.design), is_steering_log=True)
     return Results(result)
 
 
 def _as_json(results: Results) -> dict[str, Any]:
+    """Return the object that `--json` prints."""
     splits = ("steer_on", "evaluate_on")
     config = results.stored.config if results.stored else {}
     if results.is_steering_log:
@@ -106,11 +114,12 @@ def _as_json(results: Results) -> dict[str, Any]:
 
 def _print_tables(results: Results) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    result, limits = results.audit, results.audit.thresholds
+    result = results.audit
+    thresholds = result.thresholds
     console.print(
         f"{len(result.clients):,} clients, {len(result.rounds):,} rounds; pair threshold "
-        f"{limits.pair_threshold:g}, round threshold {limits.round_threshold:g}, trend window "
-        f"{limits.trend_window}\n"
+        f"{thresholds.pair_threshold:g}, round threshold {thresholds.round_threshold:g}, "
+        f"trend window {thresholds.trend_window}\n"
     )
     for part in scorecard(results):
         console.print(part)

@@ -1,4 +1,4 @@
-"""The threshold and metric flags that `faircfl audit` and `faircfl report` share."""
+"""This module holds the flags that `faircfl audit` and `faircfl report` share."""
 
 import argparse
 
@@ -29,7 +29,11 @@ def add_threshold_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def threshold_changes(args: argparse.Namespace) -> dict[str, float]:
-    """The flags that were given, checked, by field name."""
+    """Return the values of the threshold flags that were given, by the name of their field.
+
+    Raises:
+        UserError: if a value is out of its range.
+    """
     changes = {name: getattr(args, name) for name in _MEANINGS if getattr(args, name) is not None}
     try:
         Thresholds(**changes)
@@ -39,6 +43,7 @@ def threshold_changes(args: argparse.Namespace) -> dict[str, float]:
 
 
 def add_metric_flags(parser: argparse.ArgumentParser) -> None:
+    """Add `--metric` and `--positive`."""
     group = parser.add_argument_group("metrics")
     group.add_argument(
         "--metric",
@@ -56,5 +61,6 @@ def add_metric_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_metrics(args: argparse.Namespace) -> list[Metric]:
+    """Import the metrics that `--metric` names."""
     search_in(find_modules(args.metric))
     return load_metrics(args.metric)

@@ -1,4 +1,4 @@
-"""`faircfl report`: compare runs and write one page with the verdict."""
+"""`faircfl report` compares runs, and writes one page with the verdict."""
 
 import argparse
 from pathlib import Path
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """Write the report, and print its verdict and its path."""
+    # These are slow to load, and `--help` does not need them.
     from faircfl.report.page import write_page
     from faircfl.report.study import load_study
     from faircfl.report.verdict import judge
@@ -48,7 +49,9 @@ def main(args: argparse.Namespace) -> int:
     lines = []
     for setting in study.settings:
         verdict = judge(study, setting)
-        lines += [f"{setting}: {verdict.headline}", *filter(None, [verdict.mark])]
+        lines.append(f"{setting}: {verdict.headline}")
+        if verdict.mark:
+            lines.append(verdict.mark)
         lines.append(f"Under {verdict.subject}:")
         lines += [f"  {answer.topic}: {answer.lead}" for answer in verdict.answers]
     lines += [f"Warning: {note}" for note in study.notes]

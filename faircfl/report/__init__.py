@@ -1,6 +1,10 @@
-"""Turns run folders into pandas tables (`load_study`) and one page (`write_report`)."""
+"""This package turns run folders into pandas tables (`load_study`) and a page (`write_report`).
+
+`study` holds the numbers. `verdict`, `tables`, `plots` and `run_view` each present them in one
+way, and `page` puts those together.
+"""
 
 from faircfl.report.page import write_log_report, write_report
-from faircfl.report.study import Run, Study, load_study
+from faircfl.report.study import Study, load_study
 
-__all__ = ["Run", "Study", "load_study", "write_log_report", "write_report"]
+__all__ = ["Study", "load_study", "write_log_report", "write_report"]

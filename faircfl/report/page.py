@@ -1,31 +1,32 @@
-"""Writes `report.html`, with its tables and figures as files beside it."""
+"""This module writes `report.html`, with its tables and figures as files beside it."""
 
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from faircfl.core.notes import Note
-from faircfl.report.client_tables import clients_table, gap_tables
-from faircfl.report.exports import table_numbers, write_csv
-from faircfl.report.latex import latex_table
 from faircfl.report.run_view import base64_text, packed_views
-from faircfl.report.study import Study, load_study
-from faircfl.report.tables import Table, grid_table, setting_tables
-from faircfl.report.verdict import Verdict, count, judge
-from fairness import Audit, Metric, Thresholds
+from faircfl.report.study import Study, load_study, study_of_log
+from faircfl.report.tables import Table, client_tables, grid_table, setting_tables
+from faircfl.report.tables.exports import table_numbers, write_csv
+from faircfl.report.tables.latex import latex_table
+from faircfl.report.verdict import Verdict, judge
+from faircfl.report.wording import counted
+from fairness import Metric, Thresholds
 from server_app.results.figures import Results
 
 if TYPE_CHECKING:
-    from faircfl.report.plotting import Plot
+    from faircfl.report.plots.canvas import Plot
 
 PAGE_FILE = "report.html"
 RUNS_FILE = "runs.csv"
-ROUNDS_FILE, CLIENTS_FILE = "report-rounds.csv", "report-clients.csv"
+ROUNDS_FILE = "report-rounds.csv"
+CLIENTS_FILE = "report-clients.csv"
 TABLES_FOLDER = "report-tables"
 FIGURES_FOLDER = "report-figures"
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -33,12 +34,23 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 @dataclass(frozen=True)
 class _Section:
+    """A section is all that the page shows of one setting.
+
+    Attributes:
+        setting: the setting's name.
+        prefix: starts the names of its exported files, where the page has several settings.
+        verdict: what its runs show, in words.
+        tables: its tables of variants, by key.
+        plots: its figures, by key.
+        details: each contender's name with its tables of clients and groups, the subject first.
+        data_notes: how the subject's first run read its data.
+    """
+
     setting: str
     prefix: str
     verdict: Verdict
     tables: dict[str, Table]
     plots: "dict[str, Plot]"
-    # For each contender, the subject first: its name, and its tables of clients and of groups.
     details: list[tuple[str, list[Table]]]
     data_notes: Sequence[Note]
 
@@ -51,9 +63,20 @@ def write_report(
     metrics: Sequence[Metric] = (),
     positive: str | None = None,
 ) -> Path:
-    """Report on run folders and sweep folders, into the first of them. Returns the page's path.
+    """Write a report on some runs, replacing the files of an earlier one.
 
-    The options are those of `load_study`.
+    Args:
+        directories: run folders and sweep folders. The report goes into the first.
+        thresholds: what to score with, or a mapping of only some values. By default, the runs' own.
+        baseline: the name of the variant that all others are compared with, or a unique part of it.
+        metrics: metrics to compute for every run, beside any that it stored.
+        positive: the one of two labels that sensitivity and precision are about.
+
+    Returns:
+        The absolute path of `report.html`.
+
+    Raises:
+        UserError: if `load_study` refuses the folders or the options.
     """
     study = load_study(
         *directories, thresholds=thresholds, baseline=baseline, metrics=metrics, positive=positive
@@ -61,17 +84,15 @@ def write_report(
     return write_page(study, Path(directories[0]))
 
 
-def write_log_report(
-    result: Audit, name: str, folder: Path, results: Results | None = None
-) -> Path:
-    """Report on one log from any framework, into `folder`. Returns the page's path."""
-    return write_page(Study.of_log(result, name, results), folder)
+def write_log_report(results: Results, name: str, folder: Path) -> Path:
+    """Report on one log from any framework, under `name`, into `folder`. Return the page's path."""
+    return write_page(study_of_log(results, name), folder)
 
 
 def write_page(study: Study, folder: Path) -> Path:
-    """Write the page and its exports, replacing those of an earlier report."""
+    """Write the page and its exports, replacing an earlier report's. Return the page's path."""
     sections = [_section(study, number, name) for number, name in enumerate(study.settings, 1)]
-    grid = replace(grid_table(study), mark=study.mark()) if len(sections) > 1 else None
+    grid = grid_table(study) if len(sections) > 1 else None
     html = _render(study, sections, grid)
     _export(study, sections, grid, folder)
     page = folder / PAGE_FILE
@@ -80,24 +101,23 @@ def write_page(study: Study, folder: Path) -> Path:
 
 
 def _section(study: Study, number: int, setting: str) -> _Section:
+    """Build the section of the page's setting with this number, from 1."""
     # Matplotlib is slow to load, and the tables alone do not need it.
-    from faircfl.report.figures import setting_plots
+    from faircfl.report.plots.variants import setting_plots
 
-    mark, subject = study.mark(setting), study.subject(setting)
-    others = [g for g in study.groups_in(setting) if not g.control and g is not subject]
-    details = []
-    for at, group in enumerate([subject, *others], 1):
-        suffix = f"-{at}-{_slug(group.name)}" if group is not subject else ""
-        tables = [clients_table(study, group, f"clients{suffix}")]
-        if gaps := study.group_gaps(group):
-            tables += gap_tables(gaps, group, suffix)
-        details.append((group.name, [replace(table, mark=mark) for table in tables if table.rows]))
+    subject = study.subject(setting)
+    rivals = [
+        each for each in study.variants_in(setting) if not each.control and each is not subject
+    ]
+    details = [(subject.name, client_tables(study, subject, ""))]
+    for place, rival in enumerate(rivals, 2):
+        details.append((rival.name, client_tables(study, rival, f"-{place}-{_slug(rival.name)}")))
     stored = study.runs_of(subject)[0].stored
     return _Section(
         setting=setting,
         prefix=f"{number}-{_slug(setting)}-" if len(study.settings) > 1 else "",
         verdict=judge(study, setting),
-        tables={key: replace(t, mark=mark) for key, t in setting_tables(study, setting).items()},
+        tables=setting_tables(study, setting),
         plots=setting_plots(study, setting),
         details=details,
         data_notes=stored.status.notes if stored else (),
@@ -105,7 +125,7 @@ def _section(study: Study, number: int, setting: str) -> _Section:
 
 
 def _template(name: str) -> str:
-    """Each is the one code block of a Markdown file, since Flower drops HTML, CSS and JS files."""
+    """Read a template: the one code block of a Markdown file, as Flower drops HTML, CSS and JS."""
     text = (_TEMPLATES / f"{name}.md").read_text(encoding="utf-8")
     return text[text.index("\n") + 1 : text.rindex("```")]
 
@@ -119,15 +139,12 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
         lstrip_blocks=True,
     )
     environment.filters["base64"] = base64_text
-    environment.filters["counted"] = count
+    environment.filters["counted"] = counted
     script = _template("report.js")
     return environment.get_template("report.html").render(
         study=study,
         sections=sections,
         grid=grid,
-        general_notes=[
-            note for note in study.notes if all(note not in s.verdict.cautions for s in sections)
-        ],
         tables_folder=TABLES_FOLDER,
         figures_folder=FIGURES_FOLDER,
         views=packed_views(study),
@@ -139,30 +156,40 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
 
 
 def _export(study: Study, sections: list[_Section], grid: Table | None, folder: Path) -> None:
-    tables, figures = folder / TABLES_FOLDER, folder / FIGURES_FOLDER
-    for subfolder, suffixes in ((tables, (".csv", ".tex")), (figures, (".pdf",))):
-        subfolder.mkdir(parents=True, exist_ok=True)
-        # A table left by an earlier report, with other runs or thresholds, would pass for current.
-        for file in subfolder.iterdir():
-            if file.suffix in suffixes:
-                file.unlink()
+    """Write the CSV, LaTeX and PDF files that the page links to."""
+    tables_folder, figures_folder = folder / TABLES_FOLDER, folder / FIGURES_FOLDER
+    _clear(tables_folder, (".csv", ".tex"))
+    _clear(figures_folder, (".pdf",))
     write_csv(study.runs, folder / RUNS_FILE)
     write_csv(study.rounds, folder / ROUNDS_FILE, study.mark())
     write_csv(study.clients, folder / CLIENTS_FILE, study.mark())
 
-    def export(table: Table, setting: str | None, prefix: str) -> None:
+    def export_table(table: Table, setting: str | None, prefix: str) -> None:
         name = prefix + table.key
-        write_csv(table_numbers(study, table, setting), tables / f"{name}.csv", table.mark)
-        (tables / f"{name}.tex").write_text(latex_table(table, setting, name), encoding="utf-8")
+        write_csv(table_numbers(study, table, setting), tables_folder / f"{name}.csv", table.mark)
+        latex = latex_table(table, setting, name)
+        (tables_folder / f"{name}.tex").write_text(latex, encoding="utf-8")
 
     if grid:
-        export(grid, None, "")
+        export_table(grid, None, "")
     for section in sections:
-        for table in (*section.tables.values(), *(t for _, own in section.details for t in own)):
-            export(table, section.setting, section.prefix)
+        tables = list(section.tables.values())
+        for _, details in section.details:
+            tables += details
+        for table in tables:
+            export_table(table, section.setting, section.prefix)
         for plot in section.plots.values():
-            (figures / f"{section.prefix}{plot.key}.pdf").write_bytes(plot.pdf)
+            (figures_folder / f"{section.prefix}{plot.key}.pdf").write_bytes(plot.pdf)
+
+
+def _clear(folder: Path, suffixes: tuple[str, ...]) -> None:
+    """Make a folder, or delete an earlier report's files from it, which would pass for current."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in folder.iterdir():
+        if file.suffix in suffixes:
+            file.unlink()
 
 
 def _slug(text: str) -> str:
+    """Return a short form of a name that is safe in a file's name."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")

@@ -1,10 +1,9 @@
-"""The data behind the page's view of one run, cut down to what a reader can take in."""
+"""This module prepares the data behind the page's view of one run. report.js draws it."""
 
 import base64
 import gzip
 import io
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,32 +11,173 @@ import pandas as pd
 from PIL import Image
 
 from faircfl.core.errors import UserError
-from faircfl.report.study import Run, Study
+from faircfl.report.sampling import evenly_spaced, shown_clients
+from faircfl.report.study import Study
+from faircfl.report.study.run import ScoredRun
 from fairness import FEATURES, Audit, pair_gaps
 from fairness.arrays import Floats, Ints, plain_rows
 from fairness.features import cosines, directions
 
-MAX_CLIENTS = 30
 MAX_ROUNDS = 400
-MAX_LISTED = 30
-MAX_SUFFERING = 5
-# Shared by all runs on the page, so that its size stays a few MB.
+MAX_EVENTS = 30  # picks or failures, listed for one round
+MAX_WORST = 5  # clients or classes, listed as having suffered most
+SAMPLES_PER_CLASS = 4
+# All runs on the page share these two budgets, so that its size stays a few MB.
 PAIRS_PER_PAGE = 1_000_000
 SAMPLE_BYTES_PER_PAGE = 2_500_000
-SAMPLES_PER_CLASS = 4
 # Matrix entries travel as whole thousandths, rounded down so that none crosses a threshold.
-_SCALE, _NOT_JUDGED = 1000, -1
+_SCALE = 1000
+_NOT_JUDGED = -1
+# These are a client's states in a round, as the script knows them.
+_ABSENT, _PRESENT, _TRAINED = 0, 1, 2
 _SERIES = ["task", "clients", "accuracy", "worst_accuracy", "daf", "dff", "informative"]
+
+View = dict[str, Any]
 
 
 def packed_views(study: Study) -> list[str]:
-    """For each run, its view as gzipped JSON in base64, which the page unpacks on demand."""
-    views = [run_view(run, PAIRS_PER_PAGE // len(study.members)) for run in study.members]
+    """Return each run's view as gzipped JSON in base64, which the page unpacks on demand."""
+    views = {run: run_view(run, PAIRS_PER_PAGE // len(study.members)) for run in study.members}
+    _add_samples(study, views)
+    return [_pack(view) for view in views.values()]
+
+
+def run_view(run: ScoredRun, pairs: int = PAIRS_PER_PAGE) -> View:
+    """Return plain values for the page's script, without the generated images.
+
+    Args:
+        run: the run.
+        pairs: about how many entries each matrix may have over all rounds. This limits the rounds.
+    """
+    result = run.audit
+    clients = shown_clients(result.clients["average_accuracy"])
+    all_rounds = sorted({*result.rounds["round"], *(record["round"] for record in run.records)})
+    affordable_rounds = max(10, 2 * pairs // len(clients) ** 2)
+    rounds = evenly_spaced(all_rounds, min(MAX_ROUNDS, affordable_rounds))
+    return {
+        "clients": clients,
+        "clientCount": len(result.clients),
+        "roundCount": len(all_rounds),
+        "pairThreshold": result.thresholds.pair_threshold,
+        "roundThreshold": result.thresholds.round_threshold,
+        "frames": _frames(run, clients, rounds),
+        "series": _series(result, rounds),
+        **_who_suffered_most(result),
+        "mark": run.results.mark,
+        "notes": list(run.results.warnings.values()),
+        "overrides": list(run.stored.overrides) if run.stored else [],
+    }
+
+
+def base64_text(data: bytes) -> str:
+    return base64.b64encode(data).decode("ascii")
+
+
+def _pack(view: View) -> str:
+    return base64_text(gzip.compress(json.dumps(view).encode(), compresslevel=6, mtime=0))
+
+
+def _series(result: Audit, rounds: list[int]) -> dict[str, list[Any]]:
+    """Return the federation's figures in these rounds, with the longest wait up to each."""
+    waits = result.history.groupby("round")["wait"].max().cummax()
+    series = result.rounds.set_index("round")[_SERIES].assign(wait=waits).reindex(rounds).round(4)
+    return series.astype(object).where(series.notna(), None).to_dict("list")
+
+
+def _frames(run: ScoredRun, clients: list[str], rounds: list[int]) -> list[dict[str, Any]]:
+    """Return a frame for each of these rounds: the clients' states, the matrices and the events."""
+    history = run.audit.history
+    records = {record["round"]: record for record in run.records}
+    row_rounds = history["round"].to_numpy()
+    names = history["client"].to_numpy()
+    selected = history["selected"].to_numpy()
+    features = history[list(FEATURES)].to_numpy()
+    outcomes = history[["accuracy_change", "forgetting"]].to_numpy().T
+    places = pd.Index(clients).get_indexer(names)  # -1 for a client that is not shown
+    min_similarity = run.audit.thresholds.min_similarity
+    frames = []
+    for number in rounds:
+        rows = slice(*np.searchsorted(row_rounds, [number, number + 1]))
+        is_shown = places[rows] >= 0
+        state = np.full(len(clients), _ABSENT)
+        state[places[rows][is_shown]] = np.where(selected[rows][is_shown], _TRAINED, _PRESENT)
+        matrices = _matrices(
+            features[rows], outcomes[:, rows], places[rows], len(clients), min_similarity
+        )
+        events = _events(records.get(number), names[rows][selected[rows]].tolist())
+        frames.append({"round": int(number), "state": state.tolist(), **matrices, **events})
+    return frames
+
+
+def _matrices(
+    features: Floats, outcomes: Floats, places: Ints, size: int, min_similarity: float
+) -> dict[str, list[int]]:
+    """Return the upper triangles of one round's S, DAF and DFF among the shown clients.
+
+    Args:
+        features: a row for each present client. S is normalised over them all, shown or not.
+        outcomes: their changes in accuracy, and their forgetting, as two rows.
+        places: each one's place among the shown clients, or -1.
+        size: the number of shown clients.
+        min_similarity: a less similar pair is not judged.
+    """
+    is_shown = places >= 0
+    all_directions = directions(features)
+    shown_directions = np.full((size, all_directions.shape[1]), np.nan)
+    shown_directions[places[is_shown]] = all_directions[is_shown]
+    shown_outcomes = np.full((2, size), np.nan)
+    shown_outcomes[:, places[is_shown]] = outcomes[:, is_shown]
+    accuracy_change, forgetting = shown_outcomes
+
+    similarity = cosines(shown_directions, shown_directions)
+    judged = np.where(similarity >= min_similarity, similarity, np.nan)
+    stack = np.stack(
+        [similarity, pair_gaps(judged, accuracy_change), pair_gaps(judged, forgetting)]
+    )
+    scaled = np.floor(stack[:, ~np.tri(size, dtype=bool)] * _SCALE + 1e-10)
+    entries = np.where(np.isnan(scaled), _NOT_JUDGED, scaled).astype(np.int64).tolist()
+    return dict(zip(("similarity", "daf", "dff"), entries, strict=True))
+
+
+def _events(record: dict[str, Any] | None, trained: list[str]) -> dict[str, Any]:
+    """Return a round's picks and failures. Without a record, the picks are those who `trained`."""
+    record = record or {"picks": [{"client": name} for name in trained]}
+    picks = [[pick["client"], pick.get("reason", "")] for pick in record.get("picks", [])]
+    failures = [
+        [failure["client"], f"{failure['stage']}: {failure['cause']}"]
+        for failure in record.get("failures", [])
+    ]
+    return {
+        "picks": picks[:MAX_EVENTS],
+        "pickCount": len(picks),
+        "failures": failures[:MAX_EVENTS],
+        "failureCount": len(failures),
+        "skipped": bool(record.get("skipped")),
+    }
+
+
+def _who_suffered_most(result: Audit) -> dict[str, Any]:
+    """Return the clients and the classes that lost most points since their tasks ended."""
+    classes = result.classes.assign(lost=lambda rows: rows["initial_accuracy"] - rows["accuracy"])
+    earlier = classes[classes["forgetting"].notna()]
+    clients = result.clients.assign(lost=earlier.groupby("client")["lost"].mean()).reset_index()
+
+    def worst(table: pd.DataFrame, accuracy_column: str) -> Any:
+        ranked = table.sort_values(["lost", accuracy_column], ascending=[False, True])
+        return plain_rows(ranked.head(MAX_WORST))
+
+    return {
+        "worstClients": worst(clients, "average_accuracy"),
+        "worstClasses": worst(classes, "accuracy"),
+    }
+
+
+def _add_samples(study: Study, views: dict[ScoredRun, View]) -> None:
+    """Add the runs' generated images to their views, for as long as the page has room."""
     room = SAMPLE_BYTES_PER_PAGE
-    # Every group gets its first seed's images before any group gets its second's.
-    turns = [study.runs_of(run.group).index(run) for run in study.members]
-    for position in np.argsort(turns, kind="stable"):
-        run, view = study.members[position], views[position]
+    # Every variant gets its first seed's images before any variant gets its second's.
+    for run in sorted(views, key=lambda run: study.runs_of(run.variant).index(run)):
+        view = views[run]
         try:
             samples = run.stored.samples() if run.stored else {}
         except (UserError, OSError) as error:
@@ -48,132 +188,26 @@ def packed_views(study: Study) -> list[str]:
         elif samples:
             view["samples"] = _sample_table(samples)
             room -= len(json.dumps(view["samples"]))
-    return [base64_text(gzip.compress(json.dumps(view).encode(), 6, mtime=0)) for view in views]
-
-
-def run_view(run: Run, pairs: int = PAIRS_PER_PAGE) -> dict[str, Any]:
-    """Plain values for the page's script, with at most about `pairs` entries of each matrix."""
-    result = run.audit
-    clients = shown_clients(result.clients["average_accuracy"])
-    records = {record["round"]: record for record in run.records}
-    table = result.rounds.set_index("round")
-    numbers = sorted(set(table.index) | set(records))
-    most = min(MAX_ROUNDS, max(10, 2 * pairs // len(clients) ** 2))
-    shown = spread_out(numbers, most)
-
-    history = result.history
-    waits = history.groupby("round")["wait"].max().cummax()
-    series = table[_SERIES].assign(wait=waits).reindex(shown).round(4)
-    rounds, names = history["round"].to_numpy(), history["client"].to_numpy()
-    position = pd.Index(clients).get_indexer(names)
-    features, selected = history[list(FEATURES)].to_numpy(), history["selected"].to_numpy()
-    outcomes = history[["accuracy_change", "forgetting"]].to_numpy().T
-    least = result.thresholds.min_similarity
-    frames = []
-    for number in shown:
-        rows = slice(*np.searchsorted(rounds, [number, number + 1]))
-        state = np.zeros(len(clients), dtype=np.int64)
-        visible = position[rows] >= 0
-        state[position[rows][visible]] = 1 + selected[rows][visible]
-        matrices = _matrices(features[rows], outcomes[:, rows], position[rows], len(clients), least)
-        events = _events(records.get(number), names[rows][selected[rows]].tolist())
-        frames.append({"round": int(number), "state": state.tolist(), **matrices, **events})
-    stored = run.stored
-    return {
-        "clients": clients,
-        "clientCount": len(result.clients),
-        "roundCount": len(numbers),
-        "pairThreshold": result.thresholds.pair_threshold,
-        "roundThreshold": result.thresholds.round_threshold,
-        "frames": frames,
-        "series": series.astype(object).where(series.notna(), None).to_dict("list"),
-        **_suffering(result),
-        "mark": run.results.mark,
-        "notes": list(run.results.warnings.values()),
-        "overrides": list(stored.overrides) if stored else [],
-    }
-
-
-def _suffering(result: Audit) -> dict[str, Any]:
-    """The clients and the classes that lost most points since their tasks ended."""
-    classes = result.classes.assign(lost=lambda rows: rows["initial_accuracy"] - rows["accuracy"])
-    earlier = classes[classes["forgetting"].notna()]
-    clients = result.clients.assign(lost=earlier.groupby("client")["lost"].mean()).reset_index()
-
-    def worst(table: pd.DataFrame, accuracy: str) -> Any:
-        ranked = table.sort_values(["lost", accuracy], ascending=[False, True])
-        return plain_rows(ranked.head(MAX_SUFFERING))
-
-    return {
-        "worstClients": worst(clients, "average_accuracy"),
-        "worstClasses": worst(classes, "accuracy"),
-    }
-
-
-def spread_out(items: Sequence[Any], most: int) -> list[Any]:
-    """At most so many items, evenly spaced from the first to the last."""
-    positions = np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
-    return [items[position] for position in positions]
-
-
-def shown_clients(clients: "pd.Series[float]") -> list[str]:
-    """All clients if they fit; or else the worst off, then a sample from there to the best."""
-    if len(clients) <= MAX_CLIENTS:
-        return list(clients.index)
-    ranked = clients.sort_values(kind="stable").index.tolist()
-    worst, rest = ranked[: MAX_CLIENTS // 2], ranked[MAX_CLIENTS // 2 :]
-    return [*worst, *spread_out(rest, MAX_CLIENTS - len(worst))]
-
-
-def _matrices(
-    features: Floats, outcomes: Floats, position: Ints, size: int, min_similarity: float
-) -> dict[str, list[int]]:
-    """The upper triangles of S, DAF and DFF. S is normalised over all clients, shown or not."""
-    visible = position >= 0
-    everyone = directions(features)
-    unit, values = np.full((size, everyone.shape[1]), np.nan), np.full((2, size), np.nan)
-    unit[position[visible]] = everyone[visible]
-    values[:, position[visible]] = outcomes[:, visible]
-    similar = cosines(unit, unit)
-    judged = np.where(similar >= min_similarity, similar, np.nan)
-    stack = np.stack([similar, pair_gaps(judged, values[0]), pair_gaps(judged, values[1])])
-    scaled = np.floor(stack[:, ~np.tri(size, dtype=bool)] * _SCALE + 1e-10)
-    entries = np.where(np.isnan(scaled), _NOT_JUDGED, scaled).astype(np.int64).tolist()
-    return dict(zip(("similarity", "daf", "dff"), entries, strict=True))
-
-
-def _events(record: dict[str, Any] | None, trained: list[str]) -> dict[str, Any]:
-    record = record or {"picks": [{"client": name} for name in trained]}
-    picks = [[pick["client"], pick.get("reason", "")] for pick in record.get("picks", [])]
-    failures = [
-        [failure["client"], f"{failure['stage']}: {failure['cause']}"]
-        for failure in record.get("failures", [])
-    ]
-    return {
-        "picks": picks[:MAX_LISTED],
-        "pickCount": len(picks),
-        "failures": failures[:MAX_LISTED],
-        "failureCount": len(failures),
-        "skipped": bool(record.get("skipped")),
-    }
 
 
 def _sample_table(samples: dict[int, dict[str, Any]]) -> dict[str, Any]:
-    labels = dict.fromkeys(label for images in samples.values() for label in sorted(images))
-    rows = [[label, [_strip(images.get(label)) for images in samples.values()]] for label in labels]
+    """Lay out images, given by task and class, with a row for a class and a column for a task."""
+    labels: list[str] = []
+    for images in samples.values():
+        labels += sorted(images)
+    rows = []
+    for label in dict.fromkeys(labels):
+        rows.append([label, [_image_strip(images.get(label)) for images in samples.values()]])
     return {"tasks": list(samples), "rows": rows}
 
 
-def _strip(images: Any) -> str | None:
-    """The first few (n, channels, height, width) images side by side, as a PNG in base64."""
+def _image_strip(images: Any) -> str | None:
+    """Return the first few (n, channels, height, width) images side by side, as a base64 PNG."""
     if images is None or images.ndim != 4 or not images.size or images.dtype != np.uint8:
         return None
-    row = np.concatenate(list(images[:SAMPLES_PER_CLASS]), axis=-1)
-    picture = Image.fromarray(row.transpose(1, 2, 0) if len(row) == 3 else row[0])
+    strip = np.concatenate(list(images[:SAMPLES_PER_CLASS]), axis=-1)
+    is_colour = len(strip) == 3
+    picture = Image.fromarray(strip.transpose(1, 2, 0) if is_colour else strip[0])
     data = io.BytesIO()
     picture.save(data, format="PNG")
     return base64_text(data.getvalue())
-
-
-def base64_text(data: bytes) -> str:
-    return base64.b64encode(data).decode("ascii")

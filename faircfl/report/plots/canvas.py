@@ -1,6 +1,7 @@
-"""What all figures share: style, layout, legend, and rendering without any global state.
+"""This module gives all figures their style, layout and legend, and renders them.
 
-A figure is as wide as a narrow column of a paper, with no text under 8 pt.
+A figure is as wide as a narrow column of a paper, with no text under 8 pt. Nothing here
+changes Matplotlib's global state.
 """
 
 import io
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
-from faircfl.report.groups import Group
+from faircfl.report.study.variants import Variant
 from fairness.wording import printable
 
 _STYLE: Any = {
@@ -51,20 +52,29 @@ _STYLE: Any = {
     "svg.hashsalt": "faircfl",
     "pdf.fonttype": 42,
 }
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+# Readers with any common colour blindness can tell Okabe and Ito's colours apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a")
 _CONTROL_COLOURS = ("#222222", "#7a7f87", "#8c6d46")
 MUTED = "#59616d"
-# In inches.
-_WIDTH, _LEFT, _RIGHT, _GAP = 3.0, 0.38, 0.08, 0.36
-_ABOVE, _BELOW, _LINE, _HANDLE, _INDENT = 0.2, 0.31, 0.125, 0.24, 0.04
 
+# All lengths are in inches.
+_WIDTH = 3.0
+_LEFT_MARGIN = 0.38
+_RIGHT_MARGIN = 0.08
+_PANEL_GAP = 0.36
+_ABOVE_PANEL = 0.2  # for its title
+_BELOW_PANEL = 0.31  # for its ticks and its label
+_LINE_HEIGHT = 0.125
+_HANDLE_WIDTH = 0.24  # a handle is the legend's sample of a line or a marker
+_LEGEND_INDENT = 0.04
+
+# A style holds keyword arguments for Matplotlib's `plot`.
 Style = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Plot:
-    """A rendered figure."""
+    """A plot is a rendered figure. Its `key` names it in the template, and names its PDF file."""
 
     key: str
     title: str
@@ -73,31 +83,34 @@ class Plot:
     pdf: bytes
 
 
+class _LegendItem(NamedTuple):
+    """A legend item is a text, or a handle in some style, with its left edge and its line."""
+
+    left: float
+    line: int
+    content: str | Style
+
+
 @contextmanager
 def report_style() -> Iterator[None]:
-    """Draw and render inside this block."""
+    """Apply the report's style. Figures must be drawn and rendered inside this block."""
     with rc_context(_STYLE), warnings.catch_warnings():
         # A name in a script that the font lacks shows as boxes; the tables still spell it.
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
         yield
 
 
-def group_styles(groups: Sequence[Group]) -> dict[Group, Style]:
-    """Contenders are solid and in colour; controls are hollow, dashed and muted."""
+def variant_styles(variants: Sequence[Variant]) -> dict[Variant, Style]:
+    """Give each variant a style: contenders solid and in colour, controls hollow and dashed."""
     contenders = zip(cycle(_COLOURS), cycle("osD^v"))
     controls = zip(cycle(_CONTROL_COLOURS), cycle("XsD^vPo"))
-    styles: dict[Group, Style] = {}
-    for group in groups:
-        colour, marker = next(controls if group.control else contenders)
-        styles[group] = {"color": colour, "marker": marker}
-        if group.control:
-            styles[group] |= {"markerfacecolor": "white", "linestyle": "--", "linewidth": 0.7}
+    styles: dict[Variant, Style] = {}
+    for variant in variants:
+        colour, marker = next(controls if variant.control else contenders)
+        styles[variant] = {"color": colour, "marker": marker}
+        if variant.control:
+            styles[variant] |= {"markerfacecolor": "white", "linestyle": "--", "linewidth": 0.7}
     return styles
-
-
-def restyled(style: Style, **changes: Any) -> Style:
-    """`style` with some properties replaced."""
-    return style | changes
 
 
 def panels(
@@ -105,106 +118,134 @@ def panels(
     rows: int,
     columns: int,
     legend: Sequence[tuple[str, Style]],
-    height: float = 1.0,
-    figures: Sequence[Sequence[str]] = (),
-    left: float = _LEFT,
+    height: float,
+    legend_table: Sequence[Sequence[str]] = (),
+    left_margin: float | None = None,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A grid of panels over a legend. Sizes are worked out here: automatic layout is far slower.
+    """Make a figure that has a title, a grid of empty panels, and a legend.
 
-    `figures` is a row of headings and a row for each entry of the legend, to print beside it.
+    The sizes are worked out here, because Matplotlib's automatic layout is far slower.
+
+    Args:
+        title: the text at the top, which is wrapped to fit.
+        rows, columns: the shape of the grid.
+        legend: the name and style of each entry.
+        height: the height of one panel.
+        legend_table: a row of headings and then a row for each entry, to print beside the legend.
+        left_margin: room for names left of the first panel. The other panels are then taken to
+            have no labels on that side, and stand closer together.
+
+    Returns:
+        The figure, and its panels by row and column.
     """
-    heading = _wrapped(title, _WIDTH - 0.04)
-    cells = _legend_cells(legend, figures)
-    top = _LINE * len(heading) + 0.02
-    bottom = _LINE * (1.4 + max(line for _, line, _ in cells))
-    total = top + rows * (_ABOVE + height + _BELOW) + bottom
-    gap = _GAP if left == _LEFT else _GAP / 2
-    width = (_WIDTH - left - _RIGHT - (columns - 1) * gap) / columns
-    figure = Figure(figsize=(_WIDTH, total))
+    title_lines = _wrap(title, _WIDTH - 0.04)
+    items = _lay_out_legend(legend, legend_table)
+    top = _LINE_HEIGHT * len(title_lines) + 0.02
+    bottom = _LINE_HEIGHT * (1.4 + max(item.line for item in items))
+    total_height = top + rows * (_ABOVE_PANEL + height + _BELOW_PANEL) + bottom
+    if left_margin is None:
+        left_margin, gap = _LEFT_MARGIN, _PANEL_GAP
+    else:
+        gap = _PANEL_GAP / 2
+    width = (_WIDTH - left_margin - _RIGHT_MARGIN - (columns - 1) * gap) / columns
+
+    figure = Figure(figsize=(_WIDTH, total_height))
     grid = figure.subplots(
         rows,
         columns,
         squeeze=False,
         gridspec_kw={
-            "left": left / _WIDTH,
-            "right": 1 - _RIGHT / _WIDTH,
-            "top": 1 - (top + _ABOVE) / total,
-            "bottom": (bottom + _BELOW) / total,
+            "left": left_margin / _WIDTH,
+            "right": 1 - _RIGHT_MARGIN / _WIDTH,
+            "top": 1 - (top + _ABOVE_PANEL) / total_height,
+            "bottom": (bottom + _BELOW_PANEL) / total_height,
             "wspace": gap / width,
-            "hspace": (_ABOVE + _BELOW) / height,
+            "hspace": (_ABOVE_PANEL + _BELOW_PANEL) / height,
         },
     )
     for axes in grid.flat:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    figure.text(0.005, 1 - 0.02 / total, "\n".join(heading), color=MUTED, va="top")
-    for x, line, content in cells:
-        y = (bottom - _LINE * (line + 0.8)) / total
-        if isinstance(content, str):
-            figure.text(x / _WIDTH, y, content, va="center")
-        else:
-            ends = [(x + step * (_HANDLE - 0.06) / 2) / _WIDTH for step in range(3)]
-            figure.add_artist(Line2D(ends, [y] * 3, markevery=[1], **content))
+    figure.text(0.005, 1 - 0.02 / total_height, "\n".join(title_lines), color=MUTED, va="top")
+    for item in items:
+        _draw_legend_item(figure, item, (bottom - _LINE_HEIGHT * (item.line + 0.8)) / total_height)
     return figure, grid.tolist()
 
 
+def render(figure: Figure, key: str, title: str, caption: str) -> Plot:
+    """Render a figure as SVG for the page and as PDF for a paper, with no date in either."""
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Plot(key, title, caption, svg.getvalue(), pdf.getvalue())
+
+
 def text_width(text: str) -> float:
-    """In inches, at the style's size."""
-    return text_to_path.get_text_width_height_descent(text, FontProperties(), False)[0] / 72
+    """Return the width of a text in inches, in the current font."""
+    points, _, _ = text_to_path.get_text_width_height_descent(text, FontProperties(), False)
+    return points / 72
 
 
-def fitted(name: str, room: float) -> str:
-    """As much of a name's end as fits: names that share a start differ there."""
+def shorten_to_fit(name: str, room: float) -> str:
+    """Keep as much of a name's end as fits, since names that share a start differ there."""
     name = printable(name)[-100:]
     while text_width(name) > room:
         name = "…" + name[2:]
     return name
 
 
-def _legend_cells(
-    legend: Sequence[tuple[str, Style]], figures: Sequence[Sequence[str]]
-) -> list[tuple[float, int, str | Style]]:
-    """Each handle and text of a legend, with its left edge and its line."""
-    cells: list[tuple[float, int, str | Style]] = []
-    widths = [max(map(text_width, column)) + 0.06 for column in zip(*figures, strict=True)]
-    room = _WIDTH - 0.02 - sum(widths)
+def _lay_out_legend(
+    legend: Sequence[tuple[str, Style]], table: Sequence[Sequence[str]]
+) -> list[_LegendItem]:
+    """Place each handle and text of a legend, and of the table to its right if it has one.
 
-    def beside(row: Sequence[str], line: int) -> None:
-        for at, text in enumerate(row):
-            cells.append((room + sum(widths[: at + 1]) - text_width(text), line, text))
+    Entries follow one another like words. An entry has its lines to itself if it has a row of the
+    table beside it, or if its name needs several.
+    """
+    items: list[_LegendItem] = []
+    column_widths = [max(map(text_width, column)) + 0.06 for column in zip(*table, strict=True)]
+    room = _WIDTH - 0.02 - sum(column_widths)
 
-    x, line = _INDENT, 0
-    if figures:
-        beside(figures[0], 0)
-        line = 1
-    for at, (name, style) in enumerate(legend, 1):
-        lines = _wrapped(name, room - _HANDLE - _INDENT)
-        width = _HANDLE + max(map(text_width, lines))
-        if x > _INDENT and x + width > room:
-            x, line = _INDENT, line + 1
-        cells.append((x, line, style))
-        cells += [(x + _HANDLE, line + step, text) for step, text in enumerate(lines)]
-        x += width + 0.1
-        if figures:
-            beside(figures[at], line)
-        if figures or len(lines) > 1:
-            x, line = _INDENT, line + len(lines)
-    return cells
+    def place_table_row(row: Sequence[str], line: int) -> None:
+        for column, text in enumerate(row):
+            right = room + sum(column_widths[: column + 1])
+            items.append(_LegendItem(right - text_width(text), line, text))
+
+    left, line = _LEGEND_INDENT, 0
+    if table:
+        place_table_row(table[0], line)
+        line += 1
+    for row, (name, style) in enumerate(legend, 1):
+        name_lines = _wrap(name, room - _HANDLE_WIDTH - _LEGEND_INDENT)
+        width = _HANDLE_WIDTH + max(map(text_width, name_lines))
+        if left > _LEGEND_INDENT and left + width > room:
+            left, line = _LEGEND_INDENT, line + 1
+        items.append(_LegendItem(left, line, style))
+        for offset, text in enumerate(name_lines):
+            items.append(_LegendItem(left + _HANDLE_WIDTH, line + offset, text))
+        left += width + 0.1
+        if table:
+            place_table_row(table[row], line)
+        if table or len(name_lines) > 1:
+            left, line = _LEGEND_INDENT, line + len(name_lines)
+    return items
 
 
-def _wrapped(text: str, room: float) -> list[str]:
+def _draw_legend_item(figure: Figure, item: _LegendItem, y: float) -> None:
+    """Draw a text, or a short line with a marker in its middle, at `y` of the figure's height."""
+    if isinstance(item.content, str):
+        figure.text(item.left / _WIDTH, y, item.content, va="center")
+    else:
+        xs = [(item.left + step * (_HANDLE_WIDTH - 0.06) / 2) / _WIDTH for step in range(3)]
+        figure.add_artist(Line2D(xs, [y] * 3, markevery=[1], **item.content))
+
+
+def _wrap(text: str, room: float) -> list[str]:
+    """Break text at spaces into lines that fit. A word that is too wide by itself is shortened."""
     lines: list[str] = []
     for word in printable(text).split():
         if lines and text_width(f"{lines[-1]} {word}") <= room:
             lines[-1] += f" {word}"
         else:
-            lines.append(fitted(word, room))
+            lines.append(shorten_to_fit(word, room))
     return lines or [""]
-
-
-def render(figure: Figure, key: str, title: str, caption: str) -> Plot:
-    """The figure as SVG for the page and as PDF for a paper, with no date in either."""
-    svg, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Plot(key, title, caption, svg.getvalue(), pdf.getvalue())

@@ -1,57 +1,74 @@
-"""The figure beside the verdict: each client's accuracy, and its gain by joining."""
+"""This module draws the figure beside the verdict: each client's accuracy, and its gain."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from faircfl.report.groups import Group
-from faircfl.report.plotting import MUTED, Plot, fitted, panels, render, text_width
-from faircfl.report.run_view import shown_clients
+from faircfl.report.plots.canvas import MUTED, Plot, panels, render, shorten_to_fit, text_width
+from faircfl.report.sampling import shown_clients
 from faircfl.report.study import Study
+from faircfl.report.study.variants import Variant
 
-ROW_HEIGHT = 0.115
-_ABOVE, _BELOW = "#0072b2", "#d55e00"
+# These two are in inches.
+_ROW_HEIGHT = 0.115
 _WIDEST_NAME = 0.75
+_BLUE, _ORANGE = "#0072b2", "#d55e00"
+_DOT = {"linestyle": "", "marker": "o"}
+_LEGEND = [
+    ("clearly lower", _DOT | {"color": _ORANGE}),
+    ("may be noise", _DOT | {"color": MUTED, "markerfacecolor": "white"}),
+    ("clearly higher", _DOT | {"color": _BLUE}),
+]
 
 
-def clients_plot(study: Study, group: Group) -> Plot | None:
-    """None if there is only one client."""
-    everyone = study.client_table(group)
+def clients_plot(study: Study, variant: Variant) -> Plot | None:
+    """Plot each client's accuracy, and its gain if that is known; None if there is one client."""
+    everyone = study.client_table(variant)
     if len(everyone) < 2:
         return None
-    table = everyone.loc[shown_clients(everyone["accuracy"])]
-    has_gain = bool(table["gain"].notna().any())
-    names = [fitted(name, _WIDEST_NAME) for name in table.index]
-    marks = {"linestyle": "", "marker": "o"}
-    legend = [
-        ("clearly lower", marks | {"color": _BELOW}),
-        ("may be noise", marks | {"color": MUTED, "markerfacecolor": "white"}),
-        ("clearly higher", marks | {"color": _ABOVE}),
-    ]
-    title = f"{group.setting}: {group.name}. {study.mark(group.setting) or ''}"
-    height, left = max(0.6, ROW_HEIGHT * len(table)), max(map(text_width, names)) + 0.08
-    figure, [row] = panels(title, 1, 1 + has_gain, legend, height, left=left)
+    shown = everyone.loc[shown_clients(everyone["accuracy"])]
+    has_gain = shown["gain"].notna().any()
+    names = [shorten_to_fit(name, _WIDEST_NAME) for name in shown.index]
+    figure, [row] = panels(
+        title=f"{variant.setting}: {variant.name}. {study.mark(variant.setting) or ''}",
+        rows=1,
+        columns=2 if has_gain else 1,
+        legend=_LEGEND,
+        height=max(0.6, _ROW_HEIGHT * len(shown)),
+        left_margin=max(map(text_width, names)) + 0.08,
+    )
 
-    _draw(row[0], table, "accuracy", "lead", everyone["accuracy"].mean())
+    _draw_intervals(row[0], shown, "accuracy", tested="lead", line=everyone["accuracy"].mean())
     row[0].set(title="Average accuracy (%)", xlabel="Line: the mean")
-    row[0].set_yticks(range(len(table)), names)
+    row[0].set_yticks(range(len(shown)), names)
     caption = "Bars are 95% intervals. Colour marks what is more than noise: against the others"
     if has_gain:
-        _draw(row[1], table, "gain", "gain", 0)
+        _draw_intervals(row[1], shown, "gain", tested="gain", line=0)
         row[1].set(title="Gain by joining", xlabel="Points over alone")
-        row[1].set_yticks(range(len(table)), [""] * len(table))
+        row[1].set_yticks(range(len(shown)), [""] * len(shown))
         caption += " on the left, and against training alone on the right"
-    if len(table) < len(everyone):
+    if len(shown) < len(everyone):
         caption += f". Shown: the least accurate of {len(everyone):,} clients, then a sample"
-    return render(figure, "clients", f"Each client under {group.name}", caption + ".")
+    return render(figure, "clients", f"Each client under {variant.name}", caption + ".")
 
 
-def _draw(axes: Axes, table: pd.DataFrame, name: str, tested: str, reference: float) -> None:
-    clear, places = table[f"{tested}_is_clear"].to_numpy(), np.arange(len(table))
-    colours = np.where(clear, np.where(table[tested] > 0, _ABOVE, _BELOW), MUTED).tolist()
-    value, low, high = (100 * table[name + end] for end in ("", "_low", "_high"))
-    axes.axvline(100 * reference, color="#222222", linewidth=0.6)
+def _draw_intervals(axes: Axes, clients: pd.DataFrame, name: str, tested: str, line: float) -> None:
+    """Draw a dot and a bar for each client, from the top down.
+
+    Args:
+        axes: the panel.
+        clients: rows of `Study.client_table`.
+        name: the figure that is drawn.
+        tested: the figure whose sign colours a client, if that is more than noise.
+        line: where a vertical line stands for reference.
+    """
+    is_clear = clients[f"{tested}_is_clear"].to_numpy()
+    colours = np.where(is_clear, np.where(clients[tested] > 0, _BLUE, _ORANGE), MUTED).tolist()
+    faces = np.where(is_clear, colours, "white").tolist()
+    places = np.arange(len(clients))
+    values = 100 * clients[name]
+    low, high = 100 * clients[f"{name}_low"], 100 * clients[f"{name}_high"]
+    axes.axvline(100 * line, color="#222222", linewidth=0.6)
     axes.hlines(places, low, high, colors=colours, linewidth=0.8)
-    faces = np.where(clear, colours, "white").tolist()
-    axes.scatter(value, places, s=11, c=faces, edgecolors=colours, linewidths=0.8, zorder=3)
-    axes.set_ylim(len(table) - 0.4, -0.6)
+    axes.scatter(values, places, s=11, c=faces, edgecolors=colours, linewidths=0.8, zorder=3)
+    axes.set_ylim(len(clients) - 0.4, -0.6)

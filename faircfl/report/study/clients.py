@@ -1,48 +1,60 @@
-"""Each client's accuracy and its gain by joining, with what tells them from noise."""
+"""This module estimates each client's accuracy and its gain by joining, with their intervals.
+
+A client has three figures. `accuracy` is its average accuracy. `lead` is that minus the mean of
+the other clients'. `gain` is its accuracy in the federation (`joined`) minus that when it trains
+by itself (`alone`), where both models choose among its own labels only.
+"""
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from faircfl.report.comparisons import ALPHA
+from faircfl.report.study.comparisons import ALPHA
+from faircfl.report.study.run import ScoredRun
 from fairness.statistics import Difference, holm, resampled_mean
 
-if TYPE_CHECKING:
-    from faircfl.report.study import Run
-
-# Test samples for each training sample, where a run did not record its partition.
+# The overlap is test samples for each training sample. This one stands in where it is not known.
 USUAL_OVERLAP = 2 / 7
-FIGURES = ("accuracy", "lead", "gain")
+_FIGURES = ("accuracy", "lead", "gain")
 
 
-def client_scores(run: "Run", alone: "Run | None") -> pd.DataFrame:
-    """For each client of one run, each of `FIGURES` and its variance over test samples.
+def client_scores(run: ScoredRun, alone: ScoredRun | None) -> pd.DataFrame:
+    """Compute each client's figures in one run, and their variances over test samples.
 
-    `lead` is its accuracy minus the mean of the others'. `gain` is `joined` minus `alone`, both
-    chosen among its own labels. The two count as independent, which overstates the variance.
+    The two sides of a gain count as independent, which overstates its variance.
+
+    Args:
+        run: the run.
+        alone: the run of the same seed in which each client trained by itself, if there is one.
+
+    Returns:
+        A row for each client: the three figures, each also with `_variance`, and `joined`,
+        `alone` and `overlap`.
     """
     final, partition = run.audit.final, run.results.partition
-    repeats = bool(run.audit.design and run.audit.design.tasks_share_samples)
-    table = _accuracy(final, repeats).rename(columns={"variance": "accuracy_variance"})
-    others = len(table) - 1 or np.nan
-    rest = (table.sum() - table) / others
-    table["lead"] = table["accuracy"] - rest["accuracy"]
-    table["lead_variance"] = table["accuracy_variance"] + rest["accuracy_variance"] / others
-    table["overlap"] = USUAL_OVERLAP
-    if partition is not None:
-        tested, trained = final.groupby("client")["total"], partition.groupby("client")["train"]
-        table["overlap"] = tested.sum() / trained.sum()
+    tasks_share_samples = bool(run.audit.design and run.audit.design.tasks_share_samples)
+    table = _accuracy(final, tasks_share_samples).rename(columns={"variance": "accuracy_variance"})
+
+    other_count = len(table) - 1 if len(table) > 1 else np.nan
+    others = (table.sum() - table) / other_count
+    table["lead"] = table["accuracy"] - others["accuracy"]
+    table["lead_variance"] = table["accuracy_variance"] + others["accuracy_variance"] / other_count
+
+    if partition is None:
+        table["overlap"] = USUAL_OVERLAP
+    else:
+        test_samples = final.groupby("client")["total"].sum()
+        table["overlap"] = test_samples / partition.groupby("client")["train"].sum()
+
     table[["joined", "alone", "gain", "gain_variance"]] = np.nan
-    ours, theirs = run.results.own_label_counts, alone.results.own_label_counts if alone else None
-    if ours is not None and theirs is not None:
-        both = ours.merge(theirs, how="outer", on=["client", "class", "total"], indicator=True)
-        unlike = both.loc[both["_merge"] != "both", "client"]
-        joined, apart = (
-            _accuracy(side[~side["client"].isin(unlike)], repeats) for side in (ours, theirs)
-        )
+    joined_counts = run.results.own_label_counts
+    alone_counts = alone.results.own_label_counts if alone else None
+    if joined_counts is not None and alone_counts is not None:
+        joined_counts, alone_counts = _tested_alike(joined_counts, alone_counts)
+        joined = _accuracy(joined_counts, tasks_share_samples)
+        apart = _accuracy(alone_counts, tasks_share_samples)
         table["joined"], table["alone"] = joined["accuracy"], apart["accuracy"]
         table["gain"] = table["joined"] - table["alone"]
         table["gain_variance"] = joined["variance"] + apart["variance"]
@@ -50,54 +62,75 @@ def client_scores(run: "Run", alone: "Run | None") -> pd.DataFrame:
 
 
 def client_table(scores: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Runs of the same clients as one table, the least accurate client first.
+    """Merge the `client_scores` of runs that have the same clients.
 
-    Each of `FIGURES` has its mean, `_low` and `_high`. `lead_is_clear` and `gain_is_clear` hold
-    after Holm's correction over the clients.
+    Returns:
+        A row for each client, the least accurate first. Each figure has its mean, `_low` and
+        `_high`. `lead_is_clear` and `gain_is_clear` hold after Holm's correction over the clients.
     """
     rows = {}
-    for client, own in pd.concat(scores).groupby("client"):
-        rows[client] = row = {side: own[side].mean() for side in ("joined", "alone")}
-        for name in FIGURES:
-            found = _estimate(own[name], own[f"{name}_variance"], own["overlap"])
-            row |= {name: found.mean, f"{name}_low": found.low, f"{name}_high": found.high}
-            row[f"{name}_p"] = found.p
+    for client, seeds in pd.concat(scores).groupby("client"):
+        row = {"joined": seeds["joined"].mean(), "alone": seeds["alone"].mean()}
+        overlap = seeds["overlap"].mean()
+        for name in _FIGURES:
+            estimate = resampled_mean(seeds[name], overlap, seeds[f"{name}_variance"].mean())
+            row[name] = estimate.mean
+            row[f"{name}_low"] = estimate.low
+            row[f"{name}_high"] = estimate.high
+            row[f"{name}_p"] = estimate.p
+        rows[client] = row
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("client")
     table[["accuracy_low", "accuracy_high"]] = table[["accuracy_low", "accuracy_high"]].clip(0, 1)
     for name in ("lead", "gain"):
         table[f"{name}_p_holm"] = holm(table[f"{name}_p"])
         table[f"{name}_is_clear"] = table[f"{name}_p_holm"] < ALPHA
-    table = table.drop(columns=[f"{name}_p" for name in FIGURES])
+    table = table.drop(columns=[f"{name}_p" for name in _FIGURES])
     return table.sort_values("accuracy", kind="stable")
 
 
-def mean_gain(scores: Sequence[pd.DataFrame], dealt: bool) -> Difference:
-    """The mean client's gain. Clients that were `dealt` their data may share test samples."""
-    gains, variances, overlaps = [], [], []
-    for table in (own.dropna(subset="gain") for own in scores):
-        errors = np.sqrt(table["gain_variance"])
-        gains.append(table["gain"].mean())
-        variances.append(errors.mean() ** 2 if dealt else (errors**2).mean() / max(1, len(table)))
-        overlaps.append(USUAL_OVERLAP if dealt else table["overlap"].median())
-    return _estimate(*map(pd.Series, (gains, variances, overlaps)))
+def mean_gain(scores: Sequence[pd.DataFrame], are_dealt: bool) -> Difference:
+    """Estimate the mean client's gain.
+
+    Args:
+        scores: the `client_scores` of each seed.
+        are_dealt: whether the seed dealt the clients their data. They may then share test
+            samples, so that their errors do not average out.
+    """
+    rows = []
+    for table in scores:
+        measured = table.dropna(subset="gain")
+        errors = np.sqrt(measured["gain_variance"])
+        if are_dealt:
+            variance, overlap = errors.mean() ** 2, USUAL_OVERLAP
+        else:
+            variance = (errors**2).mean() / max(1, len(measured))
+            overlap = measured["overlap"].median()
+        rows.append({"gain": measured["gain"].mean(), "variance": variance, "overlap": overlap})
+    seeds = pd.DataFrame(rows)
+    return resampled_mean(seeds["gain"], seeds["overlap"].mean(), seeds["variance"].mean())
 
 
-def were_dealt(run: "Run") -> bool:
-    """Whether the seed made these clients, so that a name means another one under each seed."""
-    named = "data.client" in run.group.keys or run.group.get("data.name") == "sites"
-    return not named and all(re.fullmatch(r"client-\d+", name) for name in run.audit.clients.index)
+def clients_are_dealt(run: ScoredRun) -> bool:
+    """Return whether the seed made the clients, so that a name means another under each seed."""
+    if "data.client" in run.variant.keys or run.variant.get("data.name") == "sites":
+        return False
+    return all(re.fullmatch(r"client-\d+", name) for name in run.audit.clients.index)
 
 
-def _accuracy(rows: pd.DataFrame, repeats: bool) -> pd.DataFrame:
-    """If each task `repeats` the same samples, more tasks are no more evidence."""
+def _tested_alike(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Keep, of two runs' counts, the clients that have the same classes and totals in both."""
+    merged = first.merge(second, how="outer", on=["client", "class", "total"], indicator=True)
+    unlike = merged.loc[merged["_merge"] != "both", "client"]
+    return first[~first["client"].isin(unlike)], second[~second["client"].isin(unlike)]
+
+
+def _accuracy(rows: pd.DataFrame, tasks_share_samples: bool) -> pd.DataFrame:
+    """Return each client's average accuracy over its tasks, and the variance of that."""
     tasks = rows.groupby(["client", "class_task"])[["correct", "total"]].sum()
-    # One more right and one more wrong, so that a perfect score on three samples is not certain.
-    share = (tasks["correct"] + 1) / (tasks["total"] + 2)
-    variance = (share * (1 - share) / (tasks["total"] + 2)).groupby("client")
     accuracy = (tasks["correct"] / tasks["total"]).groupby("client").mean()
-    samples = 1 if repeats else variance.size()
-    return pd.DataFrame({"accuracy": accuracy, "variance": variance.mean() / samples})
-
-
-def _estimate(values: pd.Series, variances: pd.Series, overlaps: pd.Series) -> Difference:
-    return resampled_mean(values, overlaps.mean(), variances.mean())
+    # Add one right and one wrong, so that a perfect score on three samples is not certain.
+    share = (tasks["correct"] + 1) / (tasks["total"] + 2)
+    variances = (share * (1 - share) / (tasks["total"] + 2)).groupby("client")
+    # If each task repeats the same samples, more tasks are no more evidence.
+    independent_tasks = 1 if tasks_share_samples else variances.size()
+    return pd.DataFrame({"accuracy": accuracy, "variance": variances.mean() / independent_tasks})

@@ -1,61 +1,107 @@
-"""Tests each group against its baseline, one figure at a time."""
+"""This module tests each variant against its baseline, one figure at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from faircfl.report.groups import Group
-from faircfl.report.metrics import GATED, HEADLINE, METRICS, task_column, tasks_of
+from faircfl.report.study.columns import ALL_ROUND_SHARES, HEADLINE, METRICS, task_column, tasks_of
+from faircfl.report.study.variants import Variant
 from fairness.metrics import PERCENT, Metric
-from fairness.scores import SCORES
 from fairness.statistics import holm, paired_difference, stars, t_test
 
 ALPHA = 0.05
 # Two seeds leave one degree of freedom: a test can be computed, but nothing should rest on it.
 MIN_SEEDS = 3
-BETTER, WORSE, UNCLEAR = "better", "worse", "cannot tell"
-TOO_FEW, NO_SPREAD = "too few seeds", "no spread"
 # These describe the data or the budget, so testing them would only weaken the other tests.
 _NOT_RESULTS = ("constant_accuracy", "steps")
 
-COLUMNS = (
-    *("setting", "group", "baseline", "control", "family", "metric", "pairs", "difference"),
-    *("ci_low", "ci_high", "p_paired", "p_holm", "p_unpaired", "stars", "finding"),
-)
+
+class Finding(StrEnum):
+    """A finding is what a comparison shows. Its value is what the column `finding` holds."""
+
+    BETTER = "better"
+    WORSE = "worse"
+    UNCLEAR = "cannot tell"
+    TOO_FEW_SEEDS = "too few seeds"
+    NO_SPREAD = "no spread"
+
+
+class Comparison(NamedTuple):
+    """A comparison tests one figure of a variant against its baseline. It is a row of `compare`.
+
+    Attributes:
+        setting, group, baseline: the names of the setting, the variant and its baseline.
+        control: whether the variant is a control.
+        family: the figures that Holm's correction covers together with this one.
+        metric: the figure's column in `runs.csv`.
+        pairs: the number of seeds for which both sides have the figure.
+        difference: the mean over those seeds of variant minus baseline.
+        ci_low, ci_high: its 95% interval, uncorrected.
+        p_paired, p_holm: the p-value of the paired t-test, before and after the correction.
+        p_unpaired, stars: the p-value of the unpaired t-test, and its stars as in the thesis.
+        finding: what may be claimed.
+    """
+
+    setting: str
+    group: str
+    baseline: str
+    control: bool
+    family: str
+    metric: str
+    pairs: int
+    difference: float
+    ci_low: float
+    ci_high: float
+    p_paired: float
+    p_holm: float
+    p_unpaired: float
+    stars: str
+    finding: Finding
 
 
 def compare(
-    runs: pd.DataFrame, groups: Sequence[Group], metrics: Mapping[str, Metric] = METRICS
+    runs: pd.DataFrame, variants: Sequence[Variant], metrics: Mapping[str, Metric]
 ) -> pd.DataFrame:
-    """A row for each group that has a baseline, and each figure that either of the two has.
+    """Test every variant that has a baseline, on each figure that either of the two has.
 
     Holm's correction covers one family of figures in one setting. Controls are corrected apart
-    from the other groups, so adding a control never changes a selector's verdict.
+    from the contenders, so adding a control never changes a selector's verdict.
+
+    Args:
+        runs: the table `Study.runs`.
+        variants: the variants of those runs.
+        metrics: the figures of a whole run, by name. The shares by task are tested too.
+
+    Returns:
+        A table with the fields of `Comparison`.
     """
     families = _families(list(runs.columns), metrics)
-    by_group = {
+    # For each variant, this holds each figure's value by seed.
+    figures = {
         key: table.set_index("seed")[list(families)].to_dict()
         for key, table in runs.groupby(["setting", "group"])
     }
     rows = []
-    for group in groups:
-        if group.baseline is None:
+    for variant in variants:
+        if variant.baseline is None:
             continue
-        ours = by_group[group.setting, group.name]
-        theirs = by_group[group.setting, group.baseline.name]
+        ours = figures[variant.setting, variant.name]
+        theirs = figures[variant.setting, variant.baseline.name]
         for metric, family in families.items():
             treated, baseline = list(ours[metric].values()), list(theirs[metric].values())
             if np.isnan(treated + baseline).all():
                 continue
             paired = paired_difference(ours[metric], theirs[metric])
-            unpaired = t_test(treated, baseline)
+            p_unpaired = t_test(treated, baseline)
             rows.append(
                 {
-                    "setting": group.setting,
-                    "group": group.name,
-                    "baseline": group.baseline.name,
-                    "control": bool(group.control),
+                    "setting": variant.setting,
+                    "group": variant.name,
+                    "baseline": variant.baseline.name,
+                    "control": bool(variant.control),
                     "family": family,
                     "metric": metric,
                     "pairs": paired.pairs,
@@ -63,38 +109,44 @@ def compare(
                     "ci_low": paired.low,
                     "ci_high": paired.high,
                     "p_paired": paired.p,
-                    "p_unpaired": unpaired,
-                    "stars": stars(unpaired),
+                    "p_unpaired": p_unpaired,
+                    "stars": stars(p_unpaired),
                     "has_spread": paired.has_spread,
                 }
             )
     if not rows:
-        return pd.DataFrame(columns=list(COLUMNS))
+        return pd.DataFrame(columns=list(Comparison._fields))
     table = pd.DataFrame(rows)
     table["p_holm"] = table.groupby(["setting", "control", "family"])["p_paired"].transform(holm)
-    table["finding"] = table.apply(_finding, axis=1, metrics=metrics)
-    return table[list(COLUMNS)]
+    table["finding"] = table.apply(lambda row: _finding(row, metrics).value, axis=1)
+    return table[list(Comparison._fields)]
 
 
-def _families(columns: list[str], metrics: Iterable[str]) -> dict[str, str]:
-    families = {
-        name: "headline" if name in HEADLINE else "other" if name in METRICS else "own"
-        for name in metrics
-        if name in columns and name not in _NOT_RESULTS
-    }
-    for prefix in (*SCORES, *(score + GATED for score in SCORES)):
-        for task in tasks_of(columns, prefix):
-            families[task_column(prefix, task)] = f"{prefix} by task"
+def _families(columns: list[str], metrics: Mapping[str, Metric]) -> dict[str, str]:
+    """Return the family of each column that is to be tested."""
+    families = {}
+    for name in metrics:
+        if name not in columns or name in _NOT_RESULTS:
+            continue
+        if name in HEADLINE:
+            families[name] = "headline"
+        elif name in METRICS:
+            families[name] = "other"
+        else:
+            families[name] = "own"
+    for share in ALL_ROUND_SHARES:
+        for task in tasks_of(columns, share):
+            families[task_column(share, task)] = f"{share} by task"
     return families
 
 
-def _finding(row: "pd.Series[float]", metrics: Mapping[str, Metric]) -> str:
+def _finding(row: "pd.Series[float]", metrics: Mapping[str, Metric]) -> Finding:
     if row["pairs"] < MIN_SEEDS:
-        return TOO_FEW
+        return Finding.TOO_FEW_SEEDS
     if not row["has_spread"]:
         # Shares and waits are coarse, so seeds can agree by chance; p = 0 would mislead.
-        return NO_SPREAD
-    if not row["p_holm"] < ALPHA:
-        return UNCLEAR
-    higher_is_better = metrics.get(str(row["metric"]), PERCENT).higher_is_better
-    return BETTER if (row["difference"] > 0) == higher_is_better else WORSE
+        return Finding.NO_SPREAD
+    if row["p_holm"] < ALPHA:
+        higher_is_better = metrics.get(str(row["metric"]), PERCENT).higher_is_better
+        return Finding.BETTER if (row["difference"] > 0) == higher_is_better else Finding.WORSE
+    return Finding.UNCLEAR

@@ -1,4 +1,4 @@
-"""The gaps between groups of people, over a variant's seeds.
+"""This module measures the gaps between groups of people over a variant's seeds.
 
 Seeds split the same people again, so their counts are averaged, not added: ten seeds are no more
 evidence than one test set.
@@ -15,7 +15,14 @@ from fairness.groups import Gap, gaps, overall_gap
 
 @dataclass(frozen=True, eq=False)
 class GroupGaps:
-    """`counts` has label, group, correct and total. The other tables have the fields of `Gap`."""
+    """Group gaps say how one variant serves the groups of people.
+
+    Attributes:
+        gap: the gap in all clients' last evaluations together.
+        counts: the mean counts behind it: label, group, correct, total.
+        by_round: the fields of `Gap` for each round.
+        by_client: the fields of `Gap` at each client's last evaluation.
+    """
 
     gap: Gap
     counts: pd.DataFrame
@@ -24,16 +31,22 @@ class GroupGaps:
 
 
 def group_gaps(audits: Sequence[Audit], same_clients: Sequence[Audit]) -> GroupGaps | None:
-    """None without groups. `same_clients` are the audits in which a name means one client."""
+    """Return the gaps in the seeds' mean counts; None unless every seed has groups to compare.
+
+    Args:
+        audits: the audit of each seed.
+        same_clients: those of them in which a name means the same client.
+    """
     if not all(result.gap for result in audits):
         return None
-    final = _mean([result.groups for result in audits], [])
-    if (gap := overall_gap(final)) is None:
+    counts = _mean_counts([result.groups for result in audits], [])
+    gap = overall_gap(counts)
+    if gap is None:
         return None
-    by_round = gaps(_mean([result.round_groups for result in audits], ["round"]), "round")
-    by_client = gaps(_mean([result.client_groups for result in same_clients], ["client"]), "client")
-    return GroupGaps(gap, final, by_round, by_client)
+    round_counts = _mean_counts([result.round_groups for result in audits], ["round"])
+    client_counts = _mean_counts([result.client_groups for result in same_clients], ["client"])
+    return GroupGaps(gap, counts, gaps(round_counts, "round"), gaps(client_counts, "client"))
 
 
-def _mean(counts: Sequence[pd.DataFrame], by: list[str]) -> pd.DataFrame:
+def _mean_counts(counts: Sequence[pd.DataFrame], by: list[str]) -> pd.DataFrame:
     return (pd.concat(counts).groupby([*by, "label", "group"]).sum() / len(counts)).reset_index()

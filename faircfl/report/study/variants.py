@@ -1,12 +1,13 @@
-"""Sorts runs into groups by their configs, names the groups, and gives each a baseline.
+"""This module sorts runs into variants by their configs, names them, and gives each a baseline.
 
-A *group* is the runs that differ only by seed. A *setting* is the groups that share their data and
-scenario. Nothing is ever compared across settings.
+A *variant* is the runs that differ only by seed; in the CSV files, its column is `group`. A
+*setting* is the variants that share their data and scenario. Nothing is compared across settings.
+A variant is either a *control*, which shows where a result stands, or a *contender*.
 """
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,221 +16,286 @@ from faircfl.config.schema import OPERATIONAL, PLUGIN_GROUPS
 from faircfl.core.errors import UserError
 
 # These say where and how fast a run went, not what it tried.
-IGNORED = frozenset((*OPERATIONAL, "seed", "experiment", "metrics"))
-TRIVIAL_METHODS = ("frozen", "majority")
-_CONTROL_METHODS = (*TRIVIAL_METHODS, "joint")
+_IGNORED = frozenset((*OPERATIONAL, "seed", "experiment", "metrics"))
+_TRIVIAL_METHODS = ("frozen", "majority")
+_CONTROL_METHODS = (*_TRIVIAL_METHODS, "joint")
 _CONTROL_SELECTORS = ("round_robin", "everyone")
 _BASELINE_METHODS = ("fedavg", "fedcil")
-# The only parts of a setting in which a control may depart from its baseline.
+# Only in this part of a setting may a control depart from its baseline.
 _CONTROLS_MAY_CHANGE = frozenset(("scenario.clients_per_round",))
+# These keys and sections mean nothing to clients that train alone: nobody is picked, and each
+# model is personal already.
+_IRRELEVANT_ALONE = frozenset(
+    ("control", "train_alone", "steer_on", "strategy", "fairness", "method.personalise")
+).union(_CONTROLS_MAY_CHANGE)
 
 Keys = dict[str, str]
 
 
 @dataclass(eq=False)
-class Group:
-    """Runs that differ only by seed. `keys` is their config, flattened to text."""
+class Variant:
+    """A variant is the runs that differ only by seed. `arrange` fills in its last four attributes.
+
+    Attributes:
+        keys: the runs' config, as `flatten` gives it.
+        overridden: the keys that the user set. Fewer of them make a more natural baseline.
+        name: what sets it apart from the other variants of its setting.
+        setting: the name of its setting.
+        control: the kind of control that it is; None for a contender.
+        baseline: the variant that it is compared with, if any.
+    """
 
     keys: Keys
     overridden: frozenset[str] = frozenset()
     name: str = ""
     setting: str = ""
     control: str | None = None
-    baseline: "Group | None" = None
+    baseline: "Variant | None" = None
 
     def get(self, key: str) -> str:
-        """The value of a dotted key; "none" if it is unset."""
+        """Return the value of a dotted key, or "none" if it is unset."""
         return self.keys.get(key, "none")
+
+    @property
+    def method(self) -> str:
+        return self.get("method.name")
+
+    @property
+    def selector(self) -> str:
+        return self.get("strategy.name")
 
     @property
     def trains_alone(self) -> bool:
         return self.get("train_alone") == "true"
 
+    @property
+    def is_trivial(self) -> bool:
+        """This is true of a method that is not meant to learn."""
+        return self.method in _TRIVIAL_METHODS
+
 
 def flatten(config: Mapping[str, Any]) -> Keys:
-    """The dotted keys that define a run's group, with their values as text."""
-    return dict(_leaves({key: value for key, value in config.items() if key not in IGNORED}, ""))
+    """Return the dotted keys that define a run's variant, with their values as text."""
+    return dict(_leaves({key: value for key, value in config.items() if key not in _IGNORED}, ""))
 
 
-def arrange(groups: Iterable[Group]) -> list[Group]:
-    """Fill in each group's setting, name, control and baseline; return them in reading order."""
-    ordered = list(groups)
+def arrange(variants: Iterable[Variant]) -> list[Variant]:
+    """Fill in each variant's setting, name, control and baseline; return them in reading order."""
+    ordered = list(variants)
     _mark_controls(ordered)
-    ordered.sort(key=_plainness)
-    contenders = [group for group in ordered if not group.control]
-    settings: dict[tuple[tuple[str, str], ...], list[Group]] = {}
-    for group in ordered:
-        if group.control:
-            group.baseline = _control_baseline(group, contenders)
-        settings.setdefault(_setting_keys(group.baseline or group), []).append(group)
+    ordered.sort(key=_reading_order)
+    contenders = [variant for variant in ordered if not variant.control]
+    settings: dict[frozenset[tuple[str, str]], list[Variant]] = {}
+    for variant in ordered:
+        if variant.control:
+            variant.baseline = _control_baseline(variant, contenders)
+        # A control joins its baseline's setting, from which its own keys may depart.
+        settings.setdefault(_setting_keys(variant.baseline or variant), []).append(variant)
+
     leaders = [members[0] for members in settings.values()]
-    titles = _distinct([_setting_name(leader, leaders) for leader in leaders])
+    titles = _number_repeats([_setting_name(leader, leaders) for leader in leaders])
     for title, members in zip(titles, settings.values(), strict=True):
-        rivals = [group for group in members if not group.control]
-        names = _distinct([_group_name(group, members) for group in members])
-        for group, name in zip(members, names, strict=True):
-            group.name, group.setting = name, title
-        for position, group in enumerate(rivals):
-            group.baseline = _contender_baseline(group, rivals[:position])
-    return sorted(ordered, key=lambda group: group.setting)
+        names = _number_repeats([_variant_name(variant, members) for variant in members])
+        for variant, name in zip(members, names, strict=True):
+            variant.name, variant.setting = name, title
+        rivals = [variant for variant in members if not variant.control]
+        for position, variant in enumerate(rivals):
+            variant.baseline = _contender_baseline(variant, rivals[:position])
+    return sorted(ordered, key=lambda variant: variant.setting)
 
 
-def choose_baseline(groups: Sequence[Group], name: str) -> None:
-    """Compare every group with the one of this name, in each setting that has it.
+def choose_baseline(variants: Sequence[Variant], name: str) -> None:
+    """Make the variant of this name the baseline of all others, in each setting that has it.
 
-    A part of a name will do, such as `debt` for `ridge, debt`, if it fits only one group there.
+    A part of a name will do, such as `debt` for `ridge, debt`, if it fits only one variant there.
+
+    Raises:
+        UserError: if the name fits no variant at all, or several in one setting.
     """
     found = False
-    for setting in dict.fromkeys(group.setting for group in groups):
-        members = [group for group in groups if group.setting == setting]
-        exact = [group for group in members if group.name == name]
-        fitting = exact or [group for group in members if name in group.name.split(", ")]
-        if len(fitting) > 1:
-            names = " and ".join(repr(group.name) for group in fitting)
-            raise UserError(f"the baseline {name!r} fits {names}; give its whole name")
-        for group in members if fitting else ():
-            group.baseline, found = None if group is fitting[0] else fitting[0], True
-    if groups and not found:
-        names = ", ".join(dict.fromkeys(repr(group.name) for group in groups))
+    for setting in dict.fromkeys(variant.setting for variant in variants):
+        members = [variant for variant in variants if variant.setting == setting]
+        baseline = _find_by_name(members, name)
+        if baseline is None:
+            continue
+        found = True
+        for variant in members:
+            variant.baseline = None if variant is baseline else baseline
+    if variants and not found:
+        names = ", ".join(dict.fromkeys(repr(variant.name) for variant in variants))
         raise UserError(f"there is no baseline named {name!r}. The choices: {names}")
 
 
-def alone_partner(group: Group, groups: Iterable[Group]) -> Group | None:
-    """The group in which each client trains by itself with this one's method and options."""
-    # Who is picked, and by what, means nothing to clients that train alone.
-    free = {"control", "train_alone", "steer_on", "strategy", "fairness", *_CONTROLS_MAY_CHANGE}
-    free.add("method.personalise")  # a lone client's model is personal already
-    for other in groups:
-        if other.trains_alone and not group.trains_alone and other.setting == group.setting:
-            keys = differences(group, other)
-            if all(key in free or _section(key) in free for key in keys):
+def alone_partner(variant: Variant, variants: Iterable[Variant]) -> Variant | None:
+    """Return the variant in which each client trains alone with this one's method and options."""
+    if variant.trains_alone:
+        return None
+    for other in variants:
+        if other.trains_alone and other.setting == variant.setting:
+            keys = _differences(variant, other)
+            if all(key in _IRRELEVANT_ALONE or _section(key) in _IRRELEVANT_ALONE for key in keys):
                 return other
     return None
 
 
-def short_names(groups: Sequence[Group]) -> list[str]:
-    """Names for a legend. Where over two options vary, only those that differ from the first's."""
-    options = {part for part in groups[0].name.split(", ") if "=" in part}
-    usual = options if len(options) > 2 else set()
-    parts = ([part for part in group.name.split(", ") if part not in usual] for group in groups)
-    names = [", ".join(part.removeprefix("method.") for part in own) for own in parts]
-    return names if all(names) and len(set(names)) == len(names) else [g.name for g in groups]
+def short_names(variants: Sequence[Variant]) -> list[str]:
+    """Return names for a legend, or the full names if shorter ones would be empty or ambiguous.
+
+    Where the first variant's name has over two options, every name omits those that it shares.
+    """
+    options = {part for part in variants[0].name.split(", ") if "=" in part}
+    omitted = options if len(options) > 2 else set()
+    names = []
+    for variant in variants:
+        parts = [part for part in variant.name.split(", ") if part not in omitted]
+        names.append(", ".join(part.removeprefix("method.") for part in parts))
+    if all(names) and len(set(names)) == len(names):
+        return names
+    return [variant.name for variant in variants]
 
 
-def differences(group: Group, other: Group) -> list[str]:
-    """The keys in which two groups differ, without those that follow from a differing name."""
-    keys = sorted(key for key in group.keys | other.keys if group.get(key) != other.get(key))
-    renamed = {plugin for plugin in PLUGIN_GROUPS if f"{plugin}.name" in keys}
-    if "method" in renamed:
-        # A method brings the model that it needs.
-        keys = [key for key in keys if _section(key) != "model"]
-    return [key for key in keys if _section(key) not in renamed or key == f"{_section(key)}.name"]
-
-
-def _leaves(config: Mapping[str, Any], prefix: str) -> Iterable[tuple[str, str]]:
+def _leaves(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    """Yield each dotted key that is set, with its value as text. 1.0 and 1 give the same text."""
     for key, value in config.items():
         if isinstance(value, Mapping):
             yield from _leaves(value, f"{prefix}{key}.")
         elif isinstance(value, float) and value.is_integer():
             yield prefix + key, str(int(value))
+        elif isinstance(value, str):
+            yield prefix + key, value
         elif value is not None:
-            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
+            yield prefix + key, json.dumps(value)
 
 
 def _section(key: str) -> str:
     return key.partition(".")[0]
 
 
-def _is_setting(key: str) -> bool:
+def _is_setting_key(key: str) -> bool:
     return _section(key) in ("data", "scenario", "evaluate_on")
 
 
-def _setting_keys(group: Group) -> tuple[tuple[str, str], ...]:
-    return tuple(sorted(item for item in group.keys.items() if _is_setting(item[0])))
+def _setting_keys(variant: Variant) -> frozenset[tuple[str, str]]:
+    return frozenset((key, value) for key, value in variant.keys.items() if _is_setting_key(key))
+
+
+def _differences(variant: Variant, other: Variant) -> list[str]:
+    """Return the keys in which two variants differ, without the options of a swapped plug-in."""
+    keys = sorted(key for key in variant.keys | other.keys if variant.get(key) != other.get(key))
+    swapped = {plugin for plugin in PLUGIN_GROUPS if f"{plugin}.name" in keys}
+    if "method" in swapped:
+        # A method brings the model that it needs.
+        keys = [key for key in keys if _section(key) != "model"]
+    return [key for key in keys if _section(key) not in swapped or key == f"{_section(key)}.name"]
+
+
+def _reading_order(variant: Variant) -> tuple[object, ...]:
+    """Return a key that sorts the natural baselines first, and the controls last."""
+    return (
+        _rank(variant.control, list(CONTROLS)) if variant.control else (-1, ""),
+        _rank(variant.method, _BASELINE_METHODS),
+        _rank(variant.selector, ("random",)),
+        len(variant.overridden & variant.keys.keys()),
+        sorted(variant.keys.items()),
+    )
 
 
 def _rank(value: str, order: Sequence[str]) -> tuple[int, str]:
+    """Return a key that sorts the values in `order` first, and the rest alphabetically."""
     return (order.index(value) if value in order else len(order), value)
 
 
-def _plainness(group: Group) -> tuple[object, ...]:
-    """Sorts the groups that make natural baselines first, and the controls last."""
-    return (
-        _rank(group.control, list(CONTROLS)) if group.control else (-1, ""),
-        _rank(group.get("method.name"), _BASELINE_METHODS),
-        _rank(group.get("strategy.name"), ("random",)),
-        len(group.overridden & group.keys.keys()),
-        sorted(group.keys.items()),
-    )
-
-
-def _mark_controls(groups: list[Group]) -> None:
-    for group in groups:
-        method = group.get("method.name")
-        implied = "alone" if group.trains_alone else method if method in _CONTROL_METHODS else None
-        group.control = group.keys.get("control", implied)
-    rest = [group for group in groups if not group.control]
-    selecting = [group for group in rest if group.get("strategy.name") not in _CONTROL_SELECTORS]
-    for group in rest:
+def _mark_controls(variants: list[Variant]) -> None:
+    """Set `control` for the variants that were run as controls, and for those that act as one."""
+    for variant in variants:
+        if "control" in variant.keys:
+            variant.control = variant.keys["control"]
+        elif variant.trains_alone:
+            variant.control = "alone"
+        elif variant.method in _CONTROL_METHODS:
+            variant.control = variant.method
+    rest = [variant for variant in variants if not variant.control]
+    selecting = [variant for variant in rest if variant.selector not in _CONTROL_SELECTORS]
+    for variant in rest:
         # Where methods are compared with everyone training, that is the design, not a control.
-        if group not in selecting and _control_baseline(group, selecting):
-            group.control = group.get("strategy.name")
+        if variant not in selecting and _control_baseline(variant, selecting):
+            variant.control = variant.selector
 
 
-def _control_baseline(control: Group, contenders: list[Group]) -> Group | None:
-    alike = [
-        group
-        for group in contenders
-        if set(filter(_is_setting, differences(control, group))) <= _CONTROLS_MAY_CHANGE
-    ]
-    return min(
-        alike,
-        key=lambda group: (
-            group.get("method.name") != control.get("method.name"),
-            group.get("strategy.name") != "random",
-            len(differences(control, group)),
-        ),
-        default=None,
-    )
+def _control_baseline(control: Variant, contenders: list[Variant]) -> Variant | None:
+    """Return the nearest contender in the control's setting, preferring its method and `random`."""
+
+    def shares_setting(variant: Variant) -> bool:
+        changed = {key for key in _differences(control, variant) if _is_setting_key(key)}
+        return changed <= _CONTROLS_MAY_CHANGE
+
+    def distance(variant: Variant) -> tuple[bool, bool, int]:
+        return (
+            variant.method != control.method,
+            variant.selector != "random",
+            len(_differences(control, variant)),
+        )
+
+    return min(filter(shares_setting, contenders), key=distance, default=None)
 
 
-def _contender_baseline(group: Group, plainer: list[Group]) -> Group | None:
-    """`random` with all else equal; or else the plainest of the groups that differ least."""
-    for other in plainer:
-        is_random = other.get("strategy.name") == "random"
-        if is_random and differences(group, other) == ["strategy.name"]:
+def _contender_baseline(variant: Variant, earlier: list[Variant]) -> Variant | None:
+    """Return `random` with all else equal, or else the first of `earlier` that differs least."""
+    for other in earlier:
+        if other.selector == "random" and _differences(variant, other) == ["strategy.name"]:
             return other
-    return min(plainer, key=lambda other: len(differences(group, other)), default=None)
+    return min(earlier, key=lambda other: len(_differences(variant, other)), default=None)
 
 
-def _options(group: Group, peers: Iterable[Group], wanted: Callable[[str], bool]) -> list[str]:
-    """`key=value` for each option that tells `group` from a peer."""
-    keys = {key for peer in peers for key in differences(group, peer) if wanted(key)}
-    return [f"{key}={group.get(key)}" for key in sorted(keys)]
+def _find_by_name(variants: list[Variant], name: str) -> Variant | None:
+    exact = [variant for variant in variants if variant.name == name]
+    fitting = exact or [variant for variant in variants if name in variant.name.split(", ")]
+    if len(fitting) > 1:
+        names = " and ".join(repr(variant.name) for variant in fitting)
+        raise UserError(f"the baseline {name!r} fits {names}; give its whole name")
+    return fitting[0] if fitting else None
 
 
-def _setting_name(leader: Group, leaders: list[Group]) -> str:
+def _setting_name(leader: Variant, leaders: list[Variant]) -> str:
+    """Name a setting by its data, its kind, and what tells it from others that share those.
+
+    A setting's leader is its first variant.
+    """
     heads = ("data.name", "scenario.kind")
     peers = [other for other in leaders if all(other.get(key) == leader.get(key) for key in heads)]
     kind = f"{leader.get('scenario.kind')}-incremental"
-    return ", ".join([leader.get("data.name"), kind, *_options(leader, peers, _is_setting)])
+    options = _distinguishing_options(leader, peers, _is_setting_key)
+    return ", ".join([leader.get("data.name"), kind, *options])
 
 
-def _group_name(group: Group, members: list[Group]) -> str:
-    peers = [other for other in members if other.control == group.control]
+def _variant_name(variant: Variant, members: list[Variant]) -> str:
+    """Name a variant by its control, method, selector and options, as far as these vary."""
+    peers = [other for other in members if other.control == variant.control]
     heads = ("method.name", "strategy.name")
-    varied = [key for key in heads if any(peer.get(key) != group.get(key) for peer in peers)]
-    parts = [group.get(key) for key in varied]
-    if group.control:
-        parts = [group.control, *parts]
+    varied = [key for key in heads if any(peer.get(key) != variant.get(key) for peer in peers)]
+    parts = [variant.get(key) for key in varied]
+    if variant.control:
+        parts = [variant.control, *parts]
     elif not varied:
-        parts = [group.get(key) for key in heads]
-    same_method = [peer for peer in peers if peer.get("method.name") == group.get("method.name")]
-    options = _options(group, same_method, lambda key: key not in (*heads, "control"))
+        parts = [variant.method, variant.selector]
+    same_method = [peer for peer in peers if peer.method == variant.method]
+    named = (*heads, "control")
+    options = _distinguishing_options(variant, same_method, lambda key: key not in named)
     return ", ".join(parts + options)
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _distinguishing_options(
+    variant: Variant, peers: Iterable[Variant], is_wanted: Callable[[str], bool]
+) -> list[str]:
+    """Return `key=value` for each wanted key that tells `variant` from one of its peers."""
+    keys: set[str] = set()
+    for peer in peers:
+        keys.update(filter(is_wanted, _differences(variant, peer)))
+    return [f"{key}={variant.get(key)}" for key in sorted(keys)]
+
+
+def _number_repeats(names: list[str]) -> list[str]:
+    """Make the names distinct: the second `x` becomes `x (2)`."""
     seen: Counter[str] = Counter()
     result = []
     for name in names:

@@ -10,15 +10,19 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from faircfl.cli import main
-from faircfl.report import Study, load_study, plotting, write_report
-from faircfl.report.figures import setting_plots
-from faircfl.report.latex import latex_text
-from faircfl.report.run_view import MAX_CLIENTS, run_view
+from faircfl.report import load_study, write_report
+from faircfl.report.plots.variants import setting_plots
+from faircfl.report.run_view import run_view
+from faircfl.report.sampling import MAX_CLIENTS
+from faircfl.report.study import study_of_log
+from faircfl.report.tables.latex import latex_text
 from fairness import Row, audit
 from fairness.log import COLUMNS
+from server_app.results.figures import Results
 
 CLIENTS = ("</script><script>alert(1)</script>", "<script>", "=1+1", "d")
 # As mathtext this would raise; as LaTeX it would read a file.
@@ -98,7 +102,7 @@ def test_every_export_is_linked_and_says_that_test_data_steered(folder):
 
 
 def test_figures_fit_a_column_at_8_points_and_say_it_too(folder, monkeypatch):
-    drawn, save = [], plotting.Figure.savefig
+    drawn, save = [], Figure.savefig
 
     def inspect(figure, file, format, **options):
         save(figure, file, format=format, **options)
@@ -108,7 +112,7 @@ def test_figures_fit_a_column_at_8_points_and_say_it_too(folder, monkeypatch):
             said = " ".join(text.get_text() for text in figure.texts)
             drawn.append((figure.get_tightbbox(), figure.get_size_inches(), min(sizes), said))
 
-    monkeypatch.setattr(plotting.Figure, "savefig", inspect)
+    monkeypatch.setattr(Figure, "savefig", inspect)
     study = load_study(folder)
     assert len(setting_plots(study, study.settings[0])) == len(drawn) == 5
     for box, (width, height), smallest, said in drawn:
@@ -140,7 +144,8 @@ def test_who_suffered_most_goes_by_points_lost():
     learnt = {("a", "hardly learnt"): 2, ("b", "forgotten"): 99, ("b", "kept"): 90}
     rows = [Row(1, client, 1, True, name, n, 100) for (client, name), n in learnt.items()]
     rows += [Row(2, client, 2, True, name, 80 * (name == "kept"), 100) for client, name in learnt]
-    view = run_view(Study.of_log(audit(pd.DataFrame(rows, columns=COLUMNS)), "log").members[0])
+    study = study_of_log(Results(audit(pd.DataFrame(rows, columns=COLUMNS))), "log")
+    view = run_view(study.members[0])
     assert [row["class"] for row in view["worstClasses"]] == ["forgotten", "kept", "hardly learnt"]
     assert [row["lost"] for row in view["worstClients"]] == pytest.approx([0.545, 0.02])
 

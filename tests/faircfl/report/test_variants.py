@@ -1,4 +1,4 @@
-from faircfl.report.groups import Group, arrange, flatten, short_names
+from faircfl.report.study.variants import Variant, arrange, flatten, short_names
 
 BASE = {
     "data.name": "digits",
@@ -14,11 +14,11 @@ RIDGE = {"method.name": "ridge", "method.penalty": "2", "model.name": "features"
 
 
 def arranged(*changes):
-    groups = arrange(Group(BASE | change, frozenset(change)) for change in changes)
-    return [(g.name, g.baseline and g.baseline.name, g.control) for g in groups]
+    variants = arrange(Variant(BASE | change, frozenset(change)) for change in changes)
+    return [(v.name, v.baseline and v.baseline.name, v.control) for v in variants]
 
 
-def test_where_and_how_fast_a_run_went_is_not_its_group():
+def test_where_and_how_fast_a_run_went_is_not_its_variant():
     config = {"seed": 1, "engine": {"name": "ray"}, "control": None, "method": {"c1": 1.0}}
     assert flatten(config) == {"method.c1": "1"}
 
@@ -43,8 +43,8 @@ def test_an_option_is_named_only_where_it_varies():
 def test_a_legend_names_only_what_each_ablation_changed():
     usual = {"method.c2": "1", "method.c3": "1"}
     changes = [{}, *({f"method.c{n}": "0"} for n in (1, 2, 3))]
-    groups = arrange(Group(BASE | usual | change, frozenset(change)) for change in changes)
-    assert short_names(groups) == [
+    variants = arrange(Variant(BASE | usual | change, frozenset(change)) for change in changes)
+    assert short_names(variants) == [
         f"fedcil, random{end}" for end in ("", ", c1=0", ", c2=0", ", c3=0")
     ]
 
@@ -78,7 +78,7 @@ def test_nothing_is_compared_across_data_sets_or_scenarios():
         DYNAMIC | {"scenario.kind": "task"},
         {"control": "frozen", "data.name": "emnist"},
     ]
-    assert [(g.setting, g.baseline) for g in arrange(Group(BASE | c) for c in changes)] == [
+    assert [(v.setting, v.baseline) for v in arrange(Variant(BASE | c) for c in changes)] == [
         ("digits, class-incremental", None),
         ("digits, task-incremental", None),
         ("emnist, class-incremental", None),

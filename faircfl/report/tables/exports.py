@@ -1,12 +1,12 @@
-"""Writes the numbers behind tables as CSV, so that a user's text is never run as a formula."""
+"""This module writes the numbers behind tables as CSV, in which no text is run as a formula."""
 
 from pathlib import Path
 
 import pandas as pd
 
-from faircfl.report.metrics import is_share_of_rounds
 from faircfl.report.study import Study
-from faircfl.report.tables import Table
+from faircfl.report.study.columns import is_share_of_rounds
+from faircfl.report.tables.table import Table
 from fairness.log import csv_text
 
 
@@ -17,7 +17,10 @@ def write_csv(table: pd.DataFrame, path: Path, mark: str | None = None) -> None:
 
 
 def table_numbers(study: Study, table: Table, setting: str | None) -> pd.DataFrame:
-    """The unrounded numbers behind a table, a row for each group and figure."""
+    """Return the unrounded numbers behind a table of one setting, or with None of all settings.
+
+    A table of variants gives a row for each variant and figure.
+    """
     if table.data is not None:
         return table.data
     if table.is_paired:
@@ -25,15 +28,21 @@ def table_numbers(study: Study, table: Table, setting: str | None) -> pd.DataFra
     else:
         tests = study.comparisons[["setting", "group", "metric", "baseline", "p_unpaired", "stars"]]
         numbers = study.summary.merge(tests, how="left")
-    wanted = numbers["metric"].isin(table.numbers)
-    numbers = numbers[wanted if setting is None else wanted & (numbers["setting"] == setting)]
-    if not any(map(is_share_of_rounds, table.numbers)):
-        return numbers
-    groups = {(group.setting, group.name): group for group in study.groups}
+    numbers = numbers[numbers["metric"].isin(table.metrics)]
+    if setting is not None:
+        numbers = numbers[numbers["setting"] == setting]
+    if any(map(is_share_of_rounds, table.metrics)):
+        return _with_counts(study, numbers)
+    return numbers
+
+
+def _with_counts(study: Study, numbers: pd.DataFrame) -> pd.DataFrame:
+    """Add the counts of informative rounds to each row that is about a share of fair rounds."""
+    variants = {(variant.setting, variant.name): variant for variant in study.groups}
     shares = numbers.loc[[is_share_of_rounds(metric) for metric in numbers["metric"]]]
     counts = [
-        study.informative(groups[where, name], metric)
-        for where, name, metric in shares[["setting", "group", "metric"]].to_numpy()
+        study.informative(variants[setting, name], metric)
+        for setting, name, metric in shares[["setting", "group", "metric"]].to_numpy()
     ]
     columns = ["informative_fair", "informative_rounds"]
     return numbers.join(pd.DataFrame(counts, shares.index, columns, dtype="Int64"))

@@ -1,9 +1,9 @@
-"""What each selector, method and control does, in a clause that follows its name."""
+"""This module says what each selector, method and control does, in a clause after its name."""
 
 from collections.abc import Sequence
 
 from faircfl.config.controls import CONTROLS
-from faircfl.report.groups import Group
+from faircfl.report.study.variants import Variant
 
 SELECTORS = {
     "random": "picks clients by chance",
@@ -35,17 +35,19 @@ METHODS = {
 }
 
 
-def terms(groups: Sequence[Group]) -> list[tuple[str, str]]:
-    """Each name that these groups go by, once, with what it does."""
-    found = {}
-    contenders = [group for group in groups if not group.control]
-    for key, meanings, kind in (
-        ("method.name", METHODS, "method"),
-        ("strategy.name", SELECTORS, "selector"),
-    ):
-        for name in (group.keys[key] for group in contenders if key in group.keys):
-            found[name] = meanings.get(name, f"is your own {kind}")
-    for name in filter(None, (group.control for group in groups)):
-        purpose = f" that {CONTROLS[name].purpose}" if name in CONTROLS else ""
-        found[name] = f"is a control{purpose}"
-    return list(found.items())
+def terms(variants: Sequence[Variant]) -> list[tuple[str, str]]:
+    """Return each method, selector and control of these variants once, with what it does."""
+    meanings = {}
+    contenders = [variant for variant in variants if not variant.control]
+    for variant in contenders:
+        if "method.name" in variant.keys:
+            meanings[variant.method] = METHODS.get(variant.method, "is your own method")
+    for variant in contenders:
+        if "strategy.name" in variant.keys:
+            meanings[variant.selector] = SELECTORS.get(variant.selector, "is your own selector")
+    for variant in variants:
+        if variant.control in CONTROLS:
+            meanings[variant.control] = f"is a control that {CONTROLS[variant.control].purpose}"
+        elif variant.control:
+            meanings[variant.control] = "is a control"
+    return list(meanings.items())

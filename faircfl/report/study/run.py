@@ -1,0 +1,56 @@
+"""This module defines a run as a study sees it: scored, and sorted into a variant."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from faircfl.report.study.columns import METRICS, measure, training_steps
+from faircfl.report.study.variants import Variant
+from fairness import Audit
+from server_app.results.figures import Results
+from server_app.store.stored_run import StoredRun
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRun:
+    """A scored run is one finished run of a study.
+
+    Attributes:
+        name: as much of its folder's path as tells it from the other runs.
+        seed: its seed; None for a log that came without a config.
+        variant: the variant that it belongs to.
+        results: its audit, what its folder adds to that, and its warnings.
+        metrics: its figures, under the column names of `runs.csv`, with NaN where undefined.
+    """
+
+    name: str
+    seed: int | None
+    variant: Variant
+    results: Results
+    metrics: dict[str, float]
+
+    @classmethod
+    def of(cls, name: str, seed: int | None, variant: Variant, results: Results) -> "ScoredRun":
+        """Compute a run's figures. Its `gain` needs another run, so the study fills that in."""
+        metrics = dict.fromkeys(METRICS, np.nan)
+        for key, value in (results.figures | measure(results.audit, results.records)).items():
+            metrics[key] = np.nan if value is None else value
+        config = results.stored.config if results.stored else {}
+        metrics["steps"] = training_steps(config, results.records)
+        return cls(name, seed, variant, results, metrics)
+
+    @property
+    def audit(self) -> Audit:
+        """The audit holds all that the run's evaluation log says."""
+        return self.results.audit
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """The records give each round's picks, failures and costs. A bare log has none."""
+        return self.results.records
+
+    @property
+    def stored(self) -> StoredRun | None:
+        """This is the run's folder; None for a bare log."""
+        return self.results.stored

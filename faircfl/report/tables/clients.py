@@ -1,0 +1,137 @@
+"""This module lays out the tables that have a row for each client, or for each group of people."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from faircfl.report.study import Study
+from faircfl.report.study.comparisons import Finding
+from faircfl.report.study.variants import Variant
+from faircfl.report.tables.table import Cell, Row, Table
+from faircfl.report.wording import interval
+from fairness.groups import Z_95, wilson
+from fairness.log import FEW_TEST_SAMPLES
+from fairness.metrics import PERCENT, UNDEFINED
+
+MAX_ROWS = 60
+_TOO_SMALL = "too few to rank"
+_AVERAGED_NOTE = "Counts are means over the seeds, and the 95% intervals are those of one test set."
+
+
+def client_tables(study: Study, variant: Variant, suffix: str) -> list[Table]:
+    """Return one variant's table of clients, and its two tables of groups if it has groups.
+
+    `suffix` ends the tables' keys, and tells their files from another variant's.
+    """
+    tables = [_clients(study, variant, f"clients{suffix}")]
+    if gaps := study.group_gaps(variant):
+        tables.append(_accuracy_by_group(gaps.counts, variant, f"groups{suffix}"))
+        tables.append(_gap_by_client(gaps.by_client, variant, f"gap-by-client{suffix}"))
+    mark = study.mark(variant.setting)
+    return [replace(table, mark=mark) for table in tables if table.rows]
+
+
+def _clients(study: Study, variant: Variant, key: str) -> Table:
+    """Tabulate each client's accuracy and gain, the least accurate first."""
+    clients = study.client_table(variant)
+    has_gain = clients["gain"].notna().any()
+
+    def row_of(client: pd.Series) -> Row:
+        accuracy = _with_interval(client["accuracy"], *client[["accuracy_low", "accuracy_high"]])
+        cells = [accuracy, _difference(client, "lead")]
+        if has_gain:
+            cells.append(Cell(PERCENT.number(client["joined"])))
+            cells.append(Cell(PERCENT.number(client["alone"])))
+            cells.append(_difference(client, "gain"))
+        return Row(client["client"], cells)
+
+    headings = ["Client", "Average accuracy (%)", "Against the others (points)"]
+    note = (
+        "Brackets are 95% intervals, uncorrected. ▲ and ▼ mark what is more than noise "
+        "after Holm's correction over the clients."
+    )
+    if has_gain:
+        headings += ["Joined, own labels (%)", "Alone (%)", "Gain (points)"]
+        note += " The gain compares two models that both choose among the client's own labels."
+    title = f"Each client under {variant.name}"
+    seed = study.only_seed_shown(variant)
+    if seed is not None:
+        title += f", seed {seed}"
+    return _first_rows(key, title, note, headings, clients.reset_index(), row_of)
+
+
+def _accuracy_by_group(counts: pd.DataFrame, variant: Variant, key: str) -> Table:
+    """Tabulate each group's accuracy on each label, the least accurate group first."""
+    data = counts.assign(accuracy=counts["correct"] / counts["total"])
+    data["low"], data["high"] = wilson(data["accuracy"], data["total"], Z_95)
+    data["small"] = data["total"] < FEW_TEST_SAMPLES
+    data = _small_rows_last(data, data["accuracy"], within=["label"])
+
+    def row_of(group: pd.Series) -> Row:
+        samples = Cell(f"{group['total']:,.0f}", _TOO_SMALL if group["small"] else "")
+        accuracy = _with_interval(group["accuracy"], group["low"], group["high"])
+        return Row(f"{group['label']}, {group['group']}", [samples, accuracy])
+
+    title = f"Accuracy by label and {variant.keys.get('data.group', 'group')} under {variant.name}"
+    headings = ["Label, group", "Test samples", "Accuracy (%)"]
+    return _first_rows(key, title, _AVERAGED_NOTE, headings, data, row_of)
+
+
+def _gap_by_client(gaps: pd.DataFrame, variant: Variant, key: str) -> Table:
+    """Tabulate the gap between groups at each client, the widest first."""
+    data = gaps.reset_index()
+    data = _small_rows_last(data, -data["gap"], within=[])
+
+    def row_of(client: pd.Series) -> Row:
+        gap = _with_interval(client["gap"], client["low"], client["high"])
+        behind = _TOO_SMALL if client["small"] else f"{client['behind']}, on {client['label']}"
+        return Row(client["client"], [gap, Cell(behind)])
+
+    note = (
+        f"{_AVERAGED_NOTE} An interval that starts at 0 may be noise. Clients where a group has "
+        f"under {FEW_TEST_SAMPLES} test samples of a label come last, by name."
+    )
+    title = f"Gap between groups at each client under {variant.name}"
+    return _first_rows(key, title, note, ["Client", "Gap (points)", "Who is behind"], data, row_of)
+
+
+def _small_rows_last(data: pd.DataFrame, rank: pd.Series, within: list[str]) -> pd.DataFrame:
+    """Sort by the columns `within` and then by `rank`. Small rows follow, in their own order."""
+    ranked = data.assign(rank=rank.mask(data["small"], np.inf))
+    return ranked.sort_values([*within, "rank"], kind="stable").drop(columns="rank")
+
+
+def _with_interval(value: float, low: float, high: float) -> Cell:
+    return Cell(PERCENT.number(value), f"[{interval(low, high)}]")
+
+
+def _difference(client: "pd.Series[float]", name: str) -> Cell:
+    """Return the cell of a client's `lead` or `gain`, marked if it is more than noise."""
+    value = client[name]
+    if np.isnan(value):
+        return Cell(UNDEFINED)
+    if not client[f"{name}_is_clear"]:
+        finding = Finding.UNCLEAR
+    elif value > 0:
+        finding = Finding.BETTER
+    else:
+        finding = Finding.WORSE
+    bounds = interval(client[f"{name}_low"], client[f"{name}_high"], signed=True)
+    return Cell.judged(PERCENT.number(value, signed=True), f"[{bounds}]", finding)
+
+
+def _first_rows(
+    key: str,
+    title: str,
+    note: str,
+    headings: list[str],
+    data: pd.DataFrame,
+    row_of: Callable[[pd.Series], Row],
+) -> Table:
+    """Make a table of the first rows of `data`. The first heading stands over their names."""
+    rows = [row_of(row) for _, row in data.head(MAX_ROWS).iterrows()]
+    if len(rows) < len(data):
+        note += f" These are the first {len(rows)} of {len(data):,} rows; the CSV file has all."
+    return Table(key, title, note, headings[1:], rows, row_heading=headings[0], data=data)

@@ -1,0 +1,161 @@
+"""This module answers a reader's first questions about one variant, without the thesis' terms."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from continual.data.names import listed
+from faircfl.report.study import Study
+from faircfl.report.study.comparisons import ALPHA
+from faircfl.report.study.variants import Variant
+from faircfl.report.wording import interval
+from fairness.doubts import LEAST_LEAD
+from fairness.metrics import PERCENT
+from fairness.scores import SCORES
+from fairness.wording import gap_detail, gap_headline, noise_clause
+
+
+class Answer(NamedTuple):
+    """An answer has a `topic`, a `lead` of about one sentence, and its evidence as `detail`."""
+
+    topic: str
+    lead: str
+    detail: str
+
+
+def answers(study: Study, variant: Variant) -> list[Answer]:
+    """Return those answers that apply: accuracy, who is served worst, gain, groups, fair rounds."""
+    candidates = [
+        _accuracy(study, variant),
+        _served_worst(study, variant),
+        _gain(study, variant),
+        _gap_between_groups(study, variant),
+        _fair_rounds(study, variant),
+    ]
+    return [answer for answer in candidates if answer is not None]
+
+
+def _accuracy(study: Study, variant: Variant) -> Answer:
+    """Say how accurate the model is beside a constant answer, and how it finds a positive label."""
+    accuracy = study.mean(variant, "average_accuracy")
+    constant = study.mean(variant, "constant_accuracy")
+    lead = f"{PERCENT.number(accuracy)}%"
+    if not np.isnan(constant):
+        versus = "against" if accuracy >= constant + LEAST_LEAD else "not a point above"
+        lead += (
+            f", {versus} the {PERCENT.number(constant)}% that always giving the same answer scores"
+        )
+    detail = "It is the mean over clients and their tasks."
+    if positive := study.runs_of(variant)[0].results.positive:
+        sensitivity = study.mean(variant, "sensitivity")
+        precision = study.mean(variant, "precision")
+        auroc = study.mean(variant, "auroc")
+        detail += f" The model finds {PERCENT.number(sensitivity)}% of the label {positive!r}"
+        if not np.isnan(precision):
+            detail += f", and is right {PERCENT.number(precision)}% of the times that it says so"
+        detail += f" (AUROC {study.metrics['auroc'].number(auroc)}, where 0.5 is chance)."
+    return Answer("Accuracy", f"{lead}.", detail)
+
+
+def _served_worst(study: Study, variant: Variant) -> Answer | None:
+    """Name the least accurate client, and any others that are clearly under the rest."""
+    clients = study.client_table(variant)
+    if len(clients) < 2:
+        return None
+    if np.ptp(clients["accuracy"]) == 0:
+        return Answer("Served worst", "Nobody: all clients have the same accuracy.", "")
+    worst = clients.iloc[0]
+    lead = (
+        f"{worst.name}{_of_seed(study, variant)}, at {PERCENT.number(worst['accuracy'])}%: "
+        f"{PERCENT.number(-worst['lead'])} points under the others, "
+        f"{noise_clause(worst['lead_is_clear'])}."
+    )
+    detail = f"Its 95% interval is {interval(worst['accuracy_low'], worst['accuracy_high'])}."
+    behind = clients.iloc[1:].query("lead_is_clear and lead < 0").index
+    if len(behind):
+        detail += f" Others that are clearly under the rest: {listed(behind, 5)}."
+    if study.only_seed_shown(variant) is not None:
+        detail += " Each seed deals new clients, so only one seed's are named."
+    return Answer("Served worst", lead, detail)
+
+
+def _gain(study: Study, variant: Variant) -> Answer | None:
+    """Say who gains and who loses by joining the federation, or what it takes to find out."""
+    clients = study.client_table(variant)
+    if len(clients) < 2 or variant.trains_alone:
+        return None
+    mean = study.mean_gain(variant)
+    if not mean.pairs:
+        return Answer("Gain by joining", "Not measured.", _how_to_measure_gain(study, variant))
+    lead = (
+        f"The mean client {'gains' if mean.mean >= 0 else 'loses'} "
+        f"{PERCENT.number(abs(mean.mean))} points against training alone, "
+        f"{noise_clause(mean.p < ALPHA)}."
+    )
+    measured = clients.dropna(subset="gain").sort_values("gain", kind="stable")
+    gains = measured["gain"]
+    clear = gains[measured["gain_is_clear"]]
+    detail = (
+        f"The 95% interval is {interval(mean.low, mean.high, signed=True)}. Of {len(gains):,} "
+        f"clients{_of_seed(study, variant)}, {(gains > 0).sum():,} gain and "
+        f"{(gains < 0).sum():,} lose. "
+        f"Gain beyond noise: {_list_gains(clear[clear > 0][::-1])}. "
+        f"Lose beyond noise: {_list_gains(clear[clear < 0])}."
+    )
+    return Answer("Gain by joining", lead, detail)
+
+
+def _how_to_measure_gain(study: Study, variant: Variant) -> str:
+    if any(run.stored and not run.results.final.own for run in study.runs_of(variant)):
+        return "Runs of format 1 lack the counts for it. Run this again, and control=alone too."
+    return "That needs the same run with control=alone, on the same seed, in this report."
+
+
+def _list_gains(gains: "pd.Series[float]") -> str:
+    names = [f"{client} ({PERCENT.number(gain, signed=True)})" for client, gain in gains.items()]
+    return listed(names, 4) or "none"
+
+
+def _of_seed(study: Study, variant: Variant) -> str:
+    """Return ` of seed N` if only one seed's clients are named, or else nothing."""
+    seed = study.only_seed_shown(variant)
+    return "" if seed is None else f" of seed {seed}"
+
+
+def _gap_between_groups(study: Study, variant: Variant) -> Answer | None:
+    gaps = study.group_gaps(variant)
+    if gaps is None:
+        return None
+    topic = f"Gap by {variant.keys.get('data.group', 'group')}"
+    return Answer(topic, gap_headline(gaps.gap), gap_detail(gaps.gap, gaps.counts))
+
+
+def _fair_rounds(study: Study, variant: Variant) -> Answer:
+    """Count the fair informative rounds, beside those of a model that never learns."""
+    shares = []
+    for score in SCORES:
+        counts = study.informative(variant, score)
+        if counts.rounds:
+            shares.append(f"{counts} by {score.upper()}")
+    sentences = [f"{' and '.join(shares)}."] if shares else []
+    sentences += study.unmeasured(variant, SCORES)
+    detail = (
+        "A round is fair by DAF (delta accuracy fairness) if clients that took part alike saw "
+        "their accuracy change alike, and by DFF (delta forgetting fairness) if they have "
+        "forgotten equally much: lost the same share of their accuracy on earlier tasks. Only "
+        "informative rounds count, in which results changed and differed between clients."
+    )
+    if frozen := _frozen_counts(study, variant):
+        detail += f" They prove little alone: a model that never learns gets {frozen}."
+    return Answer("Fair rounds", " ".join(sentences), detail)
+
+
+def _frozen_counts(study: Study, variant: Variant) -> str | None:
+    """Return the fair rounds of a frozen control beside `variant`, if it has both scores."""
+    for other in study.variants_in(variant.setting):
+        if other.control == "frozen" and other is not variant:
+            daf, dff = study.informative(other, "daf"), study.informative(other, "dff")
+            if daf.rounds and dff.rounds:
+                return f"{daf} and {dff}"
+    return None
