@@ -14,6 +14,7 @@ import numpy as np
 
 from continual.data.encoders import cache
 from continual.data.encoders.checkpoint import EDGES, Checkpoint, using_hugging_face
+from continual.data.encoders.pooling import MEAN
 from continual.data.fingerprints import row_checksums
 from continual.data.samples import Samples
 from continual.data.types import Dataset, Spec, Split
@@ -68,6 +69,12 @@ def embed_texts(encoder: str, texts: Sequence[str], length: int) -> tuple[Spec, 
     order = np.argsort([len(text) for text in texts], kind="stable")
     load = partial(pretrained.text_encoder, length=length)
     return _embed_pretrained(encoder, "text", load, [texts[row] for row in order], content, order)
+
+
+def pooling_of(spec: Spec) -> str:
+    """Return the pooling that made the text embeddings in a spec's last columns."""
+    identity, _, _ = spec.columns[-1].rpartition("[")
+    return Checkpoint.parse(identity).pooling or MEAN
 
 
 def embed_images(samples: Samples, encoder: Encoder) -> Samples:

@@ -13,7 +13,7 @@ from support import config_of, outcome, run, stop_at
 
 import faircfl
 from continual.data.encoders.checkpoint import with_pinned_encoder
-from continual.data.encoders.embedding import embed_texts
+from continual.data.encoders.embedding import embed_texts, pooling_of
 from faircfl import UserError
 
 TEXTS = ["good bad day", "bad"]
@@ -110,6 +110,7 @@ def test_the_declared_pooling_is_used_unless_another_is_named(declared, pool, sa
     spec = assert_embeds(tmp_path / "bert", model, pool)
     assert assert_embeds(pinned(tmp_path / "bert"), model, pool) == spec
     assert (assert_embeds(f"{tmp_path / 'bert'}:mean", model, mean) == spec) == (pool is mean)
+    assert_embeds(f"{tmp_path / 'bert'}:{pooling_of(spec)}", model, pool)
 
 
 def test_a_pooling_that_is_unknown_or_missing_is_refused(save_bert, tmp_path):
