@@ -1,1 +1,1 @@
-"""The Flower ServerApp, and the run folder that it writes."""
+"""This package holds the Flower ServerApp, and the run folder that it writes."""

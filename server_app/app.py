@@ -1,4 +1,4 @@
-"""The Flower ServerApp, as `flwr run` starts it."""
+"""This is the Flower ServerApp, which `flwr run` starts."""
 
 import logging
 from pathlib import Path
@@ -14,16 +14,16 @@ from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from server_app.flower_internals import before_exit, is_simulation
 from server_app.opening import OpenedRun, begin, reopen, stored_config
-from server_app.resuming import flower_resume_command, reason_not_to_resume
+from server_app.resuming import flower_resume_command, has_work, reason_not_to_resume
 from server_app.session import Interrupted, session
-from server_app.store.data_record import has_work
-from server_app.store.run_folder import record_early_failure
+from server_app.store.creation import record_early_failure
 
 app = ServerApp()
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Begin or resume the run that `--run-config` names, and print its errors plainly."""
     try:
         _serve(grid, str(context.run_config["overrides"]), str(context.run_config["resume"]))
     except Interrupted as advice:
@@ -35,10 +35,10 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _serve(grid: Grid, override_text: str, resume: str) -> None:
-    overrides = [
-        key + equals + _expand_home(value)
-        for key, equals, value in (text.partition("=") for text in split(override_text))
-    ]
+    overrides = []
+    for text in split(override_text):
+        key, equals, value = text.partition("=")
+        overrides.append(key + equals + _expand_home(value))
     simulated = is_simulation(grid)
     if resume:
         run = _stored_run(Path(_expand_home(resume)), overrides, simulated)
@@ -96,5 +96,5 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 
 
 def _expand_home(value: str) -> str:
-    """No shell has seen these values, and HOME may be the private one that Ray is given."""
+    """Expand a leading `~/`. No shell has done so, and HOME may be Ray's private one."""
     return str(user_home() / value[2:]) if value.startswith("~/") else value

@@ -1,34 +1,38 @@
-"""Progress and the closing table, on a terminal or in a log."""
+"""This module shows a run's progress and its closing table, on a terminal or in a log."""
 
 import time
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from faircfl.config.schema import Config
 from faircfl.core.output import escape_what_output_lacks
 from fairness.wording import printable
 from server_app.results.closing_table import scorecard
 from server_app.results.figures import Results
 from strategies.round import RoundRecord
 
-LOGGED_LINES = 20
-
-
-def _figure(value: float | None) -> str:
-    return "–" if value is None else f"{value:.3f}"
+LOGGED_LINES = 20  # for a whole run, where the output is not a terminal
 
 
 class Display:
-    """A bar on a terminal; elsewhere a line for every twentieth of the run."""
+    """A display shows a bar on a terminal, and elsewhere a line for every twentieth of the run.
+
+    Args:
+        rounds: how many the run has planned.
+        quiet: whether to print nothing.
+    """
 
     def __init__(self, rounds: int, quiet: bool = False) -> None:
         if not quiet:
             escape_what_output_lacks()
+        self.quiet = quiet
         self._console = Console(
             quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
-        self._rounds, self._seconds, self._timed = rounds, 0.0, 0
-        self._started, self.quiet = time.monotonic(), quiet
+        self._last_round: int | None = rounds
+        self._started = time.monotonic()
+        self._rounds_played, self._seconds_played = 0, 0.0
         self._bar = Progress(
             TextColumn("round"),
             MofNCompleteColumn(),
@@ -37,43 +41,60 @@ class Display:
             TextColumn("{task.description}"),
             console=self._console,
         )
-        self._task = self._bar.add_task("", total=rounds)
+        self._bar_task = self._bar.add_task("", total=rounds)
 
-    def open_end(self) -> None:
-        """From now on there is no last round to count towards, and each gets a line."""
-        self._rounds = 0
+    def stop_counting(self) -> None:
+        """Give each round a line from now on, because there is no last one to count towards."""
+        self._last_round = None
 
     def tell(self, news: str) -> None:
+        """Print some lines, without any control characters that they may hold."""
         self._console.print("\n".join(map(printable, news.split("\n"))))
 
     def round(self, record: RoundRecord) -> None:
+        """Show a round's failures, and the progress that it has made."""
         for failure in record.failures:
             self.tell("round {}: {client} ({stage}): {cause}".format(record.round, **failure))
         if record.skipped:
             self.tell(f"round {record.round} was skipped: too few usable updates")
-        rho = "ρ" if self._console.encoding.startswith("utf") else "rho"
-        figures = (
-            f"pooled accuracy {_figure(record.accuracy)}  "
-            f"{rho} DAF {_figure(record.daf)}  {rho} DFF {_figure(record.dff)}"
-        )
-        self._seconds, self._timed = self._seconds + record.seconds["total"], self._timed + 1
-        if not self._rounds:
-            self.tell(f"round {record.round}  {figures}")
+        self._rounds_played += 1
+        self._seconds_played += record.seconds["total"]
+        scores, last = self._scores(record), self._last_round
+        if last is None:
+            self.tell(f"round {record.round}  {scores}")
             if record.model:
                 self.tell(f"round {record.round} left model {record.model}")
-        elif self._console.is_terminal and not self._console.quiet:
-            self._bar.update(self._task, completed=record.round, description=figures)
+        elif self._console.is_terminal and not self.quiet:
+            self._bar.update(self._bar_task, completed=record.round, description=scores)
             self._bar.start()
-        elif record.round % max(1, self._rounds // LOGGED_LINES) == 0:
-            left = (self._rounds - record.round) * self._seconds / self._timed
-            self.tell(f"round {record.round}/{self._rounds}  {figures}  {left:.0f} s left")
+        elif record.round % max(1, last // LOGGED_LINES) == 0:
+            seconds_left = (last - record.round) * self._seconds_played / self._rounds_played
+            self.tell(f"round {record.round}/{last}  {scores}  {seconds_left:.0f} s left")
 
     def close(self) -> None:
+        """Stop the bar, if there is one."""
         if self._bar.live.is_started:
             self._bar.stop()
 
     def closing_table(self, kind: str, results: Results) -> None:
+        """Print the results of a run whose `scenario.kind` is `kind`."""
         self.close()
         self.tell(f"{kind}-incremental, {time.monotonic() - self._started:.0f} seconds\n")
         for part in scorecard(results):
             self._console.print(part, soft_wrap=False)
+
+    def _scores(self, record: RoundRecord) -> str:
+        rho = "ρ" if self._console.encoding.startswith("utf") else "rho"
+        return (
+            f"pooled accuracy {_number(record.accuracy)}  "
+            f"{rho} DAF {_number(record.daf)}  {rho} DFF {_number(record.dff)}"
+        )
+
+
+def waiting_line(config: Config) -> str:
+    """Return what a service says when it has learnt all that there is."""
+    return f"waiting for new data, and looking every {config.poll_seconds:g} s"
+
+
+def _number(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}"

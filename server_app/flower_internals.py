@@ -1,4 +1,4 @@
-"""Every use of Flower's private API: an in-process `Grid`, and what `flwr run` is doing."""
+"""This module holds every use of Flower's private API, above all an in-process `Grid`."""
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +15,7 @@ RUN_ID = 1
 
 
 class LocalGrid(Grid):
-    """Calls each node's ClientApp when a message is pushed."""
+    """This grid calls a node's ClientApp as soon as a message is pushed. `apps` are by node id."""
 
     def __init__(self, apps: Mapping[int, ClientApp]) -> None:
         self._apps = apps
@@ -48,8 +48,9 @@ class LocalGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         ids = []
         for message in messages:
-            ids.append(id_ := uuid.uuid4().hex)
-            message.metadata.__dict__["_message_id"] = id_
+            id_ = uuid.uuid4().hex
+            ids.append(id_)
+            message.metadata.__dict__["_message_id"] = id_  # it has no setter
             self._replies[id_] = self._deliver(message)
         return ids
 
@@ -62,6 +63,7 @@ class LocalGrid(Grid):
         return self.pull_messages(self.push_messages(messages))
 
     def _deliver(self, message: Message) -> Message:
+        """Return the node's reply, which is an error reply if its app raises, as in Flower."""
         node = message.metadata.dst_node_id
         # The apps keep nothing in the context, so there is no state to roll back.
         context = Context(RUN_ID, node, node_config={}, state=RecordDict(), run_config={})
@@ -73,9 +75,10 @@ class LocalGrid(Grid):
 
 
 def before_exit(action: Callable[[], None]) -> None:
-    """Runs in the main thread when Flower ends this process, before it shuts Ray down."""
+    """Have `action` called in the main thread when Flower ends this process, before Ray ends."""
     add_exit_handler(action)
 
 
 def is_simulation(grid: Grid) -> bool:
+    """Return whether the grid's nodes are simulated, and not a SuperLink's real sites."""
     return type(grid).__name__ in ("InMemoryGrid", LocalGrid.__name__)

@@ -17,16 +17,12 @@ from faircfl.config.schema import Config
 from faircfl.config.sources import is_users_own
 from faircfl.core.errors import UserError
 from server_app import checks
-from server_app.store import run_folder
+from server_app.data_review import review_data
 from server_app.store.checkpoints import Checkpoints
-from server_app.store.data_record import (
-    first_record,
-    reviewed,
-    save_record,
-    stamp_of,
-    stored_record,
-)
+from server_app.store.creation import create_folder, require_unused
+from server_app.store.data_record import record_of, save_record, stamp_of, stored_record
 from server_app.store.migrations.readers import explaining_new_reader
+from server_app.store.run_folder import locked
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import StoredRun, last_status
 from strategies.federation_state import FederationState
@@ -49,11 +45,11 @@ class OpenedRun:
 
 def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     """Fit a new run's scenario to its data, check all that can be checked, and make its folder."""
-    run_folder.require_unused(Path(plan.config.output))
+    require_unused(Path(plan.config.output))
     if not simulated:
         checks.check_real_run(plan.config)
         config = with_settled_precision(plan.config, spec=None)
-        run_folder.create(replace(plan, config=config))
+        create_folder(replace(plan, config=config))
         return OpenedRun(config, SiteTask.for_sites(config), clients=None)
     if plan.config.service:
         checks.check_simulated_service(plan.config)
@@ -64,8 +60,8 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     task = SiteTask.for_simulation(config)
     clients = simulated_clients(task, plugins.load_objects(config), streams)
     checks.check_simulation(config, clients)
-    record = first_record(config, clients, stamp)
-    run_folder.create(replace(plan, config=config))
+    record = record_of(config, clients, stamp)
+    create_folder(replace(plan, config=config))
     save_record(Path(config.output), record)
     return OpenedRun(config, task, clients)
 
@@ -83,10 +79,10 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
         checks.check_simulated_service(config)
     stamp = stamp_of(config)
     clients = stored_clients(config)
-    with run_folder.locked(folder):
+    with locked(folder):
         checkpoint = Checkpoints(folder).newest()
         federation = checkpoint.federation if checkpoint else FederationState(run="")
-        record, status = reviewed(config, clients, stamp, federation), last_status(folder)
+        record, status = review_data(config, clients, stamp, federation), last_status(folder)
         task = _stored_task(config)
         save_record(folder, record)
         notes = tuple(dict.fromkeys([*status.notes, *record.notes]))

@@ -45,6 +45,14 @@ def reason_not_to_resume(config: Config) -> str | None:
     return nothing_new_message(folder) if is_unchanged and not config.service else None
 
 
+def has_work(folder: Path) -> bool:
+    """Return whether a simulation whose data has just been reviewed has any round to play."""
+    record, status = stored_record(folder), last_status(folder)
+    if record and record.pending:
+        return True
+    return not status.is_finished and status.state != "waiting"
+
+
 def nothing_new_message(folder: Path) -> str:
     """Return what to say of a finished run whose data holds no new task."""
     withdrawn = last_status(folder).withdrawn
@@ -67,3 +75,11 @@ def flower_resume_command(config: Config, simulated: bool) -> str:
         settings += ' overrides="service=true"'
     superlink = "" if simulated else "SUPERLINK "
     return f"faircfl flower flwr run . {superlink}--stream --run-config {shlex.quote(settings)}"
+
+
+def withdraw_command(folder: str, site: str, *others: str) -> str:
+    """Return the command that withdraws these sites together."""
+    words = ["faircfl", "withdraw", folder, site]
+    for other in others:
+        words += ["--also", other]
+    return shlex.join(words)

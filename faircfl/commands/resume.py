@@ -1,4 +1,4 @@
-"""`faircfl resume`."""
+"""`faircfl resume` goes on with a run or a sweep from where it stopped."""
 
 import argparse
 from pathlib import Path
@@ -8,19 +8,20 @@ from faircfl.sweeps.sweep import SWEEP_FILE, resume_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    keys = [key for key in OPERATIONAL if key != "output"]
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run or a sweep")
     parser.add_argument(
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help=f"new values for {', '.join(OPERATIONAL[1:])} or data.path",
+        help=f"new values for {', '.join(keys)} or data.path",
     )
 
 
 def main(args: argparse.Namespace) -> int:
     if (args.folder / SWEEP_FILE).exists():
         return 1 if resume_sweep(args.folder, args.overrides).failures else 0
-    from faircfl.running.runs import resume
+    from faircfl.running.runs import resume  # only here, since Flower takes seconds to load
 
     resume(args.folder, args.overrides)
     return 0

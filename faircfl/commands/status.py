@@ -1,4 +1,4 @@
-"""`faircfl status`: where a run stands, for a person or a monitor."""
+"""`faircfl status` tells a person or a monitor where a run stands."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from faircfl.running.health import LAST_FAILURES, Health, iso_time
+from faircfl.running.health import LAST_FAILURES, RunHealth, iso_time
 from fairness.wording import printable
 from server_app.store.records import SiteStatus
 
@@ -20,20 +20,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    health = Health.of(args.folder.expanduser())
+    health = RunHealth.of(args.folder.expanduser())
     if args.json:
         print(json.dumps(health.as_json()))
         return health.exit_status
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     console.print(printable(_headline(health)))
     if health.status.sites:
-        console.print(_sites(health), soft_wrap=False)
+        console.print(_site_table(health), soft_wrap=False)
     for line in _details(health):
         console.print(printable(line))
     return health.exit_status
 
 
-def _headline(health: Health) -> str:
+def _headline(health: RunHealth) -> str:
     status = health.status
     planned = f" of {status.rounds}" if status.rounds > status.round else ""
     model = f" The newest model is number {status.model}." if status.model else ""
@@ -41,7 +41,7 @@ def _headline(health: Health) -> str:
     return f"{health.folder}: {health.state}, after round {status.round}{planned}.{model}{since}"
 
 
-def _sites(health: Health) -> Table:
+def _site_table(health: RunHealth) -> Table:
     table = Table(box=None, pad_edge=False)
     for title in ("site", "task", "last contact", "state"):
         table.add_column(title, overflow="fold")
@@ -53,14 +53,18 @@ def _sites(health: Health) -> Table:
 
 
 def _state(site: SiteStatus) -> str:
-    states = {"withdrawn": site.withdrawn, "failing": site.problem, "absent": site.absent}
-    return next((state for state, holds in states.items() if holds), "well")
+    if site.withdrawn:
+        return "withdrawn"
+    if site.problem:
+        return "failing"
+    return "absent" if site.absent else "well"
 
 
-def _details(health: Health) -> Iterator[str]:
+def _details(health: RunHealth) -> Iterator[str]:
+    """Yield the lines below the table: the warnings, and then the last failures."""
     yield from (f"Warning: {warning}" for warning in health.warnings)
     if failures := health.failures:
-        latest = f", of which the last {LAST_FAILURES}" * (len(failures) > LAST_FAILURES)
+        latest = f", of which the last {LAST_FAILURES}" if len(failures) > LAST_FAILURES else ""
         yield f"Failures in all rounds: {len(failures):,}{latest}:"
     for each in failures[-LAST_FAILURES:]:
         round_, client, stage, cause = map(each.get, ("round", "client", "stage", "cause"))

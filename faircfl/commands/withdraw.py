@@ -1,4 +1,4 @@
-"""`faircfl withdraw`: take one site's part out of a run's model."""
+"""`faircfl withdraw` takes one site's part out of a run's model."""
 
 import argparse
 from pathlib import Path
@@ -20,8 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    # These load torch and Flower, which `--help` should not wait for.
     from faircfl.running.withdrawal import withdraw
-    from server_app.store.data_record import withdraw_command
+    from server_app.resuming import withdraw_command
 
     done = withdraw(args.folder, args.site, args.overrides, also=args.also, purge=args.purge)
     folder = args.folder.expanduser().resolve()

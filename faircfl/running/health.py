@@ -1,43 +1,59 @@
-"""Whether a run is well, from its folder alone."""
+"""This module tells whether a run is well, from its folder alone."""
 
 import socket
 import time
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
 from server_app.store.records import Process, Status, read_record
 from server_app.store.stored_run import STATUS_FILE, StoredRun, is_run_folder
 
-WELL, NEEDS_ATTENTION, STOPPED = 0, 1, 2
-LAST_FAILURES = 10
-LIVE = ("running", "waiting")
+WELL, NEEDS_ATTENTION, STOPPED = 0, 1, 2  # exit statuses
+LAST_FAILURES = 10  # that are shown
+START_TOLERANCE = 2  # seconds by which two readings of one process's start may differ
 
 
 @dataclass(frozen=True)
-class Health:
+class RunHealth:
+    """A run's health is what `faircfl status` reports.
+
+    Attributes:
+        folder: the run folder.
+        status: the last one that the run wrote.
+        state: that status's state, or "dead" if the run has ended without saying so.
+        failures: those of all rounds, each with its `round`.
+    """
+
     folder: Path
     status: Status
-    state: str  # the status's, or "dead" if the run ended without saying so
-    failures: list[dict[str, Any]]  # of all rounds
+    state: str
+    failures: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, folder: Path) -> "Health":
+    def of(cls, folder: Path) -> Self:
+        """Return the health of a run, also of one that was refused and left only a status."""
         if not is_run_folder(folder) and (folder / STATUS_FILE).is_file():
             status, records = read_record(Status, folder / STATUS_FILE), []
         else:
             stored = StoredRun.open(folder)
             status, records = stored.status, stored.rounds()
-        failures = [{"round": r.get("round")} | f for r in records for f in r.get("failures", ())]
-        is_dead = status.state in LIVE and _is_dead(status)
+        failures = []
+        for record in records:
+            failures += [{"round": record.get("round")} | f for f in record.get("failures", ())]
+        is_dead = status.claims_to_be_live and _is_dead(status)
         return cls(folder, status, "dead" if is_dead else status.state, failures)
 
     @property
+    def is_live(self) -> bool:
+        return self.status.claims_to_be_live and self.state != "dead"
+
+    @property
     def warnings(self) -> list[str]:
-        """What somebody should look into now. Failures that a site has got over are not."""
+        """These need a look now. A failure that its site has got over is not among them."""
         status = self.status
         found = [status.error] if status.error else []
         if self.state == "dead":
@@ -47,18 +63,19 @@ class Health:
         for name, site in status.sites.items():
             if site.problem:
                 found.append(f"{name} fails at {site.problem}")
-            elif site.absent and status.real_sites and self.state in LIVE:
+            elif site.absent and status.real_sites and self.is_live:
                 found.append(f"{name} is not connected.")
             found += [f"Drift at {name}. {text}" for text in site.drift]
         return found
 
     @property
     def exit_status(self) -> int:
-        if self.state not in (*LIVE, "finished"):
+        if not self.is_live and self.state != "finished":
             return STOPPED
         return NEEDS_ATTENTION if self.warnings else WELL
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `faircfl status --json` prints."""
         status = self.status
         return {
             "state": self.state,
@@ -83,6 +100,7 @@ def iso_time(seconds: float | None) -> str | None:
 
 
 def _is_dead(status: Status) -> bool:
+    """Return whether the status is overdue, or its process is known to have ended."""
     if status.updated and status.patience and time.time() > status.updated + status.patience:
         return True
     process = status.process
@@ -92,8 +110,9 @@ def _is_dead(status: Status) -> bool:
 def _has_ended(process: Process) -> bool:
     try:
         found = psutil.Process(process.id)
-        is_another = abs(found.create_time() - psutil.boot_time() - process.started) > 2
-        return is_another or found.status() == psutil.STATUS_ZOMBIE
+        started = found.create_time() - psutil.boot_time()
+        id_was_reused = abs(started - process.started) > START_TOLERANCE
+        return id_was_reused or found.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
     except psutil.AccessDenied:

@@ -1,4 +1,4 @@
-"""Starting and resuming one run."""
+"""This module starts and resumes one simulated run, for `faircfl.run` and the commands."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ from fairness import Audit, Metric, Summary
 from fairness.wording import printable
 from server_app.opening import OpenedRun, begin, reopen, stored_config
 from server_app.results.figures import Results
-from server_app.resuming import nothing_new_message, reason_not_to_resume
-from server_app.store.data_record import has_work, stored_record
+from server_app.resuming import has_work, nothing_new_message, reason_not_to_resume
+from server_app.store.data_record import stored_record
 from server_app.store.stored_run import StoredRun
 from strategies.callbacks import CallbackLike, Callbacks
 from strategies.selectors.base import Selector
@@ -39,7 +39,12 @@ class ExplainedConfig(Config):
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run."""
+    """This is a finished run. Its results are read from its folder when they are first used.
+
+    Attributes:
+        config: every setting with its value, and the `notices` that say which values a preset or
+            the fitting to the data chose.
+    """
 
     config: ExplainedConfig
 
@@ -51,31 +56,32 @@ class Run:
 
     @property
     def folder(self) -> Path:
+        """This is the run folder, which `load_model`, `write_report` and `resume` take."""
         return Path(self.config.output)
 
     @property
     def summary(self) -> Summary:
-        """The figures that the thesis defines."""
+        """These are the figures that the thesis defines."""
         return self.audit.summary
 
     @property
     def figures(self) -> dict[str, float | None]:
-        """Every figure of the closing table, by name; None where undefined."""
+        """These are all figures of the closing table by name, each None where it is undefined."""
         return self._results.figures
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        """How each of `figures` is titled and printed, and whether higher is better."""
+        """These say how each of `figures` is titled and printed, and whether higher is better."""
         return self._results.metrics
 
     @property
     def audit(self) -> Audit:
-        """Its scores by round and by client, as tables."""
+        """This holds the run's scores by round and by client, as tables."""
         return self._results.audit
 
     @property
     def periods(self) -> pd.DataFrame:
-        """Each period's test `samples`, and accuracy `before` training on it and `at_end`."""
+        """This has each period's test `samples`, and accuracy `before` training and `at_end`."""
         return self._results.periods
 
     @cached_property
@@ -97,23 +103,44 @@ def run(
     config_dir: str | Path | None = None,
     quiet: bool = False,
 ) -> Run:
-    """Run the federation that `overrides` describes: Hydra overrides, or a nested dictionary.
+    """Simulate a federation to its end, as `faircfl run` does.
 
-    An object takes the place of its group's YAML file, and gets no preset. `data` is a
-    `DataSource`, or anything that `from_arrays`, `from_frame`, `from_torch` or `from_partitioner`
-    takes with its defaults.
+    An object takes the place of its group's YAML file, and gets no preset.
+
+    Args:
+        overrides: a list of Hydra overrides, or a nested dictionary of settings.
+        data: a `DataSource`, or anything that `from_arrays`, `from_frame`, `from_torch` or
+            `from_partitioner` takes with its defaults.
+        method: how the clients train, and how the server merges their updates.
+        strategy: the selector, which picks each round's clients.
+        model: the architecture of the network.
+        metrics: functions under `@round_metric` or `@final_metric`, which the run computes too.
+        callbacks: `Callback` objects, or functions that are given each round's `RoundRecord`.
+        output: the run folder, which must be new or empty. It replaces the setting `output`.
+        config_dir: a folder of your own YAML files, as for `--config-dir`.
+        quiet: whether to print nothing.
+
+    Returns:
+        The finished run.
 
     Raises:
         UserError: for bad input, or a run that had to stop.
     """
     if isinstance(overrides, str):
         raise UserError(f"overrides must be a list, as in {overrides.split()}")
-    settings, lines = (overrides, []) if isinstance(overrides, Mapping) else (None, [*overrides])
-    lines[:0] = config_dir_overrides(config_dir)[: 1 if settings else None]  # one primary config
-    lines += [] if output is None else [quoted("output", output)]
+    lines = config_dir_overrides(config_dir)
+    settings = None
+    if isinstance(overrides, Mapping):
+        settings = overrides
+        if settings:  # they are the primary config, so the folder gives only its search path
+            lines = lines[:1]
+    else:
+        lines = [*lines, *overrides]
+    if output is not None:
+        lines = [*lines, quoted("output", output)]
     objects = _objects(data=data, method=method, strategy=strategy, model=model)
     plan = compose(lines, settings, objects)
-    plan = plan.with_settings(metrics=[*plan.config.metrics, *map(_path_of, metrics)])
+    plan = plan.with_settings(metrics=[*plan.config.metrics, *map(_import_path, metrics)])
     return start(plan, quiet, callbacks)
 
 
@@ -129,6 +156,7 @@ def go_on(config: Config, quiet: bool, callbacks: Sequence[CallbackLike] = ()) -
 
 
 def _play(opened: OpenedRun, quiet: bool, callbacks: Sequence[CallbackLike]) -> Run:
+    """Play what is left of a run, and then keep it waiting for data if it is a service."""
     config = opened.config
     if has_work(Path(config.output)):
         execute(opened, quiet, callbacks)
@@ -150,13 +178,30 @@ def resume(
     callbacks: Sequence[CallbackLike] = (),
     quiet: bool = False,
 ) -> Run:
-    """Go on from the last committed round. A finished run takes the tasks and sites that are new.
+    """Go on with a simulation from its last committed round, as `faircfl resume` does.
 
-    Pass again the data that was in memory, and any object that cannot be imported and rebuilt
-    from plain options. The options stay those that the run began with.
+    A finished run takes the tasks and sites that are new. An object is needed again only if it
+    cannot be imported and rebuilt from plain options. Its options stay those of the run.
+
+    Args:
+        folder: the run folder, which may have moved.
+        overrides: new values for `data.path`, and for the keys that say how the run is carried
+            out, such as `device` and `faults.timeout`.
+        data: the run's data, if it was in memory. It may have gained tasks and clients.
+        method: the run's method, if its folder cannot rebuild it.
+        strategy: its selector, likewise.
+        model: its architecture, likewise.
+        callbacks: as for `run`. Those that `run` was given as objects are not stored.
+        quiet: whether to print nothing.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        UserError: if the folder is damaged or in use, its used data has changed, or the run fails.
     """
     objects = {"data": data, "method": method, "strategy": strategy, "model": model}
-    config = reopened_config(folder, overrides, **objects)
+    config = config_for_resuming(folder, overrides, **objects)
     if (reason := reason_not_to_resume(config)) is None:
         return go_on(config, quiet, callbacks)
     if not quiet:
@@ -164,24 +209,30 @@ def resume(
     return Run.of(config)
 
 
-def reopened_config(folder: str | Path, overrides: Sequence[str], **given: object) -> Config:
+def config_for_resuming(folder: str | Path, overrides: Sequence[str], **given: object) -> Config:
+    """Return a stored run's configuration, with the objects that it has been `given` again."""
     config, objects = stored_config(Path(folder), overrides), _objects(**given)
-    if "data" in objects and (stored_record(Path(config.output)) and GIVEN in config.data):
-        data = objects.pop("data")  # it may have grown: its tasks' fingerprints will tell
+    if "data" in objects and GIVEN in config.data and stored_record(Path(config.output)):
+        # It need not equal the run's first data: its tasks' fingerprints will tell if it only grew.
+        data = objects.pop("data")
         config = given_again(config, **objects)
         return config.with_objects(config.objects | {"data": data})
     return given_again(config, **objects)
 
 
 def _objects(**given: object) -> dict[str, Any]:
+    """Return the objects that were given, by group, with the data made into a source."""
     for group, value in given.items():
         if isinstance(value, str | Path):
             raise UserError(f'{group}= takes an object; name a choice as in run(["{group}=NAME"])')
     objects = {group: value for group, value in given.items() if value is not None}
-    return objects | ({"data": as_source(objects["data"])} if "data" in objects else {})
+    if "data" in objects:
+        objects["data"] = as_source(objects["data"])
+    return objects
 
 
-def _path_of(metric: Metric) -> str:
+def _import_path(metric: Metric) -> str:
+    """Return the MODULE.FUNCTION under which a run stores a metric, and finds it again."""
     if not isinstance(metric, Metric) or metric.function is None:
         raise UserError(f"{metric!r} is not a metric; put @round_metric or @final_metric above it")
     if "<" in metric.function.__qualname__:

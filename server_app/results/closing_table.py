@@ -1,6 +1,7 @@
-"""The tables that close a run, which `faircfl audit` prints too."""
+"""This module lays out the tables that close a run, which `faircfl audit` prints too."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from rich import box
@@ -16,30 +17,37 @@ from fairness.thresholds import THESIS_MIN_SIMILARITY
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
 from server_app.results.figures import Results
 
-LAST_PERIODS = 36  # that are printed
+MOST_PERIODS = 36  # only the latest are printed
+
+
+_EXPLANATION = (
+    "DAF (delta accuracy fairness) asks whether similar clients' accuracy changed alike, and "
+    "DFF (delta forgetting fairness) whether they have forgotten alike. Each cell is the share "
+    'of rounds that were fair. A count such as "6 of 9" is of informative rounds only, where '
+    "results changed and differed between clients. A model that learns nothing also scores "
+    "well, so read them with the average accuracy, the worst client and the longest wait."
+)
 
 
 def scorecard(results: Results) -> Iterator[RenderableType]:
-    """For a console with markup off. Names are the user's text, and cannot move the cursor."""
-    result = results.audit
+    """Yield the tables and the lines below them, for a console that has markup off.
+
+    Names are the user's text, so they are stripped of whatever could move the cursor.
+    """
+    audit = results.audit
     yield _overall(results)
-    yield _by_task(result, results.mark)
+    yield _by_task(audit, results.mark)
     if len(results.periods):
         yield _by_period(results)
-    lines = [
-        "DAF (delta accuracy fairness) asks whether similar clients' accuracy changed alike, and "
-        "DFF (delta forgetting fairness) whether they have forgotten alike. Each cell is the share "
-        'of rounds that were fair. A count such as "6 of 9" is of informative rounds only, where '
-        "results changed and differed between clients. A model that learns nothing also scores "
-        "well, so read them with the average accuracy, the worst client and the longest wait.",
-        *unmeasured_sentences(result),
-        *([gap_headline(result.gap), gap_detail(result.gap, result.groups)] if result.gap else []),
-        *(f"Warning: {warning}" for warning in results.warnings.values()),
-    ]
+    lines = [_EXPLANATION, *unmeasured_sentences(audit)]
+    if audit.gap:
+        lines += [gap_headline(audit.gap), gap_detail(audit.gap, audit.groups)]
+    lines += [f"Warning: {warning}" for warning in results.warnings.values()]
     yield from map(printable, lines)
 
 
 def _overall(results: Results) -> Table:
+    """Return the table of the whole run's figures, each with a remark on what it is."""
     table = Table(box=None, show_header=False, pad_edge=False, **_captioned(results.mark))
     table.add_column()
     table.add_column(justify="right")
@@ -56,29 +64,31 @@ def _overall(results: Results) -> Table:
         # Whether these apply depends on the data. A user's own metric is always shown.
         if value is not None or name not in (*BUILT_IN, *DETECTION_METRICS):
             number = metric.number(value).replace("−", "-")
-            number = number.removesuffix(".0") if metric.unit == "rounds" else number
+            if metric.unit == "rounds":
+                number = number.removesuffix(".0")
             table.add_row(printable(metric.heading), number, remarks.get(name, ""))
     return table
 
 
-def _by_task(result: Audit, mark: str | None) -> Table:
-    judged = [result]
-    if result.thresholds.min_similarity != THESIS_MIN_SIMILARITY:
-        judged.append(result.with_min_similarity(THESIS_MIN_SIMILARITY))
-    columns = [(scores, score) for scores in judged for score in SCORES]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, **_captioned(mark))
+def _by_task(audit: Audit, mark: str | None) -> Table:
+    """Return each task's figures, with DAF and DFF at the run's and the thesis' similarity."""
+    audits = [audit]
+    if audit.thresholds.min_similarity != THESIS_MIN_SIMILARITY:
+        audits.append(audit.with_min_similarity(THESIS_MIN_SIMILARITY))
+    fairness_columns = list(product(audits, SCORES))
     headings = ["Task", "Accuracy\n(TA, %)", "Worst\nclient", "Longest\nwait"]
-    headings += [
-        f"{s.upper()} (%)\nS>={scores.thresholds.min_similarity:g}" for scores, s in columns
-    ]
+    for each, score in fairness_columns:
+        headings.append(f"{score.upper()} (%)\nS>={each.thresholds.min_similarity:g}")
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, **_captioned(mark))
     for heading in headings:
         table.add_column(heading, justify="right", overflow="fold")
-    summary, waits = result.summary, result.history.groupby("task")["wait"].max()
+    summary, waits = audit.summary, audit.history.groupby("task")["wait"].max()
     for task, accuracy in summary.temporal_accuracy.items():
-        figures = map(PERCENT.number, (accuracy, summary.temporal_worst_client[task]))
-        fair = (_fair(scores, score, task) for scores, score in columns)
-        table.add_row(str(task), *figures, str(waits[task]), *fair)
-    table.add_row("all", "", "", "", *(str(scores.informative(s)) for scores, s in columns))
+        accuracies = map(PERCENT.number, (accuracy, summary.temporal_worst_client[task]))
+        shares = (_fair_share(each, score, task) for each, score in fairness_columns)
+        table.add_row(str(task), *accuracies, str(waits[task]), *shares)
+    counts = (str(each.informative(score)) for each, score in fairness_columns)
+    table.add_row("all", "", "", "", *counts)
     return table
 
 
@@ -86,18 +96,18 @@ def _by_period(results: Results) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, **_captioned(results.mark))
     for heading in ("Period", "Accuracy before\ntraining on it (%)", "At the\nend (%)"):
         table.add_column(heading, justify="right", overflow="fold")
-    for period, *accuracies in (
-        results.periods[["before", "at_end"]].tail(LAST_PERIODS).itertuples()
-    ):
-        table.add_row(printable(period), *map(PERCENT.number, accuracies))
+    latest = results.periods[["before", "at_end"]].tail(MOST_PERIODS)
+    for period, before, at_end in latest.itertuples():
+        table.add_row(printable(period), PERCENT.number(before), PERCENT.number(at_end))
     return table
 
 
-def _fair(result: Audit, score: str, task: int) -> str:
-    share = result.summary.temporal_fairness[score].get(task)
+def _fair_share(audit: Audit, score: str, task: int) -> str:
+    """Return the cell with a task's share of fair rounds, above its informative rounds."""
+    share = audit.summary.temporal_fairness[score].get(task)
     if share is None:
         return UNDEFINED
-    informative = result.informative(score, task)
+    informative = audit.informative(score, task)
     return f"{PERCENT.number(share)}\n{informative}" if informative.rounds else "not\nmeasured"
 
 

@@ -1,4 +1,4 @@
-"""One run's figures, and all that a reader should know before trusting them."""
+"""This module gathers one run's figures, and all that a reader should know to trust them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ STEERING_LOG = "Scored on validation data, which also steered the run"
 
 
 def mark_of(config: Mapping[str, Any]) -> str | None:
-    """What every table of this run must say, if its scores are not from unseen test data."""
+    """Return what every table of a run must say, if its scores are not from unseen test data."""
     if config.get("evaluate_on") == "validation":
         return SCORED_ON_VALIDATION
     return STEERED_ON_TEST if config.get("steer_on") == "test" else None
@@ -30,10 +30,13 @@ def mark_of(config: Mapping[str, Any]) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """An audit, with the run folder that its log came from if there is one.
+    """Results are a log's audit, together with what its run folder adds.
 
-    `wanted_positive` is the label that sensitivity and precision are about, if the user chose one.
-    `is_steering_log` says that the audit is of a run's validation log, taken by itself.
+    Attributes:
+        audit: the scores of the log.
+        stored: the run folder that the log came from, if any.
+        wanted_positive: the label that sensitivity and precision are about, if the user chose one.
+        is_steering_log: whether the log is a run's validation log, taken by itself.
     """
 
     audit: Audit
@@ -43,6 +46,7 @@ class Results:
 
     @property
     def mark(self) -> str | None:
+        """This is the caption of every table, if the scores are not from unseen test data."""
         if self.is_steering_log:
             return STEERING_LOG
         return mark_of(self.stored.config) if self.stored else None
@@ -61,7 +65,7 @@ class Results:
 
     @cached_property
     def positive(self) -> str | None:
-        """The positive one of two labels. None unless every client has sent score bins."""
+        """This is the positive one of two labels, or None unless every client sent score bins."""
         labels, bins = self.final.labels, self.final.bins
         if len(labels) != 2 or not bins or set(self.audit.clients.index) - bins.keys():
             return None
@@ -70,7 +74,7 @@ class Results:
         return usual_positive(labels, bins.values())
 
     def detection(self, client: str | None = None) -> Detection:
-        """Of one client's test samples, or of everybody's together."""
+        """Return sensitivity, precision and AUROC, for one client or for all together."""
         if self.positive is None:
             return Detection(None, None, None)
         clients = [client] if client else self.audit.clients.index
@@ -79,34 +83,35 @@ class Results:
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        """How each of `figures` is printed."""
+        """These say how each of `figures` is titled and printed."""
         stored = {name: metric for name, (metric, _) in self.final.metrics.items()}
         return BUILT_IN | DETECTION_METRICS | stored | dict(self.audit.metrics)
 
     @cached_property
     def figures(self) -> dict[str, float | None]:
-        """A metric that the run stored is computed again only if the audit has its function."""
+        """These are all figures by name, each None where it is undefined.
+
+        A metric that the run stored is computed again only if the audit has its function.
+        """
         stored = {name: value for name, (_, value) in self.final.metrics.items()}
         return self.detection()._asdict() | stored | self.audit.figures
 
     @cached_property
     def own_label_counts(self) -> pd.DataFrame | None:
-        """`audit.final`, had each client chosen only among the labels that it has met."""
+        """This is `audit.final` had each client chosen only among its own labels, if known."""
         rows, own = self.audit.final, self.final.own
-        correct = [
-            own.get(c, {}).get(n) for c, n in zip(rows["client"], rows["class"], strict=True)
-        ]
+        keys = zip(rows["client"], rows["class"], strict=True)
+        correct = [own.get(client, {}).get(label) for client, label in keys]
         return None if None in correct else rows.assign(correct=correct)
 
     @cached_property
     def periods(self) -> pd.DataFrame:
-        """Each period's accuracy before any training on it, and on the same samples at the end."""
-        rows = [
-            (preview["period"], client, name, *counts)
-            for record in self.records
-            for client, preview in record.get("previews", {}).items()
-            for name, counts in preview["counts"].items()
-        ]
+        """This has each period's `samples`, and accuracy on them `before` training and `at_end`."""
+        rows = []
+        for record in self.records:
+            for client, preview in record.get("previews", {}).items():
+                for label, (correct, samples) in preview["counts"].items():
+                    rows.append((preview["period"], client, label, correct, samples))
         before = pd.DataFrame(rows, columns=["period", "client", "class", "before", "samples"])
         last = self.audit.final.groupby(["client", "class"])["correct"].sum()
         both = before.join(last.rename("at_end"), on=["client", "class"], how="inner")
@@ -116,7 +121,7 @@ class Results:
 
     @cached_property
     def warnings(self) -> dict[str, str]:
-        """Each warning under its kind, which is the same in every run that has it."""
+        """These are the reasons for doubt, each under a key that is the same in every run."""
         try:
             found = dict(self._faults())
         except (KeyError, TypeError) as error:
@@ -124,11 +129,12 @@ class Results:
             raise UserError(f"{path} is damaged: {error!r}") from None
         found |= self._gaps_in_the_data()
         notes = self.stored.status.notes if self.stored else ()
-        about_data = [note.text for note in notes if note.is_warning]
-        found |= {f"data {at}": note for at, note in enumerate(about_data)}
+        texts = [note.text for note in notes if note.is_warning]
+        found |= {f"data {number}": text for number, text in enumerate(texts)}
         return found | self.audit.doubts
 
     def _faults(self) -> Iterator[tuple[str, str]]:
+        """Yield the keys and warnings for skipped rounds and for failures."""
         if skipped := [record["round"] for record in self.records if record.get("skipped")]:
             yield (
                 "skipped",
@@ -146,6 +152,7 @@ class Results:
             yield kind, f"{kind}: {len(texts):,}. The first was {texts[0]}."
 
     def _gaps_in_the_data(self) -> Iterator[tuple[str, str]]:
+        """Yield the keys and warnings for data that was not trained on, scored or steered by."""
         if untrained := self._untrained():
             yield "untrained", untrained
         if self.stored is None:
@@ -163,25 +170,26 @@ class Results:
         if absent := sorted(set(self.partition["client"]).difference(self.audit.clients.index)):
             yield "absent", f"Never evaluated, and so in no figure: {listed(absent, 5)}."
         sizes = self.partition.groupby(["client", "task"])["validation"].sum(min_count=1)
-        if config["steer_on"] != config.get("evaluate_on") and (bare := int((sizes == 0).sum())):
+        lacking = int((sizes == 0).sum())
+        if lacking and config["steer_on"] != config.get("evaluate_on"):
             yield (
                 "no validation",
-                f"Tasks without validation samples: {bare:,} of {len(sizes):,}. The selector saw "
-                "their training accuracy instead.",
+                f"Tasks without validation samples: {lacking:,} of {len(sizes):,}. The selector "
+                "saw their training accuracy instead.",
             )
 
     def _untrained(self) -> str | None:
-        """The clients' tasks in which they never trained."""
+        """Return the warning about the clients' tasks in which they never trained, if any."""
         keys = ["client", "task"]
-        turns = self.audit.history.groupby(keys)["selected"].any()
+        was_trained = self.audit.history.groupby(keys)["selected"].any()
         if self.partition is None or self.stored is None:
-            missed, total, samples = turns.index[~turns], len(turns), ""
+            missed, total, samples = was_trained.index[~was_trained], len(was_trained), ""
         else:
             sizes = self.partition.groupby(keys)["train"].sum()
-            missed, total = sizes.index.difference(turns.index[turns]), len(sizes)
+            missed, total = sizes.index.difference(was_trained.index[was_trained]), len(sizes)
             if len(missed):  # a client without test samples is in the selector's log only
-                seen = self.stored.steering_log()
-                missed = missed.difference(pd.MultiIndex.from_frame(seen[seen["selected"]][keys]))
+                log = self.stored.steering_log()
+                missed = missed.difference(pd.MultiIndex.from_frame(log[log["selected"]][keys]))
             samples = f", which hold {sizes[missed].sum():,} of {sizes.sum():,} training samples"
         if not len(missed):
             return None
@@ -192,7 +200,7 @@ class Results:
 
 
 def check_positive(wanted: str | None, runs: list[Results]) -> None:
-    """Refuses a choice of the positive label that none of the runs could follow."""
+    """Refuse a choice of the positive label that none of the runs could follow."""
     if wanted is not None and all(run.positive != wanted for run in runs):
         labels = next((run.final.labels for run in runs if run.positive), None)
         cause = "it needs a finished run with two labels"

@@ -1,4 +1,4 @@
-"""Why a run never trained on some of its clients' tasks."""
+"""This module finds out why a run never trained on some of its clients' tasks."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,17 +16,17 @@ NEVER_THERE = "the client had not joined when the run ended"
 
 
 def reasons(missed: Iterable[tuple[str, int]], stored: StoredRun) -> str:
-    """A sentence for each reason, which names the tasks that were `missed` for it."""
+    """Return a sentence for each reason, with those `missed` (client, task) pairs that it fits."""
     records = stored.rounds()
     picked = {(pick["client"], each["round"]) for each in records for pick in each["picks"]}
     # A client without test samples is in the selector's log only.
     log = pd.concat([stored.log(), stored.steering_log()])
-    rounds = log.groupby(["client", "task"])["round"].unique().to_dict()
+    rounds_in_task = log.groupby(["client", "task"])["round"].unique().to_dict()
     last_task = log.groupby("client")["task"].max().to_dict()
     found: dict[str, list[str]] = defaultdict(list)
     for client, task in missed:
-        if (client, task) in rounds:
-            was_picked = any((client, round_) in picked for round_ in rounds[client, task])
+        if (client, task) in rounds_in_task:
+            was_picked = any((client, round_) in picked for round_ in rounds_in_task[client, task])
             reason = FAILED if was_picked else NOT_PICKED
         elif client not in last_task:
             reason = NEVER_THERE
@@ -35,4 +35,4 @@ def reasons(missed: Iterable[tuple[str, int]], stored: StoredRun) -> str:
         else:
             reason = NOT_REACHED
         found[reason].append(f"task {task} of {client}")
-    return " ".join(f"In {len(own):,}, {why}: {listed(own)}." for why, own in found.items())
+    return " ".join(f"In {len(tasks):,}, {why}: {listed(tasks)}." for why, tasks in found.items())

@@ -1,4 +1,4 @@
-"""A run's commit points: each holds the server's state, and says how much of the logs it covers."""
+"""This module writes and verifies checkpoints, which are a run's commit points."""
 
 import zlib
 from dataclasses import dataclass
@@ -13,65 +13,92 @@ from server_app.store.records import FORMAT
 from server_app.store.stored_run import last_status
 from strategies.federation_state import FederationState
 
-CHECKPOINTS, MEMORY = "checkpoints", "memory"
+CHECKPOINTS_FOLDER = "checkpoints"
+MEMORY_FOLDER = "memory"  # what the method's server half keeps on disk
 
-# For each log, the length and checksum of its committed part.
-Marks = dict[str, list[int]]
+# For each log's file name, the length and the CRC-32 of its committed part.
+LogMarks = dict[str, list[int]]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint is the server's whole state after one round.
+
+    Attributes:
+        federation: what the strategy remembers.
+        server: the state of the method's server half.
+        marks: how much of each log belongs to the rounds up to this one.
+    """
+
     federation: FederationState
     server: State
-    marks: Marks
+    marks: LogMarks
 
 
 class Checkpoints:
+    """These are the checkpoints in one run folder.
+
+    Attributes:
+        faults: why `newest` passed over any of them.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.warnings: list[str] = []  # why any were passed over
+        self.faults: list[str] = []
 
     def path(self, round_: int) -> Path:
-        return self._folder / CHECKPOINTS / f"{round_:06d}.safetensors"
+        return self._folder / CHECKPOINTS_FOLDER / f"{round_:06d}.safetensors"
 
     def paths(self) -> list[Path]:
-        """The newest comes first."""
-        found = (self._folder / CHECKPOINTS).glob("[0-9]*.safetensors")
+        """Return the files of all checkpoints, newest first."""
+        found = (self._folder / CHECKPOINTS_FOLDER).glob("[0-9]*.safetensors")
         return sorted(found, key=lambda path: (len(path.name), path.name), reverse=True)
 
-    def save(self, federation: dict[str, Any], server: State, marks: Marks) -> None:
-        """`federation` is in JSON's form: the object goes on changing while this is written."""
-        # "ledger" is the stored formats' key for the federation's state.
+    def save(self, federation: dict[str, Any], server: State, marks: LogMarks) -> None:
+        """Write a round's checkpoint.
+
+        Args:
+            federation: the dump of a `FederationState`. The object itself may have moved on to
+                the next round by the time that this runs.
+            server: the state of the method's server half.
+            marks: the committed part of each log.
+        """
         values = {"format": FORMAT, "ledger": federation, "server": server.values, "logs": marks}
         save_state(self.path(federation["round"]), State(server.arrays, values))
 
     def newest(self) -> Checkpoint | None:
-        """The newest one that is sound, or None if the run can only begin again."""
+        """Return the newest sound checkpoint, or None if the run must start from round 1.
+
+        Raises:
+            UserError: if there is none, and starting again would lose more than one round.
+        """
         for path in self.paths():
             try:
-                return self._verified(load_state(path))
+                return self._load(path)
             except Unreadable as error:
-                self.warnings.append(str(error))
-        if self.warnings and self.paths() != [self.path(1)]:
-            raise UserError("no checkpoint is sound: " + "; ".join(dict.fromkeys(self.warnings)))
-        if not self.warnings and last_status(self._folder).round:
-            raise UserError(f"{self._folder / CHECKPOINTS} is empty, so the run cannot go on")
+                self.faults.append(str(error))
+        if self.faults and self.paths() != [self.path(1)]:
+            raise UserError("no checkpoint is sound: " + "; ".join(dict.fromkeys(self.faults)))
+        if not self.faults and last_status(self._folder).round:
+            folder = self._folder / CHECKPOINTS_FOLDER
+            raise UserError(f"{folder} is empty, so the run cannot go on")
         return None
 
     def undone_withdrawals(self, federation: FederationState) -> list[str]:
-        """The sites that going back to an older checkpoint would bring into the model again."""
-        sites = last_status(self._folder).sites
-        return [name for name in federation.active if name in sites and sites[name].withdrawn]
+        """Return the withdrawn sites that going back to this state would bring in again."""
+        withdrawn = last_status(self._folder).withdrawn
+        return [name for name in federation.active if name in withdrawn]
 
-    def _verified(self, state: State) -> Checkpoint:
+    def _load(self, path: Path) -> Checkpoint:
+        """Read a checkpoint, and raise `Unreadable` unless all that it refers to is intact."""
+        state = load_state(path)
         for name, (length, checksum) in state.values["logs"].items():
-            path = self._folder / name
-            if not path.exists() or zlib.crc32(path.read_bytes()[:length]) != checksum:
-                raise Unreadable(f"{path} is not as it was committed")
+            log = self._folder / name
+            if not log.exists() or zlib.crc32(log.read_bytes()[:length]) != checksum:
+                raise Unreadable(f"{log} is not as it was committed")
         values = migrate_checkpoint(state.values, self._folder)
         federation = FederationState.model_validate(values["ledger"])
-        memory = StateStore(self._folder / MEMORY, Writer())
+        memory = StateStore(self._folder / MEMORY_FOLDER, Writer())
         for key, versions in federation.memory.items():
             memory.read(key, versions[-1])
-        server = State(state.arrays, state.values["server"])
-        return Checkpoint(federation, server, state.values["logs"])
+        return Checkpoint(federation, State(state.arrays, values["server"]), values["logs"])

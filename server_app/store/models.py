@@ -1,4 +1,4 @@
-"""The numbered models that a run leaves, of which `model.safetensors` is the newest."""
+"""This module stores a run's numbered models. `model.safetensors` is a copy of the newest."""
 
 from pathlib import Path
 
@@ -17,28 +17,36 @@ def model_path(folder: Path, number: int) -> Path:
 
 
 def model_numbers(folder: Path) -> list[int]:
+    """Return the numbers of the models that are still in `models/`, oldest first."""
     names = (path.stem for path in (folder / MODELS_FOLDER).glob("*.safetensors"))
     return sorted(int(name) for name in names if name.isdecimal())
 
 
 def read_model(folder: Path, file: Path) -> State:
-    """Return one of a run's model files, with the values that `newest_model` gives it."""
+    """Return one of a run's model files, with all the values that `newest_model` gives it."""
     model = load_state(file)
     return State(model.arrays, migrate_model(model.values, last_status(folder).round))
 
 
 def newest_model(method: Method, server: State, federation: FederationState) -> State:
-    """`server` must be that of the round which left it."""
+    """Return the contents of the file for the model that the federation has just numbered.
+
+    Args:
+        method: takes the model out of the server's state.
+        server: the method's state after the round that left the model.
+        federation: the strategy's state after that round.
+    """
     model = method.release(server)
     values = {
         "model": model.values,
         "clients": {name: member.versions[-1:] for name, member in federation.active.items()},
         "number": len(federation.models),
     }
-    kept = {"agreement", "run", "round", "calibrations", "categories"}
-    return State(model.arrays, values | federation.model_dump(mode="json", include=kept))
+    shared = {"agreement", "run", "round", "calibrations", "categories"}
+    return State(model.arrays, values | federation.model_dump(mode="json", include=shared))
 
 
 def publish(folder: Path, model: State) -> None:
+    """Write a `newest_model` under its number, and then as the run's model."""
     save_state(model_path(folder, model.values["number"]), model)
     save_state(folder / MODEL_FILE, model)

@@ -1,4 +1,4 @@
-"""The JSON records of run and sweep folders: their forms, and their one reader and writer."""
+"""This module defines the JSON files of run and sweep folders, and their one reader and writer."""
 
 import json
 from collections.abc import Callable
@@ -23,10 +23,22 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Versioned(BaseModel):
+    """A versioned file states the format of its folder."""
+
     format: int
 
 
 class RunDescription(Versioned):
+    """This is `run.json`, which says what a run is.
+
+    Attributes:
+        id: a random name, under which real sites keep their state for the run.
+        packages: the versions of faircfl and its main dependencies when the run began.
+        overrides: those that the user gave.
+        notices: a line for each choice that a preset or the fitting to the data made.
+        config: every setting, with its value.
+    """
+
     id: str = ""
     packages: dict[str, Any] = {}
     overrides: tuple[str, ...] = ()
@@ -41,6 +53,8 @@ class RunDescription(Versioned):
 
 
 class PlannedRun(BaseModel):
+    """A planned run is the stored form of a `RunPlan`, in a sweep that may not have begun it."""
+
     config: dict[str, Any]
     overrides: list[str]
     notices: list[str]
@@ -48,12 +62,16 @@ class PlannedRun(BaseModel):
 
 
 class SweepPlan(Versioned):
-    launcher: list[str]
+    """This is `sweep.json`, which lists all runs that any sweep into its folder has planned."""
+
+    launcher: list[str]  # the overrides that chose and set up the launcher
     runs: dict[str, PlannedRun]  # by folder name
 
 
 @dataclass(frozen=True)
 class Process:
+    """This identifies the process that wrote a status, even after its id has been reused."""
+
     host: str
     id: int
     started: float  # seconds after the host did, which no change of its clock alters
@@ -61,18 +79,39 @@ class Process:
 
 @dataclass(frozen=True)
 class SiteStatus:
-    task: int = 0
-    period: str | None = None
+    """This is where one site or simulated client stands."""
+
+    task: int = 0  # the number of its current task, or 0 before its first
+    period: str | None = None  # the name of that task, if the data gives one
     last_contact: float | None = None  # like all times here, in seconds since 1970
     absent: bool = False  # at the last roll call
     problem: str | None = None  # a failure that it has not yet got over
-    drift: tuple[str, ...] = ()
+    drift: tuple[str, ...] = ()  # warnings about its current task
     withdrawn: bool = False
 
 
 @dataclass(frozen=True)
 class Status:
-    """How far a run got. Only the counted bytes of its growing files are committed."""
+    """This is `status.json`, which says how far a run has got.
+
+    Attributes:
+        state: running, waiting, finished, interrupted or failed.
+        round: the last committed round.
+        rounds: how many are planned, or `round` once the run is open-ended.
+        error: why the run failed, or why a waiting service refuses its new data.
+        log_bytes: the committed length of the evaluation log. Readers ignore what follows.
+        rounds_bytes: the same of `rounds.jsonl`.
+        notes: how the data was read, and what else a reader should know.
+        steering_bytes: the committed length of the selector's own log, if it has one.
+        model: the number of the newest model, or 0.
+        final_round: the round after which `final.json` was written, or 0.
+        withdrawing: the name of a site whose withdrawal is not complete.
+        real_sites: whether the clients are real sites.
+        updated: when this was written.
+        patience: the seconds within which a live run writes its status again.
+        process: the one that wrote this.
+        sites: each client's status, by its name.
+    """
 
     state: str = "running"
     round: int = 0
@@ -82,12 +121,12 @@ class Status:
     rounds_bytes: int = 0
     notes: tuple[Note, ...] = ()
     steering_bytes: int = 0
-    model: int = 0  # the number of the newest
-    final_round: int = 0  # that `final.json` is of
-    withdrawing: str | None = None  # the site, until that is complete
+    model: int = 0
+    final_round: int = 0
+    withdrawing: str | None = None
     real_sites: bool = False
     updated: float | None = None
-    patience: float | None = None  # seconds within which a live run writes again
+    patience: float | None = None
     process: Process | None = None
     sites: dict[str, SiteStatus] = field(default_factory=dict)
 
@@ -96,18 +135,23 @@ class Status:
         return self.state == "finished" and not self.withdrawing
 
     @property
+    def claims_to_be_live(self) -> bool:
+        """This stays true of a run that was killed, since it could not write its status."""
+        return self.state in ("running", "waiting")
+
+    @property
     def withdrawn(self) -> list[str]:
         return [name for name, site in self.sites.items() if site.withdrawn]
 
     @property
     def is_settled(self) -> bool:
-        """Whether the last round is one after which the run finished, or waited for data."""
+        """This is true if the run finished, or waited for data, after its last round."""
         return self.state == "finished" or 0 < self.final_round == self.round
 
     @model_validator(mode="before")
     @classmethod
     def _is_whole(cls, record: Any) -> Any:
-        """The defaults are for a run that has no status yet, not for a file that lacks some."""
+        """Refuse a file that lacks a basic key. The defaults are for a run without a status."""
         for key in ("state", "round", "rounds", "log_bytes", "rounds_bytes"):
             if isinstance(record, dict) and key not in record:
                 raise ValueError(f"{key!r} is missing")
@@ -116,13 +160,20 @@ class Status:
 
 @dataclass(frozen=True)
 class Final:
-    """What a finished run knows that its log does not."""
+    """This is `final.json`, which holds what a finished run knows and its log does not.
 
-    labels: list[str] = field(default_factory=list)  # in the order of `bins`
-    # For each client and class, the last correct answers among the labels that it has met.
+    Attributes:
+        labels: the model's classes, in the order of `bins`.
+        own: for each client and class, its last correct answers had it chosen only among the
+            labels that it has met.
+        bins: each client's last scores, counted in bins, if there are two labels.
+        metrics: each of the user's metrics, with its value.
+    """
+
+    labels: list[str] = field(default_factory=list)
     own: dict[str, dict[str, int]] = field(default_factory=dict)
-    bins: dict[str, Bins] = field(default_factory=dict)  # each client's last, with two labels
-    metrics: dict[str, tuple[Metric, float | None]] = field(default_factory=dict)  # the user's
+    bins: dict[str, Bins] = field(default_factory=dict)
+    metrics: dict[str, tuple[Metric, float | None]] = field(default_factory=dict)
 
 
 def read_record(kind: type[Record], file: Path) -> Record:
@@ -158,5 +209,5 @@ def _check(kind: type[Record], content: Any, where: object) -> Record:
 
 
 def record_bytes(record: object, indent: int | None = None) -> bytes:
-    # Not pydantic's own JSON, which cannot hold a path that is not valid Unicode.
+    """Return a record as JSON. Pydantic's own cannot hold a path that is not valid Unicode."""
     return json.dumps(_adapter(type(record)).dump_python(record), indent=indent).encode()

@@ -1,60 +1,64 @@
-"""Writing a run folder, one whole round at a time, and taking it up again.
+"""This module writes a run's folder, one whole round at a time, and takes it up again.
 
-A commit appends to the logs, then writes a checkpoint that says how much of them it covers.
+A commit appends to the logs, and then writes a checkpoint that says how much of them it covers.
 The checkpoint is the commit point: a resume cuts the logs back to the newest one that is sound.
 """
 
 import json
 import os
 import shlex
-import uuid
+import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 
+import safetensors.numpy
 from filelock import FileLock, Timeout
 
+from client_app.hosted import CLIENTS_FOLDER
 from continual.data.names import listed
-from continual.runtime.storage import (
-    UNFINISHED,
-    StateStore,
-    Writer,
-    write_atomically,
-)
+from continual.methods.alone import MEMORY_FOLDER as ALONE_MEMORY_FOLDER
+from continual.runtime.storage import UNFINISHED, StateStore, Writer, write_atomically
 from continual.state import State
-from faircfl.config.plan import RunPlan
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
 from fairness.figures import load_metrics
-from server_app.store.checkpoints import MEMORY, Checkpoints
+from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
 from server_app.store.migrations.folders import upgrade
 from server_app.store.models import publish
-from server_app.store.records import FORMAT, RunDescription, Status, record_bytes
-from server_app.store.status_file import Sites, covering, patience, progress, write_status
+from server_app.store.partition import format_partition
+from server_app.store.records import Final, record_bytes
+from server_app.store.status_file import (
+    SiteStatuses,
+    patience,
+    status_of,
+    with_log_lengths,
+    write_status,
+)
 from server_app.store.stored_run import (
+    FINAL_FILE,
     LOG_FILE,
+    PARTITION_FILE,
     ROUNDS_FILE,
-    RUN_FILE,
-    STATUS_FILE,
     STEERING_FILE,
+    ImagesByLabel,
     StoredRun,
     last_status,
+    samples_path,
 )
 from strategies.federation_state import FederationState
 from strategies.round import RoundRecord
 
 LOCK_FILE = ".lock"
 KEPT_CHECKPOINTS = 2
-_PACKAGES = ("faircfl", "flwr", "torch", "numpy", "hydra-core")
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The system frees the lock when the process dies, however it dies."""
+    """Be a folder's only writer. The system frees the lock when the process dies in any way."""
     lock = FileLock(path / LOCK_FILE, thread_local=False)
     try:
         lock.acquire(timeout=0)
@@ -66,92 +70,69 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def require_unused(path: Path) -> None:
-    if (path / RUN_FILE).exists():
-        raise UserError(f"{path} already holds a run; resume it, or choose another output")
-    if path.exists() and not path.is_dir():
-        raise UserError(f"output is {path}, which is a file")
-    # A status alone is that of a run which failed before it had a folder.
-    ours = (LOCK_FILE, STATUS_FILE) if last_status(path).state == "failed" else (LOCK_FILE,)
-    if any(p.name not in ours and p.suffix != UNFINISHED for p in path.glob("*")):
-        raise UserError(f"{path} is not empty; choose another output")
-
-
-def create(plan: RunPlan) -> None:
-    path = Path(plan.config.output)
-    require_unused(path)
-    path.mkdir(parents=True, exist_ok=True)
-    with locked(path):
-        require_unused(path)
-        (path / STATUS_FILE).unlink(missing_ok=True)
-        description = RunDescription(
-            format=FORMAT,
-            id=uuid.uuid4().hex,
-            packages={name: _version(name) for name in _PACKAGES},
-            overrides=plan.overrides,
-            notices=plan.notices,
-            config=plan.config.model_dump(),
-        )
-        write_atomically(path / RUN_FILE, record_bytes(description, indent=1))
-
-
-def record_early_failure(path: Path, cause: str) -> None:
-    """For a run that nobody may be watching. A folder that is in use is left alone."""
-    with suppress(UserError, OSError):
-        require_unused(path)
-        write_status(path, Status("failed", error=cause))
-
-
 class RunFolder:
-    """An existing run, at its last sound round. Hold `locked` while using it."""
+    """This is a run's folder, open for writing. Hold `locked` while it is in use.
+
+    Opening it goes back to its last sound round, discards all that came later, and marks the run
+    as running.
+
+    Attributes:
+        config: the run's configuration.
+        path: the folder.
+        writer: does the writes in order, beside the next round's work.
+        federation: the strategy's state, which the strategy goes on changing.
+        server: the method's state when the folder was opened, or None before the first round.
+        memory: what the method keeps on disk.
+        status: the status as of the last commit or report.
+        faults: why any checkpoints were passed over.
+    """
 
     def __init__(self, config: Config, writer: Writer) -> None:
-        self.config, self.writer, self.path = config, writer, Path(config.output)
-        self.memory = StateStore(self.path / MEMORY, writer)
+        self.config, self.path, self.writer = config, Path(config.output), writer
         self.federation = FederationState(run=StoredRun.open(self.path, with_status=False).id)
         self.server: State | None = None
-        header = (GROUP_LOG_HEADER if config.has_groups else LOG_HEADER).encode()
-        empty_logs = {LOG_FILE: header, ROUNDS_FILE: b""}
-        if config.steers_apart:
-            empty_logs[STEERING_FILE] = header
+        self.memory = StateStore(self.path / MEMORY_FOLDER, writer)
+        self._checkpoints = Checkpoints(self.path)
+        self.faults = self._checkpoints.faults
+        empty_logs, before = _empty_logs(config), last_status(self.path)
         self._marks = {name: [len(text), zlib.crc32(text)] for name, text in empty_logs.items()}
-        self._checkpoints, before = Checkpoints(self.path), last_status(self.path)
-        self.warnings = self._checkpoints.warnings
+        self._final_round = before.round if before.is_settled else 0
         self._restore()
+
         upgrade(self.path)
         # Readers trust the status, so it must never promise more than the logs hold.
         if not self.federation.round:
             for name, text in empty_logs.items():
                 write_atomically(self.path / name, text)
-        self.final_round = before.round if before.is_settled else 0
-        self.status = progress(config, self.federation, before.sites)
-        self.set_status("running")
+        self.status = status_of(config, self.federation, before.sites)
+        self.set_state("running")
         self._discard_uncommitted()
 
-    def history(self) -> Tracker:
+    def replay_log(self) -> Tracker:
+        """Return a tracker that has seen the committed rounds of the evaluation log."""
         stored = StoredRun.open(self.path)
         return replay(stored.log(), stored.thresholds, load_metrics(self.config.metrics))
 
-    def steering(self) -> Tracker | None:
+    def replay_steering_log(self) -> Tracker | None:
+        """Return a tracker that has seen the selector's own log, or None if it has none."""
         if not self.config.steers_apart:
             return None
         stored = StoredRun.open(self.path)
         return replay(stored.steering_log(), stored.thresholds, load_metrics(self.config.metrics))
 
     def commit(
-        self,
-        federation: FederationState,
-        server: State,
-        record: RoundRecord,
-        seen: Sites | None = None,
-        model: State | None = None,
+        self, server: State, record: RoundRecord, sites: SiteStatuses, model: State | None
     ) -> None:
-        """Returns at once, unless the commit before is still being written.
+        """Store a round. This returns at once, unless the round before is still being written.
 
-        `model` is the numbered one that the round leaves, if it leaves one.
+        Args:
+            server: the method's state after the round.
+            record: what happened in it.
+            sites: the sites' contacts, absences and problems.
+            model: the numbered model that the round leaves, if it leaves one.
         """
-        state = federation.model_dump(mode="json")
-        status = progress(self.config, federation, seen or {})
+        federation = self.federation.model_dump(mode="json")
+        status = status_of(self.config, self.federation, sites)
 
         def write() -> None:
             texts = {
@@ -160,31 +141,64 @@ class RunFolder:
                 ROUNDS_FILE: json.dumps(record.as_json()) + "\n",
             }
             marks = {name: self._append(name, texts[name]) for name in self._marks}
-            self._checkpoints.save(state, server, marks)
+            self._checkpoints.save(federation, server, marks)
             if model:
                 publish(self.path, model)
             self._marks, self.status = marks, status
-            self.set_status("running")
+            self.set_state("running")
             self._checkpoints.path(record.round - KEPT_CHECKPOINTS).unlink(missing_ok=True)
 
         self.writer.submit_after_previous(write)
 
-    def amend(self, federation: FederationState, server: State) -> None:
-        """Replace the last round's checkpoint."""
+    def amend(self, server: State) -> None:
+        """Replace the last round's checkpoint, after a change to `federation` between rounds."""
         self.writer.wait()
-        self._checkpoints.save(federation.model_dump(mode="json"), server, self._marks)
+        self._checkpoints.save(self.federation.model_dump(mode="json"), server, self._marks)
 
-    def set_status(self, state: str, error: str | None = None) -> None:
+    def save_partition(self, rows: Sequence[Sequence[object]]) -> None:
+        self._save_later(self.path / PARTITION_FILE, format_partition(rows))
+
+    def save_samples(self, task: int, images: ImagesByLabel) -> None:
+        self._save_later(samples_path(self.path, task), safetensors.numpy.save(images))
+
+    def save_final(self, final: Final) -> None:
+        """Store the results after the last round. The next status says that they are valid."""
+        self.writer.wait()
+        write_atomically(self.path / FINAL_FILE, record_bytes(final))
+        self._final_round = self.federation.round
+
+    def report(self, state: str, sites: SiteStatuses) -> None:
+        """Write a status between two rounds, with the latest on the federation and its sites."""
+        self.writer.wait()
+        self.status = status_of(self.config, self.federation, sites)
+        self.set_state(state)
+
+    def set_state(self, state: str, error: str | None = None) -> None:
+        """Write `status` with a new state, and with the cause if the run has failed."""
         status = replace(
-            covering(self.status, self._marks),
+            with_log_lengths(self.status, self._marks),
             state=state,
             error=error,
-            final_round=self.final_round,
+            final_round=self._final_round,
             patience=patience(self.config, state),
         )
         write_status(self.path, status)
 
+    def prune(self) -> None:
+        """Delete the states that a finished run has no use for, since it cannot go back a round."""
+        clients = StateStore(self.path / CLIENTS_FOLDER, self.writer)
+        for name, member in self.federation.members.items():
+            clients.prune(name, [*member.published, *member.versions[-1:]])
+        for key, versions in self.federation.memory.items():
+            self.memory.prune(key, versions[-1:])
+        # Only training needs this, and under ridge it is tens of MB for each client.
+        shutil.rmtree(self.path / CLIENTS_FOLDER / ALONE_MEMORY_FOLDER, ignore_errors=True)
+
+    def _save_later(self, file: Path, data: bytes) -> None:
+        self.writer.submit(lambda: write_atomically(file, data))
+
     def _append(self, name: str, text: str) -> list[int]:
+        """Append to a log, and return its new length and checksum once that is on disk."""
         data, (length, checksum) = text.encode(), self._marks[name]
         with (self.path / name).open("ab") as file:
             file.write(data)
@@ -193,6 +207,7 @@ class RunFolder:
         return [length + len(data), zlib.crc32(data, checksum)]
 
     def _restore(self) -> None:
+        """Load the newest sound checkpoint, if there is one."""
         if (found := self._checkpoints.newest()) is None:
             return
         if undone := self._checkpoints.undone_withdrawals(found.federation):
@@ -214,8 +229,10 @@ class RunFolder:
             os.truncate(self.path / name, length)
 
 
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:  # under `flwr run`, faircfl itself is not installed
-        return None
+def _empty_logs(config: Config) -> dict[str, bytes]:
+    """Return what each of the run's logs holds before the first round, by its file name."""
+    header = (GROUP_LOG_HEADER if config.has_groups else LOG_HEADER).encode()
+    logs = {LOG_FILE: header, ROUNDS_FILE: b""}
+    if config.steers_apart:
+        logs[STEERING_FILE] = header
+    return logs

@@ -1,4 +1,4 @@
-"""Writing `status.json`, which tells readers and monitors where a run stands."""
+"""This module writes `status.json`, which tells readers and monitors where a run stands."""
 
 import socket
 import time
@@ -10,26 +10,32 @@ import psutil
 
 from continual.runtime.storage import write_atomically
 from faircfl.config.schema import Config
-from server_app.store.checkpoints import Marks
+from server_app.store.checkpoints import LogMarks
 from server_app.store.records import Process, SiteStatus, Status, record_bytes
 from server_app.store.stored_run import LOG_FILE, ROUNDS_FILE, STATUS_FILE, STEERING_FILE
 from strategies.federation_state import FederationState, Member
 from strategies.roster.health import Health
 
-Sites = Mapping[str, SiteStatus]
+SiteStatuses = Mapping[str, SiteStatus]
 
 
 def write_status(folder: Path, status: Status) -> None:
-    me = psutil.Process()
-    process = Process(socket.gethostname(), me.pid, me.create_time() - psutil.boot_time())
+    """Write a status, stamped with the time and with this process."""
+    own = psutil.Process()
+    process = Process(socket.gethostname(), own.pid, own.create_time() - psutil.boot_time())
     stamped = replace(status, updated=round(time.time(), 3), process=process)
     write_atomically(folder / STATUS_FILE, record_bytes(stamped, indent=1))
 
 
-def progress(config: Config, federation: FederationState, seen: Sites) -> Status:
-    """Of `seen`, it keeps what a checkpoint does not hold: contacts, absences and problems."""
+def status_of(config: Config, federation: FederationState, sites: SiteStatuses) -> Status:
+    """Return the status of a running federation, as yet without its logs' lengths.
+
+    Args:
+        config: the run's configuration.
+        federation: the strategy's state.
+        sites: supplies the contacts, absences and problems, which that state does not hold.
+    """
     planned = 0 if federation.open_ended else config.scenario.total_rounds
-    names = sorted({*seen, *federation.members})
     return Status(
         round=federation.round,
         rounds=max(planned, federation.round),
@@ -37,29 +43,35 @@ def progress(config: Config, federation: FederationState, seen: Sites) -> Status
         model=len(federation.models),
         real_sites=federation.has_real_sites,
         sites={
-            name: _site(federation.members.get(name, Member()), seen.get(name, SiteStatus()))
-            for name in names
+            name: _site(federation.members.get(name, Member()), sites.get(name, SiteStatus()))
+            for name in sorted({*sites, *federation.members})
         },
     )
 
 
-def covering(status: Status, marks: Marks) -> Status:
-    log, rounds, steering = (marks.get(n, [0])[0] for n in (LOG_FILE, ROUNDS_FILE, STEERING_FILE))
-    return replace(status, log_bytes=log, rounds_bytes=rounds, steering_bytes=steering)
+def with_log_lengths(status: Status, marks: LogMarks) -> Status:
+    """Return a status that tells readers how many bytes of each log are committed."""
+    lengths = {name: length for name, (length, _) in marks.items()}
+    return replace(
+        status,
+        log_bytes=lengths[LOG_FILE],
+        rounds_bytes=lengths[ROUNDS_FILE],
+        steering_bytes=lengths.get(STEERING_FILE, 0),
+    )
 
 
-def sightings(federation: FederationState, health: Health) -> Sites:
-    """The members, and the nodes that cannot join."""
+def site_health(federation: FederationState, health: Health) -> SiteStatuses:
+    """Return the contacts, absences and problems of the members, and of nodes that cannot join."""
     problems = {
-        name: f"{stage}: {cause}"
-        for name, (stage, cause, _) in health.problems.items()
-        if stage != "aggregate"  # the server's own
+        name: f"{problem.stage}: {problem.cause}"
+        for name, problem in health.problems.items()
+        if problem.stage != "aggregate"  # which is the server's own
     }
-    away = set(health.absent)
+    absent = set(health.absent)
     return {
         name: SiteStatus(
             last_contact=health.contacts.get(name),
-            absent=name in away,
+            absent=name in absent,
             problem=problems.get(name),
         )
         for name in {*federation.members, *problems}
@@ -67,16 +79,16 @@ def sightings(federation: FederationState, health: Health) -> Sites:
 
 
 def patience(config: Config, state: str) -> float:
-    """The longest that a live run in this state can go without writing its status."""
+    """Return the most seconds that a live run in this state can go without writing its status."""
     faults = config.faults
-    look = 4 * faults.query_timeout  # a greeting, a roll call and the notices
+    queries = 4 * faults.query_timeout  # a greeting, a roll call and the notices
     if state == "waiting":
-        return 2 * config.poll_seconds + look
-    attempt = look + 2 * faults.timeout + faults.retry_pause
+        return 2 * config.poll_seconds + queries
+    attempt = queries + 2 * faults.timeout + faults.retry_pause
     return faults.join_timeout + config.poll_seconds + (faults.retries + 2) * attempt
 
 
-def _site(member: Member, seen: SiteStatus) -> SiteStatus:
+def _site(member: Member, health: SiteStatus) -> SiteStatus:
     if member.withdrawal:
-        return SiteStatus(member.task, member.period, seen.last_contact, withdrawn=True)
-    return replace(seen, task=member.task, period=member.period, drift=tuple(member.drift))
+        return SiteStatus(member.task, member.period, health.last_contact, withdrawn=True)
+    return replace(health, task=member.task, period=member.period, drift=tuple(member.drift))

@@ -1,4 +1,4 @@
-"""Reads a run folder without changing it, importing torch or Flower, or running any of it."""
+"""This module reads a run folder. It writes nothing, and imports no torch, Flower or plug-in."""
 
 import re
 from collections.abc import Iterable
@@ -28,12 +28,15 @@ PARTITION_FILE = "partition.csv"
 FINAL_FILE = "final.json"
 SAMPLES_FOLDER = "samples"
 
-Samples = dict[str, NDArray[np.uint8]]
+ImagesByLabel = dict[str, NDArray[np.uint8]]
 
 
 @dataclass(frozen=True)
 class StoredRun:
-    """A run folder as of the moment it was opened; the run may still be going."""
+    """This is a run folder as of the moment at which it was opened. The run may still be going.
+
+    Its attributes are its `path`, its `status`, and those of its `RunDescription`.
+    """
 
     path: Path
     config: dict[str, Any]
@@ -57,12 +60,12 @@ class StoredRun:
 
     @property
     def finished(self) -> bool:
-        """Whether every planned round was committed."""
+        """This is true if every planned round was committed, and no withdrawal is under way."""
         return self.status.is_finished
 
     @property
     def thresholds(self) -> Thresholds:
-        """The thresholds that steered the run."""
+        """These are the thresholds that steered the run."""
         try:
             return Thresholds(**self.config.get("fairness", {}))
         except (TypeError, ValueError) as error:
@@ -70,11 +73,10 @@ class StoredRun:
 
     @property
     def design(self) -> Design:
-        """How the run laid out its test samples."""
+        """This says how the run laid out its test samples."""
         data, scenario = self.config.get("data", {}), self.config.get("scenario", {})
-        has_clients, has_tasks = (
-            data.get("name") == "sites" or data.get(key) is not None for key in ("client", "task")
-        )
+        has_clients = data.get("name") == "sites" or data.get("client") is not None
+        has_tasks = data.get("name") == "sites" or data.get("task") is not None
         is_dealt = scenario.get("dirichlet") is not None and scenario["deal_tests"]
         makes_domains = scenario.get("kind") == "domain" and not has_tasks
         by_position = makes_domains and scenario.get("shift") == "split"
@@ -87,19 +89,19 @@ class StoredRun:
         return replace(design, choice="unnamed") if by_position else design
 
     def audit(self, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()) -> Audit:
-        """The committed rounds, scored by default with the run's own thresholds."""
+        """Score the committed rounds, by default with the run's own thresholds."""
         return audit(self.log(), thresholds or self.thresholds, metrics).under(self.design)
 
     def log(self) -> pd.DataFrame:
-        """The committed rows of the evaluation log."""
+        """Return the committed rows of the evaluation log."""
         return self._log(LOG_FILE, self.status.log_bytes)
 
     def steering_log(self) -> pd.DataFrame:
-        """The committed rows of the selector's own log; none if it saw `log`."""
+        """Return the committed rows of the selector's own log, which is empty if it saw `log`."""
         return self._log(STEERING_FILE, self.status.steering_bytes)
 
     def partition(self) -> pd.DataFrame | None:
-        """Each client's samples by task and class; None if the run has not recorded them."""
+        """Return each client's sample counts by task and class, or None if there is no record."""
         file = self.path / PARTITION_FILE
         try:
             return parse_partition(file.read_bytes()) if file.exists() else None
@@ -107,20 +109,20 @@ class StoredRun:
             raise UserError(f"{file} is damaged: {error}") from None
 
     def final(self) -> Final:
-        """Empty unless the run is finished, or waits for new data."""
+        """Return the final results, which are empty unless the run is finished or waits."""
         file = self.path / FINAL_FILE
         return read_record(Final, file) if self.status.is_settled and file.exists() else Final()
 
     def rounds(self) -> list[dict[str, Any]]:
-        """The record of each committed round: picks and reasons, failures, bytes and seconds."""
+        """Return each committed round's `RoundRecord`, in the form of its `as_json`."""
         lines = self._committed(ROUNDS_FILE, self.status.rounds_bytes).splitlines()
         return [
             migrate_round(parse(dict[str, Any], line, f"{self.path / ROUNDS_FILE}, line {number}"))
             for number, line in enumerate(lines, start=1)
         ]
 
-    def samples(self) -> dict[int, Samples]:
-        """Generated images by task and class, each array (n, channels, height, width)."""
+    def samples(self) -> dict[int, ImagesByLabel]:
+        """Return generated images by task and label, as arrays of (n, channels, height, width)."""
         found = {}
         for file in (self.path / SAMPLES_FOLDER).glob("task-*.safetensors"):
             if match := re.fullmatch(r"task-([0-9]+)", file.stem):
@@ -134,6 +136,7 @@ class StoredRun:
         return parse_log(self._committed(name, size) or LOG_HEADER.encode(), str(self.path / name))
 
     def _committed(self, name: str, size: int) -> bytes:
+        """Return the first `size` bytes of a log."""
         if size == 0:
             return b""
         file = self.path / name
@@ -144,13 +147,16 @@ class StoredRun:
             return stream.read(size)
 
 
+def samples_path(folder: Path, task: int) -> Path:
+    return folder / SAMPLES_FOLDER / f"task-{task}.safetensors"
+
+
 def is_run_folder(path: Path) -> bool:
-    """Whether `path` holds one run."""
     return (path / RUN_FILE).is_file()
 
 
 def find_runs(path: Path) -> list[Path]:
-    """`path` itself if it is a run, or else the runs one level down, as in a sweep."""
+    """Return `path` itself if it is a run, or else the runs one level down, as in a sweep."""
     if is_run_folder(path):
         return [path]
     if not path.is_dir():
@@ -160,7 +166,7 @@ def find_runs(path: Path) -> list[Path]:
 
 
 def last_status(folder: Path) -> Status:
-    """That of a run that has not begun, if there is none that can be read."""
+    """Return a run's status, or that of a run which has not begun if none can be read."""
     try:
         return read_record(Status, folder / STATUS_FILE)
     except (OSError, UserError):

@@ -15,6 +15,7 @@ from continual.data.names import listed
 from continual.data.types import SplitName, Streams
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
+from fairness import parse_log
 from server_app.store.migrations.configs import OLD_READER
 from server_app.store.migrations.folders import migrated_run
 
@@ -34,19 +35,20 @@ def explaining_new_reader(folder: Path) -> Iterator[None]:
         ) from error.__cause__
 
 
-def reader_warnings(
-    folder: Path, log: pd.DataFrame, streams: Streams, split: SplitName
-) -> list[Note]:
+def reader_warnings(folder: Path, round_: int, streams: Streams, split: SplitName) -> list[Note]:
     """Return warnings about data that has no fingerprints, if its reader has been replaced.
 
     Args:
         folder: the run folder.
-        log: its evaluation log.
+        round_: its last committed round.
         streams: its data, as today's reader takes it.
-        split: the samples that the log counts.
+        split: the samples that its log counts.
     """
     if OLD_READER not in migrated_run(folder)["replaced"]:
         return []
+    data = (folder / "evaluations.csv").read_bytes()
+    log = parse_log(data[: data.rfind(b"\n") + 1])  # a kill may have cut the last line short
+    log = log[log["round"] <= round_]
     # The old reader gave no warnings, and some of today's are about what it misread.
     warnings = [note for note in streams.notes if note.kind == "warning"]
     if changes := list(_changed_counts(log, streams, split)):

@@ -1,0 +1,154 @@
+"""This module takes sites' parts out of a run's last checkpoint. The method does the arithmetic."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from client_app.hosted import HostedClients
+from client_app.learner import first_job
+from client_app.protocol import Agreement
+from continual.building import make_setup, method_of
+from continual.data.names import listed
+from continual.methods.base import Method, Setup, Update
+from continual.runtime.devices import limit_threads
+from continual.runtime.memory import RoundMemory
+from continual.runtime.storage import StateStore, Writer
+from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
+from server_app.data_review import review_data
+from server_app.opening import stored_clients
+from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoint, Checkpoints
+from server_app.store.data_record import save_record, stamp_of
+from server_app.store.migrations.folders import upgrade
+from server_app.store.status_file import write_status
+from server_app.store.stored_run import last_status
+from strategies.federation_state import FederationState
+
+# For each client, the numbers of the tasks that it has trained on.
+LearntTasks = Mapping[str, Sequence[int]]
+
+
+def last_checkpoint(folder: Path) -> Checkpoint:
+    """Return a run's newest sound checkpoint, refusing a run that has none."""
+    if found := Checkpoints(folder).newest():
+        return found
+    raise UserError(f"{folder} has not played a round, so no site has any part in it")
+
+
+def take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
+    """Replace a run's last checkpoint by one without these sites, and return that.
+
+    The new checkpoint is the commit point. Just before it, the status is marked as `withdrawing`,
+    and the caller must clear that mark. Hold the folder's lock.
+
+    Raises:
+        UserError: if a site is unknown or cannot be taken out. Nothing is changed then.
+    """
+    folder = Path(config.output)
+    checkpoint = last_checkpoint(folder)
+    federation = checkpoint.federation
+    leaving = _yet_to_leave(folder, federation, sites)
+    if not leaving:
+        return checkpoint
+
+    limit_threads(config.threads)
+    clients, record = None, None
+    if not federation.has_real_sites:
+        stamp = stamp_of(config)
+        clients = stored_clients(config)
+        record = review_data(config, clients, stamp, federation, leaving)
+    writer = Writer()
+    memory = RoundMemory(StateStore(folder / MEMORY_FOLDER, writer), federation.memory)
+    checkpoint, outdated = _without(config, checkpoint, memory, clients, leaving)
+
+    upgrade(folder)
+    memory.keep(federation.round)  # under new keys, so that the old checkpoint stays sound
+    writer.wait()
+    for key in outdated:
+        federation.memory.pop(key, None)
+    if record:
+        save_record(folder, record)
+    write_status(folder, replace(last_status(folder), withdrawing=sites[0]))
+    values = federation.model_dump(mode="json")
+    Checkpoints(folder).save(values, checkpoint.server, checkpoint.marks)
+    return checkpoint
+
+
+def _yet_to_leave(folder: Path, federation: FederationState, sites: Sequence[str]) -> list[str]:
+    """Return those of `sites` that still take part, and any that a lost checkpoint brought back."""
+    if unknown := [site for site in sites if site not in federation.members]:
+        known = listed(federation.members, 30)
+        raise UserError(f"{folder} has no site {unknown[0]!r}. Its sites: {known}")
+    wanted = {*sites, *Checkpoints(folder).undone_withdrawals(federation)}
+    return sorted(wanted.intersection(federation.active))
+
+
+def _without(
+    config: Config,
+    checkpoint: Checkpoint,
+    memory: RoundMemory,
+    clients: HostedClients | None,
+    leaving: Sequence[str],
+) -> tuple[Checkpoint, list[str]]:
+    """Withdraw sites in memory alone, and number the model that is left.
+
+    Args:
+        config: the run's configuration.
+        checkpoint: its last one, whose `federation` is changed in place.
+        memory: the method's memory, in which it stages whatever it replaces.
+        clients: a simulation's clients, or None where they are real sites.
+        leaving: the sites.
+
+    Returns:
+        The checkpoint with the method's new state, and the memory's keys that are outdated.
+    """
+    federation, agreement = checkpoint.federation, checkpoint.federation.agreement
+    staying = {
+        name: member.learnt
+        for name, member in federation.active.items()
+        if name not in leaving and member.learnt
+    }
+    if not staying:
+        raise UserError(
+            f"no other site has trained, so no model would be left without {listed(leaving)}"
+        )
+    assert agreement is not None
+    method, server, outdated = method_of(config), checkpoint.server, list[str]()
+    setup = make_setup(config, agreement.spec, agreement.capacity)
+    setup = replace(setup, real_sites=clients is None)
+    for site in leaving:
+        if federation.members[site].learnt:
+            updates: Iterable[Update] = ()
+            if clients:
+                updates = _retrained(method, setup, agreement, clients, staying)
+            try:
+                with method.seeded(setup, "withdrawal"):
+                    remainder = method.without(setup, server, memory, site, updates)
+            except UserError as error:
+                raise UserError(
+                    f"{site} cannot be taken out of this run of method={config.method['name']}: "
+                    f"{error}. Train a new run without it"
+                ) from None
+            server, agreement.known, keys = remainder
+            outdated += keys
+        federation.withdraw(site)
+    federation.calibrations, federation.unpublished = {}, True
+    federation.number_model(federation.round, method.personal)
+    if clients:
+        federation.categories = clients.categories(without=federation.withdrawn)
+    return replace(checkpoint, server=server), outdated
+
+
+def _retrained(
+    method: Method, setup: Setup, agreement: Agreement, clients: HostedClients, tasks: LearntTasks
+) -> Iterator[Update]:
+    """Train on each of these tasks from the initial state, if the method asks for the updates."""
+    initial, no_memory = method.initial(setup), RoundMemory(StateStore(Path(), Writer()), {})
+    for client in sorted(tasks):
+        for task in tasks[client]:
+            job = replace(
+                first_job(clients, setup, agreement, client, task),
+                shared=method.broadcast(initial),
+                instructions=method.instructions(setup, initial, no_memory, client, task),
+            )
+            yield Update(client, task, job.classes, len(job.y), method.train(setup, job).update)
