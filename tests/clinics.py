@@ -73,8 +73,7 @@ def contents(folder):
 # Forks once everything is imported. Each child dies at a later fsync, until one gets through.
 _KILLER = """
 import itertools, os, shutil, signal, sys
-import faircfl.running.runs, faircfl.sweeps.sweep, faircfl.running.withdrawal
-import client_app.learner, continual.methods.ridge
+from faircfl import Ridge, resume, sweep, withdraw
 from faircfl.cli import main
 folder, step, command, *words = sys.argv[1:]
 for number in itertools.count(1, int(step)):

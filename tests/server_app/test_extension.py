@@ -49,6 +49,10 @@ def resumed(folder, table, *overrides):
     return faircfl.resume(folder, overrides, quiet=True)
 
 
+def notes_of(folder):
+    return [note["text"] for note in status(folder)["notes"]]
+
+
 def flipped(table, site, month):
     rows = (table["site"] == site) & (table["month"] == month)
     return table.assign(dose=table["dose"].mask(rows, -table["dose"]))
@@ -187,7 +191,7 @@ def test_a_column_keeps_its_kind_and_one_that_was_left_out_stays_out(tmp_path):
     faircfl.withdraw(folder, "a")
     resumed(folder, pd.concat([staying, visits("b", 3).assign(dose=0, serial=5, extra=2.5)]))
     assert records(folder)[-1]["trained"] == ["b", "c"]
-    assert "began without them: extra, serial." in " ".join(status(folder)["notes"])
+    assert "began without them: extra, serial." in " ".join(notes_of(folder))
 
 
 def test_other_numbers_in_a_binary_column_are_refused_by_its_name(tmp_path):
@@ -202,7 +206,7 @@ def test_an_empty_site_folder_takes_no_part_until_it_has_a_task(tmp_path):
     save_site(sites, "a", 1)
     (sites / "b").mkdir()
     run(folder, "data=sites", "data.label=ill", f"data.path={sites}", base=RIDGE)
-    assert any(n.startswith("b: ") and "no task yet" in n for n in status(folder)["notes"])
+    assert any(n.startswith("b: ") and "no task yet" in n for n in notes_of(folder))
     save_site(sites, "b", 1)
     faircfl.resume(folder, quiet=True)
     assert [record["trained"] for record in records(folder)] == [["a"], ["a", "b"]]

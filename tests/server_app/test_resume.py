@@ -8,18 +8,19 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SMALL, TINY, merged, outcome, records, run, status, tamper
+from network import run_on, tampered
+from support import SMALL, TINY, merged, outcome, records, run, status, stop_at
 
 import faircfl
-from client_app import protocol as messages
-from continual.runtime import storage
+from client_app.protocol import TrainRequest
 from faircfl.cli import main
-from faircfl.core.errors import UserError
-from faircfl.report import write_report
+from faircfl.core.errors import Diverged, UserError
 from server_app.store.run_folder import locked
 from server_app.store.stored_run import StoredRun
 
@@ -34,10 +35,9 @@ def interrupt(folder, round_, *overrides, base=TINY):
         if request.round == round_:
             raise KeyboardInterrupt
 
-    with pytest.MonkeyPatch.context() as patch:
-        tamper(patch, messages.TRAIN, stop)
-        with pytest.raises(KeyboardInterrupt, match="faircfl resume"):
-            run(folder, *overrides, base=base)
+    with redirect_stdout(io.StringIO()) as said:
+        run_on(tampered(TrainRequest, stop), folder, *overrides, base=base)
+    assert "Committed rounds are safe. To go on: faircfl" in said.getvalue()
     assert (status(folder)["state"], status(folder)["round"]) == ("interrupted", round_ - 1)
 
 
@@ -121,7 +121,7 @@ def test_a_full_disk_leaves_the_last_good_round(writes_left, tmp_path, whole):
         fsync(descriptor)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(storage.os, "fsync", filling)
+        patch.setattr(os, "fsync", filling)
         with pytest.raises(UserError, match=r"(?s)No space left.*faircfl resume"):
             run(tmp_path, *LONGER)
     stored = StoredRun.open(tmp_path)
@@ -143,7 +143,8 @@ def test_one_folder_has_one_writer_and_one_run(tmp_path):
 # Forked from a process that has imported everything, so that each kill lands in real work.
 KILLER = """
 import os, random, signal, sys, time
-import sklearn.datasets, faircfl.running.runs, faircfl.sweeps.sweep, continual.methods.fedcil
+import sklearn.datasets
+from faircfl import FedCIL, resume, sweep
 from faircfl.cli import main
 from server_app.store.stored_run import StoredRun
 folder, rng = sys.argv[1], random.Random(0)
@@ -205,7 +206,7 @@ def test_format_1_still_opens_reports_resumes_and_predicts(tmp_path):
     assert StoredRun.open(finished.folder).samples().keys() == {1, 2}
     images = np.random.default_rng(0).integers(0, 256, (12, 1, 8, 8), dtype=np.uint8)
     assert faircfl.load_model(finished.folder).predict(images) == expected["predictions"]
-    assert write_report([tmp_path]).exists()
+    assert faircfl.write_report([tmp_path]).exists()
 
     resumed = faircfl.resume(tmp_path / "interrupted", quiet=True).folder
     log = (resumed / "evaluations.csv").read_bytes()
@@ -252,22 +253,34 @@ def test_a_damaged_status_is_rebuilt(tmp_path, whole):
     assert outcome(tmp_path) == whole
 
 
+@dataclass(frozen=True)
+class Failing(faircfl.FedAvg):
+    """Every client fails from the round `first_bad` on, with `cause`."""
+
+    first_bad: int = 1
+    cause: str = ""
+
+    def train(self, setup, job):
+        if job.round < self.first_bad:
+            return super().train(setup, job)
+        raise (Diverged if self.cause == "training diverged" else UserError)(self.cause)
+
+
 @pytest.mark.parametrize(
     ("first_bad", "cause", "resumable"),
     [(1, "broken", False), (2, "broken", True), (2, "training diverged", False)],
 )
-def test_a_resume_is_advised_only_if_it_could_succeed(
-    tmp_path, monkeypatch, first_bad, cause, resumable
-):
-    def fail(request, header, content):
-        if request.round >= first_bad:
-            header["refusal"] = cause
-
-    tamper(monkeypatch, messages.TRAIN, fail)
+def test_a_resume_is_advised_only_if_it_could_succeed(tmp_path, first_bad, cause, resumable):
+    method = Failing(local_steps=2, first_bad=first_bad, cause=cause)
     with pytest.raises(UserError, match=cause) as raised:
-        run(tmp_path, "faults.max_skipped=1")
+        run(tmp_path, "faults.max_skipped=1", base=SMALL, method=method)
     assert ("faircfl resume" in str(raised.value)) == resumable
     assert "start a new run" in str(raised.value)
+
+
+def test_an_interruption_says_how_to_resume(tmp_path):
+    with pytest.raises(KeyboardInterrupt, match="faircfl resume"):
+        run(tmp_path, callbacks=[stop_at(1)])
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])

@@ -5,19 +5,18 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
+import network
 import pandas as pd
 import pytest
 from clinics import COLUMNS, RIDGE, run_on, save, table_of, visits
-from support import run, status, stop_at, tamper
+from support import run, status, stop_at
 
-from client_app import protocol as messages
+import faircfl
 from faircfl.cli import main
 from faircfl.core.errors import UserError
-from server_app import app
-from server_app.flower_internals import LocalGrid
 
 MONTHS = table_of("abc", [1, 2])
 
@@ -47,16 +46,19 @@ def test_a_run_is_well_while_it_runs_and_when_it_ends(tmp_path, asked):
     assert start - 1 <= contact <= time.time()
 
 
-def test_a_failure_needs_attention_only_until_the_site_gets_over_it(tmp_path, asked, monkeypatch):
-    def fail(request, header, content):
-        if request.round == 1:
-            header["errors"]["b"] = "disk \x1b[2J full"
-            del header["answers"]["b"]
+@dataclass(frozen=True)
+class FailingOnce(faircfl.Ridge):
+    def train(self, setup, job):
+        if (job.round, job.client) == (1, "b"):
+            raise UserError("disk \x1b[2J full")
+        return super().train(setup, job)
 
-    tamper(monkeypatch, messages.TRAIN, fail)
+
+def test_a_failure_needs_attention_only_until_the_site_gets_over_it(tmp_path, asked):
     folder, seen = tmp_path / "run", []
-    lines = ["scenario.rounds_per_task=2"]
-    run_on(MONTHS, folder, *lines, callbacks=[lambda record: seen.append(asked(folder))])
+    lines = ["scenario.rounds_per_task=2", "strategy=everyone", "device=cpu", "workers=1"]
+    callbacks = [lambda record: seen.append(asked(folder))]
+    run_on(MONTHS, folder, base=lines, method=FailingOnce(features=32), callbacks=callbacks)
     assert [each["exit_status"] for each in seen] == [1, 1, 0, 0]
     assert "b fails at train: disk" in seen[0]["text"] and "\x1b" not in seen[0]["text"]
     assert [(f["round"], f["client"]) for f in seen[-1]["last_failures"]] == [(1, "b")]
@@ -93,14 +95,13 @@ def test_a_folder_of_format_1_has_a_status(asked):
 def test_a_refusal_under_flower_leaves_a_status_and_a_usable_folder(line, cause, tmp_path, asked):
     folder, path = tmp_path / "run", save(MONTHS, tmp_path / "visits.csv")
     lines = [*RIDGE, *COLUMNS, f"data.path={path}", f"output={folder}"]
-    settings = {"overrides": " ".join([*lines, line]), "resume": ""}
     with pytest.raises(UserError, match=cause):
-        app.main(LocalGrid({}), SimpleNamespace(run_config=settings))
+        network.run_on(network.simulated(), folder, line, base=lines)
     found = asked(folder)
     assert (found["state"], found["exit_status"]) == ("failed", 2) and cause in found["text"]
     run(folder, base=lines)
     with pytest.raises(UserError):
-        app.main(LocalGrid({}), SimpleNamespace(run_config=settings))
+        network.run_on(network.simulated(), folder, line, base=lines)
     assert asked(folder)["state"] == "finished"
 
 

@@ -4,12 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import network
 import numpy as np
 import pandas as pd
 import pytest
 from clinics import (
     CAN_KILL,
+    COLUMNS,
     CRASHES,
+    RIDGE,
     contents,
     killed_copies,
     run_on,
@@ -21,6 +24,7 @@ from clinics import (
 from support import FEW_STEPS, outcome, records, run, status, stop_at
 
 import faircfl
+from client_app.protocol import HelloRequest
 from continual.runtime.storage import load_state
 from faircfl.cli import main
 from faircfl.core.errors import UserError
@@ -39,9 +43,18 @@ def finished(tmp_path):
     return run_on(ALL, tmp_path / "run")
 
 
-def with_scaling_of(folder, monkeypatch):
-    scaling = faircfl.load_model(folder).agreement.scaling
-    monkeypatch.setattr("strategies.roster.combine", lambda *_: scaling)
+def run_scaled_like(other, table, folder, *overrides, base=RIDGE):
+    """Run on a table with the scaling of an `other` run, which a withdrawal does not change."""
+    scaling = faircfl.load_model(other).agreement.scaling
+    count, variances = 1024, np.square(scaling.deviation)
+    moments = [[count] * len(variances), list(scaling.mean), (count * variances).tolist()]
+
+    def claim_moments(request, hello, content):
+        hello["moments"] = dict.fromkeys(hello["moments"], moments)
+
+    data = [*COLUMNS, f"data.path={save(table, folder.with_suffix('.csv'))}"]
+    grid = network.tampered(HelloRequest, claim_moments)
+    return network.run_on(grid, folder, *data, *overrides, base=base)
 
 
 @pytest.mark.parametrize(
@@ -53,12 +66,11 @@ def with_scaling_of(folder, monkeypatch):
     ],
     ids=["plain", "personal", "equalised"],
 )
-def test_ridge_becomes_the_run_that_never_had_the_site(lines, tmp_path, monkeypatch):
+def test_ridge_becomes_the_run_that_never_had_the_site(lines, tmp_path):
     folder, new = run_on(ALL, tmp_path / "run", *lines), visits("a", 9)
     before = weights(folder)
     done = faircfl.withdraw(folder, "odd")
-    with_scaling_of(folder, monkeypatch)
-    never = run_on(STAYING, tmp_path / "never", *lines)
+    never = run_scaled_like(folder, STAYING, tmp_path / "never", *lines)
     assert np.abs(before - weights(never)).max() > 0.1
     np.testing.assert_allclose(weights(folder), weights(never), atol=1e-6)
     ours, theirs = (faircfl.load_model(each) for each in (folder, never))
@@ -69,37 +81,40 @@ def test_ridge_becomes_the_run_that_never_had_the_site(lines, tmp_path, monkeypa
 
 
 @pytest.mark.slow
-def test_so_it_does_on_real_crashes(shared, tmp_path, monkeypatch):
+def test_so_it_does_on_real_crashes(shared, tmp_path):
     table = pd.read_csv(shared / "data/nass/nass.csv", dtype=str, keep_default_na=False)
     folder = run_on(table, tmp_path / "run", *CRASHES, base=[])
     before = weights(folder)
     faircfl.withdraw(folder, "psu48")
-    with_scaling_of(folder, monkeypatch)
-    never = weights(run_on(table[table["site"] != "psu48"], tmp_path / "never", *CRASHES, base=[]))
+    never = weights(
+        run_scaled_like(
+            folder, table[table["site"] != "psu48"], tmp_path / "never", *CRASHES, base=[]
+        )
+    )
     assert np.abs(weights(folder) - never).max() < 1e-5 < 1e-2 < np.abs(before - never).max()
 
 
-def test_the_site_stays_out_of_later_months_and_its_rows_may_go(finished, tmp_path, monkeypatch):
+def test_the_site_stays_out_of_later_months_and_its_rows_may_go(finished, tmp_path):
     save(STAYING, finished.with_suffix(".csv"))
     faircfl.withdraw(finished, "odd")
     later = table_of("ab", [3])
     save(pd.concat([STAYING, later, visits("odd", 3)]), finished.with_suffix(".csv"))
     faircfl.resume(finished, quiet=True)
-    with_scaling_of(finished, monkeypatch)
-    never = run_on(pd.concat([STAYING, later]), tmp_path / "never")
+    never = run_scaled_like(finished, pd.concat([STAYING, later]), tmp_path / "never")
     np.testing.assert_allclose(weights(finished), weights(never), atol=1e-6)
     assert (records(finished)[-1]["trained"], records(finished)[-1]["absent"]) == (["a", "b"], [])
 
 
-def test_two_sites_whose_rows_are_gone_leave_together(finished, tmp_path, monkeypatch, capsys):
+def test_two_sites_whose_rows_are_gone_leave_together(finished, tmp_path, capsys):
     only, contact = ALL[ALL["site"] == "a"], status(finished)["sites"]["odd"]["last_contact"]
     save(only, finished.with_suffix(".csv"))
     assert main(["withdraw", str(finished), "odd"]) == 2
     assert f"faircfl withdraw {finished} odd --also b" in capsys.readouterr().err
     assert main(["withdraw", str(finished), "odd", "--also", "b", "--purge"]) == 0
     assert model_numbers(finished) == [3, 4] and len(list(finished.glob("clients/*"))) == 1
-    with_scaling_of(finished, monkeypatch)
-    np.testing.assert_allclose(weights(finished), weights(run_on(only, tmp_path / "n")), atol=1e-6)
+    np.testing.assert_allclose(
+        weights(finished), weights(run_scaled_like(finished, only, tmp_path / "n")), atol=1e-6
+    )
     save(ALL, finished.with_suffix(".csv"))
     faircfl.resume(finished)
     assert "withdrawn sites are not used: b, odd" in capsys.readouterr().out
@@ -133,7 +148,7 @@ def test_a_model_card_describes_the_sites_that_stay(finished, tmp_path):
     assert f"at 2 clients, which hold {samples} training" in card and "% at odd" not in card
 
 
-def test_a_stored_run_that_was_extended_and_lost_a_site_goes_on(tmp_path, monkeypatch):
+def test_a_stored_run_that_was_extended_and_lost_a_site_goes_on(tmp_path):
     """The fixture is as a release wrote it, and its fingerprints must hold. Never change it."""
     shutil.copytree(Path(__file__).parents[1] / "fixtures/format-2", tmp_path, dirs_exist_ok=True)
     folder, path = tmp_path / "operated", tmp_path / "visits.csv"
@@ -142,20 +157,20 @@ def test_a_stored_run_that_was_extended_and_lost_a_site_goes_on(tmp_path, monkey
     assert model_numbers(folder) == [1, 2, 3, 4, 5]
     with pytest.warns(UserWarning, match="from before c was withdrawn"):
         faircfl.load_model(folder, number=2).predict(visits("a", 9))
-    with_scaling_of(folder, monkeypatch)
     lines = ["method.features=8", "data.ignore=[sex]"]
-    never = run_on(table[table["site"] != "c"], tmp_path / "never", *lines)
+    never = run_scaled_like(folder, table[table["site"] != "c"], tmp_path / "never", *lines)
     np.testing.assert_allclose(weights(folder), weights(never), atol=1e-5)
 
 
-def test_a_run_that_was_stopped_goes_on_without_the_site(tmp_path, monkeypatch):
+def test_a_run_that_was_stopped_goes_on_without_the_site(tmp_path):
     folder = tmp_path / "run"
     with pytest.raises(KeyboardInterrupt):
         run_on(ALL, folder, callbacks=[stop_at(1)])
     assert faircfl.withdraw(folder, "odd").resume == f"faircfl resume {folder}"
     faircfl.resume(folder, quiet=True)
-    with_scaling_of(folder, monkeypatch)
-    np.testing.assert_allclose(weights(folder), weights(run_on(STAYING, tmp_path / "n")), atol=1e-6)
+    np.testing.assert_allclose(
+        weights(folder), weights(run_scaled_like(folder, STAYING, tmp_path / "n")), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("state", ["running", "waiting"])

@@ -25,15 +25,13 @@ INTERRUPTED = [name for name in RUNS if "resumed" in EXPECTED[name]]
 FINISHED = [name for name in RUNS if name not in INTERRUPTED]
 WITH_MODEL = [name for name in RUNS if "predictions" in EXPECTED[name]["stored"]]
 
-# These began under a selector or a table reader that has since been replaced. They may go on
+# These began under a selector or a table reader that has since been replaced. They go on
 # under today's, so their later rounds need not be those that their release played.
 SUPERSEDED = {
-    "format-1/changed-kind/interrupted",
     "format-1/fairfedcs/interrupted",
     "format-1/na-label/interrupted",
     "format-1/oort/interrupted",
     "format-1/power_of_choice/interrupted",
-    "format-1/ucb/interrupted",
     "format-2/oort/interrupted",
 }
 IN_MEMORY = "format-2/frame/interrupted"

@@ -5,8 +5,7 @@ import pytest
 from support import SMALL, config_of, outcome, records, run
 
 import faircfl
-from continual.data.public.digits import Digits
-from faircfl.report import load_study
+from faircfl import Digits, load_study
 from faircfl.report.tables import setting_tables
 
 ONE = ["scenario.clients=1", "scenario.clients_per_round=1", "strategy=everyone"]

@@ -6,11 +6,9 @@ import pytest
 from support import SMALL, TINY, merged, outcome, records, run
 
 import faircfl
-from continual.data.public.digits import Digits
+from faircfl import Digits, UserError, read_log
 from faircfl.cli import main
 from faircfl.config.choices import FOLDER
-from faircfl.core.errors import UserError
-from fairness import read_log
 
 SELECTORS = sorted(path.stem for path in (FOLDER / "strategy").glob("*.yaml"))
 
