@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from client_app.hosted import CLIENTS_FOLDER
-from continual.runtime.storage import StateStore, Writer
+from continual.runtime.storage import StateStore, Writer, delete_file
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
 from server_app.store.models import model_numbers, model_path
 from server_app.store.stored_run import StoredRun, samples_path
@@ -31,7 +31,7 @@ def remove_remnants(remnants: Remnants) -> None:
             if path.is_dir():
                 shutil.rmtree(path)
             else:
-                path.unlink()
+                delete_file(path)
 
 
 def _possible_remnants(stored: StoredRun, federation: FederationState, site: str) -> Remnants:

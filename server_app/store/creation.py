@@ -5,7 +5,7 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from continual.runtime.storage import UNFINISHED, write_atomically
+from continual.runtime.storage import UNFINISHED, delete_file, write_atomically
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
 from server_app.store.records import FORMAT, RunDescription, Status, record_bytes
@@ -36,7 +36,7 @@ def create_folder(plan: RunPlan) -> None:
     path.mkdir(parents=True, exist_ok=True)
     with locked(path):
         require_unused(path)  # another process may have come first
-        (path / STATUS_FILE).unlink(missing_ok=True)
+        delete_file(path / STATUS_FILE)
         description = RunDescription(
             format=FORMAT,
             id=uuid.uuid4().hex,

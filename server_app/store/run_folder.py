@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from client_app.hosted import CLIENTS_FOLDER
 from continual.data.names import listed
 from continual.methods.alone import MEMORY_FOLDER as ALONE_MEMORY_FOLDER
-from continual.runtime.storage import UNFINISHED, StateStore, Writer, write_atomically
+from continual.runtime.storage import UNFINISHED, StateStore, Writer, delete_file, write_atomically
 from continual.state import State
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
@@ -146,7 +146,7 @@ class RunFolder:
                 publish(self.path, model)
             self._marks, self.status = marks, status
             self.set_state("running")
-            self._checkpoints.path(record.round - KEPT_CHECKPOINTS).unlink(missing_ok=True)
+            delete_file(self._checkpoints.path(record.round - KEPT_CHECKPOINTS))
 
         self.writer.submit_after_previous(write)
 
@@ -222,9 +222,9 @@ class RunFolder:
         last = self.federation.round
         for path in self._checkpoints.paths():
             if not last - KEPT_CHECKPOINTS < int(path.stem) <= last:
-                path.unlink()
+                delete_file(path)
         for path in list(self.path.rglob(f"*{UNFINISHED}")):
-            path.unlink(missing_ok=True)
+            delete_file(path)
         for name, (length, _) in self._marks.items():
             os.truncate(self.path / name, length)
 

@@ -140,6 +140,14 @@ def test_only_a_run_from_before_the_option_keeps_its_encoder_in_float32(old):
         assert stored_config(folder).encoder_precision == precision
 
 
+@pytest.mark.parametrize(
+    ("encoder", "migrated"), [("some/model", "some/model@unpinned"), ("edges", "edges")]
+)
+def test_an_old_runs_encoder_has_no_revision(encoder, migrated, old):
+    folder = old("format-2/images/interrupted", data={"encoder": encoder})
+    assert stored_config(folder).data["encoder"] == migrated
+
+
 def test_notes_get_their_kinds(old):
     folder, late = old("format-2/troubled/finished"), "These periods come after the last round: 5."
     notes = ["Label: ill.", "Warning: Skipped 2.", "a/1.csv: Warning: Odd.", f"Warning: {late}"]

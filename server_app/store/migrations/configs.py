@@ -138,7 +138,7 @@ def _with_later_keys(config: Json) -> Json:
             "leave": 0.0,
             "follow_periods": has_no_periods,
         } | scenario
-    if source and config["data"].get("encoder") not in (None, "edges"):
+    if source and _has_pretrained_encoder(config):
         config.setdefault("encoder_precision", "float32")
     if source in ("continual.data.images.Images", "continual.data.sites.Sites"):
         config["data"] = {"bits": 16} | config["data"]  # deep images were scaled from all 16 bits
@@ -160,12 +160,19 @@ def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
         replaced.append(OLD_SELECTOR)
         # Reports group runs by this name, and must not pool the two forms of a selector.
         config["strategy"] = config["strategy"] | {"name": f"old_{config['strategy'].get('name')}"}
+    if _target(config, "data") in _STABLE_NAMES and _has_pretrained_encoder(config):
+        # No revision was recorded, and text was pooled by the mean, whatever the model declares.
+        config["data"] = config["data"] | {"encoder": f"{config['data']['encoder']}@unpinned"}
     for group in ("data", "model", "method", "strategy"):
         if stable := _STABLE_NAMES.get(_target(config, group)):
             config[group] = config[group] | {"_target_": stable}
     if isinstance(callbacks := config.get("callbacks"), list):
         config["callbacks"] = [_STABLE_NAMES.get(str(name), name) for name in callbacks]
     return MigratedConfig(config, notices, to_fit, replaced)
+
+
+def _has_pretrained_encoder(config: Json) -> bool:
+    return config["data"].get("encoder") not in (None, "edges")
 
 
 def _target(config: Json, group: str) -> str:
