@@ -1,3 +1,1 @@
-"""Hydra's YAML. Released programs import Python modules from here, which faircfl.compat serves."""
-
-import faircfl  # noqa: F401
+"""This folder holds the YAML files from which Hydra composes a run's configuration."""

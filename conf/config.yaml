@@ -8,8 +8,9 @@ defaults:
   - strategy: dynamic
   - scenario: default
   - engine: local
-  # Later entries win. The user's primary config comes last but for the control, or else before
-  # an experiment that the command line names.
+  # Later entries win. A preset applies wherever its file exists. `_primary` is the user's primary
+  # config, which takes one of its two places: before an experiment that the command line names,
+  # and otherwise after the experiment.
   - optional preset@scenario: scenario/${data}
   - optional preset@method: ${method}/${data}
   - optional preset@data: ${experiment}/${data}

@@ -1,4 +1,5 @@
-# What Hydra's launcher sees of a sweep: one number for each run, already composed and checked.
+# This is all that Hydra's launcher sees of a sweep. The runs are already composed and checked, so
+# it only sweeps over `job`, the number of a run.
 defaults:
   - _self_
   - override hydra/launcher: joblib

@@ -1,183 +1,139 @@
-"""Fair continual federated learning on Flower. This is the public API; docs/api.md describes it.
+"""faircfl is fair continual federated learning on Flower. docs/api.md describes this public API.
 
-Each name loads on first use, so that `faircfl audit` starts without torch or Flower.
+Each name is imported on first use, so that `import faircfl` loads neither torch nor Flower.
 """
 
-import ast
 import os
 from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from faircfl.core.places import require_unshadowed
 from faircfl.core.quiet import QUIET
 
-if TYPE_CHECKING:
-    from continual.data.base import DataSource as DataSource
-    from continual.data.public.cifar100 import Cifar100 as Cifar100
-    from continual.data.public.covertype import Covertype as Covertype
-    from continual.data.public.digits import Digits as Digits
-    from continual.data.public.emnist import Emnist as Emnist
-    from continual.data.public.emotions import Emotions as Emotions
-    from continual.data.public.mnist import FashionMnist as FashionMnist, Mnist as Mnist
-    from continual.data.readers.images import Images as Images
-    from continual.data.readers.in_memory import (
-        ArrayData as ArrayData,
-        FrameData as FrameData,
-        from_arrays as from_arrays,
-        from_frame as from_frame,
-        from_partitioner as from_partitioner,
-        from_torch as from_torch,
-    )
-    from continual.data.readers.npz import Npz as Npz
-    from continual.data.readers.table import Table as Table
-    from continual.data.samples import Samples as Samples
-    from continual.data.sites.source import Sites as Sites
-    from continual.data.types import Dataset as Dataset, Spec as Spec, Split as Split
-    from continual.methods.base import (
-        BadUpdate as BadUpdate,
-        Job as Job,
-        Method as Method,
-        Predictor as Predictor,
-        Remainder as Remainder,
-        Setup as Setup,
-        Trained as Trained,
-        Update as Update,
-        average as average,
-        require_like as require_like,
-    )
-    from continual.methods.classifier import (
-        loaded_classifier as loaded_classifier,
-        new_classifier as new_classifier,
-    )
-    from continual.methods.ewc import Ewc as Ewc, FedAvgEwc as FedAvgEwc
-    from continual.methods.experience_replay import FedAvgEr as FedAvgEr
-    from continual.methods.fedavg import FedAvg as FedAvg
-    from continual.methods.fedcil import FedCIL as FedCIL
-    from continual.methods.fedprox import FedProx as FedProx
-    from continual.methods.fedweit import FedWeit as FedWeit
-    from continual.methods.frozen import Frozen as Frozen
-    from continual.methods.gem import FedAvgGem as FedAvgGem, Gem as Gem
-    from continual.methods.gradient import (
-        GradientMethod as GradientMethod,
-        TrainingContext as TrainingContext,
-    )
-    from continual.methods.joint import Joint as Joint
-    from continual.methods.lwf import FedAvgLwf as FedAvgLwf
-    from continual.methods.majority import Majority as Majority
-    from continual.methods.qfedavg import QFedAvg as QFedAvg
-    from continual.methods.ridge import Ridge as Ridge, TunedRidge as TunedRidge
-    from continual.models.auto import Auto as Auto
-    from continual.models.base import Architecture as Architecture, Classifier as Classifier
-    from continual.models.cnn import Cnn as Cnn
-    from continual.models.lenet import LeNet5 as LeNet5
-    from continual.models.lstm import Lstm as Lstm
-    from continual.models.mlp import Mlp as Mlp
-    from continual.models.resnet import ResNet18 as ResNet18
-    from continual.models.vgg import Vgg as Vgg
-    from continual.runtime.seeding import (
-        numpy_generator as numpy_generator,
-        seeded_layers as seeded_layers,
-        torch_generator as torch_generator,
-    )
-    from continual.state import (
-        Arrays as Arrays,
-        Memory as Memory,
-        State as State,
-        TypedState as TypedState,
-        weights_of as weights_of,
-    )
-    from faircfl.config.fields import (
-        Count as Count,
-        Fraction as Fraction,
-        Positive as Positive,
-        Share as Share,
-        Weight as Weight,
-        Whole as Whole,
-    )
-    from faircfl.config.schema import Config as Config
-    from faircfl.core.errors import LogError as LogError, UserError as UserError
-    from faircfl.core.notes import Note as Note
-    from faircfl.inference.evaluation import Evaluation as Evaluation
-    from faircfl.inference.export import export as export
-    from faircfl.inference.model import Model as Model, load_model as load_model
-    from faircfl.report import (
-        Study as Study,
-        load_study as load_study,
-        write_report as write_report,
-    )
-    from faircfl.running.runs import Run as Run, resume as resume, run as run
-    from faircfl.running.withdrawal import Withdrawn as Withdrawn, withdraw as withdraw
-    from faircfl.scores import audit_log as audit_log
-    from faircfl.sweeps.sweep import Sweep as Sweep, sweep as sweep
-    from faircfl.sweeps.tuning import Tuning as Tuning, tune as tune
-    from fairness import (
-        Audit as Audit,
-        GroupRow as GroupRow,
-        Metric as Metric,
-        RoundScore as RoundScore,
-        Row as Row,
-        Standing as Standing,
-        Summary as Summary,
-        Thresholds as Thresholds,
-        Tracker as Tracker,
-        final_metric as final_metric,
-        read_log as read_log,
-        round_metric as round_metric,
-    )
-    from strategies.callbacks import Callback as Callback, RunStart as RunStart
-    from strategies.round import RoundRecord as RoundRecord
-    from strategies.selectors.base import (
-        Candidate as Candidate,
-        Pick as Pick,
-        Selection as Selection,
-        SelectionContext as SelectionContext,
-        Selector as Selector,
-        lowest as lowest,
-        rounds_waited as rounds_waited,
-    )
-    from strategies.selectors.baselines import (
-        Everyone as Everyone,
-        Random as Random,
-        RoundRobin as RoundRobin,
-    )
-    from strategies.selectors.debt import Debt as Debt
-    from strategies.selectors.fairfedcs import FairFedCs as FairFedCs
-    from strategies.selectors.oort import Oort as Oort
-    from strategies.selectors.power_of_choice import PowerOfChoice as PowerOfChoice
-    from strategies.selectors.thesis import (
-        Dynamic as Dynamic,
-        LowAccuracy as LowAccuracy,
-        LowAverage as LowAverage,
-        LowParticipation as LowParticipation,
-    )
-    from strategies.selectors.ucb import Ucb as Ucb
-    from strategies.tracking import MLflow as MLflow, TensorBoard as TensorBoard
-    from strategies.wrapper import (
-        FairnessWrapper as FairnessWrapper,
-        class_counts as class_counts,
-    )
-else:
-    # The imports above are the one list of the API, for type checkers and for this loader.
-    _HOMES = {
-        alias.asname: node.module
-        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-        if alias.asname
-    }
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'faircfl' has no attribute {name!r}")
-        if not _HOMES[name].startswith("faircfl.core."):  # so that the error can be caught
-            require_unshadowed()
-        return getattr(import_module(_HOMES[name]), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+# By module, the names that it gives the API. __init__.pyi repeats them for type checkers.
+_EXPORTS = {
+    "continual.data.base": ["DataSource"],
+    "continual.data.public.cifar100": ["Cifar100"],
+    "continual.data.public.covertype": ["Covertype"],
+    "continual.data.public.digits": ["Digits"],
+    "continual.data.public.emnist": ["Emnist"],
+    "continual.data.public.emotions": ["Emotions"],
+    "continual.data.public.mnist": ["FashionMnist", "Mnist"],
+    "continual.data.readers.images": ["Images"],
+    "continual.data.readers.in_memory": [
+        "ArrayData",
+        "FrameData",
+        "from_arrays",
+        "from_frame",
+        "from_partitioner",
+        "from_torch",
+    ],
+    "continual.data.readers.npz": ["Npz"],
+    "continual.data.readers.table": ["Table"],
+    "continual.data.samples": ["Samples"],
+    "continual.data.sites.source": ["Sites"],
+    "continual.data.types": ["Dataset", "Spec", "Split"],
+    "continual.methods.base": [
+        "BadUpdate",
+        "Job",
+        "Method",
+        "Predictor",
+        "Remainder",
+        "Setup",
+        "Trained",
+        "Update",
+        "average",
+        "require_like",
+    ],
+    "continual.methods.classifier": ["loaded_classifier", "new_classifier"],
+    "continual.methods.ewc": ["Ewc", "FedAvgEwc"],
+    "continual.methods.experience_replay": ["FedAvgEr"],
+    "continual.methods.fedavg": ["FedAvg"],
+    "continual.methods.fedcil": ["FedCIL"],
+    "continual.methods.fedprox": ["FedProx"],
+    "continual.methods.fedweit": ["FedWeit"],
+    "continual.methods.frozen": ["Frozen"],
+    "continual.methods.gem": ["FedAvgGem", "Gem"],
+    "continual.methods.gradient": ["GradientMethod", "TrainingContext"],
+    "continual.methods.joint": ["Joint"],
+    "continual.methods.lwf": ["FedAvgLwf"],
+    "continual.methods.majority": ["Majority"],
+    "continual.methods.qfedavg": ["QFedAvg"],
+    "continual.methods.ridge": ["Ridge", "TunedRidge"],
+    "continual.models.auto": ["Auto"],
+    "continual.models.base": ["Architecture", "Classifier"],
+    "continual.models.cnn": ["Cnn"],
+    "continual.models.lenet": ["LeNet5"],
+    "continual.models.lstm": ["Lstm"],
+    "continual.models.mlp": ["Mlp"],
+    "continual.models.resnet": ["ResNet18"],
+    "continual.models.vgg": ["Vgg"],
+    "continual.runtime.seeding": ["numpy_generator", "seeded_layers", "torch_generator"],
+    "continual.state": ["Arrays", "Memory", "State", "TypedState", "weights_of"],
+    "faircfl.config.fields": ["Count", "Fraction", "Positive", "Share", "Weight", "Whole"],
+    "faircfl.config.schema": ["Config"],
+    "faircfl.core.errors": ["LogError", "UserError"],
+    "faircfl.core.notes": ["Note"],
+    "faircfl.inference.evaluation": ["Evaluation"],
+    "faircfl.inference.export": ["export"],
+    "faircfl.inference.model": ["Model", "load_model"],
+    "faircfl.report": ["Study", "load_study", "write_report"],
+    "faircfl.running.runs": ["Run", "resume", "run"],
+    "faircfl.running.withdrawal": ["Withdrawn", "withdraw"],
+    "faircfl.scores": ["audit_log"],
+    "faircfl.sweeps.sweep": ["Sweep", "sweep"],
+    "faircfl.sweeps.tuning": ["Tuning", "tune"],
+    "fairness": [
+        "Audit",
+        "GroupRow",
+        "Metric",
+        "RoundScore",
+        "Row",
+        "Standing",
+        "Summary",
+        "Thresholds",
+        "Tracker",
+        "final_metric",
+        "read_log",
+        "round_metric",
+    ],
+    "strategies.callbacks": ["Callback", "RunStart"],
+    "strategies.round": ["RoundRecord"],
+    "strategies.selectors.base": [
+        "Candidate",
+        "Pick",
+        "Selection",
+        "SelectionContext",
+        "Selector",
+        "lowest",
+        "rounds_waited",
+    ],
+    "strategies.selectors.baselines": ["Everyone", "Random", "RoundRobin"],
+    "strategies.selectors.debt": ["Debt"],
+    "strategies.selectors.fairfedcs": ["FairFedCs"],
+    "strategies.selectors.oort": ["Oort"],
+    "strategies.selectors.power_of_choice": ["PowerOfChoice"],
+    "strategies.selectors.thesis": ["Dynamic", "LowAccuracy", "LowAverage", "LowParticipation"],
+    "strategies.selectors.ucb": ["Ucb"],
+    "strategies.tracking": ["MLflow", "TensorBoard"],
+    "strategies.wrapper": ["FairnessWrapper", "class_counts"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
 
 
-for _name, _value in QUIET.items():
-    os.environ.setdefault(_name, _value)
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'faircfl' has no attribute {name!r}")
+    module = _MODULE_OF[name]
+    # `faircfl.UserError` must always load, or a program could not catch this check's error.
+    if not module.startswith("faircfl.core."):
+        require_unshadowed()
+    return getattr(import_module(module), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+for _variable, _value in QUIET.items():
+    os.environ.setdefault(_variable, _value)

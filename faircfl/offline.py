@@ -1,4 +1,4 @@
-"""An environment in which Flower and Ray contact no host of their own accord."""
+"""This module sets up environments in which Flower and Ray contact no host of their own accord."""
 
 import os
 import sys
@@ -12,37 +12,49 @@ from faircfl.core.quiet import QUIET
 
 
 def flower_environment(program: str, flwr_home: Path | None = None) -> dict[str, str]:
-    """For one of Flower's programs and everything that it starts."""
+    """Return the environment for one of Flower's programs, and for everything that it starts.
+
+    Args:
+        program: its name, such as `flwr` or `flower-supernode`.
+        flwr_home: the folder for Flower's own files. None is the user's usual one.
+    """
+    flwr_home = flwr_home or flower_home()
+    environment = os.environ | QUIET
+    if program != "flower-supernode":  # a site starts no Ray, and its paths may begin with ~
+        environment |= private_home(flwr_home / LASTING_HOME)
     # Flower starts its helpers by name, and they must be those of this installation.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    flwr_home = flwr_home or flower_home()
-    for_ray = {} if program == "flower-supernode" else private_home(flwr_home / LASTING_HOME)
-    return os.environ | QUIET | for_ray | {"PATH": path, "FLWR_HOME": str(flwr_home)}
+    return environment | {"PATH": path, "FLWR_HOME": str(flwr_home)}
 
 
 @contextmanager
 def ray_environment() -> Iterator[None]:
-    """For starting Ray."""
+    """Set this process's environment for starting Ray, with a temporary private home folder."""
     with (
         tempfile.TemporaryDirectory(prefix="faircfl-") as home,
-        _variables(QUIET | private_home(Path(home))),
+        _with_variables(QUIET | private_home(Path(home))),
     ):
         yield
 
 
 def ray_driver_environment() -> AbstractContextManager[None]:
-    """For joining a cluster. Only its head makes the probe, and HOME may hold Ray's token."""
-    joining = {
+    """Set this process's environment for joining a Ray cluster.
+
+    HOME stays as it is: it may hold Ray's token, and only the cluster's head probes for a cloud.
+    """
+    defaults = {
         # Else Ray puts this machine's outward address in the place of 127.0.0.1.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # else Ray warns that its default will change
         "RAY_NUM_REDIS_GET_RETRIES": "2",  # its 20 take minutes on a port that is not Ray's
     }
-    return _variables(QUIET | {name: os.environ.get(name, v) for name, v in joining.items()})
+    unset = {name: value for name, value in defaults.items() if name not in os.environ}
+    return _with_variables(QUIET | unset)
 
 
 @contextmanager
-def _variables(variables: Mapping[str, str]) -> Iterator[None]:
+def _with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables, and afterwards restore what they were."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

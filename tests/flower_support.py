@@ -6,11 +6,10 @@ import time
 from pathlib import Path
 
 import pytest
-from support import status
+from support import config_of, status
 
 from continual.data.export import write_sites
 from faircfl.config import plugins
-from faircfl.config.compose import compose
 from faircfl.federation.proxy import find_nginx
 from server_app.store.stored_run import StoredRun
 
@@ -33,7 +32,7 @@ def wait_until(condition, what):
 
 
 def rounds(run):
-    """The committed ones."""
+    """The records of a run's committed rounds."""
     size = status(run).get("rounds_bytes")
     lines = (run / "rounds.jsonl").read_bytes()[:size].splitlines() if size else []
     return [json.loads(line) for line in lines]
@@ -51,7 +50,7 @@ def run_config(overrides=(), resume=""):
 def deal_sites(folder, clients, tasks=2):
     """Digits, with the same two new classes in each site's task. Returns the sites' names."""
     shape = [f"scenario.clients={clients}", f"scenario.tasks={tasks}", "scenario.order=shared"]
-    config = compose(shape)
+    config = config_of(shape)
     streams = plugins.build("data", config.data).streams(config.scenario, config.seed)
     write_sites(streams, folder)
     return sorted(streams.clients)

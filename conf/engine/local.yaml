@@ -1,1 +1,2 @@
+# All clients run in this process.
 name: local

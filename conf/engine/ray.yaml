@@ -1,2 +1,3 @@
+# The clients run on Ray, through Flower's Simulation Runtime.
 name: ray
 address: null

@@ -1,1 +1,2 @@
+# Always the commonest class of the training data. See control=majority.
 _target_: faircfl.Majority

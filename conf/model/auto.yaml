@@ -1,1 +1,2 @@
+# The network that suits the data's form.
 _target_: faircfl.Auto

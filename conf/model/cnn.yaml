@@ -1,1 +1,2 @@
+# A small convolutional network, for images.
 _target_: faircfl.Cnn

@@ -1,1 +1,2 @@
+# A fully connected network.
 _target_: faircfl.Mlp

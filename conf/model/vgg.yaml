@@ -1,1 +1,2 @@
+# A VGG-style convolutional network, for images.
 _target_: faircfl.Vgg

@@ -1,4 +1,4 @@
-"""`faircfl federation`: a SuperLink, its proxy and a SuperNode for each site, until Ctrl-C."""
+"""`faircfl federation` runs a SuperLink, its proxy and a SuperNode for each site, until Ctrl-C."""
 
 import argparse
 import shlex
@@ -29,50 +29,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     folder = args.folder.expanduser().resolve()
     sites = (args.sites or folder / "sites").expanduser().resolve()
-    names = _site_names(sites, args.overrides, deal=not args.sites and not sites.exists())
+    if not args.sites and not sites.exists():
+        _, streams = fitted(compose(args.overrides))
+        write_sites(streams, sites)
+    elif args.overrides:
+        raise UserError(f"{args.overrides[0]} would have no effect: the data is what {sites} holds")
+    names = _site_names(sites)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
             _serve(LocalFederation(folder, sites), names)
     except Timeout:
         raise UserError(f"a federation is already running in {folder}") from None
-    print(f"Stopped. To start it again: faircfl federation {_again(folder, args.sites and sites)}")
+    again = ["faircfl", "federation", str(folder)]
+    if args.sites:
+        again += ["--sites", str(sites)]
+    print(f"Stopped. To start it again: {shlex.join(again)}")
     return 0
 
 
-def _site_names(sites: Path, overrides: Sequence[str], deal: bool) -> list[str]:
-    if deal:
-        write_sites(fitted(compose(overrides))[1], sites)
-    elif overrides:
-        raise UserError(f"{overrides[0]} would have no effect: the data is what {sites} holds")
+def _site_names(sites: Path) -> list[str]:
     if not sites.is_dir():
         raise UserError(f"{sites} is not a folder; --sites takes one with a folder for each site")
-    if names := [entry.name for entry in entries(sites) if entry.is_dir()]:
-        return names
-    raise UserError(f"{sites} holds no site folders, such as site-a/task-1.csv")
+    names = [entry.name for entry in entries(sites) if entry.is_dir()]
+    if not names:
+        raise UserError(f"{sites} holds no site folders, such as site-a/task-1.csv")
+    return names
 
 
 def _serve(federation: LocalFederation, sites: Sequence[str]) -> None:
+    """Start the federation, say how to use it, and stop it at Ctrl-C or when its server ends."""
     print(f"Starting a SuperLink and the nodes of {', '.join(sites)}", flush=True)
     try:
         federation.start(sites)
-        print(_who_reaches_what(federation))
-        overrides = f"data=sites scenario.clients={len(sites)}"
-        if len(sites) < Scenario().clients_per_round:
-            overrides += f" scenario.clients_per_round={len(sites)}"
-        print(
-            "Ready. Ctrl-C stops everything. Start a run from the checkout, in another terminal:\n"
-            f"FLWR_HOME={shlex.quote(str(federation.flower_home))} faircfl flower "
-            f"flwr run . {CONNECTION} --stream --run-config 'overrides=\"{overrides}\"'",
-            flush=True,
-        )
+        print(_describe_addresses(federation))
+        print("Ready. Ctrl-C stops everything. Start a run from the checkout, in another terminal:")
+        print(_run_command(federation, len(sites)), flush=True)
         with suppress(KeyboardInterrupt):
             _watch(federation)
     finally:
         federation.stop()
 
 
-def _who_reaches_what(federation: LocalFederation) -> str:
+def _run_command(federation: LocalFederation, site_count: int) -> str:
+    """Return the shell command that starts a run on this federation."""
+    overrides = f"data=sites scenario.clients={site_count}"
+    if site_count < Scenario().clients_per_round:
+        overrides += f" scenario.clients_per_round={site_count}"
+    return (
+        f"FLWR_HOME={shlex.quote(str(federation.flower_home))} faircfl flower "
+        f"flwr run . {CONNECTION} --stream --run-config 'overrides=\"{overrides}\"'"
+    )
+
+
+def _describe_addresses(federation: LocalFederation) -> str:
     if federation.why_no_proxy:
         return (
             f"No proxy: {federation.why_no_proxy}. The nodes call the SuperLink directly, at "
@@ -86,7 +96,7 @@ def _who_reaches_what(federation: LocalFederation) -> str:
 
 
 def _watch(federation: LocalFederation) -> None:
-    """A run outlives a node, but not the server or its proxy."""
+    """Report each node that ends, and raise a `UserError` when the server or its proxy does."""
     while federation.server:
         federation.server.require_running()
         if federation.proxy:
@@ -94,11 +104,7 @@ def _watch(federation: LocalFederation) -> None:
         for site, node in list(federation.nodes.items()):
             try:
                 node.require_running()
-            except UserError as news:
-                print(news, flush=True)
+            except UserError as error:
+                print(error, flush=True)
                 federation.stop_nodes([site])
         time.sleep(1)
-
-
-def _again(folder: Path, own_sites: Path | None) -> str:
-    return shlex.join([str(folder), *(["--sites", str(own_sites)] if own_sites else [])])

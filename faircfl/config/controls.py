@@ -1,13 +1,24 @@
-"""The controls, in the order of a report's tables. conf/control/ holds each one's settings."""
+"""This module lists the controls: the runs that a result is compared with, to see where it stands.
+
+conf/control/ holds each one's settings.
+"""
 
 from typing import NamedTuple
 
 
 class Control(NamedTuple):
-    purpose: str  # a clause that follows its name
-    choices: dict[str, str]  # that make it what it is
+    """A control is described by what it does, and defined by its method or selector.
+
+    Attributes:
+        purpose: what it does, as a clause that can follow its name.
+        choices: by group, the choices without which it would not be this control.
+    """
+
+    purpose: str
+    choices: dict[str, str]
 
 
+# A report's tables list them in this order.
 CONTROLS = {
     "frozen": Control("never learns", {"method": "frozen"}),
     "majority": Control("always answers the commonest class", {"method": "majority"}),

@@ -1,12 +1,13 @@
-"""The largest values that a new run accepts. A stored run keeps whatever it began with."""
+"""These are the largest values that a new run accepts. A stored run keeps what it began with."""
 
 from collections.abc import Container
-from functools import reduce
+from operator import attrgetter
 
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 
-_ROUNDS, _SECONDS = 1_000_000, 10**9
+_ROUNDS = 1_000_000
+_SECONDS = 10**9
 LIMITS = {
     "seed": 2**64 - 1,
     "threads": 1024,
@@ -31,23 +32,24 @@ LIMITS = {
     "faults.retries": 1000,
     "faults.max_reply_mb": 10**9,
 }
-CLIENT_TASKS = 1_000_000  # a simulation plans them all before it starts
+MAX_CLIENT_TASKS = 1_000_000  # of all clients together; a simulation plans them before it starts
 
 
 def check_limits(config: Config, keys: Container[str] = LIMITS) -> None:
+    """Refuse a value that is over its limit. Only `keys` are checked, which by default are all."""
     for key, limit in LIMITS.items():
-        value = reduce(getattr, key.split("."), config)
-        if key in keys and isinstance(value, int | float) and value > limit:
+        value = attrgetter(key)(config)
+        if key in keys and value is not None and value > limit:
             raise UserError(f"{key} is {value}, and the limit is {limit:,}; lower it")
-    if "scenario.tasks" not in keys:
-        return
-    scenario = config.scenario
-    for other, size, limit in (
-        ("clients", scenario.clients * scenario.tasks, CLIENT_TASKS),
-        ("rounds_per_task", scenario.total_rounds, _ROUNDS),
-    ):
-        if size > limit:
-            raise UserError(
-                f"scenario.tasks times scenario.{other} is {size:,}, "
-                f"and the limit is {limit:,}; lower one of them"
-            )
+    if "scenario.tasks" in keys:
+        scenario = config.scenario
+        _check_product("clients", scenario.clients * scenario.tasks, MAX_CLIENT_TASKS)
+        _check_product("rounds_per_task", scenario.total_rounds, _ROUNDS)
+
+
+def _check_product(factor: str, product: int, limit: int) -> None:
+    if product > limit:
+        raise UserError(
+            f"scenario.tasks times scenario.{factor} is {product:,}, "
+            f"and the limit is {limit:,}; lower one of them"
+        )

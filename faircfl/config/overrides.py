@@ -1,4 +1,4 @@
-"""Hydra overrides as people type them."""
+"""This module reads and writes Hydra overrides, and keeps paths and names as people type them."""
 
 import re
 import shlex
@@ -12,83 +12,114 @@ from hydra.errors import HydraException
 
 from faircfl.core.errors import UserError
 
-PATHS = ("output", "data.path", "data_root", "scenario.trace", "config_file")
-_NUMERAL = re.compile(r"[0-9_.eE+-]+|true|false|inf|nan", re.IGNORECASE)
-_WINDOWS_PATH = re.compile(r"[A-Za-z]:\\|\\\\[^\\]")
-# A backslash is part of a path, unless it shields a quote or a space within one override.
-_PLAIN_BACKSLASH = re.compile(r"""\\(?!["']|\s+(?![\w.+~/@]+=)\S)""")
-_NAME = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")
+PATH_KEYS = ("output", "data.path", "data_root", "scenario.trace", "config_file")
+
+_NUMBER_OR_BOOLEAN = re.compile(r"[0-9_.eE+-]+|true|false|inf|nan", re.IGNORECASE)
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:\\|\\\\[^\\]")  # C:\ or \\host
+# A backslash is part of a path, unless it escapes a quote, or a space within one override.
+_PATH_BACKSLASH = re.compile(r"""\\(?!["']|\s+(?![\w.+~/@]+=)\S)""")
+# One item of a list, up to its comma: in single quotes, in double quotes, or bare.
+_LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")
 
 
-def config_dir_overrides(folder: str | Path | None, name: str | None = None) -> list[str]:
-    """What `--config-dir` and `--config-name` stand for. config.yaml needs no naming."""
-    if folder is None and name is None:
-        return []
-    path = Path(folder or ".").expanduser().resolve()
-    if not path.is_dir():
-        raise UserError(f"the config folder {path} does not exist")
-    location = quoted("", f"file://{path}").removeprefix("=")
-    file = path / f"{(name or 'config').removesuffix('.yaml')}.yaml"
-    primary = [quoted("config_file", file)] if name or file.is_file() else []
-    return [f"hydra.searchpath=[{location}]", *primary]
+def parse(overrides: Iterable[str]) -> list[Override]:
+    """Parse overrides. A value that Hydra's grammar rejects, as in `a=b (2)`, is taken as text."""
+    parser = OverridesParser.create()
+    return [_parse_one(parser, text) for text in overrides]
+
+
+def by_key(overrides: Iterable[Override]) -> dict[str, Override]:
+    """Return the last override of each key or group."""
+    return {override.key_or_group: override for override in overrides}
 
 
 def split(text: str) -> list[str]:
-    """The overrides in one string, as `flwr run` passes them."""
+    """Split one string of overrides, as `flwr run` passes them. Paths keep their backslashes."""
+    placeholder = "\0"
     try:
-        return [word.replace("\0", "\\") for word in shlex.split(_PLAIN_BACKSLASH.sub("\0", text))]
+        words = shlex.split(_PATH_BACKSLASH.sub(placeholder, text))
     except ValueError as error:
         raise UserError(f"cannot read the overrides {text!r}: {error}") from None
-
-
-def quoted(key: str, value: object) -> str:
-    return f"{key}={QuotedString(str(value), Quote.single).with_quotes()}"
-
-
-def for_shell(key: str, value: object) -> str:
-    """An override to be pasted into a command, even that of a sweep."""
-    is_plain = re.fullmatch(r"[\w./-]+", str(value), re.ASCII)
-    return shlex.quote(f"{key}={value}" if is_plain else quoted(key, value))
+    return [word.replace(placeholder, "\\") for word in words]
 
 
 def single_value(override: Override) -> Any:
+    """Return an override's value as Hydra reads it, and refuse a sweep."""
     if override.is_sweep_override():
         raise UserError(f"{override.input_line} has several values; use `faircfl run -m`")
     return override.value()
 
 
 def as_text(override: Override) -> str | None:
-    """The value as it was typed, where Hydra would see a number, a list or a sweep."""
-    value, typed = override.value(), str(override.input_line).partition("=")[2].strip()
+    """Return an override's value as text, also where Hydra sees a number, a list or a sweep."""
+    value = override.value()
+    typed = str(override.input_line).partition("=")[2].strip()
     if value is None or (isinstance(value, str) and not _WINDOWS_PATH.match(typed)):
         return value
     return typed
 
 
 def as_names(override: Override) -> object:
-    """A list of names as they were typed. Its brackets may be left out."""
+    """Return an override's value as a list of names, whose brackets may be left out.
+
+    `null` gives None, and an interpolation stays text, to be resolved later.
+    """
     value = override.value()
     if isinstance(value, list) and all(isinstance(name, str) for name in value):
         return value
-    if (text := as_text(override)) is None or text.startswith("${"):
+    text = as_text(override)
+    if text is None or text.startswith("${"):
         return text
-    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    return [name for found in _NAME.findall(inner) if (name := "".join(found))]
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    names = ["".join(groups) for groups in _LIST_ITEM.findall(text)]
+    return [name for name in names if name]
 
 
-def parse(overrides: Iterable[str]) -> list[Override]:
-    """A value that Hydra's grammar rejects, such as a path with brackets, is taken as text."""
-    parser, parsed = OverridesParser.create(), []
-    for text in overrides:
-        key, equals, value = text.partition("=")
-        if key in PATHS and _NUMERAL.fullmatch(value):
-            text = quoted(key, value)  # Hydra would read 2024_01 as 202401
-        for spelling in (text, quoted(key, value) if equals else text):
-            try:
-                parsed += parser.parse_overrides([spelling])
-                break
-            except HydraException:
-                continue
-        else:
-            raise UserError(f"cannot read the override {text!r}; write it as KEY=VALUE")
-    return parsed
+def quoted(key: str, value: object) -> str:
+    """Return the override that sets a key to this text, whatever characters it holds."""
+    return f"{key}={_in_quotes(value)}"
+
+
+def for_shell(key: str, value: object) -> str:
+    """Return an override that can be pasted into a command, even into that of a sweep."""
+    is_plain = re.fullmatch(r"[\w./-]+", str(value), re.ASCII)
+    return shlex.quote(f"{key}={value}" if is_plain else quoted(key, value))
+
+
+def config_dir_overrides(folder: str | Path | None, name: str | None = None) -> list[str]:
+    """Return the overrides that `--config-dir` and `--config-name` stand for.
+
+    The first is the search path. A second names the primary config, if there is one: the file
+    called `name`, or else the folder's config.yaml.
+    """
+    if folder is None and name is None:
+        return []
+    path = Path(folder or ".").expanduser().resolve()
+    if not path.is_dir():
+        raise UserError(f"the config folder {path} does not exist")
+    overrides = [f"hydra.searchpath=[{_in_quotes(f'file://{path}')}]"]
+    file = path / f"{(name or 'config').removesuffix('.yaml')}.yaml"
+    if name or file.is_file():
+        overrides.append(quoted("config_file", file))
+    return overrides
+
+
+def _in_quotes(value: object) -> str:
+    return QuotedString(str(value), Quote.single).with_quotes()
+
+
+def _parse_one(parser: OverridesParser, text: str) -> Override:
+    key, equals, value = text.partition("=")
+    if key in PATH_KEYS and _NUMBER_OR_BOOLEAN.fullmatch(value):
+        spellings = [quoted(key, value)]  # Hydra would read 2024_01 as 202401
+    elif equals:
+        spellings = [text, quoted(key, value)]
+    else:
+        spellings = [text]
+    for spelling in spellings:
+        try:
+            return parser.parse_overrides([spelling])[0]
+        except HydraException:
+            continue
+    raise UserError(f"cannot read the override {text!r}; write it as KEY=VALUE")

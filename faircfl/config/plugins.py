@@ -1,4 +1,7 @@
-"""Building a method, selector, model or data set from its `_target_` and options."""
+"""This module builds a method, selector, model or data set from its `_target_` and options.
+
+The target is a dataclass. Its fields are the options, and their types are checked.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,25 +10,29 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from faircfl.config.objects import GIVEN, hidden_fields, not_given, plain_options
+from faircfl.config.objects import GIVEN, plain_options, python_resume, unstorable_fields
 from faircfl.config.schema import Config, Plugin
 from faircfl.config.search import require_found_in, search_in
 from faircfl.config.validation import explain, unknown
 from faircfl.core.errors import UserError
 
-TEXT = (str, str | None)
-NAMES = (tuple[str, ...], tuple[str, ...] | None, list[str], list[str] | None)
+# An option of one of these types is text, even if it looks like a number.
+TEXT_TYPES = (str, str | None)
+NAME_LIST_TYPES = (tuple[str, ...], tuple[str, ...] | None, list[str], list[str] | None)
 
 
 def load(config: Config, group: str) -> Any:
     """Return the run's method, selector, model or data set, as `group` says."""
     plugin, given = getattr(config, group), config.objects.get(group)
-    if given is None:
-        if GIVEN in plugin:
-            raise not_given(config, group)
-        return load_entry(group, plugin, config.plugin_path)
-    search_in(config.plugin_path)
-    return build(group, plugin, given if GIVEN in plugin else None)
+    if given is not None:
+        search_in(config.plugin_path)
+        return build(group, plugin, given if GIVEN in plugin else None)
+    if GIVEN in plugin:
+        raise UserError(
+            f"this run's {group} was a Python object, which its folder cannot hold. "
+            f"Pass it again, as in {python_resume(config)}"
+        )
+    return load_entry(group, plugin, config.plugin_path)
 
 
 def load_objects(config: Config) -> dict[str, Any]:
@@ -42,54 +49,58 @@ def load_entry(group: str, plugin: Plugin, folders: Sequence[str]) -> Any:
 
 
 def build(group: str, plugin: Plugin, given: object = None) -> Any:
-    """The target is a dataclass, and its fields' types are the schema of its options.
+    """Check an entry's options, and return an instance of its class with them.
 
-    `given` supplies the class and any fields that `plugin` could not describe.
+    Args:
+        group: the entry's group, for messages.
+        plugin: the entry.
+        given: the object that the entry describes. It supplies the class, and the fields that an
+            entry cannot hold. If it is no dataclass, it is returned as it is.
     """
     target = locate(group, plugin) if given is None else type(given)
     fields, options = fields_of(target), options_of(plugin)
     for key, value in options.items():
         if key not in fields:
             raise unknown("key", f"{group}.{key}", fields)
-        if fields[key].type in TEXT:
+        if fields[key].type in TEXT_TYPES:
             options[key] = _as_name(value)
-        elif fields[key].type in NAMES and value is not None:
-            options[key] = [*map(_as_name, value if isinstance(value, list | tuple) else [value])]
+        elif fields[key].type in NAME_LIST_TYPES and value is not None:
+            names = value if isinstance(value, list | tuple) else [value]
+            options[key] = [_as_name(name) for name in names]
     if not dataclasses.is_dataclass(target):
         return given
-    # A dataclass takes its settings from the type around it.
-    form: Any = target | None
-    adapter = TypeAdapter(form, config=ConfigDict(arbitrary_types_allowed=True))
+    # pydantic accepts no `config` for a bare dataclass, but passes that of a union on to it.
+    union: Any = target | None
+    adapter = TypeAdapter(union, config=ConfigDict(arbitrary_types_allowed=True))
     try:
-        return adapter.validate_python(hidden_fields(given) | options)
+        return adapter.validate_python(unstorable_fields(given) | options)
     except ValidationError as error:
         raise explain(error, group) from None
 
 
-def _as_name(value: object) -> object:
-    """YAML reads a column named 2024 as a number."""
-    return str(value) if type(value) in (int, float) else value
-
-
 def options_of(plugin: Plugin) -> dict[str, Any]:
+    """Return the keys of an entry that are arguments of its class."""
     return {key: value for key, value in plugin.items() if key not in ("name", "_target_", GIVEN)}
 
 
 def fields_of(target: type) -> dict[str, dataclasses.Field[Any]]:
-    fields = dataclasses.fields(target) if dataclasses.is_dataclass(target) else ()
-    return {field.name: field for field in fields if field.init}
+    """Return a class's options by name. Only a dataclass has any."""
+    if not dataclasses.is_dataclass(target):
+        return {}
+    return {field.name: field for field in dataclasses.fields(target) if field.init}
 
 
 def defaults_of(target: type) -> dict[str, Any]:
-    return plain_options(
-        {
-            name: field.default_factory() if callable(field.default_factory) else field.default
-            for name, field in fields_of(target).items()
-        }
-    )
+    """Return the default of each of a class's options, where it has one that JSON can hold."""
+    defaults = {
+        name: field.default_factory() if callable(field.default_factory) else field.default
+        for name, field in fields_of(target).items()
+    }
+    return plain_options(defaults)
 
 
 def locate(group: str, plugin: Plugin) -> type:
+    """Import the dataclass that an entry's `_target_` names."""
     path = str(plugin.get("_target_"))
     target = imported(path, f"{group}._target_")
     if not (isinstance(target, type) and dataclasses.is_dataclass(target)):
@@ -98,8 +109,14 @@ def locate(group: str, plugin: Plugin) -> type:
 
 
 def imported(path: str, key: str) -> Any:
+    """Import what a dotted path names. `key` is the setting that holds the path, for messages."""
     module, _, name = path.rpartition(".")
     try:
         return getattr(import_module(module), name)
     except Exception as error:  # the user's module may raise anything
         raise UserError(f"{key} is {path}, which cannot be imported: {error}") from error
+
+
+def _as_name(value: object) -> object:
+    """Turn a number back into text, since YAML reads a column named 2024 as one."""
+    return str(value) if type(value) in (int, float) else value

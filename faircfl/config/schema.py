@@ -1,4 +1,7 @@
-"""The keys of a run's configuration, with their defaults."""
+"""This module declares every key of a run's configuration, with its default and its meaning.
+
+The options of a method, selector, model or data set are not here, but in its own class.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from faircfl.config.fields import Count, Fraction, Positive, Share, Weight, Whole
 
-# A group's entry: `name`, `_target_` and that target's options. See `faircfl.config.plugins`.
+# The entry of a method, selector, model or data set: its `name`, its class as `_target_`, and that
+# class's options. `faircfl.config.plugins` builds it.
 Plugin = dict[str, Any]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "float32", "bfloat16", "gpu"]
@@ -22,37 +26,66 @@ OPERATIONAL = (
 
 
 class Section(BaseModel):
+    """This is the base of a configuration and its sections. They are frozen, and take no extras."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class Scenario(Section):
-    """Clients, picks, tasks, their classes and their rounds follow the data unless they are set."""
+    """The scenario says how the data is dealt out to clients and tasks, and when clients are there.
 
-    kind: Literal["class", "task", "domain"] = "class"  # what is incremental
+    `clients`, `clients_per_round`, `tasks`, `classes_per_task` and `rounds_per_task` are fitted to
+    the data unless something sets them.
+    """
+
+    # What a new task brings. class: new classes. task: new classes, and the model is told the task
+    # of each test sample. domain: the same labels on other inputs.
+    kind: Literal["class", "task", "domain"] = "class"
+    # The number of clients.
     clients: Count = 5
+    # How many clients the selector picks to train in each round.
     clients_per_round: Count = 3
-    tasks: Count = 5  # for each client
-    classes_per_task: Count | None = 2  # None divides all classes among the tasks
-    rounds_per_task: Count = 10  # at a real site, the fewest rounds that a task lasts
-    rounds: Count | None = None  # in all; None is tasks × rounds_per_task
-    # own: each client draws its classes; shared: one sequence; shuffled: its tasks reordered
+    # The number of tasks that each client goes through.
+    tasks: Count = 5
+    # The number of classes in each task. None divides all the classes among the tasks.
+    classes_per_task: Count | None = 2
+    # How many rounds a task lasts. At a real site it lasts at least this long.
+    rounds_per_task: Count = 10
+    # The number of rounds in the whole run. None is tasks × rounds_per_task.
+    rounds: Count | None = None
+    # The order of the classes. own: each client draws its own. shared: all clients have the same
+    # tasks in the same order. shuffled: they have the same tasks, each in an order of its own.
     order: Literal["own", "shared", "shuffled"] = "own"
-    classes: Count | None = None  # use only this many of the data's classes
-    shift: Literal["auto", "rotate", "permute", "split"] = "auto"  # what makes a new domain
-    dirichlet: Positive | None = None  # concentration of the clients' shares; None shares equally
-    deal_tests: bool = True  # with dirichlet, validation and test rows follow those shares
-    max_classes: Count | None = None  # the model's capacity; None is what the data holds
-    away: Fraction = 0.0  # chance that a simulated client is unreachable in a round
-    late: Share = 0.0  # share of the simulated clients that join in the first half of the run
-    leave: Share = 0.0  # share of them that leave for good in the second half
-    stagger: Whole = 0  # simulated clients change task up to this many rounds late
-    trace: str | None = None  # a table of round, client and optionally task: who is reachable when
-    # with data.task, all clients are in one period at a time; false starts each with its own first
+    # Use only this many of the data's classes. None uses them all.
+    classes: Count | None = None
+    # How a new domain is made, with kind=domain. rotate: images are turned. permute: the inputs are
+    # reordered. split: other classes take the same labels. auto: rotate images, else permute.
+    shift: Literal["auto", "rotate", "permute", "split"] = "auto"
+    # The concentration of the Dirichlet distribution from which the clients' shares of each class
+    # are drawn. A smaller one makes them more unequal. None gives equal shares.
+    dirichlet: Positive | None = None
+    # With `dirichlet`, whether validation and test samples are dealt out in the same shares.
+    deal_tests: bool = True
+    # The number of classes that the model has room for. None is as many as the data holds.
+    max_classes: Count | None = None
+    # The chance that a simulated client is unreachable in a round.
+    away: Fraction = 0.0
+    # The share of simulated clients that join late, in the first half of the run.
+    late: Share = 0.0
+    # The share of simulated clients that leave for good, in the second half of the run.
+    leave: Share = 0.0
+    # Each simulated client changes its tasks up to this many rounds late.
+    stagger: Whole = 0
+    # The path of a table that says who is reachable when. Its columns are round, client and
+    # optionally task.
+    trace: str | None = None
+    # With `data.task`, whether all clients are in the same period at a time. If not, each begins
+    # with its own first period in round 1.
     follow_periods: bool = True
 
     @property
     def labels_return(self) -> bool:
-        """Whether every task has the same classes, in a new domain."""
+        """Return whether every task has the same classes, in a new domain."""
         return self.kind == "domain" and self.shift != "split"
 
     @property
@@ -60,7 +93,7 @@ class Scenario(Section):
         return self.rounds or self.tasks * self.rounds_per_task
 
     @model_validator(mode="after")
-    def _picks_fit(self) -> Self:
+    def _require_enough_clients(self) -> Self:
         if self.clients_per_round > self.clients:
             raise ValueError(
                 f"scenario.clients_per_round is {self.clients_per_round}, "
@@ -70,30 +103,54 @@ class Scenario(Section):
 
 
 class Fairness(Section):
-    pair_threshold: Weight = 0.1  # a pair is fair under this weighted gap
-    round_threshold: Share = 0.8  # a round is fair from this share of fair pairs
-    min_similarity: Share = 0.0  # less similar pairs are not judged
-    trend_window: Count = 5  # rounds
+    """These thresholds say what the scores DAF and DFF count as fair."""
+
+    # A pair of clients is fair if its DAF or DFF value is below this.
+    pair_threshold: Weight = 0.1
+    # A round is fair if at least this share of its pairs is fair.
+    round_threshold: Share = 0.8
+    # Only pairs that are at least this similar are judged.
+    min_similarity: Share = 0.0
+    # The number of rounds in each half of the trend feature.
+    trend_window: Count = 5
 
 
 class Faults(Section):
-    timeout: Positive = 3600.0  # seconds for a node to train or evaluate
-    query_timeout: Positive = 60.0  # seconds for a node to say that it is there
-    join_timeout: Weight = 600.0  # seconds to wait for all clients before starting with fewer
-    min_replies: Count = 1  # usable updates that a round needs
-    retries: Whole = 2  # further attempts at a round before it is skipped
-    retry_pause: Weight = 10.0  # seconds between attempts in a real federation
-    max_skipped: Count = 5  # the run stops after this many skipped rounds in a row
-    max_backoff: Count = 16  # a failing client sits out 1, 2, 4, ... rounds, up to this many
-    max_reply_mb: Positive = 512.0  # larger updates are rejected
-    pin_names: bool = True  # a site's name stays with the node that first used it
-    accept_changed_data: bool = False  # go on although a task that was used has changed
+    """These keys say how long the server waits for nodes, and how it deals with their failures."""
+
+    # The seconds that a node has to train or to evaluate.
+    timeout: Positive = 3600.0
+    # The seconds that a node has to say that it is there.
+    query_timeout: Positive = 60.0
+    # The seconds to wait for all clients to join, before the run starts with fewer.
+    join_timeout: Weight = 600.0
+    # The number of usable updates that a round needs.
+    min_replies: Count = 1
+    # How often a round with too few usable updates is tried again, before it is skipped.
+    retries: Whole = 2
+    # The seconds between those attempts, in a real federation.
+    retry_pause: Weight = 10.0
+    # The run stops after this many skipped rounds in a row.
+    max_skipped: Count = 5
+    # A client that keeps failing sits out 1, 2, 4, ... rounds, up to this many.
+    max_backoff: Count = 16
+    # An update of more megabytes than this is rejected.
+    max_reply_mb: Positive = 512.0
+    # Whether a site's name stays with the node that first used it.
+    pin_names: bool = True
+    # Whether to go on although the data of a task that the run has used has changed.
+    accept_changed_data: bool = False
 
 
 class Engine(Section):
+    """The engine is what runs a simulation's clients."""
+
+    # local: this process. ray: Flower's Simulation Runtime, on Ray.
     name: Literal["local", "ray"]
-    nodes: Count | None = None  # of Ray; None is one for each client, up to the cores
-    address: str | None = None  # of a Ray cluster, as HOST:PORT or auto; None starts a private one
+    # The number of Flower nodes on Ray. None is one for each client, as far as there are cores.
+    nodes: Count | None = None
+    # The Ray cluster to join, as HOST:PORT or auto. None starts a private one.
+    address: str | None = None
 
 
 class SetupOptions(Section):
@@ -110,66 +167,97 @@ class SetupOptions(Section):
 
 
 class Config(Section):
+    """A config is the whole configuration of one run, validated and frozen.
+
+    Each attribute is a key that an override can set, and the comment above it explains it.
+    `faircfl run --show` prints them all with their values.
+    """
+
+    # All of the run's randomness derives from this number.
     seed: Whole = 0
+    # The run folder. If it is not set, a new one is made under runs/.
     output: str
+    # Where to train. auto takes a CUDA GPU if there is one, and else the CPU.
     device: Device = "auto"
-    # auto: native bfloat16, on a CPU only for a large GAN; a run stores what it came to
-    # gpu: bfloat16 wherever a client has a GPU with it
+    # The number format of training. gpu: bfloat16 wherever a client has a GPU that supports it.
+    # auto: bfloat16 where the hardware supports it, but on a CPU only for a large GAN. A run
+    # settles auto when it begins, and stores the result.
     precision: Precision = "auto"
-    # of a pretrained `data.encoder`; auto: bfloat16 on the GPUs and CPUs that have it
+    # The number format of a pretrained `data.encoder`. auto: bfloat16 where the hardware has it.
     encoder_precision: EncoderPrecision = "auto"
-    # the side in pixels at which it sees images; None is its own, and half is 4 times as quick
+    # The side, in pixels, at which that encoder sees images. None is the encoder's own size, and
+    # half of it is about four times as quick.
     encoder_size: Annotated[int, Field(ge=4, le=1024)] | None = None
-    threads: Count = 1  # for each tensor operation; results are reproducible at one thread count
-    workers: Count | None = None  # clients that train at once; None fills the cores, or 8 streams
-    evaluate_on: Literal["test", "validation"] = "test"  # what is scored; validation is for tuning
+    # The CPU threads of each tensor operation. Results repeat exactly only with the same number.
+    threads: Count = 1
+    # How many clients train at once. None fills the CPU's cores, or uses 8 streams of a GPU.
+    workers: Count | None = None
+    # The split that is scored. Use validation for tuning, so that the test data stays unseen.
+    evaluate_on: Literal["test", "validation"] = "test"
+    # The chosen file of conf/experiment/, if any.
     experiment: str | None
+    # The chosen file of conf/control/, if any.
     control: str | None
+    # The data set, with its options.
     data: Plugin
+    # The network's architecture, with its options.
     model: Plugin
+    # The learning method, with its options.
     method: Plugin
+    # The selector that picks each round's clients, with its options.
     strategy: Plugin
     engine: Engine
     scenario: Scenario = Scenario()
     fairness: Fairness = Fairness()
     faults: Faults = Faults()
-    steer_on: Literal["test", "validation"] = "validation"  # what selectors see; test flatters them
-    train_alone: bool = False  # each client runs the method by itself; see control=alone
-    min_count: Count = 1  # nothing about a smaller class or group leaves a client
-    service: bool = False  # the run never finishes, but waits for new data
-    poll_seconds: Positive = 600.0  # between a waiting service's looks for new data
-    metrics: list[str] = Field(default_factory=list)  # your own, as MODULE.FUNCTION
-    callbacks: list[str] = Field(default_factory=list)  # tensorboard, mlflow or MODULE.NAME
-    plugin_path: list[str] = Field(default_factory=list)  # folders that hold your own modules
-    # By group, the Python objects that the stored form cannot describe.
-    _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
+    # The split whose results the selector sees. test flatters the selector.
+    steer_on: Literal["test", "validation"] = "validation"
+    # Whether each client runs the method by itself and shares nothing, as in control=alone.
+    train_alone: bool = False
+    # A client sends nothing about a class or a group with fewer samples than this.
+    min_count: Count = 1
+    # Whether the run waits for new data after its last round, and so never finishes.
+    service: bool = False
+    # The seconds between a waiting service's looks for new data.
+    poll_seconds: Positive = 600.0
+    # Your own metrics, each as MODULE.FUNCTION.
+    metrics: list[str] = Field(default_factory=list)
+    # The callbacks that follow the run: tensorboard, mlflow, or your own as MODULE.NAME.
+    callbacks: list[str] = Field(default_factory=list)
+    # The folders that hold your own modules. A run adds those in which it found them.
+    plugin_path: list[str] = Field(default_factory=list)
 
-    @model_validator(mode="after")
-    def _encoder_can_resize(self) -> Self:
-        if self.encoder_size and self.data.get("encoder") in (None, "edges"):
-            raise ValueError("encoder_size needs a pretrained data.encoder; set it to null")
-        return self
+    _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @property
     def objects(self) -> dict[str, Any]:
+        """Return, by group, the parts that were given as Python objects. They are never stored."""
         return self._objects
 
     def with_objects(self, objects: dict[str, Any]) -> Self:
+        """Return a copy of this config that carries other Python objects.
+
+        Args:
+            objects: by group (`data`, `model`, `method` or `strategy`), the object that the
+                group's entry describes.
+        """
         config = self.model_copy()
         config._objects = objects
         return config
 
     @property
     def steers_apart(self) -> bool:
-        """Whether selectors have a log of their own, beside the one that is scored."""
+        """Return whether the selector sees another split than the one that is scored."""
         return self.steer_on != self.evaluate_on
 
     @property
     def has_groups(self) -> bool:
+        """Return whether the data assigns its samples to groups, through `data.group`."""
         return self.data.get("group") is not None
 
     @property
     def setup_options(self) -> SetupOptions:
+        """Return the settings from which a method's `Setup` is built."""
         return SetupOptions(
             kind=self.scenario.kind,
             seed=self.seed,
@@ -182,13 +270,19 @@ class Config(Section):
         )
 
     @model_validator(mode="after")
-    def _tuning_sees_no_test_data(self) -> Self:
-        if (self.evaluate_on, self.steer_on) == ("validation", "test"):
+    def _require_encoder_for_size(self) -> Self:
+        if self.encoder_size and self.data.get("encoder") in (None, "edges"):
+            raise ValueError("encoder_size needs a pretrained data.encoder; set it to null")
+        return self
+
+    @model_validator(mode="after")
+    def _keep_test_data_from_tuning(self) -> Self:
+        if self.evaluate_on == "validation" and self.steer_on == "test":
             raise ValueError("evaluate_on=validation keeps test data unseen; drop steer_on=test")
         return self
 
     @model_validator(mode="after")
-    def _quorum_fits(self) -> Self:
+    def _require_enough_picks(self) -> Self:
         if self.faults.min_replies > self.scenario.clients_per_round:
             raise ValueError(
                 f"faults.min_replies is {self.faults.min_replies}, but only "

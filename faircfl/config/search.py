@@ -1,4 +1,4 @@
-"""Finding the user's own modules without PYTHONPATH."""
+"""This module finds the user's own modules, so that they need no PYTHONPATH."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -7,44 +7,67 @@ from pathlib import Path
 from faircfl.core.errors import UserError
 from faircfl.core.places import PACKAGES, module_file, name_clash
 
-
-def _folders(config_dirs: Sequence[Path]) -> list[str]:
-    beside = [folder for each in config_dirs for folder in (each.parent, each)]
-    return [str(folder) for folder in (*beside, Path.cwd(), Path(sys.argv[0]).absolute().parent)]
+_OUR_PACKAGES = {*PACKAGES, "faircfl"}
+_INSTALLATION_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def find_modules(paths: Iterable[str], config_dirs: Sequence[Path] = ()) -> list[str]:
-    """The folders that these dotted paths need: beside a config folder, or the current one."""
-    names = {path.partition(".")[0] for path in paths} - {*PACKAGES, "faircfl", ""}
-    folders = dict.fromkeys(_folders(config_dirs))
-    return [folder for folder in folders if any(module_file(name, [folder]) for name in names)]
+    """Return the user's folders that hold the module of any of these dotted paths."""
+    modules = {_top_module(path) for path in paths} - {*_OUR_PACKAGES, ""}
+    return [
+        folder
+        for folder in _candidate_folders(config_dirs)
+        if any(module_file(module, [folder]) for module in modules)
+    ]
 
 
 def search_in(folders: Iterable[str]) -> None:
-    """They come last, so that a file there cannot stand in for an installed module."""
+    """Add folders to the end of `sys.path`, where their files cannot hide an installed module."""
     sys.path += [folder for folder in folders if folder not in sys.path]
 
 
 def require_found_in(path: str, folders: Sequence[str]) -> None:
-    """Python keeps one module of a name, and it may be another project's."""
-    name = path.partition(".")[0]
-    folders = () if name in (*PACKAGES, "faircfl") else folders
-    wanted, loaded = module_file(name, folders), getattr(sys.modules[name], "__file__", None)
-    if not (wanted and wanted.is_file() and loaded) or wanted.resolve() == Path(loaded).resolve():
+    """Check that the module which Python imported for `path` is the one in `folders`.
+
+    Python keeps one module of each name, and an earlier run may have loaded another project's.
+    """
+    name = _top_module(path)
+    if name in _OUR_PACKAGES:
         return
-    if {"site-packages", "dist-packages"}.isdisjoint(Path(loaded).parts):  # else it is installed
+    wanted = module_file(name, folders)
+    loaded = getattr(sys.modules[name], "__file__", None)
+    if not (wanted and wanted.is_file() and loaded):
+        return
+    is_installed = not _INSTALLATION_FOLDERS.isdisjoint(Path(loaded).parts)
+    if wanted.resolve() != Path(loaded).resolve() and not is_installed:
         raise UserError(
             f"this run's {name} is {wanted}, but Python has imported {loaded}; "
             "rename one, or start the run in a process and folder of its own"
         )
 
 
-def hidden_module(path: str, config_dirs: Sequence[Path]) -> UserError | None:
-    """The fix, if `path` could not be imported because another module has its name."""
-    name = path.partition(".")[0]
-    file, loaded = module_file(name, _folders(config_dirs)), sys.modules.get(name)
-    if file and name in PACKAGES:
+def name_clash_for(path: str, config_dirs: Sequence[Path]) -> UserError | None:
+    """Return the error to raise if `path` failed to import because its module's name is taken."""
+    name = _top_module(path)
+    file = module_file(name, _candidate_folders(config_dirs))
+    if file is None:
+        return None
+    if name in PACKAGES:
         return name_clash(file, name)
-    if not file or file.is_dir() or not loaded or getattr(loaded, "__file__", None) == str(file):
+    loaded = sys.modules.get(name)
+    if file.is_dir() or loaded is None or getattr(loaded, "__file__", None) == str(file):
         return None
     return UserError(f"{file} has the name of an installed module, {name}; rename it")
+
+
+def _top_module(path: str) -> str:
+    return path.partition(".")[0]
+
+
+def _candidate_folders(config_dirs: Sequence[Path]) -> list[str]:
+    """Return each config folder's parent and itself, the current folder, and the script's."""
+    folders = []
+    for config_dir in config_dirs:
+        folders += [config_dir.parent, config_dir]
+    folders += [Path.cwd(), Path(sys.argv[0]).absolute().parent]
+    return list(dict.fromkeys(map(str, folders)))

@@ -1,4 +1,4 @@
-"""Turning pydantic's findings into messages about configuration keys."""
+"""This module words the errors about a configuration's keys and values."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -9,6 +9,13 @@ from faircfl.core.errors import UserError
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:
+    """Return the error for an unknown name, with the closest choice and a list of them all.
+
+    Args:
+        what: the kind of thing that was asked for, such as `key` or `method`.
+        name: the name that was given. Of a dotted one, the last part is compared.
+        choices: the valid names. Those that begin with an underscore are not shown.
+    """
     valid = sorted(choice for choice in choices if not choice.startswith("_"))
     close = get_close_matches(name.rpartition(".")[2], valid, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
@@ -16,6 +23,7 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:
 
 
 def explain(error: ValidationError, section: str | None = None) -> UserError:
+    """Return pydantic's findings as one error, with a line for each key of `section`."""
     problems = []
     for problem in error.errors():
         key = ".".join(str(step) for step in (section, *problem["loc"]) if step is not None)

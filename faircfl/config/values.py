@@ -1,124 +1,147 @@
-"""Each key's value: its class's default, then what the YAML says, then the overrides."""
+"""This module gives each key its value: the default, then what the YAML says, then any override."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hydra.core.override_parser.types import Override
 from omegaconf import MISSING, DictConfig, OmegaConf
 
 from faircfl.config import plugins
-from faircfl.config.choices import Chosen
-from faircfl.config.objects import describe
-from faircfl.config.overrides import PATHS, as_names, as_text, for_shell, single_value
+from faircfl.config.choices import ChosenFiles
+from faircfl.config.objects import describe, public_name
+from faircfl.config.overrides import PATH_KEYS, as_names, as_text, by_key, for_shell, single_value
 from faircfl.config.schema import PLUGIN_GROUPS, Config
-from faircfl.config.search import find_modules, hidden_module, search_in
+from faircfl.config.search import find_modules, name_clash_for, search_in
 from faircfl.config.validation import unknown
 from faircfl.core.errors import UserError
 
-# The keys of conf/config.yaml that only composing uses.
-SPENT = ("sweeps", "data_root", "config_file")
+# These keys of conf/config.yaml steer composing, and are no part of a `Config`.
+COMPOSING_KEYS = ("sweeps", "data_root", "config_file")
 # `--show` prints these beside the configuration, and its output may be given back as a config.
-SHOWN = ("notices", "to_fit")
-KEYS = {*Config.model_fields, *SPENT, *SHOWN}
+SHOWN_KEYS = ("notices", "to_fit")
+TOP_LEVEL_KEYS = {*Config.model_fields, *COMPOSING_KEYS, *SHOWN_KEYS}
+NAME_LISTS = ("plugin_path", "metrics", "callbacks")  # the keys whose value is a list of names
 
 
-def filled(chosen: Chosen, objects: dict[str, Any]) -> DictConfig:
-    given = {override.key_or_group: override for override in chosen.rest}
-    folders = as_names(given["plugin_path"]) if "plugin_path" in given else None
-    folders = folders or chosen.tree.get("plugin_path")
-    search_in(map(str, folders) if isinstance(folders, list) else ())
+def merged_values(chosen: ChosenFiles, objects: dict[str, Any]) -> DictConfig:
+    """Return the value of every key, with its interpolations not yet resolved.
+
+    Args:
+        chosen: the merged YAML files, and the overrides that are still to be applied.
+        objects: by group, a Python object whose fields take the place of its class's defaults.
+    """
+    overrides = by_key(chosen.key_overrides)
+    _search_plugin_path(chosen, overrides)
+
     defaults = Config.model_construct().model_dump()
     defaults["engine"] = {"nodes": None} if chosen.choices["engine"] == "ray" else {}
-    types: dict[str, object] = dict.fromkeys(PATHS, str)
-    types |= dict.fromkeys(("plugin_path", "metrics", "callbacks"), list[str])
+    types: dict[str, object] = {}  # by key; the type decides how an override's text is read
     for group in PLUGIN_GROUPS:
         if not isinstance(chosen.tree.get(group, {}), dict):
             raise UserError(f"in a group's file, choose with `defaults: [override /{group}: NAME]`")
         if group in objects:
-            kind, defaults[group] = type(objects[group]), describe(group, objects[group])
+            target = type(objects[group])
+            defaults[group] = describe(group, objects[group])
         else:
-            kind, defaults[group] = _class_defaults(group, given.get(f"{group}._target_"), chosen)
-        types = {f"{group}.{key}": f.type for key, f in plugins.fields_of(kind).items()} | types
-    node: Any = OmegaConf.merge(defaults, chosen.tree)
-    for key in _mandatory(chosen.tree):
-        OmegaConf.update(node, key, MISSING)
-    for override in chosen.rest:
-        _apply(override, _value(override, types.get(override.key_or_group)), node)
-    return node
+            target = _chosen_class(group, chosen, overrides.get(f"{group}._target_"))
+            defaults[group] = plugins.defaults_of(target)
+        for option, field in plugins.fields_of(target).items():
+            types[f"{group}.{option}"] = field.type
+    types |= dict.fromkeys(PATH_KEYS, str)
+    types |= dict.fromkeys(NAME_LISTS, list[str])
+
+    values: Any = OmegaConf.merge(defaults, chosen.tree)
+    for key in _mandatory_keys(chosen.tree):  # merging has put the default in their place
+        OmegaConf.update(values, key, MISSING)
+    for override in chosen.key_overrides:
+        _apply(override, _value_of(override, types.get(override.key_or_group)), values)
+    return values
 
 
-def preset_notices(chosen: Chosen, node: DictConfig) -> list[str]:
-    """A line for each preset, with those of its values that nothing replaced."""
-    written: Any = OmegaConf.to_container(node)
-    final: Any = OmegaConf.to_container(node, resolve=True)
-    lines = []
-    for name, (section, values) in sorted(chosen.presets.items()):
-        held = {
-            key: final[section].get(key)
-            for key in values
-            if written[section].get(key) == values[key]
-        }
-        words = [f"{section}.{key}={_spelled(v)}" for key, v in held.items() if v is not None]
-        words += ["and what its defaults list brings"] if "defaults" in values else []
-        lines += [f"preset {name}: {' '.join(words)}"] if words else []
-    return lines
+def preset_notices(chosen: ChosenFiles, values: DictConfig) -> list[str]:
+    """Return a notice for each preset, which lists those of its values that nothing replaced."""
+    written: Any = OmegaConf.to_container(values)
+    resolved: Any = OmegaConf.to_container(values, resolve=True)
+    notices = []
+    for name, (section, preset_values) in sorted(chosen.presets.items()):
+        words = []
+        for key, preset_value in preset_values.items():
+            value = resolved[section].get(key)
+            if written[section].get(key) == preset_value and value is not None:
+                text = value if isinstance(value, str) else json.dumps(value)
+                words.append(f"{section}.{key}={text}")
+        if "defaults" in preset_values:
+            words.append("and what its defaults list brings")
+        if words:
+            notices.append(f"preset {name}: {' '.join(words)}")
+    return notices
 
 
-def _spelled(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+def _search_plugin_path(chosen: ChosenFiles, overrides: Mapping[str, Override]) -> None:
+    """Make the modules in `plugin_path` importable, since their classes hold the defaults."""
+    overridden = as_names(overrides["plugin_path"]) if "plugin_path" in overrides else None
+    folders = overridden or chosen.tree.get("plugin_path")
+    if isinstance(folders, list):
+        search_in(map(str, folders))
 
 
-def _class_defaults(
-    group: str, target: Override | None, chosen: Chosen
-) -> tuple[type, dict[str, Any]]:
-    entry = chosen.tree.get(group, {})
-    path = str((target and single_value(target)) or entry.get("_target_"))
+def _chosen_class(group: str, chosen: ChosenFiles, target_override: Override | None) -> type:
+    """Import the class that a group's `_target_` names, in its file or in an override."""
+    overridden = single_value(target_override) if target_override else None
+    path = str(overridden or chosen.tree.get(group, {}).get("_target_"))
+    if name := public_name(path):
+        raise UserError(f"{group}._target_ is {path}, a path inside faircfl; write {name}")
     search_in(find_modules([path], chosen.folders))
     try:
-        kind = plugins.locate(group, {"_target_": path})
+        return plugins.locate(group, {"_target_": path})
     except UserError as error:
-        raise hidden_module(path, chosen.folders) or error from None
-    defaults = plugins.defaults_of(kind)
-    # A class that takes a built-in one's place keeps its values, as if the file held them.
-    if (base := chosen.bases.get(group, path)) != path:
-        inherited = plugins.defaults_of(plugins.locate(group, {"_target_": base}))
-        defaults |= {key: inherited[key] for key in inherited.keys() & defaults.keys()}
-    return kind, defaults
+        raise name_clash_for(path, chosen.folders) or error from None
 
 
-def _mandatory(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    """The keys that a file leaves as ???, which a default must not fill in unsaid."""
+def _mandatory_keys(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Yield the dotted keys that a file leaves as `???`, for the user to set."""
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from _mandatory(value, f"{prefix}{key}.")
+            yield from _mandatory_keys(value, f"{prefix}{key}.")
         elif value == MISSING:
             yield f"{prefix}{key}"
 
 
-def _value(override: Override, kind: object) -> object:
-    if kind in plugins.TEXT:
+def _value_of(override: Override, key_type: object) -> object:
+    """Return an override's value. Text and names stay as they were typed."""
+    if key_type in plugins.TEXT_TYPES:
         return as_text(override)
-    return as_names(override) if kind in plugins.NAMES else single_value(override)
+    if key_type in plugins.NAME_LIST_TYPES:
+        return as_names(override)
+    return single_value(override)
 
 
-def _apply(override: Override, value: object, node: DictConfig) -> None:
+def _apply(override: Override, value: object, values: DictConfig) -> None:
+    """Set, add (`+KEY`) or remove (`~KEY`) the key of one override."""
     key = override.key_or_group
     section, _, leaf = key.rpartition(".")
-    parent = OmegaConf.select(node, section) if section else node
-    is_added = override.is_add() or override.is_force_add()
-    if override.is_delete() and key in KEYS:
+    parent = OmegaConf.select(values, section) if section else values
+    if override.is_delete() and key in TOP_LEVEL_KEYS:
         raise UserError(f"{key} cannot be removed")
-    if section in PLUGIN_GROUPS and leaf == "name" and not is_added:
-        raise UserError(f"{key} only labels a run; write {for_shell(section, value)}")
-    # A plug-in's options are checked against its class, which knows those without a default too.
-    if section not in PLUGIN_GROUPS and not is_added:
-        if not OmegaConf.is_config(parent):
-            raise unknown("key", section, () if "." in section else KEYS)
-        if isinstance(parent, DictConfig) and leaf not in list(parent):
-            raise unknown("key", key, map(str, parent) if section else KEYS)
+    if section in PLUGIN_GROUPS:
+        # Its options are checked later against its class, which knows those without a default too.
+        if leaf == "name":
+            raise UserError(f"{key} only labels a run; write {for_shell(section, value)}")
+    elif not (override.is_add() or override.is_force_add()):
+        _require_key(key, parent)
     if override.is_delete():
-        if value not in (None, parent.pop(leaf, None)):
+        removed = parent.pop(leaf, None)
+        if value not in (None, removed):
             raise UserError(f"{key} does not have the value that {override.input_line} removes")
     else:
-        OmegaConf.update(node, key, value, force_add=True)
+        OmegaConf.update(values, key, value, force_add=True)
+
+
+def _require_key(key: str, parent: object) -> None:
+    """Refuse a key that does not exist. `parent` is the value of the section that it names."""
+    section, _, leaf = key.rpartition(".")
+    if not OmegaConf.is_config(parent):
+        raise unknown("key", section, () if "." in section else TOP_LEVEL_KEYS)
+    if isinstance(parent, DictConfig) and leaf not in list(parent):
+        raise unknown("key", key, map(str, parent) if section else TOP_LEVEL_KEYS)

@@ -1,1 +1,1 @@
-"""What every layer needs: the error that users see, shared limits, and delimited text."""
+"""This package is the lowest layer. It holds what all others need, and imports none of them."""

@@ -1,3 +1,3 @@
-"""Limits that the data readers and the scores share."""
+"""The data readers, the methods and the scores share this limit."""
 
-MAX_GROUPS = 100
+MAX_GROUPS = 100  # the most different values that `data.group` may have

@@ -20,6 +20,7 @@ class Note:
 
     @property
     def is_warning(self) -> bool:
+        """Return whether the note casts doubt on the results."""
         return self.kind != "remark"
 
     def __str__(self) -> str:

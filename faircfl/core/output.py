@@ -1,10 +1,10 @@
-"""Standard output that no character can make fail."""
+"""This module keeps a character that standard output cannot encode from ending a run."""
 
 import io
 import sys
 
 
 def escape_what_output_lacks() -> None:
-    """Redirected output may lack ρ or a letter of a name, which must not end a run."""
+    """Print an escape for any character, such as ρ, that standard output's encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
         sys.stdout.reconfigure(errors="backslashreplace")

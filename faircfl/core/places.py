@@ -1,4 +1,4 @@
-"""Where faircfl's packages are, and whether a user's module stands in their place."""
+"""This module knows where faircfl's files are, and tells them from the user's own."""
 
 import os
 import sys
@@ -10,8 +10,8 @@ from traceback import extract_tb
 
 from faircfl.core.errors import UserError
 
-ROOT = Path(__file__).resolve().parents[2]
-# Flower's layout gives these common names, which a user's project may have too.
+ROOT = Path(__file__).resolve().parents[2]  # the folder that holds our packages, and conf/
+# Our top-level packages beside `faircfl`. A user's project may have modules of the same names.
 PACKAGES = ("server_app", "strategies", "client_app", "continual", "fairness")
 
 
@@ -23,18 +23,30 @@ def cache_folder() -> Path:
 
 
 def module_file(name: str, folders: Iterable[str]) -> Path | None:
-    """The file or folder that these folders offer for a top-level module, unless it is ours."""
-    spec = PathFinder.find_spec(name, [f for f in folders if Path(f).resolve() != ROOT])
-    return Path(spec.origin or min(spec.submodule_search_locations or ())) if spec else None
+    """Return where these folders, other than `ROOT`, have a top-level module of this name.
+
+    That is its file, or the folder of a package without `__init__.py`.
+    """
+    others = [folder for folder in folders if Path(folder).resolve() != ROOT]
+    spec = PathFinder.find_spec(name, others)
+    if spec is None:
+        return None
+    return Path(spec.origin or min(spec.submodule_search_locations or ()))
 
 
 def search_current_folder_last() -> None:
-    """`python -m` and Ray's workers put it first, where its files would hide our packages."""
-    if Path.cwd() != ROOT:
-        sys.path.sort(key=lambda folder: Path(folder).resolve() == Path.cwd())
+    """Move the current folder to the end of `sys.path`, so that its files cannot hide our packages.
+
+    `python -m` and Ray's workers put it first.
+    """
+    current = Path.cwd()
+    if current != ROOT:
+        entries = [folder for folder in sys.path if Path(folder).resolve() == current]
+        sys.path[:] = [folder for folder in sys.path if folder not in entries] + entries
 
 
 def require_unshadowed() -> None:
+    """Raise a `UserError` if Python would import a user's module in place of one of `PACKAGES`."""
     for name in PACKAGES:
         spec = find_spec(name)
         if spec and spec.origin and Path(spec.origin).resolve().parent != ROOT / name:
@@ -42,6 +54,7 @@ def require_unshadowed() -> None:
 
 
 def name_clash(file: Path, name: str) -> UserError:
+    """Return the error for a user's file that has the name of one of `PACKAGES`."""
     return UserError(
         f"{file} has the name of faircfl's own package {name}; "
         "rename it, or move it into a package of your own"
@@ -49,7 +62,13 @@ def name_clash(file: Path, name: str) -> UserError:
 
 
 def users_line(error: BaseException) -> str:
-    """Where in the user's own code it was raised, if it was, to be added to its message."""
-    others = (sys.prefix, sys.base_prefix, "<", *(f"{ROOT / p}{os.sep}" for p in PACKAGES))
-    frames = [f for f in extract_tb(error.__traceback__) if not f.filename.startswith(others)]
-    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    """Return " (FILE, line N)" for the last place in the user's code that an error passed.
+
+    The result is empty if it passed only through faircfl, Python and installed packages.
+    """
+    ours = [f"{ROOT / package}{os.sep}" for package in PACKAGES]
+    not_users = (*ours, sys.prefix, sys.base_prefix, "<")  # as in <string>
+    for frame in reversed(extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(not_users):
+            return f" ({Path(frame.filename).name}, line {frame.lineno})"
+    return ""

@@ -1,4 +1,4 @@
-"""The variables that keep libraries from contacting hosts of their own accord."""
+"""These environment variables keep libraries from contacting hosts of their own accord."""
 
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",

@@ -1,1 +1,1 @@
-"""A real federation on one machine: a SuperLink and SuperNodes under TLS, with node keys."""
+"""This package starts a real federation: a SuperLink and SuperNodes under TLS, with node keys."""

@@ -1,4 +1,4 @@
-"""Starting and stopping the server and the nodes, as docs/deployment.md does by hand."""
+"""This module starts and stops a server and its nodes, as a deployment does by hand."""
 
 import json
 import subprocess
@@ -16,11 +16,27 @@ CONNECTION = "federation"  # the SuperLink's name in Flower's config.toml
 
 
 class LocalFederation:
-    """`folder` keeps the keys, the SuperLink's database and the sites' state between starts.
+    """A local federation is a SuperLink, its proxy and the sites' SuperNodes, started from here.
 
-    `host(site)` gives the words that run a command on a site's host, or for None on the server's,
-    which the sites reach at `address`. The SuperLink stays on loopback, behind nginx. Without
-    nginx the nodes call it directly, `why_no_proxy` says so, and `address` must be loopback too.
+    The SuperLink stays on loopback, behind nginx. Without nginx, the nodes call it directly.
+
+    Args:
+        folder: keeps the keys, the SuperLink's database and the sites' state between starts.
+        sites: holds a folder of data for each site.
+        address: the IP address at which the sites reach the server. Without nginx, it must be
+            a loopback address.
+        command_prefix: returns the words that run a command on a site's host, such as
+            `ip netns exec NAME`. For the site None, that is the server's host.
+
+    Attributes:
+        site_address: the HOST:PORT that the nodes call.
+        link_address: the HOST:PORT at which the SuperLink listens.
+        authority: the file of the certificate that the nodes trust.
+        flower_home: the FLWR_HOME in which `flwr` finds this federation.
+        why_no_proxy: why the nodes call the SuperLink directly, or None if they do not.
+        server: the SuperLink, while it runs.
+        proxy: nginx, while it runs.
+        nodes: by site, the SuperNodes that have been started and not stopped.
     """
 
     def __init__(
@@ -28,11 +44,11 @@ class LocalFederation:
         folder: Path,
         sites: Path,
         address: str = LOOPBACK,
-        host: Callable[[str | None], Sequence[str]] = lambda site: (),
+        command_prefix: Callable[[str | None], Sequence[str]] = lambda site: (),
     ) -> None:
         self.server_folder, self._nodes_folder = folder / "server", folder / "nodes"
         self.flower_home = self.server_folder / "flower"
-        self._sites, self._address, self._host = sites, address, host
+        self._sites, self._address, self._command_prefix = sites, address, command_prefix
         self.authority = self.server_folder / credentials.AUTHORITY
         self.why_no_proxy = proxy.why_unavailable()
         if self.why_no_proxy and not ip_address(address).is_loopback:
@@ -40,7 +56,6 @@ class LocalFederation:
                 f"sites can reach {address} only through the proxy, and {self.why_no_proxy}"
             )
         site_port, link_port = free_ports(2)
-        # Where the nodes connect, and where the SuperLink listens.
         self.site_address = f"{address}:{site_port}"
         self.link_address = self.site_address if self.why_no_proxy else f"{LOOPBACK}:{link_port}"
         self.server: Service | None = None
@@ -48,6 +63,7 @@ class LocalFederation:
         self.nodes: dict[str, Service] = {}
 
     def start(self, sites: Sequence[str]) -> None:
+        """Start the server and these sites' nodes, and wait until all have connected."""
         self.start_server()
         for site in sites:
             self.register(site)
@@ -56,21 +72,15 @@ class LocalFederation:
             self.nodes[site].wait_for("SuperNode ID")
 
     def start_server(self) -> None:
-        """The SuperLink, and the proxy before it."""
+        """Start the SuperLink and the proxy in front of it, with a new certificate if need be."""
         folder = self.server_folder
-        # Running nodes would not trust a new authority.
-        if (not self.nodes and credentials.expires_soon(folder)) or not self.authority.exists():
+        may_renew = not self.nodes  # running nodes would not trust a new authority
+        if not self.authority.exists() or (may_renew and credentials.needs_renewal(folder)):
             credentials.write_certificates(folder, {LOOPBACK, self._address})
-        self.flower_home.mkdir(exist_ok=True)
-        (self.flower_home / "config.toml").write_text(
-            f'[superlink]\ndefault = "{CONNECTION}"\n\n[superlink.{CONNECTION}]\n'
-            f'address = "{self.link_address}"\n'
-            f"root-certificates = {_toml(self.authority)}\n",
-            encoding="utf-8",
-        )
+        self._write_connection()
         link_host, _, link_port = self.link_address.rpartition(":")
         command = [
-            *self._host(None),
+            *self._command_prefix(None),
             "flower-superlink",
             f"--host={link_host}",
             f"--port={link_port}",
@@ -80,67 +90,87 @@ class LocalFederation:
             f"--database={folder / 'superlink.db'}",
             "--enable-supernode-auth",
         ]
-        self.server = Service("the SuperLink", command, self._environment(), folder)
+        self.server = Service("the SuperLink", command, self._server_environment(), folder)
         self.server.wait_for("Uvicorn running")
         if not self.why_no_proxy and not self.proxy:
             self.proxy = proxy.launch(
-                folder, self.site_address, self.link_address, self._host(None)
+                folder, self.site_address, self.link_address, self._command_prefix(None)
             )
             self.proxy.wait_for(proxy.STARTED)
 
     def register(self, site: str) -> None:
+        """Give the SuperLink a site's public key, unless an earlier start has done so."""
         receipt = self._nodes_folder / site / "registered.json"
         if not receipt.exists():
-            public = self._key(site).with_suffix(".pub")
+            public = self._private_key(site).with_suffix(".pub")
             answer = self.flwr("supernode", "register", str(public), CONNECTION, "--format=json")
             if not json.loads(answer)["success"]:
                 raise UserError(f"cannot register {site}: {answer}")
             receipt.write_text(answer)
 
     def start_node(self, site: str) -> Service:
+        """Start a site's SuperNode, without waiting for it to connect."""
         folder = self._nodes_folder / site
         settings = {"name": site, "data-path": self._sites / site, "state-dir": folder / "state"}
+        node_config = " ".join(f"{key}={_toml(value)}" for key, value in settings.items())
         command = [
-            *self._host(site),
+            *self._command_prefix(site),
             *quick_node.command([]),
             f"--superlink={self.site_address}",
             f"--root-certificates={self.authority}",
-            f"--auth-supernode-private-key={self._key(site)}",
+            f"--auth-supernode-private-key={self._private_key(site)}",
             f"--port={free_port()}",
-            "--node-config=" + " ".join(f"{key}={_toml(v)}" for key, v in settings.items()),
+            f"--node-config={node_config}",
         ]
         environment = flower_environment("flower-supernode", folder / "flower")
         self.nodes[site] = Service(f"the node of {site}", command, environment, folder)
         return self.nodes[site]
 
     def flwr(self, *arguments: str) -> str:
-        command = [*self._host(None), "flwr", *arguments]
-        done = subprocess.run(command, env=self._environment(), capture_output=True, text=True)
+        """Run `flwr` on the server's host, and return what it printed."""
+        command = [*self._command_prefix(None), "flwr", *arguments]
+        done = subprocess.run(
+            command, env=self._server_environment(), capture_output=True, text=True
+        )
         if done.returncode:
             raise UserError(f"flwr {arguments[0]} failed: {done.stdout}{done.stderr}".strip())
         return done.stdout
 
     def stop_nodes(self, sites: Iterable[str], grace: float = STOP_SECONDS) -> None:
+        """Stop these sites' nodes, and kill any that is left after `grace` seconds."""
         _stop([self.nodes.pop(site) for site in list(sites)], grace)
 
     def stop_server(self, grace: float = STOP_SECONDS) -> None:
+        """Stop the SuperLink and the proxy, and kill what is left after `grace` seconds."""
         _stop([service for service in (self.server, self.proxy) if service], grace)
         self.server = self.proxy = None
 
     def stop(self) -> None:
-        """The nodes sign off first, or the SuperLink would refuse them for a minute next time."""
+        """Stop everything."""
         try:
+            # The nodes sign off first, or the SuperLink would refuse them for a minute next time.
             self.stop_nodes(self.nodes)
         finally:
             self.stop_server()
 
-    def _key(self, site: str) -> Path:
+    def _write_connection(self) -> None:
+        """Write the config.toml in which `flwr` finds this SuperLink, as its default."""
+        self.flower_home.mkdir(exist_ok=True)
+        (self.flower_home / "config.toml").write_text(
+            f'[superlink]\ndefault = "{CONNECTION}"\n\n[superlink.{CONNECTION}]\n'
+            f'address = "{self.link_address}"\n'
+            f"root-certificates = {_toml(self.authority)}\n",
+            encoding="utf-8",
+        )
+
+    def _private_key(self, site: str) -> Path:
+        """Return the file of a site's private key, which is made on first use."""
         private = self._nodes_folder / site / "node.key"
         if not private.with_suffix(".pub").exists():
             credentials.write_node_key(private, private.with_suffix(".pub"))
         return private
 
-    def _environment(self) -> dict[str, str]:
+    def _server_environment(self) -> dict[str, str]:
         return flower_environment("flower-superlink", self.flower_home)
 
 
@@ -151,4 +181,5 @@ def _stop(services: Sequence[Service], grace: float) -> None:
 
 
 def _toml(value: object) -> str:
+    """Return a value as a quoted TOML string."""
     return json.dumps(str(value), ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""nginx, as the sites' only way to the SuperLink."""
+"""This module starts nginx as the sites' only way to the SuperLink. nginx.conf says why."""
 
 import os
 import shutil
@@ -8,9 +8,10 @@ from pathlib import Path
 from faircfl.federation.processes import Service
 
 CONFIGURATION = Path(__file__).with_name("nginx.conf")
-# The two addresses in that file.
-LISTEN, SUPERLINK = "listen 8443 ", "server 127.0.0.1:9093;"
-STARTED = "start worker process "
+# These two addresses in that file are replaced.
+LISTEN = "listen 8443 "
+SUPERLINK = "server 127.0.0.1:9093;"
+STARTED = "start worker process "  # what nginx logs once it listens
 # Debian puts nginx here, which only root has on its PATH.
 SYSTEM_PROGRAMS = "/usr/sbin"
 
@@ -20,6 +21,7 @@ def find_nginx() -> str | None:
 
 
 def why_unavailable() -> str | None:
+    """Return why the proxy cannot start on this machine, or None if it can."""
     if not find_nginx():
         return "nginx is not installed"
     if not CONFIGURATION.exists():
@@ -27,12 +29,21 @@ def why_unavailable() -> str | None:
     return None
 
 
-def launch(folder: Path, listen: str, superlink: str, host: Sequence[str] = ()) -> Service:
-    """`folder` holds the server's certificate and key, and the addresses are `HOST:PORT`."""
+def launch(folder: Path, listen: str, superlink: str, command_prefix: Sequence[str]) -> Service:
+    """Start nginx.
+
+    Args:
+        folder: holds the server's certificate and key, and gets a copy of the configuration.
+        listen: the HOST:PORT that the sites call.
+        superlink: the HOST:PORT to which their calls are passed.
+        command_prefix: the words that run a command on the server's host, if that is another.
+    """
     text = CONFIGURATION.read_text(encoding="utf-8")
     text = text.replace(LISTEN, f"listen {listen} ").replace(SUPERLINK, f"server {superlink};")
-    configuration, scratch = folder.resolve() / CONFIGURATION.name, folder.resolve() / "proxy"
+    configuration = folder.resolve() / CONFIGURATION.name
     configuration.write_text(text, encoding="utf-8")
+    scratch = folder.resolve() / "proxy"
     scratch.mkdir(exist_ok=True)
-    command = [*host, find_nginx() or "nginx", "-p", str(scratch), "-c", str(configuration)]
+    nginx = find_nginx() or "nginx"
+    command = [*command_prefix, nginx, "-p", str(scratch), "-c", str(configuration)]
     return Service("the proxy", command, os.environ, scratch)

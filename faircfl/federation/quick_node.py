@@ -1,7 +1,9 @@
-"""Flower's SuperNode, with shorter waits, and with each message's process forked from a warm one.
+"""This script runs Flower's SuperNode so that it answers messages sooner.
 
-Flower has no setting for either, so this replaces two of its modules' `time` and `subprocess`.
-It runs as a script and imports nothing of faircfl: a message must run the bundle's code.
+A SuperNode starts an executor, which starts a process for each message. Here the node waits less
+between its looks for messages, and the executor forks each process from one that has done the slow
+imports. Flower has no setting for either, so `time` and `subprocess` are replaced in two of its
+modules. The script imports nothing of faircfl, because a message must run the bundle's code.
 """
 
 import multiprocessing
@@ -16,37 +18,53 @@ from typing import Any
 
 # Importing these is most of a small message's work. None starts a thread or touches a GPU.
 PRELOADED = [
-    *("flwr.supernode.cli", "hydra", "joblib", "pandas", "PIL.Image", "safetensors.numpy"),
-    *("scipy.linalg", "torch"),
+    "flwr.supernode.cli",
+    "hydra",
+    "joblib",
+    "pandas",
+    "PIL.Image",
+    "safetensors.numpy",
+    "scipy.linalg",
+    "torch",
 ]
-REPLY_WAIT, SHORTEST_WAIT, IDLE_SHARE = 0.05, 0.2, 0.1
-EXECUTOR_POLL = "0.2"
+REPLY_WAIT = 0.05  # seconds between looks for the reply to a message that is being handled
+SHORTEST_WAIT = 0.2  # seconds between looks for a new message, just after one
+IDLE_SHARE = 0.1  # later, that wait is this share of the time since the last message
+EXECUTOR_POLL = "0.2"  # seconds between the executor's looks for work
 
 
 def command(arguments: Sequence[str], role: str = "node") -> list[str]:
-    """What to run in place of `flower-supernode`."""
+    """Return the command that runs this script as a `node` or as its `executor`.
+
+    It takes the same arguments as `flower-supernode` or `flower-superexec`.
+    """
     return [sys.executable, "-P", __file__, role, *arguments]
 
 
-class Waits:
-    """A node looks often just after a message, and as seldom as Flower's after half a minute."""
+class QuickTime:
+    """This stands in for the module `time` in the node's loop, with a shorter `sleep`.
+
+    The node looks for messages often just after one, and at Flower's own pace after half a minute.
+    """
 
     def __init__(self) -> None:
-        self._busy = time.monotonic()
+        self._last_busy = time.monotonic()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(time, name)
 
     def sleep(self, seconds: float) -> None:
-        if seconds < 1:  # only the waits for a reply are so short, and they call nobody
-            self._busy, seconds = time.monotonic(), REPLY_WAIT
-        idle = time.monotonic() - self._busy
+        if seconds < 1:  # only the waits for a reply are so short, and those looks stay local
+            self._last_busy = time.monotonic()
+            seconds = REPLY_WAIT
+        idle = time.monotonic() - self._last_busy
         time.sleep(min(seconds, max(SHORTEST_WAIT, IDLE_SHARE * idle)))
 
 
 def run_node() -> None:
+    """Run `flower-supernode` with shorter waits, and with our executor where Python can fork."""
     loop: Any = import_module("flwr.supernode.start_client_internal")
-    loop.time = Waits()
+    loop.time = QuickTime()
     os.environ.setdefault("FLWR_SUPEREXEC_TASK_POLL_INTERVAL", EXECUTOR_POLL)
     if "forkserver" in multiprocessing.get_all_start_methods():
         loop.subprocess = SimpleNamespace(Popen=_start_executor)
@@ -54,6 +72,7 @@ def run_node() -> None:
 
 
 def run_executor() -> None:
+    """Run `flower-superexec` so that it forks each `ClientApp` from a warm process."""
     forking = multiprocessing.get_context("forkserver")
     forking.set_forkserver_preload(PRELOADED)
     forking.Process().start()  # so that the first message does not wait for the imports
@@ -80,9 +99,10 @@ def _run_client_app(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    program, run = {
-        "node": ("flower-supernode", run_node),
-        "executor": ("flower-superexec", run_executor),
-    }[sys.argv[1]]
-    sys.argv[:2] = [program]
-    run()
+    _, role, *arguments = sys.argv
+    if role == "node":
+        sys.argv = ["flower-supernode", *arguments]
+        run_node()
+    else:
+        sys.argv = ["flower-superexec", *arguments]
+        run_executor()

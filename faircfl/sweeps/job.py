@@ -1,4 +1,4 @@
-"""One run of a sweep, in whichever process its launcher has chosen."""
+"""This module carries out one run of a sweep, in whichever process its launcher has chosen."""
 
 import logging
 from pathlib import Path
@@ -11,30 +11,42 @@ from faircfl.running.runs import Run, go_on, start
 from server_app.results.figures import mark_of
 from server_app.store.stored_run import is_finished, is_run_folder
 
+logger = logging.getLogger(__name__)
 
-class Ending(NamedTuple):
+
+class Outcome(NamedTuple):
+    """An outcome says whether a run finished. Its text is the line to print, or why it failed."""
+
     finished: bool
-    text: str  # the line to print, or why it failed
+    text: str
 
 
-def carry_out(plan: RunPlan, share: int | None) -> Ending:
-    """`share` is how many clients may train at once on a CPU; None fills its cores."""
+def run_job(plan: RunPlan, cpu_workers: int | None) -> Outcome:
+    """Start or resume a run. An error becomes its outcome, so that the other runs go on.
+
+    Args:
+        plan: the run.
+        cpu_workers: how many clients may train at once on a CPU, unless the run sets `workers`.
+            None fills the cores.
+    """
     config = plan.config
-    path = Path(config.output)
+    folder = Path(config.output)
     try:
-        if share and not config.workers and choose_device(config.device).type == "cpu":
-            plan = plan.with_settings(workers=share)
-        if is_finished(path):  # a launcher may repeat a job that it lost sight of
+        if cpu_workers and not config.workers and choose_device(config.device).type == "cpu":
+            plan = plan.with_settings(workers=cpu_workers)
+        if is_finished(folder):  # a launcher may repeat a job that it lost sight of
             run = Run.of(config)
-        elif is_run_folder(path):
+        elif is_run_folder(folder):
             run = go_on(plan.config, quiet=True)
         else:
             run = start(plan, quiet=True)
         summary = run.summary
     except (UserError, OSError) as error:
-        return Ending(False, str(error))
+        return Outcome(False, str(error))
     except Exception as error:
-        logging.getLogger(__name__).debug("%s failed", path, exc_info=True)
-        return Ending(False, repr(error))
-    mark = f". {mark}" if (mark := mark_of(config.model_dump())) else ""
-    return Ending(True, f"finished {path.name}: AA {summary.average_accuracy or 0:.3f}{mark}")
+        logger.debug("%s failed", folder, exc_info=True)
+        return Outcome(False, repr(error))
+    line = f"finished {folder.name}: AA {summary.average_accuracy or 0:.3f}"
+    if mark := mark_of(config.model_dump()):
+        line += f". {mark}"
+    return Outcome(True, line)

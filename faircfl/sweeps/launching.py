@@ -1,10 +1,11 @@
-"""Handing a sweep's runs to a launcher: joblib, Ray, Slurm or another of Hydra's."""
+"""This module hands a sweep's runs to a launcher: joblib, Ray, Slurm or another of Hydra's."""
 
 import os
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
@@ -13,103 +14,146 @@ from joblib import cpu_count, effective_n_jobs
 from omegaconf import DictConfig
 
 from faircfl.config.choices import FOLDER, own_hydra
+from faircfl.config.compose import require_engine
 from faircfl.config.overrides import parse, quoted
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
+from faircfl.core.needs_ray import require_ray
 from faircfl.offline import ray_environment
 from faircfl.sweeps.gpu_slots import GpuSlots, gpu_slots
-from faircfl.sweeps.job import carry_out
+from faircfl.sweeps.job import run_job
 from faircfl.sweeps.ray_launcher import launch_on_ray
 from server_app.store.stored_run import is_finished, is_run_folder
 
-LAUNCHER, JOBLIB_JOBS = "hydra/launcher", "hydra.launcher.n_jobs"
+LAUNCHER = "hydra/launcher"
+JOBLIB_JOBS = "hydra.launcher.n_jobs"
 KILLED = f"a worker was killed, perhaps for memory; resume with a lower {JOBLIB_JOBS}"
 UNSEEN = "its job ended, but this machine sees no finished run; do all machines share the folder?"
 
-Runs = Sequence[RunPlan]
+Failures = dict[Path, str]  # by run folder, why the run failed
+
+
+class Attempt(NamedTuple):
+    """An attempt is one call of a Hydra launcher. A killed worker breaks joblib's whole pool."""
+
+    failures: Failures
+    pool_broke: bool = False
 
 
 def is_launcher_setting(key: str) -> bool:
+    """Return whether a key, or a whole override, is for the launcher and not for the runs."""
     return key.lstrip("+~").startswith((LAUNCHER, "hydra.launcher"))
 
 
-def launch(folder: Path, runs: Runs, launcher: Sequence[str]) -> dict[Path, str]:
-    """Returns why each failed run failed. One failure does not stop the rest."""
-    parsed = parse(launcher)
-    if swept := [override.key_or_group for override in parsed if override.is_sweep_override()]:
-        raise UserError(f"{swept[0]} takes one value")
-    settings = {override.key_or_group: override.value() for override in parsed}
-    plugin = settings.pop(LAUNCHER, "joblib")
-    if plugin == "ray":
+def check_launcher(launcher: Sequence[str]) -> None:
+    """Refuse launcher overrides that sweep, or that need Ray where it is not installed."""
+    if _settings(launcher).get(LAUNCHER) == "ray":
+        require_ray(f"{LAUNCHER}=ray", advice=f"Use {LAUNCHER}=joblib")
+
+
+def launch(folder: Path, runs: Sequence[RunPlan], launcher: Sequence[str]) -> Failures:
+    """Carry out these runs, and return why any failed. One failure does not stop the rest.
+
+    Args:
+        folder: the sweep's folder.
+        runs: the runs that have yet to finish.
+        launcher: the overrides that choose and configure the launcher.
+    """
+    # A resumed sweep was not planned on this machine, so these may not have been checked.
+    check_launcher(launcher)
+    for run in runs:
+        require_engine(run.config)
+    settings = _settings(launcher)
+    name = settings.pop(LAUNCHER, "joblib")
+    if name == "ray":
         failures = launch_on_ray(folder, runs, settings)
-    elif plugin == "joblib":
-        failures = _on_joblib(folder, runs, launcher, settings.get(JOBLIB_JOBS))
+    elif name == "joblib":
+        failures = _launch_on_joblib(folder, runs, launcher, settings.get(JOBLIB_JOBS))
     else:
-        with ray_environment() if "ray" in str(plugin) else nullcontext():
-            failures = _on_hydra(folder, runs, launcher)
+        with ray_environment() if "ray" in str(name) else nullcontext():
+            failures = _launch_with_hydra(folder, runs, launcher).failures
     return dict.fromkeys(_unfinished(runs), UNSEEN) | failures
 
 
-def _on_joblib(folder: Path, runs: Runs, launcher: Sequence[str], jobs: object) -> dict[Path, str]:
-    at_once = max(1, cpu_count() // max(run.config.threads for run in runs))
+def _settings(launcher: Sequence[str]) -> dict[str, object]:
+    """Return the values of the launcher's overrides by key."""
+    settings: dict[str, object] = {}
+    for override in parse(launcher):
+        if override.is_sweep_override():
+            raise UserError(f"{override.key_or_group} takes one value")
+        settings[override.key_or_group] = override.value()
+    return settings
+
+
+def _launch_on_joblib(
+    folder: Path, runs: Sequence[RunPlan], launcher: Sequence[str], jobs: object
+) -> Failures:
+    """Share this machine's cores and GPUs among `jobs` processes. None makes as many as fit."""
+    clients_at_once = max(1, cpu_count() // max(run.config.threads for run in runs))
     if jobs is None:
-        jobs = min(len(runs), at_once)
+        jobs = min(len(runs), clients_at_once)
         launcher = [*launcher, f"{JOBLIB_JOBS}={jobs}"]
     if not isinstance(jobs, int) or not jobs:
         raise UserError(f"{JOBLIB_JOBS} must be a whole number other than 0")
-    # The runs share the cores, so each gets its part and no more.
-    share = max(1, at_once // effective_n_jobs(jobs))
+    cpu_workers = max(1, clients_at_once // effective_n_jobs(jobs))
     slots = gpu_slots(run.config.device for run in runs)
-    failures: dict[Path, str] = {}
-    while runs:
-        latest = _on_hydra(folder, runs, launcher, share, slots)
-        failures = {path: c for path, c in failures.items() if not is_finished(path)} | latest
-        # One killed worker ends joblib's pool. The runs that had not begun get a new one.
-        waiting = [path for path, c in latest.items() if c == KILLED and not is_run_folder(path)]
-        rest = [run for run in runs if Path(run.config.output) in waiting]
-        runs = rest if len(rest) < len(runs) else []
-    return failures
+
+    failures: Failures = {}
+    while True:
+        attempt = _launch_with_hydra(folder, runs, launcher, cpu_workers, slots)
+        failures = {path: cause for path, cause in failures.items() if not is_finished(path)}
+        failures |= attempt.failures
+        if not attempt.pool_broke:
+            return failures
+        # The runs that had not begun get a new pool, as long as each pool makes some progress.
+        not_begun = [run for run in runs if not is_run_folder(Path(run.config.output))]
+        if not not_begun or len(not_begun) == len(runs):
+            return failures
+        runs = not_begun
 
 
-def _on_hydra(
+def _launch_with_hydra(
     folder: Path,
-    runs: Runs,
+    runs: Sequence[RunPlan],
     launcher: Sequence[str],
-    share: int | None = None,
+    cpu_workers: int | None = None,
     slots: GpuSlots | None = None,
-) -> dict[Path, str]:
-    caller = os.getpid()
+) -> Attempt:
+    """Let Hydra sweep over the runs' numbers, as the key `job` of conf/launch.yaml."""
+    sweep_process = os.getpid()
 
-    def task(job: DictConfig) -> str | None:
-        if slots and os.getpid() != caller:
+    def task(job_config: DictConfig) -> str | None:
+        """Carry out one run, and return why it failed, or None."""
+        if slots and os.getpid() != sweep_process:
             slots.take()
-        finished, text = carry_out(runs[job.job], share)
-        if finished:
-            print(text, flush=True)
-        return None if finished else text
+        outcome = run_job(runs[job_config.job], cpu_workers)
+        if not outcome.finished:
+            return outcome.text
+        print(outcome.text, flush=True)
+        return None
 
-    overrides = [*launcher, quoted("hydra.sweep.dir", folder / ".launcher")]
+    launcher_folder = quoted("hydra.sweep.dir", folder / ".launcher")
+    overrides = [*launcher, launcher_folder, f"job=range({len(runs)})"]
     try:
         with own_hydra():
             hydra = Hydra.create_main_hydra2("faircfl", create_config_search_path(str(FOLDER)))
-            [returns] = hydra.multirun(
-                "launch",
-                task,
-                [*overrides, f"job=range({len(runs)})"],
-                with_log_configuration=False,
-            )
+            [results] = hydra.multirun("launch", task, overrides, with_log_configuration=False)
     except HydraException as error:
         raise UserError(f"the launcher cannot start: {error}") from None
     except BrokenProcessPool:
-        return dict.fromkeys(_unfinished(runs), KILLED)
+        return Attempt(dict.fromkeys(_unfinished(runs), KILLED), pool_broke=True)
     except Exception as error:  # each launcher has its own way to say that a job was killed
         first_line = str(error).strip().partition("\n")[0]
         cause = f"unfinished when the launcher stopped with {type(error).__name__}: {first_line}"
-        return dict.fromkeys(_unfinished(runs), cause)
-    causes = zip(runs, (result.return_value for result in returns), strict=True)
-    return {Path(run.config.output): cause for run, cause in causes if cause is not None}
+        return Attempt(dict.fromkeys(_unfinished(runs), cause))
+    failures = {
+        Path(run.config.output): result.return_value
+        for run, result in zip(runs, results, strict=True)
+        if result.return_value is not None
+    }
+    return Attempt(failures)
 
 
-def _unfinished(runs: Runs) -> list[Path]:
-    paths = (Path(run.config.output) for run in runs)
-    return [path for path in paths if not is_finished(path)]
+def _unfinished(runs: Sequence[RunPlan]) -> list[Path]:
+    folders = (Path(run.config.output) for run in runs)
+    return [folder for folder in folders if not is_finished(folder)]

@@ -16,7 +16,7 @@ from faircfl.cli import main
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 # Flower takes no file of these kinds, and no run reads them.
-NOT_BUNDLED = ("py.typed", "nginx.conf")
+NOT_BUNDLED = ("py.typed", "__init__.pyi", "nginx.conf")
 FOLDERS = ["", "data/", "docs/", "tests/", "faircfl/report/templates/"]
 FOLDERS += [f"{package}/" for package in PACKAGES]
 DATA = [f"{folder}patients.{kind}" for folder in FOLDERS for kind in ("jsonl", "json", "csv")]

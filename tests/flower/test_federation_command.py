@@ -12,10 +12,12 @@ from faircfl.federation.processes import Service, end, family, living
 from faircfl.federation.proxy import find_nginx
 
 WITHOUT_NGINX = """
-from faircfl import cli
-from faircfl.federation import proxy
+import shutil
 
-proxy.find_nginx = lambda: None
+from faircfl import cli
+
+which = shutil.which
+shutil.which = lambda name, **options: None if name == "nginx" else which(name, **options)
 raise SystemExit(cli.main())
 """
 ONE_SITE = ["scenario.clients=1", "scenario.clients_per_round=1"]

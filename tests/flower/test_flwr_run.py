@@ -1,5 +1,6 @@
 """`flwr run .` on Flower's local simulation."""
 
+import os
 import subprocess
 
 import pytest
@@ -12,12 +13,18 @@ from flower_support import (
     evaluations,
     run_config,
 )
-from support import status
+from support import status, stop_at, write
 
 import faircfl
 from faircfl.federation.processes import Service, end, free_port
 from faircfl.offline import flower_environment
-from server_app.session import Session
+
+
+@pytest.fixture
+def without_ray(tmp_path, monkeypatch):
+    """In every Python that starts from here on."""
+    write(tmp_path / "hiding", {"sitecustomize.py": "import sys; sys.modules['ray'] = None"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hiding"), prepend=os.pathsep)
 
 
 @pytest.fixture
@@ -47,7 +54,7 @@ def flwr_run(tmp_path):
 
 
 @pytest.mark.slow
-def test_it_runs_and_resumes_to_what_the_local_engine_gives(flwr_run, tmp_path, monkeypatch):
+def test_it_runs_and_resumes_to_what_the_local_engine_gives(flwr_run, tmp_path):
     local, whole, cut = tmp_path / "local", tmp_path / "whole", tmp_path / "cut"
     faircfl.run([*SIMULATED, f"output={local}"], quiet=True)
 
@@ -57,17 +64,17 @@ def test_it_runs_and_resumes_to_what_the_local_engine_gives(flwr_run, tmp_path, 
     assert evaluations(whole) == evaluations(local)
     assert_same_weights(whole, local)
 
-    commit = Session.commit
-
-    def interrupt_round_four(session, strategy, record):
-        if record.round == 4:
-            raise KeyboardInterrupt
-        commit(session, strategy, record)
-
-    monkeypatch.setattr(Session, "commit", interrupt_round_four)
     with pytest.raises(KeyboardInterrupt):
-        faircfl.run([*SIMULATED, f"output={cut}"], quiet=True)
+        faircfl.run([*SIMULATED, f"output={cut}"], quiet=True, callbacks=[stop_at(3)])
     said = flwr_run(run_config(resume=cut))
     assert "after round 3" in said
     assert evaluations(cut) == evaluations(local)
     assert_same_weights(cut, local)
+
+
+@pytest.mark.slow
+def test_a_superlink_without_ray_says_so_and_makes_no_folder(without_ray, flwr_run, tmp_path):
+    said = flwr_run(run_config([*SIMULATED, f"output={tmp_path / 'run'}"]))
+    assert "dependencies required for simulation are missing" in said
+    assert "Traceback" not in said
+    assert not (tmp_path / "run").exists()

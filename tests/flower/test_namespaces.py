@@ -54,7 +54,7 @@ def test_sites_on_other_hosts_train_as_the_local_engine_does_and_control_nothing
     def on(site):
         return ["ip", "netns", "exec", hosts[site]]
 
-    federation = LocalFederation(tmp_path, sites, SERVER_ADDRESS, host=on)
+    federation = LocalFederation(tmp_path, sites, SERVER_ADDRESS, command_prefix=on)
     try:
         federation.start(names)
         assert_same_as_local(federation, sites, tmp_path)

@@ -1,11 +1,14 @@
 """The proxy before a real SuperLink, and what happens without one."""
 
 import re
+import shutil
 import ssl
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from flower_routes import assert_only_the_fleet_api_is_open, call
 from flower_support import needs_nginx
 
@@ -17,13 +20,21 @@ from faircfl.federation.processes import family
 MIB = 2**20
 
 
+def write_expired_certificate(folder):
+    credentials.write_certificates(folder, ["127.0.0.1"])
+    key = serialization.load_pem_private_key((folder / credentials.SERVER_KEY).read_bytes(), None)
+    name, yesterday = x509.Name.from_rfc4514_string("CN=old"), datetime.now(UTC) - timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), serial_number=1)
+    builder = builder.not_valid_before(yesterday - timedelta(days=365)).not_valid_after(yesterday)
+    expired = builder.sign(key, hashes.SHA384()).public_bytes(serialization.Encoding.PEM)
+    (folder / credentials.CERTIFICATE).write_bytes(expired)
+
+
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory):
     """Its folder has an expired certificate, and a name that nginx's own syntax would misread."""
     folder = tmp_path_factory.mktemp("proxy") / "a $federation; 'quoted'"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(credentials, "LIFETIME", timedelta(minutes=-1))
-        credentials.write_certificates(folder / "server", ["127.0.0.1"])
+    write_expired_certificate(folder / "server")
     federation = LocalFederation(folder, folder / "sites")
     try:
         federation.start_server()
@@ -68,7 +79,7 @@ class TestThroughTheProxy:
         host, port = federation.site_address.split(":")
         served = ssl.get_server_certificate((host, int(port)), ca_certs=str(federation.authority))
         assert served == (federation.server_folder / credentials.CERTIFICATE).read_text()
-        assert not credentials.expires_soon(federation.server_folder)
+        assert not credentials.needs_renewal(federation.server_folder)
 
 
 def listening(processes):
@@ -77,7 +88,7 @@ def listening(processes):
 
 
 def test_without_nginx_no_address_but_loopback_is_taken(tmp_path, monkeypatch):
-    monkeypatch.setattr(proxy, "find_nginx", lambda: None)
+    monkeypatch.setattr(shutil, "which", lambda name, **_: None)
     with pytest.raises(UserError, match="only through the proxy, and nginx is not installed"):
         LocalFederation(tmp_path, tmp_path, "10.77.0.1")
     alone = LocalFederation(tmp_path, tmp_path)

@@ -10,7 +10,7 @@ def test_a_node_slows_to_flowers_pace_when_idle_and_quickens_at_a_message(monkey
     slept = []
     monkeypatch.setattr(time, "sleep", slept.append)
     monkeypatch.setattr(time, "monotonic", lambda: sum(slept))
-    waits = quick_node.Waits()
+    waits = quick_node.QuickTime()
     while sum(slept) < 40:
         waits.sleep(3)
     assert (slept[0], slept[-1]) == (0.2, 3) and slept == sorted(slept)

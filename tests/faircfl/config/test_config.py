@@ -1,13 +1,16 @@
 import json
+import shlex
+from functools import reduce
 
 import pytest
-from support import config_of
+from support import config_of, write
 
 from faircfl.cli import main
 from faircfl.config import plugins
 from faircfl.config.choices import FOLDER
 from faircfl.config.compose import amend
 from faircfl.config.schema import GROUPS, PLUGIN_GROUPS
+from faircfl.sweeps.planning import plan_sweep, read_request
 
 CHOICES = [f"{g}={path.stem}" for g in GROUPS for path in sorted((FOLDER / g).glob("*.yaml"))]
 
@@ -71,6 +74,8 @@ def test_the_command_line_beats_controls_experiments_and_presets():
         ("data.path=~nobody-at-all/x", "nobody-at-all"),
         ("seed", "KEY=VALUE"),
         ("strategy.name=random", "write strategy=random"),
+        ("+strategy.name=random", "write strategy=random"),
+        ("model._target_=continual.models.auto.Auto", "write faircfl.Auto"),
         ("~output", "cannot be removed"),
         ("~method.c1=7", "does not have the value"),
         ("hydra.searchpath=here", "must be a list"),
@@ -106,3 +111,48 @@ def test_showing_the_configuration_gives_every_key_and_starts_nothing(tmp_path, 
     shown = json.loads(capsys.readouterr().out)
     assert (shown["seed"], shown["method"]["lift"], shown["faults"]["retries"]) == (7, 0.5, 2)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:provider=hydra.searchpath")
+@pytest.mark.parametrize(
+    ("line", "key", "value"),
+    [
+        ("data=emnist ~data.size", "method.image_size", 14),
+        ("preset@method=fedcil/emnist", "method.local_steps", 50),
+        ("hydra.searchpath=[pkg://nowhere.conf] ++method.c1=2", "method.c1", 2),
+        ("model=cnn model.widths.0=8", "model.widths", [8]),
+        ("scenario={clients:4}", "scenario.clients", 4),
+        ("method.server_steps=${method.local_steps}", "method.server_steps", 25),
+    ],
+)
+def test_the_rest_of_hydras_grammar_composes(line, key, value):
+    assert reduce(dict.get, key.split("."), config_of(line.split()).model_dump()) == value
+
+
+def test_a_class_that_replaces_a_built_in_one_has_its_own_defaults(project):
+    module = """\
+        from dataclasses import dataclass
+        from faircfl import FedAvg
+
+        @dataclass(frozen=True)
+        class Mine(FedAvg):
+            learning_rate: float = 1.0
+    """
+    write(project, {"mine.py": module})
+    assert config_of(["method=fedavg", "method._target_=mine.Mine"]).method["learning_rate"] == 1
+
+
+def test_the_examples_of_the_help_compose(project, capsys):
+    with pytest.raises(SystemExit):
+        main(["run", "--help"])
+    lines = capsys.readouterr().out.replace("\\\n", " ").splitlines()
+    examples = [shlex.split(line)[2:] for line in lines if line.startswith("    faircfl run")]
+    assert len(examples) == 5
+    for words in examples:
+        overrides = [word for word in words if not word.startswith("-")]
+        if "-m" in words:
+            request = read_request(overrides, config_dir=None)
+            assert len(plan_sweep(request.overrides, request.folder)) == 6
+        else:
+            config = config_of(overrides)
+            assert all(plugins.load(config, group) for group in PLUGIN_GROUPS)

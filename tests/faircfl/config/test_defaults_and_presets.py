@@ -9,8 +9,10 @@ import faircfl
 from faircfl.cli import main
 from faircfl.config import plugins
 from faircfl.config.choices import FOLDER
+from faircfl.config.compose import compose
 from faircfl.config.controls import CONTROLS
 from faircfl.config.schema import PLUGIN_GROUPS, Config, Scenario
+from faircfl.sweeps.planning import plan_sweep, read_request
 
 
 def stems(group):
@@ -61,11 +63,11 @@ def test_a_chosen_size_of_emnist_is_not_shrunk():
 
 
 def test_a_preset_is_named_with_those_of_its_values_that_hold():
-    assert config_of(["data=covertype", "method=fedweit", "method.learning_rate=0.5"]).notices == [
+    assert compose(["data=covertype", "method=fedweit", "method.learning_rate=0.5"]).notices == (
         "preset fedweit/covertype: method.local_steps=5 method.sparsity=1e-05",
         "preset scenario/covertype: scenario.tasks=3 scenario.classes=6 scenario.order=shared",
-    ]
-    assert config_of(["scenario.tasks=2"]).notices == []
+    )
+    assert compose(["scenario.tasks=2"]).notices == ()
 
 
 def test_a_run_prints_its_presets(tmp_path, capsys):
@@ -75,21 +77,17 @@ def test_a_run_prints_its_presets(tmp_path, capsys):
 
 
 @pytest.fixture
-def planned(monkeypatch, tmp_path):
+def planned(tmp_path):
     def plan(*overrides):
-        runs = []
-        monkeypatch.setattr(
-            "faircfl.sweeps.sweep.launch", lambda _, due, __: runs.extend(due) or {}
-        )
-        faircfl.sweep([*overrides, f"output={tmp_path}"])
-        return runs
+        return plan_sweep(read_request(overrides, config_dir=None).overrides, tmp_path)
 
     return plan
 
 
 def test_a_sweep_varies_an_option_for_the_methods_that_have_it(planned, capsys):
     runs = planned("data=covertype", "method=fedavg,ridge", "method.local_steps=1,2", "seed=0,1")
-    found = [(c.method["name"], c.method.get("local_steps")) for c, _ in runs if not c.seed]
+    methods = [run.config.method for run in runs if run.config.seed == 0]
+    found = [(method["name"], method.get("local_steps")) for method in methods]
     assert (len(runs), found) == (6, [("fedavg", 1), ("fedavg", 2), ("ridge", None)])
     assert "local_steps" not in runs[-1].config.output + str(runs[-1].overrides)
     said = capsys.readouterr().out

@@ -42,6 +42,7 @@ def call(command, folder):
         ("module", []),
         pytest.param("module", ["-m", "seed=0,1"], marks=pytest.mark.slow),
         pytest.param("command", ["engine=ray"], marks=pytest.mark.slow),
+        pytest.param("command", ["-m", "hydra/launcher=ray"], marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -57,8 +58,7 @@ def test_the_command_runs_plugins_from_a_conf_package_among_files_with_our_names
         "nets.py": """\
             from dataclasses import dataclass
             from conf import WIDTH
-            from conf.fields import Count
-            from faircfl import Mlp
+            from faircfl import Count, Mlp
 
             @dataclass(frozen=True)
             class Thin(Mlp):

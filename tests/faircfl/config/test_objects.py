@@ -10,6 +10,7 @@ from support import SMALL, config_of, outcome, records, run, stop_at
 import faircfl
 from faircfl import UserError
 from faircfl.cli import main
+from faircfl.config.compose import compose
 
 
 def test_built_in_objects_are_the_run_that_their_names_give_and_resume_by_the_command(tmp_path):
@@ -29,15 +30,15 @@ def test_built_in_objects_are_the_run_that_their_names_give_and_resume_by_the_co
 
 def test_an_object_gets_no_preset_but_controls_and_overrides_apply():
     overrides = ["data=emnist", "control=no_consistency", "method.batch_size=8"]
-    config = config_of(overrides, objects={"method": faircfl.FedCIL(c1=5.0, server_steps=7)})
-    found = [config.method[key] for key in ("local_steps", "server_steps", "c1", "batch_size")]
-    assert (found, config.notices) == ([25, 7, 0.0, 8], [])
+    plan = compose(overrides, objects={"method": faircfl.FedCIL(c1=5.0, server_steps=7)})
+    found = [plan.config.method[key] for key in ("local_steps", "server_steps", "c1", "batch_size")]
+    assert (found, plan.notices) == ([25, 7, 0.0, 8], ())
 
 
 def test_a_control_keeps_its_own_selector():
-    config = config_of(["control=alone"], objects={"strategy": faircfl.Random()})
-    assert config.strategy == config_of(["control=alone"]).strategy
-    assert "control=alone keeps its own selector" in config.notices
+    plan = compose(["control=alone"], objects={"strategy": faircfl.Random()})
+    assert plan.config.strategy == config_of(["control=alone"]).strategy
+    assert "control=alone keeps its own selector" in plan.notices
 
 
 def test_an_attribute_that_is_no_field_is_refused_and_not_lost():
@@ -84,7 +85,7 @@ def test_a_class_that_cannot_be_imported_runs_and_says_how_it_resumes(engine, tm
         run(cut, base=SMALL, callbacks=[stop_at(2)], **objects)
     assert main(["resume", str(cut)]) == 2
     assert "faircfl.resume(" in capsys.readouterr().err
-    with pytest.raises(UserError, match=r"Shifted, not continual\.methods\.ridge\.TunedRidge"):
+    with pytest.raises(UserError, match=r"Shifted, not faircfl\.TunedRidge"):
         faircfl.resume(cut, method=faircfl.TunedRidge())
     faircfl.resume(cut, [f"engine={engine}"], quiet=True, **objects)
     assert outcome(cut) == outcome(whole.folder)

@@ -9,9 +9,9 @@ from support import config_of
 from faircfl.config import plugins
 from faircfl.config.compose import amend, validate
 from faircfl.config.limits import LIMITS
-from faircfl.config.overrides import as_text, for_shell, parse, split
+from faircfl.config.overrides import as_text, by_key, for_shell, parse, split
 from faircfl.core.errors import UserError
-from faircfl.sweeps.sweep import plan, read_request
+from faircfl.sweeps.planning import plan_sweep, read_request
 
 
 @pytest.mark.parametrize("text", ["Trial 3, final.csv", "a,b", "1.50", "[x]", "True", r"C:\a\(b)"])
@@ -48,7 +48,7 @@ def test_a_config_may_give_one_name_or_a_number_for_a_list():
 
 def test_a_sweep_splits_at_commas_and_keeps_single_values_as_typed(tmp_path):
     lines = ["data=table", "data.label=1.50", "data.ignore=[1_1]", "data.client=a,b"]
-    runs = plan({override.key_or_group: override for override in parse(lines)}, tmp_path)
+    runs = plan_sweep(by_key(parse(lines)), tmp_path)
     found = [[run.config.data[key] for key in ("label", "ignore", "client")] for run in runs]
     assert found == [["1.50", ["1_1"], "a"], ["1.50", ["1_1"], "b"]]
 
@@ -77,7 +77,7 @@ def test_the_overrides_of_flwr_run_keep_their_backslashes(text, words):
 @pytest.mark.parametrize("name", ["plain", "a,b", "it's (2), $HOME", "größe"])
 def test_advice_on_a_sweeps_folder_works_in_a_shell(name, project):
     pasted = shlex.split(for_shell("output", name))
-    assert read_request(pasted, None)[1] == project.resolve() / name
+    assert read_request(pasted, None).folder == project.resolve() / name
 
 
 @pytest.mark.parametrize("key", LIMITS)

@@ -1,19 +1,21 @@
 """What a sweep does when its jobs are killed, and how it deals out GPUs."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
+from hydra.core.utils import JobReturn, JobStatus
 from hydra_plugins.hydra_joblib_launcher import _core as joblib_plugin
 from support import status
-from watched import ALWAYS_KILLED, FEDAVG, places, watched
+from watched import ALWAYS_KILLED, FEDAVG, PATIENCE, places, watched
 
 import faircfl
 from faircfl.cli import main
 from faircfl.sweeps import gpu_slots, launching
-from faircfl.sweeps.job import Ending
 
 ONE_JOB = "hydra.launcher.n_jobs=1"
 # Only the sweep's own process believes in the GPUs, so its workers train on the CPU.
@@ -41,7 +43,9 @@ def test_a_launcher_that_gives_up_does_not_cost_the_report(tmp_path, monkeypatch
 
 
 def test_a_run_that_finished_on_another_disk_has_failed(tmp_path, monkeypatch):
-    monkeypatch.setattr(launching, "carry_out", lambda *_: Ending(True, "finished"))
+    monkeypatch.setattr(
+        joblib_plugin, "launch", lambda **_: [JobReturn(status=JobStatus.COMPLETED)]
+    )
     done = faircfl.sweep([*FEDAVG, ONE_JOB, f"output={tmp_path}"])
     assert (done.finished, list(done.failures.values())) == ([], [launching.UNSEEN])
 
@@ -68,21 +72,34 @@ def test_workers_get_a_gpu_each_and_a_killed_one_spares_the_runs_that_wait(tmp_p
 
 
 def test_slots_go_round_the_visible_gpus_and_a_free_one_is_taken_first(monkeypatch):
-    def new_worker():
-        monkeypatch.setattr(gpu_slots, "_held", held := [])
+    forking = multiprocessing.get_context("fork")
+    taken, workers = forking.Queue(), []
+
+    def work():
         slots.take()
         slots.take()  # its next run
-        [lock] = held
-        return lock, os.environ[gpu_slots.VISIBLE]
+        taken.put(os.environ[gpu_slots.VISIBLE])
+        time.sleep(PATIENCE)
+
+    def new_workers_gpu():
+        workers.append(forking.Process(target=work, daemon=True))
+        workers[-1].start()
+        return taken.get(timeout=PATIENCE)
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv(gpu_slots.VISIBLE, "GPU-a, GPU-b")
     assert gpu_slots.gpu_slots(["cpu"]) is None
     slots = gpu_slots.gpu_slots(["cpu", "auto"])
-    locks, gpus = zip(*(new_worker() for _ in range(3)), strict=True)
-    assert gpus == ("GPU-a", "GPU-b", "GPU-a")
-    locks[1].release()
-    assert new_worker()[1] == "GPU-b"
+    try:
+        assert [new_workers_gpu() for _ in range(3)] == ["GPU-a", "GPU-b", "GPU-a"]
+        workers[0].kill()  # the next in turn would be GPU-b
+        workers[0].join()
+        assert new_workers_gpu() == "GPU-a"
+        assert new_workers_gpu() == "GPU-b"
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.join()
 
     monkeypatch.delenv(gpu_slots.VISIBLE)
     assert gpu_slots.gpu_slots(["cuda"]).gpus == ("0", "1")

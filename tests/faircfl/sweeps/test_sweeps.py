@@ -3,19 +3,32 @@ import subprocess
 import sys
 
 import pytest
-from support import TINY, merged, outcome, run, status
+from support import TINY, merged, outcome, run, status, write
 
 import faircfl
-from continual.methods.fedcil import FedCIL
 from faircfl.cli import main
-from faircfl.config.overrides import parse
-from faircfl.sweeps.sweep import plan
+from faircfl.config.overrides import by_key, parse
+from faircfl.sweeps.planning import plan_sweep
 
 ONE_JOB = "hydra.launcher.n_jobs=1"
+BREAKING = """\
+    from dataclasses import dataclass
+    from faircfl import FedCIL
+
+    SEEDS = []  # of each round that was aggregated
+
+    @dataclass(frozen=True)
+    class Breaking(FedCIL):
+        def aggregate(self, setup, *arguments):
+            SEEDS.append(setup.seed)
+            if SEEDS == [0] * 4 + [1] * 3:
+                raise RuntimeError("broken")
+            return super().aggregate(setup, *arguments)
+"""
 
 
 def planned(tmp_path, *overrides):
-    return [run.config for run in plan({o.key_or_group: o for o in parse(overrides)}, tmp_path)]
+    return [run.config for run in plan_sweep(by_key(parse(overrides)), tmp_path)]
 
 
 @pytest.mark.slow
@@ -29,19 +42,12 @@ def test_a_parallel_sweep_gives_what_single_runs_give_and_a_report(tmp_path):
 
 @pytest.mark.slow
 def test_a_failure_stops_no_other_run_and_a_repeat_does_only_what_is_left(
-    tmp_path, monkeypatch, capsys
+    tmp_path, project, capsys
 ):
-    aggregate, seeds = FedCIL.aggregate, []
-
-    def breaking(method, setup, server, memory, updates, round_):
-        seeds.append(setup.seed)
-        if seeds == [0] * 4 + [1] * 3:
-            raise RuntimeError("broken")
-        return aggregate(method, setup, server, memory, updates, round_)
-
-    monkeypatch.setattr(FedCIL, "aggregate", breaking)
-    sweep = [*TINY, ONE_JOB, f"output={tmp_path}"]
+    write(project, {"breaking.py": BREAKING})
+    sweep = [*TINY, "method._target_=breaking.Breaking", ONE_JOB, f"output={tmp_path}"]
     assert main(["run", "-m", *sweep, "seed=0,1,2"]) == 1
+    seeds = sys.modules["breaking"].SEEDS
     assert "broken" in capsys.readouterr().err
     states = [status(path)["state"] for path in sorted(tmp_path.glob("seed=*"))]
     assert states == ["finished", "failed", "finished"]

@@ -2,19 +2,24 @@ import json
 
 import pandas as pd
 import pytest
-from support import SMALL, merged, outcome, run
+from support import SMALL, merged, outcome, run, write
 
 import faircfl
 from faircfl.cli import main
 
 QUICK = [*SMALL, "method=fedavg", "method.local_steps=5", "model=mlp", "model.width=16"]
 RATES = "method.learning_rate=1e-9,0.03"
+BREAKING = """\
+    from dataclasses import dataclass
+    from faircfl import FedAvg
 
-
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    """Sweeps' tests cover it, and it takes longer than these runs."""
-    monkeypatch.setattr("faircfl.sweeps.sweep.write_report", lambda folders: "")
+    @dataclass(frozen=True)
+    class Breaking(FedAvg):
+        def aggregate(self, *arguments):
+            if self.learning_rate == 1e-10:
+                raise RuntimeError("broken")
+            return super().aggregate(*arguments)
+"""
 
 
 def request_of(folder, *overrides):
@@ -52,16 +57,10 @@ def test_each_rival_gets_its_winner_on_validation_and_only_winners_see_the_test(
     assert capsys.readouterr().out.count("of which 0 are still to do") == 2
 
 
-def test_lower_wins_where_the_metric_says_so_and_a_failed_candidate_cannot(tmp_path, monkeypatch):
-    merge = faircfl.FedAvg.merge
-
-    def breaking(method, *arguments):
-        if method.learning_rate == 1e-10:
-            raise RuntimeError("broken")
-        return merge(method, *arguments)
-
-    monkeypatch.setattr(faircfl.FedAvg, "merge", breaking)
-    request = request_of(tmp_path, "method.learning_rate=1e-10,0.3,1e-9", "scenario.order=shared")
+def test_lower_wins_where_the_metric_says_so_and_a_failed_candidate_cannot(project):
+    write(project, {"breaking.py": BREAKING})
+    method = ["method._target_=breaking.Breaking", "method.learning_rate=1e-10,0.3,1e-9"]
+    request = request_of(project / "out", *method, "scenario.order=shared")
     trials = faircfl.tune(request, metric="peak_forgetting", tuning_seeds=[7]).trials
     assert trials[0].score is None and trials[1].score > trials[2].score
     assert [trial.won for trial in trials] == [False, False, True]
