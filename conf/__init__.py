@@ -1,1 +1,0 @@
-"""This folder holds the YAML files from which Hydra composes a run's configuration."""
