@@ -1,4 +1,4 @@
-"""`faircfl evaluate`: score a finished run's model on labelled data that it has not seen."""
+"""`faircfl evaluate` scores a finished run's model on labelled data that it has not seen."""
 
 import argparse
 import json
@@ -13,9 +13,11 @@ from fairness.metrics import PERCENT
 from fairness.wording import gap_headline, printable
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from faircfl.inference.evaluation import Evaluation
 
-MOST_ROWS = 30  # of a printed table
+MAX_PRINTED_ROWS = 30
 _TITLES = {"label": "Label", "client": "Client", "task": "Period", "group": "Group"}
 
 
@@ -58,12 +60,13 @@ def _as_json(result: "Evaluation") -> dict[str, Any]:
         **result.figures,
         "positive": result.positive,
         **{f"by_{role}": table.to_dict("index") for role, table in result.tables.items()},
-        "gap": result.gap and result.gap._asdict(),
+        "gap": result.gap._asdict() if result.gap else None,
         "notes": [str(note) for note in result.notes],
     }
 
 
 def _print_tables(result: "Evaluation") -> None:
+    """Print the overall figures, each table that has several rows, the gap and the notes."""
     from faircfl.inference.evaluation import METRICS
 
     console = Console(markup=False, emoji=False, highlight=False)
@@ -71,26 +74,34 @@ def _print_tables(result: "Evaluation") -> None:
     overall.columns[1].justify = "right"
     overall.add_row("Rows", f"{result.rows:,}")
     for name, metric in METRICS.items():
-        if (value := result.figures[name]) is not None:
-            is_of_one = name in ("sensitivity", "precision")
-            remark = f"for the label {result.positive!r}" if is_of_one else ""
-            remark = remark if metric.higher_is_better else "lower is better"
-            overall.add_row(metric.heading, metric.number(value), printable(remark))
+        value = result.figures[name]
+        if value is None:
+            continue
+        if not metric.higher_is_better:
+            remark = "lower is better"
+        elif name in ("sensitivity", "precision"):
+            remark = f"for the label {result.positive!r}"
+        else:
+            remark = ""
+        overall.add_row(metric.heading, metric.number(value), printable(remark))
     console.print(overall)
     for role, title in _TITLES.items():
-        if len(rows := result.tables.get(role, ())) > 1:
-            console.print(_by_role(title, rows))
-    for line in (*([gap_headline(result.gap)] if result.gap else []), *result.notes):
-        console.print(printable(str(line)), soft_wrap=True)
+        if role in result.tables and len(result.tables[role]) > 1:
+            console.print(_accuracy_table(title, result.tables[role]))
+    if result.gap:
+        console.print(printable(gap_headline(result.gap)), soft_wrap=True)
+    for note in result.notes:
+        console.print(printable(str(note)), soft_wrap=True)
 
 
-def _by_role(title: str, rows: Any) -> Table:
+def _accuracy_table(title: str, rows: "pd.DataFrame") -> Table:
+    """Format one of `Evaluation.tables`, or only its worst rows if it is long."""
     table = Table(title, box=box.SIMPLE_HEAD, pad_edge=False, caption_justify="left")
     for heading in ("Rows", "Accuracy (%)", "95% interval"):
         table.add_column(heading, justify="right")
-    if len(rows) > MOST_ROWS:
-        table.caption = f"The worst {MOST_ROWS} of {len(rows):,}; --json has all"
-        rows = rows.nsmallest(MOST_ROWS, "accuracy")
+    if len(rows) > MAX_PRINTED_ROWS:
+        table.caption = f"The worst {MAX_PRINTED_ROWS} of {len(rows):,}; --json has all"
+        rows = rows.nsmallest(MAX_PRINTED_ROWS, "accuracy")
     for name, count, accuracy, low, high in rows.itertuples():
         interval = f"{PERCENT.number(low)} to {PERCENT.number(high)}"
         table.add_row(

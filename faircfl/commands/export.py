@@ -1,4 +1,4 @@
-"""`faircfl export`: write a finished run's model as ONNX, with a model card."""
+"""`faircfl export` writes a finished run's model as ONNX, with a model card."""
 
 import argparse
 from pathlib import Path

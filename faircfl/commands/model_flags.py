@@ -1,4 +1,4 @@
-"""The arguments that `faircfl predict`, `evaluate` and `export` share."""
+"""This module declares the arguments that `faircfl predict`, `evaluate` and `export` share."""
 
 import argparse
 from pathlib import Path
@@ -8,6 +8,7 @@ from faircfl.core.errors import UserError
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """Declare the run, and the flags that say whose model to use."""
     parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run")
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--client", metavar="NAME", help="use only this client's personal model")
@@ -18,6 +19,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    """Declare the file to score, how it is written, and which numbered model scores it."""
     parser.add_argument(
         "--model", type=int, metavar="N", help="use this numbered model (default: the newest)"
     )
@@ -37,10 +39,11 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def given_options(args: argparse.Namespace) -> dict[str, object]:
-    given = {
-        each.key_or_group: (as_names if each.key_or_group == "data.columns" else as_text)(each)
-        for each in parse(args.overrides)
-    }
+    """Return the values of the `data.KEY=VALUE` arguments, by their KEY."""
+    given: dict[str, object] = {}
+    for override in parse(args.overrides):
+        key = override.key_or_group
+        given[key] = as_names(override) if key == "data.columns" else as_text(override)
     if others := [key for key in given if not key.startswith("data.")]:
         raise UserError(f"{others[0]} was settled by the run. Only data.KEY=VALUE can follow FILE")
     return {key.removeprefix("data."): value for key, value in given.items()}

@@ -1,4 +1,4 @@
-"""`faircfl predict`: label new data with a finished run's model."""
+"""`faircfl predict` labels new data with a finished run's model."""
 
 import argparse
 import sys
@@ -21,13 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     """Write the input's rows, each with its prediction and probabilities."""
     from continual.runtime.storage import write_atomically
+    from faircfl.inference.csv_output import prediction_csv
     from faircfl.inference.finished import FinishedRun
     from faircfl.inference.inputs import file_options
-    from faircfl.inference.output import prediction_csv
     from faircfl.inference.predictions import predict
     from faircfl.inference.reading import read_inputs
 
-    options, output = file_options(given_options(args)), args.output and args.output.expanduser()
+    options = file_options(given_options(args))
+    output = args.output.expanduser() if args.output else None
     if output:
         _check_output(output, args.file.expanduser())
     run = FinishedRun(args.run, args.state_dir, number=args.model)
@@ -40,13 +41,15 @@ def main(args: argparse.Namespace) -> int:
         write_atomically(output, text.encode())
         print(printable(f"Wrote {len(inputs.rows):,} rows to {output}"), file=sys.stderr)
     elif sys.stdout.isatty():
-        print(*map(printable, text.removesuffix("\n").split("\n")), sep="\n")
+        for line in text.removesuffix("\n").split("\n"):
+            print(printable(line))
     else:
         sys.stdout.buffer.write(text.encode())
     return 0
 
 
 def _check_output(output: Path, file: Path) -> None:
+    """Refuse an output that would replace the input, or that is not named as a CSV file."""
     if output.exists() and file.exists() and output.samefile(file):
         raise UserError(f"--output would replace {file}, which is the input. Name another file")
     if output.suffix.lower() != ".csv":

@@ -1,1 +1,6 @@
-"""Using a finished run's model: predicting, evaluating and exporting."""
+"""This package uses a run's model on new data: to predict, to evaluate and to export.
+
+`finished` opens a run's models, and `reading` turns new data into their `Inputs`. From those,
+`predictions` makes the answers, which `evaluation` compares with the labels. `model` offers all
+that to Python. `export` writes a model as ONNX, to be used without faircfl.
+"""

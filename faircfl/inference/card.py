@@ -1,17 +1,18 @@
-"""A model card: what a model was trained on, how it scored, for whom, and its limits."""
+"""This module writes a model card: a model's data, scores, fairness and limits, in Markdown."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from continual.data.names import listed
-from faircfl.inference.finished import FinishedRun, Scorer
+from faircfl.inference.finished import FinishedRun
+from faircfl.inference.scorer import Scorer
 from fairness.metrics import PERCENT
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
 from server_app.results.figures import Results
 from server_app.store.stored_run import StoredRun
 
-_SCORES = (
+_FIGURES = (
     "final_pooled_accuracy",
     "balanced_accuracy",
     "average_accuracy",
@@ -21,7 +22,7 @@ _SCORES = (
     "auroc",
     "peak_forgetting",
 )
-_FORMS = {
+_INPUT_FORMS = {
     "vector": "float32, unscaled, with NaN for an empty cell",
     "image": "uint8 pixels, channels first",
     "tokens": "int64 hashed word ids, padded with 0",
@@ -35,14 +36,23 @@ def model_card(
     inputs: Mapping[str, Any],
     difference: float,
 ) -> str:
-    """Markdown. `owners` are whose models the file holds, and `inputs` is its inputs.json."""
+    """Return the card of an export.
+
+    Args:
+        run: the exported run.
+        owners: whose models the ONNX file holds, with None for the shared one.
+        scorers: those models.
+        inputs: the contents of the export's `inputs.json`.
+        difference: how far ONNX Runtime's outputs were from faircfl's.
+    """
     stored = StoredRun.open(run.path)
-    results, config = Results(stored.audit(), stored), run.config
-    holds = f"the personal model of {owners[0]}" if owners[0] else "the shared model"
-    holds += f", and {len(owners) - 1} clients' personal models" * (len(owners) > 1)
+    results = Results(stored.audit(), stored)
+    models = f"the personal model of {owners[0]}" if owners[0] else "the shared model"
+    if len(owners) > 1:
+        models += f", and {len(owners) - 1} clients' personal models"
     opening = (
-        f"A classifier that faircfl trained with the method {config.method['name']}, in "
-        f"{stored.status.round} rounds. This folder holds {holds}. Its labels: "
+        f"A classifier that faircfl trained with the method {run.config.method['name']}, in "
+        f"{stored.status.round} rounds. This folder holds {models}. Its labels: "
         f"{listed(scorers[0].labels, 30)}."
     )
     sections = {
@@ -53,35 +63,39 @@ def model_card(
         "Limits": _bullets(_limits(run, results, scorers)),
     }
     parts = (f"## {title}\n\n" + "\n".join(lines) for title, lines in sections.items())
-    return "\n\n".join(["# Model card", _text(opening), *parts]) + "\n"
+    return "\n\n".join(["# Model card", _escaped(opening), *parts]) + "\n"
 
 
-def _text(text: str) -> str:
-    """Names are the user's, and must not become links, HTML or cells of a table."""
+def _escaped(text: str) -> str:
+    """Escape Markdown, so that a user's names cannot become links, HTML or cells of a table."""
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(text))
 
 
-def _bullets(lines: Iterable[str]) -> list[str]:
-    return [f"- {_text(line)}" for line in lines]
+def _bullets(sentences: Iterable[str]) -> list[str]:
+    return [f"- {_escaped(sentence)}" for sentence in sentences]
 
 
-def _table(*rows: Sequence[str]) -> list[str]:
-    lines = ["| " + " | ".join(map(_text, row)) + " |" for row in rows]
-    return ["", lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(map(_escaped, cells)) + " |"
+
+    return ["", line(header), "|---" * len(header) + "|", *map(line, rows)]
 
 
 def _use(inputs: Mapping[str, Any], difference: float) -> Iterator[str]:
+    """Yield the lines of Markdown that say how to run the script, or the ONNX file itself."""
     x = inputs["x"]
-    yield "    pip install numpy onnxruntime" + " pillow" * (x["kind"] == "image")
+    packages = "numpy onnxruntime pillow" if x["kind"] == "image" else "numpy onnxruntime"
+    yield f"    pip install {packages}"
     yield "    python predict.py FILE > OUT.csv\n"
     yield (
         "`predict.py` is short, and with `inputs.json` it is the exact description of how a file "
         "becomes the model's input. To call `model.onnx` yourself:\n"
     )
     shape = " × ".join(map(str, ["rows", *x["shape"]]))
-    yield f"- The input `x` is {shape}: {_FORMS[x['kind']]}."
-    if encoder := inputs.get("encoder"):
-        yield f"- {_text(_encoder(encoder, bool(inputs.get('columns'))))}"
+    yield f"- The input `x` is {shape}: {_INPUT_FORMS[x['kind']]}."
+    if "encoder" in inputs:
+        yield from _bullets([_encoder_instructions(inputs)])
     if "client" in inputs:
         yield "- The input `client` is its int64 number in `inputs.json`, or 0 for any other."
     yield (
@@ -92,76 +106,95 @@ def _use(inputs: Mapping[str, Any], difference: float) -> Iterator[str]:
     yield f"\nOn made-up rows, ONNX Runtime's outputs were within {difference:.1g} of faircfl's."
 
 
-def _encoder(encoder: Mapping[str, Any], has_columns: bool) -> str:
+def _encoder_instructions(inputs: Mapping[str, Any]) -> str:
+    """Say how to make the embeddings of a pretrained encoder, which is not in the ONNX file."""
+    encoder = inputs["encoder"]
     start = f"You must run the Hugging Face model {encoder['name']} first: "
     if "images" not in encoder:
+        columns = "the columns of inputs.json, and then " if inputs.get("columns") else ""
         return (
-            f"{start}x is {'the columns of inputs.json, and then ' * has_columns}the mean of its "
-            f"last layer over the text's first {encoder['word_pieces']} word pieces and its "
-            "special tokens."
+            f"{start}x is {columns}the mean of its last layer over the text's first "
+            f"{encoder['word_pieces']} word pieces and its special tokens."
         )
     channels, height, width = encoder["images"]
-    size = encoder["size"] and f", shrink that to {encoder['size']} pixels (bilinear, antialiased)"
+    shrinking = ""
+    if encoder["size"]:
+        shrinking = f", shrink that to {encoder['size']} pixels (bilinear, antialiased)"
     return (
         f"{start}read each image as `pixels` in predict.py does, at {height} × {width} with "
-        f"{channels} channels, give it as RGB to the model's own image processor{size or ''}, and "
+        f"{channels} channels, give it as RGB to the model's own image processor{shrinking}, and "
         "take as x the pooled output, or the first token's if it has no trained pooler."
     )
 
 
 def _data(run: FinishedRun, results: Results) -> Iterator[str]:
-    sizes = results.partition
-    sizes = None if sizes is None else sizes[~sizes["client"].isin(run.status.withdrawn)]
-    samples = "" if sizes is None else f", which hold {sizes['train'].sum():,} training samples"
-    clients = len(results.audit.clients.index.difference(run.status.withdrawn))
-    yield f"Read by data={run.config.data['name']}, at {clients:,} clients{samples}."
-    notes = results.stored.status.notes if results.stored else ()
-    yield from (note.text for note in notes if not note.is_warning)
+    """Yield sentences on how much data the remaining clients hold, and on how it was read."""
+    withdrawn = run.status.withdrawn
+    clients = len(results.audit.clients.index.difference(withdrawn))
+    sentence = f"Read by data={run.config.data['name']}, at {clients:,} clients"
+    if results.partition is not None:
+        remaining = results.partition[~results.partition["client"].isin(withdrawn)]
+        sentence += f", which hold {remaining['train'].sum():,} training samples"
+    yield f"{sentence}."
+    if results.stored:
+        yield from (note.text for note in results.stored.status.notes if not note.is_warning)
 
 
 def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) -> Iterator[str]:
-    yield _text(f"{results.mark or 'On test samples that were held out of training'}.")
+    """Yield the lines of Markdown with the run's figures, and each period's before training."""
+    yield _escaped(f"{results.mark or 'On test samples that were held out of training'}.")
     if run.method.personal:
-        same = "" if len(owners) > 1 else ", so they are not those of this file's one model"
-        yield f"They are over all clients, each with its personal model{same}."
-    figures = ((results.metrics[name], results.figures[name]) for name in _SCORES)
-    rows = [(m.heading, m.number(value)) for m, value in figures if value is not None]
-    yield from _table(("figure", "value"), *rows)
+        caveat = "" if len(owners) > 1 else ", so they are not those of this file's one model"
+        yield f"They are over all clients, each with its personal model{caveat}."
+    rows = []
+    for name in _FIGURES:
+        metric, value = results.metrics[name], results.figures[name]
+        if value is not None:
+            rows.append((metric.heading, metric.number(value)))
+    yield from _table(("figure", "value"), rows)
     if results.positive:
-        yield "\n" + _text(f"Sensitivity and precision are for the label {results.positive}.")
-    if len(periods := results.periods):
+        yield "\n" + _escaped(f"Sensitivity and precision are for the label {results.positive}.")
+    if len(results.periods):
         yield "\nEach period was also scored before any training on it, as new data will be."
-        rows = [(str(name), PERCENT.number(before)) for name, before in periods["before"].items()]
-        yield from _table(("period", "accuracy (%)"), *rows)
+        before = results.periods["before"]
+        rows = [(str(period), PERCENT.number(accuracy)) for period, accuracy in before.items()]
+        yield from _table(("period", "accuracy (%)"), rows)
 
 
 def _fairness(run: FinishedRun, results: Results) -> Iterator[str]:
-    result = results.audit
-    scored = result.summary.client_accuracy
-    clients = {name: scored[name] for name in scored if name not in run.status.withdrawn}
-    if len(clients) > 1:
-        worst, best = (pick(clients, key=clients.__getitem__) for pick in (min, max))
+    """Yield sentences on how the model serves clients and groups of people."""
+    audit = results.audit
+    accuracies = {
+        client: accuracy
+        for client, accuracy in audit.summary.client_accuracy.items()
+        if client not in run.status.withdrawn
+    }
+    if len(accuracies) > 1:
+        worst = min(accuracies, key=lambda client: accuracies[client])
+        best = max(accuracies, key=lambda client: accuracies[client])
         yield (
-            f"Accuracy runs from {PERCENT.number(clients[worst])}% at {worst} to "
-            f"{PERCENT.number(clients[best])}% at {best}."
+            f"Accuracy runs from {PERCENT.number(accuracies[worst])}% at {worst} to "
+            f"{PERCENT.number(accuracies[best])}% at {best}."
         )
-    if result.gap:
-        yield f"{gap_headline(result.gap)} {gap_detail(result.gap, result.groups)}"
+    if audit.gap:
+        yield f"{gap_headline(audit.gap)} {gap_detail(audit.gap, audit.groups)}"
     else:
         yield "No gap between groups of people was measured; data.group does that."
     yield (
         "Of the rounds in which results changed, similar clients gained alike (DAF) in "
-        f"{result.informative('daf')}, and forgot alike (DFF) in {result.informative('dff')}."
+        f"{audit.informative('daf')}, and forgot alike (DFF) in {audit.informative('dff')}."
     )
-    yield from unmeasured_sentences(result)
+    yield from unmeasured_sentences(audit)
 
 
 def _limits(run: FinishedRun, results: Results, scorers: Sequence[Scorer]) -> Iterator[str]:
+    """Yield sentences on what the model cannot be trusted with, and the run's warnings."""
     yield (
         "It always gives one of its labels, however unlike the training data a sample is. Before "
         "using it at a new site or in a new period, check it there with faircfl evaluate."
     )
-    if all(counts := [each.calibration.samples if each.calibration else 0 for each in scorers]):
+    counts = [scorer.calibration.samples if scorer.calibration else 0 for scorer in scorers]
+    if all(counts):
         yield (
             f"Probabilities are calibrated on about {counts[-1]:,} validation samples, and hold "
             "while the labels stay about as common. The prediction is the model's own answer, "

@@ -1,8 +1,7 @@
-"""How well predictions match the labels of data that the model has not seen."""
+"""This module measures how well predictions match the labels of data that a model has not seen."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,48 +15,86 @@ from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import Inputs
-from faircfl.inference.predictions import Predictions, spelt_as
+from faircfl.inference.predictions import Predictions, respelt
 from fairness import Metric
 from fairness.bins import DETECTION_METRICS, usual_positive
 from fairness.groups import Gap, overall_gap, wilson
 from server_app.store.stored_run import StoredRun
 
-Z_95 = 1.959964
-_SCORE: dict[str, Any] = {"scale": 1, "decimals": 3, "unit": "", "higher_is_better": False}
+Z_95 = 1.959964  # 95% of a normal distribution lies within this many deviations of its mean
+
+
+def _error_metric(name: str) -> Metric:
+    return Metric(name, scale=1, decimals=3, unit="", higher_is_better=False)
+
+
 METRICS = {
     "accuracy": Metric("Accuracy"),
     "constant_accuracy": Metric("Always the commonest label"),
     "balanced_accuracy": Metric("Balanced accuracy"),
     **DETECTION_METRICS,
-    "brier": Metric("Brier score", **_SCORE),
-    "constant_brier": Metric("Brier score of the labels' shares", **_SCORE),
+    "brier": _error_metric("Brier score"),
+    "constant_brier": _error_metric("Brier score of the labels' shares"),
 }
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    rows: int  # that have a label
-    figures: dict[str, float | None]  # by the names of `METRICS`; None where undefined
-    # By `label`, `client`, `task` and `group`: rows, accuracy, and its 95% interval low to high.
+    """An evaluation holds a model's scores on new, labelled data. `Model.evaluate` returns one.
+
+    Attributes:
+        rows: the number of rows that have a label. The others are skipped.
+        figures: the scores over all those rows, each None where it is undefined. Shares run from
+            0 to 1.
+
+            - `accuracy`: the share of right answers.
+            - `constant_accuracy`: that of always giving the data's commonest label.
+            - `balanced_accuracy`: the mean of the labels' accuracies.
+            - `sensitivity`: the share of the `positive` label's rows that were found.
+            - `precision`: the share of the `positive` answers that were right.
+            - `auroc`: the area under the ROC curve of the `positive` label's probability.
+            - `brier`: the probabilities' mean squared error. With two labels it is that of one
+              of them, and with more it is summed over all.
+            - `constant_brier`: that of always giving the labels' shares in the data.
+        tables: the accuracy by `label`, and by `client`, `task` and `group` where the data has
+            the run's column for them. Each table has the columns `rows`, `accuracy`, and `low`
+            and `high` for Wilson's 95% interval.
+        positive: the label that sensitivity and precision are about, or None unless the model
+            has exactly two.
+        gap: the widest gap between two groups' accuracy on one label, or None if no groups could
+            be compared.
+        notes: how the data was read and scored, and any reasons to doubt the scores.
+    """
+
+    rows: int
+    figures: dict[str, float | None]
     tables: dict[str, pd.DataFrame]
-    positive: str | None  # of two labels, the one that sensitivity and precision are about
-    gap: Gap | None  # between groups, within a label
+    positive: str | None
+    gap: Gap | None
     notes: tuple[Note, ...]
 
 
 def evaluate(
-    run: FinishedRun,
-    inputs: Inputs,
-    predictions: Predictions,
-    source: object = None,
-    positive: str | None = None,
+    run: FinishedRun, inputs: Inputs, predictions: Predictions, source: object, positive: str | None
 ) -> Evaluation:
+    """Compare predictions with their rows' labels.
+
+    Args:
+        run: the run whose model made the predictions.
+        inputs: the rows.
+        predictions: the model's results for them.
+        source: what the inputs were read from. The path of the training data gets a warning.
+        positive: the label that sensitivity and precision are about, or None for the run's own.
+
+    Raises:
+        UserError: if no row has a label that the model knows, or `positive` is not one of two.
+    """
     if "label" not in inputs.roles:
         column = run.config.data.get("label")
         where = f"a column {column!r} (data.label)" if column else "class folders, y, or text;label"
         raise UserError(f"The data has no labels to compare with. It needs {where}.")
     rows = pd.DataFrame(inputs.roles | {"answer": predictions.answers})
-    rows["label"] = spelt_as(inputs.roles["label"], run.labels)
+    rows["label"] = respelt(inputs.roles["label"], run.labels)
     is_known = rows["label"].isin(run.labels)
     has_label = is_known | ~rows["label"].map(is_missing)
     if not is_known.any():
@@ -68,91 +105,102 @@ def evaluate(
     notes = [*predictions.notes, *_label_notes(rows["label"], has_label, is_known)]
     if _is_training_data(run, source):
         notes.append(warning("The model was trained on this file, so these scores flatter it."))
-    rows = rows[has_label].assign(correct=lambda each: each["label"] == each["answer"])
+
+    rows["correct"] = rows["label"] == rows["answer"]
+    rows = rows[has_label]
     tables = {role: _accuracy_by(rows, role) for role in inputs.roles}
     figures: dict[str, float | None] = dict.fromkeys(METRICS) | {
         "accuracy": float(rows["correct"].mean()),
         "constant_accuracy": float(tables["label"]["rows"].max() / len(rows)),
         "balanced_accuracy": float(tables["label"]["accuracy"].mean()),
     }
-    positive = _positive(run, positive)
+    positive = _positive_label(run, positive)
     if positive is not None:
-        figures["sensitivity"] = _share(rows["correct"][rows["label"] == positive])
-        figures["precision"] = _share(rows["correct"][rows["answer"] == positive])
+        figures["sensitivity"] = _accuracy(rows[rows["label"] == positive])
+        figures["precision"] = _accuracy(rows[rows["answer"] == positive])
     if predictions.probabilities is not None:
-        figures |= _probability_figures(
-            predictions.probabilities[has_label], rows["label"], positive
-        )
+        probabilities = predictions.probabilities[has_label]
+        figures |= _probability_figures(probabilities, rows["label"], positive)
     return Evaluation(len(rows), figures, tables, positive, _gap(rows), tuple(notes))
 
 
-def _label_notes(labels: "pd.Series[str]", has_label: Any, is_known: Any) -> list[Note]:
+def _label_notes(
+    labels: "pd.Series[str]", has_label: "pd.Series[bool]", is_known: "pd.Series[bool]"
+) -> list[Note]:
+    """Return warnings of the rows whose label is missing, or new to the model."""
     notes = []
     if skipped := int((~has_label).sum()):
         notes.append(warning(f"Skipped {skipped:,} rows with no label."))
-    if len(new := labels[has_label & ~is_known]):
+    new_labels = labels[has_label & ~is_known]
+    if len(new_labels):
         notes.append(
             warning(
-                f"{len(new):,} rows have a label that the model never trained on, and count "
-                f"as wrong: {listed(new.unique(), 5)}."
+                f"{len(new_labels):,} rows have a label that the model never trained on, and count "
+                f"as wrong: {listed(new_labels.unique(), 5)}."
             )
         )
     return notes
 
 
 def _is_training_data(run: FinishedRun, source: object) -> bool:
+    """Return whether a path is among the run's data, not held out, and no newer than its model."""
     trained_on = run.config.data.get("path")
     if not isinstance(source, str | Path) or trained_on is None:
         return False
-    given, root = Path(source).expanduser().resolve(), Path(trained_on).resolve()
-    if not given.is_relative_to(root):
+    path, root = Path(source).expanduser().resolve(), Path(trained_on).resolve()
+    if not path.is_relative_to(root):
         return False
-    held_out = any(
-        role_of(Path(part)) not in (None, TRAIN) for part in given.relative_to(root).parts
-    )
-    return not held_out and given.stat().st_mtime <= run.file.stat().st_mtime
+    splits = [role_of(Path(part)) for part in path.relative_to(root).parts]
+    is_held_out = any(split not in (None, TRAIN) for split in splits)
+    return not is_held_out and path.stat().st_mtime <= run.file.stat().st_mtime
+
+
+def _accuracy(rows: pd.DataFrame) -> float | None:
+    return float(rows["correct"].mean()) if len(rows) else None
 
 
 def _accuracy_by(rows: pd.DataFrame, role: str) -> pd.DataFrame:
+    """Return the table of `Evaluation.tables` for one role, in natural order."""
     table = rows.groupby(role)["correct"].agg(rows="size", accuracy="mean")
     table["low"], table["high"] = wilson(table["accuracy"], table["rows"], Z_95)
     return table.loc[sorted(table.index, key=natural_key)]
 
 
-def _positive(run: FinishedRun, wanted: str | None) -> str | None:
-    """By default the run's own, so that the figures mean what they did there."""
+def _positive_label(run: FinishedRun, chosen: str | None) -> str | None:
+    """Return the chosen label, or else the run's own, so that figures mean what they did there."""
     labels = run.labels
-    if wanted is not None and (len(labels) != 2 or wanted not in labels):
-        raise UserError(f"--positive {wanted!r} must be one of two labels, not of {listed(labels)}")
+    if chosen is not None and (len(labels) != 2 or chosen not in labels):
+        raise UserError(f"--positive {chosen!r} must be one of two labels, not of {listed(labels)}")
     if len(labels) != 2:
         return None
+    if chosen:
+        return chosen
     final = StoredRun.open(run.path).final()
     if final.bins:
-        return wanted or usual_positive(final.labels, final.bins.values())
-    return wanted or usual_positive(labels, [[{}, {}]])
-
-
-def _share(correct: "pd.Series[bool]") -> float | None:
-    return float(correct.mean()) if len(correct) else None
+        return usual_positive(final.labels, final.bins.values())
+    return usual_positive(labels, [[{}, {}]])  # without counts, only the names can decide
 
 
 def _probability_figures(
-    chances: pd.DataFrame, labels: "pd.Series[str]", positive: str | None
+    probabilities: pd.DataFrame, labels: "pd.Series[str]", positive: str | None
 ) -> dict[str, float | None]:
-    """With two labels the Brier score is of one of them, as is usual, and else summed over all."""
-    chances, truth = chances.align(pd.get_dummies(labels, dtype=float), axis=1, fill_value=0.0)
-    halved = 1 if positive is None else 2
-    figures: dict[str, float | None] = {
-        "brier": float(np.square(chances - truth).to_numpy().sum(1).mean() / halved),
-        "constant_brier": float(truth.var(ddof=0).sum() / halved),
-    }
-    if positive is not None and truth[positive].nunique() == 2:
-        figures["auroc"] = float(roc_auc_score(truth[positive], chances[positive]))
-    return figures
+    """Return the two Brier scores, and the AUROC where it is defined."""
+    one_hot = pd.get_dummies(labels, dtype=float)
+    probabilities, truth = probabilities.align(one_hot, axis=1, fill_value=0.0)
+    brier = np.square(probabilities - truth).to_numpy().sum(1).mean()
+    constant_brier = truth.var(ddof=0).sum()
+    auroc = None
+    if positive is not None:
+        # Two labels' errors are equal, and it is usual to count only one of them.
+        brier, constant_brier = brier / 2, constant_brier / 2
+        if truth[positive].nunique() == 2:
+            auroc = float(roc_auc_score(truth[positive], probabilities[positive]))
+    return {"brier": float(brier), "constant_brier": float(constant_brier), "auroc": auroc}
 
 
 def _gap(rows: pd.DataFrame) -> Gap | None:
+    """Return the gap between groups, leaving out the rows whose group is empty."""
     if "group" not in rows:
         return None
-    by_cell = rows[rows["group"] != ""].groupby(["label", "group"])["correct"]
-    return overall_gap(by_cell.agg(correct="sum", total="size").reset_index())
+    correct = rows[rows["group"] != ""].groupby(["label", "group"])["correct"]
+    return overall_gap(correct.agg(correct="sum", total="size").reset_index())

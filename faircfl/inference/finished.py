@@ -1,98 +1,47 @@
-"""A run's models: the shared one, and each client's own."""
+"""This module opens the models that a run has stored: the shared one, and each client's own."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
 from pydantic import BaseModel, Field
-from torch import Tensor
 
 from client_app.hosted import CLIENTS_FOLDER
 from client_app.protocol import Agreement, Owner
 from continual.building import make_setup, method_of
 from continual.calibration import Calibration
+from continual.data.encoders.embedding import EDGES
 from continual.data.names import listed, natural_key
-from continual.data.scaling import prepare
+from continual.data.readers.images import image_side
 from continual.data.tables.categories import CategoryCounts
 from continual.methods.alone import AloneState
-from continual.methods.base import Method, Predictor, Setup
-from continual.prediction import BATCH, answers, class_scores
 from continual.runtime.storage import StateStore, Unreadable, Writer, load_state
 from continual.state import State
 from faircfl.config.objects import given_again
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
+from faircfl.inference.scorer import Scorer, trained_labels
 from server_app.opening import stored_config
 from server_app.store.models import MODEL_FILE, model_numbers, model_path
 from server_app.store.records import Status
 from server_app.store.stored_run import last_status
 
 
-@dataclass(frozen=True)
-class Scorer:
-    """One model, on raw samples in the form of `agreement.spec`."""
-
-    agreement: Agreement
-    setup: Setup
-    method: Method
-    predictor: Predictor
-    calibration: Calibration | None = None
-
-    @property
-    def labels(self) -> list[str]:
-        """Those that it can give, in natural order."""
-        return sorted((self.agreement.labels[i] for i in self.agreement.known), key=natural_key)
-
-    def scores(self, raw: np.ndarray, task: int = 0) -> np.ndarray:
-        """Features can be far larger than the samples, so only a batch of them exists at a time."""
-        batches = (self._encoded(raw[start : start + BATCH]) for start in range(0, len(raw), BATCH))
-        found = [class_scores(self.predictor, x, task) for x in batches]
-        return np.concatenate(found or [np.zeros((0, self.agreement.capacity), np.float32)])
-
-    def answers(self, scores: np.ndarray, among: Sequence[str] | None = None) -> list[str]:
-        return [self.agreement.labels[i] for i in answers(scores, self._allowed(among))]
-
-    def probabilities(
-        self, scores: np.ndarray, labels: Sequence[str], among: Sequence[str] | None = None
-    ) -> np.ndarray | None:
-        """A column for each of the `labels`, of zeros where this model may not give that one."""
-        if self.calibration is None:
-            return None
-        allowed, found = self._allowed(among), np.zeros((len(scores), len(labels)))
-        chances = self.calibration.probabilities(
-            torch.from_numpy(scores[:, allowed]).double(), allowed
-        )
-        found[:, [labels.index(self.agreement.labels[i]) for i in allowed]] = chances.numpy()
-        return found
-
-    def _allowed(self, among: Sequence[str] | None) -> list[int]:
-        labels = self.agreement.labels
-        if strangers := sorted(set(among or ()).difference(labels)):
-            raise UserError(f"the federation never met the class {strangers[0]!r}")
-        return sorted({*map(labels.index, among)}) if among else self.agreement.known
-
-    def _encoded(self, raw: np.ndarray) -> Tensor:
-        x = torch.from_numpy(prepare(self.agreement.spec, raw, self.agreement.scaling))
-        return self.method.encode(self.setup, x.to(self.setup.device))
-
-
 class _ModelFile(BaseModel):
-    """What `model.safetensors` holds beside its arrays. Format 1 has no more than `run`."""
+    """A model's file holds these values beside its arrays. Format 1 has none after `run`."""
 
     model: dict[str, object]
     agreement: Agreement
-    clients: dict[str, list[int]]  # each one's last version, if it ever trained
+    clients: dict[str, list[int]]  # the version of each client's last state, if it ever trained
     run: str
     calibrations: dict[Owner, Calibration] = Field(default_factory=dict)
     categories: CategoryCounts = Field(default_factory=dict)
     number: int = 1
-    round: int | None = None  # that left it
+    round: int | None = None  # the round that left this model
 
 
 def _model_file(folder: Path, status: Status, number: int | None) -> Path:
+    """Return the file of the run's model with this number, or of its newest for None."""
     numbers = model_numbers(folder)
     if not (folder / MODEL_FILE).exists() and not status.is_finished:
         raise UserError(f"{folder} is not finished, and no period has left it a model yet")
@@ -106,10 +55,24 @@ def _model_file(folder: Path, status: Status, number: int | None) -> Path:
 
 
 class FinishedRun:
-    """`state_dir` is a real site's state folder. `objects` are those that the run was given.
+    """A finished run is a run's folder, opened at its end or at a period that left a model.
 
-    A `portable` model runs on the CPU in float32, whatever the run used. `number` names one of
-    the run's numbered models, and None its newest.
+    Args:
+        folder: the run's folder.
+        state_dir: a real site's state folder. A simulation's states are in the run's folder.
+        portable: whether to compute on the CPU in float32, whatever the run used.
+        number: which of the run's numbered models to open, or None for the newest.
+        objects: the `method` and `model` that the run was given as Python objects.
+
+    Attributes:
+        config: the run's configuration.
+        path: the run's folder.
+        status: the run's latest status, which may be later than the model.
+        file: the model's file.
+        agreement: the form of the samples, their scaling and the labels.
+        categories: for each column of categories, how often training saw each code.
+        setup: the device and the precision to compute with.
+        method: the run's method.
     """
 
     def __init__(
@@ -128,58 +91,93 @@ class FinishedRun:
         stored = load_state(self.file)
         self._file = _ModelFile.model_validate(stored.values)
         self._shared = State(stored.arrays, self._file.model)
-        self.agreement, self.categories = self._file.agreement, self._file.categories
+        self.agreement = self._file.agreement
+        self.categories = self._file.categories
         self.setup = make_setup(self.config, self.agreement.spec, self.agreement.capacity)
         if portable:
             self.setup = replace(self.setup, bfloat16=False)
         self.method = method_of(self.config)
-        self._states = self.path / CLIENTS_FOLDER
         if state_dir:
-            self._states = Path(state_dir, self._file.run).expanduser()
+            self._states_folder = Path(state_dir, self._file.run).expanduser()
+        else:
+            self._states_folder = self.path / CLIENTS_FOLDER
 
     @property
     def labels(self) -> list[str]:
-        """Those that it trained on, in natural order."""
-        return sorted((self.agreement.labels[i] for i in self.agreement.known), key=natural_key)
+        """Return the labels that the federation trained on, in natural order."""
+        return trained_labels(self.agreement)
 
     @property
     def notes(self) -> list[Note]:
-        """Which model this is, unless it is simply a finished run's last."""
+        """Return notes that say which model this is, unless it is simply a finished run's last."""
         status, file = self.status, self._file
-        found = []
+        notes = []
         if not status.is_finished or file.number < status.model:
-            found.append(
+            notes.append(
                 Note(f"This is model {file.number}, from round {file.round or status.round}.")
             )
-        if held := [n for n in {*status.withdrawn, status.withdrawing} if n in file.clients]:
-            found.append(warning(f"This model is from before {listed(held)} was withdrawn."))
-        return found
+        withdrawn = {*status.withdrawn, status.withdrawing}
+        if still_held := [client for client in withdrawn if client in file.clients]:
+            notes.append(warning(f"This model is from before {listed(still_held)} was withdrawn."))
+        return notes
 
     @property
     def personal_clients(self) -> list[str]:
-        """The clients that have a model of their own."""
-        trained = (name for name, versions in self._file.clients.items() if versions)
-        return sorted(trained, key=natural_key) if self.method.personal else []
+        """Return the clients that have a model of their own, in natural order."""
+        if not self.method.personal:
+            return []
+        trained = (client for client, versions in self._file.clients.items() if versions)
+        return sorted(trained, key=natural_key)
+
+    @property
+    def takes_images(self) -> bool:
+        """Return whether the run's data was images, be they pixels or encoded."""
+        spec, data = self.agreement.spec, self.config.data
+        if spec.kind == "image" or spec.encoded_from:
+            return True
+        # Format 1 did not record what an encoder took, but only readers of text have a length.
+        return data.get("encoder") == EDGES or (bool(data.get("encoder")) and "length" not in data)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """Return the channels, height and width of the images that the model or encoder takes."""
+        spec, data = self.agreement.spec, self.config.data
+        if spec.kind == "image":
+            return spec.shape
+        side = image_side(data.get("size"), data.get("encoder"))
+        return spec.encoded_from or (1 if data.get("grey") else 3, side, side)
+
+    def require_shared_model(self) -> None:
+        if not self.method.has_shared_model:
+            raise UserError("this run has no shared model: each client has only its own")
 
     def scorer(self, client: str | None = None) -> Scorer:
-        """The client's model, which is the shared one unless it has its own."""
-        method, agreement, own = self.method, self.agreement, State()
-        if method.personal and (client is not None or not method.has_shared_model):
-            if client not in (clients := self._file.clients):
-                raise UserError(f"each client has its own model; name one of {listed(clients, 30)}")
-            for version in clients[str(client)]:
-                own = self._state(str(client), version)
+        """Return a client's model, which is the shared one unless the client has its own.
+
+        Raises:
+            UserError: if the client is unknown or its state cannot be read, or if `client` is
+                None and the run has no shared model.
+        """
+        own = State()
+        if self.method.personal and (client is not None or not self.method.has_shared_model):
+            own = self._state_of(client)
+        agreement = self.agreement
         if self.config.train_alone:
             agreement = agreement.model_copy(update={"known": AloneState.of(own).known})
-        calibration = self._file.calibrations.get(
-            "personal" if client in self.personal_clients else "shared"
-        )
-        predictor = method.predictor(self.setup, self._shared, own)
-        return Scorer(agreement, self.setup, method, predictor, calibration)
+        owner: Owner = "personal" if client in self.personal_clients else "shared"
+        predictor = self.method.predictor(self.setup, self._shared, own)
+        calibration = self._file.calibrations.get(owner)
+        return Scorer(agreement, self.setup, self.method, predictor, calibration)
 
-    def _state(self, client: str, version: int) -> State:
+    def _state_of(self, client: str | None) -> State:
+        """Return a client's state as of this model. It is empty if the client never trained."""
+        clients = self._file.clients
+        if client is None or client not in clients:
+            raise UserError(f"each client has its own model; name one of {listed(clients, 30)}")
+        if not clients[client]:
+            return State()
         try:
-            return StateStore(self._states, Writer()).read(client, version)
+            return StateStore(self._states_folder, Writer()).read(client, clients[client][-1])
         except Unreadable as error:
             raise UserError(
                 f"the state of {client} {error}. A real site keeps its own: at that site, give "

@@ -1,4 +1,4 @@
-"""New data as a finished run's model takes it, with all that is needed to report on it."""
+"""This module holds what all readers of new data share: their options and their result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,25 +8,38 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from continual.data.types import Spec
 from faircfl.config.validation import explain, unknown
+from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
 
 class FileOptions(BaseModel):
-    """How this file is written. The run's own are not inherited: its file may have differed."""
+    """File options say how a new file is written.
+
+    They are not taken from the run, because its own file may have been written differently.
+
+    Attributes:
+        encoding: the file's text encoding.
+        decimal: whether its numbers have a decimal point or a decimal comma.
+        sheet: the sheet to read, in a workbook.
+        columns: the names of the columns, if the file has no header.
+        label: the column of labels, if it is not named as in training.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     encoding: str | None = None
     decimal: Literal["point", "comma"] | None = None
     sheet: str | None = None
-    columns: tuple[str, ...] = ()  # their names, if the file has no header
-    label: str | None = None  # the column, if it is not named as in training
+    columns: tuple[str, ...] = ()
+    label: str | None = None
 
 
 def file_options(given: Mapping[str, object]) -> FileOptions:
-    if strange := given.keys() - FileOptions.model_fields.keys():
-        raise unknown("option", min(strange), FileOptions.model_fields)
+    """Return the options that a user gave, or raise a UserError that names the wrong one."""
+    if unknown_names := given.keys() - FileOptions.model_fields.keys():
+        raise unknown("option", min(unknown_names), FileOptions.model_fields)
     try:
         return FileOptions.model_validate(given)
     except ValidationError as error:
@@ -35,8 +48,23 @@ def file_options(given: Mapping[str, object]) -> FileOptions:
 
 @dataclass(frozen=True)
 class Inputs:
-    x: np.ndarray  # in the form of the run's spec
-    rows: pd.DataFrame  # the input itself, as text
-    # Each row's label, client, task and group, for those of them that the input has.
+    """Inputs are new data as a model takes it, with all that is needed to report on it.
+
+    Attributes:
+        x: the raw samples, in the form of the run's spec.
+        rows: the text that stands beside each prediction: a table's cells, an image's file name
+            or an array's index.
+        roles: each row's `label`, `client`, `task` and `group`, for those that the data has.
+        notes: how the data was read.
+    """
+
+    x: np.ndarray
+    rows: pd.DataFrame
     roles: dict[str, list[str]] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
+
+
+def require_same_encoder(encoded: Spec, trained: Spec) -> None:
+    """Refuse new embeddings whose columns are not the last ones that the model was trained on."""
+    if encoded.columns != trained.columns[-len(encoded.columns) :]:
+        raise UserError("The files of data.encoder have changed since this run was trained.")

@@ -1,49 +1,63 @@
-"""Predicting with a finished run's model, from Python."""
+"""This module is the Python API for using a run's model on new data."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from client_app.protocol import Agreement
-from continual.calibration import Calibration
 from continual.data.encoders.edges import encode_images
 from continual.data.encoders.embedding import EDGES
-from continual.methods.base import Method, Predictor, Setup
+from continual.methods.base import Method
 from continual.models.base import Architecture
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 from faircfl.inference.evaluation import Evaluation, evaluate
-from faircfl.inference.finished import FinishedRun, Scorer
-from faircfl.inference.inputs import Inputs, file_options
-from faircfl.inference.predictions import NOT_CALIBRATED, Predictions, predict
+from faircfl.inference.finished import FinishedRun
+from faircfl.inference.inputs import file_options
+from faircfl.inference.predictions import NOT_CALIBRATED, Predictions, predict, probability_columns
 from faircfl.inference.reading import NewData, read_inputs
 
 
-@dataclass(frozen=True)
 class Model:
-    """A finished run's model.
+    """A model labels and scores new data with what a run has learnt. `load_model` returns one.
 
-    Its methods take a DataFrame, a list of texts or a path, as `faircfl predict` does, with any
-    `encoding`, `decimal`, `sheet` or `columns` of the file. What the command warns of, they do.
+    It does what `faircfl predict` and `faircfl evaluate` do, and their warnings are Python
+    warnings here. Its methods take these `options`, which say how a file is written and are not
+    taken from the run:
+
+    - `encoding`: the file's text encoding.
+    - `decimal`: "point" or "comma".
+    - `sheet`: the sheet to read, in a workbook.
+    - `columns`: the names of the columns, if the file has no header.
+    - `label`: the column of labels, if it is not named as in training.
+
+    Attributes:
+        client: the client whose model this is. With None, each row of a table gets the model of
+            the client that it names, and all other data gets the shared one.
+        agreement: the form of a sample (`spec`), its `scaling` and the `labels`.
+        setup: the device and the precision that the model computes with.
+        method: the run's method, whose `encode` turns scaled samples into features.
+        predictor: the function from features and a task's number to each class's score.
+        calibration: what turns those scores into probabilities, or None if there is none.
     """
 
-    agreement: Agreement
-    setup: Setup
-    method: Method
-    predictor: Predictor
-    calibration: Calibration | None = field(default=None, kw_only=True)
-    run: FinishedRun | None = field(default=None, kw_only=True)
-    client: str | None = field(default=None, kw_only=True)  # None goes by each row's client
+    def __init__(self, run: FinishedRun, client: str | None) -> None:
+        self._run = run
+        self._scorer = run.scorer(client)
+        self.client = client
+        self.agreement = self._scorer.agreement
+        self.setup = self._scorer.setup
+        self.method = self._scorer.method
+        self.predictor = self._scorer.predictor
+        self.calibration = self._scorer.calibration
 
     @property
     def classes(self) -> list[str]:
-        """The labels that the federation trained on."""
-        return [self.agreement.labels[index] for index in self.agreement.known]
+        """Return the labels that the model was trained on."""
+        return [self.agreement.labels[number] for number in self.agreement.known]
 
     def predict(
         self,
@@ -52,12 +66,27 @@ class Model:
         task: int = 0,
         **options: Any,
     ) -> list[str]:
-        """A label for each row. An array must hold raw samples in the form of `agreement.spec`.
+        """Predict a label for each sample.
 
-        A run on `data.encoder=edges` also takes an array of the images themselves.
-        For task-incremental use, `among` is the task's labels and `task` its number.
+        Args:
+            samples: a DataFrame; a list of texts, for a model of text alone; the path of a table,
+                of lines of text, of images or of an .npz file; or an array of raw samples in the
+                form of `agreement.spec`. Images in an array are uint8, shaped (rows, channels,
+                height, width). A run on `data.encoder=edges` takes such an array too.
+            among: the only labels that may be given, such as a task's in task-incremental use.
+                By default they are all that the model was trained on.
+            task: that task's number, for a method that keeps a part of its model for each task.
+            **options: how the file is written, as the class lists them.
+
+        Returns:
+            The labels as text, in the order of the samples.
+
+        Raises:
+            UserError: if the samples cannot be read or are not of the kind that training took.
         """
-        return self._predictions(samples, among, task, options).answers
+        predictions = self._predictions(samples, among, task, options)
+        _warn_caller(predictions.notes)
+        return predictions.answers
 
     def predict_proba(
         self,
@@ -66,24 +95,52 @@ class Model:
         task: int = 0,
         **options: Any,
     ) -> pd.DataFrame:
-        """Calibrated probabilities, with a column for each label and a DataFrame's own index."""
-        if (table := self._predictions(samples, among, task, options).probabilities) is None:
+        """Predict each label's calibrated probability for each sample.
+
+        Args:
+            samples: the samples, in any form that `predict` takes.
+            among: the only labels that may be given. All others get a probability of 0.
+            task: the task's number, as for `predict`.
+            **options: how the file is written, as the class lists them.
+
+        Returns:
+            A row for each sample, which sums to 1, and a column for each label. If `samples` is
+            a DataFrame, the result has its index.
+
+        Raises:
+            UserError: if `predict` would, or the model has no calibration.
+        """
+        predictions = self._predictions(samples, among, task, options)
+        _warn_caller(predictions.notes)
+        if predictions.probabilities is None:
             raise UserError(NOT_CALIBRATED)
-        return table.set_axis(samples.index) if isinstance(samples, pd.DataFrame) else table
+        if isinstance(samples, pd.DataFrame):
+            return predictions.probabilities.set_axis(samples.index)
+        return predictions.probabilities
 
     def evaluate(self, data: NewData, positive: str | None = None, **options: Any) -> Evaluation:
-        """What `faircfl evaluate` prints, for labelled data that the model has not seen."""
-        run, inputs = self._read(data, options, labelled=True)
-        result = evaluate(run, inputs, predict(run, inputs, self.client), data, positive)
-        _warn(result.notes, depth=1)
-        return result
+        """Score the model on labelled data that it has not seen.
 
-    def _read(
-        self, data: NewData, options: dict[str, Any], labelled: bool = False
-    ) -> tuple[FinishedRun, Inputs]:
-        if self.run is None:
-            raise UserError("only a model from load_model knows how its data was read")
-        return self.run, read_inputs(self.run, data, file_options(options), labelled)
+        Args:
+            data: a DataFrame with the column of labels, or the path of such a table, of
+                `text;label` lines, of images in a folder for each label, or of an .npz file with
+                `x` and `y`. Rows without a label are skipped, and a new label counts as wrong.
+            positive: the one of two labels that sensitivity and precision are about. By default
+                it is the one that says yes, such as `yes`, `true` or `1`, or else the rarer.
+            **options: how the file is written, as the class lists them.
+
+        Returns:
+            The figures and tables that `faircfl evaluate` prints.
+
+        Raises:
+            UserError: if `predict` would, if the data has no label that the model knows, or if
+                `positive` is not one of two labels.
+        """
+        inputs = read_inputs(self._run, data, file_options(options), labelled=True)
+        predictions = predict(self._run, inputs, self.client)
+        evaluation = evaluate(self._run, inputs, predictions, data, positive)
+        _warn_caller(evaluation.notes)
+        return evaluation
 
     def _predictions(
         self,
@@ -92,47 +149,45 @@ class Model:
         task: int,
         options: dict[str, Any],
     ) -> Predictions:
-        if isinstance(samples, np.ndarray):
-            found = self._of_array(samples, among, task)
-        else:
-            found = predict(*self._read(samples, options), self.client, among=among, task=task)
-        _warn(found.notes, depth=2)
-        return found
+        if not isinstance(samples, np.ndarray):
+            inputs = read_inputs(self._run, samples, file_options(options))
+            return predict(self._run, inputs, self.client, among=among, task=task)
+        raw, notes = self._read_array(samples)
+        scores = self._scorer.scores(raw, task)
+        labels = probability_columns(self._scorer.labels, among)
+        probabilities = self._scorer.probabilities(scores, labels, among)
+        table = None if probabilities is None else pd.DataFrame(probabilities, columns=labels)
+        return Predictions(self._scorer.answers(scores, among), table, tuple(notes))
 
-    def _of_array(self, samples: np.ndarray, among: Sequence[str] | None, task: int) -> Predictions:
-        spec, notes = self.agreement.spec, []
-        data = self.run.config.data if self.run else {}
+    def _read_array(self, samples: np.ndarray) -> tuple[np.ndarray, list[Note]]:
+        """Return an array in the form of the spec, with a warning if it stands for a table."""
+        spec, data = self.agreement.spec, self._run.config.data
         if data.get("encoder") == EDGES and samples.ndim == 4:
             _require_pixels(samples)
             samples = encode_images(samples)
         is_table = bool(spec.columns) and "label" in data and data.get("encoder") is None
         if samples.shape[1:] != spec.shape:
-            raise UserError(
-                f"each sample must have the shape {spec.shape}, not {samples.shape[1:]}"
-                + "; for a table, give the DataFrame or the file" * is_table
-            )
+            problem = f"each sample must have the shape {spec.shape}, not {samples.shape[1:]}"
+            if is_table:
+                problem += "; for a table, give the DataFrame or the file"
+            raise UserError(problem)
         if spec.kind == "image":
             _require_pixels(samples)
-        if is_table:
-            notes.append(
-                warning(
-                    "An array is read in the order of agreement.spec.columns, which is not "
-                    "the file's. Give the DataFrame or the file, and columns are found by name."
-                )
-            )
-        scorer = Scorer(self.agreement, self.setup, self.method, self.predictor, self.calibration)
-        scores = scorer.scores(samples, task)
-        columns = scorer.labels + sorted(set(among or ()).difference(scorer.labels))
-        chances = scorer.probabilities(scores, columns, among)
-        table = None if chances is None else pd.DataFrame(chances, columns=columns)
-        return Predictions(scorer.answers(scores, among), table, tuple(notes))
+        if not is_table:
+            return samples, []
+        note = warning(
+            "An array is read in the order of agreement.spec.columns, which is not "
+            "the file's. Give the DataFrame or the file, and columns are found by name."
+        )
+        return samples, [note]
 
 
-def _warn(notes: Sequence[Note], depth: int) -> None:
-    """`depth` is how many of the model's methods lie between here and the user's line."""
+def _warn_caller(notes: Sequence[Note]) -> None:
+    """Issue Python warnings at the user's line, which called the method that calls this."""
     for note in notes:
+        # Only `predict_proba` needs probabilities, and it raises an error without them.
         if note.is_warning and note.kind != "no probabilities":
-            warnings.warn(note.text, stacklevel=depth + 2)
+            warnings.warn(note.text, stacklevel=3)
 
 
 def _require_pixels(images: np.ndarray) -> None:
@@ -149,22 +204,25 @@ def load_model(
     method: Method | None = None,
     model: Architecture | None = None,
 ) -> Model:
-    """Under methods where each client has its own model, `client` names whose.
+    """Load the model of a run that has finished, or that has learnt at least one period.
 
-    Where that is a correction to a shared model, None gives a table's rows their own client's
-    model, and all else the shared one.
-    `state_dir` is a real site's state folder; a simulation's states are in the run folder.
-    `number` names one of the run's numbered models; None is the newest, also in mid-run.
-    `method` and `model` are the run's objects, if it needs them to resume.
+    This imports the classes that the run names, so load only folders that you trust.
+
+    Args:
+        folder: the run's folder.
+        client: whose model to load, under a method that gives each client its own. It is needed
+            where there is no shared model. Where there is one, None gives each row of a table
+            the model of the client that it names, and all other data the shared one.
+        state_dir: a real site's state folder, which holds that site's own model. A simulation's
+            states are in the run's folder.
+        number: which of the run's numbered models to load. None is the newest, also in mid-run.
+        method: the method that the run was given as an object, if `resume` needs it again.
+        model: the architecture that the run was given as an object, likewise.
+
+    Returns:
+        The model, ready to predict and to evaluate.
+
+    Raises:
+        UserError: if the folder has no such model, or the client's state cannot be read.
     """
-    run = FinishedRun(folder, state_dir, number=number, method=method, model=model)
-    one = run.scorer(client)
-    return Model(
-        one.agreement,
-        one.setup,
-        one.method,
-        one.predictor,
-        calibration=one.calibration,
-        run=run,
-        client=client,
-    )
+    return Model(FinishedRun(folder, state_dir, number=number, method=method, model=model), client)

@@ -1,5 +1,6 @@
-"""Each row's answer and probabilities, from the model of the client that it belongs to."""
+"""This module gives each row its answer and probabilities, from the model of its own client."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,12 +18,21 @@ NOT_CALIBRATED = (
     "model. Otherwise it is older than faircfl's calibration, or its last round had no validation "
     "samples: train it again."
 )
+_SHARED = ""  # stands in for a client's name, as the owner of the shared model
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """Predictions are a model's results for some rows.
+
+    Attributes:
+        answers: each row's label.
+        probabilities: a column for each label, or None if a row's model has no calibration.
+        notes: how the rows were read and scored.
+    """
+
     answers: list[str]
-    probabilities: pd.DataFrame | None  # a column for each label
+    probabilities: pd.DataFrame | None
     notes: tuple[Note, ...]
 
 
@@ -34,80 +44,97 @@ def predict(
     among: Sequence[str] | None = None,
     task: int = 0,
 ) -> Predictions:
-    """`client` or `shared` names one model for all rows. Otherwise each row's client does."""
+    """Score each row, by default with the model of the client that the row names.
+
+    Args:
+        run: the run whose models are used.
+        inputs: the rows.
+        client: the client whose model scores all rows.
+        shared: whether the shared model scores all rows.
+        among: the only labels that may be given, in task-incremental use.
+        task: the task's number, in task-incremental use.
+    """
     owners, notes = _owners(run, inputs, client, shared)
-    labels = run.labels + sorted(set(among or ()).difference(run.labels))
-    answers, chances = np.empty(len(owners), object), np.zeros((len(owners), len(labels)))
+    labels = probability_columns(run.labels, among)
+    answers = np.empty(len(owners), object)
+    probabilities = np.full((len(owners), len(labels)), np.nan)
     for owner, rows in owners.groupby(owners).indices.items():
-        scorer = run.scorer(str(owner) or None)
+        scorer = run.scorer(None if owner == _SHARED else str(owner))
         scores = scorer.scores(inputs.x[rows], task)
         answers[rows] = scorer.answers(scores, among)
-        found = scorer.probabilities(scores, labels, among)
-        chances[rows] = np.nan if found is None else found
-    table = None if np.isnan(chances).any() else pd.DataFrame(chances, columns=labels)
-    notes += _remarks(run, answers, table, told=bool(among))
+        if scorer.calibration is not None:
+            probabilities[rows] = scorer.probabilities(scores, labels, among)
+    table = None if np.isnan(probabilities).any() else pd.DataFrame(probabilities, columns=labels)
+    notes += _result_notes(run, answers, table, is_task_told=bool(among))
     return Predictions(answers.tolist(), table, (*run.notes, *inputs.notes, *notes))
 
 
-def spelt_as(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    """Each name, or the one known name that differs from it only in case or a full stop."""
-    alike = pd.Series(known, [*map(loosely, known)], dtype=object)
-    spellings = alike[~alike.index.duplicated(keep=False)].to_dict()
-    found = {
-        name: name if name in known else spellings.get(loosely(name), name) for name in {*names}
-    }
-    return [found[name] for name in names]
+def probability_columns(trained: list[str], among: Sequence[str] | None) -> list[str]:
+    """Return the labels that were trained on, followed by any others that `among` names."""
+    return trained + sorted(set(among or ()).difference(trained))
+
+
+def respelt(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Return each name, or the one known name that differs from it only in case or a full stop."""
+    look_alikes = Counter(loosely(name) for name in known)
+    unambiguous = {loosely(name): name for name in known if look_alikes[loosely(name)] == 1}
+    spellings = {name: unambiguous.get(loosely(name), name) for name in set(names)}
+    return [spellings[name] for name in names]
 
 
 def _owners(
     run: FinishedRun, inputs: Inputs, client: str | None, shared: bool
 ) -> tuple["pd.Series[str]", list[Note]]:
-    """Whose model scores each row, with "" for the shared one."""
-    rows, known = len(inputs.x), run.personal_clients
-    if shared and not run.method.has_shared_model:
-        raise UserError("this run has no shared model: each client has only its own")
+    """Return whose model scores each row, and notes that explain the choice."""
+    if shared:
+        run.require_shared_model()
+    owner, notes = _SHARED, []
     if not run.method.personal:
-        ignored = [Note("This run has one model, which serves every client.")] if client else []
-        return pd.Series([""] * rows), ignored
-    if client or shared:
-        return pd.Series([client or ""] * rows), []
-    if "client" not in inputs.roles:
+        if client:
+            notes.append(Note("This run has one model, which serves every client."))
+    elif client or shared:
+        owner = client or _SHARED
+    elif "client" in inputs.roles:
+        return _owners_by_row(run, inputs.roles["client"])
+    else:
         column = run.config.data.get("client")
         how = f"add the column {column}, or give --client" if column else "give --client"
         if not run.method.has_shared_model:
-            raise UserError(f"each client has its own model; {how}: {listed(known, 30)}")
-        note = Note(f"Scored with the shared model. For a client's personal one, {how}.")
-        return pd.Series([""] * rows), [note]
-    names = pd.Series(spelt_as(inputs.roles["client"], known))
-    is_known = names.isin(known)
-    notes = [
-        Note(f"{is_known.sum():,} of {rows:,} rows are scored with their client's personal model.")
-    ]
-    if strangers := listed((name or "(empty)" for name in names[~is_known].unique()), 5):
+            clients = listed(run.personal_clients, 30)
+            raise UserError(f"each client has its own model; {how}: {clients}")
+        notes.append(Note(f"Scored with the shared model. For a client's personal one, {how}."))
+    return pd.Series([owner] * len(inputs.x)), notes
+
+
+def _owners_by_row(run: FinishedRun, clients: list[str]) -> tuple["pd.Series[str]", list[Note]]:
+    """Give each row its client's model, or the shared one if that client has none."""
+    names = pd.Series(respelt(clients, run.personal_clients))
+    has_model = names.isin(run.personal_clients)
+    share = f"{has_model.sum():,} of {len(names):,} rows"
+    notes = [Note(f"{share} are scored with their client's personal model.")]
+    if not has_model.all():
+        others = listed((name or "(empty)" for name in names[~has_model].unique()), 5)
         if not run.method.has_shared_model:
-            raise UserError(f"this run has no shared model, and no model of {strangers}")
+            raise UserError(f"this run has no shared model, and no model of {others}")
         notes.append(
-            Note(
-                f"The others get the shared model, as their client has none of its own: "
-                f"{strangers}."
-            )
+            Note(f"The others get the shared model, as their client has none of its own: {others}.")
         )
-    return names.where(is_known, ""), notes
+    return names.where(has_model, _SHARED), notes
 
 
-def _remarks(
-    run: FinishedRun, answers: np.ndarray, chances: pd.DataFrame | None, told: bool
+def _result_notes(
+    run: FinishedRun, answers: np.ndarray, probabilities: pd.DataFrame | None, is_task_told: bool
 ) -> Iterator[Note]:
-    if run.setup.kind == "task" and not told:
+    if run.setup.kind == "task" and not is_task_told:
         yield warning(
             "The run was scored with each sample's task told (scenario.kind=task). Here "
             "the model chooses among all labels, which is harder."
         )
-    if chances is None:
+    if probabilities is None:
         yield Note(NOT_CALIBRATED, "no probabilities")
-    elif others := int((chances.idxmax(axis=1) != answers).sum()):
+    elif disagreements := int((probabilities.idxmax(axis=1) != answers).sum()):
         yield Note(
-            f"In {others:,} rows another label is likelier than the prediction, which is the "
-            "model's answer as the run scored it. To trade one kind of error for another, use "
+            f"In {disagreements:,} rows another label is likelier than the prediction, which is "
+            "the model's answer as the run scored it. To trade one kind of error for another, use "
             "the probabilities."
         )

@@ -1,4 +1,4 @@
-"""Which reader a run's model and the user's data call for."""
+"""This module picks the reader that a run's model and the user's new data call for."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,53 +13,63 @@ from faircfl.core.errors import UserError
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.image_inputs import read_array_file, read_image_files
 from faircfl.inference.inputs import FileOptions, Inputs
-from faircfl.inference.table_inputs import TableForm, takes_images
+from faircfl.inference.table_inputs import TableReader
 
-# A table, a list of texts, or the path of a table, of lines, of images or of an .npz file.
 NewData: TypeAlias = pd.DataFrame | Sequence[str] | str | Path
 
 
 def read_inputs(
     run: FinishedRun, data: NewData, options: FileOptions, labelled: bool = False
 ) -> Inputs:
-    """`labelled` says that lines of text end in their labels, whatever those are."""
+    """Read new data as the run's training data was read.
+
+    Args:
+        run: the run whose model will score the data.
+        data: a table, a list of texts, or the path of a table, of lines of text, of images or of
+            an .npz file.
+        options: how the file is written.
+        labelled: whether lines of text are known to end in their labels.
+    """
     config = run.config
     with encoding_on(config.device, config.encoder_precision, config.encoder_size):
         if isinstance(data, str | Path):
             path = existing(data, "the data to score", "FILE")
             return _read_path(run, path, options, labelled)
-        form = _table_form(run)
-        if not isinstance(data, pd.DataFrame):
-            are_texts = isinstance(data, list | tuple | pd.Series) and all(
-                isinstance(each, str) for each in data
-            )
-            if form.needed != [form.text] or not are_texts:
-                raise UserError(
-                    "give a DataFrame or a path; a list of texts is for a model of text alone"
-                )
-            data = pd.DataFrame({form.text: list(data)})
-        cells = cells_of_frame(data, config.data.get("ignore"))
-        return form.read(cells, options)
+        reader = _table_reader(run)
+        frame = data if isinstance(data, pd.DataFrame) else _frame_of_texts(data, reader)
+        return reader.read(cells_of_frame(frame, config.data.get("ignore")), options)
 
 
 def _read_path(run: FinishedRun, path: Path, options: FileOptions, labelled: bool) -> Inputs:
-    has_names = run.agreement.spec.kind == "tokens" or bool(run.agreement.spec.columns)
-    if path.suffix.lower() == ".npz" and (takes_images(run) or not has_names):
+    spec = run.agreement.spec
+    is_npz = path.suffix.lower() == ".npz"
+    has_named_columns = spec.kind == "tokens" or bool(spec.columns)
+    if is_npz and (run.takes_images or not has_named_columns):
         return read_array_file(run, path)
-    if takes_images(run):
+    if run.takes_images:
         return read_image_files(run, path)
-    form = _table_form(run)
-    if path.is_dir() or path.suffix.lower() == ".npz":
+    reader = _table_reader(run)
+    if path.is_dir() or is_npz:
         raise UserError(f"The model takes one table or file of text, which {path} is not.")
-    return form.read_file(path, options, labelled)
+    return reader.read_file(path, options, labelled)
 
 
-def _table_form(run: FinishedRun) -> TableForm:
-    if takes_images(run):
+def _table_reader(run: FinishedRun) -> TableReader:
+    """Return the reader of the run's tables, or refuse if its model takes something else."""
+    if run.takes_images:
         raise UserError("The model takes images. Give their folder, or an array of them.")
-    if not (form := TableForm(run)).needed:
+    reader = TableReader(run)
+    if not reader.layout.required:
         raise UserError(
             "The model was trained on arrays, whose columns have no names. Give an .npz file with "
             "the samples as x, or in Python the array."
         )
-    return form
+    return reader
+
+
+def _frame_of_texts(texts: Sequence[str], reader: TableReader) -> pd.DataFrame:
+    is_list = isinstance(texts, list | tuple | pd.Series)
+    are_texts = is_list and all(isinstance(text, str) for text in texts)
+    if not (are_texts and reader.layout.is_text_alone):
+        raise UserError("give a DataFrame or a path; a list of texts is for a model of text alone")
+    return pd.DataFrame({reader.layout.text: list(texts)})

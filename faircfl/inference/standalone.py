@@ -27,35 +27,55 @@ NUMBER = re.compile(
 )
 WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
 IMAGES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
+HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/)")
 ROWS_AT_ONCE = 512
 
 
 def tidy(text: str) -> str:
+    """Return text in one Unicode form, with single spaces and none at its ends."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())
 
 
+def column_key(name: str) -> str:
+    """Return the spelling by which a column is found, whatever its case and spaces."""
+    return tidy(name).casefold()
+
+
 def name_of(cell: str) -> str:
-    """One spelling for a category or a client: 3.0 is 3, and "Cat." is "cat"."""
+    """Return one spelling for a category or a client: 3.0 is 3, and "Cat." is "cat"."""
     name = re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", tidy(cell))
     return tidy(unicodedata.normalize("NFKC", name)).casefold().rstrip(".") or name
 
 
 def number(cell: str, column: dict[str, Any]) -> float:
-    """NaN for an empty cell. $1,234.5, (3) and 12% are numbers. The model does its own scaling."""
+    """Return a cell's number, or NaN if it is empty. The model does its own scaling.
+
+    $1,234.5, (3) and 12% are numbers, and so are yes, no, true and false.
+    """
     text = cell.strip().casefold()
-    if text in EMPTY or text in TRUTH:
-        return TRUTH.get(text, np.nan)
+    if text in EMPTY:
+        return np.nan
+    if text in TRUTH:
+        return TRUTH[text]
     text = re.sub(r"\s?[$€£¥₹]\s?", "", text, count=1).replace("−", "-")
-    if not (found := NUMBER.fullmatch(re.sub(r"^\((.*)\)$", r"-\1", text))):
+    text = re.sub(r"^\((.*)\)$", r"-\1", text)  # accountants write -3 as (3)
+    match = NUMBER.fullmatch(text)
+    if not match:
         raise ValueError(f"{cell!r} in {column['name']} is not a number with a decimal point")
-    value = float(re.sub(r"[,\s'’]", "", found[1])) / (100 if found[2] else 1)
+    digits, percent_sign = match.groups()
+    value = float(re.sub(r"[,\s'’]", "", digits))
+    if percent_sign:
+        value /= 100
     if column["binary"] and value not in (0, 1):
         raise ValueError(f"{cell!r} in {column['name']} is not 0 or 1")
     return value
 
 
 def category(cell: str, column: dict[str, Any]) -> np.ndarray:
-    """Ones in a quarter of the features, picked by a hash. A new category is the commonest."""
+    """Return a category's code: ones in a quarter of its features, picked by a hash of its name.
+
+    An empty cell's code is all zeros. A code that training never saw becomes the commonest.
+    """
     width = column["width"]
     code = np.zeros(width, np.uint8)
     if name := name_of(cell):
@@ -66,7 +86,7 @@ def category(cell: str, column: dict[str, Any]) -> np.ndarray:
 
 
 def word_ids(text: str, vocabulary: int, length: int) -> list[int]:
-    """The first words and marks, hashed to ids from 1, and then zeros."""
+    """Return a text's first words and marks, hashed to ids from 1 and padded with zeros."""
     marks = str.maketrans("“”„–—", '"""--', "'‘’")
     plain = unicodedata.normalize("NFKC", text).casefold().translate(marks) or text
     ids = [1 + zlib.crc32(word.encode()) % (vocabulary - 1) for word in WORD.findall(plain)]
@@ -74,7 +94,7 @@ def word_ids(text: str, vocabulary: int, length: int) -> list[int]:
 
 
 def pixels(file: Path, channels: int, side: int, bits: int) -> np.ndarray:
-    """Upright, with transparent parts white, and stretched to a square."""
+    """Return an image's pixels: upright, with transparent parts white, and stretched square."""
     from PIL import Image, ImageOps
 
     with Image.open(file) as opened:
@@ -91,9 +111,10 @@ def pixels(file: Path, channels: int, side: int, bits: int) -> np.ndarray:
 
 
 def table_rows(path: Path) -> list[dict[str, str]]:
+    """Return each row of a CSV file as its cells, by the `column_key` of their columns."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, *rows = filter(None, csv.reader(file, strict=True))
-    names = [tidy(name).casefold() for name in header]
+    names = [column_key(name) for name in header]
     if len(set(names)) < len(names):
         raise ValueError("two columns have the same name")
     for place, cells in enumerate(rows, 1):
@@ -102,60 +123,75 @@ def table_rows(path: Path) -> list[dict[str, str]]:
     return [dict(zip(names, cells, strict=True)) for cells in rows]
 
 
-def table_inputs(rows: list[dict[str, str]], inputs: dict[str, Any]) -> dict[str, np.ndarray]:
+def table_features(rows: list[dict[str, str]], inputs: dict[str, Any]) -> np.ndarray:
+    """Return the model's input `x` for the rows of a table."""
     [width] = inputs["x"]["shape"]
     if text := inputs.get("text"):
-        texts = (row[tidy(text["column"]).casefold()].strip() for row in rows)
+        texts = (row[column_key(text["column"])].strip() for row in rows)
         x = np.array([word_ids(each, text["vocabulary"], width) for each in texts], np.int64)
     else:
         x = np.zeros((len(rows), width), np.float32)
     for column in inputs["columns"]:
-        at, cells = column["at"], [row[column["name"]] for row in rows]
+        start, cells = column["at"], [row[column["name"]] for row in rows]
         if "width" in column:
             codes = {cell: category(cell, column) for cell in set(cells)}
-            x[:, at : at + column["width"]] = [codes[cell] for cell in cells]
+            x[:, start : start + column["width"]] = [codes[cell] for cell in cells]
         else:
-            x[:, at] = [number(cell, column) for cell in cells]
-    if not (client := inputs.get("client")):
-        return {"x": x}
-    # 0 is the shared model.
+            x[:, start] = [number(cell, column) for cell in cells]
+    return x
+
+
+def client_numbers(rows: list[dict[str, str]], client: dict[str, Any]) -> np.ndarray:
+    """Return the number of each row's personal model, or 0 for the shared one."""
     numbers = {name_of(name): each for name, each in client["numbers"].items()} | client["numbers"]
-    names = (tidy(row.get(tidy(client["column"]).casefold(), "")) for row in rows)
-    found = [numbers.get(name) or numbers.get(name_of(name), 0) for name in names]
-    return {"x": x, "client": np.array(found, np.int64)}
+    names = (tidy(row.get(column_key(client["column"]), "")) for row in rows)
+    return np.array(
+        [numbers.get(name) or numbers.get(name_of(name), 0) for name in names], np.int64
+    )
+
+
+def image_names(folder: Path) -> list[str]:
+    """Return the images at any depth of a folder, as paths from it, without hidden ones."""
+    files = [file for file in sorted(folder.rglob("*")) if file.suffix.lower() in IMAGES]
+    names = [file.relative_to(folder).as_posix() for file in files]
+    return [name for name in names if not HIDDEN.search(name)]
 
 
 def read(path: Path, inputs: dict[str, Any]) -> tuple[list[str], dict[str, np.ndarray]]:
-    """A name for each sample, and the model's inputs."""
+    """Return a name for each sample, and the model's inputs by their names."""
+    takes_files = bool(inputs.get("columns")) or "text" in inputs or "bits" in inputs
     if path.suffix == ".npy":
         feed = {"x": np.load(path, allow_pickle=False)}
         if "client" in inputs:
             feed["client"] = np.zeros(len(feed["x"]), np.int64)
-    elif "encoder" in inputs or not (inputs.get("columns") or "text" in inputs or "bits" in inputs):
+    elif "encoder" in inputs or not takes_files:
         sys.exit("This model takes its input x as a .npy file. MODEL_CARD.md describes it.")
     elif inputs["x"]["kind"] == "image":
         channels, side, _ = inputs["x"]["shape"]
-        found = (file.relative_to(path) for file in sorted(path.rglob("*")))
-        names = [each.as_posix() for each in found if each.suffix.lower() in IMAGES]
-        names = [name for name in names if not re.search(r"(^|/)(\.|~\$|__MACOSX/)", name)]
+        names = image_names(path)
         x = np.stack([pixels(path / name, channels, side, inputs["bits"]) for name in names])
         return names, {"x": x}
     else:
-        feed = table_inputs(table_rows(path), inputs)
+        rows = table_rows(path)
+        feed = {"x": table_features(rows, inputs)}
+        if "client" in inputs:
+            feed["client"] = client_numbers(rows, inputs["client"])
     return [str(row) for row in range(1, len(feed["x"]) + 1)], feed
 
 
-def as_text(name: str) -> str:
-    """So that a spreadsheet does not run it."""
-    return f"'{name}" if re.match(r"[=@]|[+-](?![0-9.]*$)", name) else name
+def escaped(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    return f"'{cell}" if re.match(r"[=@]|[+-](?![0-9.]*$)", cell) else cell
 
 
 def main(path: Path) -> None:
+    """Print each sample's name, prediction and probabilities or scores, as CSV."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
     import onnxruntime
 
     inputs = json.loads((HERE / "inputs.json").read_bytes())
-    labels, prefix = inputs["labels"], "p_" if inputs["output"] == "probabilities" else "score_"
+    labels = inputs["labels"]
+    prefix = "p_" if inputs["output"] == "probabilities" else "score_"
     try:
         names, feed = read(path, inputs)
     except KeyError as error:
@@ -168,9 +204,9 @@ def main(path: Path) -> None:
         writer.writerow(["sample", "prediction", *(prefix + label for label in labels)])
         for start in range(0, len(names), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            found = session.run(None, {key: values[rows] for key, values in feed.items()})
-            for name, label, chances in zip(names[rows], *found, strict=True):
-                writer.writerow([as_text(name), as_text(labels[label]), *chances])
+            answers, outputs = session.run(None, {key: each[rows] for key, each in feed.items()})
+            for name, answer, values in zip(names[rows], answers, outputs, strict=True):
+                writer.writerow([escaped(name), escaped(labels[answer]), *values])
 
 
 if __name__ == "__main__":

@@ -1,86 +1,67 @@
-"""New tables and texts. Columns are found by name, and read as they were in training."""
+"""This module reads new tables and texts. Columns are found by name, and read as in training."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from continual.data.encoders.embedding import EDGES, embed_texts
+from continual.data.encoders.embedding import embed_texts
 from continual.data.encoders.words import token_ids
 from continual.data.names import folded, listed
 from continual.data.scaling import MAX_Z_SCORE
-from continual.data.tables.categories import (
-    category_columns,
-    commonest_code,
-    distinct_codes,
-    uncoded_places,
-)
-from continual.data.tables.cells import Cells, Column, as_name, as_text, from_columns
+from continual.data.tables.categories import commonest_code, distinct_codes
+from continual.data.tables.cells import Cells, Column, as_name, as_text
 from continual.data.tables.features import coded_blocks, gather, joined_spec
-from continual.data.tables.formats import (
-    is_heading,
-    read_cells,
-    text_and_label,
-    text_lines,
-    unpacked_name,
-)
+from continual.data.tables.formats import read_cells, text_lines, unpacked_name
 from continual.data.tables.kinds import Kind
 from continual.data.tables.numbers import is_missing, is_number, is_truth
-from continual.data.types import Spec
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 from faircfl.inference.finished import FinishedRun
-from faircfl.inference.inputs import FileOptions, Inputs
+from faircfl.inference.inputs import FileOptions, Inputs, require_same_encoder
+from faircfl.inference.table_layout import TableLayout
+from faircfl.inference.text_lines import cells_of_lines
 
-_TRAINED_ON = "the model was trained on it"
 
-
-class TableForm:
-    """The columns that a run's model takes, as its spec and its configuration show them."""
+class TableReader:
+    """A table reader turns new tables into the inputs of one run's model."""
 
     def __init__(self, run: FinishedRun) -> None:
-        self._run, self.spec, data = run, run.agreement.spec, run.config.data
-        embeds_text = data.get("encoder") is not None and not takes_images(run)
-        self.text: str | None = None
-        if self.spec.kind == "tokens" or embeds_text:
-            self.text = data.get("text") or "text"
-        self.categories = category_columns(self.spec)
-        # A text's embedding comes after all the columns.
-        self.width = len(self.spec.columns)
-        if embeds_text:
-            self.width -= 1 + int(self.spec.columns[-1].rpartition("[")[2][:-1])
-        self.numbers = {
-            folded(self.spec.columns[i]): i for i in uncoded_places(self.spec) if i < self.width
-        }
-        self.needed = [*sorted([*self.numbers, *self.categories]), *filter(None, [self.text])]
+        self._run = run
+        self._spec = run.agreement.spec
+        self.layout = TableLayout.of(run)
 
     def read_file(self, file: Path, options: FileOptions, labelled: bool) -> Inputs:
-        if unpacked_name(file).suffix.lower() == ".txt" and self.needed == [self.text]:
+        """Read a table, or lines of text. `labelled` says that such lines end in their labels."""
+        first_column = self.layout.required[0]
+        if self.layout.is_text_alone and unpacked_name(file).suffix.lower() == ".txt":
             lines = [line.strip() for line in text_lines(file, options.encoding, "data.encoding")]
-            first = map(folded, re.split("[,;\t|]", "".join(lines[:1])))
-            if not (self._run.config.data.get("text") and folded(self.needed[0]) in first):
-                return self.read(self._cells_of_lines(file, lines, options, labelled), options)
+            if not self._starts_with_header(lines):
+                cells = cells_of_lines(
+                    file,
+                    lines,
+                    text_column=first_column,
+                    label_column=self._role_columns(options)["label"],
+                    known_labels=self._run.labels,
+                    labelled=labelled,
+                )
+                return self.read(cells, options)
         cells = read_cells(
             file,
-            self.needed[0],
+            first_column,
             options.encoding,
             options.sheet,
-            _TRAINED_ON,
+            "the model was trained on it",
             columns=options.columns,
             ignore=self._run.config.data.get("ignore"),
         )
         return self.read(cells, options)
 
     def read(self, cells: Cells, options: FileOptions) -> Inputs:
-        columns = cells.columns
-        if missing := [name for name in self.needed if folded(name) not in columns]:
-            raise UserError(
-                f"{cells.file} lacks {len(missing)} of the columns that the model was trained on: "
-                f"{listed(missing, 30)}. Add them; a column may be empty."
-            )
+        """Return a table's samples and roles, with notes on all that differs from training."""
+        self._require_columns(cells)
         notes = list(cells.notes)
         if cells.skipped:
             notes.append(
@@ -89,157 +70,158 @@ class TableForm:
                     f"or repeats of the header (lines {listed(cells.skipped, 5)})."
                 )
             )
-        x = np.zeros((len(next(iter(columns.values())).codes), 0), np.float32)
-        if self.width:
-            x = self._features(cells, options)
-            notes += self._blank_row_notes(cells, x)
-            notes += self._number_notes(cells, x)
-            notes += self._replace_new_categories(cells, x)
-        if self.text is not None:
-            texts = columns[folded(self.text)].strings(as_text)
-            x = (
-                np.concatenate([x, self._encoded(texts)], axis=1)
-                if self.width
-                else self._encoded(texts)
-            )
-            if empty := texts.count(""):
-                notes.append(warning(f"{empty:,} rows have no text."))
-        names = self._role_names(options)
+        x, sample_notes = self._samples(cells, options)
+        notes += sample_notes
+
         if options.label is not None:
-            cells.column(options.label, "data.label")
+            cells.column(options.label, "data.label")  # refuses a table that lacks it
+        role_columns = self._role_columns(options)
         roles = {
-            role: columns[folded(name)].strings(as_name)
-            for role, name in names.items()
-            if folded(name) in columns
+            role: cells.columns[folded(name)].strings(as_name)
+            for role, name in role_columns.items()
+            if folded(name) in cells.columns
         }
-        used = {folded(name) for name in (*self.needed, *names.values())}
-        if unused := [
-            column.name or "unnamed" for key, column in columns.items() if key not in used
-        ]:
+        used = {folded(name) for name in (*self.layout.required, *role_columns.values())}
+        unused = [each.name or "unnamed" for key, each in cells.columns.items() if key not in used]
+        if unused:
             notes.append(Note(f"Columns that the model does not use: {listed(unused)}."))
-        rows = pd.DataFrame({each.name: each.strings(as_text) for each in columns.values()})
+        rows = pd.DataFrame({each.name: each.strings(as_text) for each in cells.columns.values()})
         return Inputs(x, rows, roles, tuple(notes))
 
-    def _role_names(self, options: FileOptions) -> dict[str, str]:
+    def _starts_with_header(self, lines: list[str]) -> bool:
+        """Return whether the first line names the column of text that the run was given."""
+        text_column = self._run.config.data.get("text")
+        if not text_column or not lines:
+            return False
+        return folded(text_column) in map(folded, re.split("[,;\t|]", lines[0]))
+
+    def _role_columns(self, options: FileOptions) -> dict[str, str]:
+        """Return the name of the label's column, and of each other role that the run had."""
         data = self._run.config.data
         names = {role: data.get(role) for role in ("client", "task", "group")}
         names["label"] = options.label or data.get("label") or "label"
         return {role: name for role, name in names.items() if name is not None}
 
-    def _cells_of_lines(
-        self, file: Path, lines: list[str], options: FileOptions, labelled: bool
-    ) -> Cells:
-        """A text on each line. Its label, as in `text;label`, must not be read as words."""
-        pairs = {number: text_and_label(line) for number, line in enumerate(lines, 1)}
-        rows = {
-            n: (line, "") for n, line in enumerate(lines, 1) if line and not is_heading(pairs[n])
-        }
-        known = {folded(label) for label in self._run.labels}
-        ends = {
-            number: pair
-            for number, pair in pairs.items()
-            if pair and number in rows and (labelled or folded(as_name(pair[1])) in known)
-        }
-        names, notes = [str(self.text)], []
-        # In a few lines only, a label's name after a semicolon is part of the text.
-        if ends and (labelled or 2 * len(ends) > len(rows)):
-            rows |= ends
-            names.append(self._role_names(options)["label"])
-            notes.append(Note(f"{len(ends):,} lines end in a label, which is not read as words."))
-        if skipped := [number for number in pairs if number not in rows]:
-            notes.append(Note(f"Skipped blank lines and headers: {listed(skipped, 5)}."))
-        columns = [[row[place] for row in rows.values()] for place in range(len(names))]
-        return replace(from_columns(file, names, columns, list(rows)), notes=tuple(notes))
+    def _require_columns(self, cells: Cells) -> None:
+        if missing := [name for name in self.layout.required if folded(name) not in cells.columns]:
+            raise UserError(
+                f"{cells.file} lacks {len(missing)} of the columns that the model was trained on: "
+                f"{listed(missing, 30)}. Add them; a column may be empty."
+            )
 
-    def _features(self, cells: Cells, options: FileOptions) -> np.ndarray:
-        kinds = dict.fromkeys(self.numbers, Kind.NUMBER)
-        for key in kinds:
+    def _samples(self, cells: Cells, options: FileOptions) -> tuple[np.ndarray, list[Note]]:
+        """Return the features of the numbers and categories, followed by those of the text."""
+        parts, notes = [], list[Note]()
+        if self.layout.width:
+            x = self._column_features(cells, options)
+            self._require_binary(cells, x)
+            notes += self._blank_row_notes(cells, x)
+            notes += self._number_notes(cells, x)
+            notes += self._replace_new_categories(cells, x)
+            parts.append(x)
+        if self.layout.text is not None:
+            texts = cells.columns[folded(self.layout.text)].strings(as_text)
+            parts.append(self._text_features(texts))
+            if empty := texts.count(""):
+                notes.append(warning(f"{empty:,} rows have no text."))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1), notes
+
+    def _column_features(self, cells: Cells, options: FileOptions) -> np.ndarray:
+        """Return the numbers and the categories' codes, in the order of the model's features."""
+        numbers, categories = self.layout.numbers, self.layout.categories
+        for key in numbers:
             _require_numbers(cells.columns[key])
-        kinds |= dict.fromkeys(self.categories, Kind.CATEGORY)
-        width = next((place.stop - place.start for place in self.categories.values()), 0)
+        kinds = dict.fromkeys(numbers, Kind.NUMBER) | dict.fromkeys(categories, Kind.CATEGORY)
         columns = {key: cells.columns[key] for key in kinds}
-        blocks = list(coded_blocks(columns, kinds, options.decimal, width))
-        found = joined_spec(block.spec for block in blocks)
+        # All categories' codes are equally wide.
+        code_width = next((place.stop - place.start for place in categories.values()), 0)
+        blocks = list(coded_blocks(columns, kinds, options.decimal, code_width))
+        order = joined_spec(block.spec for block in blocks).columns
         x = gather(blocks, np.arange(len(blocks[0].codes)))
-        wanted = tuple(map(folded, self.spec.columns[: self.width]))
-        if found.columns != wanted:  # a public data set keeps its file's order
-            x = x[:, [found.columns.index(name) for name in wanted]]
-        for key, place in self.numbers.items():
-            strays = np.flatnonzero((x[:, place] != 0) & (abs(x[:, place] - 1) > 0))
-            if strays.size and place not in self.spec.scaled:
-                value = columns[key].values[columns[key].codes[strays[0]]]
-                raise columns[key].error(value, "is not 0 or 1, as all were in training.")
+        trained_order = tuple(map(folded, self._spec.columns[: self.layout.width]))
+        if order != trained_order:  # a public data set keeps its file's order
+            x = x[:, [order.index(name) for name in trained_order]]
         return x
 
+    def _text_features(self, texts: list[str]) -> np.ndarray:
+        if self._spec.kind == "tokens":
+            return token_ids(texts, self._spec.vocabulary, self._spec.shape[0])
+        data = self._run.config.data
+        spec, embeddings = embed_texts(data["encoder"], texts, data["length"])
+        require_same_encoder(spec, self._spec)
+        return embeddings
+
+    def _require_binary(self, cells: Cells, x: np.ndarray) -> None:
+        """Refuse any other number in a column that held only 0 and 1, and so is not scaled."""
+        for key, place in self.layout.numbers.items():
+            if place in self._spec.scaled:
+                continue
+            values, column = x[:, place], cells.columns[key]
+            wrong_rows = np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))
+            if wrong_rows.size:
+                cell = column.values[column.codes[wrong_rows[0]]]
+                raise column.error(cell, "is not 0 or 1, as all were in training.")
+
     def _blank_row_notes(self, cells: Cells, x: np.ndarray) -> Iterator[Note]:
-        blank = np.isnan(x[:, list(self.numbers.values())]).all(1)
-        for place in self.categories.values():
-            blank &= ~x[:, place].any(1)
-        if self.text is None and blank.any():
-            lines = listed(next(iter(cells.columns.values())).lines[blank], 5)
+        is_blank = np.isnan(x[:, list(self.layout.numbers.values())]).all(1)
+        for place in self.layout.categories.values():
+            is_blank &= ~x[:, place].any(1)
+        if self.layout.text is None and is_blank.any():
+            any_column = next(iter(cells.columns.values()))
             yield warning(
-                f"{blank.sum():,} rows have nothing in any column that the model uses, so "
-                f"their predictions mean nothing (lines {lines})."
+                f"{is_blank.sum():,} rows have nothing in any column that the model uses, so "
+                f"their predictions mean nothing (lines {listed(any_column.lines[is_blank], 5)})."
             )
 
     def _number_notes(self, cells: Cells, x: np.ndarray) -> Iterator[Note]:
-        scaling, scaled = self._run.agreement.scaling, list(self.spec.scaled)
-        empty, far = [], []
-        for key, place in self.numbers.items():
+        """Yield notes on the empty cells, and on numbers that lie far from training's."""
+        scaling, scaled = self._run.agreement.scaling, list(self._spec.scaled)
+        with_empty, with_far = [], []
+        for key, place in self.layout.numbers.items():
             name, values = cells.columns[key].name, x[:, place]
-            if count := int(np.isnan(values).sum()):
-                empty.append(f"{name} ({count:,})")
-            if count == len(values) > 1:
+            empty = int(np.isnan(values).sum())
+            if empty:
+                with_empty.append(f"{name} ({empty:,})")
+            if empty == len(values) and empty > 1:
                 yield warning(f"Every cell of {name} is empty.")
             if place in scaled:
-                at = scaled.index(place)
-                distances = abs(values - scaling.mean[at]) / scaling.deviation[at]
-                if count := int((distances > MAX_Z_SCORE).sum()):
-                    far.append(f"{name} ({count:,})")
-        if empty:
-            yield Note(f"Empty cells, read as they were in training: {listed(empty)}.")
-        if far:
+                index = scaled.index(place)
+                z_scores = abs(values - scaling.mean[index]) / scaling.deviation[index]
+                if far := int((z_scores > MAX_Z_SCORE).sum()):
+                    with_far.append(f"{name} ({far:,})")
+        if with_empty:
+            yield Note(f"Empty cells, read as they were in training: {listed(with_empty)}.")
+        if with_far:
             yield warning(
                 f"Values more than {MAX_Z_SCORE:g} standard deviations from training's "
-                f"mean are read as that far: {listed(far)}. Check their units."
+                f"mean are read as that far: {listed(with_far)}. Check their units."
             )
 
-    def _replace_new_categories(self, cells: Cells, x: np.ndarray) -> Iterator[Note]:
-        """A new name's code is like none in training, and would move the scores at random."""
-        for key, place in self.categories.items():
-            if not (seen := self._run.categories.get(key)):
+    def _replace_new_categories(self, cells: Cells, x: np.ndarray) -> list[Note]:
+        """Change each category that training never saw to the commonest, in place, and say so.
+
+        A new name's code is like none in training, and would move the scores at random.
+        """
+        notes = []
+        for key, place in self.layout.categories.items():
+            seen = self._run.categories.get(key)
+            if not seen:  # real sites do not report their categories
                 continue
-            codes, rows = distinct_codes(x[:, place])
-            if (is_new := np.array([code not in seen for code in codes])[rows]).any():
-                x[is_new, place] = commonest_code(seen, place.stop - place.start)
-                column = cells.columns[key]
-                names = (as_name(column.values[i]) for i in np.unique(column.codes[is_new]))
-                yield warning(
+            codes, code_of_row = distinct_codes(x[:, place])
+            is_new = np.array([code not in seen for code in codes])[code_of_row]
+            if not is_new.any():
+                continue
+            x[is_new, place] = commonest_code(seen, place.stop - place.start)
+            column = cells.columns[key]
+            new_cells = (column.values[code] for code in np.unique(column.codes[is_new]))
+            names = [as_name(cell) or "(empty)" for cell in new_cells]
+            notes.append(
+                warning(
                     f"{is_new.sum():,} rows have a {column.name} that training never "
-                    f"saw, which is read as the commonest: "
-                    f"{listed((name or '(empty)' for name in names), 5)}."
+                    f"saw, which is read as the commonest: {listed(names, 5)}."
                 )
-
-    def _encoded(self, texts: list[str]) -> np.ndarray:
-        if self.spec.kind == "tokens":
-            return token_ids(texts, self.spec.vocabulary, self.spec.shape[0])
-        data = self._run.config.data
-        found, vectors = embed_texts(data["encoder"], texts, data["length"])
-        require_same_encoder(found, self.spec)
-        return vectors
-
-
-def takes_images(run: FinishedRun) -> bool:
-    spec, data = run.agreement.spec, run.config.data
-    if spec.kind == "image" or spec.encoded_from:
-        return True
-    # Format 1 did not record what an encoder took, but only readers of text have a length.
-    return data.get("encoder") == EDGES or (bool(data.get("encoder")) and "length" not in data)
-
-
-def require_same_encoder(found: Spec, trained: Spec) -> None:
-    if found.columns != trained.columns[-len(found.columns) :]:
-        raise UserError("The files of data.encoder have changed since this run was trained.")
+            )
+        return notes
 
 
 def _require_numbers(column: Column) -> None:

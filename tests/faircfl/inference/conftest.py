@@ -11,7 +11,7 @@ QUICK = ["experiment=recommended", "method.features=96", "device=cpu", "workers=
 
 
 def patients(rows, seed, months=(1, 2, 3)):
-    """A table and each row's true chance. At the site `east`, the dose works the other way."""
+    """Return a table and each row's true chance. At the site `east`, the dose acts in reverse."""
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
@@ -31,7 +31,7 @@ def patients(rows, seed, months=(1, 2, 3)):
 
 @pytest.fixture(scope="package")
 def clinic(tmp_path_factory):
-    """A run with personal heads, periods and groups, and new rows for it."""
+    """Return a run with personal heads, periods and groups, and new rows for it."""
     folder = tmp_path_factory.mktemp("clinic")
     patients(4000, 0)[0].to_csv(folder / "old.csv", index=False)
     roles = ["data.label=ill", "data.client=site", "data.task=month", "data.group=sex"]
@@ -45,6 +45,7 @@ def clinic(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def reviews(tmp_path_factory):
+    """Return the overrides of a run on texts, whose labels look like a formula and a number."""
     folder, rng = tmp_path_factory.mktemp("reviews"), np.random.default_rng(0)
     words = {"=1+1": ["good", "fine"], "-1": ["bad", "awful"]}
     rows = [
@@ -70,6 +71,7 @@ def draw_stripes(folder, count, seed):
 
 @pytest.fixture(scope="package")
 def stripes(tmp_path_factory):
+    """Return the overrides of a run on images, and a folder of new ones."""
     folder = tmp_path_factory.mktemp("stripes")
     old, new = draw_stripes(folder / "old", 30, 0), draw_stripes(folder / "new", 11, 1)
     images = ["data=images", f"data.path={old}", "data.size=16", "data.grey=true"]

@@ -3,15 +3,16 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
+import torch
 from support import run
 
 import faircfl
+from continual.data.names import natural_key
 from continual.data.tables import numbers
 from faircfl.cli import main
-from faircfl.inference import graph, standalone
+from faircfl.inference import standalone
 
 pytest.importorskip("onnxscript", reason="needs the export extra")
 
@@ -22,10 +23,22 @@ WITHOUT_US = (
 )
 
 
-def exported_script(folder, data):
+def run_script(folder, data):
+    """Run an export's script where it can import neither faircfl nor torch."""
     command = [sys.executable, "-c", WITHOUT_US, folder / "predict.py", data]
-    printed = subprocess.run(command, capture_output=True, check=True).stdout
-    return pd.read_csv(io.BytesIO(printed), dtype={"prediction": str})
+    return subprocess.run(command, capture_output=True)
+
+
+def exported_script(folder, data):
+    """Return the table that an export's script prints."""
+    done = run_script(folder, data)
+    assert done.returncode == 0, done.stderr
+    return pd.read_csv(io.BytesIO(done.stdout), dtype={"prediction": str})
+
+
+def in_natural_order(found):
+    """Sort the script's images as faircfl does, with 2.png before 10.png."""
+    return found.sort_values("sample", key=lambda names: names.map(natural_key))
 
 
 def assert_alike(found, model, data):
@@ -52,7 +65,6 @@ def test_a_tables_export_matches_predict_without_faircfl_or_torch(clinic, tmp_pa
     for file in (tmp_path / "out").iterdir():
         assert b"site-packages" not in file.read_bytes()
         assert str(clinic.old.parent).encode() not in file.read_bytes()
-    inputs = json.loads((tmp_path / "out" / "inputs.json").read_bytes())
     header, row = (tmp_path / "new.csv").read_text().splitlines()[:2]
     for text, cause in {
         f"{header}\n{row},5": "has 9 cells",
@@ -61,8 +73,10 @@ def test_a_tables_export_matches_predict_without_faircfl_or_torch(clinic, tmp_pa
         'smokes,sex,dose,ward,weight\n1,f,"0,5",red,70': "not a number",
     }.items():
         (tmp_path / "bad.csv").write_text(text)
-        with pytest.raises(ValueError, match=cause):
-            standalone.read(tmp_path / "bad.csv", inputs)
+        refused = run_script(tmp_path / "out", tmp_path / "bad.csv")
+        assert refused.returncode == 1
+        assert refused.stderr.startswith(b"Cannot read")
+        assert cause.encode() in refused.stderr
     (tmp_path / "predict.py").write_text("mine")
     assert main(["export", clinic.folder, "--output", str(tmp_path)]) == 2
     assert (tmp_path / "predict.py").read_text() == "mine"
@@ -80,17 +94,19 @@ def test_text_is_hashed_alike(reviews, tmp_path):
 def test_edge_features_are_inside_an_image_models_file(stripes, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     folder = run(tmp_path / "run", *stripes.settings, "data.encoder=edges", base=RIDGE).folder
-    found = exported_script(faircfl.export(folder), stripes.new)
-    found = found.iloc[
-        np.argsort([(n[0] == "d") * 99 + int(n.split("/")[1][:-4]) for n in found["sample"]])
-    ]
+    found = in_natural_order(exported_script(faircfl.export(folder), stripes.new))
     assert_alike(found, faircfl.load_model(folder), stripes.new)
 
 
-def test_a_graph_that_differs_from_the_model_is_not_written(clinic, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "MAX_Z_SCORE", 0.5)
+def test_a_graph_that_differs_from_the_model_is_not_written(stripes, tmp_path):
+    class TracedWrongly(faircfl.Ridge):
+        def encode(self, setup, x):
+            return super().encode(setup, -x if torch.compiler.is_exporting() else x)
+
+    method = TracedWrongly(features=64)
+    folder = run(tmp_path / "run", base=stripes.settings, method=method).folder
     with pytest.raises(faircfl.UserError, match="off the run's"):
-        faircfl.export(clinic.folder, tmp_path / "out", shared=True)
+        faircfl.export(folder, tmp_path / "out", method=method)
     assert not (tmp_path / "out").exists()
 
 
@@ -114,14 +130,15 @@ def test_a_graph_that_differs_from_the_model_is_not_written(clinic, tmp_path, mo
 def test_every_kind_of_model_exports(choice, stripes, reviews, tmp_path):
     is_text = choice.startswith("text")
     base = reviews if is_text else stripes.settings
-    folder = run(tmp_path / "run", *choice.split()[is_text:], base=base).folder
+    folder = run(tmp_path / "run", *choice.removeprefix("text").split(), base=base).folder
     client = "client-1" if any(word in choice for word in ("alone", "ditto", "weit")) else None
     data = stripes.new / "down"
     if is_text:
-        (data := tmp_path / "new.csv").write_text("review\ngood film\nbad\n")
+        data = tmp_path / "new.csv"
+        data.write_text("review\ngood film\nbad\n")
     exported = faircfl.export(folder, client=client)
     assert "client" not in json.loads((exported / "inputs.json").read_bytes())
     found = exported_script(exported, data)
     if not is_text:
-        found = found.sort_values("sample", key=lambda names: names.str[:-4].astype(int))
+        found = in_natural_order(found)
     assert_alike(found, faircfl.load_model(folder, client), data)

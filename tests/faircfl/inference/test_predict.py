@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from network import run_on, simulated, tampering
 from PIL import Image
 from sklearn import metrics
-from support import records, run, tamper, write
+from support import records, run, write
 
 import faircfl
-from client_app import protocol as messages
+from client_app.protocol import EvaluateRequest, PreviewRequest
 from continual.data.readers.table import Table
 from faircfl.cli import main
 from faircfl.core.errors import UserError
@@ -21,7 +22,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 @pytest.fixture
 def predicted(tmp_path, capsys):
-    """The command's output as text, and its notes."""
+    """Return a function that runs `faircfl predict`, and returns its table and its notes."""
 
     def predict(folder, data, *arguments):
         if isinstance(data, pd.DataFrame):
@@ -60,7 +61,7 @@ def test_predictions_are_those_that_the_run_scored(clinic):
     keys = ["dose", "weight", "smokes"]
     held_out = pd.DataFrame(test.x[:, [*map(columns.index, keys)]], columns=keys)
     held_out = held_out.assign(site=test.client, month=test.task + 1, y=test.y)
-    old = old.astype(dict.fromkeys(keys, "float32")).assign(y=(old["ill"] == "yes") * 1)
+    old = old.astype(dict.fromkeys(keys, "float32")).assign(y=(old["ill"] == "yes").astype(int))
     rows = old.merge(held_out.drop_duplicates())
     assert len(rows) == len(test.y)
     result = faircfl.load_model(clinic.folder).evaluate(rows)
@@ -125,8 +126,9 @@ def test_a_new_category_is_the_commonest_and_an_empty_cell_is_said(clinic, predi
     assert "mean nothing" not in notes
     _, notes = predicted(clinic.folder, pd.concat([one, pd.DataFrame({"dose": ["-"]})]))
     assert "predictions mean nothing (lines 3)" in notes
-    with pytest.warns(UserWarning, match="pink"):
+    with pytest.warns(UserWarning, match="pink") as caught:
         faircfl.load_model(clinic.folder).predict(one.assign(ward="pink"))
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(
@@ -260,7 +262,7 @@ def test_a_label_that_was_never_trained_on_counts_as_wrong(clinic):
         pd.concat([new, new.assign(ill="maybe")]).rename(columns={"ill": "x"}), label="x"
     )
     assert result.figures["accuracy"] == pytest.approx(right / 2)
-    assert "count as wrong: maybe" in result.notes[-1]
+    assert "count as wrong: maybe" in result.notes[-1].text
     with pytest.raises(UserError, match="needs a column 'ill'"):
         model.evaluate(new.drop(columns="ill"))
     with pytest.raises(UserError, match="None of the data's labels"):
@@ -268,7 +270,7 @@ def test_a_label_that_was_never_trained_on_counts_as_wrong(clinic):
 
 
 def flipping(tmp_path):
-    """In the third month, the label follows the opposite rule."""
+    """Return the overrides of a run in whose third month the label follows the opposite rule."""
     x, month = np.random.default_rng(0).normal(size=900), np.repeat([1, 2, 3], [200, 200, 500])
     frame = pd.DataFrame({"x": x, "month": month, "label": (x > 0) ^ (month == 3)})
     frame.to_csv(tmp_path / "t.csv", index=False)
@@ -299,16 +301,22 @@ def test_a_period_that_another_site_has_trained_on_is_not_previewed(tmp_path):
     assert previews == [{}, {"a": "mar", "b": "may"}, {}]
 
 
-def test_impossible_previews_and_margins_are_rejected(tmp_path, monkeypatch):
-    def lie(request, header, content):
+def test_impossible_previews_and_margins_are_rejected(tmp_path):
+    def more_right_than_there_are(request, header, content):
         answer = header["answers"]["client-0"]
-        if request.preview:
-            answer["counts"] = dict.fromkeys(answer["counts"], (9, 1))
-        elif answer["margins"]:
-            answer["margins"]["shared"]["77"] = {"1": [1, 1]}
+        answer["counts"] = dict.fromkeys(answer["counts"], (9, 1))
 
-    tamper(monkeypatch, messages.EVALUATE, lie)
-    folder = run(tmp_path / "run", base=flipping(tmp_path)).folder
+    def margins_of_no_class(request, header, content):
+        if margins := header["answers"]["client-0"]["margins"]:
+            margins["shared"]["77"] = {"1": [1, 1]}
+
+    spoil_previews = tampering(PreviewRequest, more_right_than_there_are)
+    spoil_margins = tampering(EvaluateRequest, margins_of_no_class)
+
+    def spoil_both(message, deliver):
+        return spoil_previews(message, lambda each: spoil_margins(each, deliver))
+
+    folder = run_on(simulated(intercept=spoil_both), tmp_path / "run", base=flipping(tmp_path))
     failures = [(each["round"], f["stage"]) for each in records(folder) for f in each["failures"]]
     # Each period's last round counts margins, and the next one's first is previewed.
     assert failures == [(r, "preview" if r % 2 else "evaluate") for r in range(2, 7)]

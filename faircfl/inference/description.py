@@ -1,0 +1,59 @@
+"""This module makes an export's `inputs.json`, from which `standalone` builds the model's input."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from continual.data.encoders.embedding import EDGES
+from continual.data.tables.categories import commonest_code
+from faircfl.inference.finished import FinishedRun
+from faircfl.inference.graph import Graph
+from faircfl.inference.table_layout import TableLayout
+
+
+def describe_inputs(run: FinishedRun, graph: Graph, owners: Sequence[str | None]) -> dict[str, Any]:
+    """Return the contents of `inputs.json`. `owners` says whose each of the graph's models is."""
+    spec, data = graph.input_spec, run.config.data
+    description: dict[str, Any] = {
+        "labels": graph.labels,
+        "output": graph.output_name,
+        "x": {"kind": spec.kind, "shape": spec.shape},
+    }
+    if graph.takes_client:
+        numbers = {client: number for number, client in enumerate(owners) if client}
+        description["client"] = {"column": data["client"], "numbers": numbers}
+    if data.get("encoder") not in (None, EDGES):
+        description["encoder"] = _pretrained_encoder(run)
+    if run.takes_images:
+        description["bits"] = run.agreement.spec.bits
+        return description
+    layout = TableLayout.of(run)
+    if layout.text is not None:
+        description["text"] = {"column": layout.text, "vocabulary": spec.vocabulary or None}
+    description["columns"] = _columns(run, layout)
+    return description
+
+
+def _pretrained_encoder(run: FinishedRun) -> dict[str, Any]:
+    """Describe the encoder that the user must run first, since it is not in the graph."""
+    name = run.config.data["encoder"]
+    if Path(name).is_absolute():
+        name = Path(name).name  # an export must not show the paths of this machine
+    if run.takes_images:
+        return {"name": name, "images": run.image_shape, "size": run.config.encoder_size}
+    return {"name": name, "word_pieces": run.config.data["length"]}
+
+
+def _columns(run: FinishedRun, layout: TableLayout) -> list[dict[str, Any]]:
+    """Describe each column of numbers or categories, in the order of their features."""
+    columns: list[dict[str, Any]] = [
+        {"name": name, "at": place, "binary": place not in run.agreement.spec.scaled}
+        for name, place in layout.numbers.items()
+    ]
+    for name, place in layout.categories.items():
+        width = place.stop - place.start
+        column = {"name": name, "at": place.start, "width": width}
+        if seen := run.categories.get(name):
+            column |= {"seen": list(seen), "commonest": commonest_code(seen, width).tolist()}
+        columns.append(column)
+    return sorted(columns, key=lambda column: column["at"])
