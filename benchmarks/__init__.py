@@ -1,0 +1,1 @@
+"""This package holds the benchmarks, which `python -m benchmarks` runs in a clone."""

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...]`: ratios and shares, each measured within one run."""
+"""`python -m benchmarks [NAME...]` prints ratios and shares, each measured within one run."""
 
 import argparse
 import os
@@ -28,22 +28,25 @@ from benchmarks import (
 from continual.runtime import fallbacks
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
+NEED_TABLES = {"sites", "next-year", "drift"}
+NEED_GPU = {"gpu-step", "gpu"}
 
 
 def main() -> int:
+    """Check that every named benchmark can run here, and then run them in turn."""
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--emnist", metavar="DIR", help="IDX files; without it they are downloaded")
     parser.add_argument("--tables", metavar="DIR", help="holds heart/heart.csv and so on")
     args = parser.parse_args()
-    data = [f"data.path={args.emnist}"] if args.emnist else []
+    emnist = [f"data.path={args.emnist}"] if args.emnist else []
     benchmarks = {
         "step": lambda: step.main("cpu"),
         "accuracy": accuracy.main,
-        "overhead": lambda: overhead.main(data),
+        "overhead": lambda: overhead.main(emnist),
         "scale": scale.main,
         "archive": archive.main,
-        "leakage": lambda: leakage.main(data),
+        "leakage": lambda: leakage.main(emnist),
         "encoder": encoder.main,
         "sites": lambda: sites.main(args.tables, "runs/sites"),
         "own-files": lambda: own_files.main(args.tables),
@@ -56,15 +59,16 @@ def main() -> int:
         "million": wide_rounds.million,
         "versus-flower": versus_flower.main,
         "gpu-step": lambda: step.main("cuda"),
-        "gpu": lambda: on_gpu(data),
+        "gpu": lambda: on_gpu(emnist),
     }
-    names = args.names or CPU_DEFAULT + (["gpu-step"] if torch.cuda.is_available() else [])
+    default = [*CPU_DEFAULT, "gpu-step"] if torch.cuda.is_available() else CPU_DEFAULT
+    names = args.names or default
     for name in names:
         if name not in benchmarks:
             parser.error(f"no benchmark {name}; choose from {', '.join(benchmarks)}")
-        if name in ("sites", "next-year", "drift") and not args.tables:
+        if name in NEED_TABLES and not args.tables:
             parser.error(f"{name} needs --tables")
-        if name.startswith("gpu") and not torch.cuda.is_available():
+        if name in NEED_GPU and not torch.cuda.is_available():
             parser.error(f"{name} needs a CUDA device")
     os.environ[fallbacks.STRICT] = "1"  # or a figure could be that of the slower path
     for name in names:
@@ -73,12 +77,12 @@ def main() -> int:
     return 0
 
 
-def on_gpu(data: list[str]) -> None:
-    """Check the GPU paths, then measure them."""
+def on_gpu(emnist: list[str]) -> None:
+    """Test the GPU paths, then measure them. `emnist` holds the overrides that locate the data."""
     subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/continual"], check=True)
     print(torch.cuda.get_device_name())
     step.main("cuda")
-    thesis.main(data)
+    thesis.main(emnist)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Final accuracy of the digits' federation with each kind of client step."""
+"""This benchmark compares the digits' final accuracy under each kind of FedCIL client step."""
 
 import tempfile
 
@@ -16,13 +16,15 @@ SEEDS = range(5)
 
 
 def main() -> None:
+    """Print each step's average accuracy: its mean and deviation over the seeds, and each one."""
     for name, overrides in STEPS.items():
-        finals = []
-        for seed in SEEDS:
-            with tempfile.TemporaryDirectory() as folder:
-                settings = [*AVERAGED, *overrides, f"seed={seed}", f"output={folder}"]
-                finals.append(faircfl.run(settings, quiet=True).summary.average_accuracy or 0.0)
-        each = ", ".join(f"{final:.3f}" for final in finals)
-        print(
-            f"{name}: AA {np.mean(finals):.3f} ± {np.std(finals, ddof=1):.3f} ({each})", flush=True
-        )
+        accuracies = [_average_accuracy(overrides, seed) for seed in SEEDS]
+        mean, deviation = np.mean(accuracies), np.std(accuracies, ddof=1)
+        by_seed = ", ".join(f"{accuracy:.3f}" for accuracy in accuracies)
+        print(f"{name}: AA {mean:.3f} ± {deviation:.3f} ({by_seed})", flush=True)
+
+
+def _average_accuracy(overrides: list[str], seed: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        run = faircfl.run([*AVERAGED, *overrides, f"seed={seed}"], output=folder, quiet=True)
+        return run.summary.average_accuracy or 0.0

@@ -1,4 +1,4 @@
-"""FedCIL's client step written plainly: eager float32, a DataLoader, a pass for every term.
+"""This module is FedCIL's client step, written plainly: eager float32, and a pass for every term.
 
 This is the yardstick for speed, and the reference that the tuned step's losses and gradients
 are tested against. It shares the networks with the product, and nothing else.
@@ -23,20 +23,40 @@ from continual.state import Arrays, load_weights, under, weights_of
 
 
 class Draws(Protocol):
-    """Everything random in a step. A test substitutes what the tuned path drew."""
+    """Draws supply everything random in a step. A test substitutes what the tuned step drew."""
 
-    def real(self) -> tuple[Tensor, Tensor]: ...
-    def replay(self) -> tuple[Tensor, Tensor] | None: ...
-    def fake_labels(self, real: Tensor, replayed: Tensor | None) -> Tensor: ...
-    def noise(self, labels: Tensor) -> Tensor: ...
-    def anchors(self, labels: Tensor) -> Tensor: ...
-    def twins(self, labels: Tensor) -> Tensor: ...
-    def means(self, labels: Tensor) -> Tensor: ...
+    def real(self) -> tuple[Tensor, Tensor]:
+        """Return a batch of real samples, and their labels."""
+
+    def replay(self) -> tuple[Tensor, Tensor] | None:
+        """Return a batch of generated samples to replay, and their labels, if there is any."""
+
+    def fake_labels(self, real: Tensor, replayed: Tensor | None) -> Tensor:
+        """Return the labels that the client's generator is asked for, from those two batches'."""
+
+    def noise(self, labels: Tensor) -> Tensor:
+        """Return a generator's input for each label."""
+
+    def anchors(self, labels: Tensor) -> Tensor:
+        """Return the global generator's samples of the fake labels, for the losses c1 and c3."""
+
+    def twins(self, labels: Tensor) -> Tensor:
+        """Return the global generator's samples of the real labels, for the loss c2."""
+
+    def means(self, labels: Tensor) -> Tensor:
+        """Return each label's mean sample, which the generator's own mean should match."""
 
 
 class PlainClient:
+    """A plain client trains one AC-GAN, a step at a time.
+
+    Args:
+        method: gives the learning rate and the losses' weights.
+        gan: is trained in place.
+        learnt: the classes that the global generator knows. Only they have consistency losses.
+    """
+
     def __init__(self, method: FedCIL, gan: AcGan, learnt: Sequence[int]) -> None:
-        """`learnt` is the classes that the global generator knows."""
         self.method, self.gan = method, gan
         self.learnt = torch.tensor(learnt, device=next(gan.parameters()).device, dtype=torch.long)
         self.critic_adam, self.generator_adam = (
@@ -50,10 +70,16 @@ class PlainClient:
         )
 
     def step(self, draws: Draws) -> tuple[Tensor, Tensor]:
+        """Update the critic and then the generator, and return their two losses."""
         critic_loss, labels, target = self.update_critic(draws)
         return critic_loss, self.update_generator(draws, labels, target)
 
     def update_critic(self, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Take one step on the critic's real, replayed, fake and consistency losses.
+
+        Returns:
+            The loss, the fake labels, and the class scores of their anchors if any were used.
+        """
         method, generator = self.method, self.gan.generator
         x, y = draws.real()
         real_scores, real_source = self.judge(x)
@@ -70,7 +96,8 @@ class PlainClient:
         loss = loss + F.binary_cross_entropy_with_logits(fake_source, torch.zeros_like(fake_source))
         loss = loss + method.fake_class_weight * F.cross_entropy(fake_scores, labels)
 
-        target, known = None, torch.isin(labels, self.learnt)
+        target = None
+        known = torch.isin(labels, self.learnt)
         if (method.c1 or method.c3) and known.any():
             anchor_scores = self.judge(draws.anchors(labels))[0][known]
             target = anchor_scores.detach()
@@ -88,6 +115,7 @@ class PlainClient:
         return loss.detach(), labels, target
 
     def update_generator(self, draws: Draws, labels: Tensor, target: Tensor | None) -> Tensor:
+        """Take one step on the generator, with what `update_critic` returned. Return the loss."""
         method, generator = self.method, self.gan.generator
         fake = generator(draws.noise(labels))
         loss = acgan_loss(*self.judge(fake), labels)
@@ -105,21 +133,24 @@ class PlainClient:
         return loss.detach()
 
     def judge(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the critic's class scores, and its log odds that each sample is real."""
         scores = self.gan.critic(x)
         return scores[:, :-1], scores[:, -1]
 
 
 def acgan_loss(scores: Tensor, source: Tensor, labels: Tensor) -> Tensor:
+    """Return the loss for samples that should be judged real, and as of their labels."""
     real = F.binary_cross_entropy_with_logits(source, torch.ones_like(source))
     return real + F.cross_entropy(scores, labels)
 
 
 def divergence(target_scores: Tensor, scores: Tensor) -> Tensor:
+    """Return KL(target ‖ other) between the distributions that two sets of class scores give."""
     return F.kl_div(scores.log_softmax(1), target_scores.softmax(1), reduction="batchmean")
 
 
 class FreshDraws:
-    """Real batches from a DataLoader, and new synthetic samples for every use."""
+    """Fresh draws take real batches from a DataLoader, and generate new samples for every use."""
 
     def __init__(self, method: FedCIL, setup: Setup, job: Job, gan: AcGan) -> None:
         self._method, self._setup = method, setup
@@ -145,6 +176,7 @@ class FreshDraws:
             return None
         size = self._method.batch_size
         labels = self._tensor(self._replayed)[self._uniform(size).mul(len(self._replayed)).long()]
+        # The client's previous generator draws half the samples of its own older classes.
         own = torch.isin(labels, self._tensor(self._older)) & (self._uniform(size) < 0.5)
         x = torch.empty(size, *self._setup.spec.shape, device=self._setup.device)
         for generator, rows in ((self._previous, own), (self._global, ~own)):
@@ -166,12 +198,14 @@ class FreshDraws:
     def anchors(self, labels: Tensor) -> Tensor:
         return self._sample(self._global, labels)
 
-    twins = anchors
+    def twins(self, labels: Tensor) -> Tensor:
+        return self._sample(self._global, labels)
 
     def means(self, labels: Tensor) -> Tensor:
         return torch.stack([self._means[label] for label in labels.tolist()])
 
     def _class_means(self, job: Job) -> dict[int, Tensor]:
+        """Return each class's mean: of its real samples if there are any, or of generated ones."""
         means = {}
         for label in self._replayed:
             teachers = [self._global, self._previous] if label in self._older else [self._global]
@@ -196,6 +230,7 @@ class FreshDraws:
 
 
 def train_plainly(method: FedCIL, setup: Setup, job: Job) -> Arrays:
+    """Return a client's weights after all its local steps."""
     gan = AcGan(setup, method.noise_of(setup).size).to(setup.device)
     load_weights(gan, job.shared.arrays)
     client = PlainClient(method, gan, job.shared.values["classes"])
@@ -207,7 +242,7 @@ def train_plainly(method: FedCIL, setup: Setup, job: Job) -> Arrays:
 
 @dataclass(frozen=True)
 class PlainFedCil(FedCIL):
-    """FedCIL with the plain client step, for whole runs."""
+    """This is FedCIL with the plain client step, for whole runs."""
 
     def client_weights(self, setup: Setup, jobs: Sequence[Job]) -> list[Arrays]:
         return [train_plainly(self, setup, job) for job in jobs]

@@ -1,4 +1,4 @@
-"""How well a kept generator's mixture tells its own training samples from others of their class."""
+"""This benchmark asks whether a kept generator's mixture reveals which samples trained it."""
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -12,32 +12,37 @@ SIZES = (20, 100, 400, 1600)
 CLASSES = 10  # the digits, which have enough samples for every size
 
 
-def closeness(mixture: Mixture, x: np.ndarray) -> np.ndarray:
-    """Minus each sample's distance from the nearest plane that a component's axes span."""
-    distances = []
-    for mean, axes in zip(mixture.means, mixture.axes, strict=True):
-        outside = (x - mean) - (x - mean) @ np.linalg.pinv(axes) @ axes
-        distances.append(np.linalg.norm(outside, axis=1))
-    return -np.min(distances, axis=0)
-
-
-def main(data: list[str]) -> None:
-    dataset = plugins.load(
-        compose(["data=emnist", "data.encoder=edges", *data]).config, "data"
-    ).load(0)
+def main(emnist: list[str]) -> None:
+    """Print the AUROC of a membership test, as a mean over the classes. Chance is 0.5."""
+    config = compose(["data=emnist", "data.encoder=edges", *emnist]).config
+    dataset = plugins.load(config, "data").load(0)
     mean, deviation = dataset.train.x.mean(0), dataset.train.x.std(0)
     rng = np.random.default_rng(0)
     for components in (FedCIL.components, 1):
         for size in SIZES:
-            scores = []
+            aurocs = []
             for label in range(CLASSES):
-                inside, outside = (
+                members, others = (
                     rng.permutation((split.x[split.y == label] - mean) / deviation)[:size]
                     for split in (dataset.train, dataset.test)
                 )
-                labels = np.zeros(len(inside), np.int64)
-                mixture = fit_mixture(inside, labels, components, RANDOM_INPUTS, rng)
-                was_used = np.repeat([1, 0], [len(inside), len(outside)])
-                near = closeness(mixture, np.concatenate([inside, outside]))
-                scores.append(roc_auc_score(was_used, near))
-            print(f"components={components}, {size} samples a class: AUROC {np.mean(scores):.2f}")
+                aurocs.append(_membership_auroc(members, others, components, rng))
+            print(f"components={components}, {size} samples a class: AUROC {np.mean(aurocs):.2f}")
+
+
+def _membership_auroc(
+    members: np.ndarray, others: np.ndarray, components: int, rng: np.random.Generator
+) -> float:
+    """Fit a mixture to the members, and return how well nearness to it tells them from others."""
+    mixture = fit_mixture(members, np.zeros(len(members), np.int64), components, RANDOM_INPUTS, rng)
+    is_member = np.repeat([1, 0], [len(members), len(others)])
+    return float(roc_auc_score(is_member, -_distance(mixture, np.concatenate([members, others]))))
+
+
+def _distance(mixture: Mixture, x: np.ndarray) -> np.ndarray:
+    """Return each sample's distance from the nearest plane that a component's axes span."""
+    distances = []
+    for mean, axes in zip(mixture.means, mixture.axes, strict=True):
+        residuals = (x - mean) - (x - mean) @ np.linalg.pinv(axes) @ axes
+        distances.append(np.linalg.norm(residuals, axis=1))
+    return np.min(distances, axis=0)

@@ -1,4 +1,4 @@
-"""Trained on NASS to 2001, the probabilities for an unlabelled 2002, beside simple rivals'."""
+"""This benchmark trains on NASS up to 2001, and scores the probabilities for an unlabelled 2002."""
 
 import io
 import subprocess
@@ -12,13 +12,14 @@ from sklearn.metrics import brier_score_loss
 
 import faircfl
 from benchmarks.own_files import logistic_regression
-from faircfl.cli import main as command
+from faircfl import cli
 
 LABEL, SEEDS = "severe", 3
 SETTINGS = {"file and label": [], "sites and years": ["data.client=site", "data.task=year"]}
 
 
 def main(root: str) -> None:
+    """Print the Brier scores of two simple rivals and of faircfl. `root` holds nass/nass.csv."""
     table = pd.read_csv(Path(root, "nass/nass.csv"))
     old, new = table[table["year"] < 2002], table[table["year"] == 2002]
     truth, unlabelled = new[LABEL] == "yes", new.drop(columns=LABEL)
@@ -32,10 +33,10 @@ def main(root: str) -> None:
         folder = Path(name)
         old.to_csv(folder / "old.csv", index=False)
         unlabelled.to_csv(folder / "new.csv", index=False)
-        for setting, roles in SETTINGS.items():
+        for number, (setting, roles) in enumerate(SETTINGS.items()):
             for seed in range(SEEDS):
                 ours, exported = _probabilities(
-                    folder, f"{len(roles)}-{seed}", [*roles, f"seed={seed}"]
+                    folder, f"{number}-{seed}", [*roles, f"seed={seed}"]
                 )
                 print(
                     f"{setting}, seed {seed}: Brier {brier_score_loss(truth, ours):.4f}, "
@@ -44,12 +45,14 @@ def main(root: str) -> None:
                 )
 
 
-def _probabilities(folder: Path, name: str, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """From `faircfl predict`, and from the exported script."""
+def _probabilities(folder: Path, name: str, overrides: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Train on old.csv, and return new.csv's probabilities from `predict` and from the export."""
     data = ["data=table", f"data.path={folder / 'old.csv'}", f"data.label={LABEL}"]
-    run = faircfl.run(["experiment=recommended", *data, *lines], output=folder / name, quiet=True)
+    run = faircfl.run(
+        ["experiment=recommended", *data, *overrides], output=folder / name, quiet=True
+    )
     new, output = str(folder / "new.csv"), folder / f"{name}.csv"
-    command(["predict", str(run.folder), new, "--output", str(output)])
+    cli.main(["predict", str(run.folder), new, "--output", str(output)])
     script = [sys.executable, str(faircfl.export(run.folder) / "predict.py"), new]
     printed = io.BytesIO(subprocess.run(script, capture_output=True, check=True).stdout)
     return pd.read_csv(output)["p_yes"].to_numpy(), pd.read_csv(printed)["p_yes"].to_numpy()

@@ -1,4 +1,4 @@
-"""What a withdrawal achieves under FedCIL, and how many warnings of drift are false."""
+"""These benchmarks measure what a withdrawal achieves, and how many drift warnings are false."""
 
 import statistics
 import tempfile
@@ -12,71 +12,79 @@ from sklearn.datasets import load_digits
 import faircfl
 from server_app.store.stored_run import StoredRun
 
-SEEDS, SITES, PERIODS = 3, 5, 4
+SEEDS, SITES, PERIODS, SHUFFLES = 3, 5, 4, 10
+BAD_SITE = SITES - 1
 ROLES = {"label": "label", "client": "site", "task": "period"}
 
 
 def withdrawal() -> None:
-    """The digits as a table. Each period has other classes, and the last site mislabels all."""
-    x, y = load_digits(return_X_y=True)
-    found: dict[str, list[float]] = {"with it": [], "withdrawn": [], "never had it": []}
+    """Print FedCIL's accuracy with a mislabelling site, once it is withdrawn, and without it."""
+    accuracies: dict[str, list[float]] = {"with it": [], "withdrawn": [], "never had it": []}
     for seed in range(SEEDS):
-        sites = np.random.default_rng(seed).integers(SITES + 1, size=len(y))
-        table = pd.DataFrame(x).add_prefix("pixel").assign(label=y, site=sites, period=y % PERIODS)
-        new, table = table[sites == SITES].drop(columns="site"), table[sites < SITES]
-        is_bad = table["site"] == SITES - 1
-        table = table.assign(label=table["label"].mask(is_bad, (table["label"] + 1) % 10))
+        table, unseen = _digits_with_a_bad_site(seed)
         with tempfile.TemporaryDirectory() as folder:
-            lines = [f"seed={seed}", "strategy=everyone", "scenario.rounds_per_task=5"]
-            whole, never = (
-                _run(rows, lines, Path(folder, name))
-                for name, rows in (("whole", table), ("never", table[~is_bad]))
-            )
-            found["with it"].append(_accuracy(whole, new))
-            faircfl.withdraw(whole, str(SITES - 1), data=faircfl.from_frame(table, **ROLES))
-            found["withdrawn"].append(_accuracy(whole, new))
-            found["never had it"].append(_accuracy(never, new))
-    for name, each in found.items():
-        print(f"{name}: {statistics.mean(each):.3f} ({min(each):.3f} to {max(each):.3f})")
+            with_it = _train(table, seed, Path(folder, "with"))
+            without_it = _train(table[table["site"] != BAD_SITE], seed, Path(folder, "without"))
+            accuracies["with it"].append(_accuracy(with_it, unseen))
+            faircfl.withdraw(with_it, str(BAD_SITE), data=faircfl.from_frame(table, **ROLES))
+            accuracies["withdrawn"].append(_accuracy(with_it, unseen))
+            accuracies["never had it"].append(_accuracy(without_it, unseen))
+    for name, values in accuracies.items():
+        print(f"{name}: {statistics.mean(values):.3f} ({min(values):.3f} to {max(values):.3f})")
+
+
+def _digits_with_a_bad_site(seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the sites' table, in which each period has other classes, and rows that none has."""
+    x, y = load_digits(return_X_y=True)
+    sites = np.random.default_rng(seed).integers(SITES + 1, size=len(y))
+    table = pd.DataFrame(x).add_prefix("pixel").assign(label=y, site=sites, period=y % PERIODS)
+    table["label"] = np.where(sites == BAD_SITE, (y + 1) % 10, y)
+    return table[sites < SITES], table[sites == SITES].drop(columns="site")
+
+
+def _train(table: pd.DataFrame, seed: int, folder: Path) -> Path:
+    overrides = [f"seed={seed}", "strategy=everyone", "scenario.rounds_per_task=5"]
+    data = faircfl.from_frame(table, **ROLES)
+    return faircfl.run(overrides, data=data, output=folder, quiet=True).folder
+
+
+def _accuracy(folder: Path, unseen: pd.DataFrame) -> float:
+    with warnings.catch_warnings(action="ignore"):  # of pixels that the first period hardly has
+        answers = faircfl.load_model(folder).predict(unseen)
+    return float(np.mean(answers == unseen["label"].astype(str)))
 
 
 def drift(root: str) -> None:
-    """On NASS, as it is and with each site's years shuffled, which leaves nothing to find."""
+    """Print how often drift is reported on NASS, and with years shuffled, so that there is none."""
     table = pd.read_csv(Path(root, "nass/nass.csv"))
     table = table.rename(columns={"severe": "label", "year": "period"})
-    for name, seeds in (("as it is", 1), ("years shuffled", 10)):
-        warned = periods = 0
-        for seed in range(seeds):
-            rng, rows = np.random.default_rng(seed), table
-            if seeds > 1:
-                rows = table.assign(
-                    period=table.groupby("site")["period"].transform(rng.permutation)
-                )
-            warned += _warnings(rows, seed)
-            periods += len(rows.groupby(["site", "period"])) - rows["site"].nunique()
-        print(f"{name}: warnings in {warned} of the sites' {periods} later periods")
+    shuffled = [_with_periods_shuffled(table, seed) for seed in range(SHUFFLES)]
+    for name, tables in (("as it is", [table]), ("years shuffled", shuffled)):
+        warned = later_periods = 0
+        for seed, rows in enumerate(tables):
+            warned += _drift_warnings(rows, seed)
+            later_periods += len(rows.groupby(["site", "period"])) - rows["site"].nunique()
+        print(f"{name}: warnings in {warned} of the sites' {later_periods} later periods")
 
 
-def _warnings(table: pd.DataFrame, seed: int) -> int:
+def _with_periods_shuffled(table: pd.DataFrame, seed: int) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    return table.assign(period=table.groupby("site")["period"].transform(rng.permutation))
+
+
+def _drift_warnings(table: pd.DataFrame, seed: int) -> int:
+    """Run on a table, and return how many of the sites' periods got a warning of drift."""
     warned: set[tuple[str, str | None]] = set()
+    overrides = [
+        *("method=ridge", "method.features=256", "strategy=everyone"),
+        *("scenario.rounds_per_task=1", f"seed={seed}"),
+    ]
     with tempfile.TemporaryDirectory() as folder:
 
-        def look(record: faircfl.RoundRecord) -> None:
+        def collect(record: faircfl.RoundRecord) -> None:
             sites = StoredRun.open(folder).status.sites
             warned.update((name, site.period) for name, site in sites.items() if site.drift)
 
-        lines = ["method=ridge", "method.features=256", "strategy=everyone", f"seed={seed}"]
-        data, lines = faircfl.from_frame(table, **ROLES), [*lines, "scenario.rounds_per_task=1"]
-        faircfl.run(lines, data=data, callbacks=[look], output=folder, quiet=True)
+        data = faircfl.from_frame(table, **ROLES)
+        faircfl.run(overrides, data=data, callbacks=[collect], output=folder, quiet=True)
     return len(warned)
-
-
-def _run(table: pd.DataFrame, lines: list[str], folder: Path) -> Path:
-    data = faircfl.from_frame(table, **ROLES)
-    return faircfl.run(lines, data=data, output=folder, quiet=True).folder
-
-
-def _accuracy(folder: Path, new: pd.DataFrame) -> float:
-    with warnings.catch_warnings(action="ignore"):  # of pixels that the first period hardly has
-        answers = faircfl.load_model(folder).predict(new)
-    return float(np.mean(answers == new["label"].astype(str)))

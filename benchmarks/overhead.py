@@ -1,4 +1,4 @@
-"""The share of an EMNIST run that is neither training nor evaluation."""
+"""This benchmark measures the share of an EMNIST run that is neither training nor evaluation."""
 
 import tempfile
 import time
@@ -20,14 +20,15 @@ WORK = {
 }
 
 
-def main(data: list[str]) -> None:
+def main(emnist: list[str]) -> None:
+    """Run with a timer around each method of `WORK`, and print their shares of the whole time."""
     spent: Counter[str] = Counter()
 
     def timed(name: str, work: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*arguments: Any) -> Any:
+        def wrapper(*arguments: Any, **named: Any) -> Any:
             start = time.perf_counter_ns()
             try:
-                return work(*arguments)
+                return work(*arguments, **named)
             finally:
                 spent[name] += time.perf_counter_ns() - start
 
@@ -37,7 +38,7 @@ def main(data: list[str]) -> None:
         for name, (owner, method) in WORK.items():
             stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
         start = time.perf_counter_ns()
-        run = faircfl.run(["data=emnist", "device=cpu", *data, f"output={folder}"], quiet=True)
+        run = faircfl.run(["data=emnist", "device=cpu", *emnist], output=folder, quiet=True)
         total = time.perf_counter_ns() - start
         print(f"{total / 1e9:.0f} s, AA {run.summary.average_accuracy:.3f}")
     spent["everything else"] = total - spent.total()

@@ -1,8 +1,9 @@
-"""The README's command on ordinary tables, beside logistic regression on the same rows."""
+"""This benchmark compares the README's command with logistic regression, on ordinary tables."""
 
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from continual.data.splitting import split_rows
 from faircfl.config import plugins
 
 SMALL_SEEDS = 5
-# Under the folder of tables: the label, and the columns that are no input.
+# Each file under the folder of tables, with its label and the columns that are no input.
 TABLES = {
     "heart/heart.csv": ("disease", []),
     "nass/nass.csv": ("severe", []),
@@ -28,26 +29,45 @@ TABLES = {
 }
 
 
+class Case(NamedTuple):
+    """A case is a table to learn, and how many seeds to try on it."""
+
+    file: Path
+    label: str
+    id_columns: list[str]
+    seeds: int
+
+
+class Result(NamedTuple):
+    """A result holds one seed's number of tasks, and its accuracies in percent."""
+
+    tasks: int
+    average_accuracy: float
+    ours: float
+    rival: float
+
+
 def main(root: str | None) -> None:
-    """Without `root`, only scikit-learn's own tables."""
+    """Print a line for each of scikit-learn's own tables, and for those in `root` if given."""
     print(
         "table, seeds, tasks, AA: test rows right, by logistic regression, difference (its range)"
     )
     with tempfile.TemporaryDirectory() as folder:
-        for file, label, ids, seeds in _tables(Path(folder), root):
-            output = Path(folder, f"{file.parent.name}-{file.stem}")
-            rows = [_measured(file, label, ids, seed, output / str(seed)) for seed in range(seeds)]
-            tasks, average, ours, theirs = np.array(rows).T
-            gaps = ours - theirs
+        for case in _cases(Path(folder), root):
+            output = Path(folder, f"{case.file.parent.name}-{case.file.stem}")
+            results = [_measure(case, seed, output / str(seed)) for seed in range(case.seeds)]
+            tasks, average, ours, rival = np.array(results).T
+            leads = ours - rival
             print(
-                f"{file.name}, {seeds}, {tasks[0]:.0f}, {average.mean():.1f}: "
-                f"{ours.mean():.1f}, {theirs.mean():.1f}, "
-                f"{gaps.mean():+.1f} ({gaps.min():+.1f} to {gaps.max():+.1f})",
+                f"{case.file.name}, {case.seeds}, {tasks[0]:.0f}, {average.mean():.1f}: "
+                f"{ours.mean():.1f}, {rival.mean():.1f}, "
+                f"{leads.mean():+.1f} ({leads.min():+.1f} to {leads.max():+.1f})",
                 flush=True,
             )
 
 
 def logistic_regression() -> Pipeline:
+    """Return the rival, which imputes and scales the numbers, and one-hot codes other columns."""
     numbers = make_pipeline(SimpleImputer(), StandardScaler())
     columns = make_column_transformer(
         (numbers, make_column_selector(dtype_include="number")),
@@ -56,28 +76,32 @@ def logistic_regression() -> Pipeline:
     return make_pipeline(columns, LogisticRegression(max_iter=1000))
 
 
-def _tables(folder: Path, root: str | None) -> Iterator[tuple[Path, str, list[str], int]]:
+def _cases(folder: Path, root: str | None) -> Iterator[Case]:
+    """Yield scikit-learn's tables, which it writes into `folder`, and then those in `root`."""
     for name in ("iris", "wine", "breast_cancer"):
         file = folder / f"{name}.csv"
         getattr(datasets, f"load_{name}")(as_frame=True).frame.to_csv(file, index=False)
-        yield file, "target", [], SMALL_SEEDS
-    for name, (label, ids) in TABLES.items() if root else ():
-        yield Path(str(root), name), label, ids, 1
+        yield Case(file, "target", [], SMALL_SEEDS)
+    if root:
+        for name, (label, id_columns) in TABLES.items():
+            yield Case(Path(root, name), label, id_columns, seeds=1)
 
 
-def _measured(
-    file: Path, label: str, ids: list[str], seed: int, output: Path
-) -> tuple[int, float, float, float]:
-    lines = ["experiment=recommended", "data=table", f"data.path={file}", f"data.label={label}"]
-    run = faircfl.run([*lines, f"seed={seed}"], output=output, quiet=True)
-    table = pd.read_csv(file, na_values="?").drop(columns=ids)
-    classes, y = numbered(table.pop(label).astype(str).tolist())
+def _measure(case: Case, seed: int, output: Path) -> Result:
+    """Train faircfl and its rival on the same rows, and score both on the same test rows."""
+    data = ["data=table", f"data.path={case.file}", f"data.label={case.label}"]
+    run = faircfl.run(["experiment=recommended", *data, f"seed={seed}"], output=output, quiet=True)
+    table = pd.read_csv(case.file, na_values="?").drop(columns=case.id_columns)
+    classes, y = numbered(table.pop(case.label).astype(str).tolist())
     train, _, test = split_rows(y, classes, seed)
     used = plugins.load(run.config, "data").load(seed)
     if not (np.array_equal(used.train.y, y[train]) and np.array_equal(used.test.y, y[test])):
-        raise RuntimeError(f"the run did not split {file} as its rival does")
+        raise RuntimeError(f"the run did not split {case.file} as its rival does")
     rival = logistic_regression().fit(table.iloc[train], y[train])
     answers = faircfl.load_model(run.folder).predict(table.iloc[test])
-    ours = np.mean(np.array(answers) == np.array(classes)[y[test]])
-    theirs, average = rival.score(table.iloc[test], y[test]), run.summary.average_accuracy or 0
-    return run.config.scenario.tasks, 100 * average, 100 * ours, 100 * theirs
+    return Result(
+        tasks=run.config.scenario.tasks,
+        average_accuracy=100 * (run.summary.average_accuracy or 0),
+        ours=100 * np.mean(np.array(answers) == np.array(classes)[y[test]]),
+        rival=100 * rival.score(table.iloc[test], y[test]),
+    )

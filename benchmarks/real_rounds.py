@@ -1,4 +1,4 @@
-"""A round with little to compute, on a SuperLink and three SuperNodes, beside the release's."""
+"""This benchmark times rounds with little to compute, on a SuperLink and three SuperNodes."""
 
 import json
 import statistics
@@ -6,13 +6,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.released import FAIRCFL, RELEASED, environment_of, versions
+from benchmarks.processes import CHECKOUT, FAIRCFL, checkout_environment
 from faircfl.federation.processes import Service, end
 
-ROUNDS = 6
+SITES, ROUNDS = 3, 6
 SCENARIO = (
-    f"data=sites device=cpu scenario.clients=3 scenario.clients_per_round=3 scenario.tasks=1 "
-    f"scenario.rounds_per_task={ROUNDS}"
+    f"data=sites device=cpu scenario.clients={SITES} scenario.clients_per_round={SITES} "
+    f"scenario.tasks=1 scenario.rounds_per_task={ROUNDS}"
 )
 JOBS = {
     "ridge, with nothing new to send": "method=ridge method.features=256",
@@ -21,32 +21,31 @@ JOBS = {
 
 
 def main() -> None:
+    """Start one federation, and print the median and range of each job's rounds on it."""
     with tempfile.TemporaryDirectory() as name:
-        roots = versions(Path(name))
-        seconds = {v: _measured(root, Path(name, f"of-{v}")) for v, root in roots.items()}
-    for job in JOBS:
-        then, now = seconds[RELEASED][job], seconds["now"][job]
-        print(f"{job}: {then:.1f} s a round at {RELEASED}, {now:.2f} s now, {then / now:.1f} times")
+        folder = Path(name)
+        command = [*FAIRCFL, "federation", name, f"scenario.clients={SITES}", "scenario.tasks=1"]
+        federation = Service("the federation", command, checkout_environment(), folder)
+        try:
+            federation.wait_for("Ready")
+            for number, (job, overrides) in enumerate(JOBS.items()):
+                seconds = _round_seconds(folder, overrides, folder / f"run-{number}")
+                print(
+                    f"{job}: {statistics.median(seconds):.2f} s a round "
+                    f"({min(seconds):.2f} to {max(seconds):.2f})",
+                    flush=True,
+                )
+        finally:
+            end([federation.process])
 
 
-def _measured(root: Path, folder: Path) -> dict[str, float]:
-    """The median round of each job, without the first and the last, which do more."""
-    folder.mkdir()
-    environment, found = environment_of(root), {}
-    command = [*FAIRCFL, "federation", str(folder), "scenario.clients=3", "scenario.tasks=1"]
-    federation = Service("the federation", command, environment, folder)
-    try:
-        federation.wait_for("Ready")
-        environment["FLWR_HOME"] = str(folder / "server" / "flower")
-        for number, (job, overrides) in enumerate(JOBS.items()):
-            run = folder / f"run-{number}"
-            settings = f'overrides="{SCENARIO} {overrides} output={run}"'
-            words = ["flower", "flwr", "run", ".", "--stream", "--run-config", settings]
-            subprocess.run([*FAIRCFL, *words], cwd=root, env=environment, capture_output=True)
-            records = [*map(json.loads, (run / "rounds.jsonl").read_text().splitlines())]
-            if [len(record["trained"]) for record in records] != [3] * ROUNDS:
-                raise RuntimeError(f"not every site trained in every round of {job}")
-            found[job] = statistics.median(r["seconds"]["total"] for r in records[1:-1])
-    finally:
-        end([federation.process])
-    return found
+def _round_seconds(federation: Path, overrides: str, output: Path) -> list[float]:
+    """Run a job, and return its rounds' times, without the first and last, which do more."""
+    environment = checkout_environment() | {"FLWR_HOME": str(federation / "server" / "flower")}
+    settings = f'overrides="{SCENARIO} {overrides} output={output}"'
+    command = [*FAIRCFL, "flower", "flwr", "run", ".", "--stream", "--run-config", settings]
+    subprocess.run(command, cwd=CHECKOUT, env=environment, capture_output=True)
+    records = [json.loads(line) for line in (output / "rounds.jsonl").read_text().splitlines()]
+    if [len(record["trained"]) for record in records] != [SITES] * ROUNDS:
+        raise RuntimeError(f"not every site trained in every round of {overrides}")
+    return [record["seconds"]["total"] for record in records[1:-1]]

@@ -1,7 +1,4 @@
-"""Times the fairness scores: one live round, and `faircfl audit` on a million rows.
-
-Run it with `python -m benchmarks scoring`.
-"""
+"""This benchmark times the fairness scores: live rounds, and an audit of a million rows."""
 
 import json
 import os
@@ -30,22 +27,27 @@ AUDIT_SHAPES = (
 
 
 def made_up_rounds(clients: int, classes: int, rounds: int) -> Iterator[list[Row]]:
-    """Random counts. Half the classes arrive in round 2, so DAF and DFF are both defined."""
+    """Yield rounds of random counts. Half the classes come in round 2, so DAF and DFF exist."""
     random = np.random.default_rng(0)
     names = [f"client-{index}" for index in range(clients)]
     for number in range(1, rounds + 1):
-        task, met = (1, classes // 2) if number == 1 else (2, classes)
+        task, classes_met = (1, classes // 2) if number == 1 else (2, classes)
         picked = (random.random(clients) < 0.3).tolist()
-        correct = random.integers(50, 101, (clients, met)).tolist()
+        correct = random.integers(50, 101, (clients, classes_met)).tolist()
         yield [
-            Row(number, name, task, picked[at], str(label), correct[at][label], 100)
-            for at, name in enumerate(names)
-            for label in range(met)
+            Row(number, name, task, picked[index], str(label), correct[index][label], 100)
+            for index, name in enumerate(names)
+            for label in range(classes_met)
         ]
 
 
+def split_by_group(rows: list[Row], groups: int) -> list[GroupRow]:
+    """Return a copy of each row for each group."""
+    return [GroupRow(*row, f"g{group}") for row in rows for group in range(groups)]
+
+
 def pair_by_pair(score: RoundScore) -> list[float]:
-    """The baseline: both ratios by a Python loop over the pairs, with S already given."""
+    """Return DAF and DFF by a Python loop over the pairs, given the similarities, as a baseline."""
     similarity, ratios = score.similarity.tolist(), []
     for outcomes in (score.accuracy_change.tolist(), score.forgetting.tolist()):
         fair = [
@@ -57,6 +59,7 @@ def pair_by_pair(score: RoundScore) -> list[float]:
 
 
 def time_live_rounds(clients: int, rounds: int) -> None:
+    """Print the time to score one round, early and late in a run, beside the baseline's."""
     tracker, scoring, processor, standings = Tracker(), [], [], []
     for rows in made_up_rounds(clients, 10, rounds):
         start, processor_start = time.perf_counter(), time.process_time()
@@ -81,20 +84,22 @@ def time_live_rounds(clients: int, rounds: int) -> None:
 
 
 def time_audit(clients: int, classes: int, rounds: int, groups: int, folder: Path) -> None:
+    """Write a made-up log into `folder`, and print how long `faircfl audit` takes on it."""
     path, count = folder / "evaluations.csv", 0
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(GROUP_LOG_HEADER if groups else LOG_HEADER)
         for rows in made_up_rounds(clients, classes, rounds):
-            split = [GroupRow(*row, f"g{at}") for row in rows for at in range(groups)]
-            file.write(format_rows(split or rows))
-            count += len(split or rows)
+            logged = split_by_group(rows, groups) if groups else rows
+            file.write(format_rows(logged))
+            count += len(logged)
     command = [sys.executable, "-m", "faircfl", "audit", str(path), "--json"]
     start, before = time.perf_counter(), os.times()
     output = subprocess.run(command, check=True, capture_output=True).stdout
     seconds, after = time.perf_counter() - start, os.times()
     if len(json.loads(output)["rounds"]) != rounds:
         raise SystemExit("the audit did not score every round")
-    processor = sum(after[2:4]) - sum(before[2:4])
+    user = after.children_user - before.children_user
+    processor = user + after.children_system - before.children_system
     print(
         f"  {clients:>5,} clients, {rounds:>7,} rounds, {groups} groups, {count:>9,} rows "
         f"{seconds:6.1f} s ({processor:.1f} s of processor time)"
@@ -107,7 +112,3 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for shape in AUDIT_SHAPES:
             time_audit(*shape, Path(folder))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,8 +1,12 @@
-"""Each real site's accuracy in the federation, beside training alone and scikit-learn's models."""
+"""This benchmark compares each real site's accuracy in the federation with its rivals'.
 
-from collections.abc import Iterator, Sequence
+The rivals are the site training alone, the shared model, and scikit-learn's models.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,42 +32,61 @@ QUICKLY = ["strategy=everyone", "scenario.rounds_per_task=1"]
 SEEDS, TOLERANCE = "range(5)", 0.01
 
 
-def main(root: str, output: str, overrides: Sequence[str] = (f"seed={SEEDS}",)) -> None:
-    """`root` holds TABLE/TABLE.csv. The runs are kept in `output`, and reused from there."""
-    rows = [row for table in TABLES for row in _measured(table, root, output, overrides)]
-    frame = pd.DataFrame(rows, columns=["table", "site", "seed", "model", "accuracy"])
-    wide = frame.pivot_table("accuracy", ["table", "site", "seed"], "model", sort=False)
-    sites = wide.groupby(["table", "site"], sort=False).mean()
+class Score(NamedTuple):
+    """A score is one model's accuracy at one site."""
+
+    table: str
+    site: str
+    seed: int
+    model: str
+    accuracy: float
+
+
+def main(root: str, output: str) -> None:
+    """Print each table's mean accuracies, and write each site's to `sites.csv` in `output`.
+
+    Args:
+        root: the folder that holds TABLE/TABLE.csv for each of `TABLES`.
+        output: the folder in which the runs are kept, and from which they are reused.
+    """
+    scores = pd.DataFrame([score for table in TABLES for score in _scores(table, root, output)])
+    by_seed = scores.pivot_table("accuracy", ["table", "site", "seed"], "model", sort=False)
+    sites = by_seed.groupby(["table", "site"], sort=False).mean()
     print((100 * sites.groupby("table").mean()).round(1).T)
     for rival in ("alone", "own logistic"):
-        gains = (wide["federation"] - wide[rival]).groupby(["table", "site"], sort=False)
+        gains = (by_seed["federation"] - by_seed[rival]).groupby(["table", "site"], sort=False)
         # The seeds split the same rows anew, so this interval is narrower than the true one.
-        half = gains.sem() * stats.t.ppf(0.975, gains.count() - 1)
-        for name, value in (("gain", 0), ("low", -half), ("high", half)):
-            sites[f"{name} over {rival}"] = gains.mean() + value
-        kept = (gains.mean() >= -TOLERANCE - 1e-9).groupby("table")
-        print(f"sites at most a point under {rival}:", kept.sum().to_dict(), "of", len(sites))
+        half_width = gains.sem() * stats.t.ppf(0.975, gains.count() - 1)
+        sites[f"gain over {rival}"] = gains.mean()
+        sites[f"low over {rival}"] = gains.mean() - half_width
+        sites[f"high over {rival}"] = gains.mean() + half_width
+        unharmed = (gains.mean() >= -TOLERANCE - 1e-9).groupby("table").sum()
+        print(f"sites at most a point under {rival}:", unharmed.to_dict(), "of", len(sites))
     (100 * sites).round(1).to_csv(Path(output, "sites.csv"))
 
 
-def _measured(table: str, root: str, output: str, overrides: Sequence[str]) -> Iterator[Any]:
+def _scores(table: str, root: str, output: str) -> Iterator[Score]:
+    """Sweep each of `RUNS` over the seeds on one table, and yield its scores and the rivals'."""
     data = ["data=table", f"data.path={Path(root, table, table)}.csv", *TABLES[table].split()]
-    for model, own in RUNS.items():
-        request = ["experiment=recommended", *QUICKLY, *data, *own, *overrides]
-        for folder in faircfl.sweep([*request, f"output={Path(output, table)}"]).finished:
+    for model, control in RUNS.items():
+        overrides = ["experiment=recommended", *QUICKLY, *data, *control, f"seed={SEEDS}"]
+        for folder in faircfl.sweep([*overrides, f"output={Path(output, table)}"]).finished:
             run = faircfl.resume(folder, quiet=True)
             counts = run.audit.final.groupby("client")[["correct", "total"]].sum()
             for site, accuracy in (counts["correct"] / counts["total"]).items():
-                yield table, site, run.config.seed, model, accuracy
+                yield Score(table, site, run.config.seed, model, accuracy)
             if model == "federation":
                 for site, rival, accuracy in _rivals(run.config, faircfl.load_model(folder)):
-                    yield table, site, run.config.seed, rival, accuracy
+                    yield Score(table, site, run.config.seed, rival, accuracy)
 
 
 def _rivals(config: Config, shared: faircfl.Model) -> Iterator[tuple[str, str, float]]:
-    """On the run's own rows, with all periods at once and a flag for each empty cell."""
+    """Yield the site, the rival's name and its accuracy, for the shared model and scikit-learn's.
+
+    Those get the run's own rows, with all periods at once and a flag for each empty cell.
+    """
     streams = plugins.load(config, "data").streams(config.scenario, config.seed)
-    parts = {site: [p for task in streams.tasks(site) for p in task] for site in streams.clients}
+    parts = {site: list(chain(*streams.tasks(site))) for site in streams.clients}
     scaling = combine(streams.spec, [moments(streams.spec, own) for own in parts.values()])
 
     def rows(own: Task, split: SplitName) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +95,7 @@ def _rivals(config: Config, shared: faircfl.Model) -> Iterator[tuple[str, str, f
         x = np.hstack([prepare(streams.spec, raw, scaling), flags])
         return x, np.repeat([part.label for part in own], [part.count(split) for part in own])
 
-    everybody = rows([part for own in parts.values() for part in own], "train")
+    everybody = rows(list(chain(*parts.values())), "train")
     # Without a penalty, boosting diverges on rare classes.
     boosting = HistGradientBoostingClassifier(
         l2_regularization=1, early_stopping=False, random_state=config.seed

@@ -1,9 +1,9 @@
-"""A thesis-size client's training, plain against tuned, with replay and the consistency losses."""
+"""This benchmark times a thesis-size client's training, with the plain step and the tuned one."""
 
+import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
 
@@ -18,13 +18,13 @@ from continual.state import State, prefixed, under
 from faircfl.config import plugins
 from faircfl.config.compose import compose
 
-CAPACITY, SAMPLES = 47, 4800
+CAPACITY, SAMPLES, REPEATS = 47, 4800, 3
 
 
 def thesis_client(
     device: str, steps: int, overrides: Sequence[str] = ("precision=float32",)
 ) -> tuple[FedCIL, Setup, Job]:
-    """A client in its third task, with two tasks to replay."""
+    """Return the method, setup and job of a client in its third task, with two tasks to replay."""
     size = ["experiment=thesis", f"device={device}", f"method.local_steps={steps}"]
     config = compose([*size, *overrides]).config
     method = plugins.build("method", config.method)
@@ -46,43 +46,48 @@ def thesis_client(
     return method, setup, job
 
 
-def seconds(work: Callable[[], object], clock: Callable[[], float]) -> float:
-    start = clock()
-    work()  # ends with the weights on the host, so the device has finished
-    return clock() - start
+def main(device: str) -> None:
+    """Print the time of a step, plain and tuned, in each precision that the device has.
 
-
-def main(device: str, repeats: int = 3) -> None:
-    """Whole turns are timed: building the model, drawing the pools and copying the weights too."""
-    on_gpu = device == "cuda"
-    steps, plain_steps, clients = (400, 100, 3) if on_gpu else (24, 8, 1)
-    # On one thread, processor time is wall time without other programs' share.
-    clock = time.perf_counter if on_gpu else time.process_time
-    limit_threads(1)
-    tuned, setup, job = thesis_client(device, steps)
-    setups = {"float32": setup}
-    if has_bfloat16(setup.device):
-        setups["bfloat16"] = replace(setup, bfloat16=True)
+    Whole turns are timed: building the model, drawing the pools and copying the weights too.
+    """
+    if device == "cuda":
+        steps, plain_steps, clients, clock = 400, 100, 3, time.perf_counter
     else:
-        print(f"{device}: no native bfloat16 here, so only float32 is measured")
+        # On one thread, processor time is wall time without other programs' share.
+        steps, plain_steps, clients, clock = 24, 8, 1, time.process_time
+    limit_threads(1)
+    tuned, float32, job = thesis_client(device, steps)
     plain = replace(PlainFedCil(**vars(tuned)), local_steps=plain_steps)
     jobs = [replace(job, client=f"client-{number}") for number in range(clients)]
+    setups = {"float32": float32}
+    if has_bfloat16(float32.device):
+        setups["bfloat16"] = replace(float32, bfloat16=True)
+    else:
+        print(f"{device}: no native bfloat16 here, so only float32 is measured")
 
-    def plainly(method: FedCIL) -> None:
-        with autotuning():  # as the tuned step is
-            method.client_weights(setup, jobs[:1])
+    def seconds_per_step(method: FedCIL, setup: Setup, jobs: list[Job]) -> float:
+        start = clock()
+        method.client_weights(setup, jobs)  # ends with a copy to the host, so the device is done
+        return (clock() - start) / (method.local_steps * len(jobs))
 
-    # A GPU's first turn tunes each shape, and captures the graphs.
-    plainly(plain if on_gpu else replace(plain, local_steps=1))
-    for precision, precise in setups.items():
-        (tuned if on_gpu else replace(tuned, local_steps=1)).client_weights(precise, jobs)
+    def warm_up(method: FedCIL, setup: Setup, jobs: list[Job]) -> None:
+        # A GPU needs a whole turn, to tune each shape and capture the graphs.
+        brief = method if device == "cuda" else replace(method, local_steps=1)
+        brief.client_weights(setup, jobs)
+
+    with autotuning():  # the tuned step turns this on by itself
+        warm_up(plain, float32, jobs[:1])
+    for precision, setup in setups.items():
+        warm_up(tuned, setup, jobs)
         ratios = []
-        for _ in range(repeats):
-            slow = seconds(partial(plainly, plain), clock) / plain_steps
-            fast = seconds(partial(tuned.client_weights, precise, jobs), clock) / (steps * clients)
+        for _ in range(REPEATS):
+            with autotuning():
+                slow = seconds_per_step(plain, float32, jobs[:1])
+            fast = seconds_per_step(tuned, setup, jobs)
             ratios.append(slow / fast)
             print(
                 f"{device}: plain {1e3 * slow:.2f} ms a step, "
                 f"tuned in {precision} {1e3 * fast:.2f}: {ratios[-1]:.2f}×"
             )
-        print(f"{device}, {precision}: median {sorted(ratios)[repeats // 2]:.2f}×")
+        print(f"{device}, {precision}: median {statistics.median(ratios):.2f}×")

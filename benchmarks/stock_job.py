@@ -1,4 +1,4 @@
-"""FedAvg on the digits as Flower's tutorial would write it: its stock strategy and simulation.
+"""This is FedAvg on the digits as Flower's tutorial would write it, with nothing of faircfl.
 
 `python -m benchmarks.stock_job FILE` writes the mean accuracy of the last round to FILE.
 """
@@ -27,7 +27,7 @@ def network() -> nn.Module:
 
 @cache
 def samples(part: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """A fifth of the training rows, and all the test rows, as a client of faircfl has."""
+    """Return x and y of a client's share of the training rows, and of all the test rows."""
     from sklearn.datasets import load_digits
 
     pixels, labels = load_digits(return_X_y=True)
@@ -38,6 +38,7 @@ def samples(part: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 
 def received(message: Message, context: Context) -> tuple[nn.Module, tuple[Tensor, ...]]:
+    """Return the model that a message carries, and this node's `samples`."""
     model = network()
     model.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
     return model, samples(int(context.node_config["partition-id"]))
@@ -66,6 +67,7 @@ def evaluate(message: Message, context: Context) -> Message:
 
 
 def main(output: Path) -> None:
+    """Run Flower's own FedAvg in its simulation, and write the last accuracy to `output`."""
     from flwr.simulation import run_simulation
 
     server = ServerApp()

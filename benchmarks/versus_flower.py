@@ -1,12 +1,11 @@
-"""One FedAvg job as a whole process: on Flower's stock strategy and simulation, and on faircfl."""
+"""This benchmark times one FedAvg job as a whole process, on stock Flower and on faircfl."""
 
 import statistics
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.released import FAIRCFL, cost_of, versions
+from benchmarks.processes import FAIRCFL, cost_of
 from benchmarks.stock_job import BATCH, CLIENTS, PICKS, RATE, ROUNDS, STEPS, WIDTH
 from faircfl.offline import ray_environment
 from server_app.store.stored_run import StoredRun
@@ -22,23 +21,32 @@ JOB = [
 
 
 def main() -> None:
-    seconds: dict[str, list[float]] = defaultdict(list)
-    accuracy: dict[str, float | None] = {}
-    with tempfile.TemporaryDirectory() as name, ray_environment():
-        folder = Path(name)
-        roots = versions(folder)
-        for repeat in range(REPEATS):
-            command = [sys.executable, "-m", "benchmarks.stock_job", str(folder / "accuracy")]
-            seconds["stock"].append(cost_of(command).seconds)
-            accuracy["stock"] = float((folder / "accuracy").read_text())
-            for version, root in roots.items():
-                output = folder / f"{version}-{repeat}"
-                cost = cost_of([*FAIRCFL, "run", *JOB, f"output={output}"], root)
-                seconds[version].append(cost.seconds)
-                accuracy[version] = StoredRun.open(output).audit().summary.average_accuracy
-    stock = statistics.median(seconds["stock"])
-    for version, each in seconds.items():
+    """Run the two by turns, and print each one's times beside stock Flower's."""
+    engines = {"stock Flower": _run_stock, "faircfl": _run_faircfl}
+    seconds: dict[str, list[float]] = {engine: [] for engine in engines}
+    accuracy = {}
+    with ray_environment():
+        for _ in range(REPEATS):
+            for engine, run in engines.items():
+                with tempfile.TemporaryDirectory() as folder:
+                    taken, accuracy[engine] = run(Path(folder))
+                seconds[engine].append(taken)
+    stock = statistics.median(seconds["stock Flower"])
+    for engine, times in seconds.items():
+        median = statistics.median(times)
         print(
-            f"{version}: {statistics.median(each):.1f} s ({min(each):.1f} to {max(each):.1f}), "
-            f"{stock / statistics.median(each):.1f} times as fast, accuracy {accuracy[version]:.3f}"
+            f"{engine}: {median:.1f} s ({min(times):.1f} to {max(times):.1f}), "
+            f"{stock / median:.1f} times as fast, accuracy {accuracy[engine]:.3f}"
         )
+
+
+def _run_stock(folder: Path) -> tuple[float, float | None]:
+    """Return the seconds and the final accuracy of the job on Flower's strategy and simulation."""
+    cost = cost_of([sys.executable, "-m", "benchmarks.stock_job", str(folder / "accuracy")])
+    return cost.seconds, float((folder / "accuracy").read_text())
+
+
+def _run_faircfl(folder: Path) -> tuple[float, float | None]:
+    """Return the seconds and the final accuracy of the job on faircfl."""
+    cost = cost_of([*FAIRCFL, "run", *JOB, f"output={folder}"])
+    return cost.seconds, StoredRun.open(folder).audit().summary.average_accuracy
