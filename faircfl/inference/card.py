@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from continual.data.encoders.pooling import MEAN
 from continual.data.names import listed
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.scorer import Scorer
@@ -109,11 +110,15 @@ def _use(inputs: Mapping[str, Any], difference: float) -> Iterator[str]:
 def _encoder_instructions(inputs: Mapping[str, Any]) -> str:
     """Say how to make the embeddings of a pretrained encoder, which is not in the ONNX file."""
     encoder = inputs["encoder"]
-    start = f"You must run the Hugging Face model {encoder['name']} first: "
+    revision = f", at revision {encoder['revision']}," if "revision" in encoder else ""
+    start = f"You must run the Hugging Face model {encoder['name']}{revision} first: "
     if "images" not in encoder:
         columns = "the columns of inputs.json, and then " if inputs.get("columns") else ""
+        pooling = encoder["pooling"]
+        if pooling != MEAN:
+            pooling = f"{pooling} pooling, as sentence-transformers defines it,"
         return (
-            f"{start}x is {columns}the mean of its last layer over the text's first "
+            f"{start}x is {columns}the {pooling} of its last layer over the text's first "
             f"{encoder['word_pieces']} word pieces and its special tokens."
         )
     channels, height, width = encoder["images"]

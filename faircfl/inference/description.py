@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from continual.data.encoders.embedding import EDGES
+from continual.data.encoders.checkpoint import EDGES, UNPINNED, Checkpoint
+from continual.data.encoders.embedding import pooling_of
 from continual.data.tables.categories import commonest_code
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.graph import Graph
@@ -36,12 +37,16 @@ def describe_inputs(run: FinishedRun, graph: Graph, owners: Sequence[str | None]
 
 def _pretrained_encoder(run: FinishedRun) -> dict[str, Any]:
     """Describe the encoder that the user must run first, since it is not in the graph."""
-    name = run.config.data["encoder"]
-    if Path(name).is_absolute():
-        name = Path(name).name  # an export must not show the paths of this machine
+    checkpoint = Checkpoint.parse(run.config.data["encoder"])
+    encoder = {"name": checkpoint.name}
+    if Path(checkpoint.name).is_absolute():
+        encoder["name"] = Path(checkpoint.name).name  # an export must not show this machine's paths
+    elif checkpoint.revision and checkpoint.revision != UNPINNED:
+        encoder["revision"] = checkpoint.revision
     if run.takes_images:
-        return {"name": name, "images": run.image_shape, "size": run.config.encoder_size}
-    return {"name": name, "word_pieces": run.config.data["length"]}
+        return {**encoder, "images": run.image_shape, "size": run.config.encoder_size}
+    pooling = pooling_of(run.agreement.spec)
+    return {**encoder, "word_pieces": run.config.data["length"], "pooling": pooling}
 
 
 def _columns(run: FinishedRun, layout: TableLayout) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
-from continual.data.encoders.embedding import EDGES
+from continual.data.encoders.checkpoint import EDGES
 from continual.data.types import Spec
 from continual.methods.base import Method
 from continual.models.base import Architecture

@@ -9,7 +9,7 @@ from client_app.hosted import CLIENTS_FOLDER
 from client_app.protocol import Agreement, Owner
 from continual.building import make_setup, method_of
 from continual.calibration import Calibration
-from continual.data.encoders.embedding import EDGES
+from continual.data.encoders.checkpoint import EDGES
 from continual.data.names import listed, natural_key
 from continual.data.readers.images import image_side
 from continual.data.tables.categories import CategoryCounts

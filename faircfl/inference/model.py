@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from continual.data.encoders.checkpoint import EDGES
 from continual.data.encoders.edges import encode_images
-from continual.data.encoders.embedding import EDGES
 from continual.methods.base import Method
 from continual.models.base import Architecture
 from faircfl.core.errors import UserError

@@ -91,6 +91,22 @@ def test_text_is_hashed_alike(reviews, tmp_path):
     assert standalone.EMPTY == numbers._MISSING
 
 
+@pytest.mark.parametrize(("pooling", "said"), [("mean", "the mean of"), ("cls", "the cls pooling")])
+def test_an_export_says_how_to_run_a_text_encoder(pooling, said, reviews, tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path / "cache"))
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad"]
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 8}
+    bert = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes))
+    bert.save_pretrained(tmp_path / "bert")
+    (tmp_path / "bert" / "vocab.txt").write_text("\n".join(words))
+    encoder = f"data.encoder={tmp_path / 'bert'}:{pooling}"
+    exported = faircfl.export(run(tmp_path / "run", *reviews, encoder, base=RIDGE).folder)
+    inputs = json.loads((exported / "inputs.json").read_bytes())
+    assert inputs["encoder"] == {"name": "bert", "word_pieces": 6, "pooling": pooling}
+    assert f"model bert first: x is {said}" in (exported / "MODEL_CARD.md").read_text("utf-8")
+
+
 def test_edge_features_are_inside_an_image_models_file(stripes, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     folder = run(tmp_path / "run", *stripes.settings, "data.encoder=edges", base=RIDGE).folder
