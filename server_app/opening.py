@@ -6,6 +6,7 @@ from pathlib import Path
 
 from client_app.hosted import HostedClients, reading_for, simulated_clients
 from client_app.protocol import SiteTask
+from continual.data.encoders.checkpoint import with_pinned_encoder
 from continual.data.fitting import Fitting
 from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
 from continual.data.types import Streams
@@ -46,6 +47,7 @@ class OpenedRun:
 def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     """Fit a new run's scenario to its data, check all that can be checked, and make its folder."""
     require_unused(Path(plan.config.output))
+    plan = replace(plan, config=with_pinned_encoder(plan.config, required=simulated))
     if not simulated:
         checks.check_real_run(plan.config)
         config = with_settled_precision(plan.config, spec=None)
@@ -72,6 +74,8 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
     # A sweep composes each run afresh, so it lacks what was decided when the run began.
     stored = stored_config(folder)
     config = config.model_copy(update={"precision": stored.precision, "scenario": stored.scenario})
+    if encoder := stored.data.get("encoder"):
+        config = config.model_copy(update={"data": config.data | {"encoder": encoder}})
     if not simulated:
         checks.check_real_run(config)
         return OpenedRun(config, SiteTask.for_sites(config), clients=None)

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from faircfl.config.schema import OPERATIONAL
-from faircfl.sweeps.sweep import SWEEP_FILE, resume_sweep
+from faircfl.sweeps.sweep import resume_sweep
+from server_app.store.sweep_file import SWEEP_FILE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from client_app.hosted import CLIENTS_FOLDER
 from client_app.protocol import Agreement, Owner
@@ -14,7 +14,7 @@ from continual.data.names import listed, natural_key
 from continual.data.readers.images import image_side
 from continual.data.tables.categories import CategoryCounts
 from continual.methods.alone import AloneState
-from continual.runtime.storage import StateStore, Unreadable, Writer, load_state
+from continual.runtime.storage import StateStore, Unreadable, Writer
 from continual.state import State
 from faircfl.config.objects import given_again
 from faircfl.config.schema import Config
@@ -22,22 +22,22 @@ from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 from faircfl.inference.scorer import Scorer, trained_labels
 from server_app.opening import stored_config
-from server_app.store.models import MODEL_FILE, model_numbers, model_path
+from server_app.store.models import MODEL_FILE, model_numbers, model_path, read_model
 from server_app.store.records import Status
 from server_app.store.stored_run import last_status
 
 
 class _ModelFile(BaseModel):
-    """A model's file holds these values beside its arrays. Format 1 has none after `run`."""
+    """A model's file holds these values beside its arrays."""
 
     model: dict[str, object]
     agreement: Agreement
     clients: dict[str, list[int]]  # the version of each client's last state, if it ever trained
     run: str
-    calibrations: dict[Owner, Calibration] = Field(default_factory=dict)
-    categories: CategoryCounts = Field(default_factory=dict)
-    number: int = 1
-    round: int | None = None  # the round that left this model
+    calibrations: dict[Owner, Calibration]
+    categories: CategoryCounts
+    number: int
+    round: int  # the round that left this model
 
 
 def _model_file(folder: Path, status: Status, number: int | None) -> Path:
@@ -45,11 +45,10 @@ def _model_file(folder: Path, status: Status, number: int | None) -> Path:
     numbers = model_numbers(folder)
     if not (folder / MODEL_FILE).exists() and not status.is_finished:
         raise UserError(f"{folder} is not finished, and no period has left it a model yet")
-    newest = status.model or 1  # format 1 numbered none
-    if number is None or (number == newest and number not in numbers):
+    if number is None or (number == status.model and number not in numbers):
         return folder / MODEL_FILE
     if number not in numbers:
-        kept = sorted({*numbers, newest}, reverse=True)
+        kept = sorted({*numbers, status.model} - {0}, reverse=True)
         raise UserError(f"{folder} has no model {number}. It has: {listed(kept)}")
     return model_path(folder, number)
 
@@ -88,7 +87,7 @@ class FinishedRun:
         self.path = Path(self.config.output)
         self.status = last_status(self.path)
         self.file = _model_file(self.path, self.status, number)
-        stored = load_state(self.file)
+        stored = read_model(self.path, self.file)
         self._file = _ModelFile.model_validate(stored.values)
         self._shared = State(stored.arrays, self._file.model)
         self.agreement = self._file.agreement
@@ -113,9 +112,7 @@ class FinishedRun:
         status, file = self.status, self._file
         notes = []
         if not status.is_finished or file.number < status.model:
-            notes.append(
-                Note(f"This is model {file.number}, from round {file.round or status.round}.")
-            )
+            notes.append(Note(f"This is model {file.number}, from round {file.round}."))
         withdrawn = {*status.withdrawn, status.withdrawing}
         if still_held := [client for client in withdrawn if client in file.clients]:
             notes.append(warning(f"This model is from before {listed(still_held)} was withdrawn."))

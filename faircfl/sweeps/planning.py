@@ -27,6 +27,7 @@ from faircfl.core.errors import UserError
 from faircfl.sweeps.launching import check_launcher, is_launcher_setting
 from server_app.checks import check_plugins
 from server_app.store.stored_run import RUN_FILE
+from server_app.store.sweep_file import planned_runs
 
 MAX_RUNS = 10_000
 MAX_NAME_LENGTH = 150  # of a run's folder, before its fingerprint
@@ -94,19 +95,22 @@ def plan_grids(
     runs: dict[str, RunPlan] = {}  # by fingerprint
     errors: dict[str, UserError] = {}  # by option, from the first run that lacks it
     lacking: dict[str, list[str]] = defaultdict(list)  # by option, the choices that lack it
+    earlier_runs = planned_runs(folder)
     for grid in grids:
         size = _size(grid)
         if size + len(runs) > MAX_RUNS:
             raise UserError(f"the sweep has at least {size:,} runs; the limit is {MAX_RUNS:,}")
         swept = [override.key_or_group for override in grid if override.is_sweep_override()]
         name_keys = {*swept, *named_keys, "seed", "control"}
+        # The fingerprint in an earlier run's name may be of an older format's configuration.
+        earlier = {_fingerprint(run, name_keys): run.config.output for run in earlier_runs}
         for lines in _combinations(grid):
             run, unknown_options = _plan_run(lines)
             for option, error in unknown_options.items():
                 errors.setdefault(option, error)
                 lacking[option].append(_entry_of(run, option)["name"])
             fingerprint = _fingerprint(run, name_keys)
-            output = _run_folder(folder, run, name_keys, fingerprint)
+            output = earlier.get(fingerprint) or _run_folder(folder, run, name_keys, fingerprint)
             runs.setdefault(fingerprint, run.with_settings(output=str(output)))
 
     for option, choices in lacking.items():

@@ -3,12 +3,11 @@
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from continual.data.names import listed
-from continual.runtime.storage import write_atomically
-from faircfl.config.compose import amend, validate
+from faircfl.config.compose import amend
 from faircfl.config.overrides import quoted
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
@@ -23,10 +22,8 @@ from server_app.store.data_record import (
     stamp_of,
     stored_record,
 )
-from server_app.store.records import FORMAT, PlannedRun, SweepPlan, read_record, record_bytes
 from server_app.store.stored_run import StoredRun, find_runs, is_finished
-
-SWEEP_FILE = "sweep.json"
+from server_app.store.sweep_file import add_to_plan, planned_runs, stored_sweep
 
 
 @dataclass(frozen=True)
@@ -69,30 +66,23 @@ def run_planned(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> S
     """Add these runs to the folder's plan, and carry them out with the launcher's overrides."""
     _require_no_service(runs)
     _require_same_data(folder, runs)
-    if _stored(folder).format < FORMAT:
-        print(f"An older release's runs in {folder} had other defaults, and are not reused")
-    _remember(folder, runs, launcher)
+    outputs, overrides = {run.config.output for run in runs}, {run.overrides for run in runs}
+    earlier = planned_runs(folder)
+    if any(run.overrides in overrides and run.config.output not in outputs for run in earlier):
+        print(f"Earlier runs in {folder} had other defaults, and are not reused")
+    add_to_plan(folder, runs, launcher)
     return _carry_out(folder, runs, launcher)
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str] = ()) -> Sweep:
     """Finish every run that any sweep into this folder has planned."""
     folder = folder.resolve()
-    stored = _stored(folder)
     launcher = [text for text in overrides if is_launcher_setting(text)]
     changes = [text for text in overrides if text not in launcher]
-    runs = [
-        RunPlan(
-            amend(validate(run.config | {"output": str(folder / name)}), changes),
-            tuple(run.overrides),
-            tuple(run.notices),
-            run.to_fit,
-        )
-        for name, run in stored.runs.items()
-    ]
+    runs = [replace(run, config=amend(run.config, changes)) for run in planned_runs(folder)]
     _require_no_service(runs)
     _require_same_data(folder, runs)
-    return _carry_out(folder, runs, launcher or stored.launcher)
+    return _carry_out(folder, runs, launcher or stored_sweep(folder).launcher)
 
 
 def _require_no_service(runs: Sequence[RunPlan]) -> None:
@@ -131,26 +121,6 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
                 "A verdict on both would mean nothing: choose another output, or put it back"
             )
         save_record(run_folder, record.model_copy(update={"stamp": stamps[path]}))
-
-
-def _stored(folder: Path) -> SweepPlan:
-    file, empty = folder / SWEEP_FILE, SweepPlan(format=FORMAT, launcher=[], runs={})
-    return read_record(SweepPlan, file) if file.exists() else empty
-
-
-def _remember(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> None:
-    """Add these runs to sweep.json, from which `resume_sweep` can finish them."""
-    planned = _stored(folder).runs | {
-        Path(run.config.output).name: PlannedRun(
-            config=run.config.model_dump(),
-            overrides=list(run.overrides),
-            notices=list(run.notices),
-            to_fit=run.to_fit,
-        )
-        for run in runs
-    }
-    plan = SweepPlan(format=FORMAT, launcher=launcher, runs=planned)
-    write_atomically(folder / SWEEP_FILE, record_bytes(plan))
 
 
 def _carry_out(folder: Path, runs: Sequence[RunPlan], launcher: Sequence[str]) -> Sweep:

@@ -299,3 +299,27 @@ def test_an_old_checkpoint_still_stands_in_for_a_damaged_new_one(old):
     max(folder.glob("checkpoints/*")).write_bytes(b"damaged")
     faircfl.resume(folder, quiet=True)
     assert outcome(folder) == outcome(FIXTURES / "format-1/table/finished")
+
+
+def repeat_sweep(folder):
+    """Give the command that made the fixture again, and return the report's runs."""
+    lines = next(iter(read(folder / "sweep.json")["runs"].values()))["overrides"]
+    lines = [line for line in lines if not line.startswith("seed=")]
+    faircfl.sweep([*lines, "seed=0,1,2", "hydra.launcher.n_jobs=1", f"output={folder}"])
+    return faircfl.load_study(folder).runs
+
+
+def test_a_sweep_that_is_repeated_reuses_the_runs_of_format_2(old):
+    folder = old("format-2/sweep")
+    planned = read(folder / "sweep.json")["runs"].keys()
+    runs = repeat_sweep(folder)
+    assert {file.parent.name for file in folder.glob("*/run.json")} == planned
+    assert read(folder / "sweep.json")["runs"].keys() == planned
+    assert (sorted(runs["seed"]), runs["group"].nunique()) == ([0, 1, 2], 1)
+
+
+def test_format_1_had_other_defaults_so_its_runs_are_neither_reused_nor_pooled(old, capsys):
+    runs = repeat_sweep(old("format-1/sweep"))
+    assert "had other defaults, and are not reused" in capsys.readouterr().out
+    seeds = runs.groupby(["setting", "group"])["seed"].apply(sorted)
+    assert sorted(seeds) == [[0], [0, 1, 2]]

@@ -9,12 +9,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from network import RealSites, run_on, site
 from support import config_of, outcome, run, stop_at
 
 import faircfl
 from continual.data.encoders.checkpoint import with_pinned_encoder
 from continual.data.encoders.embedding import embed_texts, pooling_of
 from faircfl import UserError
+from faircfl.running.runs import go_on
 
 TEXTS = ["good bad day", "bad"]
 TOKENS = [[2, 5, 6, 7, 3], [2, 6, 3]]
@@ -164,7 +166,7 @@ def test_a_folders_pin_is_absolute_and_its_name_may_hold_an_at(save_bert, projec
 @pytest.mark.parametrize("change", ["weights", "pooling"])
 def test_a_run_refuses_a_folder_that_has_changed(change, save_bert, table, tmp_path):
     save_bert(folder := tmp_path / "bert")
-    encoder = f"data.encoder={pinned(folder)}"
+    encoder = f"data.encoder={folder}"
     run(tmp_path / "whole", *table, encoder, base=RIDGE)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "cut", *table, encoder, base=RIDGE, callbacks=[stop_at(1)])
@@ -179,7 +181,7 @@ def test_a_run_refuses_a_folder_that_has_changed(change, save_bert, table, tmp_p
 
 
 def test_a_run_resumes_and_predicts_alike_after_the_hub_has_moved_on(hub, table, tmp_path):
-    encoder = f"data.encoder={pinned('org/model')}"
+    encoder = "data.encoder=org/model"
     run(tmp_path / "whole", *table, encoder, base=RIDGE)
     before = faircfl.load_model(tmp_path / "whole").predict_proba(TEXTS)
     with pytest.raises(KeyboardInterrupt):
@@ -189,6 +191,34 @@ def test_a_run_resumes_and_predicts_alike_after_the_hub_has_moved_on(hub, table,
     faircfl.resume(tmp_path / "cut", quiet=True)
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
     np.testing.assert_array_equal(faircfl.load_model(tmp_path / "cut").predict_proba(TEXTS), before)
+
+
+def test_a_sweeps_run_goes_on_with_the_revision_that_it_began_with(hub, table, tmp_path):
+    lines = [*table, *RIDGE, "data.encoder=org/model"]
+    run(tmp_path / "whole", base=lines)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "cut", base=lines, callbacks=[stop_at(1)])
+    hub.main = SECOND
+    go_on(config_of([*lines, f"output={tmp_path / 'cut'}"]), quiet=True)
+    assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
+
+
+def test_real_sites_are_told_the_revision_and_an_export_names_it(hub, table, tmp_path):
+    nodes = {}
+    for number, name in enumerate("ab", 2):
+        (tmp_path / name).mkdir()
+        shutil.copy(tmp_path / "t.csv", tmp_path / name)
+        nodes[number] = site(name, tmp_path / name, tmp_path / f"state-{name}")
+
+    def moving_on(message, deliver):
+        hub.main = SECOND
+        return deliver(message)
+
+    lines = ["data=sites", "data.text=say", "data.encoder=org/model"]
+    folder = run_on(RealSites(nodes, moving_on), tmp_path / "run", *lines, base=RIDGE)
+    assert faircfl.load_model(folder).agreement.spec.columns[0] == f"org/model@{FIRST[:16]}:cls[0]"
+    encoder = json.loads((faircfl.export(folder) / "inputs.json").read_text())["encoder"]
+    assert (encoder["name"], encoder["pooling"]) == (f"org/model@{FIRST}:cls", "cls")
 
 
 def test_only_a_server_of_real_sites_may_do_without_the_model(hub, caplog):

@@ -1,0 +1,47 @@
+"""This module reads and extends `sweep.json`, from which a sweep's runs can be finished."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from continual.runtime.storage import write_atomically
+from faircfl.config.compose import validate
+from faircfl.config.plan import RunPlan
+from server_app.store.records import FORMAT, PlannedRun, SweepPlan, read_record, record_bytes
+
+SWEEP_FILE = "sweep.json"
+
+
+def stored_sweep(folder: Path) -> SweepPlan:
+    """Return a folder's plan, which is empty if no sweep has gone there."""
+    file = folder / SWEEP_FILE
+    if not file.exists():
+        return SweepPlan(format=FORMAT, launcher=[], runs={})
+    return read_record(SweepPlan, file)
+
+
+def planned_runs(folder: Path) -> list[RunPlan]:
+    """Return every run that any sweep into this folder has planned."""
+    return [
+        RunPlan(
+            validate(run.config | {"output": str(folder / name)}),
+            tuple(run.overrides),
+            tuple(run.notices),
+            run.to_fit,
+        )
+        for name, run in stored_sweep(folder).runs.items()
+    ]
+
+
+def add_to_plan(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> None:
+    """Add these runs to the folder's plan, and make `launcher` its launcher's overrides."""
+    planned = stored_sweep(folder).runs | {
+        Path(run.config.output).name: PlannedRun(
+            config=run.config.model_dump(),
+            overrides=list(run.overrides),
+            notices=list(run.notices),
+            to_fit=run.to_fit,
+        )
+        for run in runs
+    }
+    plan = SweepPlan(format=FORMAT, launcher=launcher, runs=planned)
+    write_atomically(folder / SWEEP_FILE, record_bytes(plan))
