@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 from continual.methods.base import Job, Setup
 from continual.methods.fedcil import FedCIL
 from continual.methods.fedcil.acgan import AcGan
-from continual.methods.fedcil.averaged import entering_task
+from continual.methods.fedcil.averaged import state_for_task
 from continual.runtime.seeding import torch_generator
 from continual.state import Arrays, load_weights, under, weights_of
 
@@ -154,9 +154,9 @@ class FreshDraws:
 
     def __init__(self, method: FedCIL, setup: Setup, job: Job, gan: AcGan) -> None:
         self._method, self._setup = method, setup
-        self._size = method.noise_of(setup).size
+        self._size = method.noise_format(setup).size
         self._rng = torch_generator(setup.seed, "baseline", job.round, job.client)
-        state, known = entering_task(job), job.shared.values["classes"]
+        state, known = state_for_task(job), job.shared.values["classes"]
         self._global = copy.deepcopy(gan.generator).eval()
         older = set(state.values["older"])
         others = set(known) - set(job.classes) if method.replay_scope == "federation" else set()
@@ -231,7 +231,7 @@ class FreshDraws:
 
 def train_plainly(method: FedCIL, setup: Setup, job: Job) -> Arrays:
     """Return a client's weights after all its local steps."""
-    gan = AcGan(setup, method.noise_of(setup).size).to(setup.device)
+    gan = AcGan(setup, method.noise_format(setup).size).to(setup.device)
     load_weights(gan, job.shared.arrays)
     client = PlainClient(method, gan, job.shared.values["classes"])
     draws = FreshDraws(method, setup, job, gan)

@@ -3,8 +3,9 @@
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from continual.methods.fedcil.method import RANDOM_INPUTS, FedCIL
+from continual.methods.fedcil.method import FedCIL
 from continual.methods.fedcil.mixture import Mixture, fit_mixture
+from continual.methods.fedcil.options import RANDOM_INPUTS
 from faircfl.config import plugins
 from faircfl.config.compose import compose
 

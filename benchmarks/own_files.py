@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import faircfl
-from continual.data.names import numbered
+from continual.data.names import index_names
 from continual.data.splitting import split_rows
 from faircfl.config import plugins
 
@@ -92,7 +92,7 @@ def _measure(case: Case, seed: int, output: Path) -> Result:
     data = ["data=table", f"data.path={case.file}", f"data.label={case.label}"]
     run = faircfl.run(["experiment=recommended", *data, f"seed={seed}"], output=output, quiet=True)
     table = pd.read_csv(case.file, na_values="?").drop(columns=case.id_columns)
-    classes, y = numbered(table.pop(case.label).astype(str).tolist())
+    classes, y = index_names(table.pop(case.label).astype(str).tolist())
     train, _, test = split_rows(y, classes, seed)
     used = plugins.load(run.config, "data").load(seed)
     if not (np.array_equal(used.train.y, y[train]) and np.array_equal(used.test.y, y[test])):

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.processes import CHECKOUT, FAIRCFL, checkout_environment
-from faircfl.federation.processes import Service, end
+from faircfl.federation.processes import Service, stop_processes
 
 SITES, ROUNDS = 3, 6
 SCENARIO = (
@@ -36,7 +36,7 @@ def main() -> None:
                     flush=True,
                 )
         finally:
-            end([federation.process])
+            stop_processes([federation.process])
 
 
 def _round_seconds(federation: Path, overrides: str, output: Path) -> list[float]:

@@ -16,7 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import faircfl
-from continual.data.scaling import combine, moments, prepare
+from continual.data.scaling import combine_moments, moments, prepare_inputs
 from continual.data.types import SplitName, Task
 from faircfl.config import plugins
 from faircfl.config.schema import Config
@@ -87,12 +87,12 @@ def _rivals(config: Config, shared: faircfl.Model) -> Iterator[tuple[str, str, f
     """
     streams = plugins.load(config, "data").streams(config.scenario, config.seed)
     parts = {site: list(chain(*streams.tasks(site))) for site in streams.clients}
-    scaling = combine(streams.spec, [moments(streams.spec, own) for own in parts.values()])
+    scaling = combine_moments(streams.spec, [moments(streams.spec, own) for own in parts.values()])
 
     def rows(own: Task, split: SplitName) -> tuple[np.ndarray, np.ndarray]:
         raw = np.concatenate([part.raw(split) for part in own])
         flags = np.isnan(raw[:, list(streams.spec.scaled)])
-        x = np.hstack([prepare(streams.spec, raw, scaling), flags])
+        x = np.hstack([prepare_inputs(streams.spec, raw, scaling), flags])
         return x, np.repeat([part.label for part in own], [part.count(split) for part in own])
 
     everybody = rows(list(chain(*parts.values())), "train")

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from client_app.protocol import Progress
 from client_app.trace import read_trace
-from continual.runtime.seeding import derive, numpy_generator
+from continual.runtime.seeding import derive_seed, numpy_generator
 from faircfl.config.schema import Scenario
 
 
@@ -100,4 +100,4 @@ class SimulatedClock:
 
     def _away(self, client: str, round_: int) -> bool:
         chance = self._scenario.away
-        return chance > 0 and derive(self._seed, "away", round_, client) / 2**63 < chance
+        return chance > 0 and derive_seed(self._seed, "away", round_, client) / 2**63 < chance

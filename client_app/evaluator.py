@@ -11,10 +11,10 @@ from torch import Tensor
 
 from client_app.protocol import Agreement, Counts, Evaluation
 from continual.calibration import MarginCounts, count_margins
-from continual.data.scenario.parts import groups_of, scored_with
+from continual.data.scenario.parts import groups_of, undealt_whole
 from continual.data.types import Part, SplitName, Task
 from continual.methods.base import Method, Predictor, Setup
-from continual.prediction import answers, class_scores, score_bins
+from continual.prediction import best_classes, class_scores, score_bins
 from continual.state import State
 
 RESIDENT_BYTES = 512 * 2**20
@@ -132,14 +132,14 @@ class Evaluator:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores of a part's samples, and the best `allowed` class for each."""
         # One model scores a whole class in one pass, however many clients it was dealt to.
-        whole, rows = (part, slice(None)) if self._method.personal else scored_with(part, split)
+        whole, rows = (part, slice(None)) if self._method.personal else undealt_whole(part, split)
         key = (whole.key(split), task)
         if key not in self._scores:
             pieces = self._encoded(agreement, whole, split)
             scores = [class_scores(self._predictor(), x, task) for x in pieces]
             self._scores[key] = np.concatenate(scores)
         if (key, allowed) not in self._answers:
-            self._answers[key, allowed] = answers(self._scores[key], allowed)
+            self._answers[key, allowed] = best_classes(self._scores[key], allowed)
         return self._scores[key][rows], self._answers[key, allowed][rows]
 
     def _counted(self, answered: Sequence[_Answered]) -> Counts:
@@ -183,7 +183,7 @@ def _correct_among(answered: _Answered, met: set[int]) -> int:
     """Count the correct answers if the model may choose only among the classes `met`."""
     allowed, given = [label for label in answered.allowed if label in met], answered.given
     if len(allowed) < len(answered.allowed):
-        given = answers(answered.scores, allowed)
+        given = best_classes(answered.scores, allowed)
     return int((given == answered.label).sum())
 
 

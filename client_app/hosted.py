@@ -57,7 +57,7 @@ class HostedClients:
     def unguarded_tasks(self, client: str) -> Sequence[Task]:
         """Return the client's tasks with their small cells, which its fingerprints are of."""
         if isinstance(self.streams, GuardedStreams):
-            return self.streams.originals(client)
+            return self.streams.unguarded_tasks(client)
         return self.streams.tasks(client)
 
     def categories(self, without: Collection[str]) -> CategoryCounts:
@@ -94,7 +94,7 @@ def require_data_to_stay(name: str, pools_data: bool) -> None:
 def reading_for(task: SiteTask) -> Iterator[None]:
     """Give the readers the run's settings, which a data source's `load` has no argument for."""
     encoding = encoding_on(task.setup.device, task.encoder_precision, task.encoder_size)
-    with encoding, fixing_kinds(task.simulation.column_kinds if task.simulation else {}):
+    with encoding, fixing_kinds(task.column_kinds):
         yield
 
 

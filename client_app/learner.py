@@ -31,7 +31,7 @@ from continual.methods.alone import MEMORY_FOLDER, Alone
 from continual.methods.base import Job, Method, Setup, Trained
 from continual.runtime import fallbacks
 from continual.runtime.devices import limit_threads
-from continual.runtime.storage import StateStore, Unreadable, Writer
+from continual.runtime.storage import StateStore, UnreadableState, Writer
 from continual.state import State
 from faircfl.core.errors import UserError
 
@@ -152,7 +152,7 @@ class Learner:
             return State()
         try:
             return self._states.read(client, turn.versions[-1])
-        except Unreadable as error:
+        except UnreadableState as error:
             reply.lost_states[client] = Failure(text=f"starts afresh, because its state {error}")
             return State()
 

@@ -28,10 +28,9 @@ from client_app.protocol import (
 from client_app.site_record import check_and_record
 from continual.data.names import listed
 from continual.data.scaling import moments
-from continual.data.scenario.parts import SPLITS
-from continual.data.scenario.periods import period_of
+from continual.data.scenario.parts import SPLITS, period_of
 from continual.data.sites.drift import shifted_columns
-from continual.data.sites.source import SiteStreams
+from continual.data.sites.streams import SiteStreams
 from continual.privacy.small_cells import GuardedStreams, HeldBack
 from continual.runtime.storage import Writer
 

@@ -30,7 +30,7 @@ from continual.state import State
 from faircfl.config.schema import Config, EncoderPrecision, Plugin, Scenario, SetupOptions
 from faircfl.core.errors import Diverged, UserError
 from faircfl.core.notes import Note
-from faircfl.core.places import users_line
+from faircfl.core.places import user_code_location
 
 MAX_COUNT = 10**9
 MAX_TASK = 10**5
@@ -93,7 +93,6 @@ class Simulation(Model):
     scenario: Scenario
     run_folder: str
     plugin_path: list[str]
-    column_kinds: StoredKinds  # how a resumed run read each column when it began
 
 
 class SiteTask(Model):
@@ -115,13 +114,14 @@ class SiteTask(Model):
     train_alone: bool
     min_count: int  # a site's own policy may demand more
     accept_changed_data: bool
+    column_kinds: StoredKinds  # for a resumed run that must read each column as it began to
     simulation: Simulation | None  # None for real sites
 
     @classmethod
-    def for_sites(cls, config: Config) -> Self:
+    def for_sites(cls, config: Config, column_kinds: StoredKinds | None = None) -> Self:
         """Return the task of a run's real sites, each of which knows where its own data is."""
         data = {key: value for key, value in config.data.items() if key != "path"}
-        return cls._of(config, data, simulation=None)
+        return cls._of(config, data, column_kinds, simulation=None)
 
     @classmethod
     def for_simulation(cls, config: Config, column_kinds: StoredKinds | None = None) -> Self:
@@ -130,12 +130,17 @@ class SiteTask(Model):
             scenario=config.scenario,
             run_folder=config.output,
             plugin_path=config.plugin_path,
-            column_kinds=column_kinds or {},
         )
-        return cls._of(config, config.data, simulation)
+        return cls._of(config, config.data, column_kinds, simulation)
 
     @classmethod
-    def _of(cls, config: Config, data: Plugin, simulation: Simulation | None) -> Self:
+    def _of(
+        cls,
+        config: Config,
+        data: Plugin,
+        column_kinds: StoredKinds | None,
+        simulation: Simulation | None,
+    ) -> Self:
         return cls(
             data=data,
             model=config.model,
@@ -150,6 +155,7 @@ class SiteTask(Model):
             train_alone=config.train_alone,
             min_count=config.min_count,
             accept_changed_data=config.faults.accept_changed_data,
+            column_kinds=column_kinds or {},
             simulation=simulation,
         )
 
@@ -307,7 +313,7 @@ class Failure(Model):
         """Describe an exception. One that is not meant for users also gets its type and place."""
         if isinstance(error, UserError):
             return cls(text=str(error), kind="diverged" if isinstance(error, Diverged) else "error")
-        return cls(text=f"{type(error).__name__}: {error}{users_line(error)}")
+        return cls(text=f"{type(error).__name__}: {error}{user_code_location(error)}")
 
 
 class Refusal(Model):

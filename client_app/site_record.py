@@ -33,7 +33,7 @@ def check_and_record(
     path = clients.state_folder / FILE
     stored = load_state(path).values if path.exists() else {"tasks": [], "accepted": []}
     tasks = clients.unguarded_tasks(client)[: max(begun, now)]
-    found, used = Fingerprints(clients.streams.spec).of_all(tasks), stored["tasks"][:begun]
+    found, used = Fingerprints(clients.streams.spec).of_tasks(tasks), stored["tasks"][:begun]
     if displaced := displaced_tasks(used, found):
         raise UserError(
             f"the run has used {_named(displaced)}, which is gone, or which a new file now sorts "

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from continual.data.files import existing
+from continual.data.files import existing_path
 from continual.data.tables.cells import Column, as_name
 from continual.data.tables.formats import read_cells
 from faircfl.core.errors import UserError
@@ -17,7 +17,7 @@ Trace = dict[tuple[int, str], int | None]
 
 def read_trace(path: str, clients: Sequence[str]) -> Trace:
     """Read the trace at `path`, which may name only these clients."""
-    file = existing(path, "a table of rounds and clients", OPTION)
+    file = existing_path(path, "a table of rounds and clients", OPTION)
     cells = read_cells(file, "round", option=OPTION, encoding_option=None)
     rounds = _whole_numbers(cells.column("round", OPTION))
     column = cells.column("client", OPTION)

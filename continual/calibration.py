@@ -92,7 +92,7 @@ def _middles_of(bins: np.ndarray) -> np.ndarray:
     return np.sign(bins) * 2 ** ((np.abs(bins) - 0.5) / BINS_PER_DOUBLING - DOUBLINGS)
 
 
-def fit(
+def fit_calibration(
     clients: Iterable[Mapping[int, Mapping[int, tuple[int, int]]]], most_samples: float
 ) -> Calibration | None:
     """Return the calibration that fits all clients' counts, or None if they hold no sample.

@@ -44,7 +44,7 @@ def _is_faster_in_bfloat16(config: Config, spec: Spec) -> bool:
     method, model = plugins.load(config, "method"), plugins.load(config, "model")
     if not (isinstance(method, FedCIL) and isinstance(model, Cnn) and spec.kind == "image"):
         return False
-    sides = method.inner(Setup(spec, 1, model)).spec.shape[1:]
+    sides = method.gan_setup(Setup(spec, 1, model)).spec.shape[1:]
     return (
         method.adversarial
         and method.batch_size >= MIN_BATCH_SIZE

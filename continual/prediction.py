@@ -21,7 +21,7 @@ def class_scores(predictor: Predictor, x: Tensor, task: int) -> np.ndarray:
     return torch.cat([predictor(batch, task) for batch in x.split(BATCH)]).float().cpu().numpy()
 
 
-def answers(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
+def best_classes(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
     """Return each row's best class among the allowed ones, or `NO_ANSWER` if none is allowed."""
     if not allowed:
         return np.full(len(scores), NO_ANSWER)
@@ -39,4 +39,4 @@ def score_bins(scores: np.ndarray, allowed: Sequence[int]) -> np.ndarray:
     margins = np.abs(scores[:, 1] - scores[:, 0]) if len(allowed) == 2 else np.inf
     bounded = np.nan_to_num(np.float64(margins)).clip(2.0**-DOUBLINGS, 2.0**DOUBLINGS)
     bins = 1 + ((np.log2(bounded) + DOUBLINGS) * BINS_PER_DOUBLING).astype(np.int64)
-    return np.where(answers(scores, allowed) == 1, bins, -bins)
+    return np.where(best_classes(scores, allowed) == 1, bins, -bins)

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from faircfl.core.errors import LogError, UserError
-from faircfl.core.output import escape_what_output_lacks
+from faircfl.core.output import escape_unencodable_output
 from faircfl.core.places import ROOT, require_unshadowed
 
 # Each has a module of its name in `faircfl.commands`, and only the chosen one is imported.
@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if not words or words[0] not in COMMANDS:
         _exit_without_command(words)
-    escape_what_output_lacks()
+    escape_unencodable_output()
     if owns_process:  # most objects come from imports, and collecting among them only costs time
         gc.set_threshold(50_000, 20, 100)
         atexit.register(gc.freeze)

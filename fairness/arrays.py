@@ -21,7 +21,7 @@ def divide(numerator: Floats | Ints, denominator: Floats | Ints, fill: float = n
     return result
 
 
-def optional(value: float) -> float | None:
+def none_if_nan(value: float) -> float | None:
     """Turn NaN, which marks an undefined value in an array, into None."""
     return None if np.isnan(value) else float(value)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import Bools, Columns, Floats, Ints, Records, divide, optional
+from fairness.arrays import Bools, Columns, Floats, Ints, Records, divide, none_if_nan
 from fairness.features import FEATURES, feature_table
 from fairness.log import GROUP, MAX_NUMBER
 from fairness.metrics import Metric
@@ -110,8 +110,8 @@ def round_score_at(log: Columns, history: Columns, rounds: Columns, position: in
         accuracy=present["accuracy"],
         accuracy_change=present["accuracy_change"],
         forgetting=present["forgetting"],
-        daf=optional(rounds["daf"][position]),
-        dff=optional(rounds["dff"][position]),
+        daf=none_if_nan(rounds["daf"][position]),
+        dff=none_if_nan(rounds["dff"][position]),
         informative=bool(rounds["informative"][position]),
         rows=rows_of_round(log),
     )

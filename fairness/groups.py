@@ -91,7 +91,7 @@ def gaps(counts: pd.DataFrame, by: str) -> pd.DataFrame:
     pairs = cells.groupby(by)["later_groups"].transform("sum")
     z = pairs.map({count: NormalDist().inv_cdf(1 - _TAIL / count) for count in pairs.unique()})
     cells["accuracy"] = cells["correct"] / cells["total"]
-    low, high = wilson(cells["accuracy"], cells["total"], z.astype(float))
+    low, high = wilson_interval(cells["accuracy"], cells["total"], z.astype(float))
     cells["margin_below"] = cells["accuracy"] - low
     cells["margin_above"] = high - cells["accuracy"]
 
@@ -101,7 +101,7 @@ def gaps(counts: pd.DataFrame, by: str) -> pd.DataFrame:
     return table.join(_who_is_behind(large, by))
 
 
-def wilson(accuracy: Any, total: Any, z: Any) -> tuple[Any, Any]:
+def wilson_interval(accuracy: Any, total: Any, z: Any) -> tuple[Any, Any]:
     """Return the bounds of Wilson's interval for shares of `total` samples, at `z` deviations."""
     pull = z**2 / total
     centre = (accuracy + pull / 2) / (1 + pull)

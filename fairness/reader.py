@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faircfl.core.delimited import MAX_HEADER_LINE, Row, Source, column_name, find_header
+from faircfl.core.delimited import MAX_HEADER_LINE, DelimitedFile, Row, column_name, find_header
 from faircfl.core.errors import LogError
 from fairness.log import COLUMNS, GROUP, MAX_NUMBER, NAME_COLUMNS, check_log, unescape_name
 
@@ -51,7 +51,7 @@ def parse_log(data: bytes, name: str = "the log", encoding: str | None = None) -
     """
     if len(data) > MAX_LOG_BYTES:
         raise LogError(f"{name} is larger than the limit of {MAX_LOG_BYTES // 2**20} MiB")
-    source = Source(name, LogError, one_line_titles=True)
+    source = DelimitedFile(name, LogError, one_line_titles=True)
     rows = source.rows(source.decode(data, encoding, "--encoding"), _header_fit)
     (line, cells), rows = find_header(rows, _header_fit)
     header = [column_name(cell) for cell in cells]
@@ -63,7 +63,7 @@ def parse_log(data: bytes, name: str = "the log", encoding: str | None = None) -
     for column in (*COLUMNS, GROUP):
         if header.count(column) > 1:
             raise source.refusal(line, f"two columns are named {column}")
-    rows = source.data(header, rows, needed=max(map(header.index, COLUMNS)) + 1)
+    rows = source.data_rows(header, rows, needed=max(map(header.index, COLUMNS)) + 1)
     chunks = [_parse_chunk(cells, lines, header, source) for cells, lines in _chunks(rows)]
     return check_log(pd.concat(chunks), name, unit="line")
 
@@ -87,7 +87,7 @@ def _chunks(rows: Iterable[Row]) -> Iterator[tuple[list[str], list[int]]]:
 
 
 def _parse_chunk(
-    cells: list[str], lines: list[int], header: list[str], source: Source
+    cells: list[str], lines: list[int], header: list[str], source: DelimitedFile
 ) -> pd.DataFrame:
     """Turn one of `_chunks` into a table that is indexed by line number."""
     columns: dict[str, Any] = {}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fairness.arrays import Bools, Columns, Floats, Ints, divide, optional
+from fairness.arrays import Bools, Columns, Floats, Ints, divide, none_if_nan
 from fairness.features import DECIMALS, FEATURES, cosines, directions, similarity
 from fairness.thresholds import Thresholds
 
@@ -42,7 +42,7 @@ def fair_ratio(
     """
     table = np.asarray(features, dtype=np.float64)[None]
     values = np.asarray(outcomes, dtype=np.float64)[None, None]
-    return optional(fair_ratios(table, values, thresholds or Thresholds())[0, 0])
+    return none_if_nan(fair_ratios(table, values, thresholds or Thresholds())[0, 0])
 
 
 def fair_ratios(features: Floats, outcomes: Floats, thresholds: Thresholds) -> Floats:

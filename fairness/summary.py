@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import optional
+from fairness.arrays import none_if_nan
 from fairness.scores import SCORES, jain_index, temporal_fairness
 from fairness.thresholds import Thresholds
 
@@ -71,9 +71,9 @@ def summarise(
     by_client = cells[cells["is_final"]].groupby("client")["accuracy"].mean()
     present = participation[participation["rounds"] > 0]
     return Summary(
-        average_accuracy=optional(by_client.mean()),
-        worst_client_accuracy=optional(by_client.min()),
-        backward_transfer=optional(transfer.mean()),
+        average_accuracy=none_if_nan(by_client.mean()),
+        worst_client_accuracy=none_if_nan(by_client.min()),
+        backward_transfer=none_if_nan(transfer.mean()),
         temporal_accuracy=_by_task(cells, "accuracy", "mean"),
         temporal_worst_client=_by_task(cells, "accuracy", "min"),
         temporal_transfer=_by_task(earlier, "change", "mean"),
@@ -81,7 +81,7 @@ def summarise(
         longest_wait=int(np.max(participation["longest_wait"].to_numpy(), initial=0)),
         client_accuracy=dict(zip(by_client.index.tolist(), by_client.tolist(), strict=True)),
         jain_index=jain_index(present["selections"] / present["rounds"]),
-        spread=optional(by_client.std(ddof=0)),
+        spread=none_if_nan(by_client.std(ddof=0)),
     )
 
 

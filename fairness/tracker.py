@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import Columns, Floats, columns_of, optional
+from fairness.arrays import Columns, Floats, columns_of, none_if_nan
 from fairness.engine import Engine, ScoredRounds, round_score_at
 from fairness.features import FEATURES
 from fairness.figures import BUILT_IN, index_metrics
@@ -149,7 +149,7 @@ class Tracker:
         if not self._scored:
             return None
         if self.metric(name).per_round:
-            return optional(self._scored[-1].rounds[name][-1])
+            return none_if_nan(self._scored[-1].rounds[name][-1])
         return self.audit().figure(name)
 
     def audit(self) -> Audit:
@@ -224,7 +224,7 @@ class Tracker:
             last_selected=state["last_selected"] or None,
             last_selected_task=state["last_selected_task"] or None,
             accuracy=state["accuracy"],
-            forgetting=optional(state["forgetting"]),
+            forgetting=none_if_nan(state["forgetting"]),
             class_accuracy=dict(zip(labels, accuracy.tolist(), strict=True)),
             current_classes=tuple(
                 label for label, task in zip(labels, tasks, strict=True) if task == state["task"]

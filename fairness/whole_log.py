@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairness.arrays import Columns, columns_of, optional, plain_rows
+from fairness.arrays import Columns, columns_of, none_if_nan, plain_rows
 from fairness.design import Design
 from fairness.doubts import Doubt, find_doubts
 from fairness.engine import Engine, ScoredRounds, round_score_at
@@ -65,7 +65,7 @@ class Audit(LogTables):
             Its value, which for a per-round metric is the mean over the rounds; None if undefined.
         """
         metric = BUILT_IN.get(name) or self.metrics[name]
-        return optional(self.rounds[name].mean()) if metric.per_round else metric(self)
+        return none_if_nan(self.rounds[name].mean()) if metric.per_round else metric(self)
 
     def informative(self, score: str, task: int | None = None) -> Informative:
         """Count the rounds that say something about fairness.
@@ -125,7 +125,7 @@ class Audit(LogTables):
             raise LogError(f"the log has no scored round {number}")
         return round_score_at(log, history, rounds, position)
 
-    def under(self, design: Design) -> "Audit":
+    def with_design(self, design: Design) -> "Audit":
         """Return the audit of the same log, given that its test samples have this `design`."""
         return replace(self, design=design)
 

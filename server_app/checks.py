@@ -7,7 +7,7 @@ from continual.runtime.devices import choose_device
 from faircfl.config import plugins
 from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.config.sources import is_public
-from faircfl.config.validation import unknown
+from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from fairness.figures import BUILT_IN, load_metrics
 from strategies.callbacks import Callbacks, load_callbacks
@@ -28,7 +28,7 @@ def check_plugins(config: Config) -> None:
     metrics = [*BUILT_IN, *(metric.name for metric in load_metrics(config.metrics))]
     for name in getattr(built["strategy"], "watched_metrics", ()):
         if name not in metrics:
-            raise unknown("metric", name, [*metrics, "daf", "dff", "lower"])
+            raise unknown_name_error("metric", name, [*metrics, "daf", "dff", "lower"])
         if name == "equalised_odds_gap" and not config.has_groups:
             raise UserError(f"{name} needs data.group, the column that holds the groups")
 

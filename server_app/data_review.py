@@ -19,7 +19,7 @@ from server_app.store.data_record import (
     TaskPrints,
     differences,
     record_of,
-    stored_record,
+    stored_data_record,
 )
 from server_app.store.migrations.readers import explaining_new_reader, reader_warnings
 from strategies.federation_state import FederationState, changed_data_warning
@@ -51,7 +51,7 @@ def review_data(
         UserError: if the run cannot go on with this data.
     """
     folder, review = Path(config.output), _Review(config, clients, federation, leaving)
-    stored = stored_record(folder)
+    stored = stored_data_record(folder)
     with explaining_new_reader(folder):
         current = record_of(config, clients, stamp)
         stored = stored or review.record_on_trust(current)

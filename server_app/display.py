@@ -6,10 +6,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from faircfl.config.schema import Config
-from faircfl.core.output import escape_what_output_lacks
+from faircfl.core.output import escape_unencodable_output
 from fairness.wording import printable
-from server_app.results.closing_table import scorecard
-from server_app.results.figures import Results
+from server_app.results.closing_table import closing_tables
+from server_app.results.run_results import Results
 from strategies.round import RoundRecord
 
 LOGGED_LINES = 20  # for a whole run, where the output is not a terminal
@@ -25,7 +25,7 @@ class Display:
 
     def __init__(self, rounds: int, quiet: bool = False) -> None:
         if not quiet:
-            escape_what_output_lacks()
+            escape_unencodable_output()
         self.quiet = quiet
         self._console = Console(
             quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
@@ -80,7 +80,7 @@ class Display:
         """Print the results of a run whose `scenario.kind` is `kind`."""
         self.close()
         self.tell(f"{kind}-incremental, {time.monotonic() - self._started:.0f} seconds\n")
-        for part in scorecard(results):
+        for part in closing_tables(results):
             self._console.print(part, soft_wrap=False)
 
     def _scores(self, record: RoundRecord) -> str:

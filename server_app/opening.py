@@ -7,7 +7,7 @@ from pathlib import Path
 from client_app.hosted import HostedClients, reading_for, simulated_clients
 from client_app.protocol import SiteTask
 from continual.data.encoders.checkpoint import with_pinned_encoder
-from continual.data.fitting import Fitting
+from continual.data.fitting import ScenarioFitter
 from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
 from continual.data.types import Streams
 from continual.precision import with_settled_precision
@@ -21,8 +21,8 @@ from server_app import checks
 from server_app.data_review import review_data
 from server_app.store.checkpoints import Checkpoints
 from server_app.store.creation import create_folder, require_unused
-from server_app.store.data_record import record_of, save_record, stamp_of, stored_record
-from server_app.store.migrations.readers import explaining_new_reader
+from server_app.store.data_record import record_of, save_data_record, stamp_of, stored_data_record
+from server_app.store.migrations.readers import explaining_new_reader, has_new_reader
 from server_app.store.run_folder import locked
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import StoredRun, last_status
@@ -64,7 +64,7 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     checks.check_simulation(config, clients)
     record = record_of(config, clients, stamp)
     create_folder(replace(plan, config=config))
-    save_record(Path(config.output), record)
+    save_data_record(Path(config.output), record)
     return OpenedRun(config, task, clients)
 
 
@@ -78,7 +78,9 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
         config = config.model_copy(update={"data": config.data | {"encoder": encoder}})
     if not simulated:
         checks.check_real_run(config)
-        return OpenedRun(config, SiteTask.for_sites(config), clients=None)
+        # A site's first file decides its columns' kinds, which only another reader could change.
+        kinds = _column_kinds(folder) if has_new_reader(folder) else None
+        return OpenedRun(config, SiteTask.for_sites(config, kinds), clients=None)
     if config.service:
         checks.check_simulated_service(config)
     stamp = stamp_of(config)
@@ -88,7 +90,7 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
         federation = checkpoint.federation if checkpoint else FederationState(run="")
         record, status = review_data(config, clients, stamp, federation), last_status(folder)
         task = _stored_task(config)
-        save_record(folder, record)
+        save_data_record(folder, record)
         notes = tuple(dict.fromkeys([*status.notes, *record.notes]))
         if notes != status.notes and status.is_settled:  # no round may come to note them
             write_status(folder, replace(status, notes=notes))
@@ -98,7 +100,9 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
 def fitted(plan: RunPlan) -> tuple[RunPlan, Streams]:
     """Read the data, and return the plan with nothing left to fit, and the clients' streams."""
     config = plan.config
-    fitting = Fitting(config.scenario, set(plan.to_fit), is_users_own(config.data["_target_"]))
+    fitting = ScenarioFitter(
+        config.scenario, set(plan.to_fit), is_users_own(config.data["_target_"])
+    )
     with reading_for(SiteTask.for_simulation(config)):
         streams = fitting.streams(plugins.load(config, "data"), config.seed)
     if (picks := fitting.scenario.clients_per_round) > len(streams.clients):
@@ -120,7 +124,7 @@ def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
     """
     folder = folder.expanduser().resolve()
     config = StoredRun.open(folder, with_status=False).config
-    if (record := stored_record(folder)) and record.path:
+    if (record := stored_data_record(folder)) and record.path:
         config["data"] = config["data"] | {"path": record.path}
     return amend(validate(config | {"output": str(folder)}), overrides)
 
@@ -139,7 +143,7 @@ def _stored_task(config: Config) -> SiteTask:
 
 def _column_kinds(folder: Path) -> StoredKinds:
     """Return the kind that each column had: by the data's record, or else by the model's inputs."""
-    if record := stored_record(folder):
+    if record := stored_data_record(folder):
         return record.kinds
     checkpoint = Checkpoints(folder).newest()
     if checkpoint and checkpoint.federation.agreement:

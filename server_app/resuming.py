@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 
 from continual.data.names import listed
-from faircfl.config.objects import GIVEN, python_resume
+from faircfl.config.objects import GIVEN, python_resume_call
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
 from server_app.checks import check_simulated_service
-from server_app.store.data_record import stamp_of, stored_record
+from server_app.store.data_record import stamp_of, stored_data_record
 from server_app.store.stored_run import last_status
 
 
@@ -21,7 +21,7 @@ def reason_not_to_resume(config: Config) -> str | None:
     folder, path = Path(config.output), config.data.get("path")
     if not (status := last_status(folder)).is_finished:
         return None
-    finished, record, stamp = f"{folder} is finished", stored_record(folder), stamp_of(config)
+    finished, record, stamp = f"{folder} is finished", stored_data_record(folder), stamp_of(config)
     if status.real_sites:
         command = flower_resume_command(config, simulated=False)
         return f"{finished}. To take its sites' new data: {command}"
@@ -47,7 +47,7 @@ def reason_not_to_resume(config: Config) -> str | None:
 
 def has_work(folder: Path) -> bool:
     """Return whether a simulation whose data has just been reviewed has any round to play."""
-    record, status = stored_record(folder), last_status(folder)
+    record, status = stored_data_record(folder), last_status(folder)
     if record and record.pending:
         return True
     return not status.is_finished and status.state != "waiting"
@@ -65,7 +65,7 @@ def resume_command(config: Config) -> str:
     command = f"faircfl resume {shlex.quote(config.output)}"
     if config.service:
         command += " service=true"
-    return python_resume(config) or command
+    return python_resume_call(config) or command
 
 
 def flower_resume_command(config: Config, simulated: bool) -> str:

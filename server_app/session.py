@@ -17,9 +17,9 @@ from continual.runtime.storage import Writer
 from faircfl.core.errors import Diverged, UserError
 from server_app.display import Display, waiting_line
 from server_app.opening import OpenedRun
-from server_app.results.figures import Results
 from server_app.results.final import final_results
-from server_app.store.data_record import save_record, stored_record
+from server_app.results.run_results import Results
+from server_app.store.data_record import save_data_record, stored_data_record
 from server_app.store.models import newest_model, publish
 from server_app.store.run_folder import RunFolder, locked
 from server_app.store.status_file import site_health
@@ -88,7 +88,7 @@ class Session:
         is_over = federation.round >= self._config.scenario.total_rounds
         if self._task.simulation is None:
             federation.open_ended |= is_over or self._config.service
-        elif record := stored_record(self._folder.path):
+        elif record := stored_data_record(self._folder.path):
             federation.open_ended |= record.pending
             for note in record.notes:
                 federation.note(note)
@@ -169,8 +169,8 @@ class Session:
             publish(folder.path, newest_model(strategy.method, strategy.server, federation))
         folder.save_final(final)
         self._report("finished", strategy)
-        if (record := stored_record(folder.path)) and record.pending:
-            save_record(folder.path, record.model_copy(update={"pending": False}))
+        if (record := stored_data_record(folder.path)) and record.pending:
+            save_data_record(folder.path, record.model_copy(update={"pending": False}))
         folder.prune()
         return metric_errors
 

@@ -26,7 +26,9 @@ def fit_calibrations(
     training_samples = sum(sum(member.samples.values()) for member in members.values())
     most_samples = training_samples * VALIDATION_SHARE / (1 - VALIDATION_SHARE - TEST_SHARE)
     fitted = {
-        owner: calibration.fit((each.margins.get(owner, {}) for each in answers), most_samples)
+        owner: calibration.fit_calibration(
+            (each.margins.get(owner, {}) for each in answers), most_samples
+        )
         for owner in get_args(Owner)
     }
     return {owner: found for owner, found in fitted.items() if found}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from faircfl.config.plugins import imported
-from faircfl.config.validation import unknown
+from faircfl.config.plugins import import_object
+from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from strategies.round import RoundRecord
 
@@ -58,8 +58,8 @@ def load_callbacks(names: Iterable[str]) -> list[CallbackLike]:
     callbacks = []
     for name in names:
         if "." not in name and name not in BUILT_IN:
-            raise unknown("callback", name, [*BUILT_IN, "MODULE.NAME"])
-        found = imported(BUILT_IN.get(name, name), "callbacks")
+            raise unknown_name_error("callback", name, [*BUILT_IN, "MODULE.NAME"])
+        found = import_object(BUILT_IN.get(name, name), "callbacks")
         callbacks.append(found() if isinstance(found, type) else found)
     return callbacks
 

@@ -320,7 +320,7 @@ class FairStrategy(Strategy):
             record.fail("server", "aggregate", f"the updates made {name!r} NaN or infinite")
             self._schedule.bench(answered, record.round)
             return
-        aggregate.memory.keep(record.round)
+        aggregate.memory.commit(record.round)
         self.server, federation.selector = aggregate.server, round_.selector_state
         federation.record_training(aggregate.updates, record.round)
         record.trained = sorted(answered)

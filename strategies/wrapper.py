@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from client_app.protocol import MAX_TASK, Name, Tally
 from continual.runtime.seeding import numpy_generator
-from faircfl.config.validation import unknown
+from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from fairness import LOG_HEADER, Metric, Row, Thresholds, Tracker, format_rows
 from fairness.figures import BUILT_IN
@@ -115,7 +115,7 @@ class FairnessWrapper(Strategy):
             self._steering, self._files[STEERING_FILE] = Tracker(thresholds, metrics), LOG_HEADER
         known = [*BUILT_IN, *self.history.metrics]
         if strange := set(getattr(selector, "watched_metrics", ())).difference(known):
-            raise unknown("metric", min(strange), known)
+            raise unknown_name_error("metric", min(strange), known)
         if any((self.output / name).exists() for name in self._files):
             raise UserError(f"{self.output} already holds a log; choose another output")
         self._callbacks, self._seed = Callbacks(callbacks), seed

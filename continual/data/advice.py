@@ -10,7 +10,7 @@ from continual.data.names import printable
 _PLAIN_WORD = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z][a-z0-9_]*", re.IGNORECASE | re.ASCII)
 
 
-def setting(key: str, value: str | Iterable[str]) -> str:
+def shell_setting(key: str, value: str | Iterable[str]) -> str:
     """Return `key=name` or `key=[a,b]`, quoted for Hydra and then for the shell."""
     if isinstance(value, str):
         written = _quote_for_hydra(value)

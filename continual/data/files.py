@@ -11,7 +11,7 @@ from faircfl.core.errors import UserError
 MAX_ARRAY_BYTES = 4 * 2**30
 
 
-def existing(path: str | Path | None, wanted: str, option: str = "data.path") -> Path:
+def existing_path(path: str | Path | None, wanted: str, option: str = "data.path") -> Path:
     """Return the path with `~` expanded, or raise an error if it is unset or leads nowhere.
 
     Args:
@@ -28,7 +28,7 @@ def existing(path: str | Path | None, wanted: str, option: str = "data.path") ->
 
 
 @contextmanager
-def reading(file: str | Path, form: str) -> Iterator[None]:
+def explaining_read_errors(file: str | Path, form: str) -> Iterator[None]:
     """Turn a failure inside the block into the UserError "Cannot read `file` as `form`".
 
     Parsers raise a dozen unrelated types of exception for a damaged file.
@@ -53,7 +53,7 @@ def _is_clutter(entry: Path) -> bool:
 
 def entries(folder: Path) -> list[Path]:
     """Return the files and folders in a folder, in natural order and without clutter."""
-    with reading(folder, "a folder"):
+    with explaining_read_errors(folder, "a folder"):
         found = [entry for entry in folder.iterdir() if not _is_clutter(entry)]
     return sorted(found, key=lambda entry: natural_key(entry.name))
 

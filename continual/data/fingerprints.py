@@ -7,16 +7,15 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from continual.data.scenario.parts import SPLITS, IndexedPart
-from continual.data.scenario.periods import period_of
+from continual.data.scenario.parts import SPLITS, IndexedPart, period_of
 from continual.data.types import Part, Spec, SplitName, Task
 
 _ROWS_AT_ONCE = 65_536
 
-TaskPrint = tuple[str, str]  # a task's name, and its digest
+TaskFingerprint = tuple[str, str]  # a task's name, and its digest
 
 
-def displaced_tasks(used: Sequence[TaskPrint], now: Sequence[TaskPrint]) -> list[str]:
+def displaced_tasks(used: Sequence[TaskFingerprint], now: Sequence[TaskFingerprint]) -> list[str]:
     """Return the names of the `used` tasks that are gone or, if none is, of those that moved.
 
     A run knows a task by its number, so one that has moved is as bad as one that is gone.
@@ -28,7 +27,7 @@ def displaced_tasks(used: Sequence[TaskPrint], now: Sequence[TaskPrint]) -> list
     return gone or [old for old, new in zip(used_names, names_now, strict=False) if old != new]
 
 
-def changed_tasks(used: Sequence[TaskPrint], now: Sequence[TaskPrint]) -> list[str]:
+def changed_tasks(used: Sequence[TaskFingerprint], now: Sequence[TaskFingerprint]) -> list[str]:
     """Return the names of the `used` tasks whose place holds other samples now."""
     pairs = zip(used, now, strict=False)
     return [name for (name, digest), (_, digest_now) in pairs if digest != digest_now]
@@ -57,7 +56,7 @@ class Fingerprints:
         self._may_be_text = spec.kind == "tokens" or bool(self._embedded)
         self._digests: dict[Hashable, str] = {}  # by `Part.key`
 
-    def of_all(self, tasks: Iterable[Task]) -> list[TaskPrint]:
+    def of_tasks(self, tasks: Iterable[Task]) -> list[TaskFingerprint]:
         """Return the name and digest of each of a client's tasks."""
         return [
             (period_of(task) or f"task {number}", self.of(task))

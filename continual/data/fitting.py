@@ -19,7 +19,7 @@ from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 
 
-class Fitting:
+class ScenarioFitter:
     """A fitting adapts a scenario to the data as it reads that.
 
     Args:
@@ -75,7 +75,7 @@ class Fitting:
         allows_short_tasks = _cuts_tasks_from_held_classes(dataset, scenario)
         choose = partial(self._choose, f"to {_counted(classes, 'class', 'es')}")
 
-        if scenario.labels_return:
+        if scenario.repeats_classes:
             # Every task has the same classes, which should be all of the user's.
             if self._is_users_data and classes != task_size:
                 choose(classes_per_task=None)

@@ -1,6 +1,7 @@
 """This module compares, sorts, checks and prints the names of classes, clients and columns.
 
-Names are compared at three levels, of which each overlooks more: `tidy`, `folded` and `loosely`.
+Names are compared at three levels, of which each overlooks more: `tidy_name`, `name_key` and
+`spelling_key`.
 """
 
 import re
@@ -18,19 +19,19 @@ MAX_NAME = 200
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def tidy(name: str) -> str:
+def tidy_name(name: str) -> str:
     """Return the name with plain spaces and composed accents, whichever system typed it."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").split())
 
 
-def folded(name: str) -> str:
-    """Return the `tidy` name without its case. Columns are looked up by this."""
-    return tidy(name).casefold()
+def name_key(name: str) -> str:
+    """Return the `tidy_name` name without its case. Columns are looked up by this."""
+    return tidy_name(name).casefold()
 
 
-def loosely(name: str) -> str:
+def spelling_key(name: str) -> str:
     """Return a key that is equal for spellings of one thing, such as "Cat", "cat." and "ｃａｔ"."""
-    return folded(unicodedata.normalize("NFKC", name)).rstrip(".") or name
+    return name_key(unicodedata.normalize("NFKC", name)).rstrip(".") or name
 
 
 def has_control_character(name: str) -> bool:
@@ -78,7 +79,7 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
 
-def numbered(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
+def index_names(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the distinct names in natural order, and each entry's index into them."""
     distinct = tuple(sorted(set(names), key=natural_key))
     index = {name: i for i, name in enumerate(distinct)}

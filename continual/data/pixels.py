@@ -35,7 +35,7 @@ def resize(images: np.ndarray, size: int | None) -> np.ndarray:
     return resized
 
 
-def depth_difference(found: Spec, expected: Spec) -> str:
+def depth_mismatch(found: Spec, expected: Spec) -> str:
     """Return the complaint about a site that scales 16-bit files differently from the others."""
     return (
         f"its images are scaled from {found.bits} bits, and the others' from {expected.bits}. "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from continual.data.names import MAX_CLASSES, folded, listed
+from continual.data.names import MAX_CLASSES, listed, name_key
 from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE, split_rows, take_rows
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
@@ -15,7 +15,7 @@ from faircfl.core.notes import Note, warning
 TRAIN, VALIDATION, TEST = range(3)
 _LEFT_OUT = -1
 # These are the words by which files, folders and arrays name the splits.
-ROLES = {
+SPLITS_BY_NAME = {
     "train": TRAIN,
     "training": TRAIN,
     "validation": VALIDATION,
@@ -121,7 +121,7 @@ class Samples:
         """Return a mask of the held-out rows whose text is also that of a training row."""
         if self.texts is None:
             return np.zeros(len(roles), dtype=bool)
-        texts = [folded(text) for text in self.texts]
+        texts = [name_key(text) for text in self.texts]
         trained = {texts[row] for row in np.flatnonzero(roles == TRAIN)} - {""}
         return (roles != TRAIN) & np.array([text in trained for text in texts])
 

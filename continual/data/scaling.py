@@ -1,7 +1,7 @@
 """This module turns raw samples into a model's inputs.
 
 Numeric columns are standardised without pooling any data. Each client sends its `moments`, the
-server will `combine` them into one scaling, and each client uses that to `prepare` its samples.
+server makes one scaling of them in `combine_moments`, and clients apply it in `prepare_inputs`.
 """
 
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def check_moments(spec: Spec, moments: object) -> None:
         raise ValueError("no samples have the spread of these moments")
 
 
-def combine(spec: Spec, list_of_moments: Sequence[Moments]) -> Scaling:
+def combine_moments(spec: Spec, list_of_moments: Sequence[Moments]) -> Scaling:
     """Return the scaling of all the samples. A constant or empty column gets deviation 1."""
     if not spec.scaled:
         return Scaling()
@@ -96,7 +96,7 @@ def without_hindsight(list_of_moments: Sequence[Moments], periods: Sequence[int]
     return kept
 
 
-def prepare(spec: Spec, raw: np.ndarray, scaling: Scaling) -> np.ndarray:
+def prepare_inputs(spec: Spec, raw: np.ndarray, scaling: Scaling) -> np.ndarray:
     """Return a batch of raw samples as models take them, in a new array.
 
     Pixels are mapped to [-1, 1]. A vector's scaled columns become z-scores, and empty cells 0.

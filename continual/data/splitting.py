@@ -57,7 +57,7 @@ def split_rows(
     return np.flatnonzero(is_train), np.flatnonzero(is_validation), np.flatnonzero(is_test)
 
 
-def stratified(
+def stratified_splits(
     samples: Split,
     classes: Sequence[str],
     seed: int,

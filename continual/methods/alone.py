@@ -94,7 +94,7 @@ class Alone(Method):
         server = method.aggregate(setup, state.server, memory, [update], job.round)
         if first_non_finite(server.arrays) is not None:
             raise Diverged("training diverged")
-        memory.keep(job.round)
+        memory.commit(job.round)
         state = AloneState(server, trained.state, versions, sorted({*known, *job.classes}))
         return Trained(State(), state.pack(), trained.loss)
 

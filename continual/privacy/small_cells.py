@@ -55,7 +55,7 @@ class GuardedStreams:
 
     @cached_property
     def clients(self) -> Sequence[str]:
-        return tuple(client for client in self.whole.clients if self.originals(client))
+        return tuple(client for client in self.whole.clients if self.unguarded_tasks(client))
 
     @property
     def class_count(self) -> int:
@@ -81,10 +81,10 @@ class GuardedStreams:
     def tasks(self, client: str) -> Sequence[Task]:
         return [
             [self._guarded(part) for part in task if self._keeps_class(part)]
-            for task in self.originals(client)
+            for task in self.unguarded_tasks(client)
         ]
 
-    def originals(self, client: str) -> Sequence[Task]:
+    def unguarded_tasks(self, client: str) -> Sequence[Task]:
         """Return the same tasks as `tasks`, but with their small cells still in them."""
         return [task for task in self.whole.tasks(client) if self._keeps_task(task)]
 

@@ -9,7 +9,7 @@ from continual.state import State
 # How far back a resume may go: the last commit on disk can be two rounds behind the clients,
 # and if it is damaged, the one before it is used.
 ROLLBACK_ROUNDS = 3
-MOST_HELD_BYTES = 128 * 2**20  # of uncommitted states in RAM
+MAX_HELD_BYTES = 128 * 2**20  # of uncommitted states in RAM
 
 
 def with_version(versions: list[int], round_: int) -> list[int]:
@@ -21,11 +21,11 @@ def with_version(versions: list[int], round_: int) -> list[int]:
 
 
 class RoundMemory:
-    """This is a method's `Memory` for one attempt at a round. No change counts before `keep`.
+    """This is a method's `Memory` for one attempt at a round. No change counts before `commit`.
 
     Args:
         store: where the states are kept.
-        versions: each key's committed versions, of which the last is current. `keep` updates it.
+        versions: each key's committed versions, of which the last is current. `commit` updates it.
         prefix: what keeps the keys apart from those of other memories in the same store.
         round_: the round that is being played. If it is given, changes that are too large to
             hold in RAM are written to that round's files early.
@@ -54,12 +54,12 @@ class RoundMemory:
 
     def put(self, key: str, state: State) -> None:
         """Replace the state under `key`."""
-        if self._round and self._held_bytes > MOST_HELD_BYTES:
+        if self._round and self._held_bytes > MAX_HELD_BYTES:
             self._spill()
         self._held[key] = state
         self._held_bytes += state.nbytes
 
-    def keep(self, round_: int) -> None:
+    def commit(self, round_: int) -> None:
         """Commit every change as the version `round_` of its key."""
         self._write_held(round_)
         for key in (*sorted(self._spilled - self._held.keys()), *self._held):

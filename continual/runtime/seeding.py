@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # a node answers a roll call without loading torch
 _GLOBAL_GENERATOR_LOCK = threading.RLock()
 
 
-def derive(seed: int, *keys: str | int) -> int:
+def derive_seed(seed: int, *keys: str | int) -> int:
     """Return a seed of 63 bits that depends on `seed` and the `keys` alone."""
     digest = hashlib.sha256(json.dumps([seed, *keys]).encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
@@ -32,7 +32,7 @@ def numpy_generator(seed: int, *keys: str | int) -> np.random.Generator:
         seed: the run's seed.
         *keys: what sets these numbers apart, such as a purpose, the round and the client's name.
     """
-    return np.random.default_rng(derive(seed, *keys))
+    return np.random.default_rng(derive_seed(seed, *keys))
 
 
 def torch_generator(
@@ -47,7 +47,7 @@ def torch_generator(
     """
     import torch
 
-    return torch.Generator(device).manual_seed(derive(seed, *keys))
+    return torch.Generator(device).manual_seed(derive_seed(seed, *keys))
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def seeded_layers(seed: int, *keys: str | int) -> Iterator[None]:
     import torch
 
     with _GLOBAL_GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive(seed, *keys))
+        torch.default_generator.manual_seed(derive_seed(seed, *keys))
         yield
 
 
@@ -76,7 +76,7 @@ def seeded_globals(device: "torch.device", seed: int, *keys: str | int) -> Itera
     """
     import torch
 
-    derived = derive(seed, *keys)
+    derived = derive_seed(seed, *keys)
     numpy_state, python_state = np.random.get_state(), random.getstate()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         if device.type == "cpu":

@@ -24,7 +24,7 @@ UNFINISHED = ".unfinished"  # the suffix of a file that is still being written
 RETRY_DELAYS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.5)
 
 
-class Unreadable(UserError):
+class UnreadableState(UserError):
     """A stored state is missing or damaged."""
 
 
@@ -79,7 +79,7 @@ def save_state(path: Path, state: State) -> None:
 
 
 def load_state(path: Path) -> State:
-    """Return the state that `save_state` wrote, or raise `Unreadable`."""
+    """Return the state that `save_state` wrote, or raise `UnreadableState`."""
     try:
         with safetensors.safe_open(path, "np") as file:
             checksum, values = file.metadata()["faircfl"].split(" ", 1)
@@ -87,9 +87,9 @@ def load_state(path: Path) -> State:
         if int(checksum, 16) != _checksum(arrays, values):
             raise ValueError("its checksum does not match")
     except FileNotFoundError:
-        raise Unreadable(f"{path} is missing") from None
+        raise UnreadableState(f"{path} is missing") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise Unreadable(f"{path} is damaged: {error}") from None
+        raise UnreadableState(f"{path} is damaged: {error}") from None
     return State(arrays, json.loads(values))
 
 
@@ -153,7 +153,7 @@ class StateStore:
         self._pending: dict[tuple[str, int], State] = {}  # queued, but not yet on disk
 
     def read(self, key: str, round_: int) -> State:
-        """Return the state that a round wrote under `key`, or raise `Unreadable`."""
+        """Return the state that a round wrote under `key`, or raise `UnreadableState`."""
         return self._pending.get((key, round_)) or load_state(self._path(key, round_))
 
     def write(self, key: str, round_: int, state: State, keep: Collection[int]) -> None:

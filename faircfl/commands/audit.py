@@ -18,8 +18,8 @@ from faircfl.commands.flags import (
 )
 from faircfl.core.errors import UserError
 from fairness import Audit, LogError, Thresholds, audit, read_log
-from server_app.results.closing_table import scorecard
-from server_app.results.figures import Results, check_positive
+from server_app.results.closing_table import closing_tables
+from server_app.results.run_results import Results, check_positive
 from server_app.store.stored_run import LOG_FILE, STEERING_FILE, StoredRun
 
 
@@ -85,14 +85,14 @@ def _with_its_run(
     two logs and has the size that the run committed.
     """
     if run:
-        return Results(result.under(run.design), run, positive)
+        return Results(result.with_design(run.design), run, positive)
     with suppress(UserError):
         owner = StoredRun.open(path.parent)
         size = path.stat().st_size
         if path.name == LOG_FILE and size == owner.status.log_bytes:
-            return Results(result.under(owner.design), owner, positive)
+            return Results(result.with_design(owner.design), owner, positive)
         if path.name == STEERING_FILE and size == owner.status.steering_bytes:
-            return Results(result.under(owner.design), is_steering_log=True)
+            return Results(result.with_design(owner.design), is_steering_log=True)
     return Results(result)
 
 
@@ -121,5 +121,5 @@ def _print_tables(results: Results) -> None:
         f"{thresholds.pair_threshold:g}, round threshold {thresholds.round_threshold:g}, "
         f"trend window {thresholds.trend_window}\n"
     )
-    for part in scorecard(results):
+    for part in closing_tables(results):
         console.print(part)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from faircfl.config.search import find_modules, search_in
+from faircfl.config.search import add_to_sys_path, folders_of_modules
 from faircfl.core.errors import UserError
 from fairness import Metric, Thresholds
 from fairness.figures import load_metrics
@@ -62,5 +62,5 @@ def add_metric_flags(parser: argparse.ArgumentParser) -> None:
 
 def chosen_metrics(args: argparse.Namespace) -> list[Metric]:
     """Import the metrics that `--metric` names."""
-    search_in(find_modules(args.metric))
+    add_to_sys_path(folders_of_modules(args.metric))
     return load_metrics(args.metric)

@@ -50,8 +50,8 @@ def main(args: argparse.Namespace) -> int:
     for setting in study.settings:
         verdict = judge(study, setting)
         lines.append(f"{setting}: {verdict.headline}")
-        if verdict.mark:
-            lines.append(verdict.mark)
+        if verdict.caveat:
+            lines.append(verdict.caveat)
         lines.append(f"Under {verdict.subject}:")
         lines += [f"  {answer.topic}: {answer.lead}" for answer in verdict.answers]
     lines += [f"Warning: {note}" for note in study.notes]

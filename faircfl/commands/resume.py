@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from faircfl.config.schema import OPERATIONAL
+from faircfl.config.schema import OPERATIONAL_KEYS
 from faircfl.sweeps.sweep import resume_sweep
 from server_app.store.sweep_file import SWEEP_FILE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    keys = [key for key in OPERATIONAL if key != "output"]
+    keys = [key for key in OPERATIONAL_KEYS if key != "output"]
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run or a sweep")
     parser.add_argument(
         "overrides",

@@ -28,11 +28,11 @@ from faircfl.config import resolvers
 from faircfl.config.overrides import single_value
 from faircfl.config.primary import BLANK, PRIMARY, PrimaryConfig
 from faircfl.config.schema import GROUPS, PLUGIN_GROUPS, Config
-from faircfl.config.validation import unknown
+from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from faircfl.core.places import ROOT
 
-FOLDER = ROOT / "conf"
+CONF_FOLDER = ROOT / "conf"
 SEARCH_PATH = "hydra.searchpath"
 
 resolvers.register()
@@ -110,21 +110,21 @@ def unread_file_notices(chosen: ChosenFiles) -> list[str]:
     names = [f"{group}/{chosen.choices[group]}.yaml" for group in GROUPS]
     names += [f"preset/{name}.yaml" for name in chosen.presets]
     reasons = {
-        name: "faircfl has a file of that name" for name in names if (FOLDER / name).is_file()
+        name: "faircfl has a file of that name" for name in names if (CONF_FOLDER / name).is_file()
     }
     reasons["config.yml"] = "Hydra reads only .yaml files"
     notices = set()
     for folder in chosen.folders:
         for name, reason in reasons.items():
             file = folder / name
-            if file.is_file() and not file.is_relative_to(FOLDER):
+            if file.is_file() and not file.is_relative_to(CONF_FOLDER):
                 notices.add(f"not used: {file}, since {reason}")
     return sorted(notices)
 
 
 def built_in_name(group: str, target: str) -> str | None:
     """Return the built-in choice that is the class `target` with its defaults, if there is one."""
-    for file in sorted((FOLDER / group).glob("*.yaml")):
+    for file in sorted((CONF_FOLDER / group).glob("*.yaml")):
         entry: Any = OmegaConf.load(file)
         if entry == {"_target_": target}:
             return file.stem
@@ -212,14 +212,14 @@ def _merge(lines: Sequence[str], nodes: Mapping[str, Any], folders: Sequence[Pat
     """Let Hydra compose conf/config.yaml. `nodes` holds, by group, the choice named `PRIMARY`."""
     with (
         own_hydra(),
-        hydra.initialize_config_dir(str(FOLDER), version_base="1.3"),
+        hydra.initialize_config_dir(str(CONF_FOLDER), version_base="1.3"),
         _choices_without_files(nodes),
     ):
         try:
             composed = hydra.compose("config", list(lines), return_hydra_config=True)
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
-            raise unknown(group or "configuration", name, error.options or ()) from None
+            raise unknown_name_error(group or "configuration", name, error.options or ()) from None
     choices = dict(composed.hydra.runtime.choices)
     tree: Any = OmegaConf.to_container(composed)
     del tree["hydra"]
@@ -250,7 +250,7 @@ def _read_presets(choices: Mapping[str, str], folders: Sequence[Path]) -> dict[s
     for key, name in choices.items():
         if not key.startswith("preset"):
             continue
-        for folder in (FOLDER, *folders):
+        for folder in (CONF_FOLDER, *folders):
             file = folder / "preset" / f"{name}.yaml"
             if file.is_file():
                 values: Any = OmegaConf.to_container(OmegaConf.load(file))

@@ -25,10 +25,10 @@ from faircfl.config.objects import GIVEN
 from faircfl.config.overrides import as_names, as_text, by_key, parse
 from faircfl.config.plan import RunPlan
 from faircfl.config.primary import BLANK, PRIMARY, PrimaryConfig
-from faircfl.config.schema import GROUPS, OPERATIONAL, PLUGIN_GROUPS, Config
-from faircfl.config.search import find_modules
+from faircfl.config.schema import GROUPS, OPERATIONAL_KEYS, PLUGIN_GROUPS, Config
+from faircfl.config.search import folders_of_modules
 from faircfl.config.unset import reconcile_client_counts, unset_keys
-from faircfl.config.validation import explain, unknown
+from faircfl.config.validation import as_user_error, unknown_name_error
 from faircfl.config.values import (
     COMPOSING_KEYS,
     NAME_LISTS,
@@ -41,7 +41,7 @@ from faircfl.core.errors import UserError
 from faircfl.core.needs_ray import require_ray
 
 # The keys that an override may change when a run resumes. Its folder is where it is.
-RESUME_KEYS = (*(key for key in OPERATIONAL if key != "output"), "data.path")
+RESUME_KEYS = (*(key for key in OPERATIONAL_KEYS if key != "output"), "data.path")
 
 
 class Draft(NamedTuple):
@@ -94,7 +94,7 @@ def validate(tree: dict[str, Any]) -> Config:
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        raise explain(error) from None
+        raise as_user_error(error) from None
 
 
 def amend(config: Config, overrides: Sequence[str]) -> Config:
@@ -106,7 +106,7 @@ def amend(config: Config, overrides: Sequence[str]) -> Config:
         if leaf:
             section_keys = tree[section] if isinstance(tree[section], dict) else ()
             if leaf not in section_keys:
-                raise unknown("key", key, section_keys)
+                raise unknown_name_error("key", key, section_keys)
             tree[section][leaf] = value
         elif key == "engine":  # the options of one engine do not pass to another
             tree[key] = dict.fromkeys(tree[key]) | {"name": value}
@@ -215,7 +215,7 @@ def _drop_users_keys(tree: dict[str, Any], primary: PrimaryConfig) -> None:
     """Remove the keys of the user's own program. One that is close to a key of ours is a typo."""
     for key in sorted(tree.keys() - TOP_LEVEL_KEYS):
         if not primary.may_hold_other_keys or get_close_matches(key, TOP_LEVEL_KEYS, cutoff=0.8):
-            raise unknown("key", key, TOP_LEVEL_KEYS)
+            raise unknown_name_error("key", key, TOP_LEVEL_KEYS)
         is_interpolated = "${" + key in str(primary.values)
         if not is_interpolated:
             primary.unused.append(key)
@@ -252,7 +252,7 @@ def _check_options(
         target = type(objects[group]) if group in objects else plugins.locate(group, tree[group])
         fields = plugins.fields_of(target)
         for option in sorted(plugins.options_of(tree[group]).keys() - fields.keys()):
-            error = unknown("key", f"{group}.{option}", fields)
+            error = unknown_name_error("key", f"{group}.{option}", fields)
             if unknown_options is None:
                 raise error
             unknown_options[f"{group}.{option}"] = error
@@ -265,7 +265,7 @@ def _extend_plugin_path(tree: dict[str, Any], config_folders: Sequence[Path]) ->
         return  # validation says what is wrong
     targets = [tree[group]["_target_"] for group in PLUGIN_GROUPS if GIVEN not in tree[group]]
     paths = map(str, [*targets, *tree["metrics"], *tree["callbacks"]])
-    tree["plugin_path"] += find_modules(paths, config_folders)
+    tree["plugin_path"] += folders_of_modules(paths, config_folders)
 
 
 def _make_paths_absolute(tree: dict[str, Any]) -> None:

@@ -84,7 +84,7 @@ def unstorable_fields(given: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in storable}
 
 
-def given_again(config: Config, **objects: object) -> Config:
+def with_checked_objects(config: Config, **objects: object) -> Config:
     """Return a stored configuration with these objects, which must be those that it began with.
 
     Each keyword is a group. An object of None counts as not given.
@@ -99,7 +99,7 @@ def given_again(config: Config, **objects: object) -> Config:
     return config.with_objects(objects)
 
 
-def python_resume(config: Config) -> str | None:
+def python_resume_call(config: Config) -> str | None:
     """Return the Python call that resumes this run, or None if `faircfl resume` can."""
     needed = [f"{group}=..." for group in PLUGIN_GROUPS if GIVEN in getattr(config, group)]
     call = f"faircfl.resume({', '.join([repr(config.output), *needed])})"

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from faircfl.config.objects import GIVEN, plain_options, python_resume, unstorable_fields
+from faircfl.config.objects import GIVEN, plain_options, python_resume_call, unstorable_fields
 from faircfl.config.schema import Config, Plugin
-from faircfl.config.search import require_found_in, search_in
-from faircfl.config.validation import explain, unknown
+from faircfl.config.search import add_to_sys_path, require_found_in
+from faircfl.config.validation import as_user_error, unknown_name_error
 from faircfl.core.errors import UserError
 
 # An option of one of these types is text, even if it looks like a number.
@@ -25,12 +25,12 @@ def load(config: Config, group: str) -> Any:
     """Return the run's method, selector, model or data set, as `group` says."""
     plugin, given = getattr(config, group), config.objects.get(group)
     if given is not None:
-        search_in(config.plugin_path)
+        add_to_sys_path(config.plugin_path)
         return build(group, plugin, given if GIVEN in plugin else None)
     if GIVEN in plugin:
         raise UserError(
             f"this run's {group} was a Python object, which its folder cannot hold. "
-            f"Pass it again, as in {python_resume(config)}"
+            f"Pass it again, as in {python_resume_call(config)}"
         )
     return load_entry(group, plugin, config.plugin_path)
 
@@ -42,7 +42,7 @@ def load_objects(config: Config) -> dict[str, Any]:
 
 def load_entry(group: str, plugin: Plugin, folders: Sequence[str]) -> Any:
     """Build the class that a group's entry names, looking for its module in `folders` too."""
-    search_in(folders)
+    add_to_sys_path(folders)
     built = build(group, plugin)
     require_found_in(plugin["_target_"], folders)
     return built
@@ -61,7 +61,7 @@ def build(group: str, plugin: Plugin, given: object = None) -> Any:
     fields, options = fields_of(target), options_of(plugin)
     for key, value in options.items():
         if key not in fields:
-            raise unknown("key", f"{group}.{key}", fields)
+            raise unknown_name_error("key", f"{group}.{key}", fields)
         if fields[key].type in TEXT_TYPES:
             options[key] = _as_name(value)
         elif fields[key].type in NAME_LIST_TYPES and value is not None:
@@ -75,7 +75,7 @@ def build(group: str, plugin: Plugin, given: object = None) -> Any:
     try:
         return adapter.validate_python(unstorable_fields(given) | options)
     except ValidationError as error:
-        raise explain(error, group) from None
+        raise as_user_error(error, group) from None
 
 
 def options_of(plugin: Plugin) -> dict[str, Any]:
@@ -102,13 +102,13 @@ def defaults_of(target: type) -> dict[str, Any]:
 def locate(group: str, plugin: Plugin) -> type:
     """Import the dataclass that an entry's `_target_` names."""
     path = str(plugin.get("_target_"))
-    target = imported(path, f"{group}._target_")
+    target = import_object(path, f"{group}._target_")
     if not (isinstance(target, type) and dataclasses.is_dataclass(target)):
         raise UserError(f"{group}._target_ is {path}, which is not a dataclass")
     return target
 
 
-def imported(path: str, key: str) -> Any:
+def import_object(path: str, key: str) -> Any:
     """Import what a dotted path names. `key` is the setting that holds the path, for messages."""
     module, _, name = path.rpartition(".")
     try:

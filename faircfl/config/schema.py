@@ -19,7 +19,7 @@ EncoderPrecision = Literal["auto", "float32", "bfloat16"]
 PLUGIN_GROUPS = ("data", "model", "method", "strategy")
 GROUPS = (*PLUGIN_GROUPS, "scenario", "engine", "experiment", "control")
 # Keys that say how a run is carried out, not what it is. They may change when it resumes.
-OPERATIONAL = (
+OPERATIONAL_KEYS = (
     "output", "device", "threads", "workers", "engine", "faults", "callbacks", "plugin_path",
     "service", "poll_seconds",
 )  # fmt: skip
@@ -84,7 +84,7 @@ class Scenario(Section):
     follow_periods: bool = True
 
     @property
-    def labels_return(self) -> bool:
+    def repeats_classes(self) -> bool:
         """Return whether every task has the same classes, in a new domain."""
         return self.kind == "domain" and self.shift != "split"
 

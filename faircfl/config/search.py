@@ -11,7 +11,7 @@ _OUR_PACKAGES = {*PACKAGES, "faircfl"}
 _INSTALLATION_FOLDERS = {"site-packages", "dist-packages"}
 
 
-def find_modules(paths: Iterable[str], config_dirs: Sequence[Path] = ()) -> list[str]:
+def folders_of_modules(paths: Iterable[str], config_dirs: Sequence[Path] = ()) -> list[str]:
     """Return the user's folders that hold the module of any of these dotted paths."""
     modules = {_top_module(path) for path in paths} - {*_OUR_PACKAGES, ""}
     return [
@@ -21,7 +21,7 @@ def find_modules(paths: Iterable[str], config_dirs: Sequence[Path] = ()) -> list
     ]
 
 
-def search_in(folders: Iterable[str]) -> None:
+def add_to_sys_path(folders: Iterable[str]) -> None:
     """Add folders to the end of `sys.path`, where their files cannot hide an installed module."""
     sys.path += [folder for folder in folders if folder not in sys.path]
 

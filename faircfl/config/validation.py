@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from faircfl.core.errors import UserError
 
 
-def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:
+def unknown_name_error(what: str, name: str, choices: Iterable[str]) -> UserError:
     """Return the error for an unknown name, with the closest choice and a list of them all.
 
     Args:
@@ -22,7 +22,7 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:
     return UserError(f"unknown {what} {name}.{hint} Valid choices: {', '.join(valid) or 'none'}")
 
 
-def explain(error: ValidationError, section: str | None = None) -> UserError:
+def as_user_error(error: ValidationError, section: str | None = None) -> UserError:
     """Return pydantic's findings as one error, with a line for each key of `section`."""
     problems = []
     for problem in error.errors():

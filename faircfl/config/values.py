@@ -12,8 +12,8 @@ from faircfl.config.choices import ChosenFiles
 from faircfl.config.objects import describe, public_name
 from faircfl.config.overrides import PATH_KEYS, as_names, as_text, by_key, for_shell, single_value
 from faircfl.config.schema import PLUGIN_GROUPS, Config
-from faircfl.config.search import find_modules, name_clash_for, search_in
-from faircfl.config.validation import unknown
+from faircfl.config.search import add_to_sys_path, folders_of_modules, name_clash_for
+from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 
 # These keys of conf/config.yaml steer composing, and are no part of a `Config`.
@@ -83,7 +83,7 @@ def _search_plugin_path(chosen: ChosenFiles, overrides: Mapping[str, Override]) 
     overridden = as_names(overrides["plugin_path"]) if "plugin_path" in overrides else None
     folders = overridden or chosen.tree.get("plugin_path")
     if isinstance(folders, list):
-        search_in(map(str, folders))
+        add_to_sys_path(map(str, folders))
 
 
 def _chosen_class(group: str, chosen: ChosenFiles, target_override: Override | None) -> type:
@@ -92,7 +92,7 @@ def _chosen_class(group: str, chosen: ChosenFiles, target_override: Override | N
     path = str(overridden or chosen.tree.get(group, {}).get("_target_"))
     if name := public_name(path):
         raise UserError(f"{group}._target_ is {path}, a path inside faircfl; write {name}")
-    search_in(find_modules([path], chosen.folders))
+    add_to_sys_path(folders_of_modules([path], chosen.folders))
     try:
         return plugins.locate(group, {"_target_": path})
     except UserError as error:
@@ -142,6 +142,6 @@ def _require_key(key: str, parent: object) -> None:
     """Refuse a key that does not exist. `parent` is the value of the section that it names."""
     section, _, leaf = key.rpartition(".")
     if not OmegaConf.is_config(parent):
-        raise unknown("key", section, () if "." in section else TOP_LEVEL_KEYS)
+        raise unknown_name_error("key", section, () if "." in section else TOP_LEVEL_KEYS)
     if isinstance(parent, DictConfig) and leaf not in list(parent):
-        raise unknown("key", key, map(str, parent) if section else TOP_LEVEL_KEYS)
+        raise unknown_name_error("key", key, map(str, parent) if section else TOP_LEVEL_KEYS)

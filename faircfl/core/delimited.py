@@ -61,7 +61,7 @@ def find_header(rows: Iterator[Row], fit: Fit) -> tuple[Row, Iterator[Row]]:
     return top[position], chain(top[position + 1 :], rows)
 
 
-class Source(NamedTuple):
+class DelimitedFile(NamedTuple):
     """A source reads one file, and words the errors about it.
 
     Attributes:
@@ -123,7 +123,7 @@ class Source(NamedTuple):
             return self._refuse_swallowed_rows(rows, delimiter, first_data_line, len(lines))
         return rows
 
-    def data(
+    def data_rows(
         self,
         header: Sequence[Any],
         rows: Iterable[Row],

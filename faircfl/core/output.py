@@ -4,7 +4,7 @@ import io
 import sys
 
 
-def escape_what_output_lacks() -> None:
+def escape_unencodable_output() -> None:
     """Print an escape for any character, such as ρ, that standard output's encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -61,7 +61,7 @@ def name_clash(file: Path, name: str) -> UserError:
     )
 
 
-def users_line(error: BaseException) -> str:
+def user_code_location(error: BaseException) -> str:
     """Return " (FILE, line N)" for the last place in the user's code that an error passed.
 
     The result is empty if it passed only through faircfl, Python and installed packages.

@@ -8,7 +8,13 @@ from pathlib import Path
 
 from faircfl.core.errors import UserError
 from faircfl.federation import credentials, proxy, quick_node
-from faircfl.federation.processes import STOP_SECONDS, Service, end, free_port, free_ports
+from faircfl.federation.processes import (
+    STOP_SECONDS,
+    Service,
+    free_port,
+    free_ports,
+    stop_processes,
+)
 from faircfl.offline import flower_environment
 
 LOOPBACK = "127.0.0.1"
@@ -175,7 +181,7 @@ class LocalFederation:
 
 
 def _stop(services: Sequence[Service], grace: float) -> None:
-    end([service.process for service in services], grace)
+    stop_processes([service.process for service in services], grace)
     for service in services:
         service.process.wait()
 

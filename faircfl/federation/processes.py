@@ -83,7 +83,7 @@ def living(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
     return alive
 
 
-def end(processes: Iterable[psutil.Process], grace: float = STOP_SECONDS) -> None:
+def stop_processes(processes: Iterable[psutil.Process], grace: float = STOP_SECONDS) -> None:
     """Ask processes and their descendants to stop, and kill those left after `grace` seconds."""
     members = [member for process in processes for member in family(process)]
     if grace:

@@ -10,7 +10,7 @@ from faircfl.inference.finished import FinishedRun
 from faircfl.inference.scorer import Scorer
 from fairness.metrics import PERCENT
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
-from server_app.results.figures import Results
+from server_app.results.run_results import Results
 from server_app.store.stored_run import StoredRun
 
 _FIGURES = (
@@ -147,7 +147,7 @@ def _data(run: FinishedRun, results: Results) -> Iterator[str]:
 
 def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) -> Iterator[str]:
     """Yield the lines of Markdown with the run's figures, and each period's before training."""
-    yield _escaped(f"{results.mark or 'On test samples that were held out of training'}.")
+    yield _escaped(f"{results.caveat or 'On test samples that were held out of training'}.")
     if run.method.personal:
         caveat = "" if len(owners) > 1 else ", so they are not those of this file's one model"
         yield f"They are over all clients, each with its personal model{caveat}."

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from continual.data.names import folded
+from continual.data.names import name_key
 from continual.data.tables.numbers import is_number
 from faircfl.core.notes import Note
 from faircfl.inference.predictions import Predictions
@@ -26,13 +26,13 @@ def prediction_csv(rows: pd.DataFrame, predictions: Predictions) -> tuple[str, l
 
 def _new_names(given: list[str], added: list[str]) -> dict[str, str]:
     """Return a free name for each of the input's columns that is named like an added one."""
-    reserved = {folded(name) for name in added}
-    taken = reserved | {folded(name) for name in given}
+    reserved = {name_key(name) for name in added}
+    taken = reserved | {name_key(name) for name in given}
     new_names = {}
     for name in given:
-        if folded(name) in reserved:
+        if name_key(name) in reserved:
             new_name = name
-            while folded(new_name) in taken:
+            while name_key(new_name) in taken:
                 new_name = f"input_{new_name}"
             new_names[name] = new_name
     return new_names

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from continual.data.names import listed, natural_key
-from continual.data.readers.image_folders import role_of
+from continual.data.readers.image_folders import split_of
 from continual.data.samples import TRAIN
 from continual.data.tables.numbers import is_missing
 from faircfl.core.errors import UserError
@@ -18,7 +18,7 @@ from faircfl.inference.inputs import Inputs
 from faircfl.inference.predictions import Predictions, respelt
 from fairness import Metric
 from fairness.bins import DETECTION_METRICS, usual_positive
-from fairness.groups import Gap, overall_gap, wilson
+from fairness.groups import Gap, overall_gap, wilson_interval
 from server_app.store.stored_run import StoredRun
 
 Z_95 = 1.959964  # 95% of a normal distribution lies within this many deviations of its mean
@@ -150,7 +150,7 @@ def _is_training_data(run: FinishedRun, source: object) -> bool:
     path, root = Path(source).expanduser().resolve(), Path(trained_on).resolve()
     if not path.is_relative_to(root):
         return False
-    splits = [role_of(Path(part)) for part in path.relative_to(root).parts]
+    splits = [split_of(Path(part)) for part in path.relative_to(root).parts]
     is_held_out = any(split not in (None, TRAIN) for split in splits)
     return not is_held_out and path.stat().st_mtime <= run.file.stat().st_mtime
 
@@ -162,7 +162,7 @@ def _accuracy(rows: pd.DataFrame) -> float | None:
 def _accuracy_by(rows: pd.DataFrame, role: str) -> pd.DataFrame:
     """Return the table of `Evaluation.tables` for one role, in natural order."""
     table = rows.groupby(role)["correct"].agg(rows="size", accuracy="mean")
-    table["low"], table["high"] = wilson(table["accuracy"], table["rows"], Z_95)
+    table["low"], table["high"] = wilson_interval(table["accuracy"], table["rows"], Z_95)
     return table.loc[sorted(table.index, key=natural_key)]
 
 

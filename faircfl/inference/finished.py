@@ -14,9 +14,9 @@ from continual.data.names import listed, natural_key
 from continual.data.readers.images import image_side
 from continual.data.tables.categories import CategoryCounts
 from continual.methods.alone import AloneState
-from continual.runtime.storage import StateStore, Unreadable, Writer
+from continual.runtime.storage import StateStore, UnreadableState, Writer
 from continual.state import State
-from faircfl.config.objects import given_again
+from faircfl.config.objects import with_checked_objects
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
@@ -83,7 +83,7 @@ class FinishedRun:
         **objects: object,
     ) -> None:
         device = "device=cpu" if portable else "device=auto"
-        self.config: Config = given_again(stored_config(Path(folder), [device]), **objects)
+        self.config: Config = with_checked_objects(stored_config(Path(folder), [device]), **objects)
         self.path = Path(self.config.output)
         self.status = last_status(self.path)
         self.file = _model_file(self.path, self.status, number)
@@ -175,7 +175,7 @@ class FinishedRun:
             return State()
         try:
             return StateStore(self._states_folder, Writer()).read(client, clients[client][-1])
-        except Unreadable as error:
+        except UnreadableState as error:
             raise UserError(
                 f"the state of {client} {error}. A real site keeps its own: at that site, give "
                 "its state folder as --state-dir (state_dir in Python)"

@@ -105,7 +105,7 @@ class Graph(nn.Module):
         return scores[:, self._classes] if probabilities is None else probabilities
 
     def _scaled(self, x: Tensor) -> Tensor:
-        """Do in torch what `continual.data.scaling.prepare` does, after any edge features."""
+        """Do in torch what `scaling.prepare_inputs` does, after any edge features."""
         if self.input_spec.kind == "tokens":
             return x
         if self.input_spec.kind == "image":

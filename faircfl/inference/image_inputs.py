@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from continual.data.encoders.embedding import embed_images
-from continual.data.files import MAX_ARRAY_BYTES, reading, refuse_above
-from continual.data.names import listed, tidy
+from continual.data.files import MAX_ARRAY_BYTES, explaining_read_errors, refuse_above
+from continual.data.names import listed, tidy_name
 from continual.data.pixels import resize
 from continual.data.readers.images import darkness_notes, files_under, image_files, read_image
 from continual.data.readers.npz import as_samples, read_arrays
@@ -49,7 +49,7 @@ def read_image_files(run: FinishedRun, path: Path) -> Inputs:
 
 def _label_of(image: Path, known_labels: Container[str]) -> str:
     """Return the outermost of an image's folders that is a known label, or else its own folder."""
-    folders = [tidy(part) for part in image.parts[:-1]]
+    folders = [tidy_name(part) for part in image.parts[:-1]]
     for folder in folders:
         if folder in known_labels:
             return folder
@@ -61,7 +61,7 @@ def read_array_file(run: FinishedRun, file: Path) -> Inputs:
     arrays = read_arrays(file)
     if "x" not in arrays:
         raise UserError(f"{file} needs its samples as x, and has {listed(arrays) or 'nothing'}.")
-    with reading(file, "an .npz file of samples"):
+    with explaining_read_errors(file, "an .npz file of samples"):
         x, y = as_samples(arrays["x"]), arrays.get("y")
         if y is not None and "class_names" in arrays and y.dtype.kind in "iu":
             y = np.where(y < 0, "", arrays["class_names"][y])

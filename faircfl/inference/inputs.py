@@ -9,7 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from continual.data.types import Spec
-from faircfl.config.validation import explain, unknown
+from faircfl.config.validation import as_user_error, unknown_name_error
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
@@ -39,11 +39,11 @@ class FileOptions(BaseModel):
 def file_options(given: Mapping[str, object]) -> FileOptions:
     """Return the options that a user gave, or raise a UserError that names the wrong one."""
     if unknown_names := given.keys() - FileOptions.model_fields.keys():
-        raise unknown("option", min(unknown_names), FileOptions.model_fields)
+        raise unknown_name_error("option", min(unknown_names), FileOptions.model_fields)
     try:
         return FileOptions.model_validate(given)
     except ValidationError as error:
-        raise explain(error, "data") from None
+        raise as_user_error(error, "data") from None
 
 
 @dataclass(frozen=True)

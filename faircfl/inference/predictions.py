@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from continual.data.names import listed, loosely
+from continual.data.names import listed, spelling_key
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 from faircfl.inference.finished import FinishedRun
@@ -76,9 +76,11 @@ def probability_columns(trained: list[str], among: Sequence[str] | None) -> list
 
 def respelt(names: Sequence[str], known: Sequence[str]) -> list[str]:
     """Return each name, or the one known name that differs from it only in case or a full stop."""
-    look_alikes = Counter(loosely(name) for name in known)
-    unambiguous = {loosely(name): name for name in known if look_alikes[loosely(name)] == 1}
-    spellings = {name: unambiguous.get(loosely(name), name) for name in set(names)}
+    look_alikes = Counter(spelling_key(name) for name in known)
+    unambiguous = {
+        spelling_key(name): name for name in known if look_alikes[spelling_key(name)] == 1
+    }
+    spellings = {name: unambiguous.get(spelling_key(name), name) for name in set(names)}
     return [spellings[name] for name in names]
 
 

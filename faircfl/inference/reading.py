@@ -7,7 +7,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from continual.data.encoders.embedding import encoding_on
-from continual.data.files import existing
+from continual.data.files import existing_path
 from continual.data.readers.in_memory import cells_of_frame
 from faircfl.core.errors import UserError
 from faircfl.inference.finished import FinishedRun
@@ -33,7 +33,7 @@ def read_inputs(
     config = run.config
     with encoding_on(config.device, config.encoder_precision, config.encoder_size):
         if isinstance(data, str | Path):
-            path = existing(data, "the data to score", "FILE")
+            path = existing_path(data, "the data to score", "FILE")
             return _read_path(run, path, options, labelled)
         reader = _table_reader(run)
         frame = data if isinstance(data, pd.DataFrame) else _frame_of_texts(data, reader)

@@ -9,9 +9,9 @@ import torch
 from client_app.protocol import Agreement
 from continual.calibration import Calibration
 from continual.data.names import natural_key
-from continual.data.scaling import prepare
+from continual.data.scaling import prepare_inputs
 from continual.methods.base import Method, Predictor, Setup
-from continual.prediction import BATCH, answers, class_scores
+from continual.prediction import BATCH, best_classes, class_scores
 from faircfl.core.errors import UserError
 
 
@@ -51,7 +51,7 @@ class Scorer:
 
     def answers(self, scores: np.ndarray, among: Sequence[str] | None = None) -> list[str]:
         """Return the best-scoring label of each row."""
-        chosen = answers(scores, self._allowed_classes(among))
+        chosen = best_classes(scores, self._allowed_classes(among))
         return [self.agreement.labels[number] for number in chosen]
 
     def probabilities(
@@ -79,7 +79,7 @@ class Scorer:
         return sorted({labels.index(label) for label in among})
 
     def _batch_scores(self, raw: np.ndarray, task: int) -> np.ndarray:
-        scaled = torch.from_numpy(prepare(self.agreement.spec, raw, self.agreement.scaling))
+        scaled = torch.from_numpy(prepare_inputs(self.agreement.spec, raw, self.agreement.scaling))
         features = self.method.encode(self.setup, scaled.to(self.setup.device))
         return class_scores(self.predictor, features, task)
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from continual.data.encoders.embedding import embed_texts
 from continual.data.encoders.words import token_ids
-from continual.data.names import folded, listed
+from continual.data.names import listed, name_key
 from continual.data.scaling import MAX_Z_SCORE
 from continual.data.tables.categories import commonest_code, distinct_codes
 from continual.data.tables.cells import Cells, Column, as_name, as_text
-from continual.data.tables.features import coded_blocks, gather, joined_spec
+from continual.data.tables.features import column_blocks, gather_features, joined_spec
 from continual.data.tables.formats import read_cells, text_lines, unpacked_name
 from continual.data.tables.kinds import Kind
 from continual.data.tables.numbers import is_missing, is_number, is_truth
@@ -77,11 +77,11 @@ class TableReader:
             cells.column(options.label, "data.label")  # refuses a table that lacks it
         role_columns = self._role_columns(options)
         roles = {
-            role: cells.columns[folded(name)].strings(as_name)
+            role: cells.columns[name_key(name)].strings(as_name)
             for role, name in role_columns.items()
-            if folded(name) in cells.columns
+            if name_key(name) in cells.columns
         }
-        used = {folded(name) for name in (*self.layout.required, *role_columns.values())}
+        used = {name_key(name) for name in (*self.layout.required, *role_columns.values())}
         unused = [each.name or "unnamed" for key, each in cells.columns.items() if key not in used]
         if unused:
             notes.append(Note(f"Columns that the model does not use: {listed(unused)}."))
@@ -93,7 +93,7 @@ class TableReader:
         text_column = self._run.config.data.get("text")
         if not text_column or not lines:
             return False
-        return folded(text_column) in map(folded, re.split("[,;\t|]", lines[0]))
+        return name_key(text_column) in map(name_key, re.split("[,;\t|]", lines[0]))
 
     def _role_columns(self, options: FileOptions) -> dict[str, str]:
         """Return the name of the label's column, and of each other role that the run had."""
@@ -103,7 +103,9 @@ class TableReader:
         return {role: name for role, name in names.items() if name is not None}
 
     def _require_columns(self, cells: Cells) -> None:
-        if missing := [name for name in self.layout.required if folded(name) not in cells.columns]:
+        if missing := [
+            name for name in self.layout.required if name_key(name) not in cells.columns
+        ]:
             raise UserError(
                 f"{cells.file} lacks {len(missing)} of the columns that the model was trained on: "
                 f"{listed(missing, 30)}. Add them; a column may be empty."
@@ -120,7 +122,7 @@ class TableReader:
             notes += self._replace_new_categories(cells, x)
             parts.append(x)
         if self.layout.text is not None:
-            texts = cells.columns[folded(self.layout.text)].strings(as_text)
+            texts = cells.columns[name_key(self.layout.text)].strings(as_text)
             parts.append(self._text_features(texts))
             if empty := texts.count(""):
                 notes.append(warning(f"{empty:,} rows have no text."))
@@ -135,10 +137,10 @@ class TableReader:
         columns = {key: cells.columns[key] for key in kinds}
         # All categories' codes are equally wide.
         code_width = next((place.stop - place.start for place in categories.values()), 0)
-        blocks = list(coded_blocks(columns, kinds, options.decimal, code_width))
+        blocks = list(column_blocks(columns, kinds, options.decimal, code_width))
         order = joined_spec(block.spec for block in blocks).columns
-        x = gather(blocks, np.arange(len(blocks[0].codes)))
-        trained_order = tuple(map(folded, self._spec.columns[: self.layout.width]))
+        x = gather_features(blocks, np.arange(len(blocks[0].codes)))
+        trained_order = tuple(map(name_key, self._spec.columns[: self.layout.width]))
         if order != trained_order:  # a public data set keeps its file's order
             x = x[:, [order.index(name) for name in trained_order]]
         return x

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from continual.data.names import folded
-from continual.data.tables.categories import category_columns, uncoded_places
+from continual.data.names import name_key
+from continual.data.tables.categories import category_columns, non_category_positions
 from faircfl.inference.finished import FinishedRun
 
 
@@ -35,7 +35,9 @@ class TableLayout:
         if embeds_text:
             width -= _embedding_size(spec.columns[-1])
         numbers = {
-            folded(spec.columns[place]): place for place in uncoded_places(spec) if place < width
+            name_key(spec.columns[place]): place
+            for place in non_category_positions(spec)
+            if place < width
         }
         return cls(numbers, category_columns(spec), width, text)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from continual.data.names import folded, listed
+from continual.data.names import listed, name_key
 from continual.data.tables.cells import Cells, as_name, from_columns
 from continual.data.tables.formats import is_heading, text_and_label
 from faircfl.core.notes import Note
@@ -30,7 +30,7 @@ def cells_of_lines(
         labelled: whether the lines are known to end in labels. If not, they are taken to do so
             only when most of them end in a known label.
     """
-    known = {folded(label) for label in known_labels}
+    known = {name_key(label) for label in known_labels}
     texts: dict[int, str] = {}  # by line number
     pairs: dict[int, tuple[str, str]] = {}  # the text and label of the lines that seem to have one
     skipped = []
@@ -40,7 +40,7 @@ def cells_of_lines(
             skipped.append(number)
             continue
         texts[number] = line
-        if pair and (labelled or folded(as_name(pair[1])) in known):
+        if pair and (labelled or name_key(as_name(pair[1])) in known):
             pairs[number] = pair
 
     names, columns, notes = [text_column], [list(texts.values())], []

@@ -13,7 +13,7 @@ from faircfl.config import plugins
 from faircfl.config.compose import require_engine
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
-from faircfl.federation.processes import end
+from faircfl.federation.processes import stop_processes
 from faircfl.ray.cluster import connected, require_shared
 from faircfl.ray.pool import Pool, plan_pool, reserved
 from faircfl.ray.worker import ClientAppStandIn
@@ -63,7 +63,7 @@ def _simulate(config: Config, pool: Pool, session: Session) -> Future[None]:
         workers = _ray_workers()
         wait([simulation], GRACE_SECONDS)
         ray.shutdown()
-        end(workers, grace=0)  # a busy one would outlive Ray by seconds
+        stop_processes(workers, grace=0)  # a busy one would outlive Ray by seconds
         thread.shutdown(wait=False)
     if crash:
         raise UserError(f"Ray failed: {_root_cause(crash)}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
+from continual.runtime.storage import delete_file
 from faircfl.core.notes import Note
 from faircfl.report.run_view import base64_text, packed_views
 from faircfl.report.study import Study, load_study, study_of_log
@@ -18,7 +19,7 @@ from faircfl.report.tables.latex import latex_table
 from faircfl.report.verdict import Verdict, judge
 from faircfl.report.wording import counted
 from fairness import Metric, Thresholds
-from server_app.results.figures import Results
+from server_app.results.run_results import Results
 
 if TYPE_CHECKING:
     from faircfl.report.plots.canvas import Plot
@@ -161,12 +162,12 @@ def _export(study: Study, sections: list[_Section], grid: Table | None, folder: 
     _clear(tables_folder, (".csv", ".tex"))
     _clear(figures_folder, (".pdf",))
     write_csv(study.runs, folder / RUNS_FILE)
-    write_csv(study.rounds, folder / ROUNDS_FILE, study.mark())
-    write_csv(study.clients, folder / CLIENTS_FILE, study.mark())
+    write_csv(study.rounds, folder / ROUNDS_FILE, study.caveat())
+    write_csv(study.clients, folder / CLIENTS_FILE, study.caveat())
 
     def export_table(table: Table, setting: str | None, prefix: str) -> None:
         name = prefix + table.key
-        write_csv(table_numbers(study, table, setting), tables_folder / f"{name}.csv", table.mark)
+        write_csv(table_numbers(study, table, setting), tables_folder / f"{name}.csv", table.caveat)
         latex = latex_table(table, setting, name)
         (tables_folder / f"{name}.tex").write_text(latex, encoding="utf-8")
 
@@ -187,7 +188,7 @@ def _clear(folder: Path, suffixes: tuple[str, ...]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for file in folder.iterdir():
         if file.suffix in suffixes:
-            file.unlink()
+            delete_file(file)
 
 
 def _slug(text: str) -> str:

@@ -63,7 +63,7 @@ def run_view(run: ScoredRun, pairs: int = PAIRS_PER_PAGE) -> View:
         "frames": _frames(run, clients, rounds),
         "series": _series(result, rounds),
         **_who_suffered_most(result),
-        "mark": run.results.mark,
+        "caveat": run.results.caveat,
         "notes": list(run.results.warnings.values()),
         "overrides": list(run.stored.overrides) if run.stored else [],
     }

@@ -13,7 +13,7 @@ from continual.data.readers.in_memory import as_source
 from continual.methods.base import Method
 from continual.models.base import Architecture
 from faircfl.config.compose import compose
-from faircfl.config.objects import GIVEN, given_again
+from faircfl.config.objects import GIVEN, with_checked_objects
 from faircfl.config.overrides import config_dir_overrides, quoted
 from faircfl.config.plan import RunPlan
 from faircfl.config.schema import Config
@@ -23,9 +23,9 @@ from faircfl.running.service import serve
 from fairness import Audit, Metric, Summary
 from fairness.wording import printable
 from server_app.opening import OpenedRun, begin, reopen, stored_config
-from server_app.results.figures import Results
+from server_app.results.run_results import Results
 from server_app.resuming import has_work, nothing_new_message, reason_not_to_resume
-from server_app.store.data_record import stored_record
+from server_app.store.data_record import stored_data_record
 from server_app.store.stored_run import StoredRun
 from strategies.callbacks import CallbackLike, Callbacks
 from strategies.selectors.base import Selector
@@ -150,7 +150,7 @@ def start(plan: RunPlan, quiet: bool, callbacks: Sequence[CallbackLike] = ()) ->
     return _play(begin(plan), quiet, callbacks)
 
 
-def go_on(config: Config, quiet: bool, callbacks: Sequence[CallbackLike] = ()) -> Run:
+def continue_run(config: Config, quiet: bool, callbacks: Sequence[CallbackLike] = ()) -> Run:
     """Play to its end a simulation that has a folder already."""
     return _play(reopen(config), quiet, callbacks)
 
@@ -203,7 +203,7 @@ def resume(
     objects = {"data": data, "method": method, "strategy": strategy, "model": model}
     config = config_for_resuming(folder, overrides, **objects)
     if (reason := reason_not_to_resume(config)) is None:
-        return go_on(config, quiet, callbacks)
+        return continue_run(config, quiet, callbacks)
     if not quiet:
         print(printable(reason))
     return Run.of(config)
@@ -212,12 +212,12 @@ def resume(
 def config_for_resuming(folder: str | Path, overrides: Sequence[str], **given: object) -> Config:
     """Return a stored run's configuration, with the objects that it has been `given` again."""
     config, objects = stored_config(Path(folder), overrides), _objects(**given)
-    if "data" in objects and GIVEN in config.data and stored_record(Path(config.output)):
+    if "data" in objects and GIVEN in config.data and stored_data_record(Path(config.output)):
         # It need not equal the run's first data: its tasks' fingerprints will tell if it only grew.
         data = objects.pop("data")
-        config = given_again(config, **objects)
+        config = with_checked_objects(config, **objects)
         return config.with_objects(config.objects | {"data": data})
-    return given_again(config, **objects)
+    return with_checked_objects(config, **objects)
 
 
 def _objects(**given: object) -> dict[str, Any]:

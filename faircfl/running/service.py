@@ -14,7 +14,7 @@ from server_app.display import waiting_line
 from server_app.opening import reopen
 from server_app.resuming import has_work, resume_command
 from server_app.session import Interrupted
-from server_app.store.data_record import stamp_of, stored_record
+from server_app.store.data_record import stamp_of, stored_data_record
 from server_app.store.run_folder import locked
 from server_app.store.status_file import patience, write_status
 from server_app.store.stored_run import last_status
@@ -27,7 +27,7 @@ def serve(config: Config, quiet: bool, callbacks: Sequence[CallbackLike]) -> NoR
     Data that is refused does not end the service. The status shows why, until the files change.
     """
     folder, refusal = Path(config.output), None
-    record = stored_record(folder)
+    record = stored_data_record(folder)
     stamp = record.stamp if record else None
     while True:
         if not quiet:

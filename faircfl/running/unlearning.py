@@ -18,7 +18,7 @@ from faircfl.core.errors import UserError
 from server_app.data_review import review_data
 from server_app.opening import stored_clients
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoint, Checkpoints
-from server_app.store.data_record import save_record, stamp_of
+from server_app.store.data_record import save_data_record, stamp_of
 from server_app.store.migrations.folders import upgrade
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import last_status
@@ -62,12 +62,12 @@ def take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
     checkpoint, outdated = _without(config, checkpoint, memory, clients, leaving)
 
     upgrade(folder)
-    memory.keep(federation.round)  # under new keys, so that the old checkpoint stays sound
+    memory.commit(federation.round)  # under new keys, so that the old checkpoint stays sound
     writer.wait()
     for key in outdated:
         federation.memory.pop(key, None)
     if record:
-        save_record(folder, record)
+        save_data_record(folder, record)
     write_status(folder, replace(last_status(folder), withdrawing=sites[0]))
     values = federation.model_dump(mode="json")
     Checkpoints(folder).save(values, checkpoint.server, checkpoint.marks)

@@ -21,7 +21,7 @@ from faircfl.running.unlearning import last_checkpoint, take_out
 from server_app.opening import reopen
 from server_app.resuming import flower_resume_command, resume_command
 from server_app.store.checkpoints import Checkpoint
-from server_app.store.data_record import stored_record
+from server_app.store.data_record import stored_data_record
 from server_app.store.migrations.folders import upgrade
 from server_app.store.models import newest_model, publish
 from server_app.store.run_folder import locked
@@ -113,7 +113,7 @@ def _needs_scoring_round(config: Config, federation: FederationState) -> bool:
 
 def _has_nothing_to_learn(config: Config, federation: FederationState) -> bool:
     """Return whether the run is a simulation in which one more round would train nothing."""
-    record = stored_record(Path(config.output))
+    record = stored_data_record(Path(config.output))
     is_past_plan = federation.open_ended or federation.round >= config.scenario.total_rounds
     return record is not None and not record.pending and is_past_plan
 

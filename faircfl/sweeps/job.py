@@ -7,8 +7,8 @@ from typing import NamedTuple
 from continual.runtime.devices import choose_device
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
-from faircfl.running.runs import Run, go_on, start
-from server_app.results.figures import mark_of
+from faircfl.running.runs import Run, continue_run, start
+from server_app.results.run_results import caveat_of
 from server_app.store.stored_run import is_finished, is_run_folder
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def run_job(plan: RunPlan, cpu_workers: int | None) -> Outcome:
         if is_finished(folder):  # a launcher may repeat a job that it lost sight of
             run = Run.of(config)
         elif is_run_folder(folder):
-            run = go_on(plan.config, quiet=True)
+            run = continue_run(plan.config, quiet=True)
         else:
             run = start(plan, quiet=True)
         summary = run.summary
@@ -47,6 +47,6 @@ def run_job(plan: RunPlan, cpu_workers: int | None) -> Outcome:
         logger.debug("%s failed", folder, exc_info=True)
         return Outcome(False, repr(error))
     line = f"finished {folder.name}: AA {summary.average_accuracy or 0:.3f}"
-    if mark := mark_of(config.model_dump()):
-        line += f". {mark}"
+    if caveat := caveat_of(config.model_dump()):
+        line += f". {caveat}"
     return Outcome(True, line)

@@ -13,7 +13,7 @@ from hydra.errors import HydraException
 from joblib import cpu_count, effective_n_jobs
 from omegaconf import DictConfig
 
-from faircfl.config.choices import FOLDER, own_hydra
+from faircfl.config.choices import CONF_FOLDER, own_hydra
 from faircfl.config.compose import require_engine
 from faircfl.config.overrides import parse, quoted
 from faircfl.config.plan import RunPlan
@@ -136,7 +136,7 @@ def _launch_with_hydra(
     overrides = [*launcher, launcher_folder, f"job=range({len(runs)})"]
     try:
         with own_hydra():
-            hydra = Hydra.create_main_hydra2("faircfl", create_config_search_path(str(FOLDER)))
+            hydra = Hydra.create_main_hydra2("faircfl", create_config_search_path(str(CONF_FOLDER)))
             [results] = hydra.multirun("launch", task, overrides, with_log_configuration=False)
     except HydraException as error:
         raise UserError(f"the launcher cannot start: {error}") from None

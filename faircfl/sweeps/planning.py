@@ -21,7 +21,7 @@ from faircfl.config.compose import absolute, compose, new_folder, outline
 from faircfl.config.controls import CONTROLS
 from faircfl.config.overrides import as_text, by_key, config_dir_overrides, for_shell, parse
 from faircfl.config.plan import RunPlan
-from faircfl.config.schema import OPERATIONAL
+from faircfl.config.schema import OPERATIONAL_KEYS
 from faircfl.config.sources import is_public
 from faircfl.core.errors import UserError
 from faircfl.sweeps.launching import check_launcher, is_launcher_setting
@@ -204,7 +204,7 @@ def _entry_of(run: RunPlan, option: str) -> dict[str, Any]:
 
 def _fingerprint(run: RunPlan, name_keys: Collection[str]) -> str:
     """Return a hash of what a run is. How it is carried out counts only if that is in its name."""
-    ignored = {*OPERATIONAL, "experiment"} - {key.partition(".")[0] for key in name_keys}
+    ignored = {*OPERATIONAL_KEYS, "experiment"} - {key.partition(".")[0] for key in name_keys}
     # Public data is fitted only where it could not run, so there a default is as good as set.
     to_fit = {} if is_public(run.config.data["_target_"]) else run.to_fit
     tree = run.config.model_dump(exclude=ignored) | {"to_fit": to_fit}

@@ -17,10 +17,10 @@ from faircfl.sweeps.planning import plan_sweep, read_request
 from server_app.opening import stored_clients, stored_config
 from server_app.store.data_record import (
     differences,
-    prints_of,
-    save_record,
+    fingerprints_of,
+    save_data_record,
     stamp_of,
-    stored_record,
+    stored_data_record,
 )
 from server_app.store.stored_run import StoredRun, find_runs, is_finished
 from server_app.store.sweep_file import add_to_plan, planned_runs, stored_sweep
@@ -102,7 +102,7 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
     planned_paths = {config.data.get("path") for config in planned.values()}
     stamps: dict[object, str | None] = {}  # by data path
     for run_folder in find_runs(folder):
-        record = stored_record(run_folder)
+        record = stored_data_record(run_folder)
         if record is None or not record.stamp:
             continue
         config = planned.get(str(run_folder))
@@ -114,13 +114,13 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
         if stamps[path] in (None, record.stamp):
             continue
         clients = stored_clients(stored_config(run_folder, [quoted("data.path", path)]))
-        if changed := differences(record.tasks, prints_of(clients)):
+        if changed := differences(record.tasks, fingerprints_of(clients)):
             raise UserError(
                 f"{path} has changed since the run {run_folder.name} read it, "
                 f"in {listed(changed, 5)}. "
                 "A verdict on both would mean nothing: choose another output, or put it back"
             )
-        save_record(run_folder, record.model_copy(update={"stamp": stamps[path]}))
+        save_data_record(run_folder, record.model_copy(update={"stamp": stamps[path]}))
 
 
 def _carry_out(folder: Path, runs: Sequence[RunPlan], launcher: Sequence[str]) -> Sweep:

@@ -15,7 +15,7 @@ from fairness.metrics import PERCENT, UNDEFINED
 from fairness.scores import SCORES
 from fairness.thresholds import THESIS_MIN_SIMILARITY
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
-from server_app.results.figures import Results
+from server_app.results.run_results import Results
 
 MOST_PERIODS = 36  # only the latest are printed
 
@@ -29,14 +29,14 @@ _EXPLANATION = (
 )
 
 
-def scorecard(results: Results) -> Iterator[RenderableType]:
+def closing_tables(results: Results) -> Iterator[RenderableType]:
     """Yield the tables and the lines below them, for a console that has markup off.
 
     Names are the user's text, so they are stripped of whatever could move the cursor.
     """
     audit = results.audit
     yield _overall(results)
-    yield _by_task(audit, results.mark)
+    yield _by_task(audit, results.caveat)
     if len(results.periods):
         yield _by_period(results)
     lines = [_EXPLANATION, *unmeasured_sentences(audit)]
@@ -48,7 +48,7 @@ def scorecard(results: Results) -> Iterator[RenderableType]:
 
 def _overall(results: Results) -> Table:
     """Return the table of the whole run's figures, each with a remark on what it is."""
-    table = Table(box=None, show_header=False, pad_edge=False, **_captioned(results.mark))
+    table = Table(box=None, show_header=False, pad_edge=False, **_captioned(results.caveat))
     table.add_column()
     table.add_column(justify="right")
     table.add_column()
@@ -70,7 +70,7 @@ def _overall(results: Results) -> Table:
     return table
 
 
-def _by_task(audit: Audit, mark: str | None) -> Table:
+def _by_task(audit: Audit, caveat: str | None) -> Table:
     """Return each task's figures, with DAF and DFF at the run's and the thesis' similarity."""
     audits = [audit]
     if audit.thresholds.min_similarity != THESIS_MIN_SIMILARITY:
@@ -79,7 +79,7 @@ def _by_task(audit: Audit, mark: str | None) -> Table:
     headings = ["Task", "Accuracy\n(TA, %)", "Worst\nclient", "Longest\nwait"]
     for each, score in fairness_columns:
         headings.append(f"{score.upper()} (%)\nS>={each.thresholds.min_similarity:g}")
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, **_captioned(mark))
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, **_captioned(caveat))
     for heading in headings:
         table.add_column(heading, justify="right", overflow="fold")
     summary, waits = audit.summary, audit.history.groupby("task")["wait"].max()
@@ -93,7 +93,7 @@ def _by_task(audit: Audit, mark: str | None) -> Table:
 
 
 def _by_period(results: Results) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, **_captioned(results.mark))
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, **_captioned(results.caveat))
     for heading in ("Period", "Accuracy before\ntraining on it (%)", "At the\nend (%)"):
         table.add_column(heading, justify="right", overflow="fold")
     latest = results.periods[["before", "at_end"]].tail(MOST_PERIODS)
@@ -111,5 +111,5 @@ def _fair_share(audit: Audit, score: str, task: int) -> str:
     return f"{PERCENT.number(share)}\n{informative}" if informative.rounds else "not\nmeasured"
 
 
-def _captioned(mark: str | None) -> dict[str, Any]:
-    return {"caption": mark, "caption_justify": "left", "caption_style": "bold"}
+def _captioned(caveat: str | None) -> dict[str, Any]:
+    return {"caption": caveat, "caption_justify": "left", "caption_style": "bold"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from continual.runtime.storage import StateStore, Unreadable, Writer, load_state, save_state
+from continual.runtime.storage import StateStore, UnreadableState, Writer, load_state, save_state
 from continual.state import State
 from faircfl.core.errors import UserError
 from server_app.store.migrations.checkpoints import migrate_checkpoint
@@ -75,7 +75,7 @@ class Checkpoints:
         for path in self.paths():
             try:
                 return self._load(path)
-            except Unreadable as error:
+            except UnreadableState as error:
                 self.faults.append(str(error))
         if self.faults and self.paths() != [self.path(1)]:
             raise UserError("no checkpoint is sound: " + "; ".join(dict.fromkeys(self.faults)))
@@ -90,12 +90,12 @@ class Checkpoints:
         return [name for name in federation.active if name in withdrawn]
 
     def _load(self, path: Path) -> Checkpoint:
-        """Read a checkpoint, and raise `Unreadable` unless all that it refers to is intact."""
+        """Read a checkpoint, and raise `UnreadableState` unless all that it refers to is intact."""
         state = load_state(path)
         for name, (length, checksum) in state.values["logs"].items():
             log = self._folder / name
             if not log.exists() or zlib.crc32(log.read_bytes()[:length]) != checksum:
-                raise Unreadable(f"{log} is not as it was committed")
+                raise UnreadableState(f"{log} is not as it was committed")
         values = migrate_checkpoint(state.values, self._folder)
         federation = FederationState.model_validate(values["ledger"])
         memory = StateStore(self._folder / MEMORY_FOLDER, Writer())

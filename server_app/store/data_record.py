@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from client_app.hosted import HostedClients
-from continual.data.fingerprints import Fingerprints, TaskPrint
+from continual.data.fingerprints import Fingerprints, TaskFingerprint
 from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
 from continual.runtime.storage import write_atomically
 from faircfl.config.schema import Config
@@ -22,7 +22,7 @@ from server_app.store.records import read_record, record_bytes
 DATA_FILE = "data.json"
 
 # For each client, the name and the fingerprint of each of its tasks, in their order.
-TaskPrints = dict[str, list[TaskPrint]]
+TaskPrints = dict[str, list[TaskFingerprint]]
 
 
 class DataRecord(BaseModel):
@@ -45,13 +45,13 @@ class DataRecord(BaseModel):
     kinds: StoredKinds = {}
 
 
-def stored_record(folder: Path) -> DataRecord | None:
+def stored_data_record(folder: Path) -> DataRecord | None:
     """Return a run's record of its data, or None if it has none, as on real sites."""
     file = folder / DATA_FILE
     return read_record(DataRecord, file) if file.exists() else None
 
 
-def save_record(folder: Path, record: DataRecord) -> None:
+def save_data_record(folder: Path, record: DataRecord) -> None:
     upgrade(folder)
     write_atomically(folder / DATA_FILE, record_bytes(record))
 
@@ -60,17 +60,19 @@ def record_of(config: Config, clients: HostedClients, stamp: str | None) -> Data
     """Return a record of the clients' data as it is now, with no history."""
     path = config.data.get("path")
     return DataRecord(
-        tasks=prints_of(clients),
+        tasks=fingerprints_of(clients),
         path=path if isinstance(path, str) else None,
         stamp=stamp,
         kinds=kinds_in(clients.streams.spec),
     )
 
 
-def prints_of(clients: HostedClients) -> TaskPrints:
+def fingerprints_of(clients: HostedClients) -> TaskPrints:
     """Return the fingerprints of every client's tasks."""
     prints = Fingerprints(clients.streams.spec)
-    return {name: prints.of_all(clients.unguarded_tasks(name)) for name in clients.streams.clients}
+    return {
+        name: prints.of_tasks(clients.unguarded_tasks(name)) for name in clients.streams.clients
+    }
 
 
 def differences(before: TaskPrints, now: TaskPrints) -> list[str]:

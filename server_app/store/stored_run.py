@@ -90,7 +90,7 @@ class StoredRun:
 
     def audit(self, thresholds: Thresholds | None = None, metrics: Iterable[Metric] = ()) -> Audit:
         """Score the committed rounds, by default with the run's own thresholds."""
-        return audit(self.log(), thresholds or self.thresholds, metrics).under(self.design)
+        return audit(self.log(), thresholds or self.thresholds, metrics).with_design(self.design)
 
     def log(self) -> pd.DataFrame:
         """Return the committed rows of the evaluation log."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from client_app.protocol import Agreement, Hello, Presence
-from continual.data.names import loosely
-from continual.data.pixels import depth_difference
-from continual.data.scaling import Moments, combine
+from continual.data.names import spelling_key
+from continual.data.pixels import depth_mismatch
+from continual.data.scaling import Moments, combine_moments
 from continual.data.types import Spec
 
 
@@ -21,13 +21,13 @@ def agree(
     """
     spec = hellos[0].spec
     capacity = max_classes or max(hello.class_count for hello in hellos)
-    return Agreement(spec=spec, scaling=combine(spec, moments), capacity=capacity)
+    return Agreement(spec=spec, scaling=combine_moments(spec, moments), capacity=capacity)
 
 
 def mismatch(found: Spec, agreed: Spec) -> str:
     """Return a clause that says how a client's samples differ from the federation's."""
     if found.bits != agreed.bits:
-        return depth_difference(found, agreed)
+        return depth_mismatch(found, agreed)
     if odd := sorted(set(found.columns) ^ set(agreed.columns)):
         return f"its columns differ from the federation's in {', '.join(odd[:5])}"
     return (
@@ -53,8 +53,8 @@ def lack_of_room(agreement: Agreement, labels: Sequence[str]) -> str | None:
 
 def misspelling(agreement: Agreement, labels: Sequence[str]) -> str | None:
     """Return a complaint if one of these new labels is a known one in another spelling."""
-    spellings = {loosely(label): label for label in agreement.labels if len(label) > 1}
+    spellings = {spelling_key(label): label for label in agreement.labels if len(label) > 1}
     for label in labels:
-        if known := spellings.get(loosely(label)):
+        if known := spellings.get(spelling_key(label)):
             return f"its class {label!r} looks like the federation's {known!r}. Spell them the same"
     return None

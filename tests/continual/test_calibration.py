@@ -4,7 +4,7 @@ import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from continual.calibration import Calibration, count_margins, fit, margins
+from continual.calibration import Calibration, count_margins, fit_calibration, margins
 
 
 def two_labels(rows, scale, seed=0):
@@ -34,7 +34,7 @@ def test_probabilities_worked_on_paper():
 def test_clients_counts_give_what_logistic_regression_on_the_samples_gives(scale):
     scores, labels, gap = two_labels(6000, scale)
     clients = [count_margins(scores[i::3], labels[i::3], [0, 1]) for i in range(3)]
-    found = fit(clients, 6000)
+    found = fit_calibration(clients, 6000)
     direct = LogisticRegression(C=1e6).fit(gap[:, None], labels).predict_proba(gap[:, None])
     assert found.samples == 6000
     assert np.abs(chances(found, scores) - direct).max() < 0.005
@@ -44,7 +44,7 @@ def test_many_labels_are_as_often_right_as_they_say():
     rng = np.random.default_rng(1)
     labels = rng.choice(5, 20_000, p=[0.5, 0.2, 0.15, 0.1, 0.05])
     scores = (rng.normal(size=(len(labels), 5)) + 1.5 * np.eye(5)[labels]).astype(np.float32) / 7
-    found = fit([count_margins(scores[:5000], labels[:5000], range(5))], 5000)
+    found = fit_calibration([count_margins(scores[:5000], labels[:5000], range(5))], 5000)
     said, truth = chances(found, scores[5000:]), np.eye(5)[labels[5000:]]
     for low in (0.1, 0.3, 0.5, 0.7):
         band = (low < said) & (said < low + 0.2)
@@ -56,12 +56,14 @@ def test_a_few_flawless_answers_give_no_certainty_however_many_clients_share_the
     counts = count_margins(scores, labels, [0, 1])
     for clients in (1, 50):
         # Platt's target for 8 samples is 9/10.
-        assert chances(fit([counts] * clients, 8), scores)[0, 0] == pytest.approx(0.9, abs=0.015)
+        assert chances(fit_calibration([counts] * clients, 8), scores)[0, 0] == pytest.approx(
+            0.9, abs=0.015
+        )
 
 
 def test_constant_scores_give_the_labels_shares_and_no_samples_give_nothing():
     labels = np.repeat([0, 1, 2], [700, 200, 100])
     scores = np.zeros((1000, 3), np.float32)
-    found = fit([count_margins(scores, labels, range(3))], 1000)
+    found = fit_calibration([count_margins(scores, labels, range(3))], 1000)
     assert chances(found, scores)[0] == pytest.approx([0.7, 0.2, 0.1], abs=0.005)
-    assert fit([{}], 10) is None
+    assert fit_calibration([{}], 10) is None

@@ -9,7 +9,7 @@ import faircfl
 from continual.building import make_setup
 from continual.data.types import Spec
 from continual.precision import with_settled_precision
-from faircfl.running.runs import go_on
+from faircfl.running.runs import continue_run
 from server_app.opening import stored_config
 
 IMAGES = Spec("image", (1, 32, 32))
@@ -79,7 +79,7 @@ def test_a_run_keeps_its_precision_on_another_machine(began, as_a_sweep, tmp_pat
     assert stored_config(folder).precision == began
     pretend(monkeypatch, native=began != "bfloat16")
     if as_a_sweep:  # which goes on from its plan, where the precision is still auto
-        go_on(config_of([*base, f"output={folder}"]), quiet=True)
+        continue_run(config_of([*base, f"output={folder}"]), quiet=True)
     else:
         faircfl.resume(folder, quiet=True)
     asked = run(tmp_path / "asked", f"precision={began}", base=base)

@@ -7,7 +7,7 @@ import pytest
 from continual.runtime.memory import ROLLBACK_ROUNDS, with_version
 from continual.runtime.storage import (
     StateStore,
-    Unreadable,
+    UnreadableState,
     Writer,
     load_state,
     save_state,
@@ -30,7 +30,7 @@ def test_a_late_write_does_not_drop_a_newer_state(tmp_path):
         store.write("../a", round_, State(values={"round": round_}), keep)
     writer.wait()
     assert store.read("../a", 5).values == {"round": 5}
-    with pytest.raises(Unreadable):
+    with pytest.raises(UnreadableState):
         store.read("../a", 1)
     assert len(list(tmp_path.glob("*/*"))) == 3
 

@@ -8,7 +8,7 @@ import pytest
 from flower_support import FAIRCFL, PATIENCE, needs_nginx
 
 from faircfl.cli import main
-from faircfl.federation.processes import Service, end, family, living
+from faircfl.federation.processes import Service, family, living, stop_processes
 from faircfl.federation.proxy import find_nginx
 
 WITHOUT_NGINX = """
@@ -36,7 +36,7 @@ def test_it_starts_once_and_leaves_no_process_behind(tmp_path, capsys):
         service.process.terminate()
         assert service.process.wait(PATIENCE) == 0
     finally:
-        end([service.process])
+        stop_processes([service.process])
     assert len(started) > 3
     assert living(started) == []
     assert "data=sites scenario.clients=1 scenario.clients_per_round=1" in service.output
@@ -54,7 +54,7 @@ def test_without_nginx_it_says_so_and_stays_on_loopback(tmp_path):
         assert "nginx" not in {process.name() for process in started}
         addresses = {each.laddr.ip for process in started for each in process.net_connections()}
     finally:
-        end([service.process])
+        stop_processes([service.process])
     assert addresses == {"127.0.0.1"}
     assert "No proxy: nginx is not installed" in service.output
 
@@ -67,10 +67,10 @@ def test_it_ends_with_the_cause_when_the_proxy_does(tmp_path):
     try:
         service.wait_for("Ready")
         started = family(service.process)
-        end([child for child in service.process.children() if child.name() == "nginx"])
+        stop_processes([child for child in service.process.children() if child.name() == "nginx"])
         assert service.process.wait(PATIENCE) == 2
     finally:
-        end([service.process])
+        stop_processes([service.process])
     assert "faircfl: the proxy ended" in service.output
     assert living(started) == []
 

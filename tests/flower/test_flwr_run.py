@@ -16,7 +16,7 @@ from flower_support import (
 from support import status, stop_at, write
 
 import faircfl
-from faircfl.federation.processes import Service, end, free_port
+from faircfl.federation.processes import Service, free_port, stop_processes
 from faircfl.offline import flower_environment
 
 
@@ -49,7 +49,7 @@ def flwr_run(tmp_path):
         link.wait_for("Uvicorn running")
         yield run
     finally:
-        end([link.process])
+        stop_processes([link.process])
         link.process.wait()
 
 

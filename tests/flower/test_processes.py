@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from faircfl.federation.processes import Service, end, family, living
+from faircfl.federation.processes import Service, family, living, stop_processes
 
 PROGRAM = """
 import os, signal, sys, time
@@ -28,6 +28,6 @@ def test_a_family_is_asked_to_stop_and_then_killed(manner, ended_by, tmp_path):
         service.wait_for("ready")
         started = family(service.process)
     finally:
-        end([service.process], grace=1 if manner == "stubborn" else 60)
+        stop_processes([service.process], grace=1 if manner == "stubborn" else 60)
     assert (len(started), living(started)) == (2, [])
     assert service.process.wait() == -ended_by

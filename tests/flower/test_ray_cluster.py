@@ -16,7 +16,7 @@ from watched import ALWAYS_KILLED, FEDAVG, KILLED_ONCE, places, watched
 import faircfl
 from client_app.ray_home import private_home
 from faircfl.cli import main
-from faircfl.federation.processes import Service, end
+from faircfl.federation.processes import Service, stop_processes
 
 # Ray only counts GPUs, so these need not exist. Someone else's job holds one of the four cores.
 CLUSTER = """
@@ -47,7 +47,7 @@ def address():
             cluster.wait_for("it is ready")
             yield re.search(r"at (127\.0\.0\.1:\d+) it", cluster.output)[1]
         finally:
-            end([cluster.process], grace=0)
+            stop_processes([cluster.process], grace=0)
 
 
 def call(*words):

@@ -15,7 +15,7 @@ from flower_support import (
 from support import status
 
 import faircfl
-from faircfl.federation.processes import Service, end, family, living
+from faircfl.federation.processes import Service, family, living, stop_processes
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def test_it_stops_cleanly_and_resumes_to_what_the_local_engine_gives(tmp_path, s
         send(first.process.pid, signal_)
         assert first.process.wait(PATIENCE) == 130
     finally:
-        end([first.process])
+        stop_processes([first.process])
     assert f"faircfl resume {on_ray}" in first.output
     assert "Traceback" not in first.output
     assert status(on_ray)["state"] == "interrupted"
@@ -55,7 +55,7 @@ def test_it_stops_cleanly_and_resumes_to_what_the_local_engine_gives(tmp_path, s
     try:
         assert second.process.wait(PATIENCE) == 0, second.output
     finally:
-        end([second.process])
+        stop_processes([second.process])
     faircfl.run([*SIMULATED, f"output={local}"], quiet=True)
     assert evaluations(on_ray) == evaluations(local)
     assert_same_weights(on_ray, local)

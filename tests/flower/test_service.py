@@ -99,7 +99,7 @@ def test_a_year_in_small(federation, tmp_path, monkeypatch):
     assert (rounds(folder)[-1]["trained"], main(["status", str(folder)])) == ([], 0)
 
     scaling = faircfl.load_model(folder).agreement.scaling
-    monkeypatch.setattr("strategies.roster.agreement.combine", lambda *_: scaling)
+    monkeypatch.setattr("strategies.roster.agreement.combine_moments", lambda *_: scaling)
     (sites / "b").rename(tmp_path / "b")
     only_a = ["scenario.clients=1", "scenario.clients_per_round=1", f"data.path={sites}"]
     never = run(tmp_path / "never", *only_a, base=SETTINGS).folder

@@ -15,7 +15,7 @@ from flower_routes import REFUSED, call
 from flower_support import PATIENCE, ROOT, deal_sites, needs_nginx, rounds, wait_until
 from support import blocks, status
 
-from faircfl.federation.processes import Service, end, family, free_ports
+from faircfl.federation.processes import Service, family, free_ports, stop_processes
 from faircfl.federation.proxy import CONFIGURATION, LISTEN, find_nginx
 
 UNITS = sorted((ROOT / "deploy").glob("*.service"))
@@ -129,7 +129,7 @@ def machine(tmp_path):
     machine = Machine(tmp_path)
     yield machine
     for service in reversed(machine.services):
-        end([service.process])
+        stop_processes([service.process])
 
 
 @pytest.mark.slow

@@ -192,11 +192,11 @@ def without_b(request, header, content):
     header["answers"].pop("b", None)
 
 
-@pytest.mark.parametrize("most_held", [0, memory.MOST_HELD_BYTES])
+@pytest.mark.parametrize("most_held", [0, memory.MAX_HELD_BYTES])
 def test_a_real_server_keeps_each_sites_sums_for_its_withdrawal(
     most_held, real, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(memory, "MOST_HELD_BYTES", most_held)
+    monkeypatch.setattr(memory, "MAX_HELD_BYTES", most_held)
     real()
     folder = tmp_path / "real"
     assert "flwr run" in faircfl.withdraw(folder, "b").resume

@@ -7,14 +7,14 @@ from support import config_of
 
 from faircfl import FairFedCs, Oort, PowerOfChoice, Ucb
 from faircfl.config import plugins
-from faircfl.config.choices import FOLDER
+from faircfl.config.choices import CONF_FOLDER
 from fairness import Row, Thresholds, Tracker
 from strategies.selectors.base import Candidate, SelectionContext
 from strategies.selectors.baselines import RoundRobin
 from strategies.selectors.debt import Debt
 from strategies.selectors.thesis import Dynamic, LowAccuracy, LowAverage, LowParticipation
 
-NAMES = sorted(path.stem for path in (FOLDER / "strategy").glob("*.yaml"))
+NAMES = sorted(path.stem for path in (CONF_FOLDER / "strategy").glob("*.yaml"))
 
 
 def history(*rounds):

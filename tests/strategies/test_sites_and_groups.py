@@ -14,7 +14,7 @@ from support import SMALL, config_of, outcome, records, run
 
 import faircfl
 from client_app.protocol import EvaluateRequest
-from continual.data.scaling import prepare
+from continual.data.scaling import prepare_inputs
 from continual.data.scenario.parts import groups_of
 from continual.data.tables.features import category_code
 from faircfl.cli import main
@@ -74,7 +74,7 @@ def answered(done, client=None):
         for number, task in enumerate(streams.tasks(site)):
             for part in task:
                 x = torch.from_numpy(
-                    prepare(streams.spec, part.raw("test"), model.agreement.scaling)
+                    prepare_inputs(streams.spec, part.raw("test"), model.agreement.scaling)
                 )
                 scores = model.predictor(model.method.encode(model.setup, x), 0).numpy()
                 rows = {
@@ -115,7 +115,7 @@ def test_people_who_are_tested_several_times_count_once_as_evidence(repeating, p
     done = run(tmp_path / "run", *RIDGE, *repeating.split(), base=options(people[:400], tmp_path))
     test = plugins.build("data", done.config.data).load(0).test
     study = load_study(done.folder)
-    result, found = study.members[0].audit, study.group_gaps(study.groups[0])
+    result, found = study.members[0].audit, study.group_gaps(study.variants[0])
     assert result.final_log["total"].sum() >= 2 * len(test.y)
     assert result.groups["total"].tolist() == pd.crosstab(test.y, test.group).stack().tolist()
     assert result.gap.small and found.gap == result.gap

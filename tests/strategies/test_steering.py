@@ -11,11 +11,11 @@ from support import SMALL, config_of, records, run
 import faircfl
 from continual.data.public.digits import Digits
 from faircfl.cli import main
-from faircfl.config.choices import FOLDER
+from faircfl.config.choices import CONF_FOLDER
 from faircfl.core.errors import UserError
 from fairness import read_log
 
-SELECTORS = sorted(path.stem for path in (FOLDER / "strategy").glob("*.yaml"))
+SELECTORS = sorted(path.stem for path in (CONF_FOLDER / "strategy").glob("*.yaml"))
 SCENARIO = "clients=6 clients_per_round=2 tasks=3 rounds_per_task=3 dirichlet=1"
 RIDGE = [*SMALL, "method=ridge", "method.features=16"]
 BASE = [*RIDGE, "data=npz", *(f"scenario.{setting}" for setting in SCENARIO.split())]

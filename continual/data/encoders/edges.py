@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from continual.data.scaling import prepare
+from continual.data.scaling import prepare_inputs
 from continual.data.types import Scaling, Spec
 
 EDGE_GRID = 5  # points along each side
@@ -27,7 +27,7 @@ def encode_images(images: np.ndarray) -> np.ndarray:
     spec = Spec("image", images.shape[1:])
     batches = []
     for start in range(0, len(images), BATCH):
-        x = torch.from_numpy(prepare(spec, images[start : start + BATCH], Scaling()))
+        x = torch.from_numpy(prepare_inputs(spec, images[start : start + BATCH], Scaling()))
         batches.append(edge_features(x, spec))
     return torch.cat(batches).numpy()
 

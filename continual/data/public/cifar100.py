@@ -9,7 +9,12 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.encoders.embedding import Encoder, embed_images
-from continual.data.files import MAX_ARRAY_BYTES, existing, reading, refuse_above
+from continual.data.files import (
+    MAX_ARRAY_BYTES,
+    existing_path,
+    explaining_read_errors,
+    refuse_above,
+)
 from continual.data.public.downloads import RemoteFile, download_files
 from continual.data.readers.images import read_class_folders
 from continual.data.readers.npz import read_npz
@@ -43,7 +48,7 @@ class Cifar100(DataSource):
     def load(self, seed: int) -> Dataset:
         """Return the data set. `seed` cuts the splits that the files do not give."""
         path = self.path or download_files("cifar100", [self.remote])
-        samples = _read(existing(path, f"{_ARCHIVE}, its unpacked folder or an .npz file"))
+        samples = _read(existing_path(path, f"{_ARCHIVE}, its unpacked folder or an .npz file"))
         return embed_images(samples, self.encoder).split(seed)
 
 
@@ -65,7 +70,7 @@ def _read(path: Path) -> Samples:
             return read_class_folders(path, _SHAPE[1], grey=False)
     if path.suffix == ".npz":
         return read_npz(path)[0]
-    with reading(path, "CIFAR-100's binary version"):
+    with explaining_read_errors(path, "CIFAR-100's binary version"):
         if path.name in _MEMBERS:
             return _from_binary({name: path.with_name(name).read_bytes() for name in _MEMBERS})
         if path.name.endswith((".tar.gz", ".tar")) and "python" not in path.name:

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from continual.data.base import DataSource
-from continual.data.files import existing, reading
+from continual.data.files import existing_path, explaining_read_errors
 from continual.data.public.downloads import RemoteFile, download_files
 from continual.data.samples import Samples
 from continual.data.tables.formats import read_cells
@@ -80,17 +80,17 @@ class Covertype(DataSource):
 def _find_file(given: str | Path) -> Path:
     """Return the file that was given, or the first of `_FILE_NAMES` in the folder that was."""
     wanted = f"one of {', '.join(_FILE_NAMES)}, or its folder"
-    path = existing(given, wanted)
+    path = existing_path(given, wanted)
     if not path.is_dir():
         return path
     found = [path / name for name in _FILE_NAMES if (path / name).is_file()]
-    return existing(found[0] if found else path / _FILE_NAMES[0], wanted)
+    return existing_path(found[0] if found else path / _FILE_NAMES[0], wanted)
 
 
 def _read(file: Path) -> np.ndarray:
     """Return the rows of UCI's bare file or of a table with a header, with the label last."""
     if ".data" in file.suffixes:
-        with reading(file, "UCI's covtype.data"):
+        with explaining_read_errors(file, "UCI's covtype.data"):
             return np.loadtxt(file, np.int32, delimiter=",", ndmin=2).astype(np.float32)
     cells = read_cells(file, "Cover_Type", encoding_option=None)
     columns = [cells.column(name, "data=covertype") for name in (*_COLUMNS, "Cover_Type")]

@@ -8,8 +8,8 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.encoders.embedding import Encoder, embed_splits
-from continual.data.files import existing, reading
-from continual.data.splitting import stratified
+from continual.data.files import existing_path, explaining_read_errors
+from continual.data.splitting import stratified_splits
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
 
@@ -34,7 +34,7 @@ class Digits(DataSource):
         """Return the data set, with splits that `seed` decides."""
         pixels, labels = self._read()
         images = np.round(pixels * (255 / _MAX_PIXEL)).astype(np.uint8).reshape(-1, 1, 8, 8)
-        splits = stratified(Split(images, labels.astype(np.int64)), _CLASSES, seed)
+        splits = stratified_splits(Split(images, labels.astype(np.int64)), _CLASSES, seed)
         return embed_splits(Dataset(Spec("image", (1, 8, 8)), _CLASSES, *splits), self.encoder)
 
     def _read(self) -> tuple[np.ndarray, np.ndarray]:
@@ -43,10 +43,10 @@ class Digits(DataSource):
             # Importing scikit-learn to ask for it would take over a second.
             file = Path(str(distribution("scikit-learn").locate_file(_PACKAGED)))
         else:
-            file = existing(self.path, "a file in the format of UCI's optdigits.tra")
+            file = existing_path(self.path, "a file in the format of UCI's optdigits.tra")
         if file.is_dir():
-            file = existing(file / "optdigits.tra", "optdigits.tra or its folder")
-        with reading(file, "UCI's optdigits"):
+            file = existing_path(file / "optdigits.tra", "optdigits.tra or its folder")
+        with explaining_read_errors(file, "UCI's optdigits"):
             rows = np.loadtxt(file, delimiter=",", dtype=np.int64, ndmin=2)
         if (
             rows.shape[1] != 65

@@ -9,7 +9,7 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.encoders.embedding import Encoder, embed_splits
-from continual.data.files import existing
+from continual.data.files import existing_path
 from continual.data.pixels import Side, resize
 from continual.data.public.downloads import RemoteFile, download_from_zip
 from continual.data.public.idx import IdxSet, as_dataset, file_names, find_sets, read_pair
@@ -74,7 +74,7 @@ class Emnist(DataSource):
 
     def _find_files(self) -> tuple[str, IdxSet]:
         """Return the start of the names of the files to read, and those files."""
-        path = existing(self.path or self._download(), "a folder of EMNIST's IDX files")
+        path = existing_path(self.path or self._download(), "a folder of EMNIST's IDX files")
         sets = find_sets(path, "EMNIST")
         if len(sets) > 1:
             found = ", ".join(sets)

@@ -7,10 +7,10 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.encoders.words import TextOptions
-from continual.data.files import entries, existing
-from continual.data.names import folded
+from continual.data.files import entries, existing_path
+from continual.data.names import name_key
 from continual.data.public.downloads import RemoteFile, download_files
-from continual.data.samples import ROLES, TRAIN, Samples
+from continual.data.samples import SPLITS_BY_NAME, TRAIN, Samples
 from continual.data.tables.cells import as_name, as_text
 from continual.data.tables.formats import read_cells, read_labelled_lines
 from continual.data.types import Dataset, Split
@@ -43,7 +43,7 @@ class Emotions(TextOptions, DataSource):
     def load(self, seed: int) -> Dataset:
         """Return the data set. `seed` cuts the splits that the files do not give."""
         path = self.path or download_files("emotions", _REMOTE_FILES)
-        files = _files_by_role(existing(path, "a folder with train.txt, val.txt and test.txt"))
+        files = _files_by_role(existing_path(path, "a folder with train.txt, val.txt and test.txt"))
         rows = []
         for role in sorted(files):
             rows += [(text, label, role) for text, label in _read(files[role])]
@@ -57,7 +57,7 @@ def _role_of(file: Path) -> int | None:
     """Return the split that a data file's name stands for, or None if it names none."""
     if file.suffix.lower() not in (".txt", ".parquet", ".csv", ".tsv"):
         return None
-    return ROLES.get(file.stem.lower().removesuffix(_SHARD))
+    return SPLITS_BY_NAME.get(file.stem.lower().removesuffix(_SHARD))
 
 
 def _files_by_role(path: Path) -> dict[int, Path]:
@@ -88,11 +88,11 @@ def _read(file: Path) -> list[tuple[str, int]]:
         cells = read_cells(file, "label", encoding_option=None)
     text, label = (cells.column(name, "data=emotions") for name in ("text", "label"))
     for value in label.values:
-        if folded(as_name(value)) not in _CLASS_OF_LABEL:
+        if name_key(as_name(value)) not in _CLASS_OF_LABEL:
             raise label.error(
                 value, f"is not one of {', '.join(_CLASSES)}. For other labels, use data=table."
             )
     if "" in text.values:
         raise text.error("", "is empty. Remove the line.")
-    labels = [_CLASS_OF_LABEL[folded(name)] for name in label.strings(as_name)]
+    labels = [_CLASS_OF_LABEL[name_key(name)] for name in label.strings(as_name)]
     return list(zip(text.strings(as_text), labels, strict=True))

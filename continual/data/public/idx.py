@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from continual.data.files import reading
-from continual.data.splitting import stratified
+from continual.data.files import explaining_read_errors
+from continual.data.splitting import stratified_splits
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
@@ -103,13 +103,13 @@ def as_dataset(
     """Return the data set, with validation cut from `train`, and test too if there is none."""
     if test is None:
         notes += (Note("One pair of IDX files: split 70/10/20 by class, from the seed."),)
-    splits = stratified(train, classes, seed, test=test)
+    splits = stratified_splits(train, classes, seed, test=test)
     return Dataset(Spec("image", train.x.shape[1:]), classes, *splits, notes=notes)
 
 
 def _read(file: Path, dimensions: int) -> np.ndarray:
     """Return the array of bytes in an IDX file."""
-    with reading(file, "an IDX file"):
+    with explaining_read_errors(file, "an IDX file"):
         data = file.read_bytes()
         if data[:2] == _GZIP_MAGIC:
             data = gzip.decompress(data)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from continual.data.base import DataSource
 from continual.data.encoders.embedding import Encoder, embed_splits
-from continual.data.files import existing
+from continual.data.files import existing_path
 from continual.data.pixels import Side, resize
 from continual.data.public.downloads import RemoteFile, download_files
 from continual.data.public.idx import as_dataset, file_names, find_sets, read_pair
@@ -47,7 +47,7 @@ class Mnist(DataSource):
     def load(self, seed: int) -> Dataset:
         """Return the data set. `seed` cuts the splits that the files do not give."""
         given = self.path or download_files(f"{self.title}/raw", self.remote)
-        path = existing(given, "a folder of IDX files")
+        path = existing_path(given, "a folder of IDX files")
         sets = find_sets(path, self.title)
         if "" not in sets and len(sets) > 1:
             raise UserError(f"{path} holds several data sets. Set data.path to one images file.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from continual.data.files import entries
 from continual.data.names import listed
-from continual.data.samples import ROLES, TRAIN
+from continual.data.samples import SPLITS_BY_NAME, TRAIN
 from faircfl.core.errors import UserError
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
@@ -42,7 +42,7 @@ def _is_wrapper(lone: Path) -> bool:
 def split_folders(folder: Path) -> dict[int, Path]:
     """Return, for each split, the folder of its class folders. Without splits, all is training."""
     folders = subfolders(folder)
-    splits = {role: each for each in folders if (role := role_of(each)) is not None}
+    splits = {role: each for each in folders if (role := split_of(each)) is not None}
     if not _are_splits(splits, folders):
         return {TRAIN: folder}
     if others := [each.name for each in folders if each not in splits.values()]:
@@ -62,9 +62,13 @@ def _class_parent(split: Path) -> Path:
     return namesake if inner == [namesake] and subfolders(namesake) else split
 
 
-def role_of(folder: Path) -> int | None:
+def split_of(folder: Path) -> int | None:
     """Return the one split that a name such as `Training`, `seg_train` or `val2017` mentions."""
-    roles = {ROLES[word] for word in re.findall("[a-z]+", folder.name.lower()) if word in ROLES}
+    roles = {
+        SPLITS_BY_NAME[word]
+        for word in re.findall("[a-z]+", folder.name.lower())
+        if word in SPLITS_BY_NAME
+    }
     return roles.pop() if len(roles) == 1 else None
 
 
@@ -76,5 +80,5 @@ def _are_splits(named: dict[int, Path], folders: list[Path]) -> bool:
     if TRAIN not in named:
         return False
     if not subfolders(named[TRAIN]):
-        return len(named) > 1 and all(each.name.lower() in ROLES for each in folders)
+        return len(named) > 1 and all(each.name.lower() in SPLITS_BY_NAME for each in folders)
     return named[TRAIN].name.lower() == "train" or len(named) > 1 or len(folders) == 1

@@ -10,8 +10,14 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.encoders.embedding import EDGES, Encoder, embed_images
-from continual.data.files import MAX_ARRAY_BYTES, entries, existing, reading, refuse_above
-from continual.data.names import check_names, listed, numbered, tidy
+from continual.data.files import (
+    MAX_ARRAY_BYTES,
+    entries,
+    existing_path,
+    explaining_read_errors,
+    refuse_above,
+)
+from continual.data.names import check_names, index_names, listed, tidy_name
 from continual.data.pixels import Bits, Side
 from continual.data.readers.image_folders import is_image, split_folders, subfolders, unwrapped
 from continual.data.samples import Samples, check_class_count, classes_note
@@ -51,7 +57,7 @@ class Images(DataSource):
 
     def load(self, seed: int) -> Dataset:
         """Return the data set. `seed` cuts the splits that the folders do not give."""
-        folder = existing(self.path, "a folder that holds one folder of images for each class")
+        folder = existing_path(self.path, "a folder that holds one folder of images for each class")
         size = image_side(self.size, self.encoder)
         samples = read_class_folders(folder, size, self.grey, bits=self.bits, unwrap=True)
         return embed_images(samples, self.encoder).split(seed)
@@ -87,7 +93,7 @@ def read_class_folders(
         len(found) * shape[0] * size**2, MAX_ARRAY_BYTES, "bytes", f"{folder} at this size"
     )
     files, class_folders, roles = zip(*found, strict=True)
-    classes, labels = numbered([tidy(each.name) for each in class_folders])
+    classes, labels = index_names([tidy_name(each.name) for each in class_folders])
     check_class_count(classes)
     check_names(classes, "class", folder)
     if "" in classes:
@@ -207,7 +213,7 @@ def _opened(file: Path) -> Iterator["Picture"]:
     """Open an image of a safe format and size. A failure inside the block names the file."""
     from PIL import Image
 
-    with reading(file, "an image"), Image.open(file, formats=_FORMATS) as opened:
+    with explaining_read_errors(file, "an image"), Image.open(file, formats=_FORMATS) as opened:
         refuse_above(opened.width * opened.height, MAX_PIXELS, "pixels", file)
         yield opened
 

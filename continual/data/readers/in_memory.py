@@ -19,14 +19,14 @@ from numpy.typing import ArrayLike
 
 from continual.data.base import DataSource
 from continual.data.encoders.embedding import Encoder, embed_images
-from continual.data.files import reading
+from continual.data.files import explaining_read_errors
 from continual.data.names import (
     check_names,
     check_task_names,
-    folded,
+    index_names,
     listed,
+    name_key,
     natural_key,
-    numbered,
 )
 from continual.data.pixels import Side
 from continual.data.readers.npz import samples_of
@@ -34,9 +34,9 @@ from continual.data.readers.table import Table
 from continual.data.scenario.dealing import client_names
 from continual.data.tables.cells import Cell, Cells, as_cell, as_name, from_columns
 from continual.data.tables.reader import read_table
-from continual.data.tables.roles import unknown_names
+from continual.data.tables.roles import unknown_name_warnings
 from continual.data.types import Dataset
-from faircfl.config.validation import unknown
+from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from faircfl.core.limits import MAX_GROUPS
 from faircfl.core.notes import Note
@@ -76,12 +76,12 @@ class ArrayData(DataSource):
     def load(self, seed: int) -> Dataset:
         """Return the data set, with splits that `seed` decides."""
         arrays = dict(self.arrays)
-        with reading("the arrays", "samples"):
+        with explaining_read_errors("the arrays", "samples"):
             client, task, group = (
                 arrays.pop(name) if name else None for name in (self.client, self.task, self.group)
             )
             samples, _ = samples_of(arrays, self.size)
-        tasks, task_of_row = ((), None) if task is None else numbered(task.tolist())
+        tasks, task_of_row = ((), None) if task is None else index_names(task.tolist())
         if group is not None and (len(set(group)) > MAX_GROUPS or "@" in "".join(samples.classes)):
             raise UserError(f"there may be at most {MAX_GROUPS} groups, and then no @ in a label")
         check_names(samples.classes, "class", "The arrays")
@@ -92,7 +92,7 @@ class ArrayData(DataSource):
             if names is not None:
                 counts = Counter(names.tolist())
                 check_names(counts, role, "The arrays")
-                notes += unknown_names(counts, role)
+                notes += unknown_name_warnings(counts, role)
         if task is not None:
             check_task_names(samples.classes, tasks[1:], "The arrays")
         rows = replace(samples.rows, client=client, task=task_of_row, group=group)
@@ -121,7 +121,7 @@ class FrameData(Table):
     def load(self, seed: int) -> Dataset:
         """Return the data set, with splits that `seed` decides."""
         for name, column in self.frame.items():
-            if folded(str(name)) == folded(self.task or ""):
+            if name_key(str(name)) == name_key(self.task or ""):
                 _require_name_order(column)
         cells = cells_of_frame(self.frame, self.ignore)
         return read_table(cells, self, client=self.client, task=self.task).split(seed)
@@ -190,7 +190,7 @@ def from_frame(
     """
     known = {field.name for field in fields(Table)} - {"columns"}
     if unknown_options := options.keys() - known:
-        raise unknown("option", min(unknown_options), known)
+        raise unknown_name_error("option", min(unknown_options), known)
     frame = _with_index_as_columns(frame)
     return FrameData(frame=frame, label=label, client=client, task=task, **options)
 
@@ -215,7 +215,7 @@ def from_torch(
     Raises:
         UserError: the items have another form, or a client or task is given twice.
     """
-    with reading("the Dataset", "items of (x, y), with any client and task"):
+    with explaining_read_errors("the Dataset", "items of (x, y), with any client and task"):
         items = _items_of(dataset)
         if not items or not all(isinstance(i, tuple | list) and 2 <= len(i) <= 4 for i in items):
             raise ValueError("it is empty, or an item is not a tuple of two to four values")
@@ -252,7 +252,7 @@ def from_partitioner(
     Raises:
         UserError: a partition is empty, a column is missing, or several could be the input.
     """
-    with reading("the partitioner", "partitions"):
+    with explaining_read_errors("the partitioner", "partitions"):
         parts = [partitioner.load_partition(i) for i in range(partitioner.num_partitions)]
         if empty := [number for number, part in enumerate(parts) if not len(part)]:
             raise ValueError(f"these partitions are empty: {listed(empty)}")
@@ -311,7 +311,7 @@ def _array_data(given: Mapping[str, Any], unused: Mapping[str, Any] | None = Non
         unused: further arrays, which the run will name as left out.
     """
     _require_name_order(given.get("task"))
-    with reading("the arrays", "samples"):
+    with explaining_read_errors("the arrays", "samples"):
         arrays = {name: _array(values) for name, values in given.items() if values is not None}
         if arrays["x"].dtype == object:
             raise ValueError("x must hold numbers only. For a table, use from_frame.")
@@ -354,6 +354,6 @@ def _names(values: np.ndarray, role: str) -> np.ndarray:
 def _cells(values: Iterable[Any], name: str) -> list[Cell]:
     """Return a column's values as cells, in which every kind of missing value is an empty one."""
     column = pd.Series(values).astype(object)
-    with reading(f"the column {name!r}", "numbers, dates or text"):
+    with explaining_read_errors(f"the column {name!r}", "numbers, dates or text"):
         plain = column.where(column.notna(), None).tolist()
         return [as_cell(v.item() if isinstance(v, np.generic) else v) for v in plain]

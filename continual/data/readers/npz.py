@@ -13,16 +13,16 @@ from continual.data.base import DataSource
 from continual.data.encoders.embedding import Encoder, embed_images
 from continual.data.files import (
     MAX_ARRAY_BYTES,
-    existing,
-    reading,
+    existing_path,
+    explaining_read_errors,
     refuse_above,
     single_file,
     unpacked_bytes,
 )
-from continual.data.names import check_names, listed, numbered, tidy
+from continual.data.names import check_names, index_names, listed, tidy_name
 from continual.data.pixels import Side, resize
 from continual.data.samples import (
-    ROLES,
+    SPLITS_BY_NAME,
     TEST,
     TRAIN,
     Samples,
@@ -32,7 +32,7 @@ from continual.data.samples import (
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.notes import Note, warning
 
-_SPLITS = {"": TRAIN, **ROLES}  # plain x and y are training samples
+_SPLITS = {"": TRAIN, **SPLITS_BY_NAME}  # plain x and y are training samples
 # What files call a split's samples and labels. The second is MedMNIST's way.
 _NAMINGS = (("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}_x", "{}_y"))
 
@@ -63,7 +63,7 @@ class Npz(DataSource):
 
     def load(self, seed: int) -> Dataset:
         """Return the data set. `seed` cuts the splits that the file does not give."""
-        file = single_file(existing(self.path, "an .npz file"), [".npz"])
+        file = single_file(existing_path(self.path, "an .npz file"), [".npz"])
         samples, _ = read_npz(file, self.size)
         # One task of a site may do without test samples, but a whole data set cannot.
         if not np.any(samples.roles == TEST):
@@ -73,13 +73,13 @@ class Npz(DataSource):
 
 def read_npz(file: Path, size: int | None = None) -> tuple[Samples, tuple[str, ...]]:
     """Return a file's samples, at any new `size`, and each class's name in the evaluation log."""
-    with reading(file, "an .npz file of samples"):
+    with explaining_read_errors(file, "an .npz file of samples"):
         return samples_of(read_arrays(file), size)
 
 
 def read_arrays(file: Path) -> dict[str, np.ndarray]:
     """Return the file's arrays, by their names in lower case."""
-    with reading(file, "an .npz file of samples"):
+    with explaining_read_errors(file, "an .npz file of samples"):
         refuse_above(unpacked_bytes(file), MAX_ARRAY_BYTES, "bytes unpacked", file)
         _check_headers(file)
         with np.load(file, allow_pickle=False) as opened:
@@ -246,7 +246,7 @@ def _is_unlabelled(y: np.ndarray | None, train: _Pair | None) -> bool:
 
 def _names(array: np.ndarray) -> tuple[str, ...]:
     """Return an array's values as tidy names of classes."""
-    names = tuple(tidy(n.decode() if isinstance(n, bytes) else str(n)) for n in array.tolist())
+    names = tuple(tidy_name(n.decode() if isinstance(n, bytes) else str(n)) for n in array.tolist())
     if "" in names:
         raise ValueError("a class has an empty name")
     return names
@@ -255,12 +255,12 @@ def _names(array: np.ndarray) -> tuple[str, ...]:
 def _classes(y: np.ndarray, names: np.ndarray | None) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the classes and each sample's index among them. `names` is any `class_names`."""
     if y.dtype.kind in "US":
-        return numbered(_names(y))
+        return index_names(_names(y))
     if not (np.isfinite(y) & (y == np.floor(y.astype(np.float64)))).all():
         raise ValueError("labels must be whole numbers or strings")
     labels = y.astype(np.int64)
     if names is None:
-        return numbered(_names(labels))
+        return index_names(_names(labels))
     classes = _names(names)
     if labels.min() < 0 or labels.max() >= len(classes) or len(set(classes)) < len(classes):
         raise ValueError(

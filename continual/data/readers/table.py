@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from continual.data.base import DataSource
-from continual.data.files import entries, existing, single_file
+from continual.data.files import entries, existing_path, single_file
 from continual.data.tables.formats import PLAIN_SUFFIXES, SUFFIXES, read_cells
 from continual.data.tables.options import TableOptions
 from continual.data.tables.reader import read_table
@@ -37,7 +37,7 @@ class Table(TableOptions, DataSource):
         Raises:
             UserError: if the file cannot be read without a guess. The message gives the fix.
         """
-        path = existing(self.path, "a CSV, TSV, Parquet, xlsx or JSON Lines file")
+        path = existing_path(self.path, "a CSV, TSV, Parquet, xlsx or JSON Lines file")
         # Beside a plain table, a .gz is its backup and a .jsonl a log.
         has_plain_table = path.is_dir() and any(
             entry.suffix.lower() in PLAIN_SUFFIXES for entry in entries(path)

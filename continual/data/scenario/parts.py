@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from continual.data.scaling import prepare
+from continual.data.scaling import prepare_inputs
 from continual.data.scenario.shifts import Shift
 from continual.data.types import Dataset, Part, Scaling, Spec, SplitName, Streams, Task
 from faircfl.core.errors import UserError
@@ -55,7 +55,7 @@ class IndexedPart:
         return getattr(self.dataset, split).x[self.rows[split]]
 
     def inputs(self, split: SplitName, scaling: Scaling) -> np.ndarray:
-        inputs = prepare(self.dataset.spec, self.raw(split), scaling)
+        inputs = prepare_inputs(self.dataset.spec, self.raw(split), scaling)
         return self.shift.apply(self.dataset.spec, inputs) if self.shift else inputs
 
     def key(self, split: SplitName) -> Hashable:
@@ -108,7 +108,7 @@ def periods_of(streams: Streams) -> Mapping[str, Sequence[int]]:
     return streams.periods if isinstance(streams, FixedStreams) else {}
 
 
-def scored_with(part: Part, split: SplitName) -> tuple[Part, np.ndarray | slice]:
+def undealt_whole(part: Part, split: SplitName) -> tuple[Part, np.ndarray | slice]:
     """Return the whole from which a part's samples were dealt, and their positions in it.
 
     A model can then score the whole once for all its holders. If the samples were not dealt out,
@@ -142,3 +142,14 @@ def _hide_small_groups(groups: np.ndarray, min_count: int) -> np.ndarray:
         smallest_shown = np.where(is_hidden, np.inf, counts).argmin()
         is_hidden[smallest_shown] = True
     return np.where(np.isin(groups, names[is_hidden]), "", groups)
+
+
+def period_of(task: Task) -> str | None:
+    """Return a task's name in the data's task column or its site's folder, if it has one."""
+    part = task[0]
+    if not isinstance(part, IndexedPart):
+        return None
+    if part.dataset.train.task is None:
+        return part.entry
+    first_row = part.rows["train"][0]
+    return part.dataset.tasks[int(part.dataset.train.task[first_row])]

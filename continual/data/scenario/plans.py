@@ -42,7 +42,7 @@ def plan_tasks(
             for client in clients
         }
     common = _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes"))
-    if scenario.labels_return:
+    if scenario.repeats_classes:
         shifts = domain_shifts(dataset.spec, scenario, seed)
         common = [_shifted(common[0], shift) for shift in shifts]
     elif scenario.kind == "domain":
@@ -110,7 +110,7 @@ def _draw_tasks(
     dataset: Dataset, pool: np.ndarray, scenario: Scenario, generator: np.random.Generator
 ) -> Plan:
     """Draw tasks that share no class. Where the labels return in every task, draw only one."""
-    task_count = 1 if scenario.labels_return else scenario.tasks
+    task_count = 1 if scenario.repeats_classes else scenario.tasks
     size = scenario.classes_per_task
     limit = "the data has" if scenario.classes is None else "scenario.classes allows"
     if task_count > len(pool):

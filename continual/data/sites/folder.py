@@ -8,9 +8,9 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-from continual.data.files import entries, reading
+from continual.data.files import entries, explaining_read_errors
 from continual.data.names import check_names, listed
-from continual.data.pixels import depth_difference
+from continual.data.pixels import depth_mismatch
 from continual.data.readers.images import files_under
 from continual.data.scenario.grouped import logged_name
 from continual.data.scenario.parts import SPLITS, IndexedPart
@@ -154,7 +154,7 @@ class SiteTasks(Sequence[Task]):
 def describe_difference(found: Spec, expected: Spec, options: TableOptions) -> str:
     """Return how two unequal specs differ and what to do about it, for a message."""
     if found.bits != expected.bits:
-        return depth_difference(found, expected)
+        return depth_mismatch(found, expected)
     if found.kind == expected.kind and found.columns != expected.columns:
         features = set(found.columns) ^ set(expected.columns)
         columns = sorted({re.sub(r"\[\d+]$", "", feature) for feature in features})
@@ -178,6 +178,6 @@ def describe_difference(found: Spec, expected: Spec, options: TableOptions) -> s
 
 def _file_stamps(path: Path) -> tuple[tuple[str, int, int], ...]:
     """Return the name, time of change and size of each of an entry's files."""
-    with reading(path, "a task"):
+    with explaining_read_errors(path, "a task"):
         stats = [(str(file), file.stat()) for file in files_under(path)]
     return tuple((name, stat.st_mtime_ns, stat.st_size) for name, stat in stats)

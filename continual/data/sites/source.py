@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from continual.data.encoders.embedding import embed_images
-from continual.data.files import entries, existing
+from continual.data.files import entries, existing_path
 from continual.data.names import check_names, listed
 from continual.data.pixels import Bits, Side
 from continual.data.readers.images import image_side, read_class_folders
@@ -19,7 +19,7 @@ from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_li
 from continual.data.tables.options import TableOptions
 from continual.data.tables.reader import read_table
 from continual.data.types import FULL_DEPTH, Streams
-from continual.runtime.seeding import derive
+from continual.runtime.seeding import derive_seed
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 
@@ -65,7 +65,7 @@ class Sites(TableOptions):
         Raises:
             UserError: if `path` holds no site's folder.
         """
-        root = existing(self.path, "a folder that holds one folder for each site")
+        root = existing_path(self.path, "a folder that holds one folder for each site")
         paths = [entry for entry in entries(root) if entry.is_dir()]
         if not paths:
             raise UserError(f"{root} holds no site folders, such as site-a/task-1.csv. Add some.")
@@ -89,7 +89,7 @@ class Sites(TableOptions):
         Raises:
             UserError: if the folder does not exist, or the name cannot be sent to the server.
         """
-        folder = existing(folder, f"the folder of the site {name!r}")
+        folder = existing_path(folder, f"the folder of the site {name!r}")
         check_names([name], "site", folder)
         return SiteStreams({name: self._open(name, folder, seed, self._read_and_warn)})
 
@@ -122,7 +122,7 @@ class Sites(TableOptions):
         is_text_lines = unpacked_name(path).suffix.lower() == ".txt"
         if self.group is not None and (path.is_dir() or suffix == ".npz" or is_text_lines):
             raise UserError(f"data.group names a column, but {path} is not a table.")
-        split_seed = derive(seed, "site", site, path.name)
+        split_seed = derive_seed(seed, "site", site, path.name)
         if path.is_dir():
             return self._read_class_folders(path, first, split_seed)
         if suffix == ".npz":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from continual.data.names import loosely
+from continual.data.names import spelling_key
 from continual.data.types import Dataset
 from faircfl.core.errors import UserError
 
@@ -25,7 +25,7 @@ class Spellings:
         names = [("class", name) for name in dataset.classes if len(name) > 1]
         names += [("group", name) for name in _group_names(dataset)]
         for role, name in names:
-            earlier = self._seen.get((role, loosely(name)))
+            earlier = self._seen.get((role, spelling_key(name)))
             if earlier and name not in earlier:
                 spelling, entry = next(iter(earlier.items()))
                 raise UserError(
@@ -33,7 +33,7 @@ class Spellings:
                     "the same, or set data.exact_names=true to keep them apart."
                 )
         for role, name in names:
-            self._seen.setdefault((role, loosely(name)), {}).setdefault(name, where)
+            self._seen.setdefault((role, spelling_key(name)), {}).setdefault(name, where)
 
 
 def _group_names(dataset: Dataset) -> list[str]:

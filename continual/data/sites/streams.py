@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from continual.data.names import folded, listed
+from continual.data.names import listed, name_key
 from continual.data.scenario.parts import count_labels
 from continual.data.sites.folder import Entry, SiteFolder, describe_difference
 from continual.data.sites.spellings import Spellings
@@ -110,7 +110,7 @@ class SiteStreams:
         columns: set[str] = set()
         for entry in all_entries.values():
             columns.update(entry.kinds or ())
-        absent = [name for name in options.ignore if folded(name) not in columns]
+        absent = [name for name in options.ignore if name_key(name) not in columns]
         if self.is_whole_federation and columns and absent:
             raise UserError(
                 f"No site has a column {absent[0]!r} (data.ignore). Their columns: "

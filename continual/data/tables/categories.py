@@ -35,7 +35,7 @@ def category_columns(spec: Spec) -> dict[str, slice]:
     }
 
 
-def uncoded_places(spec: Spec) -> list[int]:
+def non_category_positions(spec: Spec) -> list[int]:
     """Return the positions of the features that belong to no categorical column."""
     coded: set[int] = set()
     for features in category_columns(spec).values():

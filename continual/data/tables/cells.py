@@ -1,6 +1,6 @@
 """This module holds a table as named columns of cells, whatever file it came from.
 
-Throughout the package, a column's `key` is its `folded` name, and `ignore` is the value of
+Throughout the package, a column's `key` is its `name_key` name, and `ignore` is the value of
 `data.ignore`, or None for a reader that has no such option.
 """
 
@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from continual.data.advice import setting
+from continual.data.advice import shell_setting
 from continual.data.files import refuse_above
-from continual.data.names import folded, listed, tidy
-from faircfl.core.delimited import Row, Source
+from continual.data.names import listed, name_key, tidy_name
+from faircfl.core.delimited import DelimitedFile, Row
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
@@ -93,10 +93,10 @@ class Cells:
 
     def column(self, name: str, option: str) -> Column:
         """Return a column, or raise an error that points to the `option` which named it."""
-        if folded(name) not in self.columns:
+        if name_key(name) not in self.columns:
             names = [column.name for column in self.columns.values()]
             raise no_such_column(self.file, name, option, names)
-        return self.columns[folded(name)]
+        return self.columns[name_key(name)]
 
 
 def no_such_column(file: Path, name: str, option: str, names: Iterable[object]) -> UserError:
@@ -132,7 +132,7 @@ def as_name(cell: Cell) -> str:
 
     "3.0" becomes "3", as tools write whole numbers that way in a column with an empty cell.
     """
-    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", tidy(as_text(cell)))
+    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", tidy_name(as_text(cell)))
 
 
 def from_rows(
@@ -147,8 +147,8 @@ def from_rows(
     skipped: list[int] = []
     # Equal cells share one object, which saves most of a large table's memory.
     interned: dict[Cell, Cell] = {}
-    source = Source(file, UserError)
-    for line, cells in source.data(header, rows, needed=width, on_skip=skipped.append):
+    source = DelimitedFile(file, UserError)
+    for line, cells in source.data_rows(header, rows, needed=width, on_skip=skipped.append):
         kept.append(tuple(map(interned.setdefault, cells, cells)))
         lines.append(line)
         refuse_above(len(kept) * width, MAX_CELLS, "cells or more", file)
@@ -180,15 +180,15 @@ def from_columns(
     line_numbers = np.array(lines)
     by_key: dict[str, Column] = {}
     for number, (heading, cells) in enumerate(zip(header, columns, strict=True), 1):
-        name = tidy(as_text(heading))
+        name = tidy_name(as_text(heading))
         values, codes = _factorise(cells)
         if not name and values == [""]:
             continue
         # Only the first column may go unnamed: pandas and R write row names there.
         if not name and by_key:
             raise UserError(f"{file}: column {number} has no name. Give it one in the header.")
-        if folded(name) not in by_key:
-            by_key[folded(name)] = Column(name, values, codes, line_numbers, file)
+        if name_key(name) not in by_key:
+            by_key[name_key(name)] = Column(name, values, codes, line_numbers, file)
         elif not is_ignored(name, ignore):
             fix = with_advice_to_ignore("Rename or remove one", name, ignore)
             raise UserError(f"{file} has two columns named {name!r}. {fix}")
@@ -196,14 +196,14 @@ def from_columns(
 
 
 def is_ignored(name: str, ignore: Sequence[str] | None) -> bool:
-    return folded(name) in map(folded, ignore or ())
+    return name_key(name) in map(name_key, ignore or ())
 
 
 def with_advice_to_ignore(fix: str, name: str, ignore: Sequence[str] | None) -> str:
     """Return a fix as a sentence that also offers to leave the column out, if the reader can."""
     if ignore is None:
         return f"{fix}."
-    return f"{fix}, or leave {name!r} out with {setting('data.ignore', [*ignore, name])}"
+    return f"{fix}, or leave {name!r} out with {shell_setting('data.ignore', [*ignore, name])}"
 
 
 def _factorise(cells: Sequence[Cell]) -> tuple[list[Cell], np.ndarray]:

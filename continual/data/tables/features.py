@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from continual.data.files import MAX_ARRAY_BYTES, refuse_above
-from continual.data.names import loosely
+from continual.data.names import spelling_key
 from continual.data.tables.cells import Column, WrongKind, as_name
 from continual.data.tables.kinds import Kind
 from continual.data.tables.numbers import DecimalMark, distinct_numbers, shown_mark
@@ -33,7 +33,7 @@ class Block(NamedTuple):
     codes: np.ndarray
 
 
-def coded_blocks(
+def column_blocks(
     columns: Mapping[str, Column], kinds: Mapping[str, Kind], mark: DecimalMark | None, width: int
 ) -> Iterator[Block]:
     """Yield a block for each column, in the order of their keys, whatever the file's order.
@@ -62,7 +62,7 @@ def coded_blocks(
             yield _number_block(key, columns[key], kinds[key], mark)
 
 
-def gather(blocks: Sequence[Block], rows: np.ndarray) -> np.ndarray:
+def gather_features(blocks: Sequence[Block], rows: np.ndarray) -> np.ndarray:
     """Return these rows' features from all the blocks, side by side in one new array."""
     x = np.empty((len(rows), sum(block.spec.shape[0] for block in blocks)), dtype=np.float32)
     start = 0
@@ -97,7 +97,7 @@ def category_code(category: str, width: int) -> np.ndarray:
 
 
 def _category_block(key: str, column: Column, width: int) -> Block:
-    codes = (category_code(loosely(as_name(cell)), width) for cell in column.values)
+    codes = (category_code(spelling_key(as_name(cell)), width) for cell in column.values)
     values = np.fromiter(codes, np.dtype((np.uint8, width)), len(column.values))
     names = tuple(f"{key}[{i}]" for i in range(width))
     return Block(Spec("vector", (width,), columns=names), values, column.codes)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-from continual.data.tables.categories import category_columns, uncoded_places
+from continual.data.tables.categories import category_columns, non_category_positions
 from continual.data.tables.cells import Column
 from continual.data.tables.kinds import FEATURE_KINDS, Kind, infer_kind
 from continual.data.types import Spec
@@ -24,7 +24,7 @@ def kinds_in(spec: Spec) -> StoredKinds:
     """Return the kind of each column that a model with this spec takes."""
     scaled = set(spec.scaled)
     kinds: StoredKinds = dict.fromkeys(category_columns(spec), "CATEGORY")
-    for position in uncoded_places(spec):
+    for position in non_category_positions(spec):
         kinds[spec.columns[position]] = "NUMBER" if position in scaled else "BINARY"
     return kinds
 

@@ -11,9 +11,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from continual.data.advice import setting
-from continual.data.files import reading, refuse_above, unpacked_bytes
-from continual.data.names import folded, listed
+from continual.data.advice import shell_setting
+from continual.data.files import explaining_read_errors, refuse_above, unpacked_bytes
+from continual.data.names import listed, name_key
 from continual.data.tables.cells import (
     MAX_CELLS,
     MAX_COLUMNS,
@@ -25,7 +25,7 @@ from continual.data.tables.cells import (
     with_advice_to_ignore,
 )
 from continual.data.tables.header import HeaderOptions, table_from_rows
-from faircfl.core.delimited import EARLY_ROWS, Row, Source, unquoted
+from faircfl.core.delimited import EARLY_ROWS, DelimitedFile, Row, unquoted
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
@@ -99,10 +99,10 @@ def text_lines(file: Path, encoding: str | None, option: str | None) -> Iterator
 
     `encoding` and `option` are as for `Source.decode`.
     """
-    with reading(file, "gzipped text" if _is_gzipped(file) else "text"):
+    with explaining_read_errors(file, "gzipped text" if _is_gzipped(file) else "text"):
         refuse_above(file.stat().st_size, MAX_TEXT_BYTES, "bytes", file)
         data = _gunzip(file) if _is_gzipped(file) else file.read_bytes()
-        text = Source(file, UserError).decode(data, encoding, option)
+        text = DelimitedFile(file, UserError).decode(data, encoding, option)
     yield from io.StringIO(text, newline=None)
 
 
@@ -136,7 +136,7 @@ def text_and_label(line: str) -> tuple[str, str] | None:
 
 def is_heading(pair: tuple[str, str] | None) -> bool:
     """Return whether a result of `text_and_label` is a header, such as `text;label` itself."""
-    return pair is not None and folded(pair[0]) == "text" and folded(pair[1]) in _LABEL_HEADINGS
+    return pair is not None and name_key(pair[0]) == "text" and name_key(pair[1]) in _LABEL_HEADINGS
 
 
 def _is_gzipped(file: Path) -> bool:
@@ -155,7 +155,7 @@ def _read_delimited(file: Path, lines: Iterable[str], header: HeaderOptions) -> 
     text = "".join(line.rstrip(" \n") + "\n" for line in lines)
     if _ARFF_START.match(text):
         raise UserError(f"{file} is in Weka's ARFF format, which is not read. Save it as CSV.")
-    rows = Source(file, UserError).rows(text, header.fit, has_header=not header.columns)
+    rows = DelimitedFile(file, UserError).rows(text, header.fit, has_header=not header.columns)
     stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
     return table_from_rows(file, stripped, header)
 
@@ -167,7 +167,7 @@ def _read_json_lines(file: Path, lines: Iterable[str], ignore: Sequence[str] | N
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        with reading(f"{file}, line {number},", "a JSON object"):
+        with explaining_read_errors(f"{file}, line {number},", "a JSON object"):
             records[number] = _json_object(line)
         names |= dict.fromkeys(records[number])
         refuse_above(len(names), MAX_COLUMNS, "columns or more", file)
@@ -211,7 +211,7 @@ def _as_cells(
 def _read_parquet(file: Path, ignore: Sequence[str] | None) -> Cells:
     from pyarrow import parquet
 
-    with reading(file, "Parquet"), parquet.ParquetFile(file) as opened:
+    with explaining_read_errors(file, "Parquet"), parquet.ParquetFile(file) as opened:
         metadata = opened.metadata
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         refuse_above(metadata.num_columns, MAX_COLUMNS, "columns", file)
@@ -229,7 +229,11 @@ def _read_parquet(file: Path, ignore: Sequence[str] | None) -> Cells:
 def _read_xlsx(file: Path, sheet: str | None, header: HeaderOptions) -> Cells:
     from openpyxl import load_workbook
 
-    with reading(file, "an xlsx workbook"), file.open("rb") as opened, warnings.catch_warnings():
+    with (
+        explaining_read_errors(file, "an xlsx workbook"),
+        file.open("rb") as opened,
+        warnings.catch_warnings(),
+    ):
         # openpyxl warns of styles and extensions, which hold no data.
         warnings.filterwarnings("ignore", module="openpyxl")
         refuse_above(unpacked_bytes(file), MAX_UNPACKED_BYTES, "bytes unpacked", file)
@@ -242,7 +246,7 @@ def _read_xlsx(file: Path, sheet: str | None, header: HeaderOptions) -> Cells:
         if len(matches) != 1:
             raise UserError(
                 f"Set data.sheet to one of the sheets of {file}: {listed(titles)}. For example: "
-                + setting("data.sheet", (matches or titles)[0])
+                + shell_setting("data.sheet", (matches or titles)[0])
             )
         cells = table_from_rows(file, _sheet_rows(book[matches[0]]), header)
     if len(titles) > 1:

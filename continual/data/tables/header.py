@@ -10,8 +10,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from continual.data.advice import setting
-from continual.data.names import folded, listed
+from continual.data.advice import shell_setting
+from continual.data.names import listed, name_key
 from continual.data.tables.cells import Cell, Cells, as_text, from_rows, no_such_column
 from continual.data.tables.numbers import is_missing, is_number
 from faircfl.core.delimited import Row, column_name, find_header
@@ -49,7 +49,7 @@ class HeaderOptions(NamedTuple):
             has_room = _width(cells) <= len(self.columns) <= len(cells)
             return 1 if has_room else 0
         names = [_key(cell) for cell in cells if as_text(cell).strip()]
-        return len(names) if folded(self.label) in names else 0
+        return len(names) if name_key(self.label) in names else 0
 
 
 def table_from_rows(file: Path, rows: Iterator[Row], options: HeaderOptions) -> Cells:
@@ -86,7 +86,7 @@ def _check_header(
     label_at = _position_of(options.label, names)
     classes = {_key(cells[label_at]) for cells in sample if label_at < len(cells)}
     data_above = [row for row in above if _looks_like_data(row[1], sample, label_at)]
-    is_doubtful = folded(options.label) in classes or bool(data_above)
+    is_doubtful = name_key(options.label) in classes or bool(data_above)
     if is_doubtful and _looks_like_data(names, sample, label_at):
         first_row = above[0][1] if above else names
         if not _looks_like_data(first_row, sample, label_at):
@@ -122,10 +122,10 @@ def _refuse_spaces_as_delimiter(file: Path, top: Sequence[Row], options: HeaderO
 
 def _check_given_names(file: Path, top: Sequence[Row], options: HeaderOptions) -> None:
     """Refuse a `data.columns` that lacks the label, miscounts, or contradicts a header."""
-    keys = [folded(name) for name in options.columns]
+    keys = [name_key(name) for name in options.columns]
     if "" in keys:
         raise UserError(f"Name {keys.index('') + 1} of data.columns is empty. Fill it in.")
-    if folded(options.label) not in keys:
+    if name_key(options.label) not in keys:
         raise UserError(
             f"data.columns ({listed(options.columns)}) lacks {options.label!r} "
             f"({options.label_option}). Make them agree."
@@ -185,13 +185,13 @@ def _advice_on_naming(width: int, label_at: int | None, label: str, options: Hea
         names[label_at], lead_in = label, "For example"
     return (
         f"Add a header row, or name the columns. {lead_in}: "
-        f"{setting('data.columns', names)} {setting('data.label', label)}"
+        f"{shell_setting('data.columns', names)} {shell_setting('data.label', label)}"
     )
 
 
 def _looks_like_header(row: Sequence[Cell], sample: Sample, label: str) -> bool:
     """Return whether a row is unlike data, and names the label or several columns of numbers."""
-    if folded(label) in map(_key, row):
+    if name_key(label) in map(_key, row):
         return not _looks_like_data(row, sample, _position_of(label, row))
     return _count_words_over_numbers(row, sample) > 1 and not _looks_like_data(row, sample, None)
 
@@ -239,11 +239,11 @@ def _repeats_header(cells: Sequence[Cell], names: Sequence[Cell]) -> bool:
 
 
 def _position_of(label: str, header: Sequence[Cell]) -> int:
-    return [_key(cell) for cell in header].index(folded(label))
+    return [_key(cell) for cell in header].index(name_key(label))
 
 
 def _key(cell: Cell) -> str:
-    return folded(as_text(cell))
+    return name_key(as_text(cell))
 
 
 def _width(cells: Sequence[Cell]) -> int:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from enum import Enum
 
-from continual.data.names import folded
+from continual.data.names import name_key
 from continual.data.tables.cells import Cell, Column, as_name, as_text
 from continual.data.tables.numbers import is_missing, is_number, is_truth, parse_number
 
@@ -60,7 +60,7 @@ def infer_kind(column: Column) -> Kind:
     A column of numbers with some words in it is read as numbers, so that the first such word is
     refused with its line. Read as categories, it would train a poor model without a sign.
     """
-    heading = folded(column.name)
+    heading = name_key(column.name)
     if _ROW_ID_HEADING.fullmatch(heading):
         return Kind.ROW_ID
     counts = {cell: rows for cell, rows in column.value_counts().items() if not is_missing(cell)}

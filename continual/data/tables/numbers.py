@@ -16,7 +16,7 @@ DecimalMark = Literal["point", "comma"]
 
 _UNKNOWN = {"na", "n/a", "#n/a", "nan", "<na>", "null", "?", ".", "\\n"}
 # Among numbers, "none" and dashes are empty cells too. Among words, they are answers.
-_MISSING = {"", "none", "-", "–", "—", *_UNKNOWN}
+MISSING_SPELLINGS = {"", "none", "-", "–", "—", *_UNKNOWN}
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -44,7 +44,7 @@ _PATTERNS: dict[DecimalMark, re.Pattern[str]] = {
 
 def is_missing(cell: Cell) -> bool:
     """Return whether a cell counts as empty in a column of numbers."""
-    return isinstance(cell, str) and cell.casefold() in _MISSING
+    return isinstance(cell, str) and cell.casefold() in MISSING_SPELLINGS
 
 
 def is_unknown(cell: Cell) -> bool:

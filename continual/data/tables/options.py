@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from continual.data.advice import setting
+from continual.data.advice import shell_setting
 from continual.data.encoders.words import TextOptions
-from continual.data.names import folded
+from continual.data.names import name_key
 from continual.data.tables.categories import MIN_CATEGORY_WIDTH
 from continual.data.tables.kinds import Kind
 
@@ -66,13 +66,13 @@ def settings_to_read_as(target: str, names: Sequence[str], options: TableOptions
         names: the columns.
         options: what is set now. Other columns stay in their lists.
     """
-    moved = {folded(name) for name in names}
+    moved = {name_key(name) for name in names}
     settings = []
     for option in KIND_OPTIONS:
         current = list(getattr(options, option))
-        others = [name for name in current if folded(name) not in moved]
+        others = [name for name in current if name_key(name) not in moved]
         if option == target:
-            settings.append(setting(f"data.{option}", [*others, *names]))
+            settings.append(shell_setting(f"data.{option}", [*others, *names]))
         elif others != current:
-            settings.append(setting(f"data.{option}", others))
+            settings.append(shell_setting(f"data.{option}", others))
     return " ".join(settings)

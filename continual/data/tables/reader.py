@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from continual.data.fingerprints import row_checksums
-from continual.data.names import folded, listed, numbered, printable
+from continual.data.names import index_names, listed, name_key, printable
 from continual.data.samples import Samples, check_class_count
 from continual.data.tables.cells import Cells, Column, WrongKind, as_name, as_text
-from continual.data.tables.features import Block, coded_blocks, gather, joined_spec
+from continual.data.tables.features import Block, column_blocks, gather_features, joined_spec
 from continual.data.tables.fixed_kinds import kind_of, kinds_are_fixed
 from continual.data.tables.kinds import FEATURE_KINDS, Kind
 from continual.data.tables.numbers import is_missing
@@ -79,15 +79,15 @@ def read_table(
     role_names = {role: name for role, name in named.items() if name is not None}
     _check_named_columns(cells, options, role_names, is_site_entry)
     columns, skip_notes = drop_incomplete_rows(cells, role_names, options.encoder is None)
-    roles = {role: columns[folded(name)] for role, name in role_names.items()}
-    role_keys = {folded(name) for name in role_names.values()}
+    roles = {role: columns[name_key(name)] for role, name in role_names.items()}
+    role_keys = {name_key(name) for name in role_names.values()}
     others = {key: column for key, column in columns.items() if key not in role_keys}
 
     name_columns = {role: column for role, column in roles.items() if role != "text"}
     if options.group is not None:
         cells.column(options.group, "data.group")  # raises if there is none
-        name_columns["group"] = columns[folded(options.group)]
-    classes, labels = numbered(roles["label"].strings(as_name))
+        name_columns["group"] = columns[name_key(options.group)]
+    classes, labels = index_names(roles["label"].strings(as_name))
     check_class_count(classes)
     groups, group_notes = read_groups(name_columns)
     name_warnings = check_role_names(name_columns, options.exact_names)
@@ -97,7 +97,9 @@ def read_table(
     spec, make_inputs = _plan_inputs(cells.file, others, kinds, texts, options)
 
     clients = np.array(roles["client"].strings(as_name)) if "client" in roles else None
-    tasks, task_of_row = numbered(roles["task"].strings(as_name)) if "task" in roles else ((), None)
+    tasks, task_of_row = (
+        index_names(roles["task"].strings(as_name)) if "task" in roles else ((), None)
+    )
     checksums = row_checksums(map(str.encode, texts)) if texts and options.encoder else None
     rows = Split(np.arange(len(labels)), labels, clients, task_of_row, groups, checksums)
     notes = (
@@ -125,7 +127,7 @@ def _check_named_columns(
         may_be_missing = is_site_entry and option == "ignore"
         if not may_be_missing:
             cells.column(name, f"data.{option}")  # raises if there is none
-        earlier = first_use.setdefault(folded(name), option)
+        earlier = first_use.setdefault(name_key(name), option)
         if earlier != option:
             raise UserError(f"data.{earlier} and data.{option} both name {name!r}. Keep one.")
 
@@ -139,7 +141,7 @@ def _decide_kinds(
     that are no features may come and go.
     """
     forced = {
-        folded(name): kind
+        name_key(name): kind
         for option, kind in KIND_OPTIONS.items()
         for name in getattr(options, option)
     }
@@ -189,7 +191,7 @@ def _plan_inputs(
         blocks = _feature_blocks(features, kinds, options)
         spec, embeddings = options.encode_texts(texts)
         blocks.append(Block(spec, embeddings, codes=np.arange(len(texts))))
-    return joined_spec(block.spec for block in blocks), partial(gather, blocks)
+    return joined_spec(block.spec for block in blocks), partial(gather_features, blocks)
 
 
 def _feature_blocks(
@@ -198,7 +200,7 @@ def _feature_blocks(
     """Return the columns' blocks. If a cell is of the wrong kind, say how else to read it."""
     blocks: list[Block] = []
     try:
-        for block in coded_blocks(features, kinds, options.decimal, options.category_width):
+        for block in column_blocks(features, kinds, options.decimal, options.category_width):
             blocks.append(block)
     except WrongKind as error:
         failed = sorted(features)[len(blocks)]  # blocks come in the order of their keys

@@ -8,11 +8,11 @@ import numpy as np
 
 from continual.data.names import (
     check_task_names,
-    folded,
     listed,
-    loosely,
+    name_key,
     name_problem,
     natural_key,
+    spelling_key,
 )
 from continual.data.tables.cells import Cells, Column, as_name
 from continual.data.tables.numbers import is_missing, is_unknown
@@ -44,7 +44,7 @@ def drop_incomplete_rows(
     for role, name in role_names.items():
         if role == "text" and not needs_text:
             continue
-        column = columns[folded(name)]
+        column = columns[name_key(name)]
         marks_are_empty = role == "label" and _marks_mean_no_label(column)
         is_empty_value = [
             not as_name(cell) or (marks_are_empty and is_missing(cell)) for cell in column.values
@@ -81,7 +81,7 @@ def check_role_names(roles: Mapping[str, Column], exact_names: bool) -> list[Not
         if not exact_names:
             # The classes "A" and "a" may differ, as letters do, but not the groups "F" and "f".
             _refuse_look_alikes(column, min_length=1 if role == "group" else 2)
-        notes += unknown_names(counts, role)
+        notes += unknown_name_warnings(counts, role)
     if "task" in roles:
         classes = list({as_name(cell) for cell in roles["label"].values})
         tasks = sorted({as_name(cell) for cell in roles["task"].values}, key=natural_key)
@@ -89,7 +89,7 @@ def check_role_names(roles: Mapping[str, Column], exact_names: bool) -> list[Not
     return notes
 
 
-def unknown_names(counts: Mapping[str, int], role: str) -> tuple[Note, ...]:
+def unknown_name_warnings(counts: Mapping[str, int], role: str) -> tuple[Note, ...]:
     """Return a warning if some names look like marks for an unknown value.
 
     They stay names all the same, as NA may be North America or Namibia.
@@ -149,7 +149,7 @@ def _refuse_look_alikes(column: Column, min_length: int) -> None:
         name = as_name(cell)
         if len(name) < min_length:
             continue
-        earlier = first_spelling.setdefault(loosely(name), name)
+        earlier = first_spelling.setdefault(spelling_key(name), name)
         if earlier != name:
             raise column.error(
                 cell,

@@ -85,7 +85,7 @@ class AveragedForm(Form):
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
         source = torch_generator(setup.seed, "illustration", device=setup.device)
-        sample = Sampler(self.options.inner(setup), self.options.noise_of(setup), source)
+        sample = Sampler(self.options.gan_setup(setup), self.options.noise_format(setup), source)
         gan = GlobalGan.of(server)
         by_class = {}
         for label in gan.classes:
@@ -94,7 +94,7 @@ class AveragedForm(Form):
         return by_class
 
     def enter_task(self, setup: Setup, job: Job) -> Job:
-        return replace(job, state=entering_task(job))
+        return replace(job, state=state_for_task(job))
 
     def client_work(self, setup: Setup, job: Job) -> loops.Work:
         """The weights that a client starts from, and its batches."""
@@ -163,12 +163,12 @@ class AveragedForm(Form):
         )
 
     def _planner(self, setup: Setup, steps: int, *keys: str | int) -> Planner:
-        options, setup = self.options, self.options.inner(setup)
-        noise, shape = options.noise_of(setup), (steps, options.batch_size)
+        options, setup = self.options, self.options.gan_setup(setup)
+        noise, shape = options.noise_format(setup), (steps, options.batch_size)
         return Planner(setup, noise, shape, options.replay_reuse, options.align, *keys)
 
 
-def entering_task(job: Job) -> State:
+def state_for_task(job: Job) -> State:
     """Return the client's state, with its generator frozen as the previous if the task is new."""
     state = ClientState.of(job.state)
     if state.task != job.task:

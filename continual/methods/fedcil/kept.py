@@ -77,7 +77,7 @@ class KeptForm(Form):
         trained_classes = classes[sent.counts > 0]
         if sent.start:
             self._check_mixture(Mixture.of(State(sent.start)), trained_classes, update.samples)
-        generate = KeptSampler(options.inner(setup), self._inputs(setup), "check")
+        generate = KeptSampler(options.gan_setup(setup), self._inputs(setup), "check")
         made = generate(update.state, trained_classes.repeat(FEWEST_SENT))
         if not all(
             (np.abs(x) < LARGEST_VALUE).all() for x in (to_array(made), *sent.start.values())
@@ -161,7 +161,7 @@ class KeptForm(Form):
         state = KeptClient.of(job.state)
         shape, keys = (options.local_steps, options.batch_size), ("client", job.round, job.client)
         planner = KeptPlanner(
-            options.inner(setup), self._inputs(setup), state.start, shape, options.align, *keys
+            options.gan_setup(setup), self._inputs(setup), state.start, shape, options.align, *keys
         )
         known = set(shared.replay["labels"].tolist()) if shared.replay else set()
         wanted = known & set(state.older)
@@ -181,7 +181,7 @@ class KeptForm(Form):
         return Trained(sent.pack(), state.pack(), loss)
 
     def _inputs(self, setup: Setup) -> GeneratorInputs:
-        return GeneratorInputs(self.options.noise_of(setup), self.options.components)
+        return GeneratorInputs(self.options.noise_format(setup), self.options.components)
 
     def _draw_samples(
         self,
@@ -194,7 +194,7 @@ class KeptForm(Form):
         """Return the samples that clients get, and the inputs and labels to consolidate on."""
         options, classes = self.options, np.unique(archive.labels)
         rng = numpy_generator(setup.seed, "archive", round_)
-        generate = KeptSampler(options.inner(setup), self._inputs(setup), "server", round_)
+        generate = KeptSampler(options.gan_setup(setup), self._inputs(setup), "server", round_)
 
         def drawn(source: Archive, labels: np.ndarray) -> Tensor:
             chosen = source.choose_generators(options.consulted, rng)
@@ -220,7 +220,9 @@ class KeptForm(Form):
         peak_rate = SERVER_RATE_FACTOR * options.learning_rate
         batches = cycle(zip(x.split(size), y.split(size), strict=True))
         chosen = list(islice(batches, options.server_steps))
-        return consolidate(options.inner(setup), critic, chosen, peak_rate, options.weight_decay)
+        return consolidate(
+            options.gan_setup(setup), critic, chosen, peak_rate, options.weight_decay
+        )
 
     def _replayed(self, archive: Archive, updates: Sequence[Update]) -> Archive:
         """Return the part of the archive that the server consolidates from."""
@@ -243,7 +245,7 @@ class KeptForm(Form):
 
     def _columns(self, setup: Setup) -> int:
         """Return the number of values in one of the GAN's samples."""
-        return math.prod(self.options.inner(setup).spec.shape)
+        return math.prod(self.options.gan_setup(setup).spec.shape)
 
 
 def _add_up(counts: np.ndarray, samples: int) -> bool:

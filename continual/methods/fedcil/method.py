@@ -12,7 +12,7 @@ from continual.methods.fedcil.acgan import to_device
 from continual.methods.fedcil.averaged import AveragedForm
 from continual.methods.fedcil.form import Form
 from continual.methods.fedcil.kept import KeptForm
-from continual.methods.fedcil.options import RANDOM_INPUTS, FedCILOptions
+from continual.methods.fedcil.options import FedCILOptions
 from continual.methods.fedcil.state import Gan, ServerState
 from continual.methods.limits import require_converging, require_drawable
 from continual.models.base import Classifier
@@ -20,8 +20,6 @@ from continual.runtime import fallbacks
 from continual.runtime.seeding import seeded_layers
 from continual.state import Arrays, Memory, State, load_weights
 from faircfl.core.errors import Diverged, UserError
-
-__all__ = ["RANDOM_INPUTS", "FedCIL"]
 
 FEWEST_RANDOM_INPUTS = 4  # of the generator, beside the label's code
 MAX_PLANNED = 2**31  # values in the noise and samples of a turn, which are made before it starts
@@ -77,7 +75,7 @@ class FedCIL(FedCILOptions, Method):
 
     def _check_size(self, setup: Setup) -> None:
         """Raise UserError if a turn's plan would be too large to make."""
-        spec, steps = self.inner(setup).spec, self.local_steps
+        spec, steps = self.gan_setup(setup).spec, self.local_steps
         require_drawable(spec, self.batch_size, steps)
         if not self.keeps_generators:  # then the server plans its steps as a client does
             steps = max(steps, self.server_steps)
@@ -162,7 +160,7 @@ class FedCIL(FedCILOptions, Method):
     def predictor(self, setup: Setup, model: State, own: State) -> Predictor:
         """Return the critic's class scores: the server's, or unfederated the client's own."""
         with seeded_layers(setup.seed, "model"):
-            critic = Classifier(setup.architecture, self.inner(setup).spec, setup.capacity + 1)
+            critic = Classifier(setup.architecture, self.gan_setup(setup).spec, setup.capacity + 1)
         if weights := model.arrays or Gan.of(own).critic:
             load_weights(critic, weights)
         to_device(critic, setup).eval()

@@ -105,7 +105,7 @@ class FedCILOptions:
         """This is `components` where the form has mixtures, and otherwise 0."""
         return self.components if self.keeps_generators else 0
 
-    def inner(self, setup: Setup) -> Setup:
+    def gan_setup(self, setup: Setup) -> Setup:
         """Return the setup as the GAN sees it, with images shrunk to `image_size`."""
         channels, *sides = setup.spec.shape
         if self.image_size is None or max(sides) <= self.image_size:
@@ -118,7 +118,7 @@ class FedCILOptions:
 
         This is `Method.encode` for `FedCIL`, and the forms apply it to the training data too.
         """
-        spec = self.inner(setup).spec
+        spec = self.gan_setup(setup).spec
         if spec == setup.spec:
             return x
         pixels = ((x + 1) * 127.5).round().clamp(0, 255)
@@ -139,7 +139,7 @@ class FedCILOptions:
             return {}
         return average([earlier or critic, critic], [self.averaging, 1 - self.averaging])
 
-    def noise_of(self, setup: Setup) -> Noise:
+    def noise_format(self, setup: Setup) -> Noise:
         """Return the form of the generator's noise."""
         return Noise(self.noise or setup.capacity + RANDOM_INPUTS, setup.capacity, self.label_scale)
 
@@ -151,8 +151,8 @@ class FedCILOptions:
     def recipe(self, setup: Setup) -> loops.Recipe:
         """Return what a trainer of the GAN is built from."""
         return loops.Recipe(
-            setup=self.inner(setup),
-            noise=self.noise_of(setup).size + self.mixture_components,
+            setup=self.gan_setup(setup),
+            noise=self.noise_format(setup).size + self.mixture_components,
             learning_rate=self.learning_rate,
             weight_decay=self.weight_decay,
             residual=self.mixture_components > 0,

@@ -207,7 +207,7 @@ class Ridge(Method):
                 self._add_to_site_sums(setup, memory, update)
         if sums is None:
             return server
-        return self._solved(setup, memory, sums, sent, state.withdrawals)
+        return self._store_and_solve(setup, memory, sums, sent, state.withdrawals)
 
     def _add_to_site_sums(self, setup: Setup, memory: Memory, update: Update) -> None:
         """Keep each real site's sums apart too, so that any site can be withdrawn."""
@@ -236,7 +236,7 @@ class Ridge(Method):
             for update in others:
                 sums.add_update(update)
         return Remainder(
-            self._solved(setup, memory, sums, sent, state.withdrawals + 1),
+            self._store_and_solve(setup, memory, sums, sent, state.withdrawals + 1),
             sorted({number for task in sums.tasks for number in task}),
             [*_sums_keys(state.withdrawals), _site_key(client)],
         )
@@ -296,7 +296,7 @@ class Ridge(Method):
             sums.groups = GroupSums.of(stored)
         return sums
 
-    def _solved(
+    def _store_and_solve(
         self, setup: Setup, memory: Memory, sums: Sums, sent: dict[str, int], withdrawals: int
     ) -> State:
         """Put these sums into the memory, and return the server's state with their solution."""

@@ -30,7 +30,7 @@ def clients_plot(study: Study, variant: Variant) -> Plot | None:
     has_gain = shown["gain"].notna().any()
     names = [shorten_to_fit(name, _WIDEST_NAME) for name in shown.index]
     figure, [row] = panels(
-        title=f"{variant.setting}: {variant.name}. {study.mark(variant.setting) or ''}",
+        title=f"{variant.setting}: {variant.name}. {study.caveat(variant.setting) or ''}",
         rows=1,
         columns=2 if has_gain else 1,
         legend=_LEGEND,

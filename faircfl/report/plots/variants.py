@@ -243,7 +243,7 @@ class _Painter:
         table = []
         if with_table:
             table = [["Acc.", "Worst", "Wait", "DAF", "DFF"], *map(self._legend_row, self.styles)]
-        title = f"{self.setting}. {self.study.mark(self.setting) or ''}"
+        title = f"{self.setting}. {self.study.caveat(self.setting) or ''}"
         return panels(title, rows, columns, legend, height, table)
 
     def _legend_row(self, variant: Variant) -> list[str]:

@@ -13,12 +13,12 @@ from fairness.doubts import Doubt
 BUDGET_TOLERANCE = 1.05
 
 
-def mark_of_runs(runs: Sequence[ScoredRun]) -> str | None:
+def caveat_of_runs(runs: Sequence[ScoredRun]) -> str | None:
     """Return what every table of these runs must say; None if they used unseen test data."""
-    marked: dict[str, list[Variant]] = {}
+    by_caveat: dict[str, list[Variant]] = {}
     for run in runs:
-        if run.results.mark:
-            marked.setdefault(run.results.mark, []).append(run.variant)
+        if run.results.caveat:
+            by_caveat.setdefault(run.results.caveat, []).append(run.variant)
     all_variants = {run.variant for run in runs}
     several_settings = len({variant.setting for variant in all_variants}) > 1
 
@@ -26,11 +26,11 @@ def mark_of_runs(runs: Sequence[ScoredRun]) -> str | None:
         return f"{variant.name} on {variant.setting}" if several_settings else variant.name
 
     sentences = []
-    for mark, variants in marked.items():
+    for caveat, variants in by_caveat.items():
         if set(variants) == all_variants:
-            sentences.append(f"{mark}.")
+            sentences.append(f"{caveat}.")
         else:
-            sentences.append(f"{mark}: {'; '.join(map(name, dict.fromkeys(variants)))}.")
+            sentences.append(f"{caveat}: {'; '.join(map(name, dict.fromkeys(variants)))}.")
     return " ".join(sentences) or None
 
 

@@ -11,7 +11,7 @@ from faircfl.report.study.study import Study
 from faircfl.report.study.variants import Variant, arrange, choose_baseline, flatten
 from fairness import LogError, Metric, Thresholds
 from fairness.metrics import MetricError
-from server_app.results.figures import Results, check_positive
+from server_app.results.run_results import Results, check_positive
 from server_app.store.stored_run import ROUNDS_FILE, RUN_FILE, StoredRun, find_runs
 
 

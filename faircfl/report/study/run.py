@@ -8,7 +8,7 @@ import numpy as np
 from faircfl.report.study.columns import METRICS, measure, training_steps
 from faircfl.report.study.variants import Variant
 from fairness import Audit
-from server_app.results.figures import Results
+from server_app.results.run_results import Results
 from server_app.store.stored_run import StoredRun
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faircfl.report.study.cautions import cautions_of, easier_alone, mark_of_runs
+from faircfl.report.study.cautions import cautions_of, caveat_of_runs, easier_alone
 from faircfl.report.study.clients import client_scores, client_table, clients_are_dealt, mean_gain
 from faircfl.report.study.columns import METRICS, count_columns
 from faircfl.report.study.comparisons import Comparison, Finding, compare
@@ -44,8 +44,8 @@ class Study:
     `group` names the variant: the runs that differ only by seed. A setting is the variants that
     share their data and scenario.
 
-    Wherever a method takes a `variant`, that is one of `groups`; a `setting` is one of `settings`;
-    and a `metric` is a column of `runs`.
+    Wherever a method takes a `variant`, that is one of `variants`; a `setting` is one of
+    `settings`; and a `metric` is a column of `runs`.
 
     Attributes:
         members: the runs, in the order of the tables.
@@ -88,7 +88,7 @@ class Study:
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """This table tests each figure of each variant against its baseline; see `Comparison`."""
-        return compare(self.runs, self.groups, self.metrics)
+        return compare(self.runs, self.variants, self.metrics)
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
@@ -117,14 +117,14 @@ class Study:
         return metrics
 
     @cached_property
-    def groups(self) -> list[Variant]:
+    def variants(self) -> list[Variant]:
         """These are the variants, each with its name, setting and baseline."""
         return list(dict.fromkeys(run.variant for run in self.members))
 
     @cached_property
     def settings(self) -> list[str]:
         """These are the names of the settings."""
-        return list(dict.fromkeys(variant.setting for variant in self.groups))
+        return list(dict.fromkeys(variant.setting for variant in self.variants))
 
     def run(self, name: str) -> ScoredRun:
         """Look up one run.
@@ -142,7 +142,7 @@ class Study:
 
     def variants_in(self, setting: str) -> list[Variant]:
         """Return one setting's variants, the natural baseline first and the controls last."""
-        return [variant for variant in self.groups if variant.setting == setting]
+        return [variant for variant in self.variants if variant.setting == setting]
 
     def subject(self, setting: str) -> Variant:
         """Return the variant that the verdict describes: the most accurate contender.
@@ -198,12 +198,12 @@ class Study:
         unmeasured = [score for score in scores if not self.informative(variant, score).rounds]
         return unmeasured_sentences(self.runs_of(variant)[0].audit, unmeasured)
 
-    def mark(self, setting: str | None = None) -> str | None:
+    def caveat(self, setting: str | None = None) -> str | None:
         """Return what each table of a setting, or of all, must say about test and validation data.
 
         It is None if all the runs were scored on test data that did not steer them.
         """
-        return mark_of_runs(self.members if setting is None else self._runs_in(setting))
+        return caveat_of_runs(self.members if setting is None else self._runs_in(setting))
 
     def cautions(self, setting: str) -> list[str]:
         """Return those of `notes` that are about one setting's runs."""
@@ -242,8 +242,8 @@ class Study:
     @cached_property
     def _client_scores(self) -> dict[ScoredRun, pd.DataFrame]:
         scores = {}
-        for variant in self.groups:
-            partner = alone_partner(variant, self.groups)
+        for variant in self.variants:
+            partner = alone_partner(variant, self.variants)
             alone_by_seed = {run.seed: run for run in self.members if run.variant is partner}
             for run in self.runs_of(variant):
                 scores[run] = client_scores(run, alone_by_seed.get(run.seed))

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from faircfl.config.controls import CONTROLS
-from faircfl.config.schema import OPERATIONAL, PLUGIN_GROUPS
+from faircfl.config.schema import OPERATIONAL_KEYS, PLUGIN_GROUPS
 from faircfl.core.errors import UserError
 
 # These say where and how fast a run went, not what it tried.
-_IGNORED = frozenset((*OPERATIONAL, "seed", "experiment", "metrics"))
+_IGNORED = frozenset((*OPERATIONAL_KEYS, "seed", "experiment", "metrics"))
 _TRIVIAL_METHODS = ("frozen", "majority")
 _CONTROL_METHODS = (*_TRIVIAL_METHODS, "joint")
 _CONTROL_SELECTORS = ("round_robin", "everyone")

@@ -11,7 +11,7 @@ from faircfl.report.study.comparisons import Finding
 from faircfl.report.study.variants import Variant
 from faircfl.report.tables.table import Cell, Row, Table
 from faircfl.report.wording import interval
-from fairness.groups import Z_95, wilson
+from fairness.groups import Z_95, wilson_interval
 from fairness.log import FEW_TEST_SAMPLES
 from fairness.metrics import PERCENT, UNDEFINED
 
@@ -29,8 +29,8 @@ def client_tables(study: Study, variant: Variant, suffix: str) -> list[Table]:
     if gaps := study.group_gaps(variant):
         tables.append(_accuracy_by_group(gaps.counts, variant, f"groups{suffix}"))
         tables.append(_gap_by_client(gaps.by_client, variant, f"gap-by-client{suffix}"))
-    mark = study.mark(variant.setting)
-    return [replace(table, mark=mark) for table in tables if table.rows]
+    caveat = study.caveat(variant.setting)
+    return [replace(table, caveat=caveat) for table in tables if table.rows]
 
 
 def _clients(study: Study, variant: Variant, key: str) -> Table:
@@ -65,7 +65,7 @@ def _clients(study: Study, variant: Variant, key: str) -> Table:
 def _accuracy_by_group(counts: pd.DataFrame, variant: Variant, key: str) -> Table:
     """Tabulate each group's accuracy on each label, the least accurate group first."""
     data = counts.assign(accuracy=counts["correct"] / counts["total"])
-    data["low"], data["high"] = wilson(data["accuracy"], data["total"], Z_95)
+    data["low"], data["high"] = wilson_interval(data["accuracy"], data["total"], Z_95)
     data["small"] = data["total"] < FEW_TEST_SAMPLES
     data = _small_rows_last(data, data["accuracy"], within=["label"])
 

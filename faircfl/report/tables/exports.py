@@ -10,9 +10,9 @@ from faircfl.report.tables.table import Table
 from fairness.log import csv_text
 
 
-def write_csv(table: pd.DataFrame, path: Path, mark: str | None = None) -> None:
-    """Write numbers in full, and text as in the evaluation log. A `mark` goes into every row."""
-    text = csv_text(table.assign(caution=mark) if mark else table)
+def write_csv(table: pd.DataFrame, path: Path, caveat: str | None = None) -> None:
+    """Write numbers in full, and text as in the evaluation log. A `caveat` goes into every row."""
+    text = csv_text(table.assign(caution=caveat) if caveat else table)
     path.write_text(text, encoding="utf-8", newline="")
 
 
@@ -38,7 +38,7 @@ def table_numbers(study: Study, table: Table, setting: str | None) -> pd.DataFra
 
 def _with_counts(study: Study, numbers: pd.DataFrame) -> pd.DataFrame:
     """Add the counts of informative rounds to each row that is about a share of fair rounds."""
-    variants = {(variant.setting, variant.name): variant for variant in study.groups}
+    variants = {(variant.setting, variant.name): variant for variant in study.variants}
     shares = numbers.loc[[is_share_of_rounds(metric) for metric in numbers["metric"]]]
     counts = [
         study.informative(variants[setting, name], metric)

@@ -82,8 +82,8 @@ def latex_table(table: Table, setting: str | None, name: str) -> str:
             caption, label = f"{title}. {table.note}", name
         else:
             caption, label = f"{title}, continued.", f"{name}-{number}"
-        if table.mark:
-            caption += f" {table.mark}"
+        if table.caveat:
+            caption += f" {table.caveat}"
         lines += [
             r"\begin{table}",
             rf"\caption{{{latex_text(caption.strip())}}}",

@@ -58,7 +58,7 @@ class Table:
         metrics: for a table of variants, the columns of `runs.csv` that its CSV file covers.
         is_paired: whether it shows differences from the baseline, rather than means.
         data: for any other table, what its CSV file holds.
-        mark: what it must say about test and validation data, if anything.
+        caveat: what it must say about test and validation data, if anything.
     """
 
     key: str
@@ -70,4 +70,4 @@ class Table:
     metrics: list[str] = field(default_factory=list)
     is_paired: bool = False
     data: pd.DataFrame | None = None
-    mark: str | None = None
+    caveat: str | None = None

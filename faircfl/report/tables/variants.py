@@ -72,9 +72,9 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
     tables = [*_overview(maker), *_final_figures(maker), *_as_in_the_thesis(maker)]
     if caution := study.easier_alone(setting):
         tables = [replace(table, note=f"{table.note} {caution}") for table in tables]
-    mark = study.mark(setting)
+    caveat = study.caveat(setting)
     return {
-        table.key: replace(table, mark=mark) for table in tables if table.rows and table.metrics
+        table.key: replace(table, caveat=caveat) for table in tables if table.rows and table.metrics
     }
 
 
@@ -88,14 +88,18 @@ def grid_table(study: Study) -> Table:
         "longest_wait",
         *INFORMATIVE_SHARES,
     ]
-    table = _TableMaker(study, study.groups).means("grid", "All settings", columns)
+    table = _TableMaker(study, study.variants).means("grid", "All settings", columns)
     rows = [
         replace(row, name=f"{variant.setting}: {variant.name}")
-        for row, variant in zip(table.rows, study.groups, strict=True)
+        for row, variant in zip(table.rows, study.variants, strict=True)
     ]
     note = f"{_MEANS_NOTE} Rows from different data sets or scenarios are not comparable."
     return replace(
-        table, note=note + _COUNTS_NOTE, rows=rows, metrics=[*columns, *SCORES], mark=study.mark()
+        table,
+        note=note + _COUNTS_NOTE,
+        rows=rows,
+        metrics=[*columns, *SCORES],
+        caveat=study.caveat(),
     )
 
 

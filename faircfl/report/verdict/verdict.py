@@ -23,7 +23,7 @@ class Verdict:
         subject: the name of the most accurate contender.
         answers: a reader's first questions about the subject.
         terms: the name of each method, selector and control, and what it does.
-        mark: what must be said about test and validation data, if anything.
+        caveat: what must be said about test and validation data, if anything.
         cautions: what else a reader should know before trusting any of it.
     """
 
@@ -34,7 +34,7 @@ class Verdict:
     subject: str
     answers: list[Answer]
     terms: list[tuple[str, str]]
-    mark: str | None
+    caveat: str | None
     cautions: list[str]
 
 
@@ -52,7 +52,7 @@ def judge(study: Study, setting: str) -> Verdict:
         subject=subject.name,
         answers=answers(study, subject),
         terms=terms(variants),
-        mark=study.mark(setting),
+        caveat=study.caveat(setting),
         cautions=study.cautions(setting),
     )
 

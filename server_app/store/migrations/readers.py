@@ -20,13 +20,18 @@ from server_app.store.migrations.configs import OLD_READER
 from server_app.store.migrations.folders import migrated_run
 
 
+def has_new_reader(folder: Path) -> bool:
+    """Return whether the run began under a reader that has since been replaced."""
+    return OLD_READER in migrated_run(folder)["replaced"]
+
+
 @contextmanager
 def explaining_new_reader(folder: Path) -> Iterator[None]:
     """Add a likely cause to any refusal of a run's data, if its reader has been replaced."""
     try:
         yield
     except UserError as error:
-        if OLD_READER not in migrated_run(folder)["replaced"]:
+        if not has_new_reader(folder):
             raise
         raise UserError(
             f"{error}\nThis run began under an earlier release's reader. If its files are as they "
@@ -44,7 +49,7 @@ def reader_warnings(folder: Path, round_: int, streams: Streams, split: SplitNam
         streams: its data, as today's reader takes it.
         split: the samples that its log counts.
     """
-    if OLD_READER not in migrated_run(folder)["replaced"]:
+    if not has_new_reader(folder):
         return []
     data = (folder / "evaluations.csv").read_bytes()
     log = parse_log(data[: data.rfind(b"\n") + 1])  # a kill may have cut the last line short

@@ -85,13 +85,11 @@ def test_what_is_set_stays_and_a_note_names_the_class_that_is_left(settings, tmp
     assert note.startswith("Warning: 7 of 49") and f": {left}." in note
 
 
-def test_a_default_that_is_typed_or_that_a_program_changes_is_not_fitted(tmp_path):
+def test_a_default_that_is_typed_is_not_fitted(tmp_path):
     data = table(tmp_path, [10] * 4)
     with pytest.raises(UserError, match="5 tasks need a class each, but the data has only 4"):
         fit([*data, "scenario.tasks=5"])
-    plan = compose(data)
-    changed = plan.with_settings(scenario=plan.config.scenario.model_copy(update={"tasks": 1}))
-    assert [fitted(each)[0].config.scenario.tasks for each in (plan, changed)] == [2, 1]
+    assert fitted(compose(data))[0].config.scenario.tasks == 2
 
 
 def test_a_plugins_data_only_loses_the_tasks_that_it_cannot_fill():

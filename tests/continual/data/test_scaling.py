@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from continual.data.scaling import check_moments, combine, moments, prepare
+from continual.data.scaling import check_moments, combine_moments, moments, prepare_inputs
 from continual.data.types import Scaling, Spec
 
 ONE = Spec("vector", (2,), scaled=(0,))
@@ -23,7 +23,7 @@ def test_combined_moments_equal_those_of_the_pooled_data():
     )
     for each in sent:
         check_moments(spec, each)
-    scaling, pooled = combine(spec, sent), x[:, :2].astype(np.float64)
+    scaling, pooled = combine_moments(spec, sent), x[:, :2].astype(np.float64)
     np.testing.assert_allclose(scaling.mean, [*np.nanmean(pooled, 0), np.float32(0.1), 0])
     np.testing.assert_allclose(scaling.deviation, [*np.nanstd(pooled, 0), 1, 1])
 
@@ -54,13 +54,16 @@ def test_impossible_moments_are_refused(bad):
 def test_images_have_no_moments():
     spec = Spec("image", (1, 1, 2))
     assert moments(spec, []) == []
-    assert combine(spec, [[]]) == Scaling()
-    assert prepare(spec, np.array([[[[0, 255]]]], np.uint8), Scaling()).ravel().tolist() == [-1, 1]
+    assert combine_moments(spec, [[]]) == Scaling()
+    assert prepare_inputs(spec, np.array([[[[0, 255]]]], np.uint8), Scaling()).ravel().tolist() == [
+        -1,
+        1,
+    ]
 
 
 def test_prepare_scales_fills_and_clips_without_touching_its_input():
     raw = np.array([[14, 1], [np.nan, np.nan], [1e30, 0]], np.float32)
-    assert prepare(ONE, raw, Scaling((10.0,), (2.0,))).tolist() == [[2, 1], [0, 0], [10, 0]]
+    assert prepare_inputs(ONE, raw, Scaling((10.0,), (2.0,))).tolist() == [[2, 1], [0, 0], [10, 0]]
     assert raw[0, 0] == 14
     with pytest.raises(ValueError, match="0 columns"):
-        prepare(ONE, raw, Scaling())
+        prepare_inputs(ONE, raw, Scaling())

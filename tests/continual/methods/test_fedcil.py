@@ -192,7 +192,7 @@ def test_aligned_fakes_have_the_noise_that_made_their_target():
 
 def test_real_samples_get_noise_that_is_white_within_each_class():
     job = job_for(METHOD)
-    noise = METHOD.noise_of(SETUP).encode(job.x, job.y, torch.Generator().manual_seed(0))
+    noise = METHOD.noise_format(SETUP).encode(job.x, job.y, torch.Generator().manual_seed(0))
     assert torch.equal(noise[:, :8].argmax(1), job.y)
     codes = noise[job.y == 2, 8:]
     torch.testing.assert_close(codes.T @ codes / 20, torch.eye(6), atol=1e-4, rtol=0)
@@ -203,7 +203,7 @@ def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
     weights = under("generator", METHOD.initial(SETUP).arrays)
 
     def first_of(labels):
-        sample = Sampler(SETUP, METHOD.noise_of(SETUP), torch.Generator().manual_seed(0))
+        sample = Sampler(SETUP, METHOD.noise_format(SETUP), torch.Generator().manual_seed(0))
         return sample(weights, np.array(labels))[0][0]
 
     assert torch.equal(first_of([1, 2, 2, 2]), first_of([1, 5, 6, 7]))
@@ -212,7 +212,7 @@ def test_a_sample_does_not_depend_on_the_rest_of_its_batch():
 def test_a_sampler_draws_from_the_weights_that_it_is_given_each_time():
     first, second = (METHOD.initial(replace(SETUP, seed=seed)).arrays for seed in (1, 2))
     generators = [under("generator", weights) for weights in (first, second)]
-    sample = Sampler(SETUP, METHOD.noise_of(SETUP), torch.Generator().manual_seed(0))
+    sample = Sampler(SETUP, METHOD.noise_format(SETUP), torch.Generator().manual_seed(0))
     teacher = AcGan(SETUP, 14).generator.eval()
     for weights in (generators[number] for number in (0, 0, 1, 0)):
         made, noise = sample(weights, np.arange(4))

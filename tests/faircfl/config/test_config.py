@@ -7,12 +7,12 @@ from support import config_of, write
 
 from faircfl.cli import main
 from faircfl.config import plugins
-from faircfl.config.choices import FOLDER
+from faircfl.config.choices import CONF_FOLDER
 from faircfl.config.compose import amend
 from faircfl.config.schema import GROUPS, PLUGIN_GROUPS
 from faircfl.sweeps.planning import plan_sweep, read_request
 
-CHOICES = [f"{g}={path.stem}" for g in GROUPS for path in sorted((FOLDER / g).glob("*.yaml"))]
+CHOICES = [f"{g}={path.stem}" for g in GROUPS for path in sorted((CONF_FOLDER / g).glob("*.yaml"))]
 
 
 @pytest.mark.parametrize("choice", CHOICES)

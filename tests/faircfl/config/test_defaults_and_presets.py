@@ -8,7 +8,7 @@ from support import SMALL, config_of, outcome, run
 import faircfl
 from faircfl.cli import main
 from faircfl.config import plugins
-from faircfl.config.choices import FOLDER
+from faircfl.config.choices import CONF_FOLDER
 from faircfl.config.compose import compose
 from faircfl.config.controls import CONTROLS
 from faircfl.config.schema import PLUGIN_GROUPS, Config, Scenario
@@ -16,19 +16,19 @@ from faircfl.sweeps.planning import plan_sweep, read_request
 
 
 def stems(group):
-    return sorted(path.stem for path in (FOLDER / group).glob("*.yaml"))
+    return sorted(path.stem for path in (CONF_FOLDER / group).glob("*.yaml"))
 
 
 @pytest.mark.parametrize("group", PLUGIN_GROUPS)
 def test_no_choice_repeats_a_default_of_its_class(group):
     for name in stems(group):
-        written = yaml.safe_load((FOLDER / group / f"{name}.yaml").read_text())
+        written = yaml.safe_load((CONF_FOLDER / group / f"{name}.yaml").read_text())
         defaults = plugins.defaults_of(plugins.locate(group, written))
         assert [key for key in defaults if key in written and written[key] == defaults[key]] == []
 
 
 def test_no_file_repeats_a_default_of_the_schema():
-    written = yaml.safe_load((FOLDER / "config.yaml").read_text())
+    written = yaml.safe_load((CONF_FOLDER / "config.yaml").read_text())
     assert [key for key in written if key in Config.model_fields] == ["output"]
     assert config_of(["data=npz"]).scenario == Scenario()
     assert plugins.build("method", config_of().method) == faircfl.FedCIL()

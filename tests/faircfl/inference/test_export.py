@@ -88,7 +88,7 @@ def test_text_is_hashed_alike(reviews, tmp_path):
     pd.DataFrame({"review": texts}).to_csv(tmp_path / "new.csv", index=False)
     found = exported_script(faircfl.export(folder), tmp_path / "new.csv")
     assert_alike(found, faircfl.load_model(folder), texts)
-    assert standalone.EMPTY == numbers._MISSING
+    assert standalone.EMPTY == numbers.MISSING_SPELLINGS
 
 
 @pytest.mark.parametrize(("pooling", "said"), [("mean", "the mean of"), ("cls", "the cls pooling")])

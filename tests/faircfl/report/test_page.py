@@ -22,7 +22,7 @@ from faircfl.report.study import study_of_log
 from faircfl.report.tables.latex import latex_text
 from fairness import Row, audit
 from fairness.log import COLUMNS
-from server_app.results.figures import Results
+from server_app.results.run_results import Results
 
 CLIENTS = ("</script><script>alert(1)</script>", "<script>", "=1+1", "d")
 # As mathtext this would raise; as LaTeX it would read a file.

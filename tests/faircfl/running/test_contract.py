@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from support import config_of, records, run
 
-from faircfl.config.choices import FOLDER
+from faircfl.config.choices import CONF_FOLDER
 from faircfl.core.errors import UserError
 
-METHODS = sorted(path.stem for path in (FOLDER / "method").glob("*.yaml"))
+METHODS = sorted(path.stem for path in (CONF_FOLDER / "method").glob("*.yaml"))
 BRIEF = {"local_steps": 1, "server_steps": 1, "batch_size": 4, "epochs": 1, "features": 32}
 SCENARIO = "clients=2 clients_per_round=2 tasks=2 rounds_per_task=1 classes=4"
 

@@ -8,9 +8,9 @@ from support import SMALL, TINY, merged, outcome, records, run
 import faircfl
 from faircfl import Digits, UserError, read_log
 from faircfl.cli import main
-from faircfl.config.choices import FOLDER
+from faircfl.config.choices import CONF_FOLDER
 
-SELECTORS = sorted(path.stem for path in (FOLDER / "strategy").glob("*.yaml"))
+SELECTORS = sorted(path.stem for path in (CONF_FOLDER / "strategy").glob("*.yaml"))
 
 
 def test_the_default_federation_learns_and_replay_is_why(tmp_path):

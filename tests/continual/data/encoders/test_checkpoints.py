@@ -16,7 +16,7 @@ import faircfl
 from continual.data.encoders.checkpoint import with_pinned_encoder
 from continual.data.encoders.embedding import embed_texts, pooling_of
 from faircfl import UserError
-from faircfl.running.runs import go_on
+from faircfl.running.runs import continue_run
 
 TEXTS = ["good bad day", "bad"]
 TOKENS = [[2, 5, 6, 7, 3], [2, 6, 3]]
@@ -199,7 +199,7 @@ def test_a_sweeps_run_goes_on_with_the_revision_that_it_began_with(hub, table, t
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "cut", base=lines, callbacks=[stop_at(1)])
     hub.main = SECOND
-    go_on(config_of([*lines, f"output={tmp_path / 'cut'}"]), quiet=True)
+    continue_run(config_of([*lines, f"output={tmp_path / 'cut'}"]), quiet=True)
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
 
 

@@ -7,9 +7,9 @@ from sklearn.datasets import load_digits
 
 from continual.data.base import DataSource
 from continual.data.public.digits import Digits
-from continual.data.scenario.parts import scored_with
+from continual.data.scenario.parts import undealt_whole
 from continual.data.scenario.shifts import Permutation, Rotation
-from continual.data.splitting import stratified
+from continual.data.splitting import stratified_splits
 from continual.data.types import Dataset, Scaling, Spec, Split
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
@@ -25,7 +25,7 @@ class Numbered(DataSource):
         rows = np.arange(10 * self.each)
         x = (rows[:, None] + np.arange(6) / 8).astype(np.float32)
         classes = tuple("abcdefghij")
-        splits = stratified(Split(x, rows // self.each), classes, seed)
+        splits = stratified_splits(Split(x, rows // self.each), classes, seed)
         return Dataset(Spec("vector", (6,)), classes, *splits)
 
 
@@ -77,7 +77,7 @@ def test_under_skew_held_out_rows_are_dealt_in_the_training_shares(dirichlet, sp
         # The four others may each need a row that their share would not give them.
         assert part.count(split) == pytest.approx(part.count("train") * per_class / 700, abs=4)
         assert part.count(split) >= 1
-        whole, places = scored_with(part, split)
+        whole, places = undealt_whole(part, split)
         assert np.array_equal(whole.raw(split)[places], part.raw(split))
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from support import config_of
 
-from continual.data.advice import setting
+from continual.data.advice import shell_setting
 from continual.data.readers.in_memory import from_arrays, from_frame
 from continual.data.readers.table import Table
 from continual.data.tables.cells import as_text
@@ -240,7 +240,7 @@ def test_repeated_and_nested_columns_can_be_ignored_as_advised(save):
 def test_any_name_in_advice_survives_the_shell_and_hydra():
     names = ["a", "Mass (g)", "größe", "2020", "1_1", "1.50", "null", "it's", 'a "b", c', "$HOME"]
     names += ["${x}", "a\\", "a\\b", 'a\\"', "a\\${x}", "[*]", "`id`!", "a=b: c"]
-    advice = f"{setting('data.ignore', names)} {setting('data.sheet', '2024')}"
+    advice = f"{shell_setting('data.ignore', names)} {shell_setting('data.sheet', '2024')}"
     source = plugins.load(config_of(["data=table", *shlex.split(advice)]), "data")
     assert (list(source.ignore), source.sheet) == (names, "2024")
 

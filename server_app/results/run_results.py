@@ -21,7 +21,7 @@ SCORED_ON_VALIDATION = "Scored on validation data, not test data (evaluate_on=va
 STEERING_LOG = "Scored on validation data, which also steered the run"
 
 
-def mark_of(config: Mapping[str, Any]) -> str | None:
+def caveat_of(config: Mapping[str, Any]) -> str | None:
     """Return what every table of a run must say, if its scores are not from unseen test data."""
     if config.get("evaluate_on") == "validation":
         return SCORED_ON_VALIDATION
@@ -45,11 +45,11 @@ class Results:
     is_steering_log: bool = False
 
     @property
-    def mark(self) -> str | None:
+    def caveat(self) -> str | None:
         """This is the caption of every table, if the scores are not from unseen test data."""
         if self.is_steering_log:
             return STEERING_LOG
-        return mark_of(self.stored.config) if self.stored else None
+        return caveat_of(self.stored.config) if self.stored else None
 
     @cached_property
     def final(self) -> Final:
