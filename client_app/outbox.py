@@ -1,7 +1,7 @@
 """The outbox is the one exit from a node. `RULES` lists all that can pass through it.
 
 Handlers return values and never touch a Flower message. `release` applies the node's policy to
-such a value field by field, and serialises it. A field without a rule is not sent.
+such a value field by field, and serialises it. A field without a rule makes the reply a refusal.
 """
 
 import logging
@@ -115,20 +115,20 @@ def _merge_small_bins(bins: Iterable[Mapping[int, int]] | None, policy: Policy) 
 
 
 def _merge_small_margin_bins(margins: Mapping[str, Any], policy: Policy) -> Any:
-    if policy.min_count == 1:
+    if policy.min_count == 1:  # nothing would change, and there is a histogram for every class
         return margins
     return {owner: merged_margins(counts, policy.min_count) for owner, counts in margins.items()}
 
 
 def _require_large(samples: int, policy: Policy) -> int:
-    """`Policy.usable` has removed the small cells, so one that gets here was counted in error."""
+    """Refuse a count under `min_count`. `Policy.usable` should have removed its samples."""
     if 0 < samples < policy.min_count:
         raise Withheld(f"a count is of fewer than {policy.min_count} samples (min_count)")
     return samples
 
 
 def _require_large_cells(counts: Mapping[str, tuple[int, int]], policy: Policy) -> Any:
-    for _, samples in counts.values():
+    for _correct, samples in counts.values():
         _require_large(samples, policy)
     return counts
 
@@ -187,7 +187,7 @@ RULES: dict[type, dict[str, Rule]] = {
     Evaluation: {
         **_COUNT_RULES,
         "steering": _nested,
-        "own": _unchanged,  # these are counts within the cells of `counts`
+        "own": _unchanged,  # correct answers, on the samples that `counts` has passed
         "bins": _merge_small_bins,
         "margins": _merge_small_margin_bins,
     },

@@ -177,10 +177,10 @@ class Tracker:
 
     def _check_groups(self, rows: Sequence[Row | GroupRow], number: int) -> None:
         """Refuse a mix of rows with and without a group, in this round or with earlier ones."""
-        widths = set(map(len, rows))
+        column_counts = set(map(len, rows))
         if self._scored:
-            widths.add(len(self._scored[0].log))
-        if len(widths) > 1:
+            column_counts.add(len(self._scored[0].log))
+        if len(column_counts) > 1:
             raise LogError(f"round {number}: either all of a log's rows have a group, or none")
 
     def _check_tasks(self, log: Columns, number: int) -> None:
@@ -211,7 +211,7 @@ class Tracker:
         engine = self._engine
         record = engine.clients[engine.client_ids[client]]
         state: dict[str, Any] = dict(zip(record.dtype.names, record.item(), strict=True))
-        labels = engine.pair_ids[client]
+        labels = engine.pair_ids[client]  # for each of its classes, a row of `engine.pairs`
         pair_ids = np.fromiter(labels.values(), np.int64, len(labels))
         accuracy = engine.pairs["correct"][pair_ids] / engine.pairs["total"][pair_ids]
         tasks = engine.pairs["class_task"][pair_ids].tolist()
@@ -221,7 +221,7 @@ class Tracker:
             task=state["task"],
             tasks=tuple(self._tasks[client]),
             selections=state["selections"],
-            last_selected=state["last_selected"] or None,
+            last_selected=state["last_selected"] or None,  # the engine has 0 for never
             last_selected_task=state["last_selected_task"] or None,
             accuracy=state["accuracy"],
             forgetting=none_if_nan(state["forgetting"]),
@@ -290,7 +290,7 @@ def _keeps_the_rules(log: Columns) -> bool:
     keys = np.ravel_multi_index(codes, [column.max() + 1 for column in codes])
     rows_are_distinct = len(pd.unique(keys)) == len(keys)
 
-    client_codes = codes[0]
+    client_codes = pd.factorize(log["client"])[0]
     _, first_rows = np.unique(client_codes, return_index=True)
     first_of_client = first_rows[client_codes]
     clients_are_consistent = all(

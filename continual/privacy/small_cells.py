@@ -29,17 +29,18 @@ from faircfl.core.notes import Note, warning
 if TYPE_CHECKING:  # it loads torch, which a roll call does without
     from continual.calibration import MarginCounts
 
-# A client may hold back whole classes, a class's validation or test samples, or groups' names.
+# A client may hold back whole classes, the held-out samples behind scores, or groups' names.
 HeldBack = Literal["classes", "scores", "groups"]
 
 
 @dataclass(frozen=True, eq=False)
 class GuardedStreams:
-    """These `Streams` are others without their small cells.
+    """These `Streams` are a view of `whole` with its small cells removed.
 
     A class with too few training samples is left out whole, and so is a task or client that this
     leaves empty. A validation or test cell that is too small is emptied, and the samples of a
-    group that is too small count as of no known group.
+    group that is too small count as of no known group. So may those of the next smallest group,
+    if subtraction would otherwise give the hidden one away.
 
     Attributes:
         whole: the streams with all their samples.
@@ -71,7 +72,7 @@ class GuardedStreams:
 
     @property
     def periods(self) -> Mapping[str, Sequence[int]]:
-        """These are the periods of the tasks that each client keeps, as in `FixedStreams`."""
+        """These are the calendar periods, from 1, of the tasks that each client keeps."""
         kept = {}
         for client, periods in periods_of(self.whole).items():
             pairs = zip(periods, self.whole.tasks(client), strict=True)
@@ -133,12 +134,12 @@ class GuardedStreams:
 
 
 def guarded_moments(moments: Moments, min_count: int) -> Moments:
-    """Return the moments with zeros, as for an empty column, where too few cells are filled."""
+    """Return the moments with zeros, as for an empty column, where a column has too few values."""
     if not moments:
         return moments
     table = np.array(moments)
-    filled_cells = table[0]
-    guarded: Moments = np.where(filled_cells >= min_count, table, 0.0).tolist()
+    value_counts, _means, _squares = table
+    guarded: Moments = np.where(value_counts >= min_count, table, 0.0).tolist()
     return guarded
 
 

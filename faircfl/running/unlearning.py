@@ -19,7 +19,7 @@ from server_app.data_review import review_data
 from server_app.opening import stored_clients
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoint, Checkpoints
 from server_app.store.data_record import save_data_record, stamp_of
-from server_app.store.migrations.folders import upgrade
+from server_app.store.migrations.folders import upgrade_format
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import last_status
 from strategies.federation_state import FederationState
@@ -61,7 +61,7 @@ def take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
     memory = RoundMemory(StateStore(folder / MEMORY_FOLDER, writer), federation.memory)
     checkpoint, outdated = _without(config, checkpoint, memory, clients, leaving)
 
-    upgrade(folder)
+    upgrade_format(folder)
     memory.commit(federation.round)  # under new keys, so that the old checkpoint stays sound
     writer.wait()
     for key in outdated:

@@ -22,7 +22,7 @@ from server_app.opening import reopen
 from server_app.resuming import flower_resume_command, resume_command
 from server_app.store.checkpoints import Checkpoint
 from server_app.store.data_record import stored_data_record
-from server_app.store.migrations.folders import upgrade
+from server_app.store.migrations.folders import upgrade_format
 from server_app.store.models import newest_model, publish
 from server_app.store.run_folder import locked
 from server_app.store.status_file import status_of, with_log_lengths, write_status
@@ -87,20 +87,21 @@ def withdraw(
     path, sites = Path(config.output), [site, *also]
     with locked(path):
         checkpoint = take_out(config, sites)
-        upgrade(path)
-        scores_now = _needs_scoring_round(config, checkpoint.federation)
-        if last_status(path).withdrawing:
-            _publish(config, checkpoint, still_withdrawing=site if scores_now else None)
-    if scores_now:
+        upgrade_format(path)
+        will_score = _needs_scoring_round(config, checkpoint.federation)
+        if last_status(path).withdrawing:  # `take_out` sets this until its model is published
+            _publish(config, checkpoint, still_withdrawing=site if will_score else None)
+    if will_score:
         opened = reopen(config)
-        if _has_nothing_to_learn(config, checkpoint.federation):  # reopening may find new data
+        # Reopening has reviewed the data, and may have recorded new tasks.
+        if _has_nothing_to_learn(config, checkpoint.federation):
             execute(opened, quiet=True)
     with locked(path):
         federation = last_checkpoint(path).federation
         remnants = find_remnants(StoredRun.open(path), federation, sites)
         if purge:
             remove_remnants(remnants)
-    command = _command_that_scores(config, federation, sites)
+    command = _command_that_scores(config, federation)
     return Withdrawn(len(federation.models), remnants, purge, command)
 
 
@@ -132,7 +133,7 @@ def _publish(config: Config, checkpoint: Checkpoint, still_withdrawing: str | No
     before = last_status(folder)
     state = before.state
     if before.claims_to_be_live and still_withdrawing is None:
-        state = "interrupted"  # or this process, which stamps the status, would pass for the run
+        state = "interrupted"  # otherwise readers would take this process for a live run
     status = replace(
         with_log_lengths(status_of(config, federation, before.sites), checkpoint.marks),
         state=state,
@@ -143,12 +144,10 @@ def _publish(config: Config, checkpoint: Checkpoint, still_withdrawing: str | No
     write_status(folder, status)
 
 
-def _command_that_scores(
-    config: Config, federation: FederationState, sites: Sequence[str]
-) -> str | None:
-    """Return the command that resumes the run, unless a round since the sites left has a model."""
-    withdrawals = (federation.members[site].withdrawal for site in sites)
-    if all(each and each.round < federation.models[-1] for each in withdrawals):
+def _command_that_scores(config: Config, federation: FederationState) -> str | None:
+    """Return the command that resumes the run, or None if its newest model has been scored."""
+    made_by_withdrawals = {m.withdrawal.model for m in federation.members.values() if m.withdrawal}
+    if len(federation.models) not in made_by_withdrawals:
         return None
     if federation.has_real_sites:
         return flower_resume_command(config, simulated=False)

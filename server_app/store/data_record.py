@@ -16,7 +16,7 @@ from continual.runtime.storage import write_atomically
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
 from faircfl.core.notes import Note
-from server_app.store.migrations.folders import upgrade
+from server_app.store.migrations.folders import upgrade_format
 from server_app.store.records import read_record, record_bytes
 
 DATA_FILE = "data.json"
@@ -52,7 +52,7 @@ def stored_data_record(folder: Path) -> DataRecord | None:
 
 
 def save_data_record(folder: Path, record: DataRecord) -> None:
-    upgrade(folder)
+    upgrade_format(folder)
     write_atomically(folder / DATA_FILE, record_bytes(record))
 
 

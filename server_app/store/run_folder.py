@@ -27,7 +27,7 @@ from faircfl.core.errors import UserError
 from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
 from fairness.figures import load_metrics
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
-from server_app.store.migrations.folders import upgrade
+from server_app.store.migrations.folders import upgrade_format
 from server_app.store.models import publish
 from server_app.store.partition import format_partition
 from server_app.store.records import Final, record_bytes
@@ -99,7 +99,7 @@ class RunFolder:
         self._final_round = before.round if before.is_settled else 0
         self._restore()
 
-        upgrade(self.path)
+        upgrade_format(self.path)
         # Readers trust the status, so it must never promise more than the logs hold.
         if not self.federation.round:
             for name, text in empty_logs.items():

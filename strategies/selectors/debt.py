@@ -50,12 +50,13 @@ class Debt(Selector):
         candidates = context.candidates
         standings = [context.history.standing(candidate.name) for candidate in candidates]
         pairs = list(zip(candidates, standings, strict=True))
-        owed = _class_debts(context)
-        debts = np.array(list(owed.values()))
+        debt_by_class = _class_debts(context)
+        debts = np.array(list(debt_by_class.values()))
         holdings = [_holdings(candidate, standing) for candidate, standing in pairs]
-        current, earlier = (_shares(labels, owed) for labels in zip(*holdings, strict=True))
+        current = _shares([now for now, _ in holdings], debt_by_class)
+        earlier = _shares([before for _, before in holdings], debt_by_class)
         waited = np.array([rounds_waited(context, s) if s else 0 for s in standings])
-        untrained = np.array([not s or s.last_selected_task != c.task for c, s in pairs])
+        untrained = np.array([_is_untrained(*pair) for pair in pairs])
 
         limit = self.max_wait
         if limit is None:
@@ -64,12 +65,12 @@ class Debt(Selector):
         urgency = np.array([_urgency(context, s, c.name in due) for c, s in pairs], dtype=float)
         ties, picks = context.rng.random(len(candidates)), []
         for _ in range(min(context.count, len(candidates))):
-            owed_now, owed_before = current @ debts, earlier @ debts
-            claims = waited + self.debt_weight * (owed_now + owed_before)
-            claims += np.where(untrained, self.task_weight * (1 + owed_now), 0.0)
+            current_debt, earlier_debt = current @ debts, earlier @ debts
+            claims = waited + self.debt_weight * (current_debt + earlier_debt)
+            claims += np.where(untrained, self.task_weight * (1 + current_debt), 0.0)
             # Urgency decides first, then the claim, and then chance.
             best = np.lexsort((ties, claims.round(9), urgency))[-1]
-            reason = f"claim {claims[best]:.1f}: its classes are owed {owed_now[best]:.2f}"
+            reason = f"claim {claims[best]:.1f}: its classes are owed {current_debt[best]:.2f}"
             if standings[best] is None:
                 reason = "not evaluated yet"
             elif urgency[best]:
@@ -78,6 +79,11 @@ class Debt(Selector):
             debts[current[best] + earlier[best] > 0] *= 1 - self.repayment
             urgency[best] = -np.inf  # so that it is not picked again
         return picks, state
+
+
+def _is_untrained(candidate: Candidate, standing: Standing | None) -> bool:
+    """Return whether the client has yet to train in its current task."""
+    return standing is None or standing.last_selected_task != candidate.task
 
 
 def _urgency(context: SelectionContext, standing: Standing | None, is_due: bool) -> float:
@@ -102,7 +108,7 @@ def _holdings(candidate: Candidate, standing: Standing | None) -> tuple[set[str]
     """Return the client's current classes, and its earlier ones."""
     if standing is None:
         return set(candidate.labels), set()
-    # The log's names, where it has them yet, tell the domains of one label apart.
+    # A returning label has a debt of its own under its logged name, such as `7@rotated30`.
     logged = standing.current_classes if standing.task == candidate.task else ()
     current = set(logged or candidate.labels)
     return current, standing.class_accuracy.keys() - current
@@ -126,7 +132,10 @@ def _due(context: SelectionContext, limit: int) -> set[str]:
         for (name, standing), tie in zip(standings, ties, strict=True)
         if standing
     )
-    # The first `place` clients must all train within `slack` more rounds. Those for whom these
-    # rounds have no picks must train now.
-    excess = [place - slack * context.count for place, (slack, _, _) in enumerate(queue, 1)]
+    # The queue's first few clients must all train by the deadline of the last of them. As many
+    # as the later rounds before that deadline have no picks for must train now.
+    excess = [
+        clients - rounds_left * context.count
+        for clients, (rounds_left, _, _) in enumerate(queue, 1)
+    ]
     return {name for _, _, name in queue[: max([0, *excess])]}

@@ -10,6 +10,7 @@ from faircfl.federation.local import LocalFederation
 
 
 @pytest.mark.slow
+@pytest.mark.timing
 def test_the_run_outlasts_a_killed_node_a_late_one_new_data_and_a_killed_server(tmp_path):
     sites, run = tmp_path / "sites", tmp_path / "run"
     growing, steady, killed, late = names = deal_sites(sites, clients=4)

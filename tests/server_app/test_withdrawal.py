@@ -28,6 +28,7 @@ from client_app.protocol import HelloRequest
 from continual.runtime.storage import load_state
 from faircfl.cli import main
 from faircfl.core.errors import UserError
+from faircfl.inference.finished import FinishedRun
 from server_app.store.models import model_numbers
 from server_app.store.run_folder import locked
 
@@ -75,7 +76,7 @@ def test_ridge_becomes_the_run_that_never_had_the_site(lines, tmp_path):
     np.testing.assert_allclose(weights(folder), weights(never), atol=1e-6)
     ours, theirs = (faircfl.load_model(each) for each in (folder, never))
     np.testing.assert_allclose(ours.predict_proba(new), theirs.predict_proba(new), atol=1e-5)
-    assert ours.run.categories == theirs.run.categories
+    assert FinishedRun(folder).categories == FinishedRun(never).categories
     assert (done.model, done.resume, status(folder)["state"]) == (4, None, "finished")
     assert [records(folder)[-1][key] for key in ("trained", "skipped")] == [[], False]
 

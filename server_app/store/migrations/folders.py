@@ -8,7 +8,7 @@ from server_app.store.migrations.configs import Json
 from server_app.store.migrations.json_files import OLD_FORMATS, migrate_file
 
 
-def upgrade(folder: Path) -> None:
+def upgrade_format(folder: Path) -> None:
     """Store an old run's `run.json` in format 3. Call this before writing to a stored run.
 
     An older release then refuses the folder by its format, and never meets a file of today's.

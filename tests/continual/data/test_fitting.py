@@ -264,6 +264,6 @@ def test_a_sweep_resumes_skips_and_groups_its_fitted_runs(tmp_path, capsys):
     assert json.loads((first / "run.json").read_text())["config"]["scenario"]["tasks"] == 2
     faircfl.sweep(sweep)
     assert "of which 0 are still to do" in capsys.readouterr().out
-    assert len(load_study(tmp_path / "sweep").groups) == 1
+    assert len(load_study(tmp_path / "sweep").variants) == 1
     # Five tasks that are asked for are another run than five that give way to the data.
     assert first not in faircfl.sweep([*sweep, "scenario.tasks=5", "seed=0"]).finished

@@ -2,7 +2,6 @@
 
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 import pretend_cases
@@ -10,13 +9,13 @@ import pytest
 from support import merged, run
 from toy_federation import ToyFederation, toy
 
-import conf
 import faircfl
 from continual.methods.ewc import FedAvgEwc
 from continual.runtime.storage import load_state
+from faircfl.config.choices import CONF_FOLDER
 from server_app.store.stored_run import StoredRun
 
-METHODS = sorted(path.stem for path in Path(conf.__file__).with_name("method").glob("*.yaml"))
+METHODS = sorted(path.stem for path in (CONF_FOLDER / "method").glob("*.yaml"))
 SHORT = [
     *("scenario.tasks=2", "scenario.rounds_per_task=1", "scenario.clients=2"),
     *("scenario.clients_per_round=2", "device=cpu", "workers=2", "precision=float32"),

@@ -218,7 +218,7 @@ def test_real_sites_are_told_the_revision_and_an_export_names_it(hub, table, tmp
     folder = run_on(RealSites(nodes, moving_on), tmp_path / "run", *lines, base=RIDGE)
     assert faircfl.load_model(folder).agreement.spec.columns[0] == f"org/model@{FIRST[:16]}:cls[0]"
     encoder = json.loads((faircfl.export(folder) / "inputs.json").read_text())["encoder"]
-    assert (encoder["name"], encoder["pooling"]) == (f"org/model@{FIRST}:cls", "cls")
+    assert [encoder[key] for key in ("name", "revision", "pooling")] == ["org/model", FIRST, "cls"]
 
 
 def test_only_a_server_of_real_sites_may_do_without_the_model(hub, caplog):
