@@ -67,7 +67,7 @@ def test_a_year_in_small(federation, tmp_path, monkeypatch):
     run_id = start(federation, *SETTINGS, "service=true", "poll_seconds=10", f"output={folder}")
     wait_for("the first month", lambda now: now["model"] == 1)
     assert "How a read its columns. Numbers, standardised: age, dose." in " ".join(
-        status(folder)["notes"]
+        note["text"] for note in status(folder)["notes"]
     )
     before, idle_since = sizes(), time.time()
     if not federation.why_no_proxy:

@@ -1,8 +1,8 @@
 """This package is the only code that knows the stored formats 1 and 2.
 
 A file is migrated in memory each time it is read, and reading never writes. Before anything is
-written to an old folder, `folders.upgrade_format` stores its `run.json` in format 3, so that an older
-release refuses the folder. Its other files stay as they are until the run replaces them. One
+written to an old folder, `folders.upgrade_format` stores its `run.json` in format 3, so that an
+older release refuses the folder. Its other files stay as they are until the run replaces them. One
 folder can therefore hold files of all formats, and each file is recognised by its own contents.
 
     configs       a configuration, from format 1 to 2 and from 2 to 3
