@@ -12,6 +12,7 @@ from benchmarks import (
     archive,
     encoder,
     leakage,
+    million,
     next_year,
     operating,
     overhead,
@@ -28,7 +29,7 @@ from benchmarks import (
 from continual.runtime import fallbacks
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
-NEED_TABLES = {"sites", "next-year", "drift"}
+NEED_TABLES = {"sites", "own-files", "next-year", "drift"}
 NEED_GPU = {"gpu-step", "gpu"}
 
 
@@ -56,7 +57,7 @@ def main() -> int:
         "drift": lambda: operating.drift(args.tables),
         "real-rounds": real_rounds.main,
         "wide-rounds": wide_rounds.memory,
-        "million": wide_rounds.million,
+        "million": million.main,
         "versus-flower": versus_flower.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(emnist),

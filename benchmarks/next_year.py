@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.metrics import brier_score_loss
 
 import faircfl
-from benchmarks.own_files import logistic_regression
+from benchmarks.rivals import logistic_regression
 from faircfl import cli
 
 LABEL, SEEDS = "severe", 3

@@ -1,107 +1,54 @@
-"""This benchmark compares the README's command with logistic regression, on ordinary tables."""
+"""This benchmark compares the README's command with boosting and logistic regression, on tables."""
 
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-from sklearn import datasets
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import faircfl
-from continual.data.names import index_names
-from continual.data.splitting import split_rows
-from faircfl.config import plugins
+from benchmarks.rivals import accuracy_and_auroc, boosting, logistic_regression, rows_of
 
-SMALL_SEEDS = 5
-# Each file under the folder of tables, with its label and the columns that are no input.
+SEEDS = range(5)
+# Each file under the folder of tables, with the roles of its columns.
 TABLES = {
-    "heart/heart.csv": ("disease", []),
-    "nass/nass.csv": ("severe", []),
-    "portal/portal.csv": ("species", []),
-    "covertype/train.csv": ("Cover_Type", ["Id"]),
+    "hpc/hpc.csv": "data.label=class",
+    "storms/storms.csv": "data.label=status data.ignore=[category]",
+    "covertype/train.csv": "data.label=Cover_Type",
+    "heart/heart.csv": "data.label=disease",
+    "nass/nass.csv": "data.label=severe",
+    "portal/portal.csv": "data.label=species",
+    # These had no part in the design.
+    "adult/adult.csv": "data.label=income",
+    "phoneme/phoneme.csv": "data.label=class",
+    "wine/winequality-white.csv": "data.label=quality",
 }
 
 
-class Case(NamedTuple):
-    """A case is a table to learn, and how many seeds to try on it."""
-
-    file: Path
-    label: str
-    id_columns: list[str]
-    seeds: int
-
-
-class Result(NamedTuple):
-    """A result holds one seed's number of tasks, and its accuracies in percent."""
-
-    tasks: int
-    average_accuracy: float
-    ours: float
-    rival: float
+def main(root: str, tables: Mapping[str, str] = TABLES, seeds: Iterable[int] = SEEDS) -> None:
+    """Print each model's mean accuracy and AUROC on those of the `tables` that are in `root`."""
+    for name, roles in tables.items():
+        if not Path(root, name).exists():
+            print(f"{name} is not in {root}")
+            continue
+        scores = pd.concat([measure(Path(root, name), roles.split(), seed) for seed in seeds])
+        means = scores.groupby(level=0, sort=False).mean()
+        line = (
+            f"{model} {accuracy:.1f} ({auroc:.1f})" for model, accuracy, auroc in means.itertuples()
+        )
+        print(f"{name}, accuracy (AUROC): {', '.join(line)}", flush=True)
 
 
-def main(root: str | None) -> None:
-    """Print a line for each of scikit-learn's own tables, and for those in `root` if given."""
-    print(
-        "table, seeds, tasks, AA: test rows right, by logistic regression, difference (its range)"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        for case in _cases(Path(folder), root):
-            output = Path(folder, f"{case.file.parent.name}-{case.file.stem}")
-            results = [_measure(case, seed, output / str(seed)) for seed in range(case.seeds)]
-            tasks, average, ours, rival = np.array(results).T
-            leads = ours - rival
-            print(
-                f"{case.file.name}, {case.seeds}, {tasks[0]:.0f}, {average.mean():.1f}: "
-                f"{ours.mean():.1f}, {rival.mean():.1f}, "
-                f"{leads.mean():+.1f} ({leads.min():+.1f} to {leads.max():+.1f})",
-                flush=True,
-            )
-
-
-def logistic_regression() -> Pipeline:
-    """Return the rival, which imputes and scales the numbers, and one-hot codes other columns."""
-    numbers = make_pipeline(SimpleImputer(), StandardScaler())
-    columns = make_column_transformer(
-        (numbers, make_column_selector(dtype_include="number")),
-        remainder=OneHotEncoder(handle_unknown="ignore"),
-    )
-    return make_pipeline(columns, LogisticRegression(max_iter=1000))
-
-
-def _cases(folder: Path, root: str | None) -> Iterator[Case]:
-    """Yield scikit-learn's tables, which it writes into `folder`, and then those in `root`."""
-    for name in ("iris", "wine", "breast_cancer"):
-        file = folder / f"{name}.csv"
-        getattr(datasets, f"load_{name}")(as_frame=True).frame.to_csv(file, index=False)
-        yield Case(file, "target", [], SMALL_SEEDS)
-    if root:
-        for name, (label, id_columns) in TABLES.items():
-            yield Case(Path(root, name), label, id_columns, seeds=1)
-
-
-def _measure(case: Case, seed: int, output: Path) -> Result:
-    """Train faircfl and its rival on the same rows, and score both on the same test rows."""
-    data = ["data=table", f"data.path={case.file}", f"data.label={case.label}"]
-    run = faircfl.run(["experiment=recommended", *data, f"seed={seed}"], output=output, quiet=True)
-    table = pd.read_csv(case.file, na_values="?").drop(columns=case.id_columns)
-    classes, y = index_names(table.pop(case.label).astype(str).tolist())
-    train, _, test = split_rows(y, classes, seed)
-    used = plugins.load(run.config, "data").load(seed)
-    if not (np.array_equal(used.train.y, y[train]) and np.array_equal(used.test.y, y[test])):
-        raise RuntimeError(f"the run did not split {case.file} as its rival does")
-    rival = logistic_regression().fit(table.iloc[train], y[train])
-    answers = faircfl.load_model(run.folder).predict(table.iloc[test])
-    return Result(
-        tasks=run.config.scenario.tasks,
-        average_accuracy=100 * (run.summary.average_accuracy or 0),
-        ours=100 * np.mean(np.array(answers) == np.array(classes)[y[test]]),
-        rival=100 * rival.score(table.iloc[test], y[test]),
-    )
+def measure(file: Path, settings: Sequence[str], seed: int) -> pd.DataFrame:
+    """Train faircfl and its rivals on the same rows, and score all on the same test rows."""
+    overrides = ["experiment=recommended", "data=table", f"data.path={file}", f"seed={seed}"]
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        run = faircfl.run([*overrides, *settings], output=Path(folder, "run"), quiet=True)
+        table, x, y, train, test = rows_of(run)
+        found = {"faircfl": faircfl.load_model(run.folder).predict_proba(table[test]).fillna(0)}
+        for name, model in (("boosting", boosting(x, seed)), ("logistic", logistic_regression())):
+            model.fit(x[train], y[train])
+            found[name] = pd.DataFrame(model.predict_proba(x[test]), columns=model.classes_)
+    scores = {name: accuracy_and_auroc(y[test], each) for name, each in found.items()}
+    return pd.DataFrame(scores, index=["accuracy", "auroc"]).T

@@ -3,8 +3,8 @@
 The rivals are the site training alone, the shared model, and scikit-learn's models.
 """
 
+import warnings
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,19 +12,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 
 import faircfl
-from continual.data.scaling import combine_moments, moments, prepare_inputs
-from continual.data.types import SplitName, Task
-from faircfl.config import plugins
-from faircfl.config.schema import Config
+from benchmarks.rivals import boosting, logistic_regression, rows_of
 
 TABLES = {
-    "heart": "data.label=disease data.client=hospital scenario.tasks=1",
-    "nass": "data.label=severe data.client=site data.task=year data.group=sex scenario.tasks=6",
+    "heart": "data.label=disease data.client=hospital",
+    "nass": "data.label=severe data.client=site data.task=year data.group=sex",
     "portal": "data.label=species data.client=plot data.task=period data.ignore=[year]",
+    "own_styles": "data.label=y data.client=wearer",
+    "contraception": "data.label=use data.client=district",
 }
 RUNS = {"federation": [], "alone": ["control=alone"]}
 # Ridge's final model does not depend on the rounds, so every site trains in a task's only one.
@@ -46,10 +43,11 @@ def main(root: str, output: str) -> None:
     """Print each table's mean accuracies, and write each site's to `sites.csv` in `output`.
 
     Args:
-        root: the folder that holds TABLE/TABLE.csv for each of `TABLES`.
+        root: the folder that holds TABLE/TABLE.csv for any of `TABLES`.
         output: the folder in which the runs are kept, and from which they are reused.
     """
-    scores = pd.DataFrame([score for table in TABLES for score in _scores(table, root, output)])
+    tables = [table for table in TABLES if Path(root, table).is_dir()]
+    scores = pd.DataFrame([score for table in tables for score in _scores(table, root, output)])
     by_seed = scores.pivot_table("accuracy", ["table", "site", "seed"], "model", sort=False)
     sites = by_seed.groupby(["table", "site"], sort=False).mean()
     print((100 * sites.groupby("table").mean()).round(1).T)
@@ -76,41 +74,28 @@ def _scores(table: str, root: str, output: str) -> Iterator[Score]:
             for site, accuracy in (counts["correct"] / counts["total"]).items():
                 yield Score(table, site, run.config.seed, model, accuracy)
             if model == "federation":
-                for site, rival, accuracy in _rivals(run.config, faircfl.load_model(folder)):
+                for site, rival, accuracy in _rivals(run):
                     yield Score(table, site, run.config.seed, rival, accuracy)
 
 
-def _rivals(config: Config, shared: faircfl.Model) -> Iterator[tuple[str, str, float]]:
+def _rivals(run: faircfl.Run) -> Iterator[tuple[str, str, float]]:
     """Yield the site, the rival's name and its accuracy, for the shared model and scikit-learn's.
 
-    Those get the run's own rows, with all periods at once and a flag for each empty cell.
+    Those get the run's own rows, with all periods at once.
     """
-    streams = plugins.load(config, "data").streams(config.scenario, config.seed)
-    parts = {site: list(chain(*streams.tasks(site))) for site in streams.clients}
-    scaling = combine_moments(streams.spec, [moments(streams.spec, own) for own in parts.values()])
-
-    def rows(own: Task, split: SplitName) -> tuple[np.ndarray, np.ndarray]:
-        raw = np.concatenate([part.raw(split) for part in own])
-        flags = np.isnan(raw[:, list(streams.spec.scaled)])
-        x = np.hstack([prepare_inputs(streams.spec, raw, scaling), flags])
-        return x, np.repeat([part.label for part in own], [part.count(split) for part in own])
-
-    everybody = rows(list(chain(*parts.values())), "train")
-    # Without a penalty, boosting diverges on rare classes.
-    boosting = HistGradientBoostingClassifier(
-        l2_regularization=1, early_stopping=False, random_state=config.seed
-    )
-    pooled = {
-        "pooled logistic": LogisticRegression(max_iter=1000).fit(*everybody),
-        "pooled boosting": boosting.fit(*everybody),
-    }
-    for site, own in parts.items():
-        x, y = rows(own, config.evaluate_on)
-        raw = np.concatenate([part.raw(config.evaluate_on) for part in own])
-        yield site, "shared", float(np.mean(shared.predict(raw) == y))
-        models = pooled | {
-            "own logistic": LogisticRegression(max_iter=1000).fit(*rows(own, "train")),
-            "own commonest": DummyClassifier().fit(*rows(own, "train")),
-        }
-        for name, model in models.items():
-            yield site, name, model.score(x, y)
+    table, x, y, train, test = rows_of(run)
+    sites = table.pop(run.config.data["client"]).astype(str).to_numpy()
+    answers = {name: np.empty(len(y), object) for name in ("own logistic", "own commonest")}
+    with warnings.catch_warnings(action="ignore"):
+        answers["shared"] = np.array(faircfl.load_model(run.folder).predict(table))
+        answers["pooled logistic"] = logistic_regression().fit(x[train], y[train]).predict(x)
+        answers["pooled boosting"] = boosting(x, run.config.seed).fit(x[train], y[train]).predict(x)
+        for site in np.unique(sites[test]):
+            own = sites == site
+            rows = x[own & train], y[own & train]
+            commonest = DummyClassifier().fit(*rows)
+            logistic = logistic_regression().fit(*rows) if len(set(rows[1])) > 1 else commonest
+            answers["own commonest"][own] = commonest.predict(x[own])
+            answers["own logistic"][own] = logistic.predict(x[own])
+            for name, given in answers.items():
+                yield site, name, float(np.mean(given[own & test] == y[own & test]))

@@ -1,4 +1,4 @@
-"""These benchmarks measure ridge's memory as a round's picks grow, and its time on many rows."""
+"""This benchmark measures ridge's memory as a round's picks grow."""
 
 import json
 import tempfile
@@ -8,19 +8,16 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.processes import FAIRCFL, cost_of
-from server_app.store.stored_run import StoredRun
 
 COLUMNS, CLASSES, CLOUDS_PER_CLASS = 10, 10, 3
 WIDE_ROWS, CLIENTS, PICKS = 50_000, 500, (10, 100, 500)
-MANY_ROWS = 1_000_000
-FEATURES = {"default": [], "method.features=1024": ["method.features=1024"]}
 
 
 def memory() -> None:
     """Print the peak memory of one round, in which every pick sends its sums."""
     with tempfile.TemporaryDirectory() as name:
         folder, peaks = Path(name), []
-        data = _write_table(folder, WIDE_ROWS)
+        data = write_table(folder, WIDE_ROWS)
         for picks in PICKS:
             output = folder / f"run-{picks}"
             overrides = [
@@ -37,26 +34,7 @@ def memory() -> None:
             )
 
 
-def million() -> None:
-    """Print what `experiment=recommended` costs on a million rows, and with fewer features."""
-    with tempfile.TemporaryDirectory() as name:
-        folder, seconds = Path(name), []
-        data = _write_table(folder, MANY_ROWS)
-        for number, (setting, features) in enumerate(FEATURES.items()):
-            output = folder / f"run-{number}"
-            overrides = ["experiment=recommended", *data, *features, f"output={output}"]
-            cost = cost_of([*FAIRCFL, "run", *overrides])
-            seconds.append(cost.processor_seconds)
-            accuracy = StoredRun.open(output).audit().summary.average_accuracy
-            print(
-                f"{setting}: {seconds[-1]:.0f} processor seconds, "
-                f"{seconds[-1] / seconds[0]:.2f} of the default's, "
-                f"peak {cost.peak_bytes / 1e9:.1f} GB, AA {accuracy:.4f}",
-                flush=True,
-            )
-
-
-def _write_table(folder: Path, rows: int) -> list[str]:
+def write_table(folder: Path, rows: int) -> list[str]:
     """Write a made-up table, and return the overrides that read it.
 
     Each class is several clouds of points, so that no linear model separates the classes.

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from client_app.lazy_inputs import inputs_of
 from client_app.protocol import Agreement, Counts, Evaluation
-from continual.calibration import MarginCounts, count_margins
+from continual.calibration import Calibration, MarginCounts, count_margins
 from continual.data.scenario.parts import groups_of, undealt_whole
 from continual.data.types import Part, SplitName, Task
-from continual.methods.base import Method, Predictor, Setup
+from continual.methods.base import CPU, Method, Predictor, Setup
 from continual.prediction import best_classes, class_scores, score_bins
 from continual.state import State
 
@@ -60,15 +61,21 @@ class Evaluator:
         self._room = RESIDENT_BYTES
         self._digest = b""
         self._scores: dict[Hashable, np.ndarray] = {}
-        self._answers: dict[Hashable, np.ndarray] = {}
+        self._calibration: Calibration | None = None
+        self._answers: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}
         self._predictor: Callable[[], Predictor]
 
-    def use(self, model: State, own: State) -> None:
-        """Score with this shared model and this client's own state from now on."""
+    def use(self, model: State, own: State, calibration: Calibration | None = None) -> None:
+        """Score with this shared model and this client's own state from now on.
+
+        With a `calibration`, the answer is the likeliest label.
+        """
         digest = model.digest() + own.digest()
         if digest != self._digest:
             self._digest, self._scores, self._answers = digest, {}, {}
             self._predictor = cache(lambda: self._method.predictor(self._setup, model, own))
+        if calibration != self._calibration:
+            self._calibration, self._answers = calibration, {}
 
     def evaluate(self, agreement: Agreement, tasks: dict[int, Task]) -> Evaluation:
         """Return one client's counts on the `tasks` that it has met, which are given by number."""
@@ -139,8 +146,12 @@ class Evaluator:
             scores = [class_scores(self._predictor(), x, task) for x in pieces]
             self._scores[key] = np.concatenate(scores)
         if (key, allowed) not in self._answers:
-            self._answers[key, allowed] = best_classes(self._scores[key], allowed)
-        return self._scores[key][rows], self._answers[key, allowed][rows]
+            deciding = self._scores[key]
+            if self._calibration and allowed:
+                deciding = self._calibration.deciding_scores(deciding, allowed)
+            self._answers[key, allowed] = deciding, best_classes(deciding, allowed)
+        deciding, given = self._answers[key, allowed]
+        return deciding[rows], given[rows]
 
     def _counted(self, answered: Sequence[_Answered]) -> Counts:
         counts, groups = {}, {}
@@ -160,9 +171,11 @@ class Evaluator:
             yield from self._inputs[key]
             return
         kept, room = [], self._room
-        inputs = torch.from_numpy(part.inputs(split, agreement.scaling))
-        for x in inputs.split(ROWS_ENCODED_AT_ONCE):
-            piece = self._method.encode(self._setup, x.to(self._setup.device))
+        on_cpu = replace(self._setup, device=CPU)  # only a piece at a time goes to the device
+        inputs = inputs_of([part], split, on_cpu, agreement.scaling, only_sliced=True)
+        for start in range(0, len(inputs), ROWS_ENCODED_AT_ONCE):
+            x = inputs[start : start + ROWS_ENCODED_AT_ONCE].to(self._setup.device)
+            piece = self._method.encode(self._setup, x)
             room -= piece.nbytes
             if room >= 0:
                 kept.append(piece)

@@ -10,10 +10,12 @@ from typing import Any, Self
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy, site_policy
 from client_app.protocol import Simulation, SiteTask
+from client_app.split_key import SplitKey, split_key_of
 from continual.data.encoders.embedding import encoding_on
 from continual.data.scenario.parts import periods_of
-from continual.data.tables.categories import CategoryCounts, count_categories
-from continual.data.tables.fixed_kinds import fixing_kinds
+from continual.data.schema.usage import count_listed
+from continual.data.tables.hashed.categories import CategoryCounts, count_categories
+from continual.data.tables.rules import SecretKey, reading_tables
 from continual.data.types import Streams, Task
 from continual.privacy.small_cells import GuardedStreams
 from faircfl.config import plugins
@@ -33,6 +35,7 @@ class HostedClients:
         clock: when each client is reachable, and which task it is in.
         state_folder: where the clients keep what they remember between rounds.
         load_part: builds the run's `method` or `model`, given that word.
+        split_key: the secret by which a real site splits its tables, if it keeps one.
     """
 
     names: Sequence[str]
@@ -41,6 +44,7 @@ class HostedClients:
     clock: Clock
     state_folder: Path
     load_part: Callable[[str], Any]
+    split_key: SplitKey | None = None
 
     def task(self, client: str, number: int) -> Task:
         """Return one of a client's tasks, counted from 1."""
@@ -64,6 +68,8 @@ class HostedClients:
         """Count the categories in the training rows of all clients but those named."""
         clients = [name for name in self.names if name not in without]
         parts = (part for name in clients for task in self.streams.tasks(name) for part in task)
+        if layout := self.streams.spec.table:
+            return count_listed(layout, (part.raw("train") for part in parts))
         return count_categories(self.streams.spec, parts)
 
     def for_partition(self, node_config: NodeConfig) -> Self:
@@ -91,10 +97,10 @@ def require_data_to_stay(name: str, pools_data: bool) -> None:
 
 
 @contextmanager
-def reading_for(task: SiteTask) -> Iterator[None]:
+def reading_for(task: SiteTask, secret_key: SecretKey | None = None) -> Iterator[None]:
     """Give the readers the run's settings, which a data source's `load` has no argument for."""
     encoding = encoding_on(task.setup.device, task.encoder_precision, task.encoder_size)
-    with encoding, fixing_kinds(task.column_kinds):
+    with encoding, reading_tables(replace(task.tables, min_count=task.min_count), secret_key):
         yield
 
 
@@ -107,15 +113,18 @@ def site_client(task: SiteTask, node_config: NodeConfig, run: str) -> HostedClie
     name, path = str(node_config["name"]), Path(str(node_config["data-path"])).expanduser()
     source = plugins.build("data", task.data | {"path": str(path)})
     require_site_data(task.data["name"], source)
-    with reading_for(task):
+    state_dir = Path(str(node_config["state-dir"])).expanduser()
+    split_key = split_key_of(node_config, state_dir)
+    with reading_for(task, split_key.read if split_key else None):
         streams = policy.usable(source.site(name, path, task.setup.seed))
     return HostedClients(
         names=[name],
         streams=streams,
         policy=policy,
         clock=SiteClock(task.rounds_per_task),
-        state_folder=Path(str(node_config["state-dir"])).expanduser() / run,
+        state_folder=state_dir / run,
         load_part=partial(_load_part, task, {}, ()),
+        split_key=split_key,
     )
 
 

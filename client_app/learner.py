@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from client_app.evaluator import Evaluator
 from client_app.hosted import HostedClients, require_data_to_stay
+from client_app.lazy_inputs import inputs_of
 from client_app.protocol import (
     Agreement,
+    CalibrateRequest,
     Counts,
     EvaluateRequest,
     Evaluation,
     EvaluationReply,
     Failure,
+    Margins,
     PreviewRequest,
     Reply,
     ScoringRequest,
@@ -85,27 +88,37 @@ class Learner:
                 reply.answers[client] = evaluator.preview(request.agreement, tasks)
         return reply
 
+    def calibrate(self, request: CalibrateRequest) -> Reply[Margins]:
+        """Count each client's margins, under its personal model and under the shared one."""
+        reply, agreement = Reply[Margins](), request.agreement
+        evaluator = self._evaluator(request)
+        for client in request.clients:
+            with reply.catching(client):
+                tasks, answer = self._tasks_met(request, client), Margins(margins={})
+                if self._method.personal:
+                    self._use_personal_model(evaluator, request, reply, client)
+                    answer.margins["personal"] = evaluator.margins(agreement, tasks)
+                    evaluator.use(request.model, State())
+                if self._method.has_shared_model:
+                    answer.margins["shared"] = evaluator.margins(agreement, tasks)
+                reply.answers[client] = answer
+        return reply
+
     def evaluate(self, request: EvaluateRequest) -> EvaluationReply[Evaluation]:
         """Count each client's correct answers on every task that it has met."""
-        reply, agreement = EvaluationReply[Evaluation](), request.agreement
+        reply = EvaluationReply[Evaluation]()
         evaluator = self._evaluator(request)
-        for client, turn in request.clients.items():
+        for client in request.clients:
             with reply.catching(client):
                 self._use_personal_model(evaluator, request, reply, client)
                 tasks = self._tasks_met(request, client)
-                evaluation = evaluator.evaluate(agreement, tasks)
-                if turn.calibrate and self._method.personal:
-                    evaluation.margins["personal"] = evaluator.margins(agreement, tasks)
-                    evaluator.use(request.model, State())
-                if turn.calibrate and self._method.has_shared_model:
-                    evaluation.margins["shared"] = evaluator.margins(agreement, tasks)
-                reply.answers[client] = evaluation
+                reply.answers[client] = evaluator.evaluate(request.agreement, tasks)
         return reply
 
     def _job(self, request: TrainRequest, reply: Reply[Any], setup: Setup, client: str) -> Job:
         turn = request.clients[client]
         return replace(
-            first_job(self._clients, setup, request.agreement, client, turn.task),
+            first_job(self._clients, self._method, setup, request.agreement, client, turn.task),
             round=request.round,
             shared=request.shared,
             instructions=turn.instructions,
@@ -115,14 +128,16 @@ class Learner:
     def _evaluator(self, request: ScoringRequest) -> Evaluator:
         _, evaluator = self._prepare(request.agreement)
         if not self._method.personal:
-            evaluator.use(request.model, State())
+            evaluator.use(request.model, State(), request.calibrations.get("shared"))
         return evaluator
 
     def _use_personal_model(
         self, evaluator: Evaluator, request: ScoringRequest, reply: Reply[Any], client: str
     ) -> None:
         if self._method.personal:
-            evaluator.use(request.model, self._stored_state(reply, client, request.clients[client]))
+            turn = request.clients[client]
+            calibration = request.calibrations.get("personal" if turn.versions else "shared")
+            evaluator.use(request.model, self._stored_state(reply, client, turn), calibration)
 
     def _tasks_met(self, request: ScoringRequest, client: str) -> dict[int, Task]:
         turn = request.clients[client]
@@ -158,18 +173,23 @@ class Learner:
 
 
 def first_job(
-    clients: HostedClients, setup: Setup, agreement: Agreement, client: str, task: int
+    clients: HostedClients,
+    method: Method,
+    setup: Setup,
+    agreement: Agreement,
+    client: str,
+    task: int,
 ) -> Job:
     """Return a job with a task's training data, and nothing from the server or an earlier round."""
     parts = clients.task(client, task)
     classes = [agreement.labels.index(part.label) for part in parts]
-    x = np.concatenate([part.inputs("train", agreement.scaling) for part in parts])
+    x = inputs_of(parts, "train", setup, agreement.scaling, method.only_slices_inputs)
     y = np.repeat(classes, [part.count("train") for part in parts])
     return Job(
         client=client,
         round=1,
         task=task,
-        x=torch.from_numpy(x).to(setup.device),
+        x=cast(torch.Tensor, x),
         y=torch.from_numpy(y).to(setup.device),
         classes=tuple(sorted(classes)),
         known=tuple(agreement.known),

@@ -10,6 +10,7 @@ from client_app.clocks import SimulatedClock
 from client_app.hosted import HostedClients
 from client_app.policy import NodeConfig
 from client_app.protocol import (
+    CalibrateRequest,
     EvaluateRequest,
     Hello,
     HelloRequest,
@@ -30,7 +31,6 @@ from continual.data.names import listed
 from continual.data.scaling import moments
 from continual.data.scenario.parts import SPLITS, period_of
 from continual.data.sites.drift import shifted_columns
-from continual.data.sites.streams import SiteStreams
 from continual.privacy.small_cells import GuardedStreams, HeldBack
 from continual.runtime.storage import Writer
 
@@ -71,6 +71,8 @@ class Node:
                 return self._learner().train(request)
             case PreviewRequest():
                 return self._learner().preview(request)
+            case CalibrateRequest():
+                return self._learner().calibrate(request)
             case EvaluateRequest():
                 reply = self._learner().evaluate(request)
                 if request.next_roll_call:
@@ -84,7 +86,7 @@ class Node:
         clients, streams = self._clients, self._clients.streams
         hello = Hello(
             spec=streams.spec,
-            class_count=self.task.max_classes or streams.class_count,
+            class_count=self.task.max_classes or self._class_count(),
             moments={name: moments(streams.spec, clients.task(name, 1)) for name in clients.names},
         )
         if isinstance(clients.clock, SimulatedClock):
@@ -95,10 +97,14 @@ class Node:
                 categories=clients.categories(without=request.withdrawn),
                 first_periods={name: clients.clock.first_period(name) for name in clients.names},
             )
-        elif isinstance(clients.unguarded, SiteStreams):
-            by_kind = clients.unguarded.columns(clients.names[0])
-            hello.columns = {kind: as_names(columns) for kind, columns in by_kind.items()}
+        elif clients.split_key:
+            hello.split_key = clients.split_key.fingerprint
         return hello
+
+    def _class_count(self) -> int:
+        """Return how many labels there are. A schema also knows those of the other sites."""
+        schema = self.task.tables.users_schema
+        return len(schema.labels) if schema else self._clients.streams.class_count
 
     def _partition(self) -> list[PartitionRow]:
         return [

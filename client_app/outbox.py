@@ -21,6 +21,7 @@ from client_app.protocol import (
     EvaluationReply,
     Failure,
     Hello,
+    Margins,
     Model,
     Presence,
     Refusal,
@@ -89,6 +90,10 @@ def _unchanged(value: Any, policy: Policy) -> Any:
     return value
 
 
+def _never(value: Any, policy: Policy) -> None:
+    return None
+
+
 def _nested(value: Sent | None, policy: Policy) -> Sent | None:
     return None if value is None else apply_rules(value, policy)
 
@@ -150,7 +155,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "spec": _nested,
         "class_count": _unchanged,
         "moments": _blank_sparse_columns,
-        "columns": _unchanged,
+        "split_key": _unchanged,
         "simulated": _only_in_simulation,
     },
     Spec: {
@@ -161,6 +166,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "columns": _unchanged,
         "bits": _unchanged,
         "encoded_from": _unchanged,
+        "table": _never,  # a schema goes only from the server to the sites
     },
     SimulatedData: {
         "population": _unchanged,
@@ -189,8 +195,8 @@ RULES: dict[type, dict[str, Rule]] = {
         "steering": _nested,
         "own": _unchanged,  # correct answers, on the samples that `counts` has passed
         "bins": _merge_small_bins,
-        "margins": _merge_small_margin_bins,
     },
+    Margins: {"margins": _merge_small_margin_bins},
     Failure: {"text": _shorten_at_real_site, "kind": _unchanged},
     Refusal: {"failure": _nested, "site": _unchanged},
     Acknowledgement: {},

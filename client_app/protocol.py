@@ -22,8 +22,9 @@ from pydantic import (
 )
 
 from client_app.out_of_memory import explaining_memory
+from continual.calibration import Calibration
 from continual.data.names import MAX_NAME, has_control_character, printable
-from continual.data.tables.fixed_kinds import StoredKinds
+from continual.data.tables.rules import TableRules
 from continual.data.types import Scaling, Spec
 from continual.privacy.small_cells import HeldBack
 from continual.state import State
@@ -114,31 +115,31 @@ class SiteTask(Model):
     train_alone: bool
     min_count: int  # a site's own policy may demand more
     accept_changed_data: bool
-    column_kinds: StoredKinds  # for a resumed run that must read each column as it began to
+    tables: TableRules
     simulation: Simulation | None  # None for real sites
 
     @classmethod
-    def for_sites(cls, config: Config, column_kinds: StoredKinds | None = None) -> Self:
+    def for_sites(cls, config: Config, tables: TableRules | None = None) -> Self:
         """Return the task of a run's real sites, each of which knows where its own data is."""
-        data = {key: value for key, value in config.data.items() if key != "path"}
-        return cls._of(config, data, column_kinds, simulation=None)
+        data = {key: value for key, value in config.data.items() if key not in ("path", "schema")}
+        return cls._of(config, data, tables, simulation=None)
 
     @classmethod
-    def for_simulation(cls, config: Config, column_kinds: StoredKinds | None = None) -> Self:
+    def for_simulation(cls, config: Config, tables: TableRules | None = None) -> Self:
         """Return the task of a run's simulated nodes."""
         simulation = Simulation(
             scenario=config.scenario,
             run_folder=config.output,
             plugin_path=config.plugin_path,
         )
-        return cls._of(config, config.data, column_kinds, simulation)
+        return cls._of(config, config.data, tables, simulation)
 
     @classmethod
     def _of(
         cls,
         config: Config,
         data: Plugin,
-        column_kinds: StoredKinds | None,
+        tables: TableRules | None,
         simulation: Simulation | None,
     ) -> Self:
         return cls(
@@ -155,7 +156,7 @@ class SiteTask(Model):
             train_alone=config.train_alone,
             min_count=config.min_count,
             accept_changed_data=config.faults.accept_changed_data,
-            column_kinds=column_kinds or {},
+            tables=tables or TableRules(),
             simulation=simulation,
         )
 
@@ -197,7 +198,6 @@ class ScoringTurn(Turn):
     """A turn at scoring also names the client's earlier tasks."""
 
     earlier_tasks: list[int]
-    calibrate: bool = False  # whether to count margins too
 
 
 class Request(Model):
@@ -258,6 +258,8 @@ class ScoringRequest(ClientsRequest[ScoringTurn]):
 
     agreement: Agreement
     model: CarriedState
+    # Where a model has one, its answer is the likeliest label and not the highest score.
+    calibrations: dict[Owner, Calibration] = Field(default_factory=dict)
 
     def states(self) -> dict[str, State]:
         return {SHARED: self.model}
@@ -267,6 +269,12 @@ class PreviewRequest(ScoringRequest):
     """The server asks clients to score a new task before they train on it, in `Counts`."""
 
     message_type = "evaluate.preview"
+
+
+class CalibrateRequest(ScoringRequest):
+    """The server asks clients how sure a model is of their validation samples, in `Margins`."""
+
+    message_type = "evaluate.calibrate"
 
 
 class EvaluateRequest(ScoringRequest):
@@ -291,6 +299,7 @@ REQUESTS = (
     RollCallRequest,
     TrainRequest,
     PreviewRequest,
+    CalibrateRequest,
     EvaluateRequest,
     NoticeRequest,
 )
@@ -344,7 +353,7 @@ class SimulatedData(Model):
     population: Tally  # all its clients, on any node
     notes: list[Note]
     partition: list[PartitionRow]
-    categories: dict[str, dict[str, Tally]]  # for each column, the rows with each category's code
+    categories: dict[str, dict[str, Tally]]  # for each column, the rows with each category
     first_periods: dict[str, Tally]  # the period in which each client begins
 
 
@@ -355,8 +364,8 @@ class Hello(Model):
     class_count: Annotated[int, Field(ge=0, le=10**5)]
     # For each client: the count, mean and squared deviations of each column in its first task.
     moments: dict[Name, list[list[float]]]
-    # How a real site read its table: the columns of each kind.
-    columns: Annotated[dict[Name, Names], Field(max_length=20)] = Field(default_factory=dict)
+    # The fingerprint of the key by which a real site splits its tables, if it has one.
+    split_key: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = None
     simulated: SimulatedData | None = None
 
 
@@ -396,8 +405,12 @@ class Evaluation(Counts):
     own: dict[Name, Tally] = Field(default_factory=dict)
     # With two labels: for each of them, its samples in each bin of scores.
     bins: tuple[dict[int, Tally], dict[int, Tally]] | None = None
-    # If the client was asked to calibrate, each model's `continual.calibration.MarginCounts`.
-    margins: dict[Owner, dict[int, dict[int, tuple[Tally, Tally]]]] = Field(default_factory=dict)
+
+
+class Margins(Model):
+    """A client sends the `continual.calibration.MarginCounts` of each model that it has."""
+
+    margins: dict[Owner, dict[int, dict[int, tuple[Tally, Tally]]]]
 
 
 Answer = TypeVar("Answer")

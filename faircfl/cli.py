@@ -18,6 +18,7 @@ from faircfl.core.places import ROOT, require_unshadowed
 # Each has a module of its name in `faircfl.commands`, and only the chosen one is imported.
 COMMANDS = {
     "run": "train a federation, or a sweep of them",
+    "schema": "draft the statement of a table's columns that a federation shares",
     "tune": "choose options on validation data, then test the winners",
     "resume": "go on with a run or a sweep, or give a run new data",
     "status": "say where a run stands, and whether it is well",
@@ -31,7 +32,7 @@ COMMANDS = {
     "flower": "start a Flower program that contacts no outside host",
 }
 # These take KEY=VALUE words, which may stand before, between and after their flags.
-WITH_OVERRIDES = ("run", "tune", "federation", "predict", "evaluate", "withdraw")
+WITH_OVERRIDES = ("run", "schema", "tune", "federation", "predict", "evaluate", "withdraw")
 # Exit statuses.
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -7,6 +7,7 @@ from faircfl.core.limits import MAX_GROUPS
 from fairness.figures import constant_accuracy
 from fairness.log import FEW_TEST_SAMPLES, GROUP
 from fairness.tables import LogTables
+from fairness.wording import NO_GAP, uncompared_sentence
 
 # A model must beat the best constant answer by this much to count as having learnt.
 LEAST_LEAD = 0.01
@@ -18,6 +19,7 @@ class Doubt(StrEnum):
     NOT_ABOVE_CONSTANT = "constant"
     TOO_MANY_GROUPS = "many groups"
     NO_LABEL_IN_TWO_GROUPS = "no gap"
+    INCOMPLETE_GAP = "incomplete gap"
     SAMPLES_WITHOUT_GROUP = "no group"
     TEST_SETS_MAY_BE_SHARED = "shared"
     FEW_SAMPLES = "few samples"
@@ -51,11 +53,10 @@ def _about_groups(tables: LogTables) -> Iterator[tuple[Doubt, str]]:
         return
     if tables.gap is None:
         if GROUP in tables.log:
-            yield (
-                Doubt.NO_LABEL_IN_TWO_GROUPS,
-                "No label was tested in two groups, so no gap between them is given.",
-            )
+            yield Doubt.NO_LABEL_IN_TWO_GROUPS, NO_GAP
         return
+    if tables.gap.uncompared:
+        yield Doubt.INCOMPLETE_GAP, uncompared_sentence(tables.gap.uncompared)
     ungrouped = tables.final_log.query("group == ''")["total"].sum()
     if ungrouped:
         yield (

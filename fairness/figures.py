@@ -12,7 +12,7 @@ from importlib import import_module
 import numpy as np
 
 from faircfl.core.errors import UserError
-from fairness.groups import labels_of
+from fairness.design import Design
 from fairness.metrics import Metric, final_metric
 from fairness.summary import pooled_accuracy
 from fairness.tables import LogTables
@@ -37,6 +37,27 @@ def gini(tables: LogTables) -> float | None:
 
 
 @final_metric("Balanced accuracy", unit="%")
+def pooled_balanced_accuracy(tables: LogTables) -> float | None:
+    """Return the mean over labels of the share of a label's test samples that were right.
+
+    This is scikit-learn's `balanced_accuracy_score` of all clients' last evaluations together. A
+    sample that several clients are tested on counts once, with the share of them that got it
+    right. The result is None where the log does not name the labels.
+    """
+    design, final = tables.design or Design(), tables.final
+    if design.choice == "unnamed":
+        return None
+    counts = final.assign(label=final["class"].map(tables.class_labels))
+    if design.clients_share_samples:
+        # A returning label has other samples in each task. Its classes' names cannot tell them
+        # apart, since a client that lacked it in 1997 logs the samples of 1998 as plain `yes`.
+        labels_return = counts.duplicated(["client", "label"]).any()
+        same_samples = ["label", "class_task"] if labels_return else ["label"]
+        counts = counts.groupby(same_samples)[["correct", "total"]].mean().reset_index()
+    return pooled_accuracy(counts, ["label"]).mean()
+
+
+@final_metric("Accuracy by client and class", unit="%")
 def balanced_accuracy(tables: LogTables) -> float:
     """Average the accuracy of each client's classes at its last evaluation, then the clients."""
     return tables.final.groupby("client")["accuracy"].mean().mean()
@@ -79,7 +100,7 @@ def constant_accuracy(tables: LogTables) -> float | None:
     """
     final = tables.final
     choice = tables.design.choice if tables.design else "all"
-    labels = labels_of(final["class"])
+    labels = final["class"].map(tables.class_labels)
     if labels.nunique() < 2 or choice == "unnamed":
         return None
     # A row's weight is what it adds to its client's average accuracy if all of it is right.
@@ -103,6 +124,7 @@ BUILT_IN = {
         _from_summary("average_accuracy", Metric("Average accuracy")),
         constant_accuracy,
         final_pooled_accuracy,
+        pooled_balanced_accuracy,
         balanced_accuracy,
         average_incremental_accuracy,
         _from_summary("worst_client_accuracy", Metric("Worst client")),

@@ -1,5 +1,6 @@
 """This module measures the equalised odds gap between groups of people, with its interval."""
 
+from collections.abc import Iterable
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from fairness.log import FEW_TEST_SAMPLES, GROUP
 _TAIL = 0.025
 Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 
+# This gives, for each label that some group has no test sample of, those groups.
+Uncompared = dict[str, list[str]]
+
 
 class Gap(NamedTuple):
     """A gap is the widest difference between two groups' accuracy on one label.
@@ -24,6 +28,8 @@ class Gap(NamedTuple):
         label, ahead, behind, lead: the widest gap among the groups that have 30 or more, and
             whose it is. They are None where no label has two such groups.
         lead_is_clear: whether that gap's own interval lies above 0.
+        uncompared: each label that some group has no test sample of, with those groups. The gap
+            says nothing about them, however small it is.
     """
 
     gap: float
@@ -35,22 +41,18 @@ class Gap(NamedTuple):
     behind: str | None
     lead: float | None
     lead_is_clear: bool | None
-
-
-def labels_of(classes: "pd.Series[str]") -> "pd.Series[str]":
-    """Return the label of each class: `yes` for `yes@1998`."""
-    return classes.map({name: name.partition("@")[0] or name for name in classes.unique()})
+    uncompared: Uncompared
 
 
 def group_counts(rows: pd.DataFrame, by: list[str], design: Design | None = None) -> pd.DataFrame:
     """Sum `correct` and `total` for each value of the columns `by`, each label and each group.
 
-    Rows whose group is unknown are left out, and the result is sorted. A sample that is tested
-    several times is no more evidence than one: where the `design` repeats samples, `total` counts
-    each once, and `correct` keeps the share that was right.
+    The `rows` are a log's, with a column `label` added. Those whose group is unknown are left out,
+    and the result is sorted. A sample that is tested several times is no more evidence than one:
+    where the `design` repeats samples, `total` counts each once, and `correct` keeps the share that
+    was right.
     """
     known = rows[rows[GROUP] != ""]
-    known = known.assign(label=labels_of(known["class"]))
     keys = [*by, "label", GROUP]
     counts = known.groupby(keys)[["correct", "total"]].sum()
     if design and (design.clients_share_samples or design.tasks_share_samples):
@@ -67,13 +69,13 @@ def group_counts(rows: pd.DataFrame, by: list[str], design: Design | None = None
     return counts.reset_index()
 
 
-def overall_gap(counts: pd.DataFrame) -> Gap | None:
-    """Return the gap in `group_counts` with no `by`; None if no two groups share a label."""
-    rows = plain_rows(gaps(counts.assign(everyone=0), "everyone"))
+def overall_gap(counts: pd.DataFrame, labels: Iterable[str] = ()) -> Gap | None:
+    """Return what `gaps` gives for counts with no `by`; None if no two groups share a label."""
+    rows = plain_rows(gaps(counts.assign(everyone=0), "everyone", labels))
     return Gap(**rows[0]) if rows else None
 
 
-def gaps(counts: pd.DataFrame, by: str) -> pd.DataFrame:
+def gaps(counts: pd.DataFrame, by: str, labels: Iterable[str] = ()) -> pd.DataFrame:
     """Compute the gap between groups for each value of a column, such as each round or client.
 
     Each pair of groups has Newcombe's interval, widened by Bonferroni's rule so that all hold
@@ -82,6 +84,7 @@ def gaps(counts: pd.DataFrame, by: str) -> pd.DataFrame:
     Args:
         counts: a table from `group_counts`. Each of its rows is called a cell.
         by: the column that it was counted by.
+        labels: the labels that should be compared, besides those in `counts`.
 
     Returns:
         The fields of `Gap`, indexed by the values of `by` at which two groups share a label.
@@ -98,7 +101,16 @@ def gaps(counts: pd.DataFrame, by: str) -> pd.DataFrame:
     table = _widest_gaps(cells, by)
     table["small"] = cells.groupby(by)["total"].min() < FEW_TEST_SAMPLES
     large = _comparable(cells[cells["total"] >= FEW_TEST_SAMPLES], by)
-    return table.join(_who_is_behind(large, by))
+    return table.join(_who_is_behind(large, by)).join(_uncompared(counts, by, labels))
+
+
+def merge_uncompared(several: Iterable[Uncompared]) -> Uncompared:
+    """Return the labels and groups that any of several gaps leaves out."""
+    merged: dict[str, set[str]] = {}
+    for uncompared in several:
+        for label, groups in uncompared.items():
+            merged.setdefault(label, set()).update(groups)
+    return {label: sorted(merged[label]) for label in sorted(merged)}
 
 
 def wilson_interval(accuracy: Any, total: Any, z: Any) -> tuple[Any, Any]:
@@ -112,6 +124,22 @@ def wilson_interval(accuracy: Any, total: Any, z: Any) -> tuple[Any, Any]:
 def _comparable(cells: pd.DataFrame, by: str) -> pd.DataFrame:
     """Keep the cells whose label another group has too."""
     return cells[cells.duplicated([by, "label"], keep=False)].reset_index(drop=True)
+
+
+def _uncompared(counts: pd.DataFrame, by: str, labels: Iterable[str]) -> "pd.Series[Any]":
+    """Return `Gap.uncompared` for each value of `by`, among the groups that have samples there."""
+    all_labels = sorted({*labels, *counts["label"].unique()})
+    tested: dict[Any, set[tuple[str, str]]] = {}
+    for key, label, group in counts[[by, "label", GROUP]].to_numpy():
+        tested.setdefault(key, set()).add((label, group))
+    found: dict[Any, Uncompared] = {}
+    for key, cells in tested.items():
+        groups = sorted({group for _, group in cells})
+        found[key] = {}
+        for label in all_labels:
+            if lacking := [group for group in groups if (label, group) not in cells]:
+                found[key][label] = lacking
+    return pd.Series(list(found.values()), list(found), dtype=object, name="uncompared")
 
 
 def _widest_gaps(cells: pd.DataFrame, by: str) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 from faircfl.core.limits import MAX_GROUPS
 from fairness.design import Design
 from fairness.groups import Gap, gaps, group_counts, overall_gap
+from fairness.labels import labels_of_classes
 from fairness.log import GROUP
 from fairness.summary import Summary
 from fairness.thresholds import Thresholds
@@ -59,6 +60,19 @@ class LogTables:
         return last_round_of(self.log, ["client"])
 
     @cached_property
+    def class_labels(self) -> dict[str, str]:
+        """This gives the label of each class, such as `yes` for `yes@1998`."""
+        return labels_of_classes(self.classes, self.design.labels if self.design else ())
+
+    @cached_property
+    def labels(self) -> set[str]:
+        """These are the labels that were tested, and any others that the model is known to have."""
+        tested = set(self.class_labels.values())
+        if self.design is None or self.design.choice == "unnamed":
+            return tested
+        return tested.union(self.design.labels)
+
+    @cached_property
     def group_count(self) -> int:
         """This is the number of known groups of people in the log."""
         if GROUP not in self.log:
@@ -83,7 +97,7 @@ class LogTables:
     @cached_property
     def gap(self) -> Gap | None:
         """This is the gap between groups in the clients' last evaluations; None without groups."""
-        return overall_gap(self.groups) if self._compares_groups else None
+        return overall_gap(self.groups, self.labels) if self._compares_groups else None
 
     @cached_property
     def round_gaps(self) -> pd.DataFrame:
@@ -101,12 +115,13 @@ class LogTables:
 
     def _group_counts(self, rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         if self._compares_groups:
-            return group_counts(rows, by, self.design)
+            labelled = rows.assign(label=rows["class"].map(self.class_labels))
+            return group_counts(labelled, by, self.design)
         return pd.DataFrame(columns=[*by, "label", GROUP, "correct", "total"])
 
     def _gaps(self, counts: pd.DataFrame, by: str) -> pd.DataFrame:
         if self._compares_groups:
-            return gaps(counts, by)
+            return gaps(counts, by, self.labels)
         return pd.DataFrame(columns=[by, *Gap._fields]).set_index(by)
 
 

@@ -1,15 +1,15 @@
 """This module words the sentences about one log that the terminal and the report share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
-from fairness.groups import Gap
+from fairness.groups import Gap, Uncompared
 from fairness.log import FEW_TEST_SAMPLES
 from fairness.metrics import PERCENT
 from fairness.scores import SCORES
-from fairness.whole_log import Audit
 
+NO_GAP = "No label was tested in two groups, so no gap between them is given."
 _MOST_NAMED = 3
 
 
@@ -23,11 +23,16 @@ def noise_clause(is_clear: bool) -> str:
     return "more than noise" if is_clear else "which may be noise"
 
 
-def unmeasured_sentences(result: Audit, scores: Iterable[str] = SCORES) -> list[str]:
-    """Say which of these scores had no informative round, in one sentence for each cause."""
+def unmeasured_sentences(
+    why_unmeasured: Callable[[str], str | None], scores: Iterable[str] = SCORES
+) -> list[str]:
+    """Say which of these scores had no informative round, in one sentence for each cause.
+
+    `why_unmeasured` is that of an `Audit`.
+    """
     by_cause: dict[str, list[str]] = {}
     for score in scores:
-        if cause := result.why_unmeasured(score):
+        if cause := why_unmeasured(score):
             by_cause.setdefault(cause, []).append(score.upper())
     return [
         f"Fairness could not be measured by {' or '.join(names)}: {cause}."
@@ -36,15 +41,37 @@ def unmeasured_sentences(result: Audit, scores: Iterable[str] = SCORES) -> list[
 
 
 def gap_headline(gap: Gap) -> str:
-    """Say who is behind, among the groups that are large enough to be ranked."""
+    """Say what could not be compared, and who is behind among the groups that can be ranked."""
     if gap.lead is None:
-        return "No two groups are large enough to be ranked."
-    if not gap.lead:
-        return "No group that is large enough to be ranked is behind another."
+        ranking = "No two groups are large enough to be ranked."
+    elif gap.lead:
+        ranking = (
+            f"{gap.behind!r} is {PERCENT.number(gap.lead)} points behind {gap.ahead!r} on the "
+            f"label {gap.label!r}, {noise_clause(bool(gap.lead_is_clear))}."
+        )
+    elif gap.uncompared:
+        ranking = "In the rest, no group that is large enough to be ranked is behind another."
+    else:
+        ranking = "No group that is large enough to be ranked is behind another."
+    return f"{uncompared_sentence(gap.uncompared)} {ranking}" if gap.uncompared else ranking
+
+
+def uncompared_sentence(uncompared: Uncompared) -> str:
+    """Say which labels and groups a gap leaves out, and why."""
     return (
-        f"{gap.behind!r} is {PERCENT.number(gap.lead)} points behind {gap.ahead!r} on the label "
-        f"{gap.label!r}, {noise_clause(bool(gap.lead_is_clear))}."
+        f"The gap between groups is incomplete: {uncompared_names(uncompared)} could not be "
+        "compared, since no test sample is known to have both that label and that group."
     )
+
+
+def uncompared_names(uncompared: Uncompared) -> str:
+    """Return a phrase such as `the label 'yes' for the group 'f'`; "" if all was compared."""
+    phrases = []
+    for label, groups in uncompared.items():
+        noun = "group" if len(groups) == 1 else "groups"
+        names = _first_few([repr(group) for group in groups], "more")
+        phrases.append(f"the label {label!r} for the {noun} {names}")
+    return _first_few(phrases, "more of the labels")
 
 
 def gap_detail(gap: Gap, counts: pd.DataFrame) -> str:
@@ -58,9 +85,13 @@ def gap_detail(gap: Gap, counts: pd.DataFrame) -> str:
     small = [f"{group!r} on {label!r}" for group, label in cells]
     if not small:
         return text
-    names = ", ".join(small[:_MOST_NAMED])
-    if len(small) > _MOST_NAMED:
-        names += f" and {len(small) - _MOST_NAMED} more"
+    names = _first_few(small, "more")
     return (
         f"{text} Counted in it but not ranked, with under {FEW_TEST_SAMPLES} test samples: {names}."
     )
+
+
+def _first_few(names: Sequence[str], others: str) -> str:
+    """Join the first few names, and count the rest before the words `others`."""
+    text = ", ".join(names[:_MOST_NAMED])
+    return f"{text} and {len(names) - _MOST_NAMED} {others}" if len(names) > _MOST_NAMED else text

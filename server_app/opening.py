@@ -8,7 +8,7 @@ from client_app.hosted import HostedClients, reading_for, simulated_clients
 from client_app.protocol import SiteTask
 from continual.data.encoders.checkpoint import with_pinned_encoder
 from continual.data.fitting import ScenarioFitter
-from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
+from continual.data.tables.rules import TableRules
 from continual.data.types import Streams
 from continual.precision import with_settled_precision
 from faircfl.config import plugins
@@ -22,10 +22,11 @@ from server_app.data_review import review_data
 from server_app.store.checkpoints import Checkpoints
 from server_app.store.creation import create_folder, require_unused
 from server_app.store.data_record import record_of, save_data_record, stamp_of, stored_data_record
-from server_app.store.migrations.readers import explaining_new_reader, has_new_reader
+from server_app.store.migrations.readers import explaining_new_reader
 from server_app.store.run_folder import locked
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import StoredRun, last_status
+from server_app.table_rules import rules_for_sites, save_schema, stored_rules
 from strategies.federation_state import FederationState
 
 
@@ -51,20 +52,23 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     if not simulated:
         checks.check_real_run(plan.config)
         config = with_settled_precision(plan.config, spec=None)
+        rules = rules_for_sites(config)
         create_folder(replace(plan, config=config))
-        return OpenedRun(config, SiteTask.for_sites(config), clients=None)
+        save_schema(Path(config.output), rules)
+        return OpenedRun(config, SiteTask.for_sites(config, rules), clients=None)
     if plan.config.service:
         checks.check_simulated_service(plan.config)
     checks.check_plugins(plan.config)
     stamp = stamp_of(plan.config)  # before the files are read, so that no later change is missed
     plan, streams = fitted(plan)
     config = with_settled_precision(plan.config, streams.spec)
-    task = SiteTask.for_simulation(config)
+    task = SiteTask.for_simulation(config, TableRules(streams.spec.table))
     clients = simulated_clients(task, plugins.load_objects(config), streams)
     checks.check_simulation(config, clients)
     record = record_of(config, clients, stamp)
     create_folder(replace(plan, config=config))
     save_data_record(Path(config.output), record)
+    save_schema(Path(config.output), task.tables)
     return OpenedRun(config, task, clients)
 
 
@@ -78,19 +82,22 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
         config = config.model_copy(update={"data": config.data | {"encoder": encoder}})
     if not simulated:
         checks.check_real_run(config)
-        # A site's first file decides its columns' kinds, which only another reader could change.
-        kinds = _column_kinds(folder) if has_new_reader(folder) else None
-        return OpenedRun(config, SiteTask.for_sites(config, kinds), clients=None)
+        rules = stored_rules(config, simulated=False)
+        with locked(folder):
+            save_schema(folder, rules)
+        return OpenedRun(config, SiteTask.for_sites(config, rules), clients=None)
     if config.service:
         checks.check_simulated_service(config)
     stamp = stamp_of(config)
-    clients = stored_clients(config)
+    rules = stored_rules(config, simulated=True)
+    clients = stored_clients(config, rules)
     with locked(folder):
         checkpoint = Checkpoints(folder).newest()
         federation = checkpoint.federation if checkpoint else FederationState(run="")
         record, status = review_data(config, clients, stamp, federation), last_status(folder)
-        task = _stored_task(config)
+        task = SiteTask.for_simulation(config, replace(rules, layout=clients.streams.spec.table))
         save_data_record(folder, record)
+        save_schema(folder, task.tables)
         notes = tuple(dict.fromkeys([*status.notes, *record.notes]))
         if notes != status.notes and status.is_settled:  # no round may come to note them
             write_status(folder, replace(status, notes=notes))
@@ -129,23 +136,9 @@ def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
     return amend(validate(config | {"output": str(folder)}), overrides)
 
 
-def stored_clients(config: Config) -> HostedClients:
-    """Read a stored simulation's data as it is now, with each column of the kind that it had."""
+def stored_clients(config: Config, rules: TableRules) -> HostedClients:
+    """Read a stored simulation's data as it is now, by its `stored_rules`."""
     checks.check_plugins(config)
-    task = _stored_task(config)
+    task = SiteTask.for_simulation(config, rules)
     with explaining_new_reader(Path(config.output)):
         return simulated_clients(task, plugins.load_objects(config))
-
-
-def _stored_task(config: Config) -> SiteTask:
-    return SiteTask.for_simulation(config, _column_kinds(Path(config.output)))
-
-
-def _column_kinds(folder: Path) -> StoredKinds:
-    """Return the kind that each column had: by the data's record, or else by the model's inputs."""
-    if record := stored_data_record(folder):
-        return record.kinds
-    checkpoint = Checkpoints(folder).newest()
-    if checkpoint and checkpoint.federation.agreement:
-        return kinds_in(checkpoint.federation.agreement.spec)
-    return {}

@@ -57,7 +57,6 @@ class EvaluationLogs:
         if answer.counts or not may_be_empty:
             rows = self._rows(round_, client, answer, self.history, most_classes)
         screening.check_details(answer)
-        screening.check_margins(answer, capacity)
         round_.record.rows += rows
 
     def _rows(

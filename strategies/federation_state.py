@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from client_app.protocol import Agreement, Evaluation, Owner
 from continual.calibration import Calibration
 from continual.data.names import listed
-from continual.data.tables.categories import CategoryCounts
+from continual.data.tables.hashed.categories import CategoryCounts
 from continual.methods.base import Update
 from continual.privacy.small_cells import HeldBack
 from continual.runtime.memory import with_version
@@ -45,6 +45,7 @@ class Member(BaseModel):
     """A member is all that the server knows of one client."""
 
     node: int | None = None  # that a real site's name is pinned to
+    split_key: str | None = None  # the fingerprint of the key that a real site splits tables by
     task: int = 0  # the number of its current task, or 0 before its first
     since: int = 0  # the round in which it began that task
     period: str | None = None  # the name of its task, if the data gives one
@@ -81,8 +82,10 @@ class FederationState(BaseModel):
     selector: dict[str, Any] = Field(default_factory=dict)  # the selector's own state
     memory: dict[str, list[int]] = Field(default_factory=dict)  # each key's versions on disk
     periods: list[str] = Field(default_factory=list)  # that some client has trained on
-    calibrations: dict[Owner, Calibration] = Field(default_factory=dict)  # from the last round
+    calibrations: dict[Owner, Calibration] = Field(default_factory=dict)  # until the model changes
     categories: CategoryCounts = Field(default_factory=dict)  # known only in a simulation
+    # In a run of format 1 or 2, how many of each client's tasks were split by shuffling.
+    shuffled_tasks: int | None = None
     open_ended: bool = False  # see `strategies.schedule`
     models: list[int] = Field(default_factory=list)  # the round of each numbered model, from 1
     unpublished: bool = False  # the model has changed since a round last left a numbered one
@@ -108,6 +111,11 @@ class FederationState(BaseModel):
         return [round_ for number, round_ in enumerate(self.models, 1) if number not in made]
 
     @property
+    def deciding_calibrations(self) -> dict[Owner, Calibration]:
+        """These are the calibrations that can change an answer, which the clients must apply."""
+        return {owner: each for owner, each in self.calibrations.items() if each.offsets}
+
+    @property
     def has_real_sites(self) -> bool:
         return any(member.node is not None for member in self.members.values())
 
@@ -130,7 +138,7 @@ class FederationState(BaseModel):
             self.agreement.known = sorted({*self.agreement.known, *update.classes})
             if member.period:
                 self.periods = sorted({*self.periods, member.period})
-        self.unpublished = True
+        self.unpublished, self.calibrations = True, {}
 
     def withdraw(self, client: str) -> None:
         """Mark a client as withdrawn. The next numbered model must be the first without it."""

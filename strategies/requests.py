@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from client_app.protocol import (
     Agreement,
+    CalibrateRequest,
     EvaluateRequest,
     PreviewRequest,
     ScoringTurn,
@@ -57,15 +58,22 @@ class RequestWriter:
             for node, clients in self._roster.by_node(turns).items()
         }
 
-    def preview(self, round_: Round, model: State, asked: Collection[str]) -> Requests:
-        """Ask these clients to score `model` on the task that they are beginning."""
+    def scoring(
+        self,
+        kind: type[PreviewRequest | CalibrateRequest],
+        round_: Round,
+        model: State,
+        asked: Collection[str],
+    ) -> Requests:
+        """Ask these clients to score `model`: on a new task, or for calibration."""
         round_.record.bytes_down += len(asked) * model.nbytes
         return {
             node: self._roster.request(
-                PreviewRequest,
+                kind,
                 round_.record.round,
                 agreement=self._agreement,
                 model=model,
+                calibrations=self._federation.deciding_calibrations,
                 clients={client: self._scoring_turn(round_, client) for client in clients},
             )
             for node, clients in self._roster.by_node(asked).items()
@@ -80,6 +88,7 @@ class RequestWriter:
                 round_.record.round,
                 agreement=self._agreement,
                 model=model,
+                calibrations=self._federation.deciding_calibrations,
                 clients={client: self._scoring_turn(round_, client) for client in clients},
                 next_roll_call=self._roster.next_roll_call(clients, round_.record.round),
             )
@@ -91,5 +100,4 @@ class RequestWriter:
             task=round_.present[client].task,
             versions=self._federation.members[client].kept_versions,
             earlier_tasks=self._logs.earlier_tasks(round_, client),
-            calibrate=client in round_.calibrating,
         )

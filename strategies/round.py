@@ -129,7 +129,7 @@ class Round:
     record: RoundRecord
     present: dict[str, Candidate] = field(default_factory=dict)  # at the last roll call
     selector_state: dict[str, Any] = field(default_factory=dict)  # kept only if the round trains
-    calibrating: set[str] = field(default_factory=set)  # the clients that are asked for margins
+    uncalibrated: set[str] = field(default_factory=set)  # the clients that failed to send margins
     trains: bool = True  # False only scores the model
     roll_was_called: bool = False
     closes_period: bool = False  # if so, it calibrates the model and leaves a numbered one

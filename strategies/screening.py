@@ -11,7 +11,7 @@ from flwr.app import RecordDict
 from pydantic import BaseModel, ValidationError
 
 from client_app import wire
-from client_app.protocol import Counts, Evaluation, Failure, Refusal, Reply, own_key
+from client_app.protocol import Counts, Evaluation, Failure, Margins, Refusal, Reply, own_key
 from continual import calibration
 from continual.methods.base import BadUpdate
 from continual.prediction import LAST_BIN
@@ -139,9 +139,9 @@ def check_details(evaluation: Evaluation) -> None:
         raise BadUpdate("its score bins do not hold the samples that it counted")
 
 
-def check_margins(evaluation: Evaluation, capacity: int) -> None:
+def check_margins(answer: Margins, capacity: int) -> None:
     """Check that the margins are of classes and bins that exist."""
-    for counts in evaluation.margins.values():
+    for counts in answer.margins.values():
         for number, bins in counts.items():
             if not 0 <= number < capacity or any(abs(b) > calibration.LAST_BIN for b in bins):
                 raise BadUpdate("it counted margins that no model has")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from client_app.protocol import Agreement, Evaluation, SiteTask
+from client_app.protocol import Agreement, CalibrateRequest, Evaluation, PreviewRequest, SiteTask
 from client_app.wire import record_of
 from continual.building import make_setup, method_of
 from continual.data.names import printable
@@ -26,7 +26,12 @@ from faircfl.core.errors import Diverged, UserError
 from faircfl.core.notes import warning
 from strategies import previews, screening
 from strategies.arrivals import Arrivals
-from strategies.calibration import clients_to_calibrate, fit_calibrations
+from strategies.calibration import (
+    clients_to_calibrate,
+    fit_calibrations,
+    may_change_answers,
+    usable_margins,
+)
 from strategies.evaluation_logs import EvaluationLogs
 from strategies.exchange import Delivery, Exchange, Requests
 from strategies.federation_state import FederationState, LastEvaluation
@@ -188,19 +193,15 @@ class FairStrategy(Strategy):
     def configure_evaluate(self, round_: Round) -> Requests:  # type: ignore[override]
         """Return the requests to evaluate, for each present client whose answer may be new."""
         model = self.method.release(self.server)
-        round_.closes_period = self._schedule.closes_period(round_)
-        if round_.closes_period:
-            round_.calibrating = clients_to_calibrate(
-                round_.present, self.setup.capacity, self.config.seed
-            )
         known, labels = tuple(self.agreement.known), len(self.agreement.labels)
-        self._standing.use_model((model.digest(), known, labels))
+        self._standing.use_model(
+            (model.digest(), known, labels, repr(self.federation.deciding_calibrations))
+        )
         for client in round_.present:
             answer = self._standing.get(client, self._situation(round_, client))
-            may_differ = self.config.faults.accept_changed_data or client in round_.calibrating
-            if answer and not may_differ:
+            if answer and not self.config.faults.accept_changed_data:
                 round_.standing[client] = answer
-        asked = round_.present.keys() - round_.standing.keys()
+        asked = round_.present.keys() - round_.standing.keys() - round_.uncalibrated
         return self._requests.evaluation(round_, model, asked)
 
     def aggregate_evaluate(  # type: ignore[override]
@@ -242,6 +243,8 @@ class FairStrategy(Strategy):
         kind = SiteRoster if self._real_sites else SimulatedRoster
         self.roster = kind(config, self._task, federation, self._exchange, self.health)
         self.agreement = self.roster.gather(record, observer.tell, partial(observer.working, self))
+        # The schema comes from the server's side, and may have grown since the last session.
+        self.agreement.spec = replace(self.agreement.spec, table=self._task.tables.layout)
         self._requests = RequestWriter(federation, self.agreement, self.roster, self.logs)
         setup = make_setup(config, self.agreement.spec, self.agreement.capacity)
         self.setup = replace(setup, real_sites=self._real_sites)
@@ -289,6 +292,9 @@ class FairStrategy(Strategy):
                 waves = self._exchange.ask_in_waves(self.configure_train(round_), faults.timeout)
                 self._accept_training(round_, self.aggregate_train(round_, waves))
 
+        round_.closes_period = self._schedule.closes_period(round_)
+        if round_.closes_period:  # so that the round's scores are of the model that it leaves
+            self._calibrate(round_)
         requests = self.configure_evaluate(round_)
         with record.timing("evaluate"):
             deliveries = self._exchange.ask(requests, faults.timeout)
@@ -303,10 +309,26 @@ class FairStrategy(Strategy):
     def _preview(self, round_: Round) -> None:
         asked = previews.clients_due(round_, self.federation)
         if asked and self.agreement.known:
-            requests = self._requests.preview(round_, self.method.release(self.server), asked)
+            model = self.method.release(self.server)
+            requests = self._requests.scoring(PreviewRequest, round_, model, asked)
             with round_.record.timing("evaluate"):
                 deliveries = self._exchange.ask(requests, self.config.faults.timeout)
             previews.record_previews(round_, self.federation, deliveries, self.setup.capacity)
+
+    def _calibrate(self, round_: Round) -> None:
+        """Fit the model's calibrations. A client that fails here is not asked again this round."""
+        record, federation, capacity = round_.record, self.federation, self.setup.capacity
+        asked = clients_to_calibrate(round_.present, capacity, self.config.seed)
+        federation.calibrations, model = {}, self.method.release(self.server)
+        requests = self._requests.scoring(CalibrateRequest, round_, model, asked)
+        with record.timing("evaluate"):
+            deliveries = self._exchange.ask(requests, self.config.faults.timeout)
+        usable = usable_margins(deliveries, record, capacity)
+        round_.uncalibrated = asked - usable.keys()
+        with_offsets = may_change_answers(self.config, self.method, self.setup.spec)
+        federation.calibrations = fit_calibrations(
+            [*usable.values()], federation.members, with_offsets
+        )
 
     def _accept_training(self, round_: Round, aggregate: Aggregate) -> None:
         """Make the aggregate the server's state if it is sound, and bench those who failed."""
@@ -332,8 +354,6 @@ class FairStrategy(Strategy):
             self._standing.keep(client, answer)
             if answer.counts:
                 members[client].last = LastEvaluation.of(answer)
-        margins = [answer for client, answer in answers.items() if client in round_.calibrating]
-        self.federation.calibrations = fit_calibrations(margins, members)
         # A selector sees only its log, and would pick again and again a client that is not in it.
         seen = record.steering_rows if self.config.steers_apart else record.rows
         evaluated = {row.client for row in seen}

@@ -45,3 +45,9 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the real data sets and reference cases are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def highest_score_answers(monkeypatch):
+    """Closing rounds score as formats 1 and 2 did, so that a resumed log can equal its release's."""
+    monkeypatch.setattr("strategies.strategy.may_change_answers", lambda *_: False)

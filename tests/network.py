@@ -9,6 +9,7 @@ from support import TINY, merged
 
 from client_app import wire
 from client_app.app import remote_app
+from faircfl.cli import main
 from server_app.app import app as server_app
 from server_app.flower_internals import LocalGrid
 
@@ -28,8 +29,15 @@ def simulated(nodes=1, intercept=passing):
 
 
 def site(name, data, state, **more):
-    """The `--node-config` of a real site."""
-    return {"name": name, "data-path": str(data), "state-dir": str(state), **more}
+    """The `--node-config` of a real site that splits its tables as a simulation does."""
+    places = {"data-path": str(data), "state-dir": str(state)}
+    return {"name": name, **places, "split-key": "seed", **more}
+
+
+def schema_of(paths, file, *options):
+    """Drafts the schema of some tables, and returns the setting that names it."""
+    assert main(["schema", *map(str, paths), *options, "--output", str(file)]) == 0
+    return f"data.schema={file}"
 
 
 class RealSites:
@@ -38,6 +46,7 @@ class RealSites:
     def __init__(self, configs, intercept=passing):
         # A SuperNode starts a new process for each message.
         self._grid = _grid(configs, lambda: remote_app({}), intercept)
+        self.folders = sorted({config["data-path"] for config in configs.values()})
 
     def __getattr__(self, name):
         return getattr(self._grid, name)
@@ -52,8 +61,13 @@ def _grid(configs, app, intercept):
 
 
 def run_on(grid, folder, *overrides, base=TINY):
-    """Does what `flwr run` does, and returns the run's folder."""
-    _serve(grid, merged(base, overrides, [f"output={folder}"]), resume="")
+    """Does what `flwr run` does, and returns the run's folder. Real sites' tables get a schema."""
+    lines = merged(base, overrides, [f"output={folder}"])
+    given = {line.partition("=")[0]: line for line in lines}
+    if isinstance(grid, RealSites) and "data.label" in given and "data.schema" not in given:
+        file = Path(f"{folder}.yaml")
+        lines.append(schema_of(grid.folders, file, given["data.label"]))
+    _serve(grid, lines, resume="")
     return Path(folder)
 
 

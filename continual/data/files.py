@@ -9,6 +9,7 @@ from continual.data.names import natural_key
 from faircfl.core.errors import UserError
 
 MAX_ARRAY_BYTES = 4 * 2**30
+MAX_TABLE_BYTES = 2 * 2**30  # of a table's file, unpacked
 
 
 def existing_path(path: str | Path | None, wanted: str, option: str = "data.path") -> Path:

@@ -53,6 +53,7 @@ class Fingerprints:
 
     def __init__(self, spec: Spec) -> None:
         self._embedded = embedded_columns(spec)
+        self._has_schema = spec.table is not None
         self._may_be_text = spec.kind == "tokens" or bool(self._embedded)
         self._digests: dict[Hashable, str] = {}  # by `Part.key`
 
@@ -87,7 +88,8 @@ class Fingerprints:
 
     def _hash_samples(self, part: Part, split: SplitName) -> str:
         digest = hashlib.sha256()
-        raw = part.raw(split)
+        # A schema may grow and so change the samples, but not the `source` of their rows.
+        raw = np.zeros(0) if self._has_schema else part.raw(split)
         for start in range(0, len(raw), _ROWS_AT_ONCE):
             rows = raw[start : start + _ROWS_AT_ONCE]
             if self._embedded:

@@ -1,6 +1,7 @@
 """This module chooses the keys of a scenario that nobody set, so that it suits the data.
 
-No choice depends on the seed, the method or the selector, so the runs of a sweep stay comparable.
+No choice depends on the method or the selector, so the runs of a sweep stay comparable. Nor does
+any depend on the seed, except the number of clients for a table whose every class has a few rows.
 """
 
 import math
@@ -137,7 +138,8 @@ class ScenarioFitter:
         if "tasks" in self._free_keys and tasks > limit:
             raise UserError(
                 f"The data gives {tasks:,} tasks, and the limit is {limit:,}. "
-                "Use longer periods, such as months instead of days."
+                "Use longer periods. If data.task holds dates, data.period=month gathers them into "
+                "months, and week, quarter and year work likewise."
             )
         if self._is_users_data or tasks > self.scenario.tasks:
             self._choose(f"to {_counted(tasks, 'period')}", tasks=tasks)

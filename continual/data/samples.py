@@ -84,6 +84,19 @@ class Samples:
                 found = listed(self._class_names(np.unique(labels)))
                 notes.append(unlabelled_note(name, len(labels), f"no trained class, only {found}"))
 
+        return self._divided(self._cut(roles, given, seed), notes)
+
+    def shuffled_roles(self, seed: int) -> np.ndarray:
+        """Return the role that `split` gives each row, if the files give none."""
+        return self._cut(np.full(len(self.rows.y), TRAIN), set(), seed)
+
+    def divided(self, roles: np.ndarray) -> Dataset:
+        """Return the data set in which each row is in the split that `roles` names."""
+        return self._divided(roles, list(self.notes))
+
+    def _cut(self, roles: np.ndarray, given: set[int], seed: int) -> np.ndarray:
+        """Move a share of the training rows into each split that is not `given`, in place."""
+        pool = np.flatnonzero(roles == TRAIN)
         strata, stratum_names = self._strata(pool)
         _, validation_rows, test_rows = split_rows(
             strata,
@@ -94,7 +107,9 @@ class Samples:
         )
         roles[pool[validation_rows]] = VALIDATION
         roles[pool[test_rows]] = TEST
+        return roles
 
+    def _divided(self, roles: np.ndarray, notes: list[Note]) -> Dataset:
         is_leaked = self._repeats_training_text(roles)
         train, validation, test = (
             take_rows(self.rows, np.flatnonzero((roles == role) & ~is_leaked))

@@ -1,13 +1,15 @@
 """This module turns raw samples into a model's inputs.
 
-Numeric columns are standardised without pooling any data. Each client sends its `moments`, the
-server makes one scaling of them in `combine_moments`, and clients apply it in `prepare_inputs`.
+A table's columns follow its schema. Other numbers, such as an embedding's, are standardised without
+pooling any data. Each client sends its `moments`, the server makes one scaling of them in
+`combine_moments`, and clients apply it in `prepare_inputs`.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from continual.data.schema.layout import Layout
 from continual.data.types import Scaling, Spec, Task
 
 # Three rows with one entry for each scaled column: the count of filled cells, their mean, and
@@ -16,6 +18,7 @@ Moments = list[list[float]]
 
 MAX_Z_SCORE = 10.0
 _ENOUGH_CELLS = 200  # to estimate a column's mean and deviation from
+_ROWS_AT_ONCE = 4096
 _MAX_COUNT = 1e12
 _MAX_VALUE = float(np.finfo(np.float32).max)
 
@@ -26,6 +29,11 @@ def moments(spec: Spec, task: Task) -> Moments:
         return []
     columns = list(spec.scaled)
     values = np.concatenate([part.raw("train")[:, columns] for part in task], dtype=np.float64)
+    return column_moments(values)
+
+
+def column_moments(values: np.ndarray) -> Moments:
+    """Return the moments of each column of some numbers, in which NaN is an empty cell."""
     counts = (~np.isnan(values)).sum(axis=0).astype(np.float64)
     means = np.nansum(values, axis=0) / np.maximum(counts, 1)
     squares = np.nansum((values - means) ** 2, axis=0)
@@ -115,5 +123,22 @@ def prepare_inputs(spec: Spec, raw: np.ndarray, scaling: Scaling) -> np.ndarray:
         scores = (inputs[:, columns] - np.array(scaling.mean)) / np.array(scaling.deviation)
         # Later tasks may lie far outside the samples that the scaling came from.
         inputs[:, columns] = np.clip(scores, -MAX_Z_SCORE, MAX_Z_SCORE)
+    if spec.table:
+        return _with_table_inputs(spec.table, inputs)
     inputs[np.isnan(inputs)] = 0
+    return inputs
+
+
+def _with_table_inputs(layout: Layout, samples: np.ndarray) -> np.ndarray:
+    """Return the inputs of a table's columns, followed by any embedding as it is."""
+    import torch  # a site that only answers a roll call does without it
+
+    from continual.data.schema.inputs import table_inputs
+
+    count, width = len(layout.rooms), layout.width
+    inputs = np.empty((len(samples), width + samples.shape[1] - count), np.float32)
+    inputs[:, width:] = np.nan_to_num(samples[:, count:])
+    for start in range(0, len(samples), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        inputs[rows, :width] = table_inputs(layout, torch.from_numpy(samples[rows])).numpy()
     return inputs

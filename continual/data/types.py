@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from continual.data.schema.layout import Layout
 from faircfl.config.schema import Scenario
 from faircfl.core.notes import Note
 
@@ -25,10 +26,10 @@ class Spec:
     Attributes:
         kind: what a sample is.
             An `image` is uint8, and models see it as float32 from -1 to 1.
-            A `vector` is float32, with NaN for an empty cell.
+            A `vector` is float32, with NaN for an empty cell. A table's is widened for models.
             `tokens` are int64 ids, padded at the end with 0.
         shape: (channels, height, width) of an image, (features,) of a vector, or (length,) of
-            tokens.
+            tokens, as models take them.
         vocabulary: for tokens, how many ids there are, 0 included.
         scaled: the positions of a vector's features that are to be standardised.
         columns: the names of a vector's features, if they have any, so that sites cannot
@@ -36,6 +37,8 @@ class Spec:
         bits: how many bits of 16-bit image files are in use, so that all are scaled alike.
         encoded_from: the shape of the images that an encoder made these vectors from, so that
             new ones are read alike. Specs that differ only in this are equal.
+        table: a table's schema and layout. A raw sample then has one number for each of `columns`,
+            which `scaled` indexes too. Specs that differ only in this are equal, as it may grow.
     """
 
     kind: Literal["image", "vector", "tokens"]
@@ -45,6 +48,18 @@ class Spec:
     columns: tuple[str, ...] = ()
     bits: int = FULL_DEPTH
     encoded_from: tuple[int, ...] = field(default=(), compare=False)
+    table: Layout | None = field(default=None, compare=False)
+
+    @property
+    def raw_shape(self) -> tuple[int, ...]:
+        """This is the shape of a sample before it is prepared for a model."""
+        return (len(self.columns),) if self.table and self.kind == "vector" else self.shape
+
+    @property
+    def measurements(self) -> int:
+        """This is how many of a model's inputs are measurements, which vary by about 1."""
+        ranks = sum(inputs.form == "rank" for inputs in self.table.inputs) if self.table else 0
+        return len(self.scaled) + ranks
 
 
 @dataclass(frozen=True)
@@ -66,7 +81,7 @@ class Split:
         task: the sample's task as an index into the data set's tasks, if the data says.
         group: the name of the sample's group of people, or "" if that is unknown. None if the
             data has no groups.
-        source: if an encoder made `x`, a checksum of what it was given for the sample.
+        source: a checksum of the sample's row in a table, or of what an encoder made it from.
     """
 
     x: np.ndarray

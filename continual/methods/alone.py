@@ -57,6 +57,10 @@ class Alone(Method):
     def personal(self) -> bool:
         return True
 
+    @property
+    def only_slices_inputs(self) -> bool:
+        return self.method.only_slices_inputs
+
     def shares_threads(self, setup: Setup) -> bool:
         return self.method.shares_threads(setup)
 

@@ -186,6 +186,14 @@ class Method(ABC):
         """
         return False
 
+    @property
+    def only_slices_inputs(self) -> bool:
+        """This is true if `train` uses `Job.x` only by its length and by slices of its rows.
+
+        A table's inputs are then made a slice at a time, and are never in memory together.
+        """
+        return False
+
     def shares_threads(self, setup: Setup) -> bool:
         """Return whether clients may train side by side in threads, in this setup.
 

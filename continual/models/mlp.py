@@ -12,6 +12,7 @@ from continual.data.types import Spec
 from continual.models.base import Architecture
 from continual.models.generators import DenseGenerator
 from continual.models.limits import require_buildable, weights_between
+from continual.models.rank_waves import RankWaves
 from faircfl.config.fields import Count
 from faircfl.core.errors import UserError
 
@@ -21,6 +22,8 @@ MAX_DEPTH = 1000
 @dataclass(frozen=True)
 class Mlp(Architecture):
     """This model is a fully connected ReLU network, for tables, embeddings and tiny images.
+
+    Beside a table's numbers, it reads waves of them at a few fixed frequencies.
 
     Attributes:
         width: the units of every hidden layer, the generator's too.
@@ -34,8 +37,12 @@ class Mlp(Architecture):
         if spec.kind == "tokens":
             raise UserError("model=mlp cannot read word sequences; use model=lstm or data.encoder")
         widths = [math.prod(spec.shape), *[self.width] * self.depth]
-        require_buildable(weights_between(widths), "model.width or model.depth")
         layers: list[nn.Module] = [nn.Flatten()]
+        if spec.table:
+            waves = RankWaves(spec.table)
+            layers.append(waves)
+            widths[0] += waves.added
+        require_buildable(weights_between(widths), "model.width or model.depth")
         for inputs, outputs in pairwise(widths):
             layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
         return nn.Sequential(*layers), self.width

@@ -24,4 +24,3 @@ def _unguarded(optimiser: type[torch.optim.Optimizer]) -> Any:
 SGD: type[torch.optim.SGD] = _unguarded(torch.optim.SGD)
 Adam: type[torch.optim.Adam] = _unguarded(torch.optim.Adam)
 AdamW: type[torch.optim.AdamW] = _unguarded(torch.optim.AdamW)
-LBFGS: type[torch.optim.LBFGS] = _unguarded(torch.optim.LBFGS)

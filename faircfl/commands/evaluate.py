@@ -8,9 +8,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from faircfl.commands.model_flags import add_data_flags, add_model_flags, given_options
+from faircfl.commands.model_flags import add_data_flags, add_model_flags, scored_file
 from fairness.metrics import PERCENT
-from fairness.wording import gap_headline, printable
+from fairness.wording import gap_detail, gap_headline, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,26 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
     add_data_flags(parser)
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    parser.add_argument(
-        "--positive",
-        metavar="LABEL",
-        help="the one of two labels that sensitivity and precision are about "
-        "(default: yes, true or 1, or else the rarer)",
-    )
 
 
 def main(args: argparse.Namespace) -> int:
     """Print the scores: over all rows, and by label, client, period and group."""
     from faircfl.inference.evaluation import evaluate
-    from faircfl.inference.finished import FinishedRun
-    from faircfl.inference.inputs import file_options
-    from faircfl.inference.predictions import predict
-    from faircfl.inference.reading import read_inputs
 
-    options = file_options(given_options(args))
-    run = FinishedRun(args.run, args.state_dir, number=args.model)
-    inputs = read_inputs(run, args.file, options, labelled=True)
-    predictions = predict(run, inputs, args.client, args.shared)
+    run, inputs, predictions = scored_file(args, labelled=True)
     result = evaluate(run, inputs, predictions, args.file, args.positive)
     if args.json:
         print(json.dumps(_as_json(result), allow_nan=False))
@@ -88,8 +75,9 @@ def _print_tables(result: "Evaluation") -> None:
     for role, title in _TITLES.items():
         if role in result.tables and len(result.tables[role]) > 1:
             console.print(_accuracy_table(title, result.tables[role]))
-    if result.gap:
-        console.print(printable(gap_headline(result.gap)), soft_wrap=True)
+    if result.gap and result.groups is not None:
+        for sentences in (gap_headline(result.gap), gap_detail(result.gap, result.groups)):
+            console.print(printable(sentences), soft_wrap=True)
     for note in result.notes:
         console.print(printable(str(note)), soft_wrap=True)
 

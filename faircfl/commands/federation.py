@@ -1,6 +1,7 @@
 """`faircfl federation` runs a SuperLink, its proxy and a SuperNode for each site, until Ctrl-C."""
 
 import argparse
+import json
 import shlex
 import time
 from collections.abc import Sequence
@@ -11,17 +12,26 @@ from filelock import FileLock, Timeout
 
 from continual.data.export import write_sites
 from continual.data.files import entries
+from continual.data.readers.table import Table
+from continual.data.tables.formats import unpacked_name
+from continual.runtime.storage import write_atomically
+from faircfl.commands.schema import drafted_text, tables_at
+from faircfl.config import plugins
 from faircfl.config.compose import compose
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 from faircfl.federation.local import CONNECTION, LocalFederation
 from server_app.opening import fitted
+from server_app.table_rules import SCHEMA_FILE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="for keys, logs and state")
     parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="the images to deal out to DIR/sites"
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="the images to deal out to DIR/sites, or with --sites how to read its tables",
     )
     parser.add_argument("--sites", type=Path, help="a folder of your own site folders instead")
 
@@ -32,18 +42,20 @@ def main(args: argparse.Namespace) -> int:
     if not args.sites and not sites.exists():
         _, streams = fitted(compose(args.overrides))
         write_sites(streams, sites)
-    elif args.overrides:
-        raise UserError(f"{args.overrides[0]} would have no effect: the data is what {sites} holds")
+        overrides = []
+    else:
+        overrides = args.overrides
+    settings = _table_settings(folder, sites, overrides) if sites.is_dir() else []
     names = _site_names(sites)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
-            _serve(LocalFederation(folder, sites), names)
+            _serve(LocalFederation(folder, sites), names, settings)
     except Timeout:
         raise UserError(f"a federation is already running in {folder}") from None
     again = ["faircfl", "federation", str(folder)]
     if args.sites:
-        again += ["--sites", str(sites)]
+        again += ["--sites", str(sites), *overrides]
     print(f"Stopped. To start it again: {shlex.join(again)}")
     return 0
 
@@ -57,28 +69,44 @@ def _site_names(sites: Path) -> list[str]:
     return names
 
 
-def _serve(federation: LocalFederation, sites: Sequence[str]) -> None:
+def _table_settings(folder: Path, sites: Path, overrides: Sequence[str]) -> list[str]:
+    """Return the settings of a run on sites that hold tables, and draft their schema if need be."""
+    tables = [file for file in tables_at(sites) if unpacked_name(file).suffix.lower() != ".txt"]
+    if useless := [each for each in overrides if not (tables and each.startswith("data."))]:
+        raise UserError(f"{useless[0]} would have no effect: the data is what {sites} holds")
+    options: Table = plugins.load(compose(["data=table", *overrides]).config, "data")
+    if not tables or options.schema:
+        return list(overrides)
+    schema = folder / SCHEMA_FILE
+    if not schema.exists():
+        write_atomically(schema, drafted_text(tables, options).encode())
+        print(f"Drafted {schema} from the sites' tables.")
+    return [*overrides, f"data.schema={schema}"]
+
+
+def _serve(federation: LocalFederation, sites: Sequence[str], settings: Sequence[str]) -> None:
     """Start the federation, say how to use it, and stop it at Ctrl-C or when its server ends."""
     print(f"Starting a SuperLink and the nodes of {', '.join(sites)}", flush=True)
     try:
         federation.start(sites)
         print(_describe_addresses(federation))
         print("Ready. Ctrl-C stops everything. Start a run from the checkout, in another terminal:")
-        print(_run_command(federation, len(sites)), flush=True)
+        print(_run_command(federation, len(sites), settings), flush=True)
         with suppress(KeyboardInterrupt):
             _watch(federation)
     finally:
         federation.stop()
 
 
-def _run_command(federation: LocalFederation, site_count: int) -> str:
+def _run_command(federation: LocalFederation, site_count: int, settings: Sequence[str]) -> str:
     """Return the shell command that starts a run on this federation."""
-    overrides = f"data=sites scenario.clients={site_count}"
+    overrides = ["data=sites", f"scenario.clients={site_count}", *settings]
     if site_count < Scenario().clients_per_round:
-        overrides += f" scenario.clients_per_round={site_count}"
+        overrides.append(f"scenario.clients_per_round={site_count}")
+    run_config = f"overrides={json.dumps(shlex.join(overrides), ensure_ascii=False)}"
     return (
         f"FLWR_HOME={shlex.quote(str(federation.flower_home))} faircfl flower "
-        f"flwr run . {CONNECTION} --stream --run-config 'overrides=\"{overrides}\"'"
+        f"flwr run . {CONNECTION} --stream --run-config {shlex.quote(run_config)}"
     )
 
 

@@ -2,9 +2,15 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from faircfl.config.overrides import as_names, as_text, parse
 from faircfl.core.errors import UserError
+
+if TYPE_CHECKING:
+    from faircfl.inference.finished import FinishedRun
+    from faircfl.inference.inputs import Inputs
+    from faircfl.inference.predictions import Predictions
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -19,9 +25,20 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
-    """Declare the file to score, how it is written, and which numbered model scores it."""
+    """Declare the file to score, how it is written, and how it is scored."""
     parser.add_argument(
         "--model", type=int, metavar="N", help="use this numbered model (default: the newest)"
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="with two labels, give the positive one from this probability on (default: 0.5)",
+    )
+    parser.add_argument(
+        "--positive",
+        metavar="LABEL",
+        help="which of two labels is the positive one (default: yes, true or 1, or else the rarer)",
     )
     parser.add_argument(
         "file",
@@ -33,12 +50,12 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         "overrides",
         nargs="*",
         metavar="data.KEY=VALUE",
-        help="how FILE is written: data.encoding, data.decimal, data.sheet, data.columns or "
-        "data.label",
+        help="how FILE is written: data.encoding, data.decimal, data.dates, data.sheet, "
+        "data.columns or data.label",
     )
 
 
-def given_options(args: argparse.Namespace) -> dict[str, object]:
+def _given_options(args: argparse.Namespace) -> dict[str, object]:
     """Return the values of the `data.KEY=VALUE` arguments, by their KEY."""
     given: dict[str, object] = {}
     for override in parse(args.overrides):
@@ -47,3 +64,22 @@ def given_options(args: argparse.Namespace) -> dict[str, object]:
     if others := [key for key in given if not key.startswith("data.")]:
         raise UserError(f"{others[0]} was settled by the run. Only data.KEY=VALUE can follow FILE")
     return {key.removeprefix("data."): value for key, value in given.items()}
+
+
+def scored_file(
+    args: argparse.Namespace, labelled: bool
+) -> tuple["FinishedRun", "Inputs", "Predictions"]:
+    """Return the run, the file's rows and their predictions, as the arguments ask for them."""
+    from faircfl.inference.evaluation import positive_label
+    from faircfl.inference.finished import FinishedRun
+    from faircfl.inference.inputs import file_options
+    from faircfl.inference.predictions import at_threshold, predict
+    from faircfl.inference.reading import read_inputs
+
+    options = file_options(_given_options(args))
+    run = FinishedRun(args.run, args.state_dir, number=args.model)
+    inputs = read_inputs(run, args.file, options, labelled)
+    predictions = predict(run, inputs, args.client, args.shared)
+    if args.threshold is not None:
+        predictions = at_threshold(predictions, args.threshold, positive_label(run, args.positive))
+    return run, inputs, predictions

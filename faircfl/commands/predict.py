@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from faircfl.commands.model_flags import add_data_flags, add_model_flags, given_options
+from faircfl.commands.model_flags import add_data_flags, add_model_flags, scored_file
 from faircfl.core.errors import UserError
 from fairness.wording import printable
 
@@ -22,18 +22,13 @@ def main(args: argparse.Namespace) -> int:
     """Write the input's rows, each with its prediction and probabilities."""
     from continual.runtime.storage import write_atomically
     from faircfl.inference.csv_output import prediction_csv
-    from faircfl.inference.finished import FinishedRun
-    from faircfl.inference.inputs import file_options
-    from faircfl.inference.predictions import predict
-    from faircfl.inference.reading import read_inputs
 
-    options = file_options(given_options(args))
+    if args.positive and args.threshold is None:
+        raise UserError("--positive names the label that --threshold is for. Give that too")
     output = args.output.expanduser() if args.output else None
     if output:
         _check_output(output, args.file.expanduser())
-    run = FinishedRun(args.run, args.state_dir, number=args.model)
-    inputs = read_inputs(run, args.file, options)
-    predictions = predict(run, inputs, args.client, args.shared)
+    _, inputs, predictions = scored_file(args, labelled=False)
     text, notes = prediction_csv(inputs.rows, predictions)
     for note in (*predictions.notes, *notes):
         print(printable(str(note)), file=sys.stderr)

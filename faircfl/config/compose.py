@@ -41,7 +41,12 @@ from faircfl.core.errors import UserError
 from faircfl.core.needs_ray import require_ray
 
 # The keys that an override may change when a run resumes. Its folder is where it is.
-RESUME_KEYS = (*(key for key in OPERATIONAL_KEYS if key != "output"), "data.path")
+RESUME_KEYS = (
+    *(key for key in OPERATIONAL_KEYS if key != "output"),
+    "data.path",
+    "data.schema",
+    "data.dates",
+)
 
 
 class Draft(NamedTuple):
@@ -274,8 +279,9 @@ def _make_paths_absolute(tree: dict[str, Any]) -> None:
     is_on_disk = data["name"] != "digits" and GIVEN not in data
     if is_on_disk and data.get("path") is None and tree["data_root"] is not None:
         data["path"] = Path(str(tree["data_root"]), data["name"])
-    if data.get("path") is not None:
-        data["path"] = absolute(data["path"])
+    for key in ("path", "schema"):
+        if data.get(key) is not None:
+            data[key] = absolute(data[key])
     if scenario.get("trace") is not None:
         scenario["trace"] = absolute(scenario["trace"])
     encoder = data.get("encoder")  # a folder, the name of a model on a hub, or `edges`
@@ -287,9 +293,9 @@ def _make_paths_absolute(tree: dict[str, Any]) -> None:
 def _value_on_resume(override: Override) -> object:
     """Return an override's value, or refuse it if its key cannot change when a run resumes."""
     key = override.key_or_group
-    if key == "data.path":
+    if key in ("data.path", "data.schema"):
         return absolute(as_text(override))
-    if key.partition(".")[0] not in RESUME_KEYS:
+    if key not in RESUME_KEYS and key.partition(".")[0] not in RESUME_KEYS:
         allowed = ", ".join(RESUME_KEYS)
         raise UserError(f"{key} cannot change when a run resumes; only these can: {allowed}")
     if key in NAME_LISTS:

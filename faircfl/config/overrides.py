@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 
 from faircfl.core.errors import UserError
 
-PATH_KEYS = ("output", "data.path", "data_root", "scenario.trace", "config_file")
+PATH_KEYS = ("output", "data.path", "data.schema", "data_root", "scenario.trace", "config_file")
 
 _NUMBER_OR_BOOLEAN = re.compile(r"[0-9_.eE+-]+|true|false|inf|nan", re.IGNORECASE)
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:\\|\\\\[^\\]")  # C:\ or \\host

@@ -19,6 +19,7 @@ from faircfl.core.errors import UserError
 # An option of one of these types is text, even if it looks like a number.
 TEXT_TYPES = (str, str | None)
 NAME_LIST_TYPES = (tuple[str, ...], tuple[str, ...] | None, list[str], list[str] | None)
+ONE_OR_MORE_NAMES = str | tuple[str, ...] | None
 
 
 def load(config: Config, group: str) -> Any:
@@ -62,9 +63,12 @@ def build(group: str, plugin: Plugin, given: object = None) -> Any:
     for key, value in options.items():
         if key not in fields:
             raise unknown_name_error("key", f"{group}.{key}", fields)
-        if fields[key].type in TEXT_TYPES:
+        kind = fields[key].type
+        if kind == ONE_OR_MORE_NAMES:
+            kind = list[str] if isinstance(value, list | tuple) else str
+        if kind in TEXT_TYPES:
             options[key] = _as_name(value)
-        elif fields[key].type in NAME_LIST_TYPES and value is not None:
+        elif kind in NAME_LIST_TYPES and value is not None:
             names = value if isinstance(value, list | tuple) else [value]
             options[key] = [_as_name(name) for name in names]
     if not dataclasses.is_dataclass(target):

@@ -253,7 +253,7 @@ class Config(Section):
     @property
     def has_groups(self) -> bool:
         """Return whether the data assigns its samples to groups, through `data.group`."""
-        return self.data.get("group") is not None
+        return self.data.get("group") not in (None, [], ())
 
     @property
     def setup_options(self) -> SetupOptions:

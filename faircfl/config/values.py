@@ -12,6 +12,7 @@ from faircfl.config.choices import ChosenFiles
 from faircfl.config.objects import describe, public_name
 from faircfl.config.overrides import PATH_KEYS, as_names, as_text, by_key, for_shell, single_value
 from faircfl.config.schema import PLUGIN_GROUPS, Config
+from faircfl.config.schema_roles import fill_roles
 from faircfl.config.search import add_to_sys_path, folders_of_modules, name_clash_for
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
@@ -56,6 +57,7 @@ def merged_values(chosen: ChosenFiles, objects: dict[str, Any]) -> DictConfig:
         OmegaConf.update(values, key, MISSING)
     for override in chosen.key_overrides:
         _apply(override, _value_of(override, types.get(override.key_or_group)), values)
+    fill_roles(values["data"])
     return values
 
 
@@ -114,6 +116,8 @@ def _value_of(override: Override, key_type: object) -> object:
         return as_text(override)
     if key_type in plugins.NAME_LIST_TYPES:
         return as_names(override)
+    if key_type == plugins.ONE_OR_MORE_NAMES:
+        return as_names(override) if isinstance(override.value(), list) else as_text(override)
     return single_value(override)
 
 

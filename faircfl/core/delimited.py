@@ -2,16 +2,15 @@
 
 Tables, traces and evaluation logs all follow these rules. Their readers take four steps:
 
-1. `Source.decode` turns bytes into text.
-2. `Source.rows` finds the delimiter, and splits the text into rows.
+1. `DelimitedFile.decode` turns bytes into text.
+2. `DelimitedFile.rows` finds the delimiter, and splits the text into rows.
 3. `find_header` picks the header, which may stand below some titles.
-4. `Source.data` skips the rows that hold no data, and refuses those of the wrong length.
+4. `DelimitedFile.data_rows` skips the rows that hold no data, and refuses those of a wrong length.
 
 A reader says what its header looks like with a `Fit` function.
 """
 
 import csv
-import io
 import json
 import math
 import re
@@ -20,11 +19,22 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from faircfl.core.text import (
+    MAX_LINE_LENGTH,
+    Text,
+    count_line_ends,
+    first_bad_byte,
+    split_lines,
+    with_byte_order,
+)
+
 DELIMITERS = ",;\t|"
 MAX_HEADER_LINE = 100
 # A header among the first 50 rows beats any later row, which is data that looks like a header.
 EARLY_ROWS = 50
 _SAMPLE_ROWS = 1000  # that show what a usual row looks like
+_MAX_TOP_CELLS = 2_000_000  # that are looked at to find the delimiter
+_BATCH_LINES = 1000  # that are searched at once for spaces around quotes
 
 # A row is its line number, from 1, and its cells. Only a workbook has cells that are not text.
 Row = tuple[int, Sequence[Any]]
@@ -49,6 +59,11 @@ def unquoted(cell: str) -> str:
     return inner.replace('""', '"').strip() if is_quoted else cell
 
 
+def is_comment(cells: Sequence[Any]) -> bool:
+    """Return whether a row starts with #. With a delimiter in it, such a line may be data."""
+    return len(cells) == 1 and str(cells[0]).lstrip().startswith("#")
+
+
 def find_header(rows: Iterator[Row], fit: Fit) -> tuple[Row, Iterator[Row]]:
     """Return the header and the rows below it.
 
@@ -62,7 +77,7 @@ def find_header(rows: Iterator[Row], fit: Fit) -> tuple[Row, Iterator[Row]]:
 
 
 class DelimitedFile(NamedTuple):
-    """A source reads one file, and words the errors about it.
+    """A delimited file reads one file's text, and words the errors about it.
 
     Attributes:
         name: what messages call the file.
@@ -79,8 +94,13 @@ class DelimitedFile(NamedTuple):
         """Return the error to raise for a problem in a line."""
         return self.error(f"{self.name}, line {line}: {problem}")
 
-    def decode(self, data: bytes, encoding: str | None, option: str | None) -> str:
-        """Return the file's text, without byte-order marks at its start.
+    def length_refusal(self, line: int, count: int, width: int) -> Exception:
+        """Return the error to raise for a row of `count` cells under a header of `width`."""
+        fix = "Fill or remove the line, and quote any cell that holds the delimiter."
+        return self.refusal(line, f"{count} cells, but the header has {width}. {fix}")
+
+    def decode(self, data: bytes, encoding: str | None, option: str | None) -> Text:
+        """Return the file's text, once all of it is known to be readable.
 
         Args:
             data: the file's content.
@@ -88,20 +108,20 @@ class DelimitedFile(NamedTuple):
                 the first bytes. Others are never guessed, as detectors misread short files.
             option: the setting by which the user can name an encoding, if there is one.
         """
-        codec = encoding or json.detect_encoding(data)
+        named = encoding or json.detect_encoding(data)
         try:
-            text = data.decode(codec)
-        except UnicodeDecodeError as error:
-            readable = error.object[: error.start].decode(codec)
-            raise self._not_text(readable, f"not {codec} text", option) from None
+            codec = with_byte_order(named, data)
+            bad_byte = first_bad_byte(data, codec)
         except (LookupError, ValueError):
             raise self.error(f"{encoding!r} is not a known text encoding ({option})") from None
-        if "\0" in text:
-            readable = text[: text.index("\0")]
-            raise self._not_text(readable, "NUL bytes, so this is not CSV text", option)
-        return text.lstrip("\ufeff")
+        if bad_byte is not None:
+            line = Text(data[:bad_byte], codec).count_line_ends() + 1
+            raise self._not_text(line, f"not {named} text", option)
+        text = Text(data, codec)
+        self._check_lines(text, option)
+        return text
 
-    def rows(self, text: str, fit: Fit, has_header: bool = True) -> Iterator[Row]:
+    def rows(self, text: Text, fit: Fit, has_header: bool = True) -> Iterator[Row]:
         """Return all the rows, titles and header included, split at the delimiter that fits best.
 
         Args:
@@ -109,18 +129,20 @@ class DelimitedFile(NamedTuple):
             fit: scores a row as the header or, without one, as a row of data.
             has_header: False if the file is known to hold only data.
         """
-        lines = _split_lines(text)
-        delimiter, (header_line, header) = self._find_delimiter(lines, fit, has_header)
-        if '" ' in text:
-            titles = header_line - 1 if has_header else 0
-            lines[titles:] = _strip_around_quotes(lines[titles:], delimiter)
+        delimiter, (header_line, header) = self._find_delimiter(text, fit, has_header)
+        has_quotes = '"' in text
+        lines = text.lines()
+        if has_quotes and '" ' in text:
+            titles = list(islice(lines, header_line - 1 if has_header else 0))
+            lines = chain(titles, _strip_around_quotes(lines, delimiter))
         if has_header and fit(header) <= 0:
             # The caller will report that the header is missing, which matters more than quotes.
             return self._split(lines, delimiter)
         first_data_line = header_line + 1 if has_header else 1
         rows = self._split(lines, delimiter, first_data_line)
-        if '"' in text:
-            return self._refuse_swallowed_rows(rows, delimiter, first_data_line, len(lines))
+        if has_quotes:
+            line_count = text.count_line_ends()
+            return self._refuse_swallowed_rows(rows, delimiter, first_data_line, line_count)
         return rows
 
     def data_rows(
@@ -151,31 +173,42 @@ class DelimitedFile(NamedTuple):
             count = len(cells)
             filled = [position for position, cell in enumerate(cells) if str(cell).strip()]
             fitted = [*cells[:width], *[""] * (width - count)]
-            # With a delimiter in it, or in a table of one column, a line with # may be data.
-            is_comment = width > 1 and count == 1 and str(cells[0]).lstrip().startswith("#")
+            # In a table of one column, a line with # or with the column's name may be data.
+            is_remark = width > 1 and is_comment(cells)
             repeats_header = width > 1 and names == [column_name(cell) for cell in fitted]
-            if not filled or is_comment or repeats_header:
+            if not filled or is_remark or repeats_header:
                 on_skip(line)
             elif count < needed or filled[-1] >= width:
-                fix = "Fill or remove the line, and quote any cell that holds the delimiter."
-                raise self.refusal(line, f"{count} cells, but the header has {width}. {fix}")
+                raise self.length_refusal(line, count, width)
             else:
                 yield line, fitted
 
-    def _not_text(self, readable: str, problem: str, option: str | None) -> Exception:
-        """Return the error for bytes that are not text, and that follow the `readable` start."""
-        line = readable.count("\n") + readable.count("\r") - readable.count("\r\n") + 1
+    def _check_lines(self, text: Text, option: str | None) -> None:
+        """Refuse a line that holds a NUL, or that is too long."""
+        line = 1
+        for block in text.blocks():
+            if "\0" in block:
+                line += count_line_ends(block[: block.index("\0")])
+                raise self._not_text(line, "NUL bytes, so this is not CSV text", option)
+            if len(block) > MAX_LINE_LENGTH:
+                line += count_line_ends(block.rstrip("\r\n"))
+                problem = f"the limit for a line is {MAX_LINE_LENGTH:,} characters"
+                raise self.refusal(line, f"{problem}. Put each row on a line of its own.")
+            line += count_line_ends(block)
+
+    def _not_text(self, line: int, problem: str, option: str | None) -> Exception:
+        """Return the error for a line's bytes that are not text."""
         hint = f", or set {option} to its encoding, such as cp1252 for Excel's" if option else ""
         return self.refusal(line, f"{problem}. Save it as UTF-8 text{hint}.")
 
-    def _find_delimiter(self, lines: list[str], fit: Fit, has_header: bool) -> tuple[str, Row]:
+    def _find_delimiter(self, text: Text, fit: Fit, has_header: bool) -> tuple[str, Row]:
         """Return the delimiter under which the best header appears, and that header.
 
         Of several that do equally well, the one that gives the most cells is taken.
         """
         top_rows, header_quality, cell_count = {}, {}, {}
         for delimiter in DELIMITERS:
-            top = list(islice(self._split(lines, delimiter), MAX_HEADER_LINE))
+            top = _top_rows(self._split(text.lines(), delimiter))
             best = max(_rank_as_headers(top, fit), default=_Rank(False, 0, 0))
             top_rows[delimiter] = top
             header_quality[delimiter] = (best.is_early_header, best.fit)
@@ -190,37 +223,50 @@ class DelimitedFile(NamedTuple):
         return delimiter, (line, header)
 
     def _split(
-        self, lines: list[str], delimiter: str, first_data_line: float = math.inf
+        self, lines: Iterator[str], delimiter: str, first_data_line: float = math.inf
     ) -> Iterator[Row]:
         """Yield the rows of the lines.
 
         Broken quotes are tolerated above `first_data_line`, where a row may be a title, and
         between tabs. A strict `csv` reader fails at them, so a new one starts after each such row.
         """
+        taken: list[str] = []  # the lines of the row that is being read
+        put_back: list[str] = []  # lines to read again, with the next one last
+
+        def unread_lines() -> Iterator[str]:
+            while put_back:
+                taken.append(put_back.pop())
+                yield taken[-1]
+            for each in lines:
+                taken.append(each)
+                yield each
+
         line = 1
-        while line <= len(lines):
+        while True:
             start = line
-            end = line if self.one_line_titles and line < first_data_line else len(lines)
-            unread = map(lines.__getitem__, range(start - 1, end))  # a slice would copy them all
-            reader = _csv_reader(unread, delimiter=delimiter, strict=True)
+            most_lines = 1 if self.one_line_titles and line < first_data_line else None
+            unread = islice(unread_lines(), most_lines)
             try:
-                for cells in reader:
+                for cells in _csv_reader(unread, delimiter=delimiter, strict=True):
                     yield line, cells
-                    line = start + reader.line_num
+                    line += len(taken)
+                    taken.clear()
             except csv.Error as error:
                 if line < first_data_line:
-                    failed_at = start + reader.line_num - 1
-                    cells, line_count = _read_broken_title(lines[line - 1 : failed_at], delimiter)
-                    yield line, cells
-                    line += line_count
+                    cells, line_count = _read_broken_title(taken, delimiter)
                 elif delimiter == "\t":
                     # Many programs quote nothing between tabs, so these quotes are text.
-                    cells = lines[line - 1].rstrip("\r\n").split("\t")
-                    yield line, [unquoted(cell) for cell in cells]
-                    line += 1
+                    cells = [unquoted(cell) for cell in taken[0].rstrip("\r\n").split("\t")]
+                    line_count = 1
                 else:
                     fix = "End a quoted cell at its closing quote, and double a quote inside it."
                     raise self.refusal(line, f"broken quotes ({error}). {fix}") from None
+                yield line, cells
+                line += line_count
+                put_back.extend(reversed(taken[line_count:]))
+                taken.clear()
+            if line == start:
+                return
 
     def _refuse_swallowed_rows(
         self, rows: Iterator[Row], delimiter: str, first_data_line: int, line_count: int
@@ -230,24 +276,24 @@ class DelimitedFile(NamedTuple):
         Two stray quotes make one cell of all the rows between them, which is valid CSV. Such a
         cell gives itself away by lines that look like the rest of the table.
         """
-        multiline_rows: list[Row] = []
+        suspects: list[Row] = []
         sample: list[Sequence[str]] = []  # spread evenly over the file
         for line, cells in rows:
             yield line, cells
             if line < first_data_line:
                 continue
             content = "".join(cells)
-            if delimiter in content and _has_line_break(content):
-                multiline_rows.append((line, cells))
+            if delimiter in content and _has_line_break(content) and _has_rows(cells, delimiter):
+                suspects.append((line, cells))
                 sample.append(cells)
             elif line * _SAMPLE_ROWS >= len(sample) * line_count:
                 sample.append(cells)
         usual_shapes = {
             (column, _shape(cell)) for cells in sample for column, cell in enumerate(cells) if cell
         }
-        for line, cells in multiline_rows:
-            own_lines = re.split(r"\r\n?|\n", delimiter.join(cells))
-            if _look_like_rows([each.split(delimiter) for each in own_lines], cells, usual_shapes):
+        for line, cells in suspects:
+            own_lines = _own_lines(cells, delimiter)
+            if _look_like_rows(own_lines, cells, usual_shapes):
                 raise self.refusal(
                     line,
                     f"a quote opens here and closes {len(own_lines) - 1} lines later, which makes "
@@ -275,18 +321,41 @@ def _rank_as_headers(top: Sequence[Row], fit: Fit) -> list[_Rank]:
     return ranks
 
 
-def _split_lines(text: str) -> list[str]:
-    """Return the lines with their ends. `str.splitlines` would also split at form feeds."""
-    return io.StringIO(text, newline="").readlines()
+def _top_rows(rows: Iterator[Row]) -> list[Row]:
+    """Return the rows that may be the header, or fewer if they are too wide for any table."""
+    top: list[Row] = []
+    cell_count = 0
+    for line, cells in islice(rows, MAX_HEADER_LINE):
+        top.append((line, cells))
+        cell_count += len(cells)
+        if cell_count > _MAX_TOP_CELLS:
+            break
+    return top
 
 
-def _strip_around_quotes(lines: list[str], delimiter: str) -> list[str]:
-    """Return the lines without the spaces around quoted cells, which `csv` would refuse."""
+def _strip_around_quotes(lines: Iterator[str], delimiter: str) -> Iterator[str]:
+    """Yield the lines without the spaces around quoted cells, which `csv` would refuse."""
     cell_start = rf"(?<![^{delimiter}\r\n])"
     cell_end = rf"(?![^{delimiter}\r\n])"
-    quoted = r'"[^"]*(?:""[^"]*)*"'
-    padded_cell = rf"{cell_start} *({quoted})(?: +{cell_end})?"
-    return _split_lines(re.sub(padded_cell, r"\1", "".join(lines)))
+    quoted = r'"[^"]*+(?:""[^"]*+)*+(?:"|\Z)'
+    padded_cell = re.compile(rf"{cell_start} *({quoted})(?: +{cell_end})?")
+    # A cell that is still open at the end of a batch is searched again with the next one.
+    before_open_cell = open_cell = ""
+    while batch := "".join(islice(lines, _BATCH_LINES)):
+        pieces = padded_cell.split(open_cell + batch)
+        open_cell = pieces.pop(-2) if _ends_in_open_cell(pieces) else ""
+        stripped = split_lines(before_open_cell + "".join(pieces))
+        before_open_cell = stripped.pop() if open_cell and stripped else ""
+        yield from stripped
+    yield from split_lines(before_open_cell + open_cell)
+
+
+def _ends_in_open_cell(pieces: Sequence[str]) -> bool:
+    """Return whether a text, split at its quoted cells, ends inside one that may yet close."""
+    if len(pieces) == 1 or pieces[-1]:
+        return False
+    # Past the longest cell that `csv` reads, even with every character doubled, a quote is stray.
+    return not pieces[-2].endswith('"') and len(pieces[-2]) <= 2 * csv.field_size_limit()
 
 
 def _read_broken_title(lines: list[str], delimiter: str) -> tuple[list[str], int]:
@@ -308,6 +377,16 @@ def _has_line_break(text: str) -> bool:
     return "\n" in text or "\r" in text
 
 
+def _own_lines(row: Sequence[str], delimiter: str) -> list[list[str]]:
+    """Return the cells of each of a row's lines, as they would be without the quotes."""
+    return [line.split(delimiter) for line in re.split(r"\r\n?|\n", delimiter.join(row))]
+
+
+def _has_rows(row: Sequence[str], delimiter: str) -> bool:
+    """Return whether several of a row's lines have as many cells as the row itself."""
+    return sum(len(cells) == len(row) for cells in _own_lines(row, delimiter)) > 1
+
+
 def _shape(cell: str) -> str:
     """Return the cell with 0 for each number, so that `row 7` and `row 12` have one shape."""
     return re.sub(r"-?\d[\d.]*", "0", cell.strip())
@@ -319,7 +398,7 @@ def _look_like_rows(
     """Return whether several, and most, of a row's lines would pass for rows of their own.
 
     Args:
-        lines: the cells of each of the row's lines, as they would be without the quotes.
+        lines: the row's `_own_lines`.
         row: the row's cells, as they were parsed.
         usual_shapes: each column and `_shape` that occur together in the table.
     """

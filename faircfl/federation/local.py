@@ -118,6 +118,7 @@ class LocalFederation:
         """Start a site's SuperNode, without waiting for it to connect."""
         folder = self._nodes_folder / site
         settings = {"name": site, "data-path": self._sites / site, "state-dir": folder / "state"}
+        settings["split-key"] = "seed"  # so that a simulation of the same sites gives the same log
         node_config = " ".join(f"{key}={_toml(value)}" for key, value in settings.items())
         command = [
             *self._command_prefix(site),

@@ -15,7 +15,7 @@ from server_app.store.stored_run import StoredRun
 
 _FIGURES = (
     "final_pooled_accuracy",
-    "balanced_accuracy",
+    "pooled_balanced_accuracy",
     "average_accuracy",
     "constant_accuracy",
     "sensitivity",
@@ -95,6 +95,11 @@ def _use(inputs: Mapping[str, Any], difference: float) -> Iterator[str]:
     )
     shape = " × ".join(map(str, ["rows", *x["shape"]]))
     yield f"- The input `x` is {shape}: {_INPUT_FORMS[x['kind']]}."
+    if "schema" in inputs:
+        yield (
+            "- In it, a category is its place in the column's list, or infinity if it is not "
+            "listed, and a date is its days from 1970."
+        )
     if "encoder" in inputs:
         yield from _bullets([_encoder_instructions(inputs)])
     if "client" in inputs:
@@ -189,21 +194,20 @@ def _fairness(run: FinishedRun, results: Results) -> Iterator[str]:
         "Of the rounds in which results changed, similar clients gained alike (DAF) in "
         f"{audit.informative('daf')}, and forgot alike (DFF) in {audit.informative('dff')}."
     )
-    yield from unmeasured_sentences(audit)
+    yield from unmeasured_sentences(audit.why_unmeasured)
 
 
 def _limits(run: FinishedRun, results: Results, scorers: Sequence[Scorer]) -> Iterator[str]:
     """Yield sentences on what the model cannot be trusted with, and the run's warnings."""
     yield (
-        "It always gives one of its labels, however unlike the training data a sample is. Before "
+        "It gives one of its labels however unlike the training data a sample is. Before "
         "using it at a new site or in a new period, check it there with faircfl evaluate."
     )
     counts = [scorer.calibration.samples if scorer.calibration else 0 for scorer in scorers]
     if all(counts):
         yield (
             f"Probabilities are calibrated on about {counts[-1]:,} validation samples, and hold "
-            "while the labels stay about as common. The prediction is the model's own answer, "
-            "which in a close case need not be the likeliest label."
+            "while the labels stay about as common. The prediction is the likeliest label."
         )
     else:
         yield "It has no calibration, so it gives scores and not probabilities."

@@ -15,6 +15,8 @@ def prediction_csv(rows: pd.DataFrame, predictions: Predictions) -> tuple[str, l
     added = pd.DataFrame({"prediction": predictions.answers}).map(_escaped)
     if predictions.probabilities is not None:
         added = added.join(predictions.probabilities.add_prefix("p_"))
+    if predictions.row_notes is not None:
+        added["note"] = _escaped_column(pd.Series(predictions.row_notes))
     new_names = _new_names(list(rows), list(added))
     notes = [
         Note(f"The input's column {old} is written as {new}.") for old, new in new_names.items()

@@ -6,7 +6,9 @@ from typing import Any
 
 from continual.data.encoders.checkpoint import EDGES, UNPINNED, Checkpoint
 from continual.data.encoders.embedding import pooling_of
-from continual.data.tables.categories import commonest_code
+from continual.data.schema.layout import Layout
+from continual.data.schema.statement import Kind
+from continual.data.tables.hashed.categories import commonest_code
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.graph import Graph
 from faircfl.inference.table_layout import TableLayout
@@ -18,7 +20,7 @@ def describe_inputs(run: FinishedRun, graph: Graph, owners: Sequence[str | None]
     description: dict[str, Any] = {
         "labels": graph.labels,
         "output": graph.output_name,
-        "x": {"kind": spec.kind, "shape": spec.shape},
+        "x": {"kind": spec.kind, "shape": spec.raw_shape},
     }
     if graph.takes_client:
         numbers = {client: number for number, client in enumerate(owners) if client}
@@ -31,7 +33,12 @@ def describe_inputs(run: FinishedRun, graph: Graph, owners: Sequence[str | None]
     layout = TableLayout.of(run)
     if layout.text is not None:
         description["text"] = {"column": layout.text, "vocabulary": spec.vocabulary or None}
-    description["columns"] = _columns(run, layout)
+    table = run.agreement.spec.table
+    description["columns"] = (
+        _schema_columns(table, layout) if table else _hashed_columns(run, layout)
+    )
+    if table and layout.width:
+        description["schema"] = {"dates": table.schema.dates}
     return description
 
 
@@ -49,8 +56,21 @@ def _pretrained_encoder(run: FinishedRun) -> dict[str, Any]:
     return {**encoder, "word_pieces": run.config.data["length"], "pooling": pooling}
 
 
-def _columns(run: FinishedRun, layout: TableLayout) -> list[dict[str, Any]]:
-    """Describe each column of numbers or categories, in the order of their features."""
+def _schema_columns(table: Layout, layout: TableLayout) -> list[dict[str, Any]]:
+    """Describe each column that a model with a schema uses, in the order of their features."""
+    columns, described = [], table.schema.by_key
+    for name, place in layout.numbers.items():
+        own = described[name]
+        column = {"name": name, "at": place, "kind": own.kind, "binary": own.kind is Kind.BINARY}
+        column["may_be_empty"] = table.rooms[place].marks(own)
+        if own.kind is Kind.CATEGORY:
+            column["categories"] = own.categories
+        columns.append(column)
+    return columns
+
+
+def _hashed_columns(run: FinishedRun, layout: TableLayout) -> list[dict[str, Any]]:
+    """Describe each column of a model that has no schema, in the order of their features."""
     columns: list[dict[str, Any]] = [
         {"name": name, "at": place, "binary": place not in run.agreement.spec.scaled}
         for name, place in layout.numbers.items()

@@ -19,6 +19,7 @@ from faircfl.inference.predictions import Predictions, respelt
 from fairness import Metric
 from fairness.bins import DETECTION_METRICS, usual_positive
 from fairness.groups import Gap, overall_gap, wilson_interval
+from fairness.wording import NO_GAP
 from server_app.store.stored_run import StoredRun
 
 Z_95 = 1.959964  # 95% of a normal distribution lies within this many deviations of its mean
@@ -49,7 +50,7 @@ class Evaluation:
 
             - `accuracy`: the share of right answers.
             - `constant_accuracy`: that of always giving the data's commonest label.
-            - `balanced_accuracy`: the mean of the labels' accuracies.
+            - `balanced_accuracy`: the mean of the labels' accuracies, as in scikit-learn.
             - `sensitivity`: the share of the `positive` label's rows that were found.
             - `precision`: the share of the `positive` answers that were right.
             - `auroc`: the area under the ROC curve of the `positive` label's probability.
@@ -62,8 +63,10 @@ class Evaluation:
         positive: the label that sensitivity and precision are about, or None unless the model
             has exactly two.
         gap: the widest gap between two groups' accuracy on one label, or None if no groups could
-            be compared.
+            be compared. Its `uncompared` names the labels and groups that it leaves out.
         notes: how the data was read and scored, and any reasons to doubt the scores.
+        groups: the counts behind `gap`, with columns label, group, correct and total. It is None
+            if the data has no column of groups.
     """
 
     rows: int
@@ -72,6 +75,7 @@ class Evaluation:
     positive: str | None
     gap: Gap | None
     notes: tuple[Note, ...]
+    groups: pd.DataFrame | None = None
 
 
 def evaluate(
@@ -114,14 +118,23 @@ def evaluate(
         "constant_accuracy": float(tables["label"]["rows"].max() / len(rows)),
         "balanced_accuracy": float(tables["label"]["accuracy"].mean()),
     }
-    positive = _positive_label(run, positive)
+    positive = positive_label(run, positive)
     if positive is not None:
         figures["sensitivity"] = _accuracy(rows[rows["label"] == positive])
         figures["precision"] = _accuracy(rows[rows["answer"] == positive])
     if predictions.probabilities is not None:
-        probabilities = predictions.probabilities[has_label]
-        figures |= _probability_figures(probabilities, rows["label"], positive)
-    return Evaluation(len(rows), figures, tables, positive, _gap(rows), tuple(notes))
+        probabilities = predictions.probabilities[has_label].dropna()  # some have no answer
+        if len(probabilities):
+            figures |= _probability_figures(
+                probabilities, rows["label"][probabilities.index], positive
+            )
+    groups, gap = None, None
+    if "group" in rows:
+        groups = _group_counts(rows)
+        gap = overall_gap(groups, [*run.labels, *tables["label"].index])
+        if gap is None:
+            notes.append(warning(NO_GAP))
+    return Evaluation(len(rows), figures, tables, positive, gap, tuple(notes), groups)
 
 
 def _label_notes(
@@ -166,7 +179,7 @@ def _accuracy_by(rows: pd.DataFrame, role: str) -> pd.DataFrame:
     return table.loc[sorted(table.index, key=natural_key)]
 
 
-def _positive_label(run: FinishedRun, chosen: str | None) -> str | None:
+def positive_label(run: FinishedRun, chosen: str | None) -> str | None:
     """Return the chosen label, or else the run's own, so that figures mean what they did there."""
     labels = run.labels
     if chosen is not None and (len(labels) != 2 or chosen not in labels):
@@ -198,9 +211,7 @@ def _probability_figures(
     return {"brier": float(brier), "constant_brier": float(constant_brier), "auroc": auroc}
 
 
-def _gap(rows: pd.DataFrame) -> Gap | None:
-    """Return the gap between groups, leaving out the rows whose group is empty."""
-    if "group" not in rows:
-        return None
+def _group_counts(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return `Evaluation.groups`, leaving out the rows whose group is empty."""
     correct = rows[rows["group"] != ""].groupby(["label", "group"])["correct"]
-    return overall_gap(correct.agg(correct="sum", total="size").reset_index())
+    return correct.agg(correct="sum", total="size").reset_index()

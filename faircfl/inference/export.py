@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from continual.data.encoders.checkpoint import EDGES
+from continual.data.schema.file import schema_text
 from continual.data.types import Spec
 from continual.methods.base import Method
 from continual.models.base import Architecture
@@ -15,6 +16,7 @@ from faircfl.inference.card import model_card
 from faircfl.inference.description import describe_inputs
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.graph import Graph, check_onnx, onnx_bytes
+from server_app.table_rules import SCHEMA_FILE
 
 ONNX_FILE = "model.onnx"
 INPUTS_FILE = "inputs.json"
@@ -36,8 +38,8 @@ def export(
     """Write a run's newest model as ONNX, with all that is needed to use it without faircfl.
 
     The files are `model.onnx`; `predict.py`, a script that runs it; `inputs.json`, that script's
-    settings; and `MODEL_CARD.md`. Nothing is written unless ONNX Runtime's output on made-up rows
-    matches faircfl's. This needs the extra `faircfl[export]`.
+    settings; `MODEL_CARD.md`; and a table's `schema.yaml`. Nothing is written unless ONNX Runtime's
+    output on made-up rows matches faircfl's. This needs the extra `faircfl[export]`.
 
     Where the data names each row's client and the method has personal models beside a shared one,
     the file holds them all, unless `client` or `shared` names one.
@@ -84,6 +86,8 @@ def export(
         SCRIPT_FILE: files("faircfl.inference").joinpath("standalone.py").read_bytes(),
         CARD_FILE: model_card(run, owners, scorers, description, difference).encode(),
     }
+    if layout := run.agreement.spec.table:
+        contents[SCHEMA_FILE] = schema_text(layout.schema).encode()
     for name, content in contents.items():
         write_atomically(target / name, content)
     return target
@@ -100,7 +104,7 @@ def _require_packages() -> None:
 def _refuse_to_replace_other_files(target: Path) -> None:
     if (target / INPUTS_FILE).exists():  # it is written first, so the folder is an export
         return
-    for name in (ONNX_FILE, SCRIPT_FILE, CARD_FILE):
+    for name in (ONNX_FILE, SCRIPT_FILE, CARD_FILE, SCHEMA_FILE):
         if (target / name).exists():
             raise UserError(f"{target} holds a {name} that is not an export's. Name another folder")
 

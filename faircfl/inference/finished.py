@@ -12,7 +12,7 @@ from continual.calibration import Calibration
 from continual.data.encoders.checkpoint import EDGES
 from continual.data.names import listed, natural_key
 from continual.data.readers.images import image_side
-from continual.data.tables.categories import CategoryCounts
+from continual.data.tables.hashed.categories import CategoryCounts
 from continual.methods.alone import AloneState
 from continual.runtime.storage import StateStore, UnreadableState, Writer
 from continual.state import State

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from continual.data.encoders.edges import edge_features, encode_images
 from continual.data.scaling import MAX_Z_SCORE
+from continual.data.schema.inputs import table_inputs
+from continual.data.schema.statement import ColumnSchema
 from continual.data.types import Spec
 from faircfl.core.errors import UserError
 from faircfl.inference.scorer import Scorer
@@ -48,7 +50,7 @@ class Graph(nn.Module):
         self._classes = [agreement.labels.index(label) for label in self.labels]
 
         # A feature that is not scaled passes unchanged: minus 0, divided by 1, with no limit.
-        width, scaled = agreement.spec.shape[0], list(agreement.spec.scaled)
+        width, scaled = agreement.spec.raw_shape[0], list(agreement.spec.scaled)
         mean, deviation, limit = np.zeros(width), np.ones(width), np.full(width, np.inf)
         mean[scaled] = agreement.scaling.mean
         deviation[scaled] = agreement.scaling.deviation
@@ -69,7 +71,7 @@ class Graph(nn.Module):
     def example(self, rows: int) -> np.ndarray:
         """Return made-up samples of the right form and scale."""
         spec, rng = self.input_spec, np.random.default_rng(0)
-        shape = (rows, *spec.shape)
+        shape = (rows, *spec.raw_shape)
         if spec.kind == "image":
             return rng.integers(0, 256, shape, dtype=np.uint8)
         if spec.kind == "tokens":
@@ -80,6 +82,10 @@ class Graph(nn.Module):
         is_missing = rng.random(shape) < 0.02
         is_scaled = np.isfinite(self._limit.numpy())
         x = np.where(is_scaled, measurements, flags)
+        if spec.table:
+            columns = spec.table.schema.by_key
+            for place, room in enumerate(spec.table.rooms):
+                x[:, place] = _made_up_cells(columns[room.column], rows, rng)
         return np.where(is_missing, np.nan, x).astype(np.float32)
 
     def forward(self, x: Tensor, client: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -90,13 +96,15 @@ class Graph(nn.Module):
         all_scores = torch.stack([scorer.predictor(features, 0) for scorer in self.scorers], 1)
         if client is None:
             scores = all_scores[:, 0, self._classes]
-            return scores.argmax(1), self._output(default, scores)
+            return self._answers(default, scores), self._output(default, scores)
         is_personal = (client > 0) & (client <= len(personal))
         model_of_row = (client * is_personal)[:, None, None].expand(-1, 1, all_scores.shape[2])
         scores = all_scores.gather(1, model_of_row)[:, 0, self._classes]
         personal_output = self._output(personal[0], scores)  # all have the same calibration
         default_output = self._output(default, scores)
-        return scores.argmax(1), torch.where(is_personal[:, None], personal_output, default_output)
+        own, usual = (self._answers(scorer, scores) for scorer in (personal[0], default))
+        output = torch.where(is_personal[:, None], personal_output, default_output)
+        return torch.where(is_personal, own, usual), output
 
     def expected_output(self, x: np.ndarray, scorer: Scorer) -> np.ndarray:
         """Return one scorer's probabilities or scores as faircfl computes them, without a graph."""
@@ -114,12 +122,29 @@ class Graph(nn.Module):
                 return x
             x = edge_features(x, self._edge_images)
         scaled = ((x.double() - self._mean) / self._deviation).clamp(-self._limit, self._limit)
-        return torch.where(x.isnan(), 0.0, scaled.float())
+        inputs = torch.where(x.isnan(), 0.0, scaled.float())
+        if (layout := self.input_spec.table) is None:
+            return inputs
+        count = len(layout.rooms)
+        return torch.cat([table_inputs(layout, x[:, :count]), inputs[:, count:]], 1)
+
+    def _answers(self, scorer: Scorer, scores: Tensor) -> Tensor:
+        if scorer.calibration and scorer.calibration.offsets:
+            scores = scorer.calibration.log_odds(scores, self._classes)
+        return scores.argmax(1)
 
     def _output(self, scorer: Scorer, scores: Tensor) -> Tensor:
         if self.is_calibrated and scorer.calibration:
             return scorer.calibration.probabilities(scores, self._classes)
         return scores
+
+
+def _made_up_cells(column: ColumnSchema, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """Return raw values like a column's, with some beyond all that its schema describes."""
+    if len(column.quantiles) < 2:
+        return rng.integers(0, max(len(column.categories) + 1, 2), rows)
+    near = rng.choice(column.quantiles, (2, rows))
+    return near[0] + (near[1] - near[0]) * rng.uniform(-0.2, 1, rows)
 
 
 def onnx_bytes(graph: Graph) -> bytes:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from continual.data.schema.statement import DateOrder
 from continual.data.types import Spec
 from faircfl.config.validation import as_user_error, unknown_name_error
 from faircfl.core.errors import UserError
@@ -22,6 +23,7 @@ class FileOptions(BaseModel):
     Attributes:
         encoding: the file's text encoding.
         decimal: whether its numbers have a decimal point or a decimal comma.
+        dates: whether 1/2/2024 has the day or the month first, if that differs from training.
         sheet: the sheet to read, in a workbook.
         columns: the names of the columns, if the file has no header.
         label: the column of labels, if it is not named as in training.
@@ -31,6 +33,7 @@ class FileOptions(BaseModel):
 
     encoding: str | None = None
     decimal: Literal["point", "comma"] | None = None
+    dates: DateOrder | None = None
     sheet: str | None = None
     columns: tuple[str, ...] = ()
     label: str | None = None
@@ -56,12 +59,16 @@ class Inputs:
             or an array's index.
         roles: each row's `label`, `client`, `task` and `group`, for those that the data has.
         notes: how the data was read.
+        row_notes: for each row of a table with a schema, the cells that the model could not use.
+        is_blank: for each such row, whether it has nothing that the model can use.
     """
 
     x: np.ndarray
     rows: pd.DataFrame
     roles: dict[str, list[str]] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
+    row_notes: list[str] | None = None
+    is_blank: np.ndarray | None = None
 
 
 def require_same_encoder(encoded: Spec, trained: Spec) -> None:

@@ -14,10 +14,16 @@ from continual.methods.base import Method
 from continual.models.base import Architecture
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
-from faircfl.inference.evaluation import Evaluation, evaluate
+from faircfl.inference.evaluation import Evaluation, evaluate, positive_label
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import file_options
-from faircfl.inference.predictions import NOT_CALIBRATED, Predictions, predict, probability_columns
+from faircfl.inference.predictions import (
+    NOT_CALIBRATED,
+    Predictions,
+    at_threshold,
+    predict,
+    probability_columns,
+)
 from faircfl.inference.reading import NewData, read_inputs
 
 
@@ -30,6 +36,7 @@ class Model:
 
     - `encoding`: the file's text encoding.
     - `decimal`: "point" or "comma".
+    - `dates`: "day_first" or "month_first".
     - `sheet`: the sheet to read, in a workbook.
     - `columns`: the names of the columns, if the file has no header.
     - `label`: the column of labels, if it is not named as in training.
@@ -64,9 +71,12 @@ class Model:
         samples: np.ndarray | NewData,
         among: Sequence[str] | None = None,
         task: int = 0,
+        *,
+        threshold: float | None = None,
+        positive: str | None = None,
         **options: Any,
     ) -> list[str]:
-        """Predict a label for each sample.
+        """Predict the likeliest label for each sample.
 
         Args:
             samples: a DataFrame; a list of texts, for a model of text alone; the path of a table,
@@ -76,15 +86,20 @@ class Model:
             among: the only labels that may be given, such as a task's in task-incremental use.
                 By default they are all that the model was trained on.
             task: that task's number, for a method that keeps a part of its model for each task.
+            threshold: with two labels, the probability from which the `positive` one is given.
+            positive: that label, as for `evaluate`.
             **options: how the file is written, as the class lists them.
 
         Returns:
-            The labels as text, in the order of the samples.
+            The labels as text, in the order of the samples. A table's row that has no cell which
+            the model can use gets an empty one.
 
         Raises:
             UserError: if the samples cannot be read or are not of the kind that training took.
         """
         predictions = self._predictions(samples, among, task, options)
+        if threshold is not None:
+            predictions = at_threshold(predictions, threshold, positive_label(self._run, positive))
         _warn_caller(predictions.notes)
         return predictions.answers
 
@@ -166,8 +181,8 @@ class Model:
             _require_pixels(samples)
             samples = encode_images(samples)
         is_table = bool(spec.columns) and "label" in data and data.get("encoder") is None
-        if samples.shape[1:] != spec.shape:
-            problem = f"each sample must have the shape {spec.shape}, not {samples.shape[1:]}"
+        if samples.shape[1:] != spec.raw_shape:
+            problem = f"each sample must have the shape {spec.raw_shape}, not {samples.shape[1:]}"
             if is_table:
                 problem += "; for a table, give the DataFrame or the file"
             raise UserError(problem)

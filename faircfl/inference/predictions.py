@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,8 @@ NOT_CALIBRATED = (
     "model. Otherwise it is older than faircfl's calibration, or its last round had no validation "
     "samples: train it again."
 )
+NO_ANSWER = ""
+_BLANK = "no answer, as no cell is of use to the model"
 _SHARED = ""  # stands in for a client's name, as the owner of the shared model
 
 
@@ -26,14 +28,16 @@ class Predictions:
     """Predictions are a model's results for some rows.
 
     Attributes:
-        answers: each row's label.
+        answers: each row's label, or no text for a row that has nothing to go by.
         probabilities: a column for each label, or None if a row's model has no calibration.
         notes: how the rows were read and scored.
+        row_notes: what to know of each row, if the model has a schema.
     """
 
     answers: list[str]
     probabilities: pd.DataFrame | None
     notes: tuple[Note, ...]
+    row_notes: list[str] | None = None
 
 
 def predict(
@@ -65,8 +69,38 @@ def predict(
         if scorer.calibration is not None:
             probabilities[rows] = scorer.probabilities(scores, labels, among)
     table = None if np.isnan(probabilities).any() else pd.DataFrame(probabilities, columns=labels)
-    notes += _result_notes(run, answers, table, is_task_told=bool(among))
-    return Predictions(answers.tolist(), table, (*run.notes, *inputs.notes, *notes))
+    notes += _result_notes(run, table, is_task_told=bool(among))
+    row_notes = inputs.row_notes
+    if row_notes is not None and inputs.is_blank is not None and inputs.is_blank.any():
+        answers[inputs.is_blank] = NO_ANSWER
+        if table is not None:
+            table.loc[inputs.is_blank] = np.nan
+        pairs = zip(row_notes, inputs.is_blank, strict=True)
+        row_notes = [
+            "; ".join(filter(None, [_BLANK, own])) if blank else own for own, blank in pairs
+        ]
+        notes.append(warning(f"{inputs.is_blank.sum():,} rows get {_BLANK}."))
+    return Predictions(answers.tolist(), table, (*run.notes, *inputs.notes, *notes), row_notes)
+
+
+def at_threshold(predictions: Predictions, threshold: float, positive: str | None) -> Predictions:
+    """Return the predictions that give the `positive` label from this probability on.
+
+    Raises:
+        UserError: unless the threshold is from 0 to 1, and there are two labels' probabilities.
+    """
+    table = predictions.probabilities
+    if not 0 <= threshold <= 1:
+        raise UserError(f"the threshold is a probability from 0 to 1, not {threshold}")
+    if table is None:
+        raise UserError(NOT_CALIBRATED)
+    if positive is None or len(table.columns) != 2:
+        raise UserError(f"a threshold chooses between two labels, not {listed(table.columns)}")
+    [negative] = table.columns.drop(positive)
+    answers = np.where(table[positive] >= threshold, positive, negative).astype(object)
+    answers[table[positive].isna()] = NO_ANSWER
+    note = Note(f"The answer is {positive} where its probability is at least {threshold:g}.")
+    return replace(predictions, answers=answers.tolist(), notes=(*predictions.notes, note))
 
 
 def probability_columns(trained: list[str], among: Sequence[str] | None) -> list[str]:
@@ -125,7 +159,7 @@ def _owners_by_row(run: FinishedRun, clients: list[str]) -> tuple["pd.Series[str
 
 
 def _result_notes(
-    run: FinishedRun, answers: np.ndarray, probabilities: pd.DataFrame | None, is_task_told: bool
+    run: FinishedRun, probabilities: pd.DataFrame | None, is_task_told: bool
 ) -> Iterator[Note]:
     if run.setup.kind == "task" and not is_task_told:
         yield warning(
@@ -134,9 +168,3 @@ def _result_notes(
         )
     if probabilities is None:
         yield Note(NOT_CALIBRATED, "no probabilities")
-    elif disagreements := int((probabilities.idxmax(axis=1) != answers).sum()):
-        yield Note(
-            f"In {disagreements:,} rows another label is likelier than the prediction, which is "
-            "the model's answer as the run scored it. To trade one kind of error for another, use "
-            "the probabilities."
-        )

@@ -50,8 +50,11 @@ class Scorer:
         return np.concatenate([self._batch_scores(batch, task) for batch in batches])
 
     def answers(self, scores: np.ndarray, among: Sequence[str] | None = None) -> list[str]:
-        """Return the best-scoring label of each row."""
-        chosen = best_classes(scores, self._allowed_classes(among))
+        """Return the likeliest label of each row, or without a calibration the best-scoring."""
+        allowed = self._allowed_classes(among)
+        if self.calibration:
+            scores = self.calibration.deciding_scores(scores, allowed)
+        chosen = best_classes(scores, allowed)
         return [self.agreement.labels[number] for number in chosen]
 
     def probabilities(

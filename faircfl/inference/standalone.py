@@ -14,6 +14,8 @@ import re
 import sys
 import unicodedata
 import zlib
+from collections import Counter
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,14 @@ TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 NUMBER = re.compile(
     r"([+-]?(?=\.?\d)(?:\d*|[1-9]\d{0,2}(?:[,\s'’]\d{3})+)(?:\.\d*)?(?:e[+-]?\d+)?)(\s?%)?"
 )
+YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b")
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+NAMED_MONTH = re.compile(
+    rf"(?:(?P<day>\d\d?)(?:st|nd|rd|th)?[-. ]+)?(?P<month>(?:{'|'.join(MONTHS)})[a-z]*)\.?"
+    r"(?: (?P<day_after>\d\d?)(?:st|nd|rd|th)?,?(?= \d{4}))?[-, ]+(?P<year>\d{4}|\d\d)\b",
+    re.IGNORECASE,
+)
+PADDED = re.compile(r"0\d+")
 WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
 IMAGES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/)")
@@ -71,10 +81,62 @@ def number(cell: str, column: dict[str, Any]) -> float:
     return value
 
 
-def category(cell: str, column: dict[str, Any]) -> np.ndarray:
-    """Return a category's code: ones in a quarter of its features, picked by a hash of its name.
+def days(cell: str, day_first: bool | None) -> float:
+    """Return a date as days from 1970, or NaN if it is empty. A time's zone is dropped."""
+    text = tidy(cell)
+    if text.casefold() in EMPTY:
+        return np.nan
+    if match := NAMED_MONTH.match(text):  # this becomes 2024-01-31 too
+        month = 1 + MONTHS.index(match["month"][:3].lower())
+        day, year = int(match["day"] or match["day_after"] or 1), full_year(int(match["year"]))
+        text = f"{year}-{month:02}-{day:02}{text[match.end() :]}"
+    elif match := YEAR_LAST.match(text):
+        first, second, year = map(int, match.groups())
+        if day_first is None and first != second:
+            raise ValueError(f"{cell!r} could be either of two dates. Write it as 2024-01-31")
+        day, month = (first, second) if day_first else (second, first)
+        text = f"{full_year(year)}-{month:02}-{day:02}{text[match.end() :]}"
+    text = re.sub(r"(^| )(\d:)", r"\g<1>0\2", text)  # 9:05 is 09:05
+    text = re.sub(r"^(?=\d\d:)", "1970-01-01 ", re.sub(r"^(\d{4}-\d\d)$", r"\1-01", text))
+    try:
+        time = datetime.fromisoformat(text).replace(tzinfo=None, microsecond=0)
+    except ValueError:
+        raise ValueError(f"{cell!r} is not a date of the form 2024-01-31 13:45") from None
+    return (time - datetime(1970, 1, 1)) / timedelta(days=1)
 
-    An empty cell's code is all zeros. A code that training never saw becomes the commonest.
+
+def full_year(year: int) -> int:
+    """Return a year with its century: 68 is 2068, and 69 is 1969."""
+    return year if year > 99 else year + (2000 if year < 69 else 1900)
+
+
+def is_day_first(cells: list[str], trained: str | None) -> bool | None:
+    """Return whether 1/2/2024 has the day first: as any date shows, or else as in training."""
+    for match in filter(None, (YEAR_LAST.match(tidy(cell)) for cell in cells)):
+        if max(int(match[1]), int(match[2])) > 12:
+            return int(match[1]) > 12
+    return None if trained is None else trained == "day_first"
+
+
+def category_places(cells: list[str], column: dict[str, Any]) -> list[float]:
+    """Return each category's place in the schema. An empty one is NaN, and an unknown infinite.
+
+    If no cell has a leading zero, a spreadsheet may have dropped them all, and 1200 is 01200.
+    """
+    places: dict[str, float] = {name_of(name): at for at, name in enumerate(column["categories"])}
+    names = [name_of(cell) for cell in cells]
+    if not any(map(PADDED.fullmatch, names)):
+        padded = [(name.lstrip("0") or "0", name) for name in filter(PADDED.fullmatch, places)]
+        meanings = Counter(short for short, _ in padded)
+        places = {short: places[name] for short, name in padded if meanings[short] == 1} | places
+    return [places.get(name, np.inf) if name else np.nan for name in names]
+
+
+def category(cell: str, column: dict[str, Any]) -> np.ndarray:
+    """Return a category's code, for a model that has no schema.
+
+    It has ones in a quarter of its features, picked by a hash of its name. An empty cell's code is
+    all zeros. A code that training never saw becomes the commonest.
     """
     width = column["width"]
     code = np.zeros(width, np.uint8)
@@ -130,15 +192,35 @@ def table_features(rows: list[dict[str, str]], inputs: dict[str, Any]) -> np.nda
         texts = (row[column_key(text["column"])].strip() for row in rows)
         x = np.array([word_ids(each, text["vocabulary"], width) for each in texts], np.int64)
     else:
-        x = np.zeros((len(rows), width), np.float32)
+        x = np.full((len(rows), width), np.nan, np.float32)
+    dates = [c["name"] for c in inputs["columns"] if c.get("kind") == "date"]
+    trained_order = inputs.get("schema", {}).get("dates")
+    day_first = is_day_first([row[name] for name in dates for row in rows], trained_order)
     for column in inputs["columns"]:
         start, cells = column["at"], [row[column["name"]] for row in rows]
         if "width" in column:
             codes = {cell: category(cell, column) for cell in set(cells)}
             x[:, start : start + column["width"]] = [codes[cell] for cell in cells]
+        elif "categories" in column:
+            x[:, start] = category_places(cells, column)
+        elif column["name"] in dates:
+            x[:, start] = [days(cell, day_first) for cell in cells]
         else:
             x[:, start] = [number(cell, column) for cell in cells]
     return x
+
+
+def row_note(sample: np.ndarray, columns: list[dict[str, Any]]) -> tuple[bool, str]:
+    """Return whether a table's row has a cell that the model can use, and which it cannot."""
+    faults = []
+    for column in columns:
+        if np.isinf(sample[column["at"]]):
+            faults.append(f"{column['name']} is unknown to the model")
+        elif np.isnan(sample[column["at"]]) and not column["may_be_empty"]:
+            faults.append(f"{column['name']} is empty, which it never was in training")
+    is_usable = any(np.isfinite(sample[column["at"]]) for column in columns)
+    lead = [] if is_usable else ["no answer, as no cell is of use to the model"]
+    return is_usable, "; ".join([*lead, *faults])
 
 
 def client_numbers(rows: list[dict[str, str]], client: dict[str, Any]) -> np.ndarray:
@@ -201,12 +283,17 @@ def main(path: Path) -> None:
     session = onnxruntime.InferenceSession(HERE / "model.onnx")
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as output:
         writer = csv.writer(output, lineterminator="\n")
-        writer.writerow(["sample", "prediction", *(prefix + label for label in labels)])
+        has_notes = "schema" in inputs and "encoder" not in inputs
+        header = ["sample", "prediction", *(prefix + label for label in labels)]
+        writer.writerow([*header, "note"] if has_notes else header)
         for start in range(0, len(names), ROWS_AT_ONCE):
-            rows = slice(start, start + ROWS_AT_ONCE)
-            answers, outputs = session.run(None, {key: each[rows] for key, each in feed.items()})
-            for name, answer, values in zip(names[rows], answers, outputs, strict=True):
-                writer.writerow([escaped(name), escaped(labels[answer]), *values])
+            batch = {key: each[start : start + ROWS_AT_ONCE] for key, each in feed.items()}
+            for at, (answer, values) in enumerate(zip(*session.run(None, batch), strict=True)):
+                cells = [escaped(labels[answer]), *values]
+                if has_notes:
+                    is_usable, note = row_note(batch["x"][at], inputs["columns"])
+                    cells = [*(cells if is_usable else [""] * len(cells)), escaped(note)]
+                writer.writerow([escaped(names[start + at]), *cells])
 
 
 if __name__ == "__main__":

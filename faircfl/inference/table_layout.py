@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from continual.data.names import name_key
-from continual.data.tables.categories import category_columns, non_category_positions
+from continual.data.tables.hashed.categories import category_columns, non_category_positions
 from faircfl.inference.finished import FinishedRun
 
 
@@ -12,8 +12,8 @@ class TableLayout:
     """A layout maps a table's columns, by their folded names, to a model's features.
 
     Attributes:
-        numbers: the feature that holds each column of numbers.
-        categories: the features that hold the code of each column of categories.
+        numbers: the feature that holds each column that has only one.
+        categories: for a model without a schema, the features that hold each category's code.
         width: how many features those columns fill. A text's embedding comes after them.
         text: the name of the column of text, if the model takes one.
     """
@@ -31,6 +31,12 @@ class TableLayout:
         text = None
         if spec.kind == "tokens" or embeds_text:
             text = data.get("text") or "text"
+        if spec.table:
+            rooms, columns = spec.table.rooms, spec.table.schema.by_key
+            used = {
+                room.column: at for at, room in enumerate(rooms) if columns[room.column].is_used
+            }
+            return cls(used, {}, 0 if spec.kind == "tokens" else len(rooms), text)
         width = len(spec.columns)
         if embeds_text:
             width -= _embedding_size(spec.columns[-1])

@@ -22,6 +22,7 @@ from server_app.store.data_record import save_data_record, stamp_of
 from server_app.store.migrations.folders import upgrade_format
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import last_status
+from server_app.table_rules import stored_rules
 from strategies.federation_state import FederationState
 
 # For each client, the numbers of the tasks that it has trained on.
@@ -55,7 +56,7 @@ def take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
     clients, record = None, None
     if not federation.has_real_sites:
         stamp = stamp_of(config)
-        clients = stored_clients(config)
+        clients = stored_clients(config, stored_rules(config, simulated=True))
         record = review_data(config, clients, stamp, federation, leaving)
     writer = Writer()
     memory = RoundMemory(StateStore(folder / MEMORY_FOLDER, writer), federation.memory)
@@ -147,7 +148,7 @@ def _retrained(
     for client in sorted(tasks):
         for task in tasks[client]:
             job = replace(
-                first_job(clients, setup, agreement, client, task),
+                first_job(clients, method, setup, agreement, client, task),
                 shared=method.broadcast(initial),
                 instructions=method.instructions(setup, initial, no_memory, client, task),
             )

@@ -24,6 +24,7 @@ from server_app.store.data_record import (
 )
 from server_app.store.stored_run import StoredRun, find_runs, is_finished
 from server_app.store.sweep_file import add_to_plan, planned_runs, stored_sweep
+from server_app.table_rules import stored_rules
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
             stamps[path] = stamp_of(config or stored_config(run_folder))
         if stamps[path] in (None, record.stamp):
             continue
-        clients = stored_clients(stored_config(run_folder, [quoted("data.path", path)]))
+        stored = stored_config(run_folder, [quoted("data.path", path)])
+        clients = stored_clients(stored, stored_rules(stored, simulated=True))
         if changed := differences(record.tasks, fingerprints_of(clients)):
             raise UserError(
                 f"{path} has changed since the run {run_folder.name} read it, "

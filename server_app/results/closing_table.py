@@ -10,6 +10,7 @@ from rich.table import Table
 
 from fairness import Audit
 from fairness.bins import DETECTION_METRICS
+from fairness.doubts import Doubt
 from fairness.figures import BUILT_IN
 from fairness.metrics import PERCENT, UNDEFINED
 from fairness.scores import SCORES
@@ -39,10 +40,12 @@ def closing_tables(results: Results) -> Iterator[RenderableType]:
     yield _by_task(audit, results.caveat)
     if len(results.periods):
         yield _by_period(results)
-    lines = [_EXPLANATION, *unmeasured_sentences(audit)]
+    lines = [_EXPLANATION, *unmeasured_sentences(audit.why_unmeasured)]
     if audit.gap:
         lines += [gap_headline(audit.gap), gap_detail(audit.gap, audit.groups)]
-    lines += [f"Warning: {warning}" for warning in results.warnings.values()]
+    for kind, warning in results.warnings.items():
+        if kind != Doubt.INCOMPLETE_GAP:  # the gap's headline has said it
+            lines.append(f"Warning: {warning}")
     yield from map(printable, lines)
 
 
@@ -56,9 +59,13 @@ def _overall(results: Results) -> Table:
     remarks = {
         "average_accuracy": "AA: every task counts alike",
         "final_pooled_accuracy": "every test sample counts alike",
+        "pooled_balanced_accuracy": "every label counts alike",
+        "balanced_accuracy": "a client's classes count alike",
         "worst_client_accuracy": repr(min(clients, key=clients.__getitem__, default="")),
         **dict.fromkeys(("sensitivity", "precision"), f"for the label {results.positive!r}"),
     }
+    if results.audit.gap and results.audit.gap.uncompared:
+        remarks["equalised_odds_gap"] = "incomplete: see below"
     for name, metric in results.metrics.items():
         value = results.figures[name]
         # Whether these apply depends on the data. A user's own metric is always shown.

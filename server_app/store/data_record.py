@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from client_app.hosted import HostedClients
 from continual.data.fingerprints import Fingerprints, TaskFingerprint
-from continual.data.tables.fixed_kinds import StoredKinds, kinds_in
 from continual.runtime.storage import write_atomically
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
@@ -34,7 +33,6 @@ class DataRecord(BaseModel):
         stamp: the `stamp_of` those files.
         pending: whether new tasks have arrived, and the run has not finished since.
         notes: when new data came, and which changes of used data were accepted.
-        kinds: how each column of a table is read.
     """
 
     tasks: TaskPrints
@@ -42,7 +40,6 @@ class DataRecord(BaseModel):
     stamp: str | None = None
     pending: bool = False
     notes: list[Note] = []
-    kinds: StoredKinds = {}
 
 
 def stored_data_record(folder: Path) -> DataRecord | None:
@@ -63,7 +60,6 @@ def record_of(config: Config, clients: HostedClients, stamp: str | None) -> Data
         tasks=fingerprints_of(clients),
         path=path if isinstance(path, str) else None,
         stamp=stamp,
-        kinds=kinds_in(clients.streams.spec),
     )
 
 

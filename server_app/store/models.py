@@ -1,7 +1,10 @@
 """This module stores a run's numbered models. `model.safetensors` is a copy of the newest."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from continual.data.schema.usage import without_unused
 from continual.methods.base import Method
 from continual.runtime.storage import load_state, save_state
 from continual.state import State
@@ -37,13 +40,20 @@ def newest_model(method: Method, server: State, federation: FederationState) -> 
         federation: the strategy's state after that round.
     """
     model = method.release(server)
-    values = {
+    values: dict[str, Any] = {
         "model": model.values,
         "clients": {name: member.versions[-1:] for name, member in federation.active.items()},
         "number": len(federation.models),
     }
     shared = {"agreement", "run", "round", "calibrations", "categories"}
-    return State(model.arrays, values | federation.model_dump(mode="json", include=shared))
+    values |= federation.model_dump(mode="json", include=shared)
+    if (agreement := federation.agreement) and agreement.spec.table:
+        layout = agreement.spec.table.for_model(set(federation.periods), agreement.labels)
+        layout = replace(layout, schema=without_unused(layout.schema, federation.categories))
+        values["categories"] = {}
+        spec = replace(agreement.spec, table=layout)
+        values["agreement"] = agreement.model_copy(update={"spec": spec}).model_dump(mode="json")
+    return State(model.arrays, values)
 
 
 def publish(folder: Path, model: State) -> None:

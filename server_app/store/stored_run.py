@@ -83,6 +83,7 @@ class StoredRun:
         design = Design(
             clients_share_samples=not has_clients and not is_dealt,
             tasks_share_samples=makes_domains and not by_position,
+            labels=tuple(self.final().labels),
         )
         if scenario.get("kind") == "task":
             return replace(design, choice="task")

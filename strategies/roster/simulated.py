@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from client_app.protocol import Agreement, Hello, HelloRequest, PartitionRow
 from continual.data.scaling import without_hindsight
-from continual.data.tables.categories import merged_categories
+from continual.data.tables.hashed.categories import merged_categories
 from faircfl.core.errors import UserError
 from strategies.exchange import Delivery
 from strategies.roster.agreement import agree

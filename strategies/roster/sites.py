@@ -16,11 +16,9 @@ from client_app.protocol import (
     Progress,
     Refusal,
 )
-from continual.data.names import listed
 from faircfl.core.errors import UserError
-from faircfl.core.notes import Note
 from strategies.exchange import Delivery
-from strategies.federation_state import Member
+from strategies.federation_state import Member, changed_data_warning
 from strategies.roster.agreement import agree, mismatch, misspelling, new_labels
 from strategies.roster.base import JOIN_POLL, Roster, too_few_joined
 from strategies.round import Round, RoundRecord
@@ -139,13 +137,26 @@ class SiteRoster(Roster):
     def _enrol(self, delivery: Delivery) -> Hello:
         if isinstance(delivery.response, Hello) and len(delivery.response.moments) != 1:
             raise ValueError("a real node must host exactly one client")
+        if isinstance(delivery.response, Hello):
+            self._require_same_split_key(delivery.response)
         hello = super()._enrol(delivery)
         [client] = hello.moments
-        self._federation.members[client].node = delivery.node
-        if hello.columns:
-            kinds = (f"{kind}: {listed(names, 100)}." for kind, names in hello.columns.items())
-            self._federation.note(Note(f"How {client} read its columns. {' '.join(kinds)}"))
+        member = self._federation.members[client]
+        member.node, member.split_key = delivery.node, hello.split_key
         return hello
+
+    def _require_same_split_key(self, hello: Hello) -> None:
+        """Refuse a site that would now be tested on rows that it has trained on."""
+        [client] = hello.moments
+        member = self._federation.members.get(client, Member())
+        has_changed = member.split_key is not None and member.split_key != hello.split_key
+        if has_changed and member.learnt and not self._config.faults.accept_changed_data:
+            raise ValueError(
+                "the split.key in its state folder is not the one that it began with. Restore that "
+                "file, or have the server resume with faults.accept_changed_data=true"
+            )
+        if has_changed and member.learnt:
+            self._federation.note(changed_data_warning(f"the splits of {client}"))
 
     def _turn_away(self, delivery: Delivery, cause: str, record: RoundRecord) -> None:
         """Record a node's failure to join. It is never recorded under another site's name."""

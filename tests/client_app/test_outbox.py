@@ -14,6 +14,7 @@ from client_app.protocol import (
     Evaluation,
     EvaluationReply,
     Hello,
+    Margins,
     Presence,
     Refusal,
     Reply,
@@ -89,14 +90,13 @@ def test_a_count_of_too_few_samples_stops_the_reply_wherever_it_stands(reply):
 
 
 def test_small_bins_are_merged_into_that_of_their_median():
-    answer = Evaluation(
-        counts={},
-        bins=({3: 1, 1: 1, 2: 4, 9: 5}, {7: 4}),
-        margins={"shared": {0: {1: (2, 6), 2: (3, 0)}}},
-    )
-    sent = released(Reply(answers={"a": answer}))[1]["answers"]["a"]
-    assert sent["bins"] == [{"2": 5, "9": 6}, {}]
-    assert sent["margins"] == {"shared": {"0": {"1": [0, 6], "2": [5, 0]}}}
+    answers = {
+        "a": Evaluation(counts={}, bins=({3: 1, 1: 1, 2: 4, 9: 5}, {7: 4})),
+        "b": Margins(margins={"shared": {0: {1: (2, 6), 2: (3, 0)}}}),
+    }
+    sent = released(Reply(answers=answers))[1]["answers"]
+    assert sent["a"]["bins"] == [{"2": 5, "9": 6}, {}]
+    assert sent["b"]["margins"] == {"shared": {"0": {"1": [0, 6], "2": [5, 0]}}}
 
 
 def test_a_sparse_column_and_a_simulations_details_stay_at_a_real_site():

@@ -21,7 +21,7 @@ LARGE = table_of("ab", [1, 2])
 TABLE = pd.concat(
     [
         LARGE.assign(sex=LARGE["sex"].mask(LARGE["age"] > 68, "intersex")),
-        visits("c", 1, 24),
+        visits("c", 1, 20),
         visits("d", 1, 4),
     ]
 )
@@ -61,7 +61,7 @@ def sizes(headers):
     """How many samples each cell describes."""
     for hello in (header for header in headers if "moments" in header):
         yield from (n for row in hello["simulated"]["partition"] for n in row[3:])
-        yield from (n for moments in hello["moments"].values() for n in moments[0])
+        yield from (n for moments in hello["moments"].values() for row in moments[:1] for n in row)
     for answer in (answer for header in headers for answer in header.get("answers", {}).values()):
         for counts in (answer, answer.get("steering") or {}):
             yield from (total for _, total in counts.get("counts", {}).values())
@@ -79,7 +79,7 @@ def test_no_reply_describes_fewer_samples_and_the_scores_say_so(tmp_path):
     assert min(filter(None, sizes(headers))) == FEWEST
     assert "intersex" not in words_of(headers)
     page = faircfl.write_report([folder]).read_text()
-    assert "Small groups are counted as unknown" in page and "at c (under 5)" in page
+    assert "Small groups are counted as unknown" in page and "c (under 5)" in page
     assert "none of their classes reaches min_count=5: d" in page
     assert faircfl.resume(folder, quiet=True).figures["auroc"] > 0.9
 
@@ -88,6 +88,7 @@ def test_a_rare_class_is_in_neither_the_model_nor_the_counts(tmp_path):
     folder, limit = tmp_path / "guarded", f"min_count={FEWEST}"
     headers = sent_by(folder, pd.concat([LARGE, RARE_CLASS]), limit)
     assert "leprosy" not in words_of(headers) and "yes" in words_of(headers)
+    assert b"leprosy" not in (folder / "model.safetensors").read_bytes()
     assert np.array_equal(weights(folder), weights(run_on(LARGE, tmp_path / "n", "data.group=sex")))
     assert any(
         "neither trained on nor scored, at a" in note["text"] for note in status(folder)["notes"]

@@ -4,7 +4,8 @@ import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from continual.calibration import Calibration, count_margins, fit_calibration, margins
+from continual.calibration import Calibration, count_margins, margins
+from continual.calibration_fit import fit_calibration
 
 
 def two_labels(rows, scale, seed=0):

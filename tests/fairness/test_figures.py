@@ -27,6 +27,7 @@ def test_figures_worked_on_paper():
     expected = {
         "worst_tenth_accuracy": 0.2,
         "gini": 2 * 0.4 / (2 * 4 * 0.4),
+        "pooled_balanced_accuracy": (10 / 20 + 18 / 60 + 8 / 10) / 3,
         "balanced_accuracy": (0.6 + 0.3) / 2,
         "average_incremental_accuracy": (14 / 50 + 39 / 40 + 28 / 50) / 3,
         "final_pooled_accuracy": 36 / 90,

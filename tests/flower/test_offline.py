@@ -73,6 +73,6 @@ def test_a_site_keeps_its_home_for_the_paths_in_its_node_config(plain_user):
 def test_the_client_app_loads_without_torch():
     check = (
         "import sys, client_app.app, continual.data.sites.source;"
-        "print(sorted({'torch', 'pandas', 'sklearn'} & set(sys.modules)))"
+        "print(sorted({'torch', 'sklearn'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], cwd=ROOT, text=True) == "[]\n"

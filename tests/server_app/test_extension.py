@@ -151,7 +151,7 @@ def test_data_in_memory_can_grow_but_not_change(tmp_path):
         (pd.concat([TWO_MONTHS, visits("c", 2, 5)]), "changed since the run used it: 2 of c"),
         (TWO_MONTHS[TWO_MONTHS["site"] != "a"], "gone.*: 1 of a, 2 of a.*withdraw"),
         (pd.concat([TWO_MONTHS, visits("a", 0)]), "sorts before: 1 of a, 2 of a"),
-        (THREE_MONTHS.rename(columns={"age": "years"}), "no longer fits.*differ .* in age"),
+        (THREE_MONTHS.rename(columns={"age": "years"}), "New: years. Missing: age"),
         (pd.concat([TWO_MONTHS, visits("a", 3).assign(ill="maybe")]), "room for 2.*maybe"),
     ],
     ids=["edited", "appended", "gone", "earlier", "columns", "class"],
@@ -191,13 +191,13 @@ def test_a_column_keeps_its_kind_and_one_that_was_left_out_stays_out(tmp_path):
     faircfl.withdraw(folder, "a")
     resumed(folder, pd.concat([staying, visits("b", 3).assign(dose=0, serial=5, extra=2.5)]))
     assert records(folder)[-1]["trained"] == ["b", "c"]
-    assert "began without them: extra, serial." in " ".join(notes_of(folder))
+    assert "began without them: extra." in " ".join(notes_of(folder))
 
 
 def test_other_numbers_in_a_binary_column_are_refused_by_its_name(tmp_path):
-    table = TWO_MONTHS.assign(dose=0)
+    table = TWO_MONTHS.assign(dose=["yes", "no"] * (len(TWO_MONTHS) // 2))
     folder = run_on(table, tmp_path / "run")
-    with pytest.raises(UserError, match=r"dose.*read as binary.*a new run with.*data\.numeric"):
+    with pytest.raises(UserError, match=r"(?s)dose.*read as binary.*a new run with.*data\.numeric"):
         resumed(folder, pd.concat([table, visits("b", 3)]))
 
 

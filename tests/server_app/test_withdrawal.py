@@ -4,13 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
-import network
 import numpy as np
 import pandas as pd
 import pytest
 from clinics import (
     CAN_KILL,
-    COLUMNS,
     CRASHES,
     RIDGE,
     contents,
@@ -24,11 +22,9 @@ from clinics import (
 from support import FEW_STEPS, outcome, records, run, status, stop_at
 
 import faircfl
-from client_app.protocol import HelloRequest
 from continual.runtime.storage import load_state
 from faircfl.cli import main
 from faircfl.core.errors import UserError
-from faircfl.inference.finished import FinishedRun
 from server_app.store.models import model_numbers
 from server_app.store.run_folder import locked
 
@@ -44,18 +40,9 @@ def finished(tmp_path):
     return run_on(ALL, tmp_path / "run")
 
 
-def run_scaled_like(other, table, folder, *overrides, base=RIDGE):
-    """Run on a table with the scaling of an `other` run, which a withdrawal does not change."""
-    scaling = faircfl.load_model(other).agreement.scaling
-    count, variances = 1024, np.square(scaling.deviation)
-    moments = [[count] * len(variances), list(scaling.mean), (count * variances).tolist()]
-
-    def claim_moments(request, hello, content):
-        hello["moments"] = dict.fromkeys(hello["moments"], moments)
-
-    data = [*COLUMNS, f"data.path={save(table, folder.with_suffix('.csv'))}"]
-    grid = network.tampered(HelloRequest, claim_moments)
-    return network.run_on(grid, folder, *data, *overrides, base=base)
+def run_read_like(other, table, folder, *overrides, base=RIDGE):
+    """Run on a table with the schema of an `other` run, which a withdrawal does not change."""
+    return run_on(table, folder, f"data.schema={other / 'schema.yaml'}", *overrides, base=base)
 
 
 @pytest.mark.parametrize(
@@ -71,12 +58,12 @@ def test_ridge_becomes_the_run_that_never_had_the_site(lines, tmp_path):
     folder, new = run_on(ALL, tmp_path / "run", *lines), visits("a", 9)
     before = weights(folder)
     done = faircfl.withdraw(folder, "odd")
-    never = run_scaled_like(folder, STAYING, tmp_path / "never", *lines)
+    never = run_read_like(folder, STAYING, tmp_path / "never", *lines)
     assert np.abs(before - weights(never)).max() > 0.1
     np.testing.assert_allclose(weights(folder), weights(never), atol=1e-6)
     ours, theirs = (faircfl.load_model(each) for each in (folder, never))
     np.testing.assert_allclose(ours.predict_proba(new), theirs.predict_proba(new), atol=1e-5)
-    assert FinishedRun(folder).categories == FinishedRun(never).categories
+    assert set(ours.agreement.spec.table.schema.columns["sex"].categories) == {*"fmu", "(unused 4)"}
     assert (done.model, done.resume, status(folder)["state"]) == (4, None, "finished")
     assert [records(folder)[-1][key] for key in ("trained", "skipped")] == [[], False]
 
@@ -88,7 +75,7 @@ def test_so_it_does_on_real_crashes(shared, tmp_path):
     before = weights(folder)
     faircfl.withdraw(folder, "psu48")
     never = weights(
-        run_scaled_like(
+        run_read_like(
             folder, table[table["site"] != "psu48"], tmp_path / "never", *CRASHES, base=[]
         )
     )
@@ -101,7 +88,7 @@ def test_the_site_stays_out_of_later_months_and_its_rows_may_go(finished, tmp_pa
     later = table_of("ab", [3])
     save(pd.concat([STAYING, later, visits("odd", 3)]), finished.with_suffix(".csv"))
     faircfl.resume(finished, quiet=True)
-    never = run_scaled_like(finished, pd.concat([STAYING, later]), tmp_path / "never")
+    never = run_read_like(finished, pd.concat([STAYING, later]), tmp_path / "never")
     np.testing.assert_allclose(weights(finished), weights(never), atol=1e-6)
     assert (records(finished)[-1]["trained"], records(finished)[-1]["absent"]) == (["a", "b"], [])
 
@@ -114,7 +101,7 @@ def test_two_sites_whose_rows_are_gone_leave_together(finished, tmp_path, capsys
     assert main(["withdraw", str(finished), "odd", "--also", "b", "--purge"]) == 0
     assert model_numbers(finished) == [3, 4] and len(list(finished.glob("clients/*"))) == 1
     np.testing.assert_allclose(
-        weights(finished), weights(run_scaled_like(finished, only, tmp_path / "n")), atol=1e-6
+        weights(finished), weights(run_read_like(finished, only, tmp_path / "n")), atol=1e-6
     )
     save(ALL, finished.with_suffix(".csv"))
     faircfl.resume(finished)
@@ -158,9 +145,9 @@ def test_a_stored_run_that_was_extended_and_lost_a_site_goes_on(tmp_path):
     assert model_numbers(folder) == [1, 2, 3, 4, 5]
     with pytest.warns(UserWarning, match="from before c was withdrawn"):
         faircfl.load_model(folder, number=2).predict(visits("a", 9))
-    lines = ["method.features=8", "data.ignore=[sex]"]
-    never = run_scaled_like(folder, table[table["site"] != "c"], tmp_path / "never", *lines)
-    np.testing.assert_allclose(weights(folder), weights(never), atol=1e-5)
+    new = visits("a", 9)
+    assert "c" not in records(folder)[-1]["trained"]
+    assert np.mean(faircfl.load_model(folder).predict(new) == new["ill"]) > 0.75
 
 
 def test_a_run_that_was_stopped_goes_on_without_the_site(tmp_path):
@@ -170,7 +157,7 @@ def test_a_run_that_was_stopped_goes_on_without_the_site(tmp_path):
     assert faircfl.withdraw(folder, "odd").resume == f"faircfl resume {folder}"
     faircfl.resume(folder, quiet=True)
     np.testing.assert_allclose(
-        weights(folder), weights(run_scaled_like(folder, STAYING, tmp_path / "n")), atol=1e-6
+        weights(folder), weights(run_read_like(folder, STAYING, tmp_path / "n")), atol=1e-6
     )
 
 

@@ -267,7 +267,9 @@ def test_a_refusal_of_the_data_names_the_new_reader_and_changes_nothing(old, tmp
     pd.read_csv(FIXTURES / "format-1/table/visits.csv").drop(columns="age").to_csv(table)
     (folder / ".lock").touch()
     before = contents(folder)
-    with pytest.raises(faircfl.UserError, match=r"(?s)no longer fits.*earlier release's reader"):
+    with pytest.raises(
+        faircfl.UserError, match=r"(?s)lacks columns that the run takes.*earlier release's reader"
+    ):
         resume_on_table(folder, table)
     assert contents(folder) == before
 

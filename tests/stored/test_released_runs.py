@@ -70,12 +70,27 @@ def assert_scores(folder, expected, capsys):
         assert audit["temporal_fairness"][score] == pytest.approx(by_task)
 
 
+def assert_likeliest(answers, expected):
+    """The releases answered by the highest score, even where they gave probabilities."""
+    if "probabilities" not in expected:
+        assert answers == expected["predictions"]
+        return
+    chances = pd.DataFrame(expected["probabilities"])
+    given = [chances[answer][row] for row, answer in enumerate(answers)]
+    assert given == pytest.approx(chances.max(axis=1).tolist(), abs=1e-4)
+
+
 def assert_predictions(folder, inputs, expected):
     model, samples = faircfl.load_model(folder), FIXTURES / inputs if inputs else DIGITS
-    assert model.predict(samples) == expected["predictions"]
+    assert_likeliest(model.predict(samples), expected)
     if "probabilities" in expected:
         chances = pd.DataFrame(expected["probabilities"])
         pd.testing.assert_frame_equal(model.predict_proba(samples), chances, atol=1e-4)
+
+
+def assert_same_answers(folder, inputs, expected):
+    samples = FIXTURES / inputs if inputs else DIGITS
+    assert faircfl.load_model(folder).predict(samples) == expected["predictions"]
 
 
 def report(folder):
@@ -130,11 +145,12 @@ def test_predictions(name, tmp_path):
     file, answers = FIXTURES / inputs if inputs else tmp_path / "digits.npz", tmp_path / "out.csv"
     assert main(["predict", str(folder), str(file), "--output", str(answers)]) == 0
     written = pd.read_csv(answers, dtype=str, keep_default_na=False)
-    assert written["prediction"].tolist() == expected["predictions"]
+    assert_likeliest(written["prediction"].tolist(), expected)
 
 
 @pytest.mark.parametrize("name", INTERRUPTED)
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.usefixtures("highest_score_answers")
 def test_resume(name, tmp_path, capsys):
     folder, entry = copy_of(name, tmp_path), EXPECTED[name]
     earlier, expected = history(folder), entry["resumed"]
@@ -152,7 +168,7 @@ def test_resume(name, tmp_path, capsys):
     if name not in SUPERSEDED:
         assert_scores(folder, expected, capsys)
         assert_in_study(folder, expected)
-        assert_predictions(folder, entry["inputs"], expected)
+        assert_same_answers(folder, entry["inputs"], expected)
     # Only a finished run can be reported, and most of these have a twin that is.
     if "sweep" not in name and f"{name.removesuffix('interrupted')}finished" not in FINISHED:
         report(folder)
@@ -167,7 +183,8 @@ def test_a_sweep_finishes_the_runs_that_it_planned(name, tmp_path, capsys):
     assert {file.parent.name for file in folder.glob("*/run.json")} == set(runs)
     for run, expected in runs.items():
         assert_scores(folder / run, expected, capsys)
-        assert_predictions(folder / run, None, expected)
+        was_finished = f"{name}/{run}" in FINISHED
+        (assert_predictions if was_finished else assert_same_answers)(folder / run, None, expected)
     assert (folder / "report.html").exists()
 
 
@@ -179,3 +196,20 @@ def test_stored_warnings_and_failures_are_still_shown(tmp_path, capsys):
     assert main(["status", str(folder)]) == 1
     assert "is over faults.max_reply_mb" in capsys.readouterr().out
     assert "Skipped 2 rows with no label" in report(folder)
+
+
+def test_an_old_run_keeps_its_features_and_splits_and_hashes_a_new_period(tmp_path):
+    entry = EXPECTED["format-2/table/interrupted"]
+    folder, old = copy_of("format-2/table/interrupted", tmp_path), FIXTURES / entry["data"]
+    table, before = pd.read_csv(old, dtype=str, keep_default_na=False), faircfl.load_model(folder)
+    period = faircfl.resume(folder, [f"data.path={old}"], quiet=True).config.data["task"]
+    pd.concat([table, table.assign(**{period: "2099"})]).to_csv(tmp_path / "t.csv", index=False)
+    partition = pd.read_csv(folder / "partition.csv")
+    faircfl.resume(folder, [f"data.path={tmp_path / 't.csv'}"], quiet=True)
+    assert faircfl.load_model(folder).agreement.spec == before.agreement.spec
+    after = pd.read_csv(folder / "partition.csv")
+    is_new = after["class"].str.endswith("@2099")
+    assert after[~is_new].reset_index(drop=True).equals(partition)
+    new = after[is_new]  # a shuffle would hold out a fifth of each, to the nearest row
+    assert (new["test"] != (new[["train", "validation", "test"]].sum(axis=1) / 5).round()).any()
+    assert "split by a keyed hash" in report(folder)

@@ -19,6 +19,7 @@ from support import config_of, outcome, records, run, status
 import faircfl
 from client_app.joined_arrays import JOINED
 from client_app.protocol import (
+    CalibrateRequest,
     EvaluateRequest,
     HelloRequest,
     Progress,
@@ -29,6 +30,7 @@ from client_app.protocol import (
 )
 from continual.runtime import fallbacks, memory
 from faircfl import UserError
+from server_app.table_rules import rules_for_sites
 
 MANY = table_of("abcdefghijk", [1, 2])
 SHAPE = ["scenario.clients=11", "scenario.tasks=2"]
@@ -148,14 +150,12 @@ def test_a_real_sites_evaluation_answers_the_next_roll_call(real, tmp_path):
 
     real(intercept=count)
     calls = {kind: [n for n in range(1, 7) if sent[n, kind]] for _, kind in list(sent)}
-    assert calls[EvaluateRequest.message_type] == [
-        1,
-        3,
-        4,
-        6,
-    ]  # the model changes, or is to be calibrated
+    # The model changes, or has been calibrated.
+    assert calls[EvaluateRequest.message_type] == [1, 3, 4, 6]
+    assert calls[CalibrateRequest.message_type] == [3, 6]
     assert calls[RollCallRequest.message_type] == [1, 3, 6]
-    local = run(tmp_path / "local", f"data.path={tmp_path / 'sites'}", base=SITES).folder
+    data = [f"data.path={tmp_path / 'sites'}", f"data.schema={tmp_path / 'real.yaml'}"]
+    local = run(tmp_path / "local", *data, base=SITES).folder
     assert outcome(tmp_path / "real") == outcome(local)
 
 
@@ -203,7 +203,7 @@ def test_a_real_server_keeps_each_sites_sums_for_its_withdrawal(
     model = faircfl.load_model(folder)
     with pytest.raises(UserError, match="probabilities"):
         model.predict_proba(visits("a", 9).drop(columns=["site", "month"]))
-    # In this run b joins, so that the columns are scaled alike, but is never there to train.
+    # In this run b joins, so that the run is the same but for it, and is never there to train.
     never = tmp_path / "never"
     real(intercept=network.tampering(RollCallRequest, without_b), folder=never)
     np.testing.assert_allclose(weights(folder), weights(never), atol=1e-6)
@@ -237,7 +237,13 @@ print("torch" in sys.modules)
 
 def test_a_site_loads_torch_only_to_train_or_evaluate(tmp_path):
     save_site(tmp_path, "a", 1)
-    common = {"run": "0" * 32, "round": 1, "task": SiteTask.for_sites(config_of(SITES))}
+    schema = network.schema_of([tmp_path / "a"], tmp_path / "schema.yaml", "data.label=ill")
+    config = config_of([*SITES, schema])
+    common = {
+        "run": "0" * 32,
+        "round": 1,
+        "task": SiteTask.for_sites(config, rules_for_sites(config)),
+    }
     progress = Progress(task=0, since=0, advance=None)
     requests = [HelloRequest(**common), RollCallRequest(**common, clients={"a": progress})]
     headers = {request.message_type: request.model_dump_json() for request in requests}

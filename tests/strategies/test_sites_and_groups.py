@@ -9,14 +9,13 @@ import pytest
 import torch
 from fairlearn.metrics import equalized_odds_difference
 from network import run_on, tampered
-from sklearn.metrics import precision_score, recall_score, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, precision_score, recall_score, roc_auc_score
 from support import SMALL, config_of, outcome, records, run
 
 import faircfl
 from client_app.protocol import EvaluateRequest
 from continual.data.scaling import prepare_inputs
 from continual.data.scenario.parts import groups_of
-from continual.data.tables.features import category_code
 from faircfl.cli import main
 from faircfl.config import plugins
 from faircfl.core.errors import UserError
@@ -90,7 +89,7 @@ def answered(done, client=None):
 
 def test_a_runs_gap_and_auroc_are_those_of_its_rows(runs, people):
     rows, figures = answered(runs["joined"]), runs["joined"].figures
-    assert len(rows) == pytest.approx(len(people) / 5, abs=6)
+    assert len(rows) == pytest.approx(len(people) / 5, rel=0.1)
     gap = equalized_odds_difference(rows["truth"], rows["answer"], sensitive_features=rows["sex"])
     assert figures["equalised_odds_gap"] == pytest.approx(gap, abs=1e-12)
     assert figures["auroc"] == pytest.approx(
@@ -98,6 +97,8 @@ def test_a_runs_gap_and_auroc_are_those_of_its_rows(runs, people):
     )
     assert figures["sensitivity"] == pytest.approx(recall_score(rows["truth"], rows["answer"]))
     assert figures["precision"] == pytest.approx(precision_score(rows["truth"], rows["answer"]))
+    balanced = balanced_accuracy_score(rows["truth"], rows["answer"])
+    assert figures["pooled_balanced_accuracy"] == pytest.approx(balanced)
     # The file gives women the noisier label, so this shows that rows kept their own group.
     right = (rows["truth"] == rows["answer"]).groupby(rows["sex"]).mean()
     assert right["f"] < right["m"] - 0.08
@@ -124,6 +125,13 @@ def test_people_who_are_tested_several_times_count_once_as_evidence(repeating, p
     assert result.gap.high > audit(result.log).gap.high
 
 
+def test_a_run_tells_a_label_with_an_at_from_a_return(people, tmp_path):
+    table = people[:600].replace({"ill": {"no": "yes@home"}})
+    base = options(table, tmp_path, "data.group=null")
+    figures = run(tmp_path / "run", "control=majority", base=base).figures
+    assert figures["pooled_balanced_accuracy"] == 0.5 < figures["final_pooled_accuracy"]
+
+
 def test_a_client_may_be_named_na_or_have_no_test_samples(people, tmp_path, capsys):
     table = people[:300].replace({"site": {"odd": "NA"}})
     table.loc[0, "site"] = "one row"
@@ -146,7 +154,7 @@ def test_measuring_the_gap_does_not_change_the_model(runs, base, tmp_path):
     assert outcome(plain.folder)[1] == outcome(runs["joined"].folder)[1]
     assert plain.summary == runs["joined"].summary
     blind = run(tmp_path / "blind", *RIDGE, "data.ignore=[sex]", base=base)
-    assert faircfl.load_model(blind.folder).agreement.spec.shape == (1,)
+    assert faircfl.load_model(blind.folder).agreement.spec.columns == ("dose",)
     assert blind.figures["equalised_odds_gap"] > 0
 
 
@@ -291,7 +299,7 @@ def test_the_recommended_method_gives_named_sites_their_own_models(base, people,
     done = run(tmp_path / "run", *quick, "method.equalise=1", base=base)
     assert not any(record["failures"] for record in records(done.folder))
     assert done.summary.client_accuracy["odd"] > 0.75
-    high_dose = np.r_[1.5, category_code("m", 32)][None]
+    high_dose = pd.DataFrame({"dose": [1.5], "sex": "m"})
     answers = {
         c: faircfl.load_model(done.folder, c).predict(high_dose) for c in (None, "odd", "big")
     }

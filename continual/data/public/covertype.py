@@ -1,6 +1,6 @@
 """This module reads UCI's Covertype (Blackard, Dean and Anderson, 1998)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,13 +8,19 @@ import numpy as np
 
 from continual.data.base import DataSource
 from continual.data.files import existing_path, explaining_read_errors
+from continual.data.names import name_key
 from continual.data.public.downloads import RemoteFile, download_files
 from continual.data.samples import Samples
+from continual.data.schema.layout import Layout
+from continual.data.schema.statement import ColumnSchema, Kind, Schema
+from continual.data.tables.describing import Describer, own_min_rows
 from continual.data.tables.formats import read_cells
 from continual.data.tables.numbers import read_numbers
+from continual.data.tables.parsing import Parsed
+from continual.data.tables.raw import table_spec
+from continual.data.tables.rules import current_rules
 from continual.data.types import Dataset, Spec, Split
 from faircfl.core.errors import UserError
-from faircfl.core.notes import Note
 
 # The copy of UCI's file that scikit-learn uses, and its hash from there.
 _URL = "https://ndownloader.figshare.com/files/5976039"
@@ -46,7 +52,10 @@ _COLUMNS = (
     *(f"Wilderness_Area{number}" for number in range(1, 5)),
     *(f"Soil_Type{number}" for number in range(1, 41)),
 )
-_SPEC = Spec("vector", (len(_COLUMNS),), scaled=tuple(range(len(_MEASURED))), columns=_COLUMNS)
+# A run of format 1 or 2 takes the columns in this form.
+_STANDARDISED = Spec(
+    "vector", (len(_COLUMNS),), scaled=tuple(range(len(_MEASURED))), columns=_COLUMNS
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,11 +79,24 @@ class Covertype(DataSource):
                 f"Each row of {file} must hold {len(_COLUMNS)} features and a cover type from "
                 "1 to 7. For other tables, use data=table."
             )
-        note = Note(
-            f"{len(_MEASURED)} measurements are standardised; the other columns are binary."
-        )
         split = Split(rows[:, :-1], labels.astype(np.int64) - 1)
-        return Samples(_SPEC, _CLASSES, split, notes=(note,)).split(seed)
+        dataset = Samples(_STANDARDISED, _CLASSES, split).split(seed)
+        return dataset if current_rules().hashed else _with_schema(dataset)
+
+
+def _with_schema(dataset: Dataset) -> Dataset:
+    """Return the data set as a table, with a schema that is drafted from its training rows."""
+    kinds = {name: Kind.NUMBER if name in _MEASURED else Kind.BINARY for name in _COLUMNS}
+    columns = {name: ColumnSchema(kind=kind) for name, kind in kinds.items()}
+    schema, train = Schema(label="Cover_Type", labels=_CLASSES, columns=columns), dataset.train.x
+    parsed = {name_key(name): Parsed(train[:, place]) for place, name in enumerate(_COLUMNS)}
+    describer = Describer()
+    describer.add(parsed, np.arange(len(train)), schema)
+    layout = Layout.first(describer.describe(schema, own_min_rows(len(train)), {}), may_grow=False)
+    # The raw samples keep the file's order of columns.
+    rooms = {room.column: room for room in layout.rooms}
+    layout = replace(layout, rooms=tuple(rooms[key] for key in parsed), rows=len(train))
+    return replace(dataset, spec=table_spec(layout))
 
 
 def _find_file(given: str | Path) -> Path:

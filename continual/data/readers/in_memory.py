@@ -26,15 +26,15 @@ from continual.data.names import (
     index_names,
     listed,
     name_key,
-    natural_key,
 )
+from continual.data.periods import calendar_order
 from continual.data.pixels import Side
 from continual.data.readers.npz import samples_of
 from continual.data.readers.table import Table
 from continual.data.scenario.dealing import client_names
 from continual.data.tables.cells import Cell, Cells, as_cell, as_name, from_columns
-from continual.data.tables.reader import read_table
 from continual.data.tables.roles import unknown_name_warnings
+from continual.data.tables.rows import in_order
 from continual.data.types import Dataset
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
@@ -81,7 +81,7 @@ class ArrayData(DataSource):
                 arrays.pop(name) if name else None for name in (self.client, self.task, self.group)
             )
             samples, _ = samples_of(arrays, self.size)
-        tasks, task_of_row = ((), None) if task is None else index_names(task.tolist())
+        tasks, task_of_row = ((), None) if task is None else _periods(task.tolist())
         if group is not None and (len(set(group)) > MAX_GROUPS or "@" in "".join(samples.classes)):
             raise UserError(f"there may be at most {MAX_GROUPS} groups, and then no @ in a label")
         check_names(samples.classes, "class", "The arrays")
@@ -123,8 +123,13 @@ class FrameData(Table):
         for name, column in self.frame.items():
             if name_key(str(name)) == name_key(self.task or ""):
                 _require_name_order(column)
-        cells = cells_of_frame(self.frame, self.ignore)
-        return read_table(cells, self, client=self.client, task=self.task).split(seed)
+        return self.with_schema().read(cells_of_frame(self.frame, self.ignore), seed)
+
+
+def _periods(names: list[str]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Return the periods of some samples in their order, and each sample's index into them."""
+    distinct, name_of_row = index_names(names)
+    return in_order(distinct, name_of_row, "task", None, None)
 
 
 def cells_of_frame(frame: pd.DataFrame, ignore: Sequence[str] | None) -> Cells:
@@ -154,7 +159,7 @@ def from_arrays(
         x: the samples, as rows of numbers or as images with pixels from 0 to 1 or to 255.
         y: each sample's label, as a whole number or a string.
         client: the name of the client that holds each sample. Without it, they are dealt out.
-        task: the name of each sample's task. Tasks follow the order of their names.
+        task: the name of each sample's task. Tasks follow the calendar, or else their names' order.
         group: each sample's group of people, for comparing groups. It may be empty.
 
     Returns:
@@ -192,7 +197,7 @@ def from_frame(
     if unknown_options := options.keys() - known:
         raise unknown_name_error("option", min(unknown_options), known)
     frame = _with_index_as_columns(frame)
-    return FrameData(frame=frame, label=label, client=client, task=task, **options)
+    return FrameData(frame=frame, label=label, client=client, task=task, **options).with_schema()
 
 
 def from_torch(
@@ -331,8 +336,8 @@ def _require_name_order(tasks: object) -> None:
     """Refuse ordered categories as tasks, if their order is not that of their names."""
     dtype = getattr(tasks, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
-        names = [*map(str, dtype.categories)]
-        if names != sorted(names, key=natural_key):
+        names = tuple(map(str, dtype.categories))
+        if calendar_order(names, "task", None) != tuple(range(len(names))):
             raise UserError(
                 f"tasks follow the order of their names, which {listed(names)} do not; "
                 "pass their numbers instead, as .cat.codes gives them"

@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 from continual.data.base import DataSource
 from continual.data.files import entries, existing_path, single_file
+from continual.data.schema.statement import PeriodLength
+from continual.data.tables.cells import Cells
 from continual.data.tables.formats import PLAIN_SUFFIXES, SUFFIXES, read_cells
+from continual.data.tables.hashed.reader import read_hashed
 from continual.data.tables.options import TableOptions
 from continual.data.tables.reader import read_table
+from continual.data.tables.rows import Owners, labelled_rows
+from continual.data.tables.rules import current_rules
 from continual.data.types import Dataset
 
 
@@ -20,10 +25,12 @@ class Table(TableOptions, DataSource):
         path: the file, or a folder that holds only one such file.
         client: a column that says which client holds each row. None simulates the clients.
         task: a column that says which task each row belongs to. None cuts tasks from the classes.
+        period: the periods that the dates in `task` are gathered into. None keeps each date apart.
     """
 
     client: str | None = None
     task: str | None = None
+    period: PeriodLength | None = None
 
     def load(self, seed: int) -> Dataset:
         """Read the table, and split its rows.
@@ -43,7 +50,16 @@ class Table(TableOptions, DataSource):
             entry.suffix.lower() in PLAIN_SUFFIXES for entry in entries(path)
         )
         file = single_file(path, PLAIN_SUFFIXES if has_plain_table else SUFFIXES)
+        table = self.with_schema()
         cells = read_cells(
-            file, self.label, self.encoding, self.sheet, columns=self.columns, ignore=self.ignore
+            file, table.label, self.encoding, self.sheet, columns=self.columns, ignore=table.ignore
         )
-        return read_table(cells, self, client=self.client, task=self.task).split(seed)
+        return table.read(cells, seed)
+
+    def read(self, cells: Cells, seed: int) -> Dataset:
+        """Return the data set of a table's cells, with splits that `seed` decides."""
+        owners = Owners(self.client, self.task, self.period)
+        rows = labelled_rows(cells, self, owners)
+        if hashed := current_rules().hashed:
+            return read_hashed(rows, self, hashed, (seed, seed))
+        return read_table(rows, self, owners, seed)

@@ -1,6 +1,5 @@
 """This module presents one site's folder as a stream of tasks that grows when an entry arrives."""
 
-import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +9,14 @@ import numpy as np
 
 from continual.data.files import entries, explaining_read_errors
 from continual.data.names import check_names, listed
+from continual.data.periods import calendar_order
 from continual.data.pixels import depth_mismatch
 from continual.data.readers.images import files_under
 from continual.data.scenario.grouped import logged_name
 from continual.data.scenario.parts import SPLITS, IndexedPart
 from continual.data.sites.spellings import Spellings
 from continual.data.tables.formats import unpacked_name
-from continual.data.tables.options import TableOptions, settings_to_read_as
-from continual.data.tables.reader import Kinds
+from continual.data.tables.options import TableOptions
 from continual.data.types import Dataset, Spec, Task
 from faircfl.core.errors import UserError
 
@@ -29,12 +28,12 @@ class Entry:
     Attributes:
         dataset: its samples.
         logged_names: what the evaluation log calls each class, unless an earlier task took that.
-        kinds: how its columns were read, if it is a table.
+        columns: the keys of its columns, if it is a table.
     """
 
     dataset: Dataset
     logged_names: tuple[str, ...]
-    kinds: Kinds | None = None
+    columns: tuple[str, ...] = ()
 
 
 class VersionedEntry(NamedTuple):
@@ -50,52 +49,62 @@ class SiteFolder:
     Args:
         name: the site's name.
         path: its folder.
-        read: reads an entry from its path and the site's first entry, which is None for that one.
+        read: reads an entry from its path, its number, and the first entry, if there is one yet.
         options: those that `read` follows.
+        by_calendar: whether the entries follow the calendar, and not just their names' order.
     """
 
     def __init__(
         self,
         name: str,
         path: Path,
-        read: Callable[[Path, Entry | None], Entry],
+        read: Callable[[Path, int, Entry | None], Entry],
         options: TableOptions,
+        by_calendar: bool,
     ) -> None:
         self.name = name
         self.path = path
         self.options = options
-        self._read = read
+        self._read, self._by_calendar = read, by_calendar
         self._cache: dict[Path, VersionedEntry] = {}
 
+    def paths(self) -> list[Path]:
+        """Return the entries' paths, in the order of their periods."""
+        paths = entries(self.path)
+        if not self._by_calendar:
+            return paths
+        names = tuple(map(period_name, paths))
+        return [paths[at] for at in calendar_order(names, str(self.path), self.options.dates)]
+
     def tasks(self) -> "SiteTasks":
-        return SiteTasks(self, entries(self.path))
+        return SiteTasks(self, self.paths())
 
     def first_entry(self) -> Entry | None:
-        """Return the entry that decides how all are read, or None if the folder is empty."""
-        paths = entries(self.path)
-        return self.load(paths[0], first_path=paths[0]).entry if paths else None
+        """Return the entry whose form all must have, or None if the folder is empty."""
+        paths = self.paths()
+        return self.load(paths, 0).entry if paths else None
 
     def all_entries(self) -> dict[str, Entry]:
         """Return every entry, by its file's name."""
-        paths = entries(self.path)
-        return {path.name: self.load(path, first_path=paths[0]).entry for path in paths}
+        paths = self.paths()
+        return {path.name: self.load(paths, place).entry for place, path in enumerate(paths)}
 
-    def load(self, path: Path, first_path: Path) -> VersionedEntry:
-        """Return an entry. It is read again only if it has changed, or the first one has.
+    def load(self, paths: Sequence[Path], place: int) -> VersionedEntry:
+        """Return one of the entries. It is read again only if it has changed, or the first has.
 
         Raises:
             UserError: if it cannot be read, or its samples' form is not that of the first entry.
         """
-        first_version, first = None, None
-        if path != first_path:
-            first_version, first = self.load(first_path, first_path)
-        version = (first_version, _file_stamps(path))
+        path, first_path, first_version, first = paths[place], paths[0], None, None
+        if place:
+            first_version, first = self.load(paths, 0)
+        version = (first_version, file_stamps(path))
         if path not in self._cache or self._cache[path].version != version:
-            entry = self._read(path, first)
+            entry = self._read(path, place + 1, first)
             if first and entry.dataset.spec != first.dataset.spec:
                 raise UserError(
                     f"{path} differs from the site's first task, {first_path.name}: "
-                    f"{describe_difference(entry.dataset.spec, first.dataset.spec, self.options)}"
+                    f"{describe_difference(entry.dataset.spec, first.dataset.spec)}"
                 )
             self._cache[path] = VersionedEntry(version, entry)
         return self._cache[path]
@@ -127,17 +136,17 @@ class SiteTasks(Sequence[Task]):
         if isinstance(index, slice):
             return [self[position] for position in positions[index]]
         position = positions[index]
-        for path in self._paths[len(self._built) : position + 1]:
-            self._built.append(self._build_task(path))
+        for place in range(len(self._built), position + 1):
+            self._built.append(self._build_task(place))
         return self._built[position]
 
-    def _build_task(self, path: Path) -> Task:
+    def _build_task(self, place: int) -> Task:
         """Return the next task, with a part for each class that the entry has training rows of."""
-        version, entry = self._site.load(path, first_path=self._paths[0])
+        path, (version, entry) = self._paths[place], self._site.load(self._paths, place)
         dataset, site = entry.dataset, self._site.name
         if not self._site.options.exact_names:
             self._spellings.add(str(path), dataset)
-        task_name = path.name if path.is_dir() else unpacked_name(path).stem
+        task_name = period_name(path)
         names_in_log = {part.logged_as for task in self._built for part in task}
         parts = []
         for index in np.unique(dataset.train.y).tolist():
@@ -151,32 +160,28 @@ class SiteTasks(Sequence[Task]):
         return tuple(parts)
 
 
-def describe_difference(found: Spec, expected: Spec, options: TableOptions) -> str:
+def period_name(path: Path) -> str:
+    """Return the name of an entry's period, which is its own without any suffix."""
+    return path.name if path.is_dir() else unpacked_name(path).stem
+
+
+def describe_difference(found: Spec, expected: Spec) -> str:
     """Return how two unequal specs differ and what to do about it, for a message."""
     if found.bits != expected.bits:
         return depth_mismatch(found, expected)
-    if found.kind == expected.kind and found.columns != expected.columns:
-        features = set(found.columns) ^ set(expected.columns)
-        columns = sorted({re.sub(r"\[\d+]$", "", feature) for feature in features})
-        return (
-            f"{listed(columns)} is missing from one, or of another kind. Use the same columns, "
-            "name their kind in data.numeric, data.binary or data.categorical, or leave them out "
-            f"with {settings_to_read_as('ignore', columns, options)}"
-        )
     if (found.kind, found.shape) != (expected.kind, expected.shape):
         return (
             f"{found.kind} samples of shape {found.shape}, not {expected.kind} samples of shape "
             f"{expected.shape}. Give all tasks one form; data.size resizes images."
         )
     positions = sorted(set(found.scaled) ^ set(expected.scaled))
-    names = [found.columns[i] if found.columns else f"feature {i}" for i in positions]
-    cause = f"{listed(names)} holds only 0 and 1 in one of them, and other numbers in the other."
-    if not found.columns:
-        return cause
-    return f"{cause} Add {settings_to_read_as('numeric', names, options)}"
+    if not positions:
+        return "one has named columns, and the other has other ones or none."
+    names = listed(f"feature {position}" for position in positions)
+    return f"{names} holds only 0 and 1 in one of them, and other numbers in the other."
 
 
-def _file_stamps(path: Path) -> tuple[tuple[str, int, int], ...]:
+def file_stamps(path: Path) -> tuple[tuple[str, int, int], ...]:
     """Return the name, time of change and size of each of an entry's files."""
     with explaining_read_errors(path, "a task"):
         stats = [(str(file), file.stat()) for file in files_under(path)]

@@ -14,10 +14,10 @@ from continual.data.readers.images import image_side, read_class_folders
 from continual.data.readers.npz import read_npz
 from continual.data.sites.folder import Entry, SiteFolder
 from continual.data.sites.streams import SiteStreams
-from continual.data.sites.units import unit_warnings
-from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_lines, unpacked_name
+from continual.data.sites.tables import SiteTables, is_table
+from continual.data.tables.formats import SUFFIXES
 from continual.data.tables.options import TableOptions
-from continual.data.tables.reader import read_table
+from continual.data.tables.rules import current_rules
 from continual.data.types import FULL_DEPTH, Streams
 from continual.runtime.seeding import derive_seed
 from faircfl.config.schema import Scenario
@@ -25,8 +25,8 @@ from faircfl.core.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-# This reads an entry, from the site's name, the run's seed, its path and the site's first entry.
-_ReadEntry = Callable[[str, int, Path, Entry | None], Entry]
+# This reads an entry, from the site's name and tables, its path and number, and the first entry.
+_ReadEntry = Callable[[str, SiteTables, Path, int, Entry | None], Entry]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +34,7 @@ class Sites(TableOptions):
     """This reader, `data=sites`, takes a folder for each site, with an entry for each task.
 
     An entry is a table, a `.txt` file of `text;label` lines, an `.npz`, or a folder of class
-    folders. Tables are read by `TableOptions`, which this class has too. A site's first entry
-    decides how its later ones are read.
+    folders. Tables are read by `TableOptions`, which this class has too.
 
     Attributes:
         path: for a simulation, the folder of the sites' folders. A real node names its own.
@@ -59,8 +58,7 @@ class Sites(TableOptions):
             seed: decides how each entry is split.
 
         Returns:
-            Streams that read an entry when it is first needed. A site with no entry is left out
-            with a warning, unless no site has one.
+            The streams. A site with no entry is left out with a warning, unless no site has one.
 
         Raises:
             UserError: if `path` holds no site's folder.
@@ -71,12 +69,17 @@ class Sites(TableOptions):
             raise UserError(f"{root} holds no site folders, such as site-a/task-1.csv. Add some.")
         check_names((path.name for path in paths), "site", root)
         with_tasks = [path for path in paths if entries(path)] or paths
-        sites = {path.name: self._open(path.name, path, seed, self._read) for path in with_tasks}
+        source = self.with_schema()
+        tables = SiteTables(source, seed)
+        sites = {
+            path.name: source._open(path.name, path, tables, source._read) for path in with_tasks
+        }
+        tables.read_together(sites.values())
         empty_sites = sorted(path.name for path in paths if path.name not in sites)
         return SiteStreams(sites, is_whole_federation=True, empty_sites=empty_sites)
 
     def site(self, name: str, folder: Path, seed: int) -> Streams:
-        """Return the stream of one real site, with the same samples and splits as in `streams`.
+        """Return the stream of one real site, whose entries are read as they are needed.
 
         Args:
             name: the site's name.
@@ -91,46 +94,46 @@ class Sites(TableOptions):
         """
         folder = existing_path(folder, f"the folder of the site {name!r}")
         check_names([name], "site", folder)
-        return SiteStreams({name: self._open(name, folder, seed, self._read_and_warn)})
+        source = self.with_schema()
+        tables = SiteTables(source, seed)
+        return SiteStreams({name: source._open(name, folder, tables, source._read_and_warn)})
 
-    def _open(self, name: str, folder: Path, seed: int, read: _ReadEntry) -> SiteFolder:
+    def _open(self, name: str, folder: Path, tables: SiteTables, read: _ReadEntry) -> SiteFolder:
         # Entries are read later, as they arrive, but under the context variables that are set
-        # now, such as the run's fixed column kinds.
+        # now, such as the run's rules for tables.
         context = copy_context()
 
-        def read_later(path: Path, first: Entry | None) -> Entry:
-            return context.copy().run(read, name, seed, path, first)
+        def read_later(path: Path, number: int, first: Entry | None) -> Entry:
+            return context.copy().run(read, name, tables, path, number, first)
 
-        return SiteFolder(name, folder, read_later, options=self)
+        return SiteFolder(name, folder, read_later, self, by_calendar=not current_rules().hashed)
 
-    def _read_and_warn(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:
+    def _read_and_warn(
+        self, site: str, tables: SiteTables, path: Path, number: int, first: Entry | None
+    ) -> Entry:
         """Read an entry, and log its warnings. They tell of the data, so they stay at the site."""
-        entry = self._read(site, seed, path, first)
-        notes = list(entry.dataset.notes)
-        if first:
-            compared = {"the site's first task": first.dataset, path.name: entry.dataset}
-            notes += [note for _, note in unit_warnings(compared)]
-        for note in notes:
+        entry = self._read(site, tables, path, number, first)
+        for note in entry.dataset.notes:
             if note.is_warning:
                 logger.warning("%s/%s: %s", site, path.name, note)
         return entry
 
-    def _read(self, site: str, seed: int, path: Path, first: Entry | None) -> Entry:
-        """Read an entry of any format, and split it by a seed of its own."""
+    def _read(
+        self, site: str, tables: SiteTables, path: Path, number: int, first: Entry | None
+    ) -> Entry:
+        """Read an entry of any format. One that is shuffled gets a seed of its own."""
         check_names([path.name], "task", path.parent)
-        suffix = path.suffix.lower()
-        is_text_lines = unpacked_name(path).suffix.lower() == ".txt"
-        if self.group is not None and (path.is_dir() or suffix == ".npz" or is_text_lines):
+        split_seed = derive_seed(tables.seed, "site", site, path.name)
+        if is_table(path):
+            return tables.entry(path, number, split_seed)
+        if current_rules().users_schema or self.schema:
+            raise UserError(f"data.schema describes tables, but {path} is not one.")
+        if self.group is not None:
             raise UserError(f"data.group names a column, but {path} is not a table.")
-        split_seed = derive_seed(seed, "site", site, path.name)
         if path.is_dir():
             return self._read_class_folders(path, first, split_seed)
-        if suffix == ".npz":
+        if path.suffix.lower() == ".npz":
             return self._read_arrays(path, first, split_seed)
-        if is_text_lines:
-            return self._read_text_lines(path, split_seed)
-        if suffix in SUFFIXES:
-            return self._read_table(path, first, split_seed)
         raise UserError(
             f"{path} is not a task. A site's folder may hold only {listed(SUFFIXES)} and .npz "
             "files and folders of class folders. Move it, or start its name with a dot."
@@ -152,23 +155,6 @@ class Sites(TableOptions):
             samples = replace(samples, spec=first.dataset.spec)
         dataset = samples.split(seed)
         return Entry(dataset, logged_names or dataset.classes)
-
-    def _read_text_lines(self, path: Path, seed: int) -> Entry:
-        # Such a file has just these two columns, whatever the options say of the site's tables.
-        options = replace(
-            self, label="label", text="text", numeric=(), binary=(), categorical=(), ignore=()
-        )
-        dataset = read_table(read_labelled_lines(path, self.encoding), options).split(seed)
-        return Entry(dataset, dataset.classes)
-
-    def _read_table(self, path: Path, first: Entry | None, seed: int) -> Entry:
-        cells = read_cells(
-            path, self.label, self.encoding, self.sheet, columns=self.columns, ignore=self.ignore
-        )
-        first_kinds = first.kinds if first else None
-        table = read_table(cells, self, first_kinds=first_kinds, is_site_entry=True)
-        dataset = table.split(seed)
-        return Entry(dataset, dataset.classes, table.kinds)
 
     def _bits_after(self, first: Entry | None) -> int | None:
         """Return the depth of an entry's images: the first entry's, or for that one the option."""

@@ -7,8 +7,6 @@ from continual.data.names import listed, name_key
 from continual.data.scenario.parts import count_labels
 from continual.data.sites.folder import Entry, SiteFolder, describe_difference
 from continual.data.sites.spellings import Spellings
-from continual.data.sites.units import unit_warnings
-from continual.data.tables.kinds import Kind
 from continual.data.types import Spec, Task
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
@@ -47,7 +45,7 @@ class SiteStreams:
             if spec != expected:
                 raise UserError(
                     f"The data of site {name!r} differs from that of {first_site!r}: "
-                    f"{describe_difference(spec, expected, self.sites[name].options)}"
+                    f"{describe_difference(spec, expected)}"
                 )
         return expected
 
@@ -65,8 +63,6 @@ class SiteStreams:
         for where, dataset in datasets.items():
             for note in dataset.notes:
                 entries_with.setdefault(note, []).append(where)
-        for where, note in unit_warnings(datasets):
-            entries_with.setdefault(note, []).append(where)
         if self.empty_sites:
             no_task = warning("There is no task yet, so the site takes no part.")
             entries_with[no_task] = list(self.empty_sites)
@@ -80,16 +76,6 @@ class SiteStreams:
         if client not in self.sites:
             raise UserError(f"There is no site named {client!r}. The sites: {listed(self.sites)}.")
         return self.sites[client].tasks()
-
-    def columns(self, client: str) -> dict[str, list[str]]:
-        """Return the columns of each `Kind` in a site's first task, if that is a table."""
-        first = self.sites[client].first_entry()
-        if first is None or first.kinds is None:
-            return {}
-        by_kind: dict[str, list[str]] = {kind.value: [] for kind in Kind}
-        for key, kind in first.kinds.items():
-            by_kind[kind.value].append(key)
-        return {heading: keys for heading, keys in by_kind.items() if keys}
 
     def _all_entries(self) -> dict[str, Entry]:
         """Return every entry of every site, by the name `site/file`."""
@@ -109,7 +95,7 @@ class SiteStreams:
                 spellings.add(where, entry.dataset)
         columns: set[str] = set()
         for entry in all_entries.values():
-            columns.update(entry.kinds or ())
+            columns.update(entry.columns)
         absent = [name for name in options.ignore if name_key(name) not in columns]
         if self.is_whole_federation and columns and absent:
             raise UserError(

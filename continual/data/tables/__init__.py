@@ -1,6 +1,13 @@
 """This package turns a table file into samples.
 
-`formats` reads a file into `cells`, and `header` finds the row that names them. `reader` then
-takes the label and the other `roles` out, decides the `kinds` of the remaining columns, and turns
-them into `features`.
+`formats` reads a file into `cells`, and `header` finds the row that names them. `rows` takes out
+the label and the other `roles`. `reader` then takes these steps:
+
+1. `drafting` decides the `kinds` of the other columns, and which is the `person`'s.
+2. `parsing` reads their cells, and `splits` holds some rows out.
+3. `describing` adds each column's `quantiles` or categories, in `stages` that follow the periods.
+4. `checking` compares a file with a schema that it had no part in.
+5. `raw` makes the samples.
+
+`hashed` reads for the stored runs that have no schema.
 """

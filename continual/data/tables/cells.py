@@ -8,8 +8,10 @@ import datetime
 import decimal
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +19,21 @@ import numpy as np
 from continual.data.advice import shell_setting
 from continual.data.files import refuse_above
 from continual.data.names import listed, name_key, tidy_name
+from continual.data.tables.cell_array import Cell, CellArray, CellBuffer, cells_at
 from faircfl.core.delimited import DelimitedFile, Row
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
 MAX_COLUMNS = 5_000
-MAX_CELLS = 20_000_000
+MAX_CELLS = 500_000_000
 
-# A float comes from a typed file, where no decimal mark has to be worked out.
-Cell = str | float
+# Rows are Python objects only a batch at a time. Even a wide table's batch has many rows, as each
+# of its columns becomes an array with a cost of its own.
+_BATCH_CELLS = 2**15
+_MIN_BATCH_ROWS = 256
 
+_FRACTIONAL_TYPES = (float, decimal.Decimal)
+_TEXT_TYPES = (str, int, datetime.date, datetime.time, datetime.timedelta)
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum")
 
 
@@ -47,15 +54,18 @@ class Column:
     """
 
     name: str
-    values: list[Cell]
+    values: Sequence[Cell]
     codes: np.ndarray
     lines: np.ndarray
     file: Path
 
     def take(self, rows: np.ndarray) -> "Column":
         """Return the column with only these rows, and only their values."""
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        values = [self.values[code] for code in used.tolist()]
+        old_codes = self.codes[rows]
+        is_used = np.zeros(len(self.values), dtype=bool)
+        is_used[old_codes] = True
+        codes = (np.cumsum(is_used, dtype=np.int32) - 1)[old_codes]
+        values = cells_at(self.values, np.flatnonzero(is_used))
         return replace(self, values=values, codes=codes, lines=self.lines[rows])
 
     def strings(self, convert: Callable[[Cell], str]) -> list[str]:
@@ -115,11 +125,25 @@ def as_cell(value: object) -> Cell:
     """
     if value is None:
         return ""
-    if isinstance(value, float | decimal.Decimal):
+    if isinstance(value, _FRACTIONAL_TYPES):
         return "" if math.isnan(value) else float(value)
-    if isinstance(value, str | int | datetime.date | datetime.time | datetime.timedelta):
+    if isinstance(value, _TEXT_TYPES):
         return str(value).strip()
     raise ValueError(f"a cell holds a {type(value).__name__}, not a number, a date or text")
+
+
+def as_cells(
+    file: Path, name: str, values: Iterable[object], ignore: Sequence[str] | None
+) -> CellArray:
+    """Return a typed column's values as cells. Only an ignored column may hold nested ones."""
+    if is_ignored(name, ignore):
+        nested = list | dict | bytes
+        values = (str(value) if isinstance(value, nested) else value for value in values)
+    try:
+        return CellArray.of([as_cell(value) for value in values])
+    except ValueError as error:
+        fix = with_advice_to_ignore("Give each value a column of its own", name, ignore)
+        raise UserError(f"{file}, column {name!r}: {error}. {fix}") from None
 
 
 def as_text(cell: Cell) -> str:
@@ -142,21 +166,37 @@ def from_rows(
     width = max(number for number, name in enumerate(header, 1) if name != "")
     refuse_above(width, MAX_COLUMNS, "columns", file)
     header = header[:width]
-    kept: list[Sequence[Cell]] = []
-    lines: list[int] = []
-    skipped: list[int] = []
-    # Equal cells share one object, which saves most of a large table's memory.
-    interned: dict[Cell, Cell] = {}
+    skipped = array("q")
     source = DelimitedFile(file, UserError)
-    for line, cells in source.data_rows(header, rows, needed=width, on_skip=skipped.append):
-        kept.append(tuple(map(interned.setdefault, cells, cells)))
-        lines.append(line)
-        refuse_above(len(kept) * width, MAX_CELLS, "cells or more", file)
-    interned.clear()
-    if kept:
-        _refuse_row_of_totals(file, kept, lines[-1])
-    table = from_columns(file, header, zip(*kept, strict=True), lines, ignore)
+    data_rows = source.data_rows(header, rows, needed=width, on_skip=skipped.append)
+    columns, lines = gather_columns(file, data_rows, width)
+    table = from_columns(file, header, columns, lines, ignore)
+    _refuse_row_of_totals(table)
     return replace(table, skipped=tuple(line for line in skipped if line < lines[-1]))
+
+
+def batch_rows(width: int) -> int:
+    """Return how many rows of this many cells to hold as Python objects at once."""
+    return max(_MIN_BATCH_ROWS, _BATCH_CELLS // max(width, 1))
+
+
+def gather_columns(
+    file: Path, rows: Iterator[Row], width: int
+) -> tuple[Iterator[CellArray], Sequence[int]]:
+    """Return the cells of each column in turn, and each row's line. A row has `width` cells."""
+    buffers = [CellBuffer() for _ in range(width)]
+    lines = array("q")
+    while True:
+        batch: list[Cell] = []
+        for line, cells in islice(rows, batch_rows(width)):
+            lines.append(line)
+            batch += cells
+        if not batch:
+            return map(CellBuffer.pop_all, buffers), lines
+        refuse_above(len(lines) * width, MAX_CELLS, "cells or more", file)
+        packed = CellArray.of(batch)
+        for position, buffer in enumerate(buffers):
+            buffer.add(packed.take(np.arange(position, len(batch), width)))
 
 
 def from_columns(
@@ -182,7 +222,7 @@ def from_columns(
     for number, (heading, cells) in enumerate(zip(header, columns, strict=True), 1):
         name = tidy_name(as_text(heading))
         values, codes = _factorise(cells)
-        if not name and values == [""]:
+        if not name and len(values) == 1 and values[0] == "":
             continue
         # Only the first column may go unnamed: pandas and R write row names there.
         if not name and by_key:
@@ -206,17 +246,24 @@ def with_advice_to_ignore(fix: str, name: str, ignore: Sequence[str] | None) -> 
     return f"{fix}, or leave {name!r} out with {shell_setting('data.ignore', [*ignore, name])}"
 
 
-def _factorise(cells: Sequence[Cell]) -> tuple[list[Cell], np.ndarray]:
+def _factorise(cells: Sequence[Cell]) -> tuple[Sequence[Cell], np.ndarray]:
     """Return the distinct cells, and each cell's index into them."""
+    if isinstance(cells, CellArray):
+        return cells.factorise()
     index: dict[Cell, int] = {}
     codes = np.array([index.setdefault(cell, len(index)) for cell in cells], dtype=np.int32)
     return list(index), codes
 
 
-def _refuse_row_of_totals(file: Path, rows: Sequence[Sequence[Cell]], last_line: int) -> None:
+def _refuse_row_of_totals(table: Cells) -> None:
     """Refuse a last row that starts with a word such as "Total", which no other row has there."""
-    position, word = next((i, cell) for i, cell in enumerate(rows[-1]) if cell != "")
-    if _TOTAL.fullmatch(str(word).casefold()) and sum(row[position] == word for row in rows) == 1:
-        raise UserError(
-            f"{file}, line {last_line}: {word!r} looks like a row of totals. Remove it."
-        )
+    for column in table.columns.values():
+        word = column.values[column.codes[-1]]
+        if word == "":
+            continue
+        if _TOTAL.fullmatch(str(word).casefold()) and column.codes[-1] not in column.codes[:-1]:
+            raise UserError(
+                f"{table.file}, line {column.lines[-1]}: {word!r} looks like a row of totals. "
+                "Remove it."
+            )
+        return

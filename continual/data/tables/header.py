@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from continual.data.advice import shell_setting
+from continual.data.files import refuse_above
 from continual.data.names import listed, name_key
-from continual.data.tables.cells import Cell, Cells, as_text, from_rows, no_such_column
+from continual.data.tables.cells import MAX_COLUMNS, Cell, Cells, as_text, from_rows, no_such_column
 from continual.data.tables.numbers import is_missing, is_number
+from continual.data.tables.row_names import from_rows_with_names, may_have_row_names
 from faircfl.core.delimited import Row, column_name, find_header
 from faircfl.core.errors import UserError
 
@@ -52,9 +54,18 @@ class HeaderOptions(NamedTuple):
         return len(names) if name_key(self.label) in names else 0
 
 
-def table_from_rows(file: Path, rows: Iterator[Row], options: HeaderOptions) -> Cells:
-    """Return the table in a file's rows, which may start with titles."""
-    top = list(islice(rows, _TOP_ROWS))
+def table_from_rows(
+    file: Path, rows: Iterator[Row], options: HeaderOptions, *, allow_row_names: bool = False
+) -> Cells:
+    """Return the table in a file's rows, which may start with titles.
+
+    Args:
+        file: the file, for messages.
+        rows: all its rows.
+        options: what the user said about the header.
+        allow_row_names: whether the header may be one name short, for a column of row names.
+    """
+    top = _top_rows(file, rows)
     _refuse_spaces_as_delimiter(file, top, options)
     if options.columns:
         _check_given_names(file, top, options)
@@ -65,9 +76,22 @@ def table_from_rows(file: Path, rows: Iterator[Row], options: HeaderOptions) -> 
     sample = [cells for _, cells in below if not _repeats_header(cells, names)]
     if not options.fit(names):
         raise _missing_header_error(file, names, sample, options)
-    above = [row for row in top if row[0] < line and _width(row[1]) == _width(names)]
-    _check_header(file, (line, names), above, sample, options)
+    has_row_names = allow_row_names and may_have_row_names(names, sample)
+    header = ["", *names] if has_row_names else names
+    above = [row for row in top if row[0] < line and _width(row[1]) == _width(header)]
+    _check_header(file, (line, header), above, sample, options)
+    if has_row_names:
+        return from_rows_with_names(file, names, chain(below, rows), options.ignore)
     return from_rows(file, names, chain(below, rows), options.ignore)
+
+
+def _top_rows(file: Path, rows: Iterator[Row]) -> list[Row]:
+    """Return the first rows, and refuse a table that is too wide before they fill the memory."""
+    top = []
+    for line, cells in islice(rows, _TOP_ROWS):
+        refuse_above(_width(cells), MAX_COLUMNS, "columns", file)
+        top.append((line, cells))
+    return top
 
 
 def _check_header(

@@ -1,15 +1,23 @@
 """This module parses numbers as people write them, such as `1 234,5`, `$12`, `(3)` and `12%`.
 
 The decimal mark is never guessed. Either the user states it, or some cell shows it.
+
+Floats and plain numbers, such as `-12.5e3`, are read many at a time by Arrow. Every other cell is
+odd, and is left to `parse_number`, as are all that need an error.
 """
 
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
+from continual.data.tables.cell_array import CellArray, cells_at, in_batches
 from continual.data.tables.cells import Cell, Column, WrongKind
 
 DecimalMark = Literal["point", "comma"]
@@ -40,6 +48,20 @@ _PATTERNS: dict[DecimalMark, re.Pattern[str]] = {
     "point": _number_pattern(decimal=r"\.", grouping=","),
     "comma": _number_pattern(decimal=",", grouping=r"\."),
 }
+
+
+def _plain_pattern(decimal: str) -> str:
+    """Return Arrow's pattern for a plain number, which is too short to overflow a float64."""
+    digits = rf"\d{{1,40}}({decimal}\d{{0,40}})?|{decimal}\d{{1,40}}" if decimal else r"\d{1,40}"
+    return rf"^[+-]?({digits})([eE][+-]?\d\d?)?$"
+
+
+_PLAIN_PATTERNS: dict[DecimalMark | None, str] = {
+    "point": _plain_pattern(r"\."),
+    "comma": _plain_pattern(","),
+    None: _plain_pattern(""),
+}
+_FITS_BOTH_MARKS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1.234
 
 
 def is_missing(cell: Cell) -> bool:
@@ -89,36 +111,60 @@ def read_numbers(column: Column, mark: DecimalMark | None) -> np.ndarray:
     return distinct_numbers(column, mark)[column.codes]
 
 
-def distinct_numbers(column: Column, mark: DecimalMark | None) -> np.ndarray:
-    """Return each of the column's `values` as a float32, with NaN for an empty cell.
+def distinct_numbers(
+    column: Column, mark: DecimalMark | None, *, dtype: DTypeLike = np.float32
+) -> np.ndarray:
+    """Return each of the column's `values` as a number, with NaN for an empty cell.
 
     Args:
         column: the cells.
         mark: the decimal mark. None takes the one that the column shows, and if it shows none,
             refuses any cell whose number depends on it.
+        dtype: the result's type of float. Whichever it is, each number must fit a float32.
 
     Raises:
         WrongKind: if a cell is not a number.
         UserError: if a number is ambiguous, too large, or written unlike the others.
     """
     mark = mark or shown_mark([column])
-    _refuse_mixed_currencies(column)
-    return np.array([_read_number(column, cell, mark) for cell in column.values], dtype=np.float32)
+    batches = [_plain_numbers(batch, mark) for batch in in_batches(column.values)]
+    numbers = np.concatenate(batches) if batches else np.empty(0)
+    odd = np.flatnonzero(np.isnan(numbers) | (abs(numbers) > _LARGEST_FLOAT32))
+    odd_cells = cells_at(column.values, odd)
+    _refuse_mixed_currencies(column, odd_cells)
+    numbers[odd] = np.fromiter((_read_number(column, cell, mark) for cell in odd_cells), float)
+    return numbers.astype(dtype, copy=False)
+
+
+def _plain_numbers(cells: CellArray, mark: DecimalMark | None) -> np.ndarray:
+    """Return the cells as float64, of which the odd ones are not finite."""
+    if mark == "point" and cells.floats is None:
+        # Most batches hold only plain numbers, and a cast tells that sooner than a pattern.
+        with suppress(pa.ArrowInvalid):
+            return cells.texts.cast(pa.float64()).to_numpy()
+    numbers = cells.floats_or_nan()
+    is_plain = cells.matches(_PLAIN_PATTERNS[mark])
+    texts = pc.ascii_ltrim(cells.texts.filter(is_plain), "+")
+    if mark == "comma":
+        texts = pc.replace_substring(texts, ",", ".")
+    numbers[is_plain] = texts.cast(pa.float64()).to_numpy()
+    return numbers
 
 
 def _first_shown_mark(column: Column) -> DecimalMark | None:
     """Return the mark of the first cell that only one mark can read, as with 0.5 or 1,234.5."""
-    for cell in column.values:
-        if isinstance(cell, str) and not cell.isdecimal():
+    for batch in in_batches(column.values):
+        may_show = batch.matches("[.,]") & ~batch.matches(_FITS_BOTH_MARKS)
+        for cell in batch.take(np.flatnonzero(may_show)):
             possible = [mark for mark in _PATTERNS if parse_number(cell, mark) is not None]
             if len(possible) == 1:
                 return possible[0]
     return None
 
 
-def _refuse_mixed_currencies(column: Column) -> None:
+def _refuse_mixed_currencies(column: Column, odd_cells: Iterable[Cell]) -> None:
     cell_by_currency = {}
-    for cell in column.values:
+    for cell in odd_cells:
         if sign := _CURRENCY.search(str(cell)):
             cell_by_currency[sign[0].strip()] = cell
     if len(cell_by_currency) > 1:

@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from continual.data.names import (
-    check_task_names,
+    check_names,
     listed,
     name_key,
     name_problem,
-    natural_key,
     spelling_key,
 )
 from continual.data.tables.cells import Cells, Column, as_name
@@ -22,6 +21,9 @@ from faircfl.core.notes import Note, warning
 
 # Every row must name these. One that lacks a label or text is skipped, and a group is optional.
 _REQUIRED_ROLES = ("client", "task")
+GROUP_JOINER = " & "
+_MOST_GRADES, _MOST_WHOLE_GRADES = 12, 20  # a label with more numbers may be a measurement
+_FEWEST_ROWS_OF_A_CLASS = 5
 # This is narrower than `is_number`: beside "5%" or "$10", "none" is a class.
 _PLAIN_NUMBER = re.compile(r"[-+−]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
@@ -64,15 +66,15 @@ def drop_incomplete_rows(
     return columns, notes
 
 
-def check_role_names(roles: Mapping[str, Column], exact_names: bool) -> list[Note]:
+def check_role_names(roles: Sequence[tuple[str, Column]], exact_names: bool) -> list[Note]:
     """Refuse names that cannot be used, and return warnings of those that may not be meant.
 
     Args:
-        roles: the column of the label, and those of the client, task and group if there are any.
+        roles: the column of the label, and those of the client, task and groups if there are any.
         exact_names: whether names that look alike are accepted as different.
     """
     notes: list[Note] = []
-    for role, column in roles.items():
+    for role, column in roles:
         counts: Counter[str] = Counter()
         for cell, rows in column.value_counts().items():
             if problem := name_problem(as_name(cell)):
@@ -82,10 +84,6 @@ def check_role_names(roles: Mapping[str, Column], exact_names: bool) -> list[Not
             # The classes "A" and "a" may differ, as letters do, but not the groups "F" and "f".
             _refuse_look_alikes(column, min_length=1 if role == "group" else 2)
         notes += unknown_name_warnings(counts, role)
-    if "task" in roles:
-        classes = list({as_name(cell) for cell in roles["label"].values})
-        tasks = sorted({as_name(cell) for cell in roles["task"].values}, key=natural_key)
-        check_task_names(classes, tasks[1:], roles["task"].file)
     return notes
 
 
@@ -108,26 +106,52 @@ def unknown_name_warnings(counts: Mapping[str, int], role: str) -> tuple[Note, .
     return (warning(f"Read as a {role}'s name: {listed(marks)}. If that means unknown, {fix}."),)
 
 
-def read_groups(roles: Mapping[str, Column]) -> tuple[np.ndarray | None, list[Note]]:
+def read_groups(columns: Sequence[Column], label: Column) -> tuple[np.ndarray | None, list[Note]]:
     """Return each row's group and a note that lists them, or None if no column gives groups.
 
-    The column keeps any other use that it has, so measuring the gap never changes the model.
+    The columns keep any other use that they have, so measuring the gap never changes the model.
     """
-    if "group" not in roles:
+    if not columns:
         return None, []
-    column, label = roles["group"], roles["label"]
-    if column is label:
-        raise UserError(f"data.label and data.group both name {column.name!r}. Keep one.")
+    if any(column is label for column in columns):
+        raise UserError(f"data.label and data.group both name {label.name!r}. Keep one.")
     for cell in label.values:
         if "@" in as_name(cell):
             raise label.error(cell, "holds an @, which the gap reads as label@task. Rename it.")
-    names = sorted({as_name(cell) for cell in column.values} - {""})
+    groups, headings = crossed_groups(columns), GROUP_JOINER.join(each.name for each in columns)
+    names = sorted(set(groups) - {""})
     if len(names) > MAX_GROUPS:
         raise UserError(
-            f"{column.file}: column {column.name!r} (data.group) has {len(names):,} values, and "
+            f"{label.file}: column {headings!r} (data.group) has {len(names):,} values, and "
             f"the limit is {MAX_GROUPS}. Put them into bands, such as ages by decade."
         )
-    return np.array(column.strings(as_name)), [Note(f"Groups: {column.name}: {listed(names)}.")]
+    check_names(names, "group", label.file)
+    return np.array(groups), [Note(f"Groups: {headings}: {listed(names)}.")]
+
+
+def crossed_groups(columns: Sequence[Column]) -> list[str]:
+    """Return each row's group, such as "F & old". A row with an empty cell is in none."""
+    rows = zip(*(column.strings(as_name) for column in columns), strict=True)
+    return [GROUP_JOINER.join(names) if all(names) else "" for names in rows]
+
+
+def refuse_measurement(label: Column, classes: Sequence[str], advice: str) -> None:
+    """Refuse a label whose values are a measurement. `advice` says how to take them as classes."""
+    if len(classes) <= _MOST_GRADES or not all(map(_PLAIN_NUMBER.fullmatch, classes)):
+        return
+    if all(name.isdecimal() for name in classes):
+        # Numbered classes count from 0 or 1, or else are codes with wide gaps and many rows.
+        numbers = sorted(map(int, classes))
+        is_dense = 2 * len(numbers) > numbers[-1] - numbers[0]
+        is_thin = np.median(np.bincount(label.codes)) < _FEWEST_ROWS_OF_A_CLASS
+        is_numbering = is_dense and numbers[0] <= 1
+        if is_numbering or len(classes) <= _MOST_WHOLE_GRADES or not (is_dense or is_thin):
+            return
+    raise UserError(
+        f"{label.file}: column {label.name!r} (data.label) has {len(classes):,} different numbers "
+        f"({listed(classes, 4)}). That looks like a measurement, and faircfl predicts classes. Put "
+        f"it into bands, such as low and high. If each number is a class, add {advice}"
+    )
 
 
 def _marks_mean_no_label(label: Column) -> bool:

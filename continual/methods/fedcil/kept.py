@@ -36,11 +36,13 @@ from continual.methods.fedcil.state import (
     KeptServer,
     KeptUpdate,
 )
+from continual.methods.fedcil.table_mixture import TableMixture, for_table, unpack_mixture
 from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, to_array
 
 # The server trains no generator, so it can afford these multiples of a client's batch and rate.
-SERVER_BATCH_FACTOR, SERVER_RATE_FACTOR = 4, 3
+SERVER_FACTORS = 4, 3
+TABLE_SERVER_FACTORS = 12, 8  # a table's rows are cheap, and its classes overlap more
 MOST_POOLED = 2**24  # values in the samples of one consolidation; beyond it, batches repeat
 FEWEST_SENT = 8  # synthetic samples of each class that clients get
 # A withdrawal consolidates a new classifier in so many passes of so many steps, on new samples.
@@ -76,7 +78,7 @@ class KeptForm(Form):
             raise BadUpdate("its class counts do not add up to its samples")
         trained_classes = classes[sent.counts > 0]
         if sent.start:
-            self._check_mixture(Mixture.of(State(sent.start)), trained_classes, update.samples)
+            self._check_mixture(unpack_mixture(sent.start), trained_classes, update.samples)
         generate = KeptSampler(options.gan_setup(setup), self._inputs(setup), "check")
         made = generate(update.state, trained_classes.repeat(FEWEST_SENT))
         if not all(
@@ -95,6 +97,8 @@ class KeptForm(Form):
             or not _add_up(mixture.counts, samples)
         ):
             raise BadUpdate("its mixture does not describe its classes and samples")
+        if isinstance(mixture, TableMixture) and not mixture.has_bounded_groups:
+            raise BadUpdate("its mixture's 0/1 inputs vary by more than such inputs can")
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
@@ -150,6 +154,8 @@ class KeptForm(Form):
             x = to_array(options.encode(setup, job.x).flatten(1))
             rng = numpy_generator(setup.seed, "mixture", job.client, job.task)
             mixture = fit_mixture(x, y, options.components, self._inputs(setup).rank, rng)
+            if setup.spec.table:
+                mixture = for_table(mixture, setup.spec.table, x, y)
             start = mixture.pack().arrays
         generator = options.initial_gan(setup).generator
         older = sorted({*state.older, *state.classes}) if state.task != job.task else state.older
@@ -203,7 +209,7 @@ class KeptForm(Form):
         used_in_turn = options.local_steps * options.batch_size
         per_class = used_in_turn // (options.replay_reuse * len(classes))
         sent = classes.repeat(max(per_class, FEWEST_SENT))
-        batch_size = SERVER_BATCH_FACTOR * options.batch_size
+        batch_size, _ = self._server_batch_and_rate(setup)
         most_batches = max(MOST_POOLED // (batch_size * self._columns(setup)), 1)
         replayed = self._replayed(archive, updates)
         y = replayed.draw_labels(min(options.server_steps, most_batches) * batch_size, rng)
@@ -216,13 +222,18 @@ class KeptForm(Form):
 
     def _consolidated(self, setup: Setup, critic: Arrays, x: Tensor, y: Tensor) -> Arrays:
         """Return the critic after `server_steps` on these samples, repeated if they run out."""
-        options, size = self.options, SERVER_BATCH_FACTOR * self.options.batch_size
-        peak_rate = SERVER_RATE_FACTOR * options.learning_rate
+        options = self.options
+        size, peak_rate = self._server_batch_and_rate(setup)
         batches = cycle(zip(x.split(size), y.split(size), strict=True))
         chosen = list(islice(batches, options.server_steps))
         return consolidate(
             options.gan_setup(setup), critic, chosen, peak_rate, options.weight_decay
         )
+
+    def _server_batch_and_rate(self, setup: Setup) -> tuple[int, float]:
+        """Return the batch size and the peak learning rate of a consolidation."""
+        batch_factor, rate_factor = TABLE_SERVER_FACTORS if setup.spec.table else SERVER_FACTORS
+        return batch_factor * self.options.batch_size, rate_factor * self.options.learning_rate
 
     def _replayed(self, archive: Archive, updates: Sequence[Update]) -> Archive:
         """Return the part of the archive that the server consolidates from."""
@@ -241,7 +252,10 @@ class KeptForm(Form):
         integers = np.broadcast_to(np.int64(0), count)
         flat = np.broadcast_to(np.float32(0), (count, columns))
         axes = np.broadcast_to(np.float32(0), (count, self._inputs(setup).rank, columns))
-        return Mixture(integers, integers, flat, axes, flat).pack().arrays
+        arrays = Mixture(integers, integers, flat, axes, flat).pack().arrays
+        if setup.spec.table:
+            arrays["groups"] = np.zeros(columns, np.int64)
+        return arrays
 
     def _columns(self, setup: Setup) -> int:
         """Return the number of values in one of the GAN's samples."""

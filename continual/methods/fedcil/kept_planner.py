@@ -5,9 +5,9 @@ from torch import Tensor
 
 from continual.methods.base import Setup
 from continual.methods.fedcil.kept_sampler import GeneratorInputs
-from continual.methods.fedcil.mixture import Mixture
 from continual.methods.fedcil.plan import Planner, Teacher
-from continual.state import Arrays, State
+from continual.methods.fedcil.table_mixture import unpack_mixture
+from continual.state import Arrays
 
 
 class KeptPlanner(Planner):
@@ -38,7 +38,7 @@ class KeptPlanner(Planner):
         # The planner's `reuse` has no effect, since the server decides how many samples it sends.
         super().__init__(setup, inputs.noise, shape, 1, align, *keys)
         self._inputs = inputs
-        self._start = Mixture.of(State(start)) if start else None
+        self._start = unpack_mixture(start) if start else None
         self._first_position: int | None = None  # of the server's samples in the bank
 
     def _fake_inputs(self, labels: np.ndarray, originals: np.ndarray) -> dict[str, Tensor]:

@@ -19,6 +19,7 @@ from continual.methods.fedcil.acgan import (
 )
 from continual.methods.fedcil.mixture import Mixture
 from continual.methods.fedcil.state import KeptGenerator
+from continual.methods.fedcil.table_mixture import unpack_mixture
 from continual.runtime.seeding import numpy_generator, torch_generator
 from continual.state import Arrays, State, load_weights
 
@@ -98,7 +99,7 @@ class KeptSampler:
         noise = self._inputs.noise.draw(torch.from_numpy(labels).to(setup.device), self._source)
         if not generator.start:
             return self._run_network(generator.generator, noise)
-        start = Mixture.of(State(generator.start))
+        start = unpack_mixture(generator.start)
         components = start.choose(labels, self._rng)
         noise, starts = self._inputs.with_starts(start, noise, components, self._source)
         starts = starts.unflatten(2, setup.spec.shape)

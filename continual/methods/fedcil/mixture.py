@@ -61,17 +61,11 @@ class Mixture(TypedState):
         `source` draws the noise off the axes. Without one, the samples have no such noise.
         """
         device = codes.device
-        _, rank, columns = self.axes.shape
         means, axes, rests, rows = (
             torch.from_numpy(array).to(device)
             for array in (self.means, self.axes, self.rests, components)
         )
-        # This sums each sample's axes by its code, without a copy of the axes for every sample.
-        chosen = rank * rows[:, None] + torch.arange(rank, device=device)
-        along = F.embedding_bag(
-            chosen, axes.view(-1, columns), per_sample_weights=codes, mode="sum"
-        )
-        samples = means[rows] + along
+        samples = means[rows] + weighted_rows(axes, rows, codes)
         if source is None:
             return samples
         return samples.addcmul_(
@@ -93,6 +87,13 @@ class Mixture(TypedState):
             lengths = np.square(axes).sum(1)
             codes[rows] = (x[rows] - self.means[component]) @ axes.T / np.maximum(lengths, 1e-12)
         return components, codes
+
+
+def weighted_rows(matrices: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+    """Return `weights[i] @ matrices[chosen[i]]` for each i, without copying a matrix for each."""
+    _, height, width = matrices.shape
+    rows = height * chosen[:, None] + torch.arange(height, device=chosen.device)
+    return F.embedding_bag(rows, matrices.view(-1, width), per_sample_weights=weights, mode="sum")
 
 
 def fit_mixture(

@@ -3,12 +3,14 @@
 import math
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from continual.data.encoders.edges import BATCH, can_straighten, edge_histograms, straightened
 from continual.data.types import Spec
+from continual.methods.ridge.tuning import FIRST_PENALTY
 from continual.runtime.seeding import torch_generator
 
 
@@ -30,6 +32,7 @@ class KernelFeatures:
     Attributes:
         plain: the number of features before the waves, as in `OrderedFeatures`. It is 0.
         sizes: the numbers of features that tuning may choose among. There is only the whole.
+        size, blocks, first_penalty: as in `TableFeatures`.
     """
 
     def __init__(
@@ -43,7 +46,8 @@ class KernelFeatures:
         upright: bool,
     ) -> None:
         self._spec, self._size, self._edges, self._upright = spec, size, edges, upright
-        self.plain, self.sizes = 0, [size]
+        self.size, self.plain, self.sizes = size, 0, [size]
+        self.blocks, self.first_penalty = np.ones(size, int), FIRST_PENALTY
         if spec.kind != "tokens":
             width = self._describe(torch.zeros(1, *spec.shape)).shape[1]
             rng = torch_generator(seed, "features")
@@ -68,7 +72,7 @@ cached_kernel_features = lru_cache(maxsize=1)(KernelFeatures)
 def describe(spec: Spec, x: Tensor, edges: bool, upright: bool) -> Tensor:
     """Return a vector for each sample, scaled so that unrelated samples are about 1 apart."""
     if spec.kind != "image":
-        return x / math.sqrt(2 * max(len(spec.scaled), math.sqrt(spec.shape[0])))
+        return x / math.sqrt(2 * max(spec.measurements, math.sqrt(spec.shape[0])))
 
     def described(images: Tensor) -> Tensor:
         if upright and can_straighten(spec):

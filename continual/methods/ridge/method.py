@@ -24,8 +24,10 @@ from continual.methods.class_weights import class_weights
 from continual.methods.ridge.equalising import GroupSums, group_sums_template
 from continual.methods.ridge.features import KernelFeatures, cached_kernel_features
 from continual.methods.ridge.ordered_features import OrderedFeatures, cached_ordered_features
-from continual.methods.ridge.personal import OwnSums, chosen_features
+from continual.methods.ridge.personal import OwnSums, Shared, chosen_features
+from continual.methods.ridge.relevance import fit_by_relevance
 from continual.methods.ridge.sums import GROUPS, Sums, group_sums, zero_sums
+from continual.methods.ridge.table_features import TableFeatures, table_features
 from continual.methods.ridge.tuning import best_fit
 from continual.state import Arrays, Memory, State, TypedState, prefixed, under
 from faircfl.config.fields import Positive, Share, Weight
@@ -74,18 +76,20 @@ class Ridge(Method):
     This class has a fixed kernel and penalty by default, while `TunedRidge` chooses them.
 
     Attributes:
-        features: the most features that are used. A client sends 2 × features² bytes once a task.
-        penalty: λ. None chooses it from the sums, by generalised cross-validation.
+        features: the most features that are used. A small table gets fewer. A client sends
+            2 × features² bytes once a task.
+        penalty: λ. None chooses it from the sums, and for a table one for each column.
         sharpness: γ in the Gaussian kernel exp(-γ |a - b|²) that random Fourier features
             approximate (Rahimi and Recht, 2007). None gives a constant, linear terms and waves from
-            smooth to sharp, and chooses how many to use. Text has words in place of waves.
+            smooth to sharp, and chooses how many to use. Text has words in place of waves, and a
+            table has ramps beside the linear terms.
         edges: whether images are described by their edges, and not their pixels.
         upright: whether grey images are centred, and their slant removed.
         balance: the power of the class weights that multiply the scores. At 1 every task of every
             client counts alike, and at 0 every sample does.
         lift: how far classes that lose to others are raised. At 1 every class has the same mean
             score on its own samples, and 0 raises none.
-        personalise: whether each client corrects the shared weights on its own data.
+        personalise: whether each client weighs and corrects the shared model on its own data.
         equalise: how firmly the groups of `data.group` are given the same mean scores within a
             class. 0 turns that off.
     """
@@ -113,12 +117,16 @@ class Ridge(Method):
         # A subclass's own `aggregate` may need the sequence that `Method` promises.
         return type(self).aggregate is Ridge.aggregate
 
+    @property
+    def only_slices_inputs(self) -> bool:
+        return type(self).train is Ridge.train
+
     def initial(self, setup: Setup) -> State:
         if self.equalise and not setup.grouped:
             raise UserError("method.equalise needs data.group, the column that names the groups")
         if self.features < 2 and self.sharpness is None:
             raise UserError("method.features must be 2 or more: the first is a constant")
-        weights = np.zeros((self.features, setup.capacity), np.float32)
+        weights = np.zeros((self._features(setup).size, setup.capacity), np.float32)
         return ServerState(weights, {}, []).pack()
 
     def broadcast(self, server: State) -> State:
@@ -134,17 +142,17 @@ class Ridge(Method):
         """Send the task's sums if they are wanted, and add them to a personal head's own."""
         if not job.instructions.values["wanted"]:
             return Trained(State(), job.state)
-        y = job.y.cpu().numpy()
+        y, size = job.y.cpu().numpy(), self._features(setup).size
         member = y[:, None] == np.array(job.classes)
         names, in_group = self._groups(job)
-        products = np.zeros((self.features, self.features), np.float32, order="F")
-        totals = np.zeros((self.features, len(job.classes)), np.float32)
+        products = np.zeros((size, size), np.float32, order="F")
+        totals = np.zeros((size, len(job.classes)), np.float32)
         group_totals = np.zeros((len(names), *totals.shape), np.float32)
-        columns, scales = chosen_features(self._features(setup).plain, self.features)
+        columns, scales = chosen_features(self._features(setup).plain, size)
         if job.state.arrays:
             own = OwnSums.of(job.state)
         else:
-            own = OwnSums.empty(len(columns), self.features, setup.capacity)
+            own = OwnSums.empty(len(columns), size, setup.capacity)
         for start in range(0, len(job.x), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             phi = self.encode(setup, job.x[rows]).cpu().numpy()
@@ -170,17 +178,18 @@ class Ridge(Method):
         if not _is_wanted(server, update.client, update.task):
             require_like(arrays, {})
             return
-        template = zero_sums(self.features, len(update.classes), np.float32)
+        size = self._features(setup).size
+        template = zero_sums(size, len(update.classes), np.float32)
         if self.equalise:
             names, known = update.state.values.get("names"), ServerState.of(server).groups
-            by_group = group_sums_template(names, known, self.features, len(update.classes))
+            by_group = group_sums_template(names, known, size, len(update.classes))
             template |= prefixed(GROUPS, by_group)
         require_like(arrays, template)
         counts = arrays["counts"]
         if counts.min() < 0 or counts.max() > update.samples or counts.sum() != update.samples:
             raise BadUpdate("its class counts do not add up to its samples")
         # No sample's features are longer than 1.
-        diagonal = arrays["products"][np.cumsum(np.arange(1, self.features + 1)) - 1]
+        diagonal = arrays["products"][np.cumsum(np.arange(1, size + 1)) - 1]
         if (
             diagonal.min() < 0
             or diagonal.sum(dtype=np.float64) > ROUNDING * update.samples
@@ -211,7 +220,7 @@ class Ridge(Method):
 
     def _add_to_site_sums(self, setup: Setup, memory: Memory, update: Update) -> None:
         """Keep each real site's sums apart too, so that any site can be withdrawn."""
-        sums = Sums.empty(self.features, setup.capacity)
+        sums = Sums.empty(self._features(setup).size, setup.capacity)
         sums.add_packed(memory.get(_site_key(update.client)))
         sums.add_update(update)
         memory.put(_site_key(update.client), sums.pack())
@@ -224,7 +233,7 @@ class Ridge(Method):
         They are added up afresh, since subtracting the client's would leave a trace in the
         rounding.
         """
-        state, sums = ServerState.of(server), Sums.empty(self.features, setup.capacity)
+        state, sums = ServerState.of(server), Sums.empty(self._features(setup).size, setup.capacity)
         sent = {name: task for name, task in state.sent.items() if name != client}
         if setup.real_sites:
             for name in sorted(sent):
@@ -250,6 +259,8 @@ class Ridge(Method):
         if not fit or (self.penalty and self.sharpness):
             return None
         features, size, kernel = self._features(setup), int(fit["size"]), ""
+        if isinstance(features, TableFeatures):
+            return f"Ridge uses {size:,} features, of which {size - features.plain:,} are waves."
         if isinstance(features, OrderedFeatures) and setup.spec.kind != "tokens":
             used = features.sharpness[: size - features.plain]
             kernel = f", with a sharpness up to {used[-1]:.2g}" if len(used) else ", all linear"
@@ -264,18 +275,28 @@ class Ridge(Method):
         weights = model.arrays["weights"]
         unscaled = under("unscaled", model.arrays)
         if own.arrays and unscaled:
-            sums, fit = OwnSums.of(own), model.values
-            columns, scales = chosen_features(int(fit["plain"]), self.features)
-            # It is fitted to the errors before equalising, or it would learn the gap again.
-            correction = sums.correction(unscaled["fitted"], fit["error"], fit["leverage"])
-            weights = unscaled["fitted"] + unscaled.get("shift", 0)
-            weights[columns] += scales[:, None] * correction
+            features, fit = self._features(setup), model.values
+            columns, scales = chosen_features(int(fit["plain"]), features.size)
+            blocks = np.minimum(
+                features.blocks, features.blocks[: features.plain].max(initial=0) + 1
+            )
+            # It is fitted before equalising, or it would learn the gap again.
+            shared = Shared(unscaled["fitted"], fit["error"], fit["leverage"])
+            trust, own_weights = OwnSums.of(own).head(
+                shared, blocks[columns], features.first_penalty
+            )
+            weights = np.float32(trust) * (unscaled["fitted"] + unscaled.get("shift", 0))
+            weights[columns] += scales[:, None] * own_weights
         on_device = torch.from_numpy(weights).to(setup.device)
         return lambda x, task: (on_device.T @ x.T).T  # with few classes, thrice as quick as x @ W
 
-    def _features(self, setup: Setup) -> KernelFeatures | OrderedFeatures:
-        where = (setup.spec, setup.seed, setup.device)
+    def _features(self, setup: Setup) -> KernelFeatures | OrderedFeatures | TableFeatures:
+        spec, where = setup.spec, (setup.spec, setup.seed, setup.device)
         if self.sharpness is None:
+            has_no_text = spec.kind == "vector" and not spec.scaled
+            layout = spec.table if has_no_text else None
+            if layout and (found := table_features(layout, *where[1:], self.features)):
+                return found
             return cached_ordered_features(*where, self.features, self.edges, self.upright)
         return cached_kernel_features(
             *where, self.features, self.sharpness, self.edges, self.upright
@@ -290,7 +311,7 @@ class Ridge(Method):
     def _stored_sums(self, setup: Setup, state: ServerState, memory: Memory) -> Sums:
         """Return the sums of all clients so far, from the memory."""
         sums_key, groups_key = _sums_keys(state.withdrawals)
-        sums = Sums.empty(self.features, setup.capacity)
+        sums = Sums.empty(self._features(setup).size, setup.capacity)
         sums.add_packed(State(memory.get(sums_key).arrays, {"tasks": state.tasks}))
         if self.equalise and (stored := memory.get(groups_key)).arrays:
             sums.groups = GroupSums.of(stored)
@@ -325,11 +346,15 @@ class Ridge(Method):
         if self.penalty and self.sharpness and not (self.personalise or self.equalise):
             return {"fitted": self._solve(sums)}, {}
         features, samples = self._features(setup), int(sums["counts"].sum())
-        fit = best_fit(sums["products"], sums["totals"], samples, features.sizes, self.penalty)
+        problem = (sums["products"], sums["totals"], samples, features.sizes)
+        if isinstance(features, TableFeatures) and self.penalty is None:
+            fit = fit_by_relevance(*problem, features.blocks, features.first_penalty)
+        else:
+            fit = best_fit(*problem, self.penalty)
         parts, size = {"fitted": fit.weights}, len(fit.weights)
         if self.equalise:
             parts["shift"] = groups.shift(fit, self.equalise)
-        unused = ((0, self.features - size), (0, 0))
+        unused = ((0, features.size - size), (0, 0))
         found = {"size": size, "plain": features.plain, "penalty": fit.penalty}
         # No classifier's error need exceed 1, which is that of saying nothing.
         found |= {"error": min(fit.error, 1.0), "leverage": fit.leverage}
@@ -352,7 +377,7 @@ class TunedRidge(Ridge):
     Only two defaults differ. `Ridge` explains the other options.
 
     Attributes:
-        penalty: λ. By default it is chosen by generalised cross-validation.
+        penalty: λ. By default it is chosen from the sums.
         sharpness: by default the features are a constant, linear terms and waves from smooth to
             sharp, and their number is chosen in the same way.
     """

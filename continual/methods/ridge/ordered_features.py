@@ -9,6 +9,7 @@ from torch import Tensor
 
 from continual.data.types import Spec
 from continual.methods.ridge.features import bag_of_words, describe
+from continual.methods.ridge.tuning import FIRST_PENALTY
 from continual.runtime.seeding import torch_generator
 
 MOST_LINEAR = 1024  # more columns are projected at random
@@ -41,20 +42,23 @@ class OrderedFeatures:
     Attributes:
         plain: the number of features before the waves or words.
         sharpness: each wave's γ in the kernel exp(-γ |a - b|²). Text has none.
+        size, first_penalty: as in `TableFeatures`.
     """
 
     def __init__(
         self, spec: Spec, seed: int, device: torch.device, size: int, edges: bool, upright: bool
     ) -> None:
         self._spec, self._size, self._edges, self._upright = spec, size, edges, upright
-        self.plain = 1
+        self.size, self.plain, self.first_penalty = size, 1, FIRST_PENALTY
         if spec.kind == "tokens":
             return
         self._flagged = list(spec.scaled) if len(spec.scaled) <= MOST_FLAGGED else []
+        if spec.table:  # its inputs have flags of their own
+            self._flagged = []
         width = self._describe(torch.zeros(1, *spec.shape)).shape[1]
         linear = min(width, MOST_LINEAR, (size - 1) // 2)
         self.plain += linear
-        dimensions = max(len(spec.scaled), math.sqrt(width)) if spec.kind == "vector" else width
+        dimensions = max(spec.measurements, math.sqrt(width)) if spec.kind == "vector" else width
         sharpest = max(SHARPEST, SHARPEST_IN_ONE_DIMENSION / dimensions)
         rng, waves = torch_generator(seed, "features"), size - self.plain
         self.sharpness = torch.logspace(math.log10(SMOOTHEST), math.log10(sharpest), waves)
@@ -65,6 +69,11 @@ class OrderedFeatures:
         if linear < width:
             projection = torch.randn(width, linear, generator=rng) / math.sqrt(max(linear, 1))
             self._projection = projection.to(device)
+
+    @property
+    def blocks(self) -> np.ndarray:
+        """These number each feature's block: the constant, the linear terms, and the rest."""
+        return np.repeat([0, 1, 2], [1, self.plain - 1, self._size - self.plain])
 
     @property
     def sizes(self) -> list[int]:

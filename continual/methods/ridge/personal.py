@@ -1,15 +1,33 @@
-"""This module fits a client's personal head, a small ridge regression on the shared errors."""
+"""This module fits a client's personal head from its own sums.
+
+The head's scores are the shared model's, times a trust, plus those of a small ridge regression. The
+client's own data sets both. At a trust of 0, it is a model that the client has trained alone.
+"""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
+from continual.methods.ridge.relevance import SMALLEST_NOISE, block_penalties
 from continual.state import TypedState
 
 WAVES = 128  # that a correction uses, beside the plain features
-PENALTIES = 4.0 ** np.arange(-4, 8)  # that it chooses among
+UPDATES = 5  # of the trust and the penalties
+FIRST_STIFFNESS = 4  # a correction's first penalty, over that of a whole model
+MOST_TRUST = 2.0
+LOOSEST = 1e-4  # of the first penalty
+PENALTIES = 4.0 ** np.arange(-4, 8)  # that the head of an old run chooses among
 NEGLIGIBLE = 1e-7  # of the largest eigenvalue
+
+
+class Shared(NamedTuple):
+    """This is the shared fit, as `tuning.Fit` describes it."""
+
+    weights: np.ndarray
+    error: float
+    leverage: float
 
 
 def chosen_features(plain: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -34,18 +52,21 @@ class OwnSums(TypedState):
         spectrum: the diagonal of ΨᵀΨ.
         cross: ΨᵀΦ, which gives the errors of any later shared weights.
         totals: ΨᵀY.
+        samples: their number. Runs of format 2 did not count them, and keep an `added_head`.
     """
 
     basis: np.ndarray
     spectrum: np.ndarray
     cross: np.ndarray
     totals: np.ndarray
+    samples: int | None = None
 
     @classmethod
     def empty(cls, chosen: int, size: int, classes: int) -> Self:
         """Return the sums of no samples, with `chosen` out of `size` features."""
         shapes = ((chosen, 0), (0,), (0, size), (0, classes))
-        return cls(*(np.zeros(shape, np.float32) for shape in shapes))
+        basis, spectrum, cross, totals = (np.zeros(shape, np.float32) for shape in shapes)
+        return cls(basis, spectrum, cross, totals, samples=0)
 
     def adding(self, chosen: np.ndarray, phi: np.ndarray, labels: np.ndarray) -> Self:
         """Return the sums with more samples, given their chosen features, Φ and Y."""
@@ -61,22 +82,57 @@ class OwnSums(TypedState):
             rotation @ self.cross + psi @ phi,
             rotation @ self.totals + psi @ labels,
         )
-        return type(self)(*(np.ascontiguousarray(array, np.float32) for array in arrays))
+        samples = None if self.samples is None else self.samples + len(labels)
+        basis, spectrum, cross, totals = (
+            np.ascontiguousarray(array, np.float32) for array in arrays
+        )
+        return type(self)(basis, spectrum, cross, totals, samples)
 
-    def correction(self, weights: np.ndarray, error: float, leverage: float) -> np.ndarray:
-        """Return weights for the chosen features, at the penalty with the least Mallows' Cp.
+    def head(
+        self, shared: Shared, blocks: np.ndarray, first_penalty: float
+    ) -> tuple[float, np.ndarray]:
+        """Return the trust in the shared weights, and the weights for the chosen features.
 
         Args:
-            weights: the shared weights, whose errors are to be corrected.
-            error: the shared fit's expected squared error.
-            leverage: the shared fit's mean leverage.
+            shared: the shared fit.
+            blocks: the block of each chosen feature. Each block gets a penalty of its own.
+            first_penalty: a penalty that suits the features' scale.
         """
+        if self.samples is None:
+            return 1.0, self.added_head(shared)
+        # These few rows have the same sums as the client's samples, in all that the head can see.
+        lengths = np.sqrt(self.spectrum.astype(np.float64))[:, None]
+        x, y = lengths * self.basis.T, self.totals / lengths
         # The shared fit has seen these samples, so it errs less on them than it will on new ones.
+        scores = y - (y - self.cross @ shared.weights / lengths) / (1 - shared.leverage)
+        unseen = min(self.samples - np.square(y).sum(), (self.samples - len(y)) * shared.error)
+        count, noise = blocks.max() + 1, 1.0
+        penalties = np.full(count, FIRST_STIFFNESS * first_penalty)
+        for _ in range(UPDATES + 1):
+            variances = 1 / penalties[blocks]
+            factor = np.linalg.cholesky((x * variances) @ x.T + np.eye(len(x)))
+            white_x, white_y, white_scores = (
+                solve_triangular(factor, each, lower=True) for each in (x, y, scores)
+            )
+            prior = noise / y.shape[1]  # without data, the trust is 1
+            agreement = np.vdot(white_scores, white_y) + prior
+            trust = np.clip(agreement / (np.square(white_scores).sum() + prior), 0, MOST_TRUST)
+            weights = variances[:, None] * (white_x.T @ (white_y - trust * white_scores))
+            determined = variances * np.square(white_x).sum(0)
+            residual = np.square(y - trust * scores - x @ weights).sum() + max(unseen, 0)
+            noise = max(residual / max(self.samples - determined.sum(), 1), SMALLEST_NOISE)
+            energy = np.square(weights).sum(1) / noise
+            penalties = block_penalties(blocks, determined, energy, count)
+            penalties = penalties.clip(min=LOOSEST * first_penalty)
+        return float(trust), weights
+
+    def added_head(self, shared: Shared) -> np.ndarray:
+        """Return weights that only add to the shared ones, at the penalty of least Mallows' Cp."""
+        weights, error, leverage = shared
         residuals = (self.totals - self.cross @ weights).astype(np.float64) / (1 - leverage)
         spectrum, shifted = self.spectrum, self.spectrum + PENALTIES[:, None]
-        gained = (np.square(residuals).sum(1) * (2 * shifted - spectrum) / np.square(shifted)).sum(
-            1
-        )
+        kept = (2 * shifted - spectrum) / np.square(shifted)
+        gained = (np.square(residuals).sum(1) * kept).sum(1)
         freedom = (spectrum / shifted).sum(1)
         best = (2 * error * freedom - gained).argmin()
         correction: np.ndarray = self.basis @ (residuals / shifted[best][:, None])

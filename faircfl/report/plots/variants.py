@@ -30,9 +30,11 @@ from faircfl.report.study.columns import (
 )
 from faircfl.report.study.variants import Variant, short_names
 from fairness import temporal_fairness
+from fairness.groups import Uncompared, merge_uncompared
 from fairness.metrics import PERCENT
 from fairness.scores import SCORES
 from fairness.statistics import mean_and_sd
+from fairness.wording import uncompared_names
 
 ROUND_THRESHOLDS = np.arange(21) / 20
 MAX_TASK_PANELS = 5
@@ -111,11 +113,13 @@ class _Painter:
             return None
         figure, [[axes]] = self._panels(1, 1, height=1.3)
         subject = self.study.subject(self.setting)
+        uncompared: Uncompared = {}
         for variant, style in self.styles.items():
             gaps = self.study.group_gaps(variant)
             if gaps is None:
                 continue
             rounds = gaps.by_round
+            uncompared = merge_uncompared([uncompared, *rounds["uncompared"]])
             line: Style = style | {"markevery": max(1, len(rounds) // 6)}
             axes.plot(rounds.index, 100 * rounds["gap"], **line)
             if variant is subject:
@@ -129,6 +133,9 @@ class _Painter:
             f"counts. The band is the 95% interval under {subject.name}: where it reaches 0, "
             "the gap may be noise."
         )
+        if uncompared:
+            names = uncompared_names(uncompared)
+            caption += f" In some or all rounds, {names} could not be compared."
         return render(figure, "gap-by-round", "The gap between groups, round by round", caption)
 
     def engagement(self) -> Plot:

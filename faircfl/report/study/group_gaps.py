@@ -40,12 +40,14 @@ def group_gaps(audits: Sequence[Audit], same_clients: Sequence[Audit]) -> GroupG
     if not all(result.gap for result in audits):
         return None
     counts = _mean_counts([result.groups for result in audits], [])
-    gap = overall_gap(counts)
+    labels = {label for result in audits for label in result.labels}
+    gap = overall_gap(counts, labels)
     if gap is None:
         return None
     round_counts = _mean_counts([result.round_groups for result in audits], ["round"])
     client_counts = _mean_counts([result.client_groups for result in same_clients], ["client"])
-    return GroupGaps(gap, counts, gaps(round_counts, "round"), gaps(client_counts, "client"))
+    by_round, by_client = gaps(round_counts, "round", labels), gaps(client_counts, "client", labels)
+    return GroupGaps(gap, counts, by_round, by_client)
 
 
 def _mean_counts(counts: Sequence[pd.DataFrame], by: list[str]) -> pd.DataFrame:

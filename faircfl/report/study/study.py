@@ -18,7 +18,7 @@ from faircfl.report.study.variants import Variant, alone_partner
 from fairness import Metric, Thresholds
 from fairness.statistics import Difference, mean_and_sd
 from fairness.whole_log import Informative
-from fairness.wording import unmeasured_sentences
+from fairness.wording import uncompared_names, unmeasured_sentences
 
 # These columns of `runs` say which run a row is. `_labels` fills them.
 _LABELS = (
@@ -196,7 +196,7 @@ class Study:
     def unmeasured(self, variant: Variant, scores: Iterable[str]) -> list[str]:
         """Say which `scores`, of "daf" and "dff", had no informative round in any seed, and why."""
         unmeasured = [score for score in scores if not self.informative(variant, score).rounds]
-        return unmeasured_sentences(self.runs_of(variant)[0].audit, unmeasured)
+        return unmeasured_sentences(self.runs_of(variant)[0].audit.why_unmeasured, unmeasured)
 
     def caveat(self, setting: str | None = None) -> str | None:
         """Return what each table of a setting, or of all, must say about test and validation data.
@@ -307,4 +307,5 @@ def _client_rows(run: ScoredRun, scores: pd.DataFrame) -> pd.DataFrame:
 
 def _gap_columns(gaps: pd.DataFrame) -> pd.DataFrame:
     names = {"gap": "gap", "low": "gap_low", "high": "gap_high", "small": "gap_has_small_group"}
-    return gaps[list(names)].rename(columns=names)
+    table = gaps[list(names)].rename(columns=names)
+    return table.assign(gap_uncompared=[uncompared_names(each) for each in gaps["uncompared"]])

@@ -14,6 +14,7 @@ from faircfl.report.wording import interval
 from fairness.groups import Z_95, wilson_interval
 from fairness.log import FEW_TEST_SAMPLES
 from fairness.metrics import PERCENT, UNDEFINED
+from fairness.wording import uncompared_names
 
 MAX_ROWS = 60
 _TOO_SMALL = "too few to rank"
@@ -82,19 +83,27 @@ def _accuracy_by_group(counts: pd.DataFrame, variant: Variant, key: str) -> Tabl
 def _gap_by_client(gaps: pd.DataFrame, variant: Variant, key: str) -> Table:
     """Tabulate the gap between groups at each client, the widest first."""
     data = gaps.reset_index()
+    data["uncompared"] = [uncompared_names(each) for each in data["uncompared"]]
     data = _small_rows_last(data, -data["gap"], within=[])
+    is_incomplete = (data["uncompared"] != "").any()
 
     def row_of(client: pd.Series) -> Row:
         gap = _with_interval(client["gap"], client["low"], client["high"])
         behind = _TOO_SMALL if client["small"] else f"{client['behind']}, on {client['label']}"
-        return Row(client["client"], [gap, Cell(behind)])
+        cells = [gap, Cell(behind)]
+        if is_incomplete:
+            cells.append(Cell(client["uncompared"] or UNDEFINED))
+        return Row(client["client"], cells)
 
+    headings = ["Client", "Gap (points)", "Who is behind"]
+    if is_incomplete:
+        headings.append("Not compared, for lack of test samples")
     note = (
         f"{_AVERAGED_NOTE} An interval that starts at 0 may be noise. Clients where a group has "
         f"under {FEW_TEST_SAMPLES} test samples of a label come last, by name."
     )
     title = f"Gap between groups at each client under {variant.name}"
-    return _first_rows(key, title, note, ["Client", "Gap (points)", "Who is behind"], data, row_of)
+    return _first_rows(key, title, note, headings, data, row_of)
 
 
 def _small_rows_last(data: pd.DataFrame, rank: pd.Series, within: list[str]) -> pd.DataFrame:

@@ -23,10 +23,12 @@ from faircfl.report.study.variants import Variant
 from faircfl.report.tables.table import Cell, Row, Table
 from fairness.bins import DETECTION_METRICS
 from fairness.figures import BUILT_IN
+from fairness.groups import merge_uncompared
 from fairness.metrics import UNDEFINED, Metric
 from fairness.scores import SCORES
 from fairness.statistics import mean_and_sd
 from fairness.thresholds import THESIS_MIN_SIMILARITY
+from fairness.wording import uncompared_names
 
 _MEANS_NOTE = "Mean ± SD over seeds."
 _STARS_NOTE = (
@@ -42,6 +44,7 @@ _COUNTS_NOTE = (
     "those in which test counts changed and differed between clients."
 )
 
+_GAP = "equalised_odds_gap"
 _COST = ("average_accuracy", "longest_wait", "jain_index", "steps", "seconds", "bytes")
 _ACCURACY = (
     "average_accuracy",
@@ -55,6 +58,7 @@ _ACCURACY_KINDS = (
     "average_accuracy",
     "constant_accuracy",
     "final_pooled_accuracy",
+    "pooled_balanced_accuracy",
     "balanced_accuracy",
     "average_incremental_accuracy",
 )
@@ -130,8 +134,9 @@ class _TableMaker:
                 cells.append(self._with_counts(cell, variant, column))
             rows.append(Row(variant.name, cells, is_control=bool(variant.control)))
         note = _MEANS_NOTE + _STARS_NOTE if with_stars else _MEANS_NOTE
+        note += self._counts_note(columns) + self._gap_note(columns)
         headings = ["Seeds", *(self._metric(column).heading for column in columns)]
-        return Table(key, title, note + self._counts_note(columns), headings, rows, metrics=columns)
+        return Table(key, title, note, headings, rows, metrics=columns)
 
     def paired(self, key: str, title: str, columns: list[str]) -> Table:
         """Tabulate each variant's differences from its baseline, under the key `KEY-paired`."""
@@ -148,7 +153,7 @@ class _TableMaker:
         return Table(
             key=f"{key}-paired",
             title=title,
-            note=_PAIRED_NOTE + self._counts_note(columns),
+            note=_PAIRED_NOTE + self._counts_note(columns) + self._gap_note(columns),
             headings=["Baseline", *headings],
             rows=rows,
             metrics=columns,
@@ -173,6 +178,8 @@ class _TableMaker:
         defined = np.count_nonzero(~np.isnan(values))
         if 0 < defined < len(values):
             remarks.append(f"(n = {defined})")
+        if column == _GAP and self._uncompared(variant):
+            remarks.append("(incomplete)")
         stars = None
         if with_stars:
             test = self.study.comparison(variant, column)
@@ -203,6 +210,25 @@ class _TableMaker:
         if not counts.rounds:
             return Cell("", "not measured", stars=None if cell.stars is None else "")
         return replace(cell, remark=f"{cell.remark}\n{counts}".strip())
+
+    def _uncompared(self, variant: Variant) -> str:
+        """Name the labels and groups that the gap leaves out in any of a variant's seeds."""
+        gaps = [run.audit.gap for run in self.study.runs_of(variant)]
+        return uncompared_names(merge_uncompared(gap.uncompared for gap in gaps if gap))
+
+    def _gap_note(self, columns: list[str]) -> str:
+        """Say what the gap between groups leaves out; nothing if it is complete or not shown."""
+        if _GAP not in columns:
+            return ""
+        variants_by_names: dict[str, list[str]] = {}
+        for variant in self.variants:
+            if names := self._uncompared(variant):
+                variants_by_names.setdefault(names, []).append(variant.name)
+        return "".join(
+            f" The gap is incomplete in one or more seeds of {'; '.join(variants)}: {names} could "
+            "not be compared."
+            for names, variants in variants_by_names.items()
+        )
 
     def _counts_note(self, columns: list[str]) -> str:
         """Say what the counts mean, and why some variants have none; nothing without shares."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from faircfl.config.sources import is_users_own
 from faircfl.core.notes import Note, warning
 from fairness import parse_log
 from server_app.store.migrations.configs import OLD_READER, OLD_SELECTOR, Json
@@ -40,6 +41,7 @@ def migrate_checkpoint(values: Json, folder: Path) -> Json:
     run, logs = migrated_run(folder), _committed_logs(values["logs"], folder)
     federation = _with_learnt_tasks(federation, pd.concat(logs.values()))
     federation = _with_last_model(federation, run["config"]["scenario"])
+    federation["shuffled_tasks"] = _shuffled_tasks(federation, run["config"]["scenario"])
     notes = []
     if OLD_SELECTOR in run["replaced"]:
         selector = run["config"]["strategy"]["_target_"]
@@ -49,6 +51,8 @@ def migrate_checkpoint(values: Json, folder: Path) -> Json:
             federation["selector"] = _fairfedcs_state(federation["selector"], steering)
     if OLD_READER in run["replaced"]:
         notes.append(_reader_note(federation))
+    if is_users_own(run["config"]["data"]["_target_"]):
+        notes.append(_own_data_note(federation["round"]))
     federation["events"] = [*federation.get("events", ()), *map(asdict, notes)]
     return values | {"format": 3, "ledger": federation}
 
@@ -89,6 +93,13 @@ def _with_last_model(federation: Json, scenario: Json) -> Json:
     return federation | {"models": [federation["round"]], "members": members}
 
 
+def _shuffled_tasks(federation: Json, scenario: Json) -> int:
+    """Return how many tasks of a client the run can have begun or planned. Their splits stay."""
+    begun = (member["task"] for member in federation["members"].values())
+    has_real_sites = any(each.get("node") is not None for each in federation["members"].values())
+    return max(0 if has_real_sites else scenario["tasks"], *begun, 0)
+
+
 def _fairfedcs_state(state: Json, log: pd.DataFrame) -> Json:
     """Add the class accuracies from which today's FairFedCS measures the next contributions."""
     log = log[log["round"] <= state.get("round", 0)]
@@ -115,3 +126,11 @@ def _reader_note(federation: Json) -> Note:
     if any(member.get("node") is not None for member in federation["members"].values()):
         return warning(f"{text} The server cannot check that each site's samples are the same.")
     return Note(text)
+
+
+def _own_data_note(round_: int) -> Note:
+    return Note(
+        f"After round {round_}, a round that leaves a model scores the likeliest label, where an "
+        "earlier release scored the highest score. A table keeps its features and its periods' "
+        "order, and the rows of periods that the run had not planned are split by a keyed hash."
+    )

@@ -63,6 +63,7 @@ _STABLE_NAMES = {
     for module, names in _BUILT_IN.items()
     for name in names.split()
 }
+_TABLE_READERS = ("faircfl.Covertype", "faircfl.FrameData", "faircfl.Sites", "faircfl.Table")
 # These picked by other rules than today's classes of the same names. `Ucb` has not changed.
 _OLD_SELECTORS = {
     f"strategies.selectors.{module}.{name}"
@@ -153,7 +154,7 @@ def _with_later_keys(config: Json) -> Json:
 def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
     config, replaced = dict(config), []
     notices, to_fit = config.pop("notices", []), config.pop("to_fit", {})
-    config.pop("column_kinds", None)  # data.json has them
+    config.pop("column_kinds", None)  # the model's inputs show them
     if config.pop("reader_version", 2) == 1 and has_played:
         replaced.append(OLD_READER)
     if _target(config, "strategy") in _OLD_SELECTORS and has_played:
@@ -163,6 +164,10 @@ def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
     if _target(config, "data") in _STABLE_NAMES and _has_pretrained_encoder(config):
         # No revision was recorded, and text was pooled by the mean, whatever the model declares.
         config["data"] = config["data"] | {"encoder": f"{config['data']['encoder']}@unpinned"}
+    if _STABLE_NAMES.get(_target(config, "data")) in _TABLE_READERS:
+        config["data"] = {k: v for k, v in config["data"].items() if k != "category_width"}
+        if has_played:  # it keeps its features, so reports must not pool it with today's runs
+            config["data"]["name"] = f"old_{config['data'].get('name')}"
     for group in ("data", "model", "method", "strategy"):
         if stable := _STABLE_NAMES.get(_target(config, group)):
             config[group] = config[group] | {"_target_": stable}

@@ -65,7 +65,8 @@ def test_tasks_follow_the_classes_and_hold_every_row(classes, overrides, sizes, 
     config, streams = fit([*data, *overrides.split(), f"scenario.order={order}"])
     assert sizes_of(streams) == [sizes] * 5
     assert config.scenario.total_rounds == 10 * len(sizes)
-    assert len({row for part in parts(streams) for row in part.rows["train"]}) == 7 * classes
+    dealt = {row for part in parts(streams) for row in part.rows["train"]}
+    assert dealt == set(range(len(parts(streams)[0].dataset.train.y)))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,9 @@ def test_what_is_set_stays_and_a_note_names_the_class_that_is_left(settings, tmp
     [left] = set("0123456") - {part.label for part in parts(streams)}
     assert sizes_of(streams) == [[2, 2, 2]] * 5
     note = str(streams.notes[-1])
-    assert note.startswith("Warning: 7 of 49") and f": {left}." in note
+    labels = parts(streams)[0].dataset.train.y
+    lost = (labels == int(left)).sum()
+    assert note.startswith(f"Warning: {lost} of {len(labels)}") and f": {left}." in note
 
 
 def test_a_default_that_is_typed_is_not_fitted(tmp_path):
@@ -116,17 +119,17 @@ def test_named_clients_keep_all_their_classes(tmp_path):
 
 @pytest.mark.parametrize("overrides", ["", "scenario.dirichlet=0.5", "data.task=month"])
 def test_a_rare_class_goes_to_fewer_clients(overrides, tmp_path):
-    data = table(tmp_path, [40, 40, 4], month=["may"])
+    data = table(tmp_path, [40, 40, 3], month=["may"])
     _, streams = fit([*data, *overrides.split()])
-    assert [part.count("train") for part in parts(streams) if part.label == "2"] == [1, 1]
+    assert [part.count("train") for part in parts(streams) if part.label == "2"] in ([1], [1, 1])
     assert len(streams.clients) == 5
     assert any("only some of them: 2" in note.text for note in streams.notes)
 
 
 def test_a_tiny_file_gets_fewer_clients_unless_they_are_set(tmp_path):
-    data = table(tmp_path, [4, 4])
-    assert fit(data)[1].clients == ("client-0", "client-1")
-    with pytest.raises(UserError, match="4 training samples, too few for 5 clients"):
+    data = table(tmp_path, [2, 2])
+    assert fit(data)[1].clients == ("client-0",)
+    with pytest.raises(UserError, match="2 training samples, too few for 5 clients"):
         fit([*data, "scenario.clients=5"])
 
 

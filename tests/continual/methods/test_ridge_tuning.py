@@ -13,7 +13,7 @@ from continual.data.types import Spec
 from continual.methods.base import BadUpdate, Job, Setup, Update
 from continual.methods.ridge import Ridge, TunedRidge
 from continual.methods.ridge.equalising import group_sums_template
-from continual.methods.ridge.personal import PENALTIES, OwnSums
+from continual.methods.ridge.personal import PENALTIES, OwnSums, Shared
 from continual.methods.ridge.tuning import best_fit, fit
 from continual.models.mlp import Mlp
 from continual.state import State
@@ -142,7 +142,7 @@ def test_sums_that_no_samples_have_raise_the_penalty_until_they_can_be_solved():
     assert best_fit(products, np.full((2, 1), 0.1), 9, [2], None).penalty > 2
 
 
-def test_a_correction_is_ridge_on_the_errors_of_all_earlier_tasks():
+def test_an_old_runs_head_is_ridge_on_the_errors_of_all_earlier_tasks():
     rng = np.random.default_rng(0)
     phi, weights = rng.normal(size=(90, 9)).astype(np.float32), 0.1 * rng.normal(size=(9, 2))
     labels = np.eye(2, dtype=np.float32)[(phi[:, 0] > 0).astype(int)]
@@ -159,7 +159,7 @@ def test_a_correction_is_ridge_on_the_errors_of_all_earlier_tasks():
         risks[np.square(errors - model.predict(chosen)).sum() + 2 * 0.9 * freedom] = model
     assert PENALTIES[0] < risks[min(risks)].alpha < PENALTIES[-1]
     np.testing.assert_allclose(
-        sums.correction(weights, 0.9, 0.2), risks[min(risks)].coef_.T, atol=1e-5
+        sums.added_head(Shared(weights, 0.9, 0.2)), risks[min(risks)].coef_.T, atol=1e-5
     )
 
 

@@ -7,6 +7,7 @@ import pytest
 from client_app.trace import read_trace
 from continual.data.tables.cells import as_text
 from continual.data.tables.formats import read_cells
+from faircfl.core import delimited, text
 from faircfl.core.errors import LogError, UserError
 from fairness import Row, format_rows, parse_log, read_log
 
@@ -75,15 +76,23 @@ REFUSED = {
 READERS = [(as_log, LogError, "--encoding"), (as_table, UserError, "data.encoding")]
 
 
+@pytest.fixture(params=["whole", "in pieces"])
+def block_sizes(request, monkeypatch):
+    """Read a file in one block, and in blocks that end inside its characters and cells."""
+    if request.param == "in pieces":
+        monkeypatch.setattr(text, "_BLOCK_LENGTH", 3)
+        monkeypatch.setattr(delimited, "_BATCH_LINES", 1)
+
+
 @pytest.mark.parametrize("form", READ)
-def test_both_read_the_same_rows(saved, form):
+def test_both_read_the_same_rows(saved, block_sizes, form):
     file = saved(READ[form])
     assert as_log(file) == as_table(file) == ROWS
 
 
 @pytest.mark.parametrize("form", REFUSED)
 @pytest.mark.parametrize(("read", "error"), [reader[:2] for reader in READERS])
-def test_both_refuse_for_the_same_cause(saved, form, read, error):
+def test_both_refuse_for_the_same_cause(saved, block_sizes, form, read, error):
     content, message = REFUSED[form]
     with pytest.raises(error, match=message):
         read(saved(content))
@@ -100,16 +109,36 @@ def test_each_names_its_own_encoding_option(saved, read, error, option):
             read(file, unknown)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_a_named_encoding_needs_no_byte_order_mark(saved, encoding):
+    for content in (PLAIN.encode(f"{encoding}-le"), ("\ufeff" + PLAIN).encode(f"{encoding}-be")):
+        assert as_log(saved(content), encoding) == as_table(saved(content), encoding) == ROWS
+
+
+def test_an_endless_line_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_LENGTH", 10)
+    for module in (text, delimited):
+        monkeypatch.setattr(module, "MAX_LINE_LENGTH", 100)
+    with pytest.raises(UserError, match="line 4: the limit for a line is 100 characters"):
+        as_table(saved(PLAIN + "1," * 100))
+
+
+def test_a_stray_quote_between_tabs_hides_no_rows_however_many_follow(saved):
+    rows = '"open\ta\n' + f"{'word' * 25}\tb\n" * 4000 + '"shut" \tc\n'
+    column = read_cells(saved("text\tlabel\n" + rows), "label").column("text", "")
+    assert (len(column.codes), column.values) == (4002, ['"open', "word" * 25, "shut"])
+
+
 def test_a_trace_has_no_encoding_option(saved):
     with pytest.raises(UserError, match=r"line 2: .*Save it as UTF-8 text\.$"):
         read_trace(str(saved(PLAIN.encode("cp1252"))), ["zoë"])
 
 
-def test_spaces_inside_quotes_are_kept_in_a_logs_names():
+def test_spaces_inside_quotes_are_kept_in_a_logs_names(block_sizes):
     names = ['a" ,b', 'a" \r\nb ', '" ', "#", "# a", "class", "client"]
     rows = [Row(1, name, 1, True, name, 1, 2) for name in names]
-    text = "round,client,task,selected,class,correct,total\n" + format_rows(rows)
-    assert list(parse_log(text.encode()).itertuples(index=False, name=None)) == rows
+    log = "round,client,task,selected,class,correct,total\n" + format_rows(rows)
+    assert list(parse_log(log.encode()).itertuples(index=False, name=None)) == rows
 
 
 def test_a_titles_quote_that_a_later_name_closes_hides_no_rows_of_a_log(saved):

@@ -69,7 +69,6 @@ def test_a_tables_export_matches_predict_without_faircfl_or_torch(clinic, tmp_pa
     for text, cause in {
         f"{header}\n{row},5": "has 9 cells",
         f"{header},dose\n{row},5": "same name",
-        "smokes,sex,dose,ward,weight\n2,f,0,red,70": "not 0 or 1",
         'smokes,sex,dose,ward,weight\n1,f,"0,5",red,70': "not a number",
     }.items():
         (tmp_path / "bad.csv").write_text(text)

@@ -11,7 +11,7 @@ from sklearn import metrics
 from support import records, run, write
 
 import faircfl
-from client_app.protocol import EvaluateRequest, PreviewRequest
+from client_app.protocol import CalibrateRequest, PreviewRequest
 from continual.data.readers.table import Table
 from faircfl.cli import main
 from faircfl.core.errors import UserError
@@ -45,7 +45,7 @@ def predicted(tmp_path, capsys):
 def test_rows_come_back_in_order_with_probabilities_near_the_true_ones(clinic, predicted):
     new = clinic.new.drop(columns="ill").iloc[:, ::-1]
     table, _ = predicted(clinic.folder, new)
-    assert list(table) == [*new, "prediction", "p_no", "p_yes"]
+    assert list(table) == [*new, "prediction", "p_no", "p_yes", "note"]
     assert table["dose"].tolist() == new["dose"].astype(str).tolist()
     chance = table["p_yes"].astype(float)
     assert (chance + table["p_no"].astype(float)).to_numpy() == pytest.approx(1, abs=1e-5)
@@ -107,25 +107,27 @@ def test_python_gives_the_commands_answers_for_frames_and_files(clinic, predicte
 def test_an_array_for_a_tables_model_is_not_taken_in_silence(clinic):
     model = faircfl.load_model(clinic.folder)
     with pytest.warns(UserWarning, match="not the file's"):
-        model.predict(np.zeros((2, *model.agreement.spec.shape)))
+        model.predict(np.zeros((2, *model.agreement.spec.raw_shape)))
     with pytest.raises(UserError, match="give the DataFrame or the file"):
         model.predict(clinic.new[["weight", "dose"]].to_numpy())
 
 
-def test_a_new_category_is_the_commonest_and_an_empty_cell_is_said(clinic, predicted):
+def test_what_training_never_saw_is_unknown_and_is_said(clinic, predicted):
     one = clinic.new.iloc[:1].assign(dose=0.5, weight=72.0, site="north")
     wards = ["green", "red", "RED", "pink", "mauve", ""]
     table, notes = predicted(clinic.folder, pd.concat([one.assign(ward=each) for each in wards]))
     green, red, loud, pink, mauve, empty = table["p_yes"].astype(float)
-    assert green == pink == mauve == empty < red == loud
-    assert "3 rows have a ward that training never saw" in notes
-    assert "pink, mauve, (empty)" in notes
+    assert green < pink == mauve == empty < red == loud
+    assert "2 rows have a ward that the model does not know" in notes and "pink, mauve" in notes
+    assert "1 rows have an empty ward" in notes
     table, notes = predicted(clinic.folder, pd.concat([one, one.assign(weight=None, dose=900)]))
-    assert "Empty cells, read as they were in training: weight (1)" in notes
-    assert "read as that far: dose (1)" in notes
-    assert "mean nothing" not in notes
+    assert table["note"].tolist() == [
+        "",
+        "dose is far from any in training; weight is empty, which it never was in training",
+    ]
+    assert "no answer" not in notes
     _, notes = predicted(clinic.folder, pd.concat([one, pd.DataFrame({"dose": ["-"]})]))
-    assert "predictions mean nothing (lines 3)" in notes
+    assert "1 rows get no answer" in notes
     with pytest.warns(UserWarning, match="pink") as caught:
         faircfl.load_model(clinic.folder).predict(one.assign(ward="pink"))
     assert caught[0].filename == __file__
@@ -137,7 +139,7 @@ def test_a_new_category_is_the_commonest_and_an_empty_cell_is_said(clinic, predi
         (lambda f: f.drop(columns=["ward", "weight"]), [], "lacks 2 of .*: ward, weight"),
         (lambda f: f.drop(columns="dose"), [], "no column 'dose' .the model was trained on it"),
         (lambda f: f.assign(dose="high"), [], "line 2, column 'dose': 'high' is not a number"),
-        (lambda f: f.assign(smokes=2), [], "'smokes': '2' is not 0 or 1"),
+        (lambda f: f, ["--threshold", "50"], "from 0 to 1, not 50"),
         (lambda f: f[:0], [], "no rows"),
         (lambda f: f, ["seed=1"], "seed was settled by the run"),
         (lambda f: f, ["data.decimals=comma"], "Did you mean decimal"),
@@ -311,7 +313,7 @@ def test_impossible_previews_and_margins_are_rejected(tmp_path):
             margins["shared"]["77"] = {"1": [1, 1]}
 
     spoil_previews = tampering(PreviewRequest, more_right_than_there_are)
-    spoil_margins = tampering(EvaluateRequest, margins_of_no_class)
+    spoil_margins = tampering(CalibrateRequest, margins_of_no_class)
 
     def spoil_both(message, deliver):
         return spoil_previews(message, lambda each: spoil_margins(each, deliver))

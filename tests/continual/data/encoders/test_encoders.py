@@ -42,7 +42,7 @@ def test_text_embeddings_are_the_models_mean_without_padding(bert, tmp_path):
         ids = ([2, 5, 6, 7, 3], [2, 6, 3])
         expected = [model(torch.tensor([row])).last_hidden_state[0].mean(0) for row in ids]
     np.testing.assert_allclose(data.train.x, np.column_stack([[5, 6], expected]), atol=1e-5)
-    assert data.spec.scaled == tuple(range(9))
+    assert data.spec.scaled == tuple(range(1, 9))
     (tmp_path / "lines.txt").write_text("bad;anger\n")
     lines = Emotions(path=str(tmp_path / "lines.txt"), encoder=folder).load(0)
     np.testing.assert_allclose(lines.train.x[0], expected[1], atol=1e-5)
@@ -121,6 +121,7 @@ def test_a_site_encodes_later_tasks_as_its_run_says(
     overrides = [f"data.encoder={bert[0]}", f"encoder_precision={precision}", "device=cpu"]
     (tmp_path / "site").mkdir()
     node = {"name": "a", "data-path": tmp_path / "site", "state-dir": tmp_path / "state"}
+    node["split-key"] = "seed"
     task = SiteTask.for_sites(config_of(["data=sites", *overrides]))
     streams = site_client(task, node, "run").streams
     (tmp_path / "site" / "1.txt").write_text("good;joy\nbad;anger\n")

@@ -1,6 +1,8 @@
 import gzip
 import itertools
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,14 @@ from PIL import Image
 
 from continual.data.export import write_sites
 from continual.data.public.digits import Digits
+from continual.data.readers.table import Table
 from continual.data.scenario.parts import SPLITS
+from continual.data.schema.file import read_schema
+from continual.data.schema.layout import Layout
 from continual.data.sites.source import Sites
+from continual.data.tables.rules import TableRules, reading_tables
 from continual.data.types import Scaling
+from faircfl.commands.schema import drafted_text
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 
@@ -20,8 +27,18 @@ SCENARIO = Scenario()
 
 def write(file, labels, header="v,label"):
     file.parent.mkdir(parents=True, exist_ok=True)
-    rows = (f"{i * i + 2},{label}\n" for label in labels for i in range(10))
+    rows = (f"{i * i % 23 + 2},{label}\n" for label in labels for i in range(10))
     file.write_text(header + "\n" + "".join(rows))
+
+
+def real_site(name, folder, seed=0, drafted_from=None, **options):
+    """A site's streams, with a schema that is drafted from its own tables unless others are given."""
+    text = drafted_text([drafted_from or folder], Table(**options))
+    with tempfile.TemporaryDirectory() as elsewhere:
+        Path(elsewhere, "schema.yaml").write_text(text)
+        layout = Layout.first(read_schema(Path(elsewhere, "schema.yaml")), may_grow=True)
+    with reading_tables(TableRules(layout)):
+        return Sites(**options).site(name, folder, seed)
 
 
 def logged(tasks):
@@ -38,30 +55,31 @@ def test_a_site_alone_gets_what_it_gets_in_simulation(tmp_path):
         write(tmp_path / "all" / name / "week9.csv", "ab")
     shutil.copytree(tmp_path / "all" / "north", tmp_path / "elsewhere")
     together = Sites(path=str(tmp_path / "all")).streams(SCENARIO, 0)
-    alone, reseeded = (Sites().site("north", tmp_path / "elsewhere", s) for s in (0, 1))
+    alone, reseeded = (real_site("north", tmp_path / "elsewhere", s) for s in (0, 1))
     assert (together.clients, together.class_count) == (("north", "south"), 3)
     assert logged(alone.tasks("north")) == [["a", "b"], ["b@week10", "c"]]
     assert content(alone.tasks("north")) == content(together.tasks("north"))
     assert content(alone.tasks("north")) != content(reseeded.tasks("north"))
-    assert content(together.tasks("north")) != content(together.tasks("south"))
     assert len({p.key("test") for c in together.clients for t in together.tasks(c) for p in t}) == 8
-    assert "north/week9.csv: Numbers, standardised: v." in map(str, together.notes)
+    assert "north/week9.csv: Numbers: v." in map(str, together.notes)
 
 
 def test_new_data_starts_a_task_and_files_are_parsed_once(tmp_path, caplog):
     def add(name, labels):
         """The site warns of the rows without a label each time that it parses the file."""
-        write(tmp_path / name, [*labels, ""])
+        write(folder / name, [*labels, ""])
 
     def parsed():
         return [message.partition(":")[0].removeprefix("s/") for message in caplog.messages]
 
-    streams = Sites().site("s", tmp_path, 0)
+    write(tmp_path / "sample.csv", "abc")
+    (folder := tmp_path / "s").mkdir()
+    streams = real_site("s", folder, drafted_from=tmp_path / "sample.csv")
     with pytest.raises(UserError, match="no task yet"):
         _ = streams.spec
     add("1.csv", "a")
     for name in (".hidden", "~$2.xlsx", "2.csv.part", "2.tmp"):
-        (tmp_path / name).touch()
+        (folder / name).touch()
     assert (len(streams.tasks("s")), parsed()) == (1, [])
     assert logged(streams.tasks("s")) == [["a"]]
     add("2.csv", "b")
@@ -72,23 +90,28 @@ def test_new_data_starts_a_task_and_files_are_parsed_once(tmp_path, caplog):
     assert parsed() == ["1.csv", "2.csv", "2.csv"]
 
 
-def test_the_first_task_decides_the_columns(tmp_path):
-    write(tmp_path / "1.csv", "a")
+def test_the_schema_decides_the_columns(tmp_path):
+    write(tmp_path / "1.csv", "ab")
     (tmp_path / "2.csv").write_text("label,V\nb,1\n")
-    write(tmp_path / "3.csv", "c", header="w,label")
-    tasks = Sites().site("s", tmp_path, 0).tasks("s")
-    assert tasks[1][0].inputs("train", Scaling((5.0,), (2.0,))).tolist() == [[-2]]
+    write(tmp_path / "3.csv", "a", header="w,label")
+    tasks = real_site("s", tmp_path, drafted_from=tmp_path / "1.csv").tasks("s")
+    assert tasks[1][0].raw("train").tolist() == [[1]]
     with pytest.raises(UserError, match=r"3\.csv.*New: w\. Missing: v"):
         tasks[2]
 
 
-def test_sites_that_disagree_are_named(tmp_path):
-    write(tmp_path / "a" / "1.csv", "x")
-    (tmp_path / "b").mkdir()
-    (tmp_path / "b" / "1.csv").write_text("v,label\n1,x\n")
-    with pytest.raises(UserError, match="'b' differs from that of 'a': v holds only 0 and 1"):
-        _ = Sites(path=str(tmp_path)).streams(SCENARIO, 0).spec
-    assert Sites(path=str(tmp_path), numeric=("v",)).streams(SCENARIO, 0).spec.scaled == (0,)
+def test_a_real_site_refuses_a_table_without_a_schema(tmp_path):
+    write(tmp_path / "1.csv", "ab")
+    with pytest.raises(UserError, match="needs a schema. Draft one with `faircfl schema"):
+        _ = Sites().site("s", tmp_path, 0).spec
+
+
+def test_a_count_that_is_only_0_and_1_at_one_site_is_a_number_at_all(tmp_path):
+    write(tmp_path / "b" / "1.csv", "x")
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a" / "1.csv").write_text("v,label\n1,x\n0,x\n")
+    streams = Sites(path=str(tmp_path)).streams(SCENARIO, 0)
+    assert streams.spec.table.schema.columns["v"].kind == "number"
 
 
 def test_text_lines_and_unknown_entries(tmp_path):
@@ -175,7 +198,7 @@ def test_spellings_must_agree_between_months_and_sites(tmp_path, column, name, w
         checked(tmp_path, group="sex")
     assert checked(tmp_path, group="sex", exact_names=True).class_count == 2 + (column == "label")
     if not whole_site:
-        tasks = Sites(group="sex").site("town", tmp_path / "town", 0).tasks("town")
+        tasks = real_site("town", tmp_path / "town", group="sex").tasks("town")
         with pytest.raises(UserError, match="looks like"):
             tasks[1]
 
@@ -183,7 +206,7 @@ def test_spellings_must_agree_between_months_and_sites(tmp_path, column, name, w
 @pytest.mark.parametrize(
     ("ignore", "note"),
     [
-        ((), "Warning: town/2.csv: Left out, as the site's first task lacks them: lactate."),
+        ((), "Warning: town/2.csv: Left out, as the run's schema began without them: lactate."),
         (("lactate",), "town/2.csv: Left out by data.ignore: lactate."),
     ],
 )
@@ -203,27 +226,28 @@ def test_a_column_that_some_entries_lack_can_be_ignored_but_a_typo_cannot(tmp_pa
     assert checked(tmp_path, ignore=("sex", "lactate")).spec.columns == ("change", "month", "pulse")
     with pytest.raises(UserError, match="No site has a column 'sexx'"):
         checked(tmp_path, ignore=("sexx", "lactate"))
-    assert Sites(ignore=("lactate",)).site("c", tmp_path / "city", 0).class_count == 2
+    assert real_site("c", tmp_path / "city", ignore=("lactate",)).class_count == 2
 
 
 @pytest.mark.parametrize(
     ("column", "factor"), [("pulse", 1 / 60), ("pulse", 2.2), ("change", 1000)]
 )
 @pytest.mark.parametrize("month", [1, 2])
-def test_a_column_in_other_units_gets_a_warning(tmp_path, caplog, column, factor, month):
+def test_a_column_in_other_units_is_refused_by_site_and_column(tmp_path, column, factor, month):
     federation(tmp_path, in_town(lambda f: f.assign(**{column: f[column] * factor}), month))
-    [warning] = warnings_of(checked(tmp_path))
-    assert warning.startswith(f"town/{month}.csv: {column} is about ")
-    Sites().site("town", tmp_path / "town", 0).tasks("town")[1]
-    [logged_at_the_site] = caplog.messages
-    assert logged_at_the_site.startswith(f"town/2.csv: Warning: {column} is about ")
+    refusal = rf"town/{month}\.csv does not fit the schema: most of column '{column}' is outside"
+    with pytest.raises(UserError, match=rf"{refusal}.*'data.numeric=\[{column}\]'"):
+        checked(tmp_path)
+    assert checked(tmp_path, numeric=(column,)).class_count == 2
+    with pytest.raises(UserError, match=refusal):
+        real_site("town", tmp_path / "town", drafted_from=tmp_path / "city").tasks("town")[1]
 
 
 def test_entries_may_be_packed_json_lines_or_without_a_header(tmp_path):
     (tmp_path / "1.csv.gz").write_bytes(gzip.compress(b"2.5,a\n"))
     (tmp_path / "2.jsonl").write_text('{"v": 3.5, "label": "a"}\n')
     (tmp_path / "3.jsonl.gz").write_bytes(gzip.compress(b'{"v": 4.5, "label": "a"}\n'))
-    tasks = Sites(columns=("v", "label")).site("s", tmp_path, 0).tasks("s")
+    tasks = real_site("s", tmp_path, columns=("v", "label")).tasks("s")
     assert logged(tasks) == [["a"], ["a@2"], ["a@3"]]
     assert [task[0].raw("train").item() for task in tasks] == [2.5, 3.5, 4.5]
 

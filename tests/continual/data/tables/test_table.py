@@ -1,4 +1,3 @@
-import datetime
 import zlib
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 from continual.data.encoders.words import token_ids
 from continual.data.readers.table import Table
-from continual.data.tables.features import category_code
+from continual.data.scenario.parts import SPLITS
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 
@@ -61,7 +60,6 @@ def test_parquet_and_xlsx(tmp_path):
             "label": ["café", "tea", "3"],
             "wet": [True, False, True],
             "size": [1234.5, -0.25, None],
-            "when": [datetime.datetime(2024, 1, day) for day in (1, 2, 3)],
         },
         index=[7, 3, 9],
     )
@@ -79,10 +77,11 @@ def test_two_possible_sheets_need_a_choice(tmp_path):
         sheet = book.create_sheet(title)
         sheet.append(["v", "label"])
         sheet.append([value, "a"])
+        sheet.append([7, "b"])
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(UserError, match=r"data\.sheet.*old, new"):
         Table(path=str(tmp_path)).load(0)
-    assert by_label(Table(path=str(tmp_path), sheet="new")) == {"a": [3.125]}
+    assert by_label(Table(path=str(tmp_path), sheet="new")) == {"a": [3.125], "b": [7]}
 
 
 def test_an_ambiguous_number_needs_the_decimal_option(table):
@@ -91,11 +90,11 @@ def test_an_ambiguous_number_needs_the_decimal_option(table):
         table(content).load(0)
     assert by_label(table(content, decimal="point"))["c1"] == [1.25]
     assert by_label(table(content, decimal="comma"))["c1"] == [1250]
-    assert by_label(table("a;b;label\n0,5;1.250;c\n"))["c"] == [0.5, 1250]
+    assert by_label(table("a;b;label\n0,5;1.250;c\n2;3;d\n"))["c"] == [0.5, 1250]
 
 
 def test_encoding_option(table):
-    content = "v,label\n2,кот\n".encode("cp1251")
+    content = "v,label\n2,кот\n3,кот\n4,кот\n5,кот\n".encode("cp1251")
     with pytest.raises(UserError, match=r"data\.encoding"):
         table(content).load(0)
     assert table(content, encoding="cp1251").load(0).classes == ("кот",)
@@ -125,7 +124,7 @@ def test_encoding_option(table):
         (PLAIN, {"numeric": ("Label",)}, "both name"),
         (PLAIN, {"client": "size"}, "line 4.*names no client"),
         (PLAIN, {"encoder": "any"}, "needs text"),
-        ("t,n,label\nhi,2,x\n", {"text": "t"}, r"'data.ignore=\[n\]'"),
+        ("t,n,label\nhi,2,x\nho,3,y\n", {"text": "t"}, r"'data.ignore=\[n\]'"),
         ("label" + ",c" * 5000, {}, "5,001 columns"),
     ],
     ids=lambda value: str(value)[:20],
@@ -133,13 +132,6 @@ def test_encoding_option(table):
 def test_bad_tables_name_the_cause(table, content, options, message):
     with pytest.raises(UserError, match=message):
         table(content, **options).load(0)
-
-
-def test_an_oversized_file_is_refused_unread(tmp_path):
-    with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(2**27 + 1)
-    with pytest.raises(UserError, match="134,217,729 bytes"):
-        Table(path=str(tmp_path)).load(0)
 
 
 def test_look_alike_labels_need_exact_names(table):
@@ -151,41 +143,31 @@ def test_look_alike_labels_need_exact_names(table):
 
 def test_notes_say_how_each_column_was_read(table):
     rows = (
-        f"{i},{'ab'[i % 2]},{i * i},{i % 2},2024-01-{i + 1:02},Ann {i},0{i % 3}1,{i % 4 + 2},y\n"
+        f"{i},{'ab'[i % 2]},{i * i % 7}.5,{i % 2},2024-01-{i + 1:02},Ann {i},0{i % 3}1,{i % 4 + 2},y\n"
         for i in range(25)
     )
-    notes = table("n,city,area,wet,day,who,zip,shop_id,label\n" + "".join(rows)).load(0).notes
+    notes = table("n,city,width,wet,day,who,zip,shop_id,label\n" + "".join(rows)).load(0).notes
     assert tuple(map(str, notes[1:])) == (
-        "Numbers, standardised: area.",
-        "Binary, as 0 and 1: wet.",
-        "Categories, hashed: city, shop_id, zip.",
+        "Numbers: wet, width.",
+        "Categories: city, shop_id, zip.",
+        "Dates, with their season and weekday: day.",
         "Left out as row ids: n.",
-        "Warning: Left out as dates or times: day.",
         "Warning: Left out as names or free text (see data.text and data.categorical): who.",
     )
 
 
 @pytest.mark.parametrize(
-    ("options", "width", "scaled"),
+    ("options", "kinds"),
     [
-        ({}, 2, (0,)),
-        ({"numeric": ("wet",)}, 2, (0, 1)),
-        ({"ignore": ("size",)}, 1, ()),
-        ({"categorical": ("size",)}, 33, ()),
-        ({"categorical": ("size",), "category_width": 16}, 17, ()),
+        ({}, ("number", "number")),
+        ({"binary": ("wet",)}, ("number", "binary")),
+        ({"ignore": ("size",)}, ("ignored", "number")),
+        ({"categorical": ("size",)}, ("category", "number")),
     ],
 )
-def test_forcing_a_columns_kind(table, options, width, scaled):
-    spec = table(PLAIN, **options).load(0).spec
-    assert (spec.shape, spec.scaled) == ((width,), scaled)
-
-
-def test_sites_agree_on_categories_without_an_exchange(table):
-    first = by_label(table("city,n,label\nOslo,2,a\nRome,2,b\n"))
-    second = by_label(table("label,n,city\nc,2,Bern\na,2,OSLO\nd,2,\n"))
-    assert first["a"] == second["a"] != second["c"]
-    assert second["d"] == [0] * 32 + [2]
-    assert len({category_code(f"town {i}", 32).tobytes() for i in range(500)}) == 500
+def test_forcing_a_columns_kind(table, options, kinds):
+    columns = table(PLAIN, **options).load(0).spec.table.schema.columns
+    assert (columns["size"].kind, columns["wet"].kind) == kinds
 
 
 def test_text_is_hashed_cut_and_padded(table):
@@ -217,15 +199,16 @@ def test_client_and_task_columns_give_the_streams(table):
     assert streams.clients == ("a", "b")
     assert (logged(streams, "a"), logged(streams, "b")) == ([["x"]], [["x", "y"], ["x@10", "z"]])
     mine, theirs = streams.tasks("a")[0][0], streams.tasks("b")[1][0]
-    assert (mine.raw("test").tolist(), theirs.raw("test").tolist()) == ([[5]] * 2, [[2]] * 2)
-    assert (theirs.label, mine.count("train")) == ("x", 7)
+    rows = [[v for split in SPLITS for [v] in part.raw(split)] for part in (mine, theirs)]
+    assert (rows, theirs.label) == ([[5] * 10, [2] * 10], "x")
     assert mine.key("test") != theirs.key("test")
 
 
 def test_a_task_column_alone_is_dealt_to_simulated_clients(table):
-    streams = table(GROUPS, task="year", ignore=("site",)).streams(Scenario(clients=7), 0)
-    assert logged(streams, "client-6") == [["x", "y"], ["x@10", "z"]]
-    assert [p.count("train") for task in streams.tasks("client-0") for p in task] == [1, 1, 2, 1]
+    streams = table(GROUPS, task="year", ignore=("site",)).streams(Scenario(clients=3), 0)
+    assert logged(streams, "client-2") == [["x", "y"], ["x@10", "z"]]
+    dealt = [p.count("train") for c in streams.clients for task in streams.tasks(c) for p in task]
+    assert sum(dealt) == len(table(GROUPS, task="year", ignore=("site",)).load(0).train.y)
 
 
 @pytest.mark.parametrize("order", ["own", "shared"])

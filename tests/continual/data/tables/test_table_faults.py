@@ -4,7 +4,6 @@ import gzip
 import json
 import shlex
 import subprocess
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,6 @@ from continual.data.readers.in_memory import from_arrays, from_frame
 from continual.data.readers.table import Table
 from continual.data.tables.cells import as_text
 from continual.data.tables.formats import read_cells
-from continual.data.tables.reader import read_table
 from faircfl.config import plugins
 from faircfl.core.errors import UserError
 
@@ -44,6 +42,10 @@ def rows_of(data):
     splits = (data.train, data.validation, data.test)
     pairs = (pair for s in splits for pair in zip(s.x.tolist(), s.y, strict=True))
     return sorted((*x, data.classes[y]) for x, y in pairs)
+
+
+def kind_of(data, column="v"):
+    return data.spec.table.schema.columns[column].kind
 
 
 def refusal(file, **options):
@@ -82,17 +84,12 @@ def test_a_backup_beside_a_table_is_not_a_second_table(save):
 
 def test_a_missing_key_is_an_empty_cell_and_text_stays_text(save):
     lines = '{"label": "007", "u": 2.5}\n{"label": "2024-01-01", "u": null}\n{"label": 3}\n'
+    lines += '{"label": 3, "u": 4}\n'
     data = load(save(lines, "t.jsonl"))
     assert data.classes == ("3", "007", "2024-01-01")
-    np.testing.assert_equal(data.train.x, [[2.5], [np.nan], [np.nan]])
-
-
-def test_the_limits_hold_for_what_is_unpacked(save):
-    packed = save(b"", "t.csv.gz")
-    packed.write_bytes(gzip.compress(b"\n" * 2**20) * 130)
-    assert "134,217,729 bytes or more unpacked" in refusal(packed)
-    wide_row = json.dumps({f"c{i}": 1 for i in range(5000)})
-    assert "20,005,000 cells or more" in refusal(save(wide_row + "\n{}" * 4100, "t.jsonl"))
+    assert str(sorted(rows_of(data), key=str)) == (
+        "[(2.5, '007'), (4.0, '3'), (nan, '2024-01-01'), (nan, '3')]"
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,7 +185,7 @@ def test_rows_sorted_above_the_header_are_not_taken_for_titles(save):
     ],
 )
 def test_a_header_may_hold_numbers_and_the_name_of_a_class(save, header, row, label):
-    content = "\n".join([header, *(row.format(i % 3) for i in range(9))])
+    content = "\n".join([header, *(row.format(i % 3).replace("5", str(i), 1) for i in range(9))])
     assert len(rows_of(load(save(content), label=label))) == 9
 
 
@@ -262,12 +259,12 @@ def test_a_measurement_that_is_mostly_a_word_stops_the_run(save, count):
     message = refusal(file)
     assert f"line {count + 2}, column 'v': 'not tested' is not a number" in message
     as_categories, left_out = message.partition(" add ")[2].split(" or to leave it out, ")
-    assert following(as_categories, file).spec.shape == (33,)
+    assert kind_of(following(as_categories, file)) == "category"
     assert following(left_out, file).spec.columns == ("u",)
 
 
 def test_a_few_numbers_that_repeat_among_words_are_categories(save):
-    assert load(save(column(["2", "3", "4", *["5more"] * 4] * 5))).spec.shape == (33,)
+    assert kind_of(load(save(column(["2", "3", "4", *["5more"] * 4] * 5)))) == "category"
 
 
 @pytest.mark.parametrize(
@@ -283,9 +280,9 @@ def test_a_few_numbers_that_repeat_among_words_are_categories(save):
 def test_peoples_names_are_left_out_though_they_repeat(save, name, distinct, is_feature):
     file = save(column([f"Name{i % distinct}" for i in range(60)], name))
     data = load(file)
-    assert data.spec.shape == (33 if is_feature else 1,)
-    assert str(data.notes[-1]).startswith("Warning: Left out as names") != is_feature
-    assert load(file, categorical=(name,)).spec.shape == (33,)
+    assert kind_of(data, name) == ("category" if is_feature else "free text")
+    assert any("Warning: Left out as names" in str(note) for note in data.notes) != is_feature
+    assert kind_of(load(file, categorical=(name,)), name) == "category"
 
 
 def labelled(labels):
@@ -346,14 +343,8 @@ def test_an_escape_code_in_a_heading_is_spelled_out(save):
     assert refusal(file, label="kind").isprintable()
 
 
-def test_the_features_of_a_large_table_are_in_memory_once(save):
+def test_a_category_takes_four_bytes_however_many_values_it_has(save):
     header = ",".join(f"c{i}" for i in range(10)) + ",label\n"
-    file = save(header + "".join(f"word{i % 5}," * 10 + f"k{i % 2}\n" for i in range(3000)))
-    tracemalloc.start()
-    data = load(file)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1.4 * 3000 * 320 * 4
-    table = read_table(read_cells(file, "label"), Table())
-    all_inputs = table.make_inputs(np.arange(3000))
-    np.testing.assert_equal(data.test.x, all_inputs[table.samples.split(0).test.x])
+    data = load(save(header + "".join(f"w{i % 199}," * 10 + f"k{i % 2}\n" for i in range(3000))))
+    assert data.spec.shape[0] > 1900
+    assert sum(split.x.nbytes for split in (data.train, data.validation, data.test)) == 3000 * 40

@@ -22,6 +22,8 @@ def category_columns(spec: Spec) -> dict[str, slice]:
 
     Those features are unscaled, and are named `NAME[0]`, `NAME[1]` and so on.
     """
+    if spec.table:
+        return {}
     scaled = set(spec.scaled)
     positions: dict[str, list[int]] = {}
     for position, feature in enumerate(spec.columns):

@@ -11,8 +11,8 @@ import numpy as np
 
 from continual.data.files import MAX_ARRAY_BYTES, refuse_above
 from continual.data.names import spelling_key
+from continual.data.schema.statement import Kind
 from continual.data.tables.cells import Column, WrongKind, as_name
-from continual.data.tables.kinds import Kind
 from continual.data.tables.numbers import DecimalMark, distinct_numbers, shown_mark
 from continual.data.types import Spec
 

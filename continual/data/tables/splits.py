@@ -1,0 +1,116 @@
+"""This module puts each row of a table into training, validation or test, by a keyed hash.
+
+A person is hashed by their id. Any other row is hashed by its contents, and by its number among
+identical rows. So no row's split depends on any other row, or on how the file is written.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from continual.data.names import spelling_key
+from continual.data.samples import TEST, TRAIN, VALIDATION
+from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE
+from continual.data.tables.cells import Column, as_name
+from continual.data.tables.numbers import is_missing
+from continual.data.tables.parsing import Parsed
+from continual.data.tables.rows import LabelledRows
+from continual.data.tables.rules import current_secret_key
+from continual.data.tables.small_splits import fill_empty_splits
+
+
+def row_digests(
+    rows: LabelledRows, parsed: Mapping[str, Parsed], as_text: Mapping[str, Column]
+) -> np.ndarray:
+    """Return 64 bits for each row, which depend on its label, its roles and the given columns.
+
+    The order of the columns does not matter, and neither does an empty cell, so that a schema can
+    grow without moving any row.
+    """
+    digests = _hashes(rows.classes)[rows.split.y]
+    if rows.split.task is not None:
+        digests += _salted("\nperiod", _hashes(rows.tasks)[rows.split.task])
+    roles = {f"\n{role}": rows.roles[role] for role in ("client", "text") if role in rows.roles}
+    for key, column in {**roles, **as_text}.items():
+        hashes = _salted(key, _hashes(map(as_name, column.values)))
+        hashes[[is_missing(cell) for cell in column.values]] = 0
+        digests += hashes[column.codes]
+    for key, (values, names) in parsed.items():
+        is_filled = ~np.isnan(values)
+        filled = values[is_filled] + np.float32(0)  # -0 becomes 0
+        bits = (
+            _hashes(map(spelling_key, names))[filled.astype(int)] if names else filled.view("<u4")
+        )
+        digests[is_filled] += _salted(key, bits.astype(np.uint64))
+    return digests
+
+
+def digest_of(digests: np.ndarray) -> str:
+    """Return one digest for some rows, whatever their order."""
+    return hashlib.sha256(np.sort(digests).astype("<u8").tobytes()).hexdigest()[:16]
+
+
+def split_roles(
+    rows: LabelledRows, digests: np.ndarray, person: Column | None, seed: int
+) -> np.ndarray:
+    """Return the split of each row, as `Samples.roles` has it.
+
+    Args:
+        rows: the table.
+        digests: its `row_digests`.
+        person: the column whose rows stay together, if there is one.
+        seed: the run's seed. It gives the key, except at a real site that keeps its own.
+    """
+    secret_key = current_secret_key()
+    key = secret_key() if secret_key else hashlib.sha256(f"split {seed}".encode()).digest()
+    units = _units(digests, person)
+    draws = _keyed_draws(units, key)
+    roles = np.full(len(units), TRAIN)
+    roles[draws < TEST_SHARE + VALIDATION_SHARE] = VALIDATION
+    roles[draws < TEST_SHARE] = TEST
+    # A person who was moved in one of a site's files would not be moved in the others.
+    if secret_key is None and not (person and rows.is_site_entry):
+        fill_empty_splits(rows.split, units, draws, roles)
+    elif not (roles == TRAIN).any():  # a period must have something to learn
+        roles[units == units[draws.argmax()]] = TRAIN
+    return roles
+
+
+def _units(digests: np.ndarray, person: Column | None) -> np.ndarray:
+    """Return for each row a number that it shares with exactly the rows of its person."""
+    repeats = pd.Series(digests).groupby(digests).cumcount().to_numpy(np.uint64)
+    units = _mixed(digests + _mixed(repeats))
+    if person is None:
+        return units
+    # A spreadsheet drops an id's leading zeros.
+    ids = _hashes(spelling_key(as_name(cell)).lstrip("0") for cell in person.values)
+    is_named = np.array([not is_missing(cell) for cell in person.values])
+    return np.where(is_named[person.codes], ids[person.codes], units)
+
+
+def _keyed_draws(units: np.ndarray, key: bytes) -> np.ndarray:
+    """Return a number from 0 to 1 for each unit, which nobody can foresee without the key."""
+    keyed, data, hashes = hashlib.blake2s(key=key, digest_size=4), units.tobytes(), bytearray()
+    for start in range(0, len(data), 8):
+        one = keyed.copy()
+        one.update(data[start : start + 8])
+        hashes += one.digest()
+    return np.frombuffer(hashes, "<u4") / 2**32
+
+
+def _hashes(names: Iterable[str]) -> np.ndarray:
+    digests = (hashlib.blake2s(name.encode(), digest_size=8).digest() for name in names)
+    return np.frombuffer(b"".join(digests), "<u8").copy()
+
+
+def _salted(column: str, bits: np.ndarray) -> np.ndarray:
+    return _mixed(bits + _hashes([column]))
+
+
+def _mixed(bits: np.ndarray) -> np.ndarray:
+    """Scramble 64-bit numbers one to one, by the last step of the generator SplitMix64."""
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> 31)
