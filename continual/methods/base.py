@@ -44,6 +44,8 @@ class Setup:
         rounds: the number of rounds in the whole run.
         grouped: whether the data names a group for its samples.
         real_sites: whether the clients are real sites, whose updates the server cannot make again.
+        natural_tasks: whether the user's own data names the clients or the periods. Such a task
+            may later be corrected or deleted, so its update cannot be made again either.
     """
 
     spec: Spec
@@ -57,6 +59,7 @@ class Setup:
     rounds: int = 1
     grouped: bool = False
     real_sites: bool = False
+    natural_tasks: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ class Job:
         instructions: what `Method.instructions` sent to this client alone.
         state: what the client kept from its last turn. It is empty at first.
         groups: each sample's group, or "" for a sample without one, if the setup is `grouped`.
+        corrects: whether this data replaces what the client has already trained on in `task`. It
+            may then be an earlier task than that of the client's last turn.
     """
 
     client: str
@@ -88,6 +93,7 @@ class Job:
     instructions: State
     state: State
     groups: np.ndarray | None = None
+    corrects: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,7 @@ class Update:
         samples: the number of that task's training samples.
         state: what the client sent, which was `Trained.update`.
         loss: the training loss that it reported, if any.
+        corrects: whether it replaces all the client's earlier updates on that task.
     """
 
     client: str
@@ -125,6 +132,22 @@ class Update:
     samples: int
     state: State
     loss: float | None = None
+    corrects: bool = False
+
+
+class Contribution(NamedTuple):
+    """A contribution is what one client's data does for the other clients.
+
+    Attributes:
+        value: by how much it lowers the error on their data, as a share of that error. It is
+            negative if it raises the error.
+        weight: how much its samples count in the model. It is 1 unless the client is flagged.
+        harm: a clause that says why it is flagged, or None if it is not.
+    """
+
+    value: float
+    weight: float = 1.0
+    harm: str | None = None
 
 
 class Remainder(NamedTuple):
@@ -184,6 +207,11 @@ class Method(ABC):
         It then gets each update as it arrives, so that the memory which a round takes does not grow
         with the number of picked clients.
         """
+        return False
+
+    @property
+    def learns_in_one_turn(self) -> bool:
+        """This is true if a client's second turn at a task adds nothing to its first."""
         return False
 
     @property
@@ -304,6 +332,40 @@ class Method(ABC):
             "every round's training starts from the weights of the rounds before, so no part of "
             "the model is one site's alone"
         )
+
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        """Return the server's state with room for more classes. The others' scores stay the same.
+
+        A client's own state is not told. So `train` and `predictor` must take one that was made
+        for fewer classes.
+
+        Args:
+            setup: the run's constants, with the new capacity.
+            server: the server's state.
+            memory: what `aggregate` has stored on disk. It must not be changed here.
+            capacity_before: the capacity that `server` was made for.
+
+        Raises:
+            UserError: if the method cannot grow. That is the default.
+        """
+        raise UserError(f"{type(self).__name__} does not define `widened`")
+
+    def can_correct(self, setup: Setup, server: State, client: str, task: int) -> bool:
+        """Return whether a client's updates on a task can be replaced. By default they cannot.
+
+        If they can, and the task's data changes, the client gets a turn that `corrects` it.
+        """
+        return False
+
+    def instructions_to_correct(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
+        """Return the `instructions` for a turn that corrects a task. The arguments are the same."""
+        return self.instructions(setup, server, memory, client, task)
+
+    def contributions(self, server: State) -> dict[str, Contribution]:
+        """Return, by client, what its data does for the others, if the method can tell."""
+        return {}
 
     def choices_made(self, setup: Setup, server: State) -> str | None:
         """Return a line for the end of a run on what the method chose by itself, if anything."""
