@@ -80,6 +80,7 @@ def boosting(x: pd.DataFrame, seed: int) -> Pipeline:
     columns = make_column_transformer((words, _WORDS), remainder="passthrough")
     model = HistGradientBoostingClassifier(
         l2_regularization=1,
+        early_stopping=False,  # its own split refuses a class with one row
         categorical_features=[*range(len(_WORDS(x)))] or None,
         random_state=seed,
     )

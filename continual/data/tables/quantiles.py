@@ -32,11 +32,15 @@ def draft_quantiles(values: np.ndarray, min_rows: int) -> tuple[float, ...]:
     rest = counts[~is_common].sum()
     if len(distinct) == 1 or (1 < is_common.sum() <= _MOST_LISTED and rest < 2 * min_rows):
         return tuple(float(str(value)) for value in distinct[is_common])  # as short as it was
-    # One value, such as 0, may fill most rows. It must not use up the other values' quantiles.
+    return _rounded(np.unique(_evenly_spaced(ordered).clip(low, high)).astype(float))
+
+
+def _evenly_spaced(values: np.ndarray) -> np.ndarray:
+    """Return quantiles that are not used up by one value, such as 0, that fills most rows."""
+    distinct, counts = np.unique(values, return_counts=True)
     spread = np.repeat(distinct, counts.clip(max=_most_of_one(counts)))
     levels = np.union1d(np.linspace(0, 1, STEPS + 1), _OUTER_LEVELS)
-    knots = spread[np.rint(levels * (len(spread) - 1)).astype(int)]
-    return _rounded(np.unique(knots).astype(float))
+    return spread[np.rint(levels * (len(spread) - 1)).astype(int)]
 
 
 def _most_of_one(counts: np.ndarray) -> int:

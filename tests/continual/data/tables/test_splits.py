@@ -162,11 +162,11 @@ def test_one_clients_rows_move_none_of_anothers(seed):
 
 
 def test_a_person_is_in_one_split_across_a_sites_small_files(tmp_path):
-    for (site, year), rows in visits("patient_id").groupby([np.arange(360) // 60, "year"]):
+    for (site, year), rows in visits("patient_id", int).groupby([np.arange(360) // 60, "year"]):
         (tmp_path / str(site)).mkdir(exist_ok=True)
         rare = rows.assign(label=np.where(rows["patient_id"] % 4 == year, "yes", "no"))
         rare.to_csv(tmp_path / str(site) / f"{year}.csv", index=False)
-    streams = Sites(path=str(tmp_path)).streams(Scenario(), 0)
+    streams = Sites(path=str(tmp_path), numeric=("who",)).streams(Scenario(), 0)
     parts = [part for site in streams.clients for task in streams.tasks(site) for part in task]
     who = streams.spec.columns.index("who")
     train, test = ({x for part in parts for x in part.raw(s)[:, who]} for s in ("train", "test"))
