@@ -24,6 +24,12 @@ class Clock(Protocol):
             arrived: the number of tasks that it has data for.
         """
 
+    def rounds_left(self, client: str, progress: Progress) -> int | None:
+        """Return the rounds, with this one, until the clock may end the client's task.
+
+        None means that only the server can end it, or that the clock cannot tell.
+        """
+
 
 def _step(progress: Progress, last: int) -> int | None:
     """Move on by one task at most, so that none is missed, and never beyond the `last`."""
@@ -33,19 +39,13 @@ def _step(progress: Progress, last: int) -> int | None:
 
 
 class SiteClock:
-    """A real site starts its next task once the data is there and this one has had its rounds."""
-
-    def __init__(self, rounds_per_task: int) -> None:
-        self._rounds_per_task = rounds_per_task
+    """A real site starts its next task once the data is there and the server lets it."""
 
     def task(self, client: str, round_: int, progress: Progress, arrived: int) -> int | None:
-        if progress.advance is not None:
-            return _step(progress, arrived)
-        if not progress.task:
-            return 1 if arrived else None
-        if arrived > progress.task and round_ - progress.since >= self._rounds_per_task:
-            return progress.task + 1
-        return progress.task
+        return _step(progress, arrived)
+
+    def rounds_left(self, client: str, progress: Progress) -> int | None:
+        return None
 
 
 class SimulatedClock:
@@ -80,23 +80,36 @@ class SimulatedClock:
         self._leaves = {names[index]: int(rng.integers(first, final + 1)) for index in leaving}
 
     def task(self, client: str, round_: int, progress: Progress, arrived: int) -> int | None:
-        task = max(0, round_ - 1 - self._delay[client]) // self._scenario.rounds_per_task + 1
+        tick = progress.tick
+        task = self._ticks_begun(client, tick) // self._scenario.rounds_per_task + 1
         if client in self._periods:
             task = bisect_right(self._periods[client], task)
         if progress.advance is not None:  # after the planned rounds, nobody comes or goes
             return _step(progress, min(task, arrived))
-        is_member = self._joins.get(client, 1) <= round_ < self._leaves.get(client, math.inf)
+        is_member = self._joins.get(client, 1) <= tick < self._leaves.get(client, math.inf)
         if not is_member or self._away(client, round_):
             return None
         if self._trace is not None:
-            if (round_, client) not in self._trace:
+            if (tick, client) not in self._trace:
                 return None
-            task = self._trace[round_, client] or task
+            task = self._trace[tick, client] or task
         return min(task, arrived) or None
+
+    def rounds_left(self, client: str, progress: Progress) -> int | None:
+        if progress.advance is not None or self._trace is not None:
+            return None
+        tick, rounds = progress.tick, self._scenario.rounds_per_task
+        periods_over = self._ticks_begun(client, tick) // rounds
+        next_period = self._delay[client] + (periods_over + 1) * rounds + 1
+        return min(next_period, self._leaves.get(client, next_period)) - tick
 
     def first_period(self, client: str) -> int:
         """Return the number of the period in which the client joins."""
         return self._periods.get(client, [1])[0]
+
+    def _ticks_begun(self, client: str, tick: int) -> int:
+        """Return how many ticks of the client's own, delayed, clock came before this one."""
+        return max(0, tick - 1 - self._delay[client])
 
     def _away(self, client: str, round_: int) -> bool:
         chance = self._scenario.away

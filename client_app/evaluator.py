@@ -89,6 +89,7 @@ class Evaluator:
             steering=steering,
             own={each.part.logged_as: _correct_among(each, met) for each in scored},
             bins=_bins(scored) if len(agreement.labels) == 2 else None,
+            gone=[number for number, task in tasks.items() if not task],
         )
 
     def preview(self, agreement: Agreement, tasks: dict[int, Task]) -> Counts:

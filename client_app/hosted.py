@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +12,11 @@ from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy, site_policy
 from client_app.protocol import Simulation, SiteTask
 from client_app.split_key import SplitKey, split_key_of
+from continual.data.duplicates import repeated_tasks
 from continual.data.encoders.embedding import encoding_on
-from continual.data.scenario.parts import periods_of
+from continual.data.fingerprints import Fingerprints
+from continual.data.history import History, TaskRecord, TasksInHistory, record_tasks
+from continual.data.scenario.parts import period_of, periods_of
 from continual.data.schema.usage import count_listed
 from continual.data.tables.hashed.categories import CategoryCounts, count_categories
 from continual.data.tables.rules import SecretKey, reading_tables
@@ -36,6 +40,8 @@ class HostedClients:
         state_folder: where the clients keep what they remember between rounds.
         load_part: builds the run's `method` or `model`, given that word.
         split_key: the secret by which a real site splits its tables, if it keeps one.
+        histories: for each client that has periods, those that the run has begun. They keep
+            their numbers, so ask this object for tasks, and not `streams`.
     """
 
     names: Sequence[str]
@@ -45,13 +51,52 @@ class HostedClients:
     state_folder: Path
     load_part: Callable[[str], Any]
     split_key: SplitKey | None = None
+    histories: dict[str, History] = field(default_factory=dict)
+    _tasks: dict[str, Sequence[Task]] = field(default_factory=dict, repr=False)
+
+    def look_again(self, client: str, history: History) -> None:
+        """Answer from now on for the client's data as it is now, in the order of this history."""
+        self.histories[client] = history
+        self._tasks.pop(client, None)
 
     def task(self, client: str, number: int) -> Task:
-        """Return one of a client's tasks, counted from 1."""
-        tasks = self.streams.tasks(client)
+        """Return one of a client's tasks, counted from 1. It is empty if its data was deleted."""
+        tasks = self.unguarded_tasks(client)
         if number > len(tasks):
             raise UserError(f"the data of task {number} is not there")
-        return tasks[number - 1]
+        task = tasks[number - 1]
+        return self.streams.guarded(task) if isinstance(self.streams, GuardedStreams) else task
+
+    def task_count(self, client: str) -> int:
+        return len(self.unguarded_tasks(client))
+
+    def tasks(self, client: str) -> Iterator[Task]:
+        """Yield the client's tasks in their order, reading each only as it is needed."""
+        return (self.task(client, number + 1) for number in range(self.task_count(client)))
+
+    @property
+    def has_periods(self) -> bool:
+        """This is true if the data names its tasks, so that each can be told from the others."""
+        return any(period_of(self.streams.tasks(name)[0]) for name in self.names[:1])
+
+    def review(self, client: str, count: int | None = None) -> list[TaskRecord]:
+        """Return a record of the client's first `count` tasks as they are now, or of them all.
+
+        Raises:
+            UserError: if a period that is new or has changed repeats another.
+        """
+        tasks, before = self.unguarded_tasks(client)[:count], self.histories.get(client, [])
+        records = record_tasks(tasks, before, self._fingerprints)
+        learnt = [record.digest for record in before]
+        unlearnt = {at for at, each in enumerate(records) if [each.digest] != learnt[at : at + 1]}
+        if unlearnt and any(record.content for record in records):
+            for earlier, later in repeated_tasks(tasks, [r.content for r in records], unlearnt):
+                raise UserError(_duplicate_message(client, records[earlier], records[later]))
+        return records
+
+    @cached_property
+    def _fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.streams.spec)
 
     @property
     def unguarded(self) -> Streams:
@@ -60,14 +105,14 @@ class HostedClients:
 
     def unguarded_tasks(self, client: str) -> Sequence[Task]:
         """Return the client's tasks with their small cells, which its fingerprints are of."""
-        if isinstance(self.streams, GuardedStreams):
-            return self.streams.unguarded_tasks(client)
-        return self.streams.tasks(client)
+        if client not in self._tasks:
+            self._tasks[client] = _tasks_of(self.streams, client, self.histories.get(client, []))
+        return self._tasks[client]
 
     def categories(self, without: Collection[str]) -> CategoryCounts:
         """Count the categories in the training rows of all clients but those named."""
         clients = [name for name in self.names if name not in without]
-        parts = (part for name in clients for task in self.streams.tasks(name) for part in task)
+        parts = (part for name in clients for task in self.tasks(name) for part in task)
         if layout := self.streams.spec.table:
             return count_listed(layout, (part.raw("train") for part in parts))
         return count_categories(self.streams.spec, parts)
@@ -121,7 +166,7 @@ def site_client(task: SiteTask, node_config: NodeConfig, run: str) -> HostedClie
         names=[name],
         streams=streams,
         policy=policy,
-        clock=SiteClock(task.rounds_per_task),
+        clock=SiteClock(),
         state_folder=state_dir / run,
         load_part=partial(_load_part, task, {}, ()),
         split_key=split_key,
@@ -153,6 +198,7 @@ def simulated_clients(
         clock=_simulated_clock(simulation, task.setup.seed, streams.clients, usable),
         state_folder=Path(simulation.run_folder, CLIENTS_FOLDER),
         load_part=load_part,
+        histories=dict(simulation.histories),
     )
 
 
@@ -160,7 +206,32 @@ def _simulated_clock(
     simulation: Simulation, seed: int, clients: Sequence[str], usable: Streams
 ) -> SimulatedClock:
     periods = usable.periods if isinstance(usable, GuardedStreams) else periods_of(usable)
+    periods = dict(periods)
+    for client in periods.keys() & simulation.histories.keys():
+        places = TasksInHistory(usable.tasks(client), simulation.histories[client]).places
+        own = (0 if place is None else periods[client][place] for place in places)
+        periods[client] = list(accumulate(own, max))  # one that came late is due at once
     return SimulatedClock(simulation.scenario, seed, clients, periods)
+
+
+def _tasks_of(streams: Streams, client: str, history: History) -> Sequence[Task]:
+    if isinstance(streams, GuardedStreams):
+        tasks = streams.unguarded_tasks(client)
+    else:
+        tasks = streams.tasks(client)
+    return TasksInHistory(tasks, history) if history else tasks
+
+
+def _duplicate_message(client: str, earlier: TaskRecord, later: TaskRecord) -> str:
+    if earlier.is_gone:
+        return (
+            f"{later.name} of {client} is a duplicate of {earlier.name}, which the run has learnt "
+            "and which is no longer there. Give it its old name again, or remove it"
+        )
+    return (
+        f"{later.name} of {client} is a duplicate: it and {earlier.name} hold the same samples, "
+        "which would be learnt twice. Remove the copy, or keep in each period only its own samples"
+    )
 
 
 def _load_part(

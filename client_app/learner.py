@@ -122,6 +122,7 @@ class Learner:
             round=request.round,
             shared=request.shared,
             instructions=turn.instructions,
+            corrects=turn.corrects,
             state=self._stored_state(reply, client, turn),
         )
 
@@ -144,10 +145,10 @@ class Learner:
         return {n: self._clients.task(client, n) for n in [*turn.earlier_tasks, turn.task]}
 
     def _prepare(self, agreement: Agreement) -> tuple[Setup, Evaluator]:
-        """Return the setup and the evaluator, which are built on the first request."""
+        """Return the setup and the evaluator, which are built anew when the model grows."""
         if agreement.spec != self._clients.streams.spec:
             raise UserError("this node's data does not have the form that the federation agreed on")
-        if self._prepared is None:
+        if self._prepared is None or self._prepared[0].capacity != agreement.capacity:
             task, architecture = self._task, self._clients.load_part("model")
             setup = build_setup(task.setup, architecture, agreement.spec, agreement.capacity)
             evaluator = Evaluator(
@@ -181,7 +182,8 @@ def first_job(
     task: int,
 ) -> Job:
     """Return a job with a task's training data, and nothing from the server or an earlier round."""
-    parts = clients.task(client, task)
+    if not (parts := clients.task(client, task)):
+        raise UserError(f"the data of task {task} of {client} has been deleted")
     classes = [agreement.labels.index(part.label) for part in parts]
     x = inputs_of(parts, "train", setup, agreement.scaling, method.only_slices_inputs)
     y = np.repeat(classes, [part.count("train") for part in parts])

@@ -20,17 +20,20 @@ from client_app.protocol import (
     Progress,
     Reply,
     Request,
+    Revision,
     RollCallRequest,
     SimulatedData,
     SiteTask,
     TrainRequest,
     as_names,
 )
-from client_app.site_record import check_and_record
+from client_app.site_record import stored_history, update_history
+from continual.data.history import History
 from continual.data.names import listed
 from continual.data.scaling import moments
 from continual.data.scenario.parts import SPLITS, period_of
 from continual.data.sites.drift import shifted_columns
+from continual.data.types import Task
 from continual.privacy.small_cells import GuardedStreams, HeldBack
 from continual.runtime.storage import Writer
 
@@ -62,6 +65,9 @@ class Node:
 
     def handle(self, request: Request) -> Hello | Reply[Any]:
         """Return the response to a request. It has yet to pass the outbox."""
+        if self.policy.is_real_site:  # its files may have changed since the last request
+            [name] = self._clients.names
+            self._clients.look_again(name, stored_history(self._clients))
         match request:
             case HelloRequest():
                 return self._hello(request)
@@ -84,10 +90,12 @@ class Node:
 
     def _hello(self, request: HelloRequest) -> Hello:
         clients, streams = self._clients, self._clients.streams
+        spec = streams.spec
+        first_tasks = {name: next(filter(None, clients.tasks(name))) for name in clients.names}
         hello = Hello(
-            spec=streams.spec,
-            class_count=self.task.max_classes or self._class_count(),
-            moments={name: moments(streams.spec, clients.task(name, 1)) for name in clients.names},
+            spec=spec,
+            class_count=self._class_count(),
+            moments={name: moments(spec, task) for name, task in first_tasks.items()},
         )
         if isinstance(clients.clock, SimulatedClock):
             hello.simulated = SimulatedData(
@@ -102,47 +110,70 @@ class Node:
         return hello
 
     def _class_count(self) -> int:
-        """Return how many labels there are. A schema also knows those of the other sites."""
-        schema = self.task.tables.users_schema
-        return len(schema.labels) if schema else self._clients.streams.class_count
+        """Return how many classes a new model should have room for."""
+        schema, reserved = self.task.tables.users_schema, self.task.max_classes or 0
+        if schema:  # it also knows the other sites' labels
+            return max(reserved, len(schema.labels))
+        if reserved and self.policy.is_real_site:  # counting would read all its periods
+            return reserved
+        return max(reserved, self._clients.streams.class_count)
 
     def _partition(self) -> list[PartitionRow]:
         return [
             PartitionRow(client, number, part.logged_as, *map(part.count, SPLITS))
             for client in self._clients.names
-            for number, task in enumerate(self._clients.streams.tasks(client), 1)
+            for number, task in enumerate(self._clients.tasks(client), 1)
             for part in task
         ]
 
     def _roll_call(self, round_: int, asked: Mapping[str, Progress]) -> Reply[Presence]:
-        reply = Reply[Presence]()
+        reply, clients = Reply[Presence](), self._clients
         for client, progress in asked.items():
             with reply.catching(client):
-                arrived = len(self._clients.streams.tasks(client))
-                if current := self._clients.clock.task(client, round_, progress, arrived):
-                    reply.answers[client] = self._presence(client, progress.task, current)
+                if self.policy.is_real_site:  # a task that the server never heard of has not begun
+                    clients.look_again(client, stored_history(clients)[: progress.task])
+                arrived = clients.task_count(client)
+                if current := clients.clock.task(client, round_, progress, arrived):
+                    reply.answers[client] = self._presence(client, progress, current)
         return reply
 
-    def _presence(self, client: str, previous: int, current: int) -> Presence:
-        """Describe the client's `current` task. It was in `previous` at the last roll call."""
-        clients, changed, shifted = self._clients, [], []
-        if self.policy.is_real_site:  # a simulation's data is checked before it resumes
-            accept = self.task.accept_changed_data
-            changed = check_and_record(clients, client, previous, current, accept)
-        task = clients.task(client, current)
-        if 0 < previous < current and period_of(task):
+    def _presence(self, client: str, progress: Progress, current: int) -> Presence:
+        """Describe the client's `current` task, and what has become of its earlier ones."""
+        clients, previous, shifted = self._clients, progress.task, []
+        history = clients.histories.get(client, [])  # a simulation's is updated before it resumes
+        if self.policy.is_real_site:
+            history = update_history(clients, client, current)
+        task, gone = clients.task(client, current), _gone(history)
+        if 0 < previous < current and previous not in gone and period_of(task):
             shifted = shifted_columns(clients.streams.spec, clients.task(client, previous), task)
         return Presence(
             task=current,
             labels=[part.label for part in task],
-            samples=sum(part.count("train") for part in task),
-            period=period_of(task),
-            waiting=len(clients.streams.tasks(client)) - current,
+            samples=_training_samples(task),
+            period=gone.get(current) or period_of(task),
+            waiting=clients.task_count(client) - current,
+            rounds_left=clients.clock.rounds_left(client, progress),
             shifted=as_names(shifted),
-            changed=as_names(changed),
+            revisions=self._revisions(client, history),
+            gone=gone,
             min_count=self.policy.min_count,
             held_back=self._held_back(client, begins_task=current > previous),
         )
+
+    def _revisions(self, client: str, history: History) -> list[Revision]:
+        revisions = []
+        for number, record in enumerate(history, 1):
+            if record.versions and not record.is_gone:
+                task = self._clients.task(client, number)
+                revision = Revision(
+                    task=number,
+                    number=record.revision,
+                    period=record.name,
+                    labels=[part.label for part in task],
+                    samples=_training_samples(task),
+                )
+                revisions.append(revision)
+        return revisions
 
     def _held_back(self, client: str, begins_task: bool) -> list[HeldBack]:
         """Return the kinds of cell that are too small. Only the site's log says which cells."""
@@ -151,6 +182,14 @@ class Node:
         if cells and begins_task and self.policy.is_real_site:
             logger.warning("held back by min-count: %s", listed((text for _, text in cells), 100))
         return sorted({kind for kind, _ in cells})
+
+
+def _gone(history: History) -> dict[int, str]:
+    return {number: record.name for number, record in enumerate(history, 1) if record.is_gone}
+
+
+def _training_samples(task: Task) -> int:
+    return sum(part.count("train") for part in task)
 
 
 def _load_learner(task: SiteTask, clients: HostedClients, writer: Writer) -> "Learner":

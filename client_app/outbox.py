@@ -27,6 +27,7 @@ from client_app.protocol import (
     Refusal,
     Reply,
     Response,
+    Revision,
     SimulatedData,
     Training,
 )
@@ -96,6 +97,10 @@ def _never(value: Any, policy: Policy) -> None:
 
 def _nested(value: Sent | None, policy: Policy) -> Sent | None:
     return None if value is None else apply_rules(value, policy)
+
+
+def _each(values: Iterable[Model], policy: Policy) -> list[Model]:
+    return [apply_rules(value, policy) for value in values]
 
 
 def _each_client(values: Mapping[str, Model], policy: Policy) -> dict[str, Model]:
@@ -184,9 +189,18 @@ RULES: dict[type, dict[str, Rule]] = {
         "period": _unchanged,
         "waiting": _unchanged,
         "shifted": _unchanged,
-        "changed": _unchanged,
+        "rounds_left": _unchanged,
+        "revisions": _each,
+        "gone": _unchanged,
         "min_count": _unchanged,
         "held_back": _unchanged,
+    },
+    Revision: {
+        "task": _unchanged,
+        "number": _unchanged,
+        "period": _unchanged,
+        "labels": _unchanged,
+        "samples": _require_large,
     },
     Training: {"update": _unchanged, "loss": _unchanged},
     Counts: _COUNT_RULES,
@@ -195,6 +209,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "steering": _nested,
         "own": _unchanged,  # correct answers, on the samples that `counts` has passed
         "bins": _merge_small_bins,
+        "gone": _unchanged,
     },
     Margins: {"margins": _merge_small_margin_bins},
     Failure: {"text": _shorten_at_real_site, "kind": _unchanged},

@@ -19,10 +19,12 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SerializeAsAny,
+    model_validator,
 )
 
 from client_app.out_of_memory import explaining_memory
 from continual.calibration import Calibration
+from continual.data.history import TaskRecord
 from continual.data.names import MAX_NAME, has_control_character, printable
 from continual.data.tables.rules import TableRules
 from continual.data.types import Scaling, Spec
@@ -60,6 +62,7 @@ GroupName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_require_p
 Name = Annotated[GroupName, Field(min_length=1)]
 Names = Annotated[list[Name], Field(max_length=MAX_NAMES)]
 Tally = Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
+TaskNumber = Annotated[int, Field(ge=1, le=MAX_TASK, strict=True)]
 Owner = Literal["shared", "personal"]  # whose model it is
 # Only a state's values are in a message's JSON. Its arrays travel beside that; see `states`.
 CarriedState = Annotated[State, PlainValidator(_as_state), PlainSerializer(lambda s: s.values)]
@@ -94,6 +97,8 @@ class Simulation(Model):
     scenario: Scenario
     run_folder: str
     plugin_path: list[str]
+    # For each client whose data names its periods, those that earlier sessions have begun.
+    histories: dict[str, list[TaskRecord]] = Field(default_factory=dict)
 
 
 class SiteTask(Model):
@@ -108,13 +113,11 @@ class SiteTask(Model):
     setup: SetupOptions
     encoder_precision: EncoderPrecision
     encoder_size: int | None
-    rounds_per_task: int
     max_classes: int | None
     scored_split: Literal["test", "validation"]
     steers_apart: bool  # whether the selector needs counts on validation data too
     train_alone: bool
     min_count: int  # a site's own policy may demand more
-    accept_changed_data: bool
     tables: TableRules
     simulation: Simulation | None  # None for real sites
 
@@ -125,12 +128,18 @@ class SiteTask(Model):
         return cls._of(config, data, tables, simulation=None)
 
     @classmethod
-    def for_simulation(cls, config: Config, tables: TableRules | None = None) -> Self:
+    def for_simulation(
+        cls,
+        config: Config,
+        tables: TableRules | None = None,
+        histories: dict[str, list[TaskRecord]] | None = None,
+    ) -> Self:
         """Return the task of a run's simulated nodes."""
         simulation = Simulation(
             scenario=config.scenario,
             run_folder=config.output,
             plugin_path=config.plugin_path,
+            histories=histories or {},
         )
         return cls._of(config, config.data, tables, simulation)
 
@@ -149,13 +158,11 @@ class SiteTask(Model):
             setup=config.setup_options,
             encoder_precision=config.encoder_precision,
             encoder_size=config.encoder_size,
-            rounds_per_task=config.scenario.rounds_per_task,
             max_classes=config.scenario.max_classes,
             scored_split=config.evaluate_on,
             steers_apart=config.steers_apart,
             train_alone=config.train_alone,
             min_count=config.min_count,
-            accept_changed_data=config.faults.accept_changed_data,
             tables=tables or TableRules(),
             simulation=simulation,
         )
@@ -175,7 +182,7 @@ class Progress(Model):
     """A roll call tells each client how far the server knows it to have come."""
 
     task: int  # 0 before its first
-    since: int  # the round in which it began that task
+    tick: int  # this round's number on the scenario's clock; see `strategies.schedule`
     # Whether it may begin its next task. None leaves that to the scenario's schedule.
     advance: bool | None
 
@@ -192,6 +199,7 @@ class TrainingTurn(Turn):
     """A turn at training also carries what the method sends to this client alone."""
 
     instructions: CarriedState
+    corrects: bool = False  # whether the task's data replaces what the client has trained on
 
 
 class ScoringTurn(Turn):
@@ -369,18 +377,38 @@ class Hello(Model):
     simulated: SimulatedData | None = None
 
 
-class Presence(Model):
-    """A reachable client describes the task that it is in."""
+class Revision(Model):
+    """A client describes one of its periods whose data has changed since it first read that."""
 
-    task: Annotated[int, Field(ge=1, le=MAX_TASK, strict=True)]
+    task: TaskNumber
+    number: Tally  # of the data as it is now, from 0; see `TaskRecord.revision`
+    period: Name
     labels: Annotated[list[Name], Field(min_length=1)]
     samples: Annotated[Tally, Field(ge=1)]  # for training
+
+
+class Presence(Model):
+    """A reachable client describes the task that it is in, and what became of its earlier ones."""
+
+    task: TaskNumber
+    labels: list[Name]  # there are none if the task is `gone`
+    samples: Tally  # for training
     period: Name | None = None  # the task's name, where the data gives one
     waiting: Tally = 0  # the number of later tasks whose data has arrived
     shifted: Names = Field(default_factory=list)  # columns that drifted, if the task begins now
-    changed: Names = Field(default_factory=list)  # earlier tasks whose data has changed
+    rounds_left: Tally | None = None  # in a simulation, until its clock may end the task
+    revisions: list[Revision] = Field(default_factory=list)
+    gone: dict[int, Name] = Field(default_factory=dict)  # periods whose data was deleted
     min_count: Annotated[Tally, Field(ge=1)] = 1
     held_back: Annotated[list[HeldBack], Field(max_length=3)] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _require_sound_tasks(self) -> Self:
+        if self.task not in self.gone and not (self.labels and self.samples):
+            raise ValueError("a task needs labels and samples")
+        if max([*self.gone, *(each.task for each in self.revisions)], default=0) > self.task:
+            raise ValueError("only a task that has begun can be gone or revised")
+        return self
 
 
 class Training(Model):
@@ -405,6 +433,7 @@ class Evaluation(Counts):
     own: dict[Name, Tally] = Field(default_factory=dict)
     # With two labels: for each of them, its samples in each bin of scores.
     bins: tuple[dict[int, Tally], dict[int, Tally]] | None = None
+    gone: list[TaskNumber] = Field(default_factory=list)  # tasks whose data is not there to score
 
 
 class Margins(Model):

@@ -1,6 +1,6 @@
 """This module scores a federation round by round, at a cost that does not grow with history."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -113,6 +113,20 @@ class Tracker:
         if client not in self._standings:
             self._standings[client] = self._build_standing(client)
         return self._standings[client]
+
+    def latest_rows(self, client: str, tasks: Collection[int]) -> list[Row | GroupRow]:
+        """Return the rows of the client's latest round for the classes of these `tasks`."""
+        if not tasks or (standing := self.standing(client)) is None:
+            return []
+        pair_ids, class_tasks = self._engine.pair_ids[client], self._engine.pairs["class_task"]
+        labels = {label for label, pair in pair_ids.items() if class_tasks[pair] in tasks}
+        logs = (scored.log for scored in reversed(self._scored))
+        log = next(log for log in logs if log["round"][0] <= standing.last_round)
+        start, stop = np.searchsorted(log["round"], [standing.last_round, standing.last_round + 1])
+        own = start + np.flatnonzero(log["client"][start:stop] == client)
+        columns = [log[name][own].tolist() for name in (*COLUMNS, GROUP) if name in log]
+        rows = map(GroupRow if GROUP in log else Row, *columns)
+        return [row for row in rows if row.label in labels]
 
     def features(self, clients: Sequence[str]) -> Floats:
         """Return the raw features of participation as of the latest round.

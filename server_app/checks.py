@@ -44,12 +44,7 @@ def check_simulation(config: Config, clients: HostedClients) -> None:
     """Check that the data can be scored, and that the method can build its model for it."""
     _require_scored_samples(config, clients.unguarded)
     streams = clients.streams
-    capacity = config.scenario.max_classes or streams.class_count
-    if capacity < streams.class_count:
-        raise UserError(
-            f"scenario.max_classes is {capacity}, "
-            f"but the clients hold {streams.class_count} classes"
-        )
+    capacity = max(config.scenario.max_classes or 0, streams.class_count)
     method_of(config).initial(make_setup(config, streams.spec, capacity))
 
 

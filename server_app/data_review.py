@@ -1,29 +1,38 @@
 """This module decides whether a stored simulation can go on with its data as that is now.
 
-Tasks that the run has not reached may come, go and change. A task that it has used must keep its
-place, and may change only with `faults.accept_changed_data`.
+Tasks that the run has not reached may come, go and change. A period that it has used may be
+deleted, and may change if the method can correct it. Any other change of used data needs
+`faults.accept_changed_data`.
 """
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from client_app.hosted import HostedClients
-from continual.data.fingerprints import changed_tasks, displaced_tasks
+from continual.building import make_setup, method_of
+from continual.data.history import TaskRecord
 from continual.data.names import listed
+from continual.methods.base import Setup
+from continual.runtime.memory import RoundMemory
+from continual.runtime.storage import StateStore, Writer
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 from server_app.resuming import withdraw_command
+from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoint
 from server_app.store.data_record import (
     DataRecord,
-    TaskPrints,
+    TaskRecords,
     differences,
     record_of,
     stored_data_record,
 )
 from server_app.store.migrations.readers import explaining_new_reader, reader_warnings
 from strategies.federation_state import FederationState, changed_data_warning
+from strategies.room import with_room
 from strategies.roster.agreement import mismatch
+from strategies.roster.corrections import cannot_correct
 
 MOST_SITES_IN_ADVICE = 5  # no message suggests withdrawing more at once
 
@@ -35,33 +44,35 @@ def review_data(
     config: Config,
     clients: HostedClients,
     stamp: str | None,
-    federation: FederationState,
+    checkpoint: Checkpoint | None,
     leaving: Collection[str] = (),
 ) -> DataRecord:
     """Compare a run's data with its stored record, and return the record that should replace it.
 
     Args:
         config: the run's configuration.
-        clients: its clients, with their data as it is now.
+        clients: its clients, with their data as it is now. They are given their `histories`.
         stamp: that of the data's files, taken before they were read.
-        federation: the server's state after the last committed round.
+        checkpoint: the run's last one, if it has played a round.
         leaving: sites that are being withdrawn. Their data no longer matters.
 
     Raises:
         UserError: if the run cannot go on with this data.
     """
-    folder, review = Path(config.output), _Review(config, clients, federation, leaving)
+    folder, review = Path(config.output), _Review(config, clients, checkpoint, leaving)
     stored = stored_data_record(folder)
     with explaining_new_reader(folder):
-        current = record_of(config, clients, stamp)
-        stored = stored or review.record_on_trust(current)
         review.require_same_form()
+        stored = stored or review.record_on_trust()
+        current = review.read(stored.tasks, stamp)
         if not leaving:  # a withdrawal learns nothing new
             review.require_room()
         accepted = review.check_used_tasks(stored.tasks, current.tasks)
     arrivals = review.check_new_tasks(stored.tasks, current.tasks)
     current.notes = [*stored.notes, *accepted, *arrivals]
-    current.pending = stored.pending or bool(arrivals)
+    current.pending = (
+        stored.pending or bool(arrivals) or review.has_news(stored.tasks, current.tasks)
+    )
     return current
 
 
@@ -72,68 +83,76 @@ class _Review:
         self,
         config: Config,
         clients: HostedClients,
-        federation: FederationState,
+        checkpoint: Checkpoint | None,
         leaving: Collection[str],
     ) -> None:
-        self._config, self._streams, self._federation = config, clients.streams, federation
-        self._leaving = leaving
-        gone = {*leaving, *federation.withdrawn}
-        self._staying = [client for client in self._streams.clients if client not in gone]
+        federation = checkpoint.federation if checkpoint else FederationState(run="")
+        self._config, self._clients, self._leaving = config, clients, leaving
+        self._checkpoint, self._federation = checkpoint, federation
+        self._gone = {*leaving, *federation.withdrawn}
+        self._staying = [client for client in clients.streams.clients if client not in self._gone]
         # How many tasks the run has used of each client that still matters.
-        self._used = {c: each.task for c, each in federation.members.items() if c not in gone}
+        self._used = {c: each.task for c, each in federation.active.items() if c not in leaving}
 
-    def record_on_trust(self, current: DataRecord) -> DataRecord:
+    def record_on_trust(self) -> DataRecord:
         """Return a stand-in for a missing record, which takes the used tasks to be unchanged."""
-        config, round_ = self._config, self._federation.round
-        notes = reader_warnings(Path(config.output), round_, self._streams, config.evaluate_on)
-        is_over = round_ >= config.scenario.total_rounds
-        tasks = current.tasks
-        if is_over and config.faults.accept_changed_data:  # then all later tasks count as new
-            tasks = self._used_tasks(current.tasks)
+        config, federation, streams = self._config, self._federation, self._clients.streams
+        notes = reader_warnings(Path(config.output), federation.round, streams, config.evaluate_on)
+        tasks = record_of(config, self._clients, stamp=None).tasks
+        if federation.is_past(config.scenario) and config.faults.accept_changed_data:
+            tasks = self._used_tasks(tasks)  # all later tasks then count as new
         return DataRecord(tasks=tasks, notes=notes)
 
     def require_same_form(self) -> None:
-        spec, agreed = self._streams.spec, self._federation.agreement
+        spec, agreed = self._clients.streams.spec, self._federation.agreement
         if agreed and spec != agreed.spec:
             raise UserError(f"The data no longer fits the run: {mismatch(spec, agreed.spec)}")
 
-    def require_room(self) -> None:
-        """Refuse more new classes than the model has outputs for."""
-        if (agreed := self._federation.agreement) is None:
-            return
-        tasks = (task for client in self._staying for task in self._streams.tasks(client))
-        new = sorted({part.label for task in tasks for part in task}.difference(agreed.labels))
-        if len(agreed.labels) + len(new) > agreed.capacity:
-            raise UserError(
-                f"The model has room for {agreed.capacity} classes, and so not for all of "
-                f"{listed(new, 5)}. Start a new run, and leave it room with scenario.max_classes"
-            )
+    def read(self, before: TaskRecords, stamp: str | None) -> DataRecord:
+        """Return a record of the data, in which the periods that were used keep their numbers."""
+        clients = self._clients
+        histories = self._used_tasks(before) if clients.has_periods else {}
+        for client, history in histories.items():
+            clients.look_again(client, history)
+        record = record_of(self._config, clients, stamp, without=self._gone)
+        for client, history in histories.items():
+            all_gone = [each._replace(is_gone=True) for each in history]
+            clients.histories[client] = record.tasks.setdefault(client, all_gone)[: len(history)]
+        self._refuse_renamed_clients(record.tasks)
+        return record
 
-    def check_used_tasks(self, before: TaskPrints, now: TaskPrints) -> list[Note]:
-        """Refuse used tasks that have moved or changed, or return the note that accepts them."""
+    def require_room(self) -> None:
+        """Refuse more new classes than the model can make room for."""
+        if (agreed := self._federation.agreement) is None or self._checkpoint is None:
+            return
+        tasks = (task for client in self._staying for task in self._clients.tasks(client))
+        new = sorted({part.label for task in tasks for part in task}.difference(agreed.labels))
+        if (classes := len(agreed.labels) + len(new)) <= agreed.capacity:
+            return
+        store = StateStore(Path(self._config.output, MEMORY_FOLDER), Writer())
+        memory, server = RoundMemory(store, self._federation.memory), self._checkpoint.server
+        try:
+            with_room(method_of(self._config), self._setup, server, memory, classes)
+        except UserError as error:
+            raise UserError(f"The data has new classes, {listed(new, 5)}, but {error}") from None
+
+    def check_used_tasks(self, before: TaskRecords, now: TaskRecords) -> list[Note]:
+        """Refuse changes that cannot be corrected, or return the note that accepts them."""
         used = self._used_tasks(before)
-        displaced = {c: displaced_tasks(tasks, now.get(c, [])) for c, tasks in used.items()}
-        if any(displaced.values()):
+        lost = {c: [each.name for each in own[len(now.get(c, [])) :]] for c, own in used.items()}
+        if any(lost.values()):
             raise UserError(
-                f"The run has used data that is gone, or that new data now sorts before: "
-                f"{_named(displaced)}. Put it back, and give new data a period that sorts last"
-                f"{self._advice_to_withdraw(displaced)}"
+                f"The run has used data that is gone: {listed(_named(lost), 5)}. Put it back"
+                f"{self._advice_to_withdraw(lost)}"
             )
-        changed = {c: changed_tasks(tasks, now.get(c, [])) for c, tasks in used.items()}
+        changed = {c: self._uncorrectable(c, own, now.get(c, [])) for c, own in used.items()}
         if not any(changed.values()):
             return []
         if not self._config.faults.accept_changed_data:
-            raise UserError(
-                f"The data has changed since the run used it: {_named(changed)}. Put back what was "
-                "there, or start a new run. To go on with it as it is, which unlearns nothing, "
-                f"resume with faults.accept_changed_data=true{self._advice_to_withdraw(changed)}"
-            )
-        for client, tasks in changed.items():
-            if tasks:
-                self._require_logged_classes(client)
-        return [changed_data_warning(_named(changed))]
+            raise UserError(cannot_correct(_named(changed)) + self._advice_to_withdraw(changed))
+        return [changed_data_warning(task) for task in _named(changed)]
 
-    def check_new_tasks(self, before: TaskPrints, now: TaskPrints) -> list[Note]:
+    def check_new_tasks(self, before: TaskRecords, now: TaskRecords) -> list[Note]:
         """Return the note that says which unused tasks are new or different, if any are."""
         round_, news = self._federation.round, differences(self._unused(before), self._unused(now))
         if not news or not round_:
@@ -145,23 +164,63 @@ class _Review:
             )
         return [Note(f"After round {round_}, new data came: {listed(news, 5)}.")]
 
-    def _used_tasks(self, tasks: TaskPrints) -> TaskPrints:
+    def has_news(self, before: TaskRecords, now: TaskRecords) -> bool:
+        """Return whether a used period has been changed or deleted, which a roll call must hear."""
+        if not self._clients.has_periods or self._config.train_alone:
+            return False
+        for client, used in self._used_tasks(before).items():
+            for old, new in zip(used, now[client], strict=False):
+                # A withdrawal is followed by a roll call anyway.
+                if old.digest != new.digest or (new.is_gone != old.is_gone and not self._leaving):
+                    return True
+        return False
+
+    @cached_property
+    def _setup(self) -> Setup:
+        agreed = self._federation.agreement
+        assert agreed is not None
+        return make_setup(self._config, agreed.spec, agreed.capacity)
+
+    def _uncorrectable(
+        self, client: str, used: list[TaskRecord], now: list[TaskRecord]
+    ) -> list[str]:
+        """Return the names of a client's changed tasks that the method cannot take back."""
+        names, member = [], self._federation.members[client]
+        for number, (old, new) in enumerate(zip(used, now, strict=False), 1):
+            if old.digest == new.digest:
+                continue
+            if self._clients.has_periods:
+                assert self._checkpoint is not None
+                is_as_learnt = new.revision == member.revisions.get(number, 0)
+                if number not in member.learnt or is_as_learnt:
+                    continue
+                method, server = method_of(self._config), self._checkpoint.server
+                if method.can_correct(self._setup, server, client, number):
+                    continue
+            names.append(old.name)
+        return names
+
+    def _refuse_renamed_clients(self, now: TaskRecords) -> None:
+        """Refuse a new period that is a copy of one which another client no longer has."""
+        owners = {
+            each.content: f"{each.name} of {client}"
+            for client, own in now.items()
+            for each in own
+            if each.is_gone and each.content
+        }
+        for client, unused in self._unused(now).items():
+            for each in unused:
+                if each.content and each.content in owners:
+                    raise UserError(
+                        f"{each.name} of {client} is a duplicate of {owners[each.content]}, which "
+                        "the run has learnt. Give it its old name again, or withdraw that site"
+                    )
+
+    def _used_tasks(self, tasks: TaskRecords) -> TaskRecords:
         return {client: tasks.get(client, [])[:count] for client, count in self._used.items()}
 
-    def _unused(self, tasks: TaskPrints) -> TaskPrints:
+    def _unused(self, tasks: TaskRecords) -> TaskRecords:
         return {c: tasks.get(c, [])[self._used.get(c, 0) :] for c in self._staying}
-
-    def _require_logged_classes(self, client: str) -> None:
-        """Refuse a change that leaves one of the classes in a client's log with no samples."""
-        if (last := self._federation.members[client].last) is None:
-            return
-        parts = (part for task in self._streams.tasks(client) for part in task)
-        scored = {part.logged_as for part in parts if part.count(self._config.evaluate_on)}
-        if lost := sorted(last.own.keys() - scored):
-            raise UserError(
-                f"The changed data of {client} has no samples left to score {listed(lost, 5)}, "
-                "which its log must go on with. Put them back, or start a new run"
-            )
 
     def _advice_to_withdraw(self, faulty: TaskNames) -> str:
         """Return a sentence on withdrawing the sites with `faulty` tasks, if that is sensible."""
@@ -173,5 +232,5 @@ class _Review:
         return f". To go on without {who}: {withdraw_command(self._config.output, *sites)}"
 
 
-def _named(tasks: TaskNames) -> str:
-    return listed((f"{task} of {client}" for client, own in tasks.items() for task in own), 5)
+def _named(tasks: TaskNames) -> list[str]:
+    return [f"{task} of {client}" for client, own in tasks.items() for task in own]

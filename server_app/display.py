@@ -19,18 +19,16 @@ class Display:
     """A display shows a bar on a terminal, and elsewhere a line for every twentieth of the run.
 
     Args:
-        rounds: how many the run has planned.
         quiet: whether to print nothing.
     """
 
-    def __init__(self, rounds: int, quiet: bool = False) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         if not quiet:
             escape_unencodable_output()
         self.quiet = quiet
         self._console = Console(
             quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
-        self._last_round: int | None = rounds
         self._started = time.monotonic()
         self._rounds_played, self._seconds_played = 0, 0.0
         self._bar = Progress(
@@ -41,31 +39,27 @@ class Display:
             TextColumn("{task.description}"),
             console=self._console,
         )
-        self._bar_task = self._bar.add_task("", total=rounds)
-
-    def stop_counting(self) -> None:
-        """Give each round a line from now on, because there is no last one to count towards."""
-        self._last_round = None
+        self._bar_task = self._bar.add_task("")
 
     def tell(self, news: str) -> None:
         """Print some lines, without any control characters that they may hold."""
         self._console.print("\n".join(map(printable, news.split("\n"))))
 
-    def round(self, record: RoundRecord) -> None:
-        """Show a round's failures, and the progress that it has made."""
+    def round(self, record: RoundRecord, last: int | None) -> None:
+        """Show a round's failures and progress. Without a `last` round, each one gets a line."""
         for failure in record.failures:
             self.tell("round {}: {client} ({stage}): {cause}".format(record.round, **failure))
         if record.skipped:
             self.tell(f"round {record.round} was skipped: too few usable updates")
         self._rounds_played += 1
         self._seconds_played += record.seconds["total"]
-        scores, last = self._scores(record), self._last_round
+        scores = self._scores(record)
         if last is None:
             self.tell(f"round {record.round}  {scores}")
             if record.model:
                 self.tell(f"round {record.round} left model {record.model}")
         elif self._console.is_terminal and not self.quiet:
-            self._bar.update(self._bar_task, completed=record.round, description=scores)
+            self._bar.update(self._bar_task, completed=record.round, total=last, description=scores)
             self._bar.start()
         elif record.round % max(1, last // LOGGED_LINES) == 0:
             seconds_left = (last - record.round) * self._seconds_played / self._rounds_played

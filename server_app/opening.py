@@ -27,7 +27,6 @@ from server_app.store.run_folder import locked
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import StoredRun, last_status
 from server_app.table_rules import rules_for_sites, save_schema, stored_rules
-from strategies.federation_state import FederationState
 
 
 @dataclass(frozen=True)
@@ -92,10 +91,11 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
     rules = stored_rules(config, simulated=True)
     clients = stored_clients(config, rules)
     with locked(folder):
-        checkpoint = Checkpoints(folder).newest()
-        federation = checkpoint.federation if checkpoint else FederationState(run="")
-        record, status = review_data(config, clients, stamp, federation), last_status(folder)
-        task = SiteTask.for_simulation(config, replace(rules, layout=clients.streams.spec.table))
+        record = review_data(config, clients, stamp, Checkpoints(folder).newest())
+        status, rules = last_status(folder), replace(rules, layout=clients.streams.spec.table)
+        histories = {name: list(history) for name, history in clients.histories.items()}
+        task = SiteTask.for_simulation(config, rules, histories)
+        clients = simulated_clients(task, plugins.load_objects(config), clients.unguarded)
         save_data_record(folder, record)
         save_schema(folder, task.tables)
         notes = tuple(dict.fromkeys([*status.notes, *record.notes]))

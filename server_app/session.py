@@ -20,10 +20,12 @@ from server_app.opening import OpenedRun
 from server_app.results.final import final_results
 from server_app.results.run_results import Results
 from server_app.store.data_record import save_data_record, stored_data_record
-from server_app.store.models import newest_model, publish
+from server_app.store.models import model_numbers, newest_model, publish
+from server_app.store.partition import partition_rows
+from server_app.store.records import RunDescription, read_record
 from server_app.store.run_folder import RunFolder, locked
 from server_app.store.status_file import site_health
-from server_app.store.stored_run import ImagesByLabel, StoredRun, is_finished
+from server_app.store.stored_run import RUN_FILE, ImagesByLabel, StoredRun, is_finished
 from strategies.callbacks import CallbackLike, Callbacks, RunStart, load_callbacks
 from strategies.evaluation_logs import EvaluationLogs
 from strategies.exchange import Stopped
@@ -52,13 +54,14 @@ class Session:
         self._folder, self._task, self._display, self._callbacks = folder, task, display, callbacks
         self._config, self._federation = folder.config, folder.federation
         self._saved_partition: list[PartitionRow] = []
-        self._is_waiting = False
+        self._is_waiting = self._began_past_plan = False
 
     def run(self, grid: Grid) -> None:
         """Play the rounds that are left on these nodes, and finish the run."""
         self._introduce()
         self._extend_plan()
         self._republish_model()
+        self._federation.free_states(model_numbers(self._folder.path))
         strategy, federation = self._strategy(), self._federation
         settings = self._config.model_dump()
         self._callbacks.start(
@@ -85,15 +88,15 @@ class Session:
     def _extend_plan(self) -> None:
         """Make the rounds open-ended if there is, or may come, more data than was planned for."""
         federation = self._federation
-        is_over = federation.round >= self._config.scenario.total_rounds
+        is_over = federation.is_past(self._config.scenario)
         if self._task.simulation is None:
-            federation.open_ended |= is_over or self._config.service
+            description = read_record(RunDescription, self._folder.path / RUN_FILE)
+            federation.open_ended |= is_over or self._config.service or description.open_ended
         elif record := stored_data_record(self._folder.path):
             federation.open_ended |= record.pending
             for note in record.notes:
                 federation.note(note)
-        if federation.open_ended or is_over:
-            self._display.stop_counting()
+        self._began_past_plan = is_over
 
     def _republish_model(self) -> None:
         """Write the last round's model again, in case a kill came between it and the checkpoint."""
@@ -128,21 +131,22 @@ class Session:
 
     def commit(self, strategy: FairStrategy, record: RoundRecord) -> None:
         folder, server = self._folder, strategy.server
-        ends_task = record.round % self._config.scenario.rounds_per_task == 0 or record.model
+        scenario, federation = self._config.scenario, self._federation
+        ends_task = federation.tick(record.round) % scenario.rounds_per_task == 0 or record.model
         if ends_task and record.task is not None and (images := _generated_images(strategy)):
             folder.save_samples(record.task, images)
-        # The partition grows when a real site starts a task.
-        if (partition := strategy.roster.partition()) != self._saved_partition:
-            self._saved_partition = partition
-            folder.save_partition(partition)
+        self._save_partition(strategy)
         model = newest_model(strategy.method, server, self._federation) if record.model else None
-        folder.commit(server, record, site_health(self._federation, strategy.health), model)
-        self._display.round(record)
+        folder.commit(server, record, site_health(federation, strategy.health), model)
+        has_known_end = not (self._began_past_plan or strategy.schedule.skips_idle_rounds)
+        self._display.round(record, federation.planned_rounds(scenario) if has_known_end else None)
         if self._callbacks:  # they are promised a round that is on disk
             folder.writer.wait()
             self._callbacks.round(record)
 
     def working(self, strategy: FairStrategy) -> None:
+        if self._is_waiting:  # meanwhile, the user may have deleted old models
+            self._federation.free_states(model_numbers(self._folder.path))
         self._is_waiting = False
         self._report("running", strategy)
 
@@ -153,6 +157,21 @@ class Session:
             self.tell("\n".join([*metric_errors, waiting_line(self._config)]))
         self._is_waiting = True
         self._report("waiting", strategy)
+
+    def _save_partition(self, strategy: FairStrategy) -> None:
+        """Store the partition, which grows when a real site starts a task, if it has changed."""
+        rows = strategy.roster.partition()
+        if rows == self._saved_partition:
+            return
+        self._saved_partition, present = rows, {(row.client, row.task) for row in rows}
+        stored = StoredRun.open(self._folder.path, with_status=False).partition()
+        begun = {name: member.task for name, member in self._federation.members.items()}
+        deleted = [
+            row
+            for row in map(PartitionRow._make, partition_rows(stored))
+            if (row.client, row.task) not in present and row.task <= begun.get(row.client, 0)
+        ]
+        self._folder.save_partition(sorted([*deleted, *rows], key=lambda row: row[:2]))
 
     def _report(self, state: str, strategy: FairStrategy) -> None:
         self._folder.report(state, site_health(self._federation, strategy.health))
@@ -217,7 +236,7 @@ def session(
     config = run.config
     all_callbacks = Callbacks([*load_callbacks(config.callbacks), *callbacks])
     with locked(Path(config.output)):
-        folder, display = RunFolder(config, writer), Display(config.scenario.total_rounds, quiet)
+        folder, display = RunFolder(config, writer), Display(quiet)
         current = Session(folder, run.task, display, all_callbacks)
         try:
             yield current
@@ -255,7 +274,9 @@ def _advice_after(error: Exception, folder: RunFolder, run: OpenedRun, resume: s
     if not isinstance(error, UserError):
         return _advice_to_resume(resume)
     # A real site can be mended, but a simulation that could never train would fail again.
-    has_rounds_left = folder.federation.round != run.config.scenario.total_rounds
+    has_rounds_left = (
+        folder.federation.planned_rounds(run.config.scenario) != folder.federation.round
+    )
     may_yet_learn = run.task.simulation is None and has_rounds_left
     if not _has_learnt(folder) and not may_yet_learn:
         return "Nothing was learnt. Mend that, and start a new run."

@@ -58,12 +58,13 @@ class Arrivals:
             if isinstance(response, Reply):
                 self.fallbacks += [(clients[0], line) for line in response.fallbacks]
         for client, answer, content in screening.answers(wave, Training, record, "train"):
-            _, task, labels, samples = self._round.present[client]
+            _, task, labels, samples = self._round.training[client]
             classes = tuple(sorted({self._labels.index(label) for label in labels}))
             try:
                 arrays = screening.update_arrays(content, client, samples, self._limit)
                 state = State(arrays, answer.update.values)
-                update = Update(client, task, classes, samples, state, answer.loss)
+                corrects = client in self._round.correcting
+                update = Update(client, task, classes, samples, state, answer.loss, corrects)
                 record.bytes_up += state.nbytes
                 self._check(update)
             except BadUpdate as error:

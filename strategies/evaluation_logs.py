@@ -50,12 +50,13 @@ class EvaluationLogs:
         # The steering rows come first: not even a lack of test samples may sway the picks.
         if self._config.steers_apart:
             steering = answer.steering or Counts(counts={})
-            round_.record.steering_rows += self._rows(
-                round_, client, steering, self.steering, most_classes
-            )
-        rows = []
-        if answer.counts or not may_be_empty:
-            rows = self._rows(round_, client, answer, self.history, most_classes)
+            rows = _carried_rows(round_, client, answer, steering, self.steering)
+            if steering.counts or not answer.gone:
+                rows += self._rows(round_, client, steering, self.steering, most_classes)
+            round_.record.steering_rows += rows
+        rows = _carried_rows(round_, client, answer, answer, self.history)
+        if answer.counts or not (may_be_empty or answer.gone):
+            rows += self._rows(round_, client, answer, self.history, most_classes)
         screening.check_details(answer)
         round_.record.rows += rows
 
@@ -74,3 +75,15 @@ class EvaluationLogs:
             for group, tally in answer.groups.get(name, {}).items()
             if tally[1]
         ]
+
+
+def _carried_rows(
+    round_: Round, client: str, answer: Evaluation, fresh: Counts, log: Tracker
+) -> list[Row | GroupRow]:
+    """Return this round's rows for the client's deleted periods, which keep their last counts."""
+    record, task = round_.record, round_.present[client].task
+    return [
+        row._replace(round=record.round, task=task, selected=client in record.trained)
+        for row in log.latest_rows(client, answer.gone)
+        if row.label not in fresh.counts
+    ]

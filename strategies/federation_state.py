@@ -1,17 +1,19 @@
 """This module holds what the server remembers between rounds, besides the model and the logs."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from client_app.protocol import Agreement, Evaluation, Owner
+from client_app.protocol import Agreement, Evaluation, Owner, Revision
 from continual.calibration import Calibration
 from continual.data.names import listed
 from continual.data.tables.hashed.categories import CategoryCounts
 from continual.methods.base import Update
 from continual.privacy.small_cells import HeldBack
 from continual.runtime.memory import with_version
+from faircfl.config.schema import Scenario
 from faircfl.core.notes import Note, warning
 from strategies.screening import summed
 
@@ -30,8 +32,10 @@ class LastEvaluation(BaseModel):
     correct: tuple[int, int] = (0, 0)  # the correct answers and the samples, over all classes
 
     @classmethod
-    def of(cls, answer: Evaluation) -> Self:
-        return cls(own=answer.own, bins=answer.bins, correct=summed(answer.counts.values()))
+    def of(cls, answer: Evaluation, before: Self | None) -> Self:
+        """Return what is kept of an answer. For deleted periods, the counts `before` it stay."""
+        own = before.own | answer.own if before and answer.gone else answer.own
+        return cls(own=own, bins=answer.bins, correct=summed(answer.counts.values()))
 
 
 class Withdrawal(BaseModel):
@@ -56,7 +60,14 @@ class Member(BaseModel):
     last: LastEvaluation | None = None
     loss: float | None = None  # when it last trained
     learnt: list[int] = Field(default_factory=list)  # the tasks that it trained on
-    untrained: bool = False  # its task began in an open-ended round, and it has yet to train on it
+    classes: dict[int, list[int]] = Field(default_factory=dict)  # of each period that it trained on
+    untrained: bool = False  # it has yet to train on its task, and the schedule will see to that
+    rounds_left: int | None = None  # until a simulation's clock may end its task
+    revised: list[Revision] = Field(default_factory=list)  # its periods that have ever changed
+    revisions: dict[int, int] = Field(
+        default_factory=dict
+    )  # which it trained on, for those periods
+    gone: dict[int, str] = Field(default_factory=dict)  # its periods whose data was deleted
     waiting: int = 0  # later tasks whose data has arrived
     published: list[int] = Field(default_factory=list)  # versions that numbered models need
     drift: list[str] = Field(default_factory=list)  # warnings about its current task
@@ -68,6 +79,25 @@ class Member(BaseModel):
     def kept_versions(self) -> list[int]:
         """These are the versions of its state that the client must not delete."""
         return sorted({*self.published, *self.versions})
+
+    @property
+    def corrections(self) -> list[Revision]:
+        """These are the periods that it must train on again, in place of what it has sent."""
+        return self.outdated(self.revised)
+
+    @property
+    def must_learn(self) -> bool:
+        """This is true if it holds data that would be lost without a turn."""
+        return self.untrained or bool(self.corrections)
+
+    @property
+    def can_train(self) -> bool:
+        return self.task not in self.gone or bool(self.corrections)
+
+    def outdated(self, revisions: Iterable[Revision]) -> list[Revision]:
+        """Return those of these periods of which it has trained on other data."""
+        learnt = (each for each in revisions if each.task in self.learnt)
+        return [each for each in learnt if each.number != self.revisions.get(each.task, 0)]
 
 
 class FederationState(BaseModel):
@@ -87,6 +117,8 @@ class FederationState(BaseModel):
     # In a run of format 1 or 2, how many of each client's tasks were split by shuffling.
     shuffled_tasks: int | None = None
     open_ended: bool = False  # see `strategies.schedule`
+    skipped_ticks: int = 0  # by which the scenario's clock is ahead of the rounds, or behind
+    learnt_through: int = 0  # the last round after which no client had anything left to send
     models: list[int] = Field(default_factory=list)  # the round of each numbered model, from 1
     unpublished: bool = False  # the model has changed since a round last left a numbered one
 
@@ -121,7 +153,19 @@ class FederationState(BaseModel):
 
     @property
     def all_notes(self) -> list[Note]:
-        return [*self.notes, *self.events, *self._held_back()]
+        return [*self.notes, *self.events, *self._held_back(), *self._deleted()]
+
+    def tick(self, round_: int) -> int:
+        """Return the number that this round, or the next, has on the scenario's clock."""
+        return round_ + self.skipped_ticks
+
+    def is_past(self, scenario: Scenario) -> bool:
+        """Return whether all the scenario's planned rounds have been played."""
+        return self.tick(self.round) >= scenario.total_rounds
+
+    def planned_rounds(self, scenario: Scenario) -> int | None:
+        """Return how many rounds the run will have, as things stand. None is open-ended."""
+        return None if self.open_ended else scenario.total_rounds - self.skipped_ticks
 
     def note(self, note: Note) -> None:
         """Add a note on something that happened, unless it is there already."""
@@ -134,11 +178,32 @@ class FederationState(BaseModel):
         for update in updates:
             member = self.members[update.client]
             member.versions, member.loss = with_version(member.versions, round_), update.loss
-            member.learnt, member.untrained = sorted({*member.learnt, member.task}), False
+            member.learnt = sorted({*member.learnt, update.task})
+            if update.task == member.task:
+                member.untrained = False
             self.agreement.known = sorted({*self.agreement.known, *update.classes})
             if member.period:
-                self.periods = sorted({*self.periods, member.period})
+                self._record_period(update, round_)
         self.unpublished, self.calibrations = True, {}
+
+    def _record_period(self, update: Update, round_: int) -> None:
+        member = self.members[update.client]
+        assert self.agreement is not None and member.period
+        member.classes[update.task] = list(update.classes)
+        for revision in member.revised:
+            if revision.task == update.task:
+                member.revisions[update.task] = revision.number
+                member.samples[update.task] = revision.samples
+                if update.corrects:
+                    text = f"In round {round_}, {revision.period} of {update.client} was corrected."
+                    self.note(Note(text))
+        if update.task == member.task:
+            self.periods = sorted({*self.periods, member.period})
+        # A class that only the wrong data had must no longer be answered.
+        members = self.active.values()
+        if update.corrects and all(each.classes.keys() == {*each.learnt} for each in members):
+            classes = (own for each in members for own in each.classes.values())
+            self.agreement.known = sorted(set().union(*classes))
 
     def withdraw(self, client: str) -> None:
         """Mark a client as withdrawn. The next numbered model must be the first without it."""
@@ -159,6 +224,24 @@ class FederationState(BaseModel):
             for member in self.active.values():
                 member.published = sorted({*member.published, *member.versions[-1:]})
         return len(self.models)
+
+    def free_states(self, models: Iterable[int]) -> None:
+        """Let the clients delete the states that neither these models nor the newest one need."""
+        numbers = {*models, len(self.models)}
+        rounds = [round_ for number, round_ in enumerate(self.models, 1) if number in numbers]
+        for member in self.members.values():
+            places = {bisect_right(member.published, round_) for round_ in rounds}
+            member.published = [member.published[place - 1] for place in sorted(places) if place]
+
+    def _deleted(self) -> Iterator[Note]:
+        members = sorted(self.active.items())
+        if gone := [
+            f"{period} of {name}" for name, each in members for period in each.gone.values()
+        ]:
+            yield Note(
+                f"The data of some periods has been deleted: {listed(gone, 5)}. The model keeps "
+                "what it learnt from them, and their scores stay as they last were."
+            )
 
     def _held_back(self) -> Iterator[Note]:
         for kind, consequence in _CONSEQUENCES.items():

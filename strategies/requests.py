@@ -41,9 +41,10 @@ class RequestWriter:
         round_.record.bytes_down += sum(shared.nbytes + own.nbytes for own in instructions.values())
         turns = {
             client: TrainingTurn(
-                task=round_.present[client].task,
+                task=round_.training[client].task,
                 versions=self._federation.members[client].kept_versions,
                 instructions=own,
+                corrects=client in round_.correcting,
             )
             for client, own in instructions.items()
         }

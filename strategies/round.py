@@ -128,6 +128,9 @@ class Round:
 
     record: RoundRecord
     present: dict[str, Candidate] = field(default_factory=dict)  # at the last roll call
+    # For each pick: the task that it trains on, which for a correction may be an earlier one.
+    training: dict[str, Candidate] = field(default_factory=dict)
+    correcting: set[str] = field(default_factory=set)  # the picks whose turn is a correction
     selector_state: dict[str, Any] = field(default_factory=dict)  # kept only if the round trains
     uncalibrated: set[str] = field(default_factory=set)  # the clients that failed to send margins
     trains: bool = True  # False only scores the model

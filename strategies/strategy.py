@@ -33,16 +33,18 @@ from strategies.calibration import (
     usable_margins,
 )
 from strategies.evaluation_logs import EvaluationLogs
+from strategies.every_task import with_every_task
 from strategies.exchange import Delivery, Exchange, Requests
 from strategies.federation_state import FederationState, LastEvaluation
 from strategies.requests import RequestWriter
+from strategies.room import with_room
 from strategies.roster.base import Roster
 from strategies.roster.health import Health
 from strategies.roster.simulated import SimulatedRoster
 from strategies.roster.sites import SiteRoster
 from strategies.round import Round, RoundRecord
 from strategies.schedule import Schedule
-from strategies.selectors.base import SelectionContext, Selector, checked_picks
+from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, checked_picks
 from strategies.standing_evaluations import StandingEvaluations
 
 SMALLEST_WAVE = 4  # of clients whose updates are in memory together
@@ -122,25 +124,27 @@ class FairStrategy(Strategy):
         self._task, self._store, self._observer, self._stop = task, store, observer, stop
         self._real_sites = task.simulation is None
         self._standing = StandingEvaluations()
-        self._schedule = Schedule(config, federation)
+        self.learns_in_one_turn = self.method.learns_in_one_turn
+        self.schedule = Schedule(config, federation, self._real_sites, self.learns_in_one_turn)
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
         """Play the rounds that are left, and return the final model's arrays."""
         record = RoundRecord(self.federation.round + 1)
         self._join(grid, record)
-        last, skipped = record, 0
+        last_tried, skipped = record, 0
         while round_ := self._next_round(record):
             last = round_.record
             with last.timing("total"):
                 self._play(round_)
             self._commit(round_)
-            skipped = skipped + 1 if last.skipped else 0
+            if round_.trains:
+                last_tried, skipped = last, skipped + 1 if last.skipped else 0
             if skipped >= self.config.faults.max_skipped:
                 what = f"stopped after {skipped} rounds in a row with too few usable updates"
                 raise _failure_of_run(f"{what} (faults.max_skipped).", last)
             record = RoundRecord(last.round + 1)
         if not self.agreement.known:
-            raise _failure_of_run("no round had enough usable updates.", last)
+            raise _failure_of_run("no round had enough usable updates.", last_tried)
         return Result(arrays=record_of(self.method.release(self.server).arrays))
 
     def configure_train(self, round_: Round) -> list[Requests]:  # type: ignore[override]
@@ -149,21 +153,22 @@ class FairStrategy(Strategy):
         context = SelectionContext(
             round=number,
             history=self.logs.steering,
-            candidates=self._schedule.candidates(round_),
+            candidates=self.schedule.candidates(round_),
             count=self.config.scenario.clients_per_round,
             rng=numpy_generator(self.config.seed, "selection", number, round_.record.attempts),
             losses=self.federation.losses,
         )
-        round_.record.picks, round_.selector_state = checked_picks(
+        picks, round_.selector_state = checked_picks(
             self.selector, context, self.federation.selector, round_.present
         )
-        memory, instructions = RoundMemory(self._store, self.federation.memory), {}
+        self._assign_turns(round_, picks, context)
+        memory, instructions = self._memory(), {}
         with method.seeded(self.setup, "instructions", number):
-            for client, _ in round_.record.picks:
-                task = round_.present[client].task
-                instructions[client] = method.instructions(
-                    self.setup, self.server, memory, client, task
-                )
+            for client, (_, task, _, _) in round_.training.items():
+                instruct = method.instructions
+                if client in round_.correcting:
+                    instruct = method.instructions_to_correct
+                instructions[client] = instruct(self.setup, self.server, memory, client, task)
         shared = method.broadcast(self.server)
         return [
             self._requests.training(round_, shared, {name: instructions[name] for name in wave})
@@ -228,20 +233,53 @@ class FairStrategy(Strategy):
         if config.train_alone:
             how = "at each client alone"
         rounds = f"{scenario.total_rounds} rounds"
-        if self.federation.open_ended:
-            rounds = "rounds while there is new data"
+        if self.federation.open_ended or self.schedule.skips_idle_rounds:
+            rounds = "rounds while there is something to learn"
+        elif not scenario.learn_every_task:
+            how += ", which may leave a task unlearnt (scenario.learn_every_task=false),"
         self._observer.tell(
             f"{config.method['name']} {how} on {config.data['name']}, {scenario.kind}-incremental: "
             f"{len(self.federation.active)} clients, {rounds}, on {self.setup.device.type}"
         )
 
+    def make_room(self, classes: int) -> None:
+        """Let the model have at least so many classes, or raise `UserError` and change nothing."""
+        if classes > self.agreement.capacity:
+            grown = with_room(self.method, self.setup, self.server, self._memory(), classes)
+            (self.setup, self.server), self.agreement.capacity = grown, classes
+
+    def can_correct(self, client: str, task: int) -> bool:
+        """Return whether what the model has learnt from this task can be replaced."""
+        return self.method.can_correct(self.setup, self.server, client, task)
+
+    def _memory(self) -> RoundMemory:
+        """Return the method's memory as of the last accepted round, for reading."""
+        return RoundMemory(self._store, self.federation.memory)
+
+    def _assign_turns(self, round_: Round, picks: list[Pick], context: SelectionContext) -> None:
+        """Settle who trains in this attempt, and on which task. A correction comes first."""
+        members = self.federation.members
+        able = [pick for pick in picks if members[pick.client].can_train]
+        picks = with_every_task(able, self.schedule.deadlines(round_), context.count, context.rng)
+        round_.record.picks, round_.training, round_.correcting = [], {}, set()
+        for client, reason in picks:
+            task = round_.present[client]
+            for revision in members[client].corrections[:1]:
+                task = Candidate(client, revision.task, (*revision.labels,), revision.samples)
+                reason = f"its period {revision.period} has changed, and is learnt anew"
+                round_.correcting.add(client)
+            round_.record.picks.append(Pick(client, reason))
+            round_.training[client] = task
+
     def _join(self, grid: Grid, record: RoundRecord) -> None:
         config, federation, observer = self.config, self.federation, self._observer
         limit_threads(config.threads)
-        self._schedule.retry_stuck_clients()
+        self.schedule.retry_stuck_clients()
         self._exchange = Exchange(grid, self._stop, self._real_sites)
         kind = SiteRoster if self._real_sites else SimulatedRoster
-        self.roster = kind(config, self._task, federation, self._exchange, self.health)
+        self.roster = kind(
+            config, self._task, federation, self._exchange, self.health, self.schedule, self
+        )
         self.agreement = self.roster.gather(record, observer.tell, partial(observer.working, self))
         # The schema comes from the server's side, and may have grown since the last session.
         self.agreement.spec = replace(self.agreement.spec, table=self._task.tables.layout)
@@ -256,16 +294,21 @@ class FairStrategy(Strategy):
 
     def _next_round(self, record: RoundRecord) -> Round | None:
         """Return the round to play, or None if the run is over. A real service waits for one."""
-        if self._schedule.follows_plan:
-            return Round(record)
+        if self.schedule.follows_plan:
+            round_ = Round(record)
+            if self.schedule.skips_idle_rounds:
+                self._call_roll(round_)
+                round_.trains = self.schedule.has_work(round_)
+            return round_
         federation, has_waited = self.federation, False
         while federation.open_ended or federation.unpublished:
             round_ = Round(record)
             self._call_roll(round_)
-            round_.trains = self._schedule.has_work(round_)
+            round_.trains = self.schedule.has_work(round_)
             if round_.trains and has_waited:
-                self._schedule.retry_stuck_clients()
-            if round_.trains or (federation.unpublished and round_.present):
+                self.schedule.retry_stuck_clients()
+            must_publish = federation.unpublished and round_.present
+            if round_.trains or must_publish or self.schedule.expects_work(round_):
                 if has_waited:
                     self._observer.working(self)
                 return round_
@@ -288,11 +331,12 @@ class FairStrategy(Strategy):
             if is_retry or not round_.roll_was_called:
                 self._call_roll(round_)
             self._preview(round_)
-            if len(round_.present) >= faults.min_replies:
+            if len(self.schedule.candidates(round_)) >= faults.min_replies:
                 waves = self._exchange.ask_in_waves(self.configure_train(round_), faults.timeout)
                 self._accept_training(round_, self.aggregate_train(round_, waves))
 
-        round_.closes_period = self._schedule.closes_period(round_)
+        self.schedule.pace(round_)
+        round_.closes_period = self.schedule.closes_period(round_)
         if round_.closes_period:  # so that the round's scores are of the model that it leaves
             self._calibrate(round_)
         requests = self.configure_evaluate(round_)
@@ -335,12 +379,12 @@ class FairStrategy(Strategy):
         record, federation = round_.record, self.federation
         self._note_fallbacks(aggregate.fallbacks)
         answered = {update.client for update in aggregate.updates}
-        self._schedule.bench([c for c, _ in record.picks if c not in answered], record.round)
+        self.schedule.bench([c for c, _ in record.picks if c not in answered], record.round)
         if aggregate.server is None:
             return
         if name := first_non_finite(aggregate.server.arrays):
             record.fail("server", "aggregate", f"the updates made {name!r} NaN or infinite")
-            self._schedule.bench(answered, record.round)
+            self.schedule.bench(answered, record.round)
             return
         aggregate.memory.commit(record.round)
         self.server, federation.selector = aggregate.server, round_.selector_state
@@ -353,11 +397,11 @@ class FairStrategy(Strategy):
         for client, answer in answers.items():
             self._standing.keep(client, answer)
             if answer.counts:
-                members[client].last = LastEvaluation.of(answer)
+                members[client].last = LastEvaluation.of(answer, members[client].last)
         # A selector sees only its log, and would pick again and again a client that is not in it.
         seen = record.steering_rows if self.config.steers_apart else record.rows
         evaluated = {row.client for row in seen}
-        self._schedule.bench(set(record.trained) - evaluated, record.round)
+        self.schedule.bench(set(record.trained) - evaluated, record.round)
         for client in evaluated.intersection(record.trained):
             members[client].failures = 0
 
@@ -375,7 +419,8 @@ class FairStrategy(Strategy):
         member = self.federation.members[client]
         own_state = tuple(member.versions[-1:]) if self.method.personal else ()
         earlier_tasks = tuple(self.logs.earlier_tasks(round_, client))
-        return round_.present[client], earlier_tasks, own_state, member.min_count
+        changes = (*member.gone, *((each.task, each.number) for each in member.revised))
+        return round_.present[client], earlier_tasks, own_state, member.min_count, changes
 
     def _waves(self, round_: Round, picks: list[str]) -> list[list[str]]:
         """Divide the picks into waves that keep every worker of every simulated node busy."""

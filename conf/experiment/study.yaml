@@ -4,7 +4,9 @@ defaults:
   - override /data: emnist
 data:
   encoder: ${faircfl.edges_for:${model._target_},${scenario.kind}}
-scenario: {rounds_per_task: 40}
+scenario:
+  rounds_per_task: 40
+  learn_every_task: false  # this is a study of selectors, so nothing overrules them
 # Each entry is a grid of overrides, in Hydra's sweep syntax. Yours replace those of the same key.
 sweeps:
   - strategy: random,low_accuracy,low_participation,low_average,dynamic

@@ -4,7 +4,9 @@ defaults:
   - override /data: emnist
   - override /model: acgan
 data: {size: 32}
-scenario: {rounds_per_task: 40}
+scenario:
+  rounds_per_task: 40
+  learn_every_task: false  # this is a study of selectors, so nothing overrules them
 sweeps:
   - strategy: random,low_accuracy,low_participation,low_average,dynamic
     seed: 0,1,2,3

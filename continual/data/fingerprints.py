@@ -3,34 +3,14 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from continual.data.scenario.parts import SPLITS, IndexedPart, period_of
+from continual.data.scenario.parts import SPLITS, IndexedPart
 from continual.data.types import Part, Spec, SplitName, Task
 
 _ROWS_AT_ONCE = 65_536
-
-TaskFingerprint = tuple[str, str]  # a task's name, and its digest
-
-
-def displaced_tasks(used: Sequence[TaskFingerprint], now: Sequence[TaskFingerprint]) -> list[str]:
-    """Return the names of the `used` tasks that are gone or, if none is, of those that moved.
-
-    A run knows a task by its number, so one that has moved is as bad as one that is gone.
-    """
-    used_names = [name for name, _ in used]
-    names_now = [name for name, _ in now]
-    present = set(names_now)
-    gone = [name for name in dict.fromkeys(used_names) if name not in present]
-    return gone or [old for old, new in zip(used_names, names_now, strict=False) if old != new]
-
-
-def changed_tasks(used: Sequence[TaskFingerprint], now: Sequence[TaskFingerprint]) -> list[str]:
-    """Return the names of the `used` tasks whose place holds other samples now."""
-    pairs = zip(used, now, strict=False)
-    return [name for (name, digest), (_, digest_now) in pairs if digest != digest_now]
 
 
 def row_checksums(rows: Iterable[bytes]) -> np.ndarray:
@@ -56,13 +36,6 @@ class Fingerprints:
         self._has_schema = spec.table is not None
         self._may_be_text = spec.kind == "tokens" or bool(self._embedded)
         self._digests: dict[Hashable, str] = {}  # by `Part.key`
-
-    def of_tasks(self, tasks: Iterable[Task]) -> list[TaskFingerprint]:
-        """Return the name and digest of each of a client's tasks."""
-        return [
-            (period_of(task) or f"task {number}", self.of(task))
-            for number, task in enumerate(tasks, 1)
-        ]
 
     def of(self, task: Task) -> str:
         """Return a digest of a task's classes and their samples."""

@@ -97,8 +97,10 @@ class ScenarioFitter:
             # The user set neither, so the size gives way unless it uses every class.
             uses_every_class = fillable_tasks * task_size == classes
             choose(tasks=fillable_tasks, classes_per_task=task_size if uses_every_class else None)
-        elif tasks * task_size > classes and not allows_short_tasks:
-            # The user set more tasks than the classes can fill.
+        elif tasks * task_size < classes or (
+            tasks * task_size > classes and not allows_short_tasks
+        ):
+            # The user set too few tasks to hold the classes, or more than they can fill.
             choose(classes_per_task=None)
 
     def _fit_clients_to_samples(self, dataset: Dataset) -> None:
@@ -123,9 +125,11 @@ class ScenarioFitter:
         picks = min(self.scenario.clients_per_round, clients)
         if self._is_users_data:
             self._choose(reason, clients=clients, clients_per_round=picks)
-            self._give_every_client_a_turn(clients)
+            self._fit_tasks_to_rounds()
         else:
             self._choose(reason, clients_per_round=picks)
+        if self.scenario.learn_every_task:
+            self._give_every_client_a_turn(clients)
 
     def _fit_tasks_to_periods(self, streams: Streams) -> None:
         """Choose enough tasks to reach every client's last one."""
@@ -144,17 +148,21 @@ class ScenarioFitter:
         if self._is_users_data or tasks > self.scenario.tasks:
             self._choose(f"to {_counted(tasks, 'period')}", tasks=tasks)
 
-    def _give_every_client_a_turn(self, clients: int) -> None:
-        """Choose enough picks, or else enough rounds, for each client to train in each task."""
+    def _fit_tasks_to_rounds(self) -> None:
+        """Shorten the tasks, if the user has set too few rounds to reach them all."""
         total_rounds, tasks = self.scenario.rounds, self.scenario.tasks
         if total_rounds and total_rounds < tasks * self.scenario.rounds_per_task:
             reason = f"to {_counted(total_rounds, 'round')}"
             self._choose(reason, rounds_per_task=max(1, total_rounds // tasks))
+
+    def _give_every_client_a_turn(self, clients: int) -> None:
+        """Choose enough picks, or else enough rounds, for each client to train in each task."""
         reason = "so that every client can train in every task"
         rounds = self.scenario.rounds_per_task
         needed_picks = min(math.ceil(clients / rounds), self.scenario.clients)
         self._choose(reason, clients_per_round=max(self.scenario.clients_per_round, needed_picks))
-        if total_rounds is None:
+        # On public data, a user who limits the picks means them to be scarce.
+        if self.scenario.rounds is None and self._is_users_data:
             needed_rounds = math.ceil(clients / self.scenario.clients_per_round)
             self._choose(reason, rounds_per_task=max(rounds, needed_rounds))
 

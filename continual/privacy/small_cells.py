@@ -80,10 +80,11 @@ class GuardedStreams:
         return kept
 
     def tasks(self, client: str) -> Sequence[Task]:
-        return [
-            [self._guarded(part) for part in task if self._keeps_class(part)]
-            for task in self.unguarded_tasks(client)
-        ]
+        return [self.guarded(task) for task in self.unguarded_tasks(client)]
+
+    def guarded(self, task: Task) -> Task:
+        """Return one of the `unguarded_tasks` without its small cells."""
+        return [self._guarded(part) for part in task if self._keeps_class(part)]
 
     def unguarded_tasks(self, client: str) -> Sequence[Task]:
         """Return the same tasks as `tasks`, but with their small cells still in them."""

@@ -66,7 +66,7 @@ class Scenario(Section):
     dirichlet: Positive | None = None
     # With `dirichlet`, whether validation and test samples are dealt out in the same shares.
     deal_tests: bool = True
-    # The number of classes that the model has room for. None is as many as the data holds.
+    # The number of classes that the model has room for at first, if the data holds fewer.
     max_classes: Count | None = None
     # The chance that a simulated client is unreachable in a round.
     away: Fraction = 0.0
@@ -82,6 +82,8 @@ class Scenario(Section):
     # With `data.task`, whether all clients are in the same period at a time. If not, each begins
     # with its own first period in round 1.
     follow_periods: bool = True
+    # Whether the selector is overruled where a client's task would otherwise never be learnt.
+    learn_every_task: bool = True
 
     @property
     def repeats_classes(self) -> bool:

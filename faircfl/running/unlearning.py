@@ -57,7 +57,7 @@ def take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
     if not federation.has_real_sites:
         stamp = stamp_of(config)
         clients = stored_clients(config, stored_rules(config, simulated=True))
-        record = review_data(config, clients, stamp, federation, leaving)
+        record = review_data(config, clients, stamp, checkpoint, leaving)
     writer = Writer()
     memory = RoundMemory(StateStore(folder / MEMORY_FOLDER, writer), federation.memory)
     checkpoint, outdated = _without(config, checkpoint, memory, clients, leaving)

@@ -115,7 +115,7 @@ def _needs_scoring_round(config: Config, federation: FederationState) -> bool:
 def _has_nothing_to_learn(config: Config, federation: FederationState) -> bool:
     """Return whether the run is a simulation in which one more round would train nothing."""
     record = stored_data_record(Path(config.output))
-    is_past_plan = federation.open_ended or federation.round >= config.scenario.total_rounds
+    is_past_plan = federation.open_ended or federation.is_past(config.scenario)
     return record is not None and not record.pending and is_past_plan
 
 

@@ -17,7 +17,7 @@ from faircfl.sweeps.planning import plan_sweep, read_request
 from server_app.opening import stored_clients, stored_config
 from server_app.store.data_record import (
     differences,
-    fingerprints_of,
+    record_of,
     save_data_record,
     stamp_of,
     stored_data_record,
@@ -116,7 +116,7 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
             continue
         stored = stored_config(run_folder, [quoted("data.path", path)])
         clients = stored_clients(stored, stored_rules(stored, simulated=True))
-        if changed := differences(record.tasks, fingerprints_of(clients)):
+        if changed := differences(record.tasks, record_of(stored, clients, stamp=None).tasks):
             raise UserError(
                 f"{path} has changed since the run {run_folder.name} read it, "
                 f"in {listed(changed, 5)}. "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from continual.runtime.memory import ROLLBACK_ROUNDS
 from continual.runtime.storage import StateStore, UnreadableState, Writer, load_state, save_state
 from continual.state import State
 from faircfl.core.errors import UserError
@@ -90,7 +91,7 @@ class Checkpoints:
         return [name for name in federation.active if name in withdrawn]
 
     def _load(self, path: Path) -> Checkpoint:
-        """Read a checkpoint, and raise `UnreadableState` unless all that it refers to is intact."""
+        """Read a checkpoint. Raise `UnreadableState` unless its logs and new files are intact."""
         state = load_state(path)
         for name, (length, checksum) in state.values["logs"].items():
             log = self._folder / name
@@ -100,5 +101,7 @@ class Checkpoints:
         federation = FederationState.model_validate(values["ledger"])
         memory = StateStore(self._folder / MEMORY_FOLDER, Writer())
         for key, versions in federation.memory.items():
-            memory.read(key, versions[-1])
+            # Going back a round would not mend an older file, and there may be thousands of them.
+            if versions[-1] > federation.round - ROLLBACK_ROUNDS:
+                memory.read(key, versions[-1])
         return Checkpoint(federation, State(state.arrays, values["server"]), values["logs"])

@@ -43,6 +43,8 @@ def create_folder(plan: RunPlan) -> None:
             packages={name: _version(name) for name in _PACKAGES},
             overrides=plan.overrides,
             notices=plan.notices,
+            # A simulation has been fitted to its data by now, but real sites' is unknown.
+            open_ended="tasks" in plan.to_fit and plan.config.scenario.rounds is None,
             config=plan.config.model_dump(),
         )
         write_atomically(path / RUN_FILE, record_bytes(description, indent=1))

@@ -4,13 +4,13 @@ A real site keeps such a record itself; see `client_app.site_record`.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from client_app.hosted import HostedClients
-from continual.data.fingerprints import Fingerprints, TaskFingerprint
+from continual.data.history import TaskRecord
 from continual.runtime.storage import write_atomically
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
@@ -20,22 +20,22 @@ from server_app.store.records import read_record, record_bytes
 
 DATA_FILE = "data.json"
 
-# For each client, the name and the fingerprint of each of its tasks, in their order.
-TaskPrints = dict[str, list[TaskFingerprint]]
+# For each client, a record of each of its tasks, in their order.
+TaskRecords = dict[str, list[TaskRecord]]
 
 
 class DataRecord(BaseModel):
     """This record describes a simulation's data as it was when it was last read.
 
     Attributes:
-        tasks: the fingerprints of all tasks, also of those that the run has not reached.
+        tasks: the records of all tasks, also of those that the run has not reached.
         path: where the data was, if it came from files.
         stamp: the `stamp_of` those files.
-        pending: whether new tasks have arrived, and the run has not finished since.
+        pending: whether tasks have come, gone or changed, and the run has not finished since.
         notes: when new data came, and which changes of used data were accepted.
     """
 
-    tasks: TaskPrints
+    tasks: TaskRecords
     path: str | None = None
     stamp: str | None = None
     pending: bool = False
@@ -53,31 +53,34 @@ def save_data_record(folder: Path, record: DataRecord) -> None:
     write_atomically(folder / DATA_FILE, record_bytes(record))
 
 
-def record_of(config: Config, clients: HostedClients, stamp: str | None) -> DataRecord:
-    """Return a record of the clients' data as it is now, with no history."""
+def record_of(
+    config: Config, clients: HostedClients, stamp: str | None, without: Container[str] = ()
+) -> DataRecord:
+    """Return a record of the data as it is now, of all clients but those named, with no notes.
+
+    Raises:
+        UserError: if a period that is yet to be learnt repeats another.
+    """
     path = config.data.get("path")
+    names = [name for name in clients.streams.clients if name not in without]
     return DataRecord(
-        tasks=fingerprints_of(clients),
+        tasks={name: clients.review(name) for name in names},
         path=path if isinstance(path, str) else None,
         stamp=stamp,
     )
 
 
-def fingerprints_of(clients: HostedClients) -> TaskPrints:
-    """Return the fingerprints of every client's tasks."""
-    prints = Fingerprints(clients.streams.spec)
-    return {
-        name: prints.of_tasks(clients.unguarded_tasks(name)) for name in clients.streams.clients
-    }
-
-
-def differences(before: TaskPrints, now: TaskPrints) -> list[str]:
+def differences(before: TaskRecords, now: TaskRecords) -> list[str]:
     """Return the tasks that are new, gone or changed, each as "TASK of CLIENT"."""
     found = []
     for client in sorted({*before, *now}):
-        old, new = dict(before.get(client, ())), dict(now.get(client, ()))
+        old, new = _digests(before.get(client, [])), _digests(now.get(client, []))
         found += [f"{task} of {client}" for task in old | new if old.get(task) != new.get(task)]
     return found
+
+
+def _digests(records: list[TaskRecord]) -> dict[str, str]:
+    return {record.name: record.digest for record in records if not record.is_gone}
 
 
 def stamp_of(config: Config) -> str | None:

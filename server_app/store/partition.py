@@ -29,3 +29,8 @@ def parse_partition(data: bytes) -> pd.DataFrame:
         dtype={"task": "int64", "train": "int64", "validation": "float64", "test": "float64"},
     )
     return table[COLUMNS]
+
+
+def partition_rows(table: pd.DataFrame | None) -> list[tuple[object, ...]]:
+    """Return the rows of what `parse_partition` gave, as `format_partition` takes them."""
+    return [] if table is None else list(table.itertuples(index=False, name=None))

@@ -36,6 +36,7 @@ class RunDescription(Versioned):
         packages: the versions of faircfl and its main dependencies when the run began.
         overrides: those that the user gave.
         notices: a line for each choice that a preset or the fitting to the data made.
+        open_ended: whether it is a run on real sites for which nobody set a length.
         config: every setting, with its value.
     """
 
@@ -43,6 +44,7 @@ class RunDescription(Versioned):
     packages: dict[str, Any] = {}
     overrides: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+    open_ended: bool = False
     config: dict[str, Any]
 
     @model_validator(mode="after")

@@ -35,7 +35,7 @@ def status_of(config: Config, federation: FederationState, sites: SiteStatuses) 
         federation: the strategy's state.
         sites: supplies the contacts, absences and problems, which that state does not hold.
     """
-    planned = 0 if federation.open_ended else config.scenario.total_rounds
+    planned = federation.planned_rounds(config.scenario) or 0
     return Status(
         round=federation.round,
         rounds=max(planned, federation.round),

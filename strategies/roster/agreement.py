@@ -17,7 +17,7 @@ def agree(
     Args:
         hellos: those of the nodes that take part. They all have the same spec.
         moments: each client's column statistics, from which the scaling is computed.
-        max_classes: the model's capacity, or None for the most classes that any node holds.
+        max_classes: the model's capacity, or None for the most that any node asks for.
     """
     spec = hellos[0].spec
     capacity = max_classes or max(hello.class_count for hello in hellos)
@@ -38,17 +38,8 @@ def mismatch(found: Spec, agreed: Spec) -> str:
 
 def new_labels(agreement: Agreement, presence: Presence) -> list[str]:
     """Return the client's labels that the federation has not met, in the order of their numbers."""
-    return sorted(set(presence.labels).difference(agreement.labels))
-
-
-def lack_of_room(agreement: Agreement, labels: Sequence[str]) -> str | None:
-    """Return why the model cannot take these new labels, or None if it can."""
-    if len(agreement.labels) + len(labels) <= agreement.capacity:
-        return None
-    return (
-        f"its class {labels[-1]!r} does not fit: the model has room for "
-        f"{agreement.capacity} classes (scenario.max_classes)"
-    )
+    revised = (label for revision in presence.revisions for label in revision.labels)
+    return sorted({*presence.labels, *revised}.difference(agreement.labels))
 
 
 def misspelling(agreement: Agreement, labels: Sequence[str]) -> str | None:

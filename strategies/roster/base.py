@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from client_app.protocol import (
     Agreement,
@@ -12,15 +13,18 @@ from client_app.protocol import (
     Progress,
     Refusal,
     Request,
+    Revision,
     RollCallRequest,
     SiteTask,
 )
 from continual.data.scaling import check_moments
 from faircfl.config.schema import Config
+from faircfl.core.errors import UserError
 from strategies import drift, screening
 from strategies.exchange import Delivery, Exchange
 from strategies.federation_state import FederationState, Member, changed_data_warning
-from strategies.roster.agreement import lack_of_room, mismatch, new_labels
+from strategies.roster.agreement import mismatch, new_labels
+from strategies.roster.corrections import accept_change, cannot_correct, uncorrectable
 from strategies.roster.health import Health
 from strategies.round import Round, RoundRecord
 from strategies.schedule import Schedule
@@ -29,6 +33,20 @@ from strategies.selectors.base import Candidate
 JOIN_POLL = 0.5  # seconds between two looks for new nodes
 
 AnyRequest = TypeVar("AnyRequest", bound=Request)
+
+
+class Learning(Protocol):
+    """This is what a roster needs of the method when a client's data changes."""
+
+    @property
+    def learns_in_one_turn(self) -> bool:
+        """This is true if a client's second turn at a task adds nothing to its first."""
+
+    def make_room(self, classes: int) -> None:
+        """Let the model have at least so many classes, or raise `UserError`."""
+
+    def can_correct(self, client: str, task: int) -> bool:
+        """Return whether what the model has learnt from this task can be replaced."""
 
 
 class Roster(ABC):
@@ -40,6 +58,8 @@ class Roster(ABC):
         federation: the server's state, whose members the roster keeps up to date.
         exchange: the line to the nodes.
         health: where contacts, absences and failures are noted for the run's status.
+        schedule: says when a client may begin its next task.
+        learning: adapts the model to new classes, and knows what it can correct.
     """
 
     def __init__(
@@ -49,10 +69,12 @@ class Roster(ABC):
         federation: FederationState,
         exchange: Exchange,
         health: Health,
+        schedule: Schedule,
+        learning: Learning,
     ) -> None:
         self._config, self._task, self._federation = config, task, federation
         self._exchange, self._health = exchange, health
-        self._schedule = Schedule(config, federation)
+        self._schedule, self._learning = schedule, learning
         self._node_of: dict[str, int] = {}
         self._greeted: set[int] = set()
 
@@ -85,7 +107,7 @@ class Roster(ABC):
         members, present = self._federation.active, []
         answers = screening.answers(deliveries, Presence, record, "roll call", may_be_away=True)
         for client, presence, _ in answers:
-            if objection := self._objection(agreement, members[client], presence):
+            if objection := self._objection(agreement, client, presence):
                 record.fail(client, "roll call", objection)
                 continue
             agreement.labels += new_labels(agreement, presence)
@@ -153,7 +175,7 @@ class Roster(ABC):
         return {
             name: Progress(
                 task=member.task,
-                since=member.since,
+                tick=self._federation.tick(round_),
                 advance=self._schedule.may_advance(member, round_),
             )
             for name, member in members.items()
@@ -169,23 +191,48 @@ class Roster(ABC):
         }
         return self._exchange.ask(requests, timeout)
 
-    def _objection(self, agreement: Agreement, member: Member, presence: Presence) -> str | None:
-        """Return why a client that has answered cannot take part in this round, if it cannot."""
+    def _objection(self, agreement: Agreement, client: str, presence: Presence) -> str | None:
+        """Return why a client that has answered cannot take part in this round, if it cannot.
+
+        If it can, the model has room for its classes afterwards.
+        """
+        member = self._federation.members[client]
         if presence.task < member.task:
             return f"its task went back from {member.task} to {presence.task}"
-        return lack_of_room(agreement, new_labels(agreement, presence))
+        changed = self._uncorrectable(client, presence)
+        if changed and not self._config.faults.accept_changed_data:
+            return cannot_correct(each.period for each in changed)
+        if labels := new_labels(agreement, presence):
+            try:
+                self._learning.make_room(len(agreement.labels) + len(labels))
+            except UserError as error:
+                return f"its class {labels[-1]!r} does not fit: {error}"
+        return None
+
+    def _uncorrectable(self, client: str, presence: Presence) -> list[Revision]:
+        can_correct = partial(self._learning.can_correct, client)
+        return uncorrectable(self._federation.members[client], presence, can_correct)
 
     def _note_presence(self, client: str, presence: Presence, round_: int) -> None:
         member = self._federation.members[client]
-        member.samples[presence.task], member.period = presence.samples, presence.period
-        member.waiting, member.min_count = presence.waiting, presence.min_count
-        member.held_back = presence.held_back
+        member.period, member.waiting = presence.period, presence.waiting
+        member.min_count, member.held_back = presence.min_count, presence.held_back
+        member.rounds_left, member.gone = presence.rounds_left, presence.gone
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
-            member.untrained = self._federation.open_ended
             member.drift = drift.column_warnings(presence.shifted, presence.period)
-        for task in presence.changed:
-            self._federation.note(changed_data_warning(f"{task} of {client}"))
+            member.untrained = False
+        if presence.task in presence.gone:
+            member.untrained = False
+        else:
+            member.samples[presence.task] = presence.samples
+            member.untrained |= (
+                self._schedule.learns_every_task and member.task not in member.learnt
+            )
+        for revision in self._uncorrectable(client, presence):
+            accept_change(member, revision, round_, self._learning.learns_in_one_turn)
+            self._federation.note(changed_data_warning(f"{revision.period} of {client}"))
+        member.revised = presence.revisions
 
 
 def too_few_joined(joined: int, expected: int) -> str:

@@ -27,7 +27,10 @@ class SimulatedRoster(Roster):
         rows = (row for data in described for row in data.partition)
         self._partition = sorted(rows, key=lambda row: (row.client, row.task))
         if federation.agreement is None or federation.open_ended:
-            federation.categories = merged_categories(data.categories for data in described)
+            counts = [data.categories for data in described]
+            if self._has_deleted_periods:  # the model still knows their categories
+                counts.append(federation.categories)
+            federation.categories = merged_categories(counts)
             federation.notes = described[0].notes
         if federation.open_ended:  # such rounds reach every period
             federation.notes = [n for n in federation.notes if n.kind != "unreached periods"]
@@ -36,7 +39,7 @@ class SimulatedRoster(Roster):
             starts = {c: period for data in described for c, period in data.first_periods.items()}
             names = sorted(moments)
             at_start = without_hindsight([moments[c] for c in names], [starts[c] for c in names])
-            federation.agreement = agree(hellos, at_start, self._config.scenario.max_classes)
+            federation.agreement = agree(hellos, at_start, max_classes=None)
         return federation.agreement
 
     def partition(self) -> list[PartitionRow]:
@@ -47,6 +50,11 @@ class SimulatedRoster(Roster):
             for row in self._partition
             if not members[row.client].withdrawal or row.task <= members[row.client].task
         ]
+
+    @property
+    def _has_deleted_periods(self) -> bool:
+        histories = self._task.simulation.histories.values() if self._task.simulation else ()
+        return any(record.is_gone for history in histories for record in history)
 
     def _ask_presence(self, record: RoundRecord) -> list[Delivery]:
         asked = self._expected_progress(record.round)

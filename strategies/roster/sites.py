@@ -75,8 +75,7 @@ class SiteRoster(Roster):
         ]
 
     def next_roll_call(self, clients: Iterable[str], round_: int) -> dict[str, Progress]:
-        is_last = not self._federation.open_ended and round_ >= self._config.scenario.total_rounds
-        return {} if is_last else self._progress(clients, round_ + 1)
+        return {} if self._schedule.is_last(round_) else self._progress(clients, round_ + 1)
 
     def keep_early_answers(self, deliveries: Iterable[Delivery], round_: int) -> None:
         for delivery in deliveries:
@@ -179,13 +178,13 @@ class SiteRoster(Roster):
             return self._federation.members.get(client, Member()).node
         return super()._owner_of(client)
 
-    def _objection(self, agreement: Agreement, member: Member, presence: Presence) -> str | None:
+    def _objection(self, agreement: Agreement, client: str, presence: Presence) -> str | None:
         # No site sees another's files, so only the server can compare their spellings.
         if self._config.data.get("exact_names") is False and (
             complaint := misspelling(agreement, new_labels(agreement, presence))
         ):
             return complaint
-        return super()._objection(agreement, member, presence)
+        return super()._objection(agreement, client, presence)
 
     def _agree(self, hellos: Mapping[str, Hello], record: RoundRecord) -> Agreement:
         """Agree on the commonest form of data, and leave out the sites that have another."""

@@ -120,7 +120,13 @@ class SiteTasks(Sequence[Task]):
         self._site = site
         self._paths = paths
         self._built: list[Task] = []
+        self._names_in_log: set[str] = set()
         self._spellings = Spellings()
+
+    @property
+    def periods(self) -> list[str]:
+        """These are the tasks' names, for which none of them is read."""
+        return [*map(period_name, self._paths)]
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -147,7 +153,7 @@ class SiteTasks(Sequence[Task]):
         if not self._site.options.exact_names:
             self._spellings.add(str(path), dataset)
         task_name = period_name(path)
-        names_in_log = {part.logged_as for task in self._built for part in task}
+        names_in_log = set(self._names_in_log)
         parts = []
         for index in np.unique(dataset.train.y).tolist():
             label = dataset.classes[index]
@@ -157,6 +163,7 @@ class SiteTasks(Sequence[Task]):
             rows = {split: np.flatnonzero(getattr(dataset, split).y == index) for split in SPLITS}
             origin = (site, version, index)
             parts.append(IndexedPart(label, name, dataset, rows, site, origin, entry=task_name))
+        self._names_in_log = names_in_log
         return tuple(parts)
 
 

@@ -42,6 +42,7 @@ def migrate_checkpoint(values: Json, folder: Path) -> Json:
     federation = _with_learnt_tasks(federation, pd.concat(logs.values()))
     federation = _with_last_model(federation, run["config"]["scenario"])
     federation["shuffled_tasks"] = _shuffled_tasks(federation, run["config"]["scenario"])
+    federation["learnt_through"] = _learnt_through(federation)
     notes = []
     if OLD_SELECTOR in run["replaced"]:
         selector = run["config"]["strategy"]["_target_"]
@@ -91,6 +92,13 @@ def _with_last_model(federation: Json, scenario: Json) -> Json:
         for name, member in federation["members"].items()
     }
     return federation | {"models": [federation["round"]], "members": members}
+
+
+def _learnt_through(federation: Json) -> int:
+    """Return the last round if every client has trained on its task, so that none need wait."""
+    members = (each for each in federation["members"].values() if not each.get("withdrawal"))
+    is_all_learnt = all(each["task"] in (0, *each["learnt"]) for each in members)
+    return int(federation["round"]) if is_all_learnt else 0
 
 
 def _shuffled_tasks(federation: Json, scenario: Json) -> int:

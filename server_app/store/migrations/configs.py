@@ -70,6 +70,7 @@ _OLD_SELECTORS = {
     for module in ("literature", "superseded")
     for name in ("FairFedCs", "Oort", "PowerOfChoice")
 }
+_STUDIES_OF_SELECTORS = ("churn", "study", "study_churn", "thesis")
 _OLD_FEDCIL = ("continual.methods.fedcil.FedCil", "continual.methods.fedcil.method.FedCil")
 # That class's defaults, where they differ from those of `FedCIL`.
 _OLD_FEDCIL_DEFAULTS = {
@@ -157,6 +158,9 @@ def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
     config.pop("column_kinds", None)  # the model's inputs show them
     if config.pop("reader_version", 2) == 1 and has_played:
         replaced.append(OLD_READER)
+    if isinstance(config.get("scenario"), dict):
+        is_study = config.get("experiment") in _STUDIES_OF_SELECTORS
+        config["scenario"] = config["scenario"] | {"learn_every_task": not is_study}
     if _target(config, "strategy") in _OLD_SELECTORS and has_played:
         replaced.append(OLD_SELECTOR)
         # Reports group runs by this name, and must not pool the two forms of a selector.
