@@ -73,7 +73,7 @@ def logistic_regression() -> Pipeline:
 
 
 def boosting(x: pd.DataFrame, seed: int) -> Pipeline:
-    """Return gradient boosting for these columns. Without a penalty it diverges on rare classes."""
+    """Return gradient boosting for these columns. With no penalty it diverges on rare classes."""
     words = OrdinalEncoder(
         handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=MOST_CATEGORIES
     )

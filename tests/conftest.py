@@ -49,5 +49,5 @@ def shared():
 
 @pytest.fixture
 def highest_score_answers(monkeypatch):
-    """Closing rounds score as formats 1 and 2 did, so that a resumed log can equal its release's."""
+    """Closing rounds score as formats 1 and 2 did, so that a resumed log equals its release's."""
     monkeypatch.setattr("strategies.strategy.may_change_answers", lambda *_: False)

@@ -31,7 +31,7 @@ _MONTH_PATTERNS = [
         rf"{_PART_OF_YEAR}{_GAP}{_YEAR}",
         rf"{_YEAR}{_GAP}{_PART_OF_YEAR}",
         rf"(?P<month>{dates.MONTH})[-']?(?P<short_year>\d\d)",  # Excel writes Jan-24
-        rf"q(?P<quarter>[1-4])[-_/.' ](?P<short_year>\d\d)",
+        r"q(?P<quarter>[1-4])[-_/.' ](?P<short_year>\d\d)",
         rf"(?P<month>{dates.MONTH})",
     )
 ]

@@ -32,7 +32,7 @@ def write(file, labels, header="v,label"):
 
 
 def real_site(name, folder, seed=0, drafted_from=None, **options):
-    """A site's streams, with a schema that is drafted from its own tables unless others are given."""
+    """A site's streams, with a schema drafted from its own tables unless others are given."""
     text = drafted_text([drafted_from or folder], Table(**options))
     with tempfile.TemporaryDirectory() as elsewhere:
         Path(elsewhere, "schema.yaml").write_text(text)
@@ -102,7 +102,7 @@ def test_the_schema_decides_the_columns(tmp_path):
 
 def test_a_real_site_refuses_a_table_without_a_schema(tmp_path):
     write(tmp_path / "1.csv", "ab")
-    with pytest.raises(UserError, match="needs a schema. Draft one with `faircfl schema"):
+    with pytest.raises(UserError, match=r"needs a schema\. Draft one with `faircfl schema"):
         _ = Sites().site("s", tmp_path, 0).spec
 
 

@@ -80,7 +80,7 @@ def test_appending_keeps_all_that_the_schema_said(draft):
     assert len(after.columns["lactate"].quantiles) > 20 and "new" in after.columns
     layout = Layout.first(before, may_grow=True)
     assert layout.with_appended(after).inputs == layout.inputs
-    with pytest.raises(UserError, match="only grow by appending.*a label is gone.*'ward'"):
+    with pytest.raises(UserError, match=r"only grow by appending.*a label is gone.*'ward'"):
         Layout.first(after, may_grow=True).with_appended(before)
 
 
@@ -121,7 +121,7 @@ def test_a_schema_that_is_written_by_hand_gives_the_roles(tmp_path):
     data = source.load(0)
     assert (data.classes, data.tasks) == (("no", "yes"), ("1", "2"))
     assert data.spec.table.schema.columns["age"].quantiles[:3] == (0, 5, 10)
-    with pytest.raises(UserError, match="data.label is 'age', but the schema has 'ill'"):
+    with pytest.raises(UserError, match=r"data\.label is 'age', but the schema has 'ill'"):
         Table(path=source.path, schema=source.schema, label="age").load(0)
 
 

@@ -143,7 +143,8 @@ def test_look_alike_labels_need_exact_names(table):
 
 def test_notes_say_how_each_column_was_read(table):
     rows = (
-        f"{i},{'ab'[i % 2]},{i * i % 7}.5,{i % 2},2024-01-{i + 1:02},Ann {i},0{i % 3}1,{i % 4 + 2},y\n"
+        f"{i},{'ab'[i % 2]},{i * i % 7}.5,{i % 2},2024-01-{i + 1:02},"
+        f"Ann {i},0{i % 3}1,{i % 4 + 2},y\n"
         for i in range(25)
     )
     notes = table("n,city,width,wet,day,who,zip,shop_id,label\n" + "".join(rows)).load(0).notes
