@@ -65,7 +65,7 @@ def rows_of(run: faircfl.Run) -> Rows:
 
 
 def logistic_regression() -> Pipeline:
-    """Return a model that scales the numbers, flags empty cells, and one-hot codes other columns."""
+    """Return a model that scales the numbers, flags empty cells, and one-hot codes the rest."""
     numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
     words = OneHotEncoder(handle_unknown="ignore")
     columns = make_column_transformer((numbers, _NUMBERS), (words, _WORDS), sparse_threshold=0)
@@ -73,7 +73,7 @@ def logistic_regression() -> Pipeline:
 
 
 def boosting(x: pd.DataFrame, seed: int) -> Pipeline:
-    """Return gradient boosting for these columns. With no penalty it diverges on rare classes."""
+    """Return gradient boosting for these columns. Unpenalised, it diverges on rare classes."""
     words = OrdinalEncoder(
         handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=MOST_CATEGORIES
     )
