@@ -1,6 +1,7 @@
 """A learner trains and scores the clients that a node hosts."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Any, cast
 
@@ -94,7 +95,8 @@ class Learner:
         evaluator = self._evaluator(request)
         for client in request.clients:
             with reply.catching(client):
-                tasks, answer = self._tasks_met(request, client), Margins(margins={})
+                tasks = self._tasks_met(request, client)
+                answer = Margins(margins={}, training=_training_counts(agreement, tasks))
                 if self._method.personal:
                     self._use_personal_model(evaluator, request, reply, client)
                     answer.margins["personal"] = evaluator.margins(agreement, tasks)
@@ -198,6 +200,15 @@ def first_job(
         state=State(),
         groups=np.concatenate([groups_of(p, "train") for p in parts]) if setup.grouped else None,
     )
+
+
+def _training_counts(agreement: Agreement, tasks: dict[int, Task]) -> dict[int, int]:
+    """Return how many training samples of each class these tasks have."""
+    counts = Counter[int]()
+    for task in tasks.values():
+        for part in task:
+            counts[agreement.labels.index(part.label)] += part.count("train")
+    return dict(sorted(counts.items()))
 
 
 def _training(result: Trained) -> Training:

@@ -132,6 +132,10 @@ def _require_large(samples: int, policy: Policy) -> int:
     return samples
 
 
+def _require_large_classes(samples: Mapping[int, int], policy: Policy) -> dict[int, int]:
+    return {number: _require_large(count, policy) for number, count in samples.items()}
+
+
 def _require_large_cells(counts: Mapping[str, tuple[int, int]], policy: Policy) -> Any:
     for _correct, samples in counts.values():
         _require_large(samples, policy)
@@ -196,7 +200,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "own": _unchanged,  # correct answers, on the samples that `counts` has passed
         "bins": _merge_small_bins,
     },
-    Margins: {"margins": _merge_small_margin_bins},
+    Margins: {"margins": _merge_small_margin_bins, "training": _require_large_classes},
     Failure: {"text": _shorten_at_real_site, "kind": _unchanged},
     Refusal: {"failure": _nested, "site": _unchanged},
     Acknowledgement: {},

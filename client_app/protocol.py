@@ -411,6 +411,7 @@ class Margins(Model):
     """A client sends the `continual.calibration.MarginCounts` of each model that it has."""
 
     margins: dict[Owner, dict[int, dict[int, tuple[Tally, Tally]]]]
+    training: dict[int, Tally] = Field(default_factory=dict)  # its training samples, by class
 
 
 Answer = TypeVar("Answer")

@@ -45,6 +45,7 @@ def fit_calibration(
     clients: Iterable[Mapping[int, Mapping[int, tuple[int, int]]]],
     most_samples: float,
     with_offsets: bool = True,
+    training: Mapping[int, int] | None = None,
 ) -> Calibration | None:
     """Return the calibration that fits all clients' counts, or None if they hold no sample.
 
@@ -53,6 +54,8 @@ def fit_calibration(
         most_samples: how many different samples there can be. Clients may share samples, so
             counts that come to more are scaled down to this.
         with_offsets: whether classes get offsets, which can change which is the likeliest.
+        training: the clients' training samples of each class. With offsets, the probabilities
+            follow these shares, which are far surer than those of the few validation samples.
     """
     found = []
     for counts in clients:
@@ -64,6 +67,9 @@ def fit_calibration(
     weight = min(1.0, max(most_samples, 1) / positives.sum())
     positives, negatives = weight * positives, weight * negatives
     classes, class_of_row = np.unique(numbers.astype(np.int64), return_inverse=True)
+    if with_offsets and training:
+        sizes = np.array([training.get(number, 0) for number in classes.tolist()])
+        positives, negatives = _at_shares(sizes, class_of_row, positives, negatives)
     middles = middles_of(bins)
     # The search works best on margins of about 1.
     scale = float(np.median(np.abs(middles[middles != 0]))) if middles.any() else 1.0
@@ -82,6 +88,18 @@ def fit_calibration(
     curve = min(_fit(rows, np.maximum(least, deviation)) for deviation in OFFSET_DEVIATIONS)
     offsets = dict(zip(classes.tolist(), curve.offsets, strict=True))
     return Calibration(curve.slope / scale, offsets, round(positives.sum()))
+
+
+def _at_shares(
+    sizes: np.ndarray, class_of_row: np.ndarray, positives: np.ndarray, negatives: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the counts, weighted so that the classes are as common as their `sizes` say."""
+    own, others = (np.bincount(class_of_row, each) for each in (positives, negatives))
+    shares = sizes / max(sizes.sum(), 1)
+    can_weigh = (own > 0) & (others > 0) & (shares > 0) & (shares < 1)
+    own_weight = np.where(can_weigh, shares * (own + others) / own.clip(min=1e-9), 1)
+    others_weight = np.where(can_weigh, (1 - shares) * (own + others) / others.clip(min=1e-9), 1)
+    return positives * own_weight[class_of_row], negatives * others_weight[class_of_row]
 
 
 def _fit(rows: _Rows, deviation: np.ndarray) -> _Curve:

@@ -1,5 +1,6 @@
 """This is the server's half of calibration: it picks whom to ask for margins, and fits them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import get_args
 
@@ -60,9 +61,10 @@ def fit_calibrations(
     # Simulated clients may all hold the same validation samples, which must not count many times.
     training_samples = sum(sum(member.samples.values()) for member in members.values())
     most_samples = training_samples * VALIDATION_SHARE / (1 - VALIDATION_SHARE - TEST_SHARE)
+    training = sum((Counter(each.training) for each in answers), Counter[int]())
     fitted = {
         owner: fit_calibration(
-            (each.margins.get(owner, {}) for each in answers), most_samples, with_offsets
+            (each.margins.get(owner, {}) for each in answers), most_samples, with_offsets, training
         )
         for owner in get_args(Owner)
     }

@@ -68,3 +68,15 @@ def test_constant_scores_give_the_labels_shares_and_no_samples_give_nothing():
     found = fit_calibration([count_margins(scores, labels, range(3))], 1000)
     assert chances(found, scores)[0] == pytest.approx([0.7, 0.2, 0.1], abs=0.005)
     assert fit_calibration([{}], 10) is None
+
+
+def test_a_label_that_validation_has_too_often_is_as_likely_as_training_says():
+    scores, labels, gap = two_labels(20_000, 1)
+    lopsided = (labels == 1) | (np.arange(len(labels)) % 3 == 0)
+    counts = [count_margins(scores[lopsided], labels[lopsided], [0, 1])]
+    training = dict(enumerate(np.bincount(labels).tolist()))
+    errors = [
+        np.abs(chances(found, scores)[:, 1] - expit(1.5 * gap - 1)).max()
+        for found in (fit_calibration(counts, 20_000, True, each) for each in (training, None))
+    ]
+    assert errors[0] < 0.02 and errors[1] > 0.2
