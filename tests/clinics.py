@@ -70,26 +70,34 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-# Forks once everything is imported. Each child dies at a later fsync, until one gets through.
+# Forks once everything is imported. Each child meets the fault at a later fsync, until one gets
+# through. A disk that is full stays so.
 _KILLER = """
-import itertools, os, shutil, signal, sys
+import errno, itertools, os, shutil, signal, sys
 from faircfl import Ridge, resume, sweep, withdraw
 from faircfl.cli import main
-folder, step, command, *words = sys.argv[1:]
-for number in itertools.count(1, int(step)):
-    copy = shutil.copytree(folder, f"{folder}-killed-{number}")
+folder, step, fault, command, *words = sys.argv[1:]
+def faulty(file):
+    global left
+    if (left := left - 1) > 0:
+        return fsync(file)
+    if fault == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    raise OSError(errno.ENOSPC, "No space left on device")
+for left in itertools.count(1, int(step)):
+    copy = shutil.copytree(folder, f"{folder}-killed-{left}")
     if not (child := os.fork()):
-        left, fsync = itertools.count(number - 1, -1), os.fsync
-        os.fsync = lambda file: fsync(file) if next(left) else os.kill(os.getpid(), signal.SIGKILL)
+        fsync, os.fsync = os.fsync, faulty
         os._exit(main([command, copy, *words]))
-    if (ended := os.waitpid(child, 0)[1]) != signal.SIGKILL:
+    ended = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if ended != (-signal.SIGKILL if fault == "kill" else 2):
         sys.exit(ended != 0)
 """
 
 
-def killed_copies(folder, command, *words, step=1):
-    """Copies of the run, in which the command was killed at every `step`th write to disk."""
-    program = [sys.executable, "-c", _KILLER, str(folder), str(step), command, *words]
+def killed_copies(folder, command, *words, step=1, fault="kill"):
+    """Copies of the run, in which the command met the fault at every `step`th write to disk."""
+    program = [sys.executable, "-c", _KILLER, str(folder), str(step), fault, command, *words]
     subprocess.run(program, check=True, timeout=900, stdout=subprocess.DEVNULL)
     return sorted(folder.parent.glob(f"{folder.name}-killed-*"))
 
