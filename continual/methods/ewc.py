@@ -1,6 +1,6 @@
 """This module holds elastic weight consolidation, with and without federated averaging."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -56,7 +56,7 @@ class Ewc(FineTuning):
 
     def steering(self, setup: Setup, job: Job, network: Network) -> Steering:
         """Return a function that adds the gradient of the earlier tasks' penalty."""
-        earlier = earlier_penalty(job)
+        earlier = earlier_penalty(client_state(job, network), job.task)
         if not earlier:
             return super().steering(setup, job, network)
         stiffness = self.strength * network.tensor(earlier["fisher"])
@@ -72,12 +72,12 @@ class Ewc(FineTuning):
         fisher = fisher_information(network, weights, x, mask, generator)
         # The task's data is gone by the time it is known to be over, so every round measures
         # a few samples, into a mean that favours the latest rounds.
-        state, rounds = ClientState.of(job.state), 1.0
+        state, rounds = client_state(job, network), 1.0
         if state.task == job.task:
             rounds += self.fisher_decay * state.rounds
             fisher = network.tensor(state.current["fisher"]).lerp_(fisher, 1 / rounds)
         current = {"fisher": to_array(fisher), "anchor": to_array(weights)}
-        return ClientState(earlier_penalty(job), current, job.task, rounds).pack()
+        return ClientState(earlier_penalty(state, job.task), current, job.task, rounds).pack()
 
 
 @dataclass(frozen=True)
@@ -90,14 +90,23 @@ class FedAvgEwc(Ewc):
     federated: ClassVar[bool] = True
 
 
-def earlier_penalty(job: Job) -> Arrays:
+def client_state(job: Job, network: Network) -> ClientState:
+    """Return the client's state. A penalty puts no hold on the classes that came after it."""
+    state = ClientState.of(job.state)
+    earlier, current = (
+        {name: network.widened(vector) for name, vector in penalty.items()}
+        for penalty in (state.earlier, state.current)
+    )
+    return replace(state, earlier=earlier, current=current)
+
+
+def earlier_penalty(state: ClientState, task: int) -> Arrays:
     """Return the `fisher` and `anchor` of one penalty with the gradient of all earlier tasks'.
 
     The result is empty in a client's first task.
     """
-    state = ClientState.of(job.state)
     earlier, ended = state.earlier, state.current
-    if state.task == job.task:
+    if state.task == task:
         return earlier
     if not earlier:
         return ended

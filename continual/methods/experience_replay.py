@@ -11,7 +11,7 @@ from continual.methods.gradient import GradientMethod, TrainingContext
 from continual.methods.network import Network
 from continual.methods.stored_samples import samples_to_keep
 from continual.models.base import Classifier
-from continual.state import State
+from continual.state import Arrays, State
 from faircfl.config.fields import Count
 
 
@@ -46,7 +46,7 @@ class FedAvgEr(GradientMethod):
         Each has its input `x`, its label `y`, its `task`, and a flag for each of that task's
         `classes`.
         """
-        stored = job.state.arrays
+        stored = _stored_samples(setup, job)
         if job.task in stored.get("task", ()):
             return job.state
         x, y = samples_to_keep(setup, job, self.memory_size)
@@ -61,9 +61,18 @@ class FedAvgEr(GradientMethod):
         return State({name: np.concatenate([stored[name], new[name]]) for name in new})
 
 
+def _stored_samples(setup: Setup, job: Job) -> Arrays:
+    """Return the client's stored samples, with a flag for every class that there now is."""
+    stored = job.state.arrays
+    if not stored:
+        return {}
+    added = setup.capacity - stored["classes"].shape[1]
+    return stored | {"classes": np.pad(stored["classes"], [(0, 0), (0, added)])}
+
+
 def _earlier_samples(context: TrainingContext) -> list[Tensor]:
     """Return the earlier tasks' inputs, labels and class masks, or nothing in a first task."""
-    stored, job = context.job.state.arrays, context.job
+    stored, job = _stored_samples(context.setup, context.job), context.job
     if not stored:
         return []
     rows = stored["task"] != job.task

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
 from continual.methods.classifier import loaded_classifier, new_classifier
 from continual.state import Memory, State, weights_of
@@ -32,6 +34,16 @@ class Frozen(Method):
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
         return server
+
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        """Score each new class a little below the first class, so that no answer changes."""
+        added = setup.capacity - capacity_before
+        rows, biases = server.arrays["head.weight"], server.arrays["head.bias"]
+        head = {
+            "head.weight": np.concatenate([rows, rows[:1].repeat(added, axis=0)]),
+            "head.bias": np.concatenate([biases, biases[:1].repeat(added) - 1]),
+        }
+        return State(server.arrays | head)
 
     def train(self, setup: Setup, job: Job) -> Trained:
         return Trained(State(), State())

@@ -9,11 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from continual.methods.base import Job, Predictor, Setup, Trained, Update, average, require_like
+from continual.methods.base import (
+    Job,
+    Predictor,
+    Setup,
+    Trained,
+    Update,
+    average,
+    is_built_in,
+    require_like,
+)
 from continual.methods.classifier import new_classifier
 from continual.methods.descent import Descent, competing_classes, require_plain
 from continual.methods.limits import require_converging
 from continual.methods.network import Network
+from continual.methods.rehearsal import rehearse_widening
+from continual.methods.widening import widened_arrays, widened_head
 from continual.models.base import Classifier
 from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, prefixed, under
@@ -69,7 +80,8 @@ class TrainingContext:
     def received(self) -> Classifier:
         """This is a frozen model with the weights in `start`, to stay near or to distil from."""
         model = new_classifier(self.setup)
-        weights = {name: torch.tensor(array) for name, array in self.start.items()}
+        start = widened_head(self.start, self.setup.capacity)
+        weights = {name: torch.tensor(array) for name, array in start.items()}
         model.load_state_dict(weights, strict=False)
         return model.to(self.setup.device).requires_grad_(False).eval()
 
@@ -148,6 +160,24 @@ class GradientMethod(Descent):
         # NumPy readily turns float32 into float64, which the clients could not send back.
         return State({name: np.asarray(merged[name], a.dtype) for name, a in server.arrays.items()})
 
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        """Return the server's state, with the new classes' weights as they are in `initial`.
+
+        Raises:
+            UserError: if a subclass keeps something that does not fit the new capacity.
+        """
+        fresh = self.initial(setup).arrays
+
+        def widen(state: State) -> State:
+            arrays = widened_arrays(state.arrays, fresh, capacity_before, setup.capacity)
+            return State(arrays, state.values)
+
+        widened = widen(server)
+        if not is_built_in(type(self)):
+            brief = replace(self, local_steps=1, local_epochs=None)
+            rehearse_widening(brief, setup, capacity_before, widen)
+        return widened
+
     def train(self, setup: Setup, job: Job) -> Trained:
         """Train the client's model and, with `ditto`, its personal one."""
         personal = self._personal_model(job.state)
@@ -176,7 +206,7 @@ class GradientMethod(Descent):
 
         `pull` is the strength with which the weights are drawn to the shared ones.
         """
-        received = self._starting_weights(job.shared, job.state)
+        received = widened_head(self._starting_weights(job.shared, job.state), setup.capacity)
         shared = network.load(received) if pull else None
         weights = network.load(start).requires_grad_()  # last, so that its buffers stay
         mask = network.mask(competing_classes(setup, job))
@@ -213,6 +243,9 @@ class GradientMethod(Descent):
 
         It replaces what was kept before, and comes back as `job.state` in the next turn. Any turn
         may prove to be the client's last in a task, after which that task's data is gone.
+
+        A new class may have raised `setup.capacity` by then. `network.load` takes weights that were
+        exported for fewer classes, and `network.widened` pads a flat vector.
 
         Args:
             setup: the run's constants.

@@ -74,6 +74,11 @@ class Majority(Method):
     ) -> Remainder:
         raise UserError("the server keeps only the sum of all sites' counts")
 
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        state = ServerState.of(server)
+        counts = np.pad(state.counts, (0, setup.capacity - capacity_before))
+        return ServerState(counts, state.sent).pack()
+
     def release(self, server: State) -> State:
         return State(server.arrays)
 

@@ -13,6 +13,7 @@ from torch.func import functional_call
 
 from continual.methods.base import Setup
 from continual.methods.classifier import new_classifier
+from continual.methods.widening import FlatGrowth, widened_head
 from continual.state import Arrays, to_array
 
 
@@ -136,6 +137,16 @@ class Network:
         pieces = zip(self.shapes.items(), weights.split(self._sizes), strict=True)
         return {name: piece.view(shape) for (name, shape), piece in pieces}
 
+    def growth_from(self, size: int) -> FlatGrowth:
+        """Return how a flat vector of this size, perhaps for fewer classes, grows to fit."""
+        capacity, features = self._module.head.weight.shape
+        added = (len(self.initial_weights) - size) // (features + 1)
+        return FlatGrowth(capacity - added, capacity, features)
+
+    def widened(self, vector: np.ndarray) -> np.ndarray:
+        """Return a flat vector with zeros for any classes that came after it was made."""
+        return self.growth_from(len(vector)).vector(vector)
+
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return a copy of an array on the device."""
         return torch.tensor(array, device=self.device)
@@ -156,10 +167,11 @@ class Network:
     def load(self, arrays: Mapping[str, np.ndarray]) -> Tensor:
         """Take on the buffers of what `export` returned, and return its flat weights.
 
-        Empty `arrays` stand for the untrained classifier.
+        `arrays` may have been made for fewer classes. Empty ones stand for the untrained model.
         """
         if not arrays:
             return self.initial_weights.clone()
+        arrays = widened_head(arrays, self._module.head.out_features)
         self.load_buffers(arrays)
         flat = np.concatenate([arrays[name].ravel() for name in self.shapes])
         return torch.from_numpy(flat).to(self.device)

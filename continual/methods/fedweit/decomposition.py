@@ -59,7 +59,8 @@ class Decomposition:
 
     Args:
         network: the classifier that the weights are for.
-        state: what `pack` returned, or an empty state for a client that has not trained.
+        state: what `pack` returned, perhaps for fewer classes. It is empty for a client that has
+            not trained.
         sparsity: λ1, the weight of the L1 penalties.
         drift: λ2, the weight of the penalty on changing an earlier task.
 
@@ -78,6 +79,7 @@ class Decomposition:
         if self.current is None:
             self.base = network.initial_weights.clone()
         else:
+            state = State(_widened(state.arrays, network), state.values)
             self.base = network.tensor(state.arrays["base"])
         for task, classes in state.values.get("tasks", []):
             arrays = under(f"task.{task}", state.arrays)
@@ -153,3 +155,17 @@ class Decomposition:
         base = to_array(self.base)
         base[self.layout.covered_weights(shared["units"])] = shared["values"]
         self.base = self.network.tensor(base)
+
+
+def _widened(arrays: Arrays, network: Network) -> Arrays:
+    """Return a packed decomposition's arrays, with room for all the network's classes."""
+    growth, widened = network.growth_from(len(arrays["base"])), dict(arrays)
+    for name, array in arrays.items():
+        match name.split("."):
+            case ["base"] | ["task", _, "own"]:
+                widened[name] = growth.vector(array)
+            case ["task", _, "logits"]:  # a row of the head is one unit
+                widened[name] = growth._replace(row=1).vector(array, FIRST_MASK_LOGIT)
+            case ["task", _, "knowledge", _, "indices"]:
+                widened[name] = growth.indices(array, len(network.initial_weights))
+    return widened

@@ -13,13 +13,11 @@ from continual.methods.fedweit.decomposition import Decomposition
 from continual.methods.fedweit.sparse import Layout, largest_entries
 from continual.methods.limits import require_converging
 from continual.methods.network import Network
+from continual.methods.widening import NEVER_LEARNT, FlatGrowth
 from continual.runtime.seeding import numpy_generator
 from continual.state import Arrays, Memory, State, TypedState, prefixed, to_array, under
 from faircfl.config.fields import Positive, Share, Weight, Whole
 from faircfl.core.errors import UserError
-
-# The score of a class that none of the client's tasks held.
-NEVER_LEARNT = -1e9
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,15 @@ class ServerState(TypedState):
         reported: for each client, its tasks that are in the knowledge base.
         units: packed bits for the units of the base that any client last sent.
         values: the mean weights of those units.
+        made_for: for each key of the knowledge base that was stored before the capacity last grew,
+            the capacity that it had.
     """
 
     layout: Sequence[Sequence[int]]
     reported: dict[str, list[int]]
     units: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
     values: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    made_for: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class FedWeit(Descent):
         self, setup: Setup, server: State, memory: Memory, client: str, task: int
     ) -> State:
         """Return a random sample of others' adaptive weights, until the client reports the task."""
-        reported = ServerState.of(server).reported
+        state = ServerState.of(server)
+        reported = state.reported
         if task in reported.get(client, []):
             return State()
         keys = []
@@ -98,7 +100,7 @@ class FedWeit(Descent):
         chosen = order[: self.knowledge_size]
         arrays: Arrays = {}
         for number, index in enumerate(chosen):
-            arrays |= prefixed(str(number), memory.get(keys[index]).arrays)
+            arrays |= prefixed(str(number), _knowledge(setup, state, memory, keys[index]))
         return State(arrays, {"entries": len(chosen)})
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
@@ -127,7 +129,21 @@ class FedWeit(Descent):
         units = np.bitwise_or.reduce([update.state.arrays["base.units"] for update in updates])
         sent = samples > 0
         values = (sums[sent] / samples[sent]).astype(np.float32)
-        return ServerState(state.layout, reported, units, values).pack()
+        renewed = {_knowledge_key(update.client, update.task) for update in updates}
+        made_for = {key: size for key, size in state.made_for.items() if key not in renewed}
+        return ServerState(state.layout, reported, units, values, made_for).pack()
+
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        """Return the server's state with the new classes' units, which nobody has sent yet."""
+        state, layout = ServerState.of(server), ServerState.of(self.initial(setup)).layout
+        is_sent = np.unpackbits(state.units, count=Layout(state.layout).units)
+        units = np.packbits(FlatGrowth(capacity_before, setup.capacity, row=1).vector(is_sent))
+        made_for = {
+            _knowledge_key(client, task): capacity_before
+            for client, tasks in state.reported.items()
+            for task in tasks
+        }
+        return replace(state, layout=layout, units=units, made_for=made_for | state.made_for).pack()
 
     def train(self, setup: Setup, job: Job) -> Trained:
         """Train the base and the task's weights, and send the strongest parts of both."""
@@ -216,6 +232,16 @@ def l1_gradient(weights: Tensor, gradient: Tensor, strength: float) -> tuple[Ten
     slope = gradient.add(signs, alpha=strength)
     slope.addcmul_(at_zero, gradient.clamp(-strength, strength), value=-1)
     return slope, signs.addcmul_(at_zero, slope.sign(), value=-1)
+
+
+def _knowledge(setup: Setup, server: ServerState, memory: Memory, key: str) -> Arrays:
+    """Return stored adaptive weights, with their indices in the model as it now is."""
+    adaptive = memory.get(key).arrays
+    if key not in server.made_for:
+        return adaptive
+    _, features = server.layout[-2]  # the head's rows come last but for its biases
+    growth = FlatGrowth(server.made_for[key], setup.capacity, features)
+    return adaptive | {"indices": growth.indices(adaptive["indices"], Layout(server.layout).size)}
 
 
 def _knowledge_key(client: str, task: int) -> str:
