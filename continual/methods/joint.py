@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from continual.methods.base import Job, Method, Predictor, Setup, Trained, Updat
 from continual.methods.class_weights import class_weights
 from continual.methods.classifier import loaded_classifier, new_classifier
 from continual.methods.limits import MAX_SAMPLES, Epochs, require_converging
+from continual.methods.widening import widened_head
 from continual.runtime import optimisers
 from continual.runtime.seeding import torch_generator
 from continual.state import Memory, State, TypedState, to_array, weights_of
@@ -76,6 +77,14 @@ class Joint(Method):
     ) -> State:
         return State(values={"wanted": _is_wanted(server, client, task)})
 
+    def can_correct(self, setup: Setup, server: State, client: str, task: int) -> bool:
+        return True
+
+    def instructions_to_correct(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
+        return State(values={"wanted": True})
+
     def train(self, setup: Setup, job: Job) -> Trained:
         """Send the task's raw samples, unless the server has them."""
         if not job.instructions.values["wanted"]:
@@ -88,7 +97,7 @@ class Joint(Method):
             "x": np.empty((update.samples, *setup.spec.shape), dtype),
             "y": np.empty(update.samples, np.int64),
         }
-        wanted = _is_wanted(server, update.client, update.task)
+        wanted = update.corrects or _is_wanted(server, update.client, update.task)
         require_like(update.state.arrays, template if wanted else {})
 
     def aggregate(
@@ -96,24 +105,39 @@ class Joint(Method):
     ) -> State:
         """Store the uploads, and train on the whole pool if that is due."""
         pool = Pool.of(server)
-        pooled = list(pool.pooled)
+        corrected = {(update.client, update.task) for update in updates if update.corrects}
+        pooled = [upload for upload in pool.pooled if tuple(upload[:2]) not in corrected]
         for update in updates:
             if update.state.arrays:
                 memory.put(_memory_key(update.client, update.task), update.state)
                 pooled.append((update.client, update.task, list(update.classes)))
         has_new_data = len(pooled) > len(pool.pooled)
         is_due = round_ >= setup.rounds if self.only_at_end else has_new_data
-        if not is_due:
+        starts_afresh = bool(corrected) and pool.weights is not None
+        if not (is_due or starts_afresh):
             return State(server.arrays, Pool(pooled, pool.weights).pack().values)
         uploads = [memory.get(_memory_key(client, task)).arrays for client, task, _ in pooled]
         x = np.concatenate([upload["x"] for upload in uploads])
         y = np.concatenate([upload["y"] for upload in uploads])
         counts = np.bincount(y, minlength=setup.capacity)
         weights = class_weights([classes for *_, classes in pooled], counts) ** self.balance
-        model = loaded_classifier(setup, server.arrays)
-        self._fit(setup, model, torch.from_numpy(x), torch.from_numpy(y), round_)
+        start, epochs = server.arrays, self.epochs
+        if starts_afresh:
+            # The model that the wrong data taught was trained once for each task.
+            trainings = 1 if self.only_at_end else len({task for _, task, _ in pooled})
+            start, epochs = self.initial(setup).arrays, trainings * self.epochs
+        model = loaded_classifier(setup, start)
+        replace(self, epochs=epochs)._fit(
+            setup, model, torch.from_numpy(x), torch.from_numpy(y), round_
+        )
         require_converging(model.parameters(), self.learning_rate)
         return State(weights_of(model), Pool(pooled, weights.tolist()).pack().values)
+
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        pool = Pool.of(server)
+        if pool.weights is not None:
+            pool = replace(pool, weights=pool.weights + [1.0] * (setup.capacity - capacity_before))
+        return State(widened_head(server.arrays, setup.capacity), pool.pack().values)
 
     def release(self, server: State) -> State:
         return State(server.arrays, {"weights": Pool.of(server).weights})

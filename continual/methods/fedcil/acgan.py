@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from continual.methods.base import Setup, is_built_in
+from continual.methods.fedcil.growth import load_frozen_generator
 from continual.models.base import Classifier
 from continual.models.blank import blank
 from continual.runtime.seeding import seeded_layers
-from continual.state import load_weights
 
 MOST_FITTED = 512  # samples of a class that its principal components come from
 SAMPLING_BATCH = {"cpu": 64, "cuda": 2048, "mps": 512}  # samples made in one pass
@@ -169,7 +169,7 @@ class Sampler:
         """Return a sample for each label from the generator with these weights, and its noise."""
         setup = self._setup
         if weights is not self._loaded:  # the global generator is asked three times in a row
-            load_weights(self._network, weights)
+            load_frozen_generator(self._network, weights, setup.capacity)
             self._loaded = weights
         on_device = torch.from_numpy(labels).to(setup.device)
         noise = self._noise.draw(on_device, self._source)

@@ -45,7 +45,8 @@ SERVER_FACTORS = 4, 3
 TABLE_SERVER_FACTORS = 12, 8  # a table's rows are cheap, and its classes overlap more
 MOST_POOLED = 2**24  # values in the samples of one consolidation; beyond it, batches repeat
 FEWEST_SENT = 8  # synthetic samples of each class that clients get
-# A withdrawal consolidates a new classifier in so many passes of so many steps, on new samples.
+# After a withdrawal or a correction, a new classifier is consolidated in so many passes of so many
+# steps, each on new samples.
 PASSES_AFRESH, STEPS_AFRESH = 20, 100
 
 
@@ -110,6 +111,9 @@ class KeptForm(Form):
             generator, owner = KeptGenerator.of(update.state), owner_of(update.client, update.task)
             memory.put(owner, generator.pack())
             archive = archive.with_generator(owner, update.classes, generator.counts)
+        if any(update.corrects for update in updates):
+            # Every client's critic started from the one that the wrong data taught.
+            return self._afresh(setup, archive, memory)
         critics = [KeptUpdate.of(update.state).critic for update in updates]
         critic = average(critics, [update.samples for update in updates])
         replay, x, y = self._draw_samples(setup, archive, memory, updates, round_)
@@ -122,6 +126,14 @@ class KeptForm(Form):
         """Return a server whose new classifier is consolidated from the others' generators."""
         whole = Archive.of(KeptServer.of(server).archive)
         archive = whole.only(lambda owner: client_of(owner) != client)
+        return Remainder(
+            self._afresh(setup, archive, memory),
+            np.unique(archive.labels).tolist(),
+            [owner for owner in whole.owners if client_of(owner) == client],
+        )
+
+    def _afresh(self, setup: Setup, archive: Archive, memory: Memory) -> State:
+        """Return a server whose classifier has learnt from nothing but this archive."""
         from_all = replace(self.options, replay_scope="federation", replay_weight=0.5)
         afresh = KeptForm(replace(from_all, server_steps=STEPS_AFRESH))
         critic = self.options.initial_gan(setup).critic
@@ -129,11 +141,7 @@ class KeptForm(Form):
             replay, x, y = afresh._draw_samples(setup, archive, memory, [], number)
             critic = afresh._consolidated(setup, critic, x, y)
         averaged = self.options.moving_average({}, critic)
-        return Remainder(
-            KeptServer(critic, replay, archive.pack(), averaged).pack(),
-            np.unique(archive.labels).tolist(),
-            [owner for owner in whole.owners if client_of(owner) == client],
-        )
+        return KeptServer(critic, replay, archive.pack(), averaged).pack()
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
         replay = KeptGlobal.of(server).replay

@@ -17,11 +17,12 @@ from continual.methods.fedcil.acgan import (
     blank_network,
     to_device,
 )
+from continual.methods.fedcil.growth import load_frozen_generator
 from continual.methods.fedcil.mixture import Mixture
 from continual.methods.fedcil.state import KeptGenerator
 from continual.methods.fedcil.table_mixture import unpack_mixture
 from continual.runtime.seeding import numpy_generator, torch_generator
-from continual.state import Arrays, State, load_weights
+from continual.state import Arrays, State
 
 LARGEST_VALUE = 1e9  # in a sample; a generator that makes larger ones has overflowed
 
@@ -107,7 +108,7 @@ class KeptSampler:
         return add_residuals(setup, starts, residuals)
 
     def _run_network(self, weights: Arrays, noise: Tensor) -> Tensor:
-        load_weights(self._network, weights)
+        load_frozen_generator(self._network, weights, self._setup.capacity)
         with autocast(self._setup):
             chunks = noise.split(4 * SAMPLING_BATCH[self._setup.device.type])
             return torch.cat([self._network(chunk) for chunk in chunks]).float()

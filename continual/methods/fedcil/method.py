@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
 from continual.methods.base import Job, Method, Predictor, Remainder, Setup, Trained, Update
-from continual.methods.fedcil import graphs, loops
+from continual.methods.fedcil import graphs, growth, loops
 from continual.methods.fedcil.acgan import to_device
 from continual.methods.fedcil.averaged import AveragedForm
+from continual.methods.fedcil.correction import corrected
 from continual.methods.fedcil.form import Form
 from continual.methods.fedcil.kept import KeptForm
 from continual.methods.fedcil.options import FedCILOptions
@@ -23,6 +26,9 @@ from faircfl.core.errors import Diverged, UserError
 
 FEWEST_RANDOM_INPUTS = 4  # of the generator, beside the label's code
 MAX_PLANNED = 2**31  # values in the noise and samples of a turn, which are made before it starts
+# Once the capacity has grown, the server's state and its broadcast have a value of this name, which
+# takes the place of the option `noise`.
+GROWN_NOISE = "grown_noise"
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,7 @@ class FedCIL(FedCILOptions, Method):
             )
 
     def broadcast(self, server: State) -> State:
-        return self._form.broadcast(server)
+        return _with_noise_of(server, self._form.broadcast(server))
 
     def instructions(
         self, setup: Setup, server: State, memory: Memory, client: str, task: int
@@ -96,17 +102,36 @@ class FedCIL(FedCILOptions, Method):
         return self._form.instructions(server, client)
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
-        self._form.check_update(setup, server, update)
+        self._grown(server)._form.check_update(setup, server, update)
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        return self._form.aggregate(setup, server, memory, updates, round_)
+        merged = self._grown(server)._form.aggregate(setup, server, memory, updates, round_)
+        return _with_noise_of(server, merged)
 
     def without(
         self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
     ) -> Remainder:
-        return self._form.without(setup, server, memory, client)
+        remainder = self._grown(server)._form.without(setup, server, memory, client)
+        return remainder._replace(server=_with_noise_of(server, remainder.server))
+
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        """Return the server's state with wider networks, and with noise that has a longer code.
+
+        The noise keeps all its random numbers, since every earlier generator reads them.
+        """
+        before = self._grown(server).noise_format(replace(setup, capacity=capacity_before))
+        grown = replace(self, noise=before.size + setup.capacity - capacity_before)
+        grown._check_size(setup)
+        recipe = grown.recipe(setup)
+        growth.require_growing_generator(recipe.setup, recipe.noise, capacity_before)
+        widened = growth.widened_state(server, grown.initial_gan(setup).generator, setup.capacity)
+        return State(widened.arrays, widened.values | {GROWN_NOISE: grown.noise})
+
+    def can_correct(self, setup: Setup, server: State, client: str, task: int) -> bool:
+        """Return whether generators are kept, since only then is any part one task's alone."""
+        return self.keeps_generators
 
     def release(self, server: State) -> State:
         """Return the critic's weights, or their moving average if there is one."""
@@ -114,10 +139,13 @@ class FedCIL(FedCILOptions, Method):
         return State(state.averaged or state.critic)
 
     def illustrate(self, setup: Setup, server: State, count: int) -> dict[int, np.ndarray]:
-        return self._form.illustrate(setup, server, count)
+        return self._grown(server)._form.illustrate(setup, server, count)
 
     def train(self, setup: Setup, job: Job) -> Trained:
-        job = self._form.enter_task(setup, job)
+        if job.corrects:
+            grown = self._grown(job.shared)
+            return corrected(job, partial(grown.train, setup), grown.initial_gan(setup).critic)
+        job = self._enter_task(setup, job)
         [weights] = self.client_weights(setup, [job])
         return self._trained(job, weights)
 
@@ -125,6 +153,9 @@ class FedCIL(FedCILOptions, Method):
         """Train several clients: on a GPU as CUDA graphs side by side, and otherwise as usual."""
         if not graphs.can_capture(setup.device) or not self.shares_threads(setup):
             return super().train_together(setup, jobs)
+        if any(job.corrects for job in jobs):
+            # A correction's turns follow one another, and threads would spoil each other's graphs.
+            return super().train_together(replace(setup, workers=1), jobs)
         results = []
         for first in range(0, len(jobs), setup.workers):
             results += self._train_on_streams(setup, jobs[first : first + setup.workers])
@@ -133,7 +164,7 @@ class FedCIL(FedCILOptions, Method):
     def _train_on_streams(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
         """Train these clients at once, each on a CUDA stream, or singly if that fails."""
         try:
-            jobs = [self._form.enter_task(setup, job) for job in jobs]
+            jobs = [self._enter_task(setup, job) for job in jobs]
             results = self.client_weights(setup, jobs)
         except fallbacks.FallbackError:
             raise
@@ -162,17 +193,26 @@ class FedCIL(FedCILOptions, Method):
         with seeded_layers(setup.seed, "model"):
             critic = Classifier(setup.architecture, self.gan_setup(setup).spec, setup.capacity + 1)
         if weights := model.arrays or Gan.of(own).critic:
-            load_weights(critic, weights)
+            load_weights(critic, growth.widened_critic(weights, setup.capacity))
         to_device(critic, setup).eval()
         return lambda x, task: critic(x)[:, :-1]
 
     def client_weights(self, setup: Setup, jobs: Sequence[Job]) -> list[Arrays]:
         """Return the weights of each client's GAN after its turn."""
-        return loops.run(self.recipe(setup), [self.client_work(setup, job) for job in jobs])
+        recipe = self._grown(jobs[0].shared).recipe(setup)
+        return loops.run(recipe, [self.client_work(setup, job) for job in jobs])
 
     def client_work(self, setup: Setup, job: Job) -> loops.Work:
         """Return the weights that a client starts from, and the plan of its batches."""
-        return self._form.client_work(setup, self._form.enter_task(setup, job))
+        return self._grown(job.shared)._form.client_work(setup, self._enter_task(setup, job))
+
+    def _enter_task(self, setup: Setup, job: Job) -> Job:
+        """Return the job with the client's state ready for its task and for the capacity."""
+        grown = self._grown(job.shared)
+        if GROWN_NOISE in job.shared.values:
+            fresh = grown.initial_gan(setup).generator
+            job = replace(job, state=growth.widened_state(job.state, fresh, setup.capacity))
+        return grown._form.enter_task(setup, job)
 
     def _trained(self, job: Job, weights: Arrays) -> Trained:
         """Return the result of a turn that ended with these weights, or raise Diverged."""
@@ -180,6 +220,19 @@ class FedCIL(FedCILOptions, Method):
         loss = weights.loss if isinstance(weights, loops.TrainedWeights) else None
         return self._form.trained(job, Gan.of(State(weights)), loss)
 
+    def _grown(self, server: State) -> Self:
+        """Return the method with the size of noise that this state or broadcast calls for."""
+        if GROWN_NOISE not in server.values:
+            return self
+        return replace(self, noise=server.values[GROWN_NOISE])
+
     @property
     def _form(self) -> Form:
         return KeptForm(self) if self.keeps_generators else AveragedForm(self)
+
+
+def _with_noise_of(server: State, state: State) -> State:
+    """Return a state that a form has made from `server`, with any grown size of noise passed on."""
+    if GROWN_NOISE not in server.values:
+        return state
+    return State(state.arrays, state.values | {GROWN_NOISE: server.values[GROWN_NOISE]})

@@ -36,7 +36,7 @@ class FedCILOptions:
         initial_deviation: the standard deviation of normal initial weights. None keeps torch's own
             initialisation.
         noise: the number of the generator's inputs, the label's one-hot code among them. None is
-            the code and 12 more.
+            the code and 12 more. Each class that needs more room later adds an input.
         replay_weight: the replayed samples' share of the AC-GAN loss. 0 turns replay off.
         replay_scope: "own" replays only a client's own earlier classes, as published. "federation"
             replays every class that the federation knows.
