@@ -49,10 +49,16 @@ def build_setup(
         seed=options.seed,
         rounds=options.rounds,
         grouped=options.grouped,
+        natural_tasks=options.natural_tasks or _schema_names_tasks(spec),
         device=device,
         bfloat16=bfloat16,
         workers=options.workers or _default_workers(device, options.threads),
     )
+
+
+def _schema_names_tasks(spec: Spec) -> bool:
+    """Return whether a table's schema names the column of its clients or of its periods."""
+    return spec.table is not None and bool(spec.table.schema.client or spec.table.schema.period)
 
 
 def _default_workers(device: torch.device, threads: int) -> int:

@@ -85,6 +85,7 @@ class Alone(Method):
         """Play a whole round of the method, with this client as the only one picked."""
         if self.store is None:
             raise ValueError("a client that trains alone needs a store for the method's memory")
+        setup = replace(setup, natural_tasks=False)  # a client keeps nothing by period
         method, state = self.method, self._unpacked(setup, job.state)
         versions, known = dict(state.memory), tuple(state.known)
         memory = RoundMemory(self.store, versions, prefix=f"{job.client}\n")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from faircfl.config.fields import Count, Fraction, Positive, Share, Weight, Whole
+from faircfl.config.sources import has_natural_tasks
 
 # The entry of a method, selector, model or data set: its `name`, its class as `_target_`, and that
 # class's options. `faircfl.config.plugins` builds it.
@@ -160,6 +161,7 @@ class SetupOptions(Section):
     seed: Whole
     rounds: Count
     grouped: bool
+    natural_tasks: bool
     device: Device
     precision: Precision
     threads: Count
@@ -263,6 +265,7 @@ class Config(Section):
             seed=self.seed,
             rounds=self.scenario.total_rounds,
             grouped=self.has_groups,
+            natural_tasks=has_natural_tasks(self.data),
             device=self.device,
             precision=self.precision,
             threads=self.threads,

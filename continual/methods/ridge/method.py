@@ -1,7 +1,7 @@
 """This module holds the ridge method: clients send sums once a task, and the server solves."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 
 from continual.methods.base import (
-    BadUpdate,
+    Contribution,
     Job,
     Method,
     Predictor,
@@ -21,48 +21,26 @@ from continual.methods.base import (
     require_like,
 )
 from continual.methods.class_weights import class_weights
-from continual.methods.ridge.equalising import GroupSums, group_sums_template
+from continual.methods.ridge import undivided
+from continual.methods.ridge.checks import check_sums
+from continual.methods.ridge.equalising import GroupSums
 from continual.methods.ridge.features import KernelFeatures, cached_kernel_features
+from continual.methods.ridge.ledger import Ledger
 from continual.methods.ridge.ordered_features import OrderedFeatures, cached_ordered_features
 from continual.methods.ridge.personal import OwnSums, Shared, chosen_features
+from continual.methods.ridge.products import Products, is_worth_factoring
 from continual.methods.ridge.relevance import fit_by_relevance
-from continual.methods.ridge.sums import GROUPS, Sums, group_sums, zero_sums
+from continual.methods.ridge.server_state import ServerState
+from continual.methods.ridge.sums import GROUPS, Sums, with_classes
 from continual.methods.ridge.table_features import TableFeatures, table_features
 from continual.methods.ridge.tuning import best_fit
-from continual.state import Arrays, Memory, State, TypedState, prefixed, under
+from continual.state import Arrays, Memory, State, prefixed, under
 from faircfl.config.fields import Positive, Share, Weight
 from faircfl.core.errors import UserError
 
 MAX_FEATURES = 15_000  # whose sums just fit the default faults.max_reply_mb
 ROWS_AT_ONCE = 4096
-SUMS = "sums"  # their key in the memory
-ROUNDING = 1.001  # the factor by which a float32 sum may exceed its bound
 LOWEST_OWN_SCORE = 0.05  # bounds the lift of a class that the features cannot describe
-
-
-@dataclass(frozen=True)
-class ServerState(TypedState):
-    """The server keeps its solution. The sums themselves are in its memory.
-
-    Attributes:
-        weights: the shared classifier, of shape (features, classes).
-        sent: for each client, its last task that is in the sums.
-        tasks: the classes of every task in the sums.
-        unscaled: for personal heads, the "fitted" weights before any rescaling, and the "shift"
-            that equalising adds to them.
-        fit: the fit's "size", "plain" features, "penalty", "error" and "leverage". It is empty if
-            nothing needed them.
-        groups: the names of the groups in the sums.
-        withdrawals: the number of clients that have been taken out.
-    """
-
-    weights: np.ndarray
-    sent: dict[str, int]
-    tasks: list[list[int]]
-    unscaled: Arrays = field(default_factory=dict)
-    fit: dict[str, float] = field(default_factory=dict)
-    groups: list[str] = field(default_factory=list)
-    withdrawals: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,11 +51,14 @@ class Ridge(Method):
     its ΦᵀΦ, ΦᵀY and class counts once in each task, and the server adds them up. The result equals
     training on all the data at once. The run's model is not used.
 
+    Where the data names the clients or the periods, the server keeps each task's sums apart. It
+    can then correct any task, and it leaves out a client that clearly harms the others.
+
     This class has a fixed kernel and penalty by default, while `TunedRidge` chooses them.
 
     Attributes:
         features: the most features that are used. A small table gets fewer. A client sends
-            2 × features² bytes once a task.
+            up to 2 × features² bytes once a task.
         penalty: λ. None chooses it from the sums, and for a table one for each column.
         sharpness: γ in the Gaussian kernel exp(-γ |a - b|²) that random Fourier features
             approximate (Rahimi and Recht, 2007). None gives a constant, linear terms and waves from
@@ -118,6 +99,10 @@ class Ridge(Method):
         return type(self).aggregate is Ridge.aggregate
 
     @property
+    def learns_in_one_turn(self) -> bool:
+        return type(self).train is Ridge.train and type(self).aggregate is Ridge.aggregate
+
+    @property
     def only_slices_inputs(self) -> bool:
         return type(self).train is Ridge.train
 
@@ -136,7 +121,27 @@ class Ridge(Method):
         self, setup: Setup, server: State, memory: Memory, client: str, task: int
     ) -> State:
         """Tell a client whether the server still wants the sums of its task."""
-        return State(values={"wanted": _is_wanted(server, client, task)})
+        return State(values={"wanted": ServerState.of(server).lacks(client, task)})
+
+    def can_correct(self, setup: Setup, server: State, client: str, task: int) -> bool:
+        return ServerState.of(server).has_part(client, task)
+
+    def instructions_to_correct(
+        self, setup: Setup, server: State, memory: Memory, client: str, task: int
+    ) -> State:
+        """Ask for a task's sums again, and help the client to take the old ones out of its head.
+
+        The client gets the sums of its other tasks to start from. If some of those are undivided,
+        it gets the old sums of this task to subtract, which is less exact.
+        """
+        if not self.personalise:
+            return State(values={"wanted": True})
+        state = ServerState.of(server)
+        subtract = client in state.sent
+        tasks = [task] if subtract else [each for each in state.parts[client] if each != task]
+        sums = Ledger(state, memory, setup.capacity).sums_of((client, each) for each in tasks)
+        own = OwnSums.out_of(sums, *self._chosen_features(setup)).pack()
+        return State(own.arrays, own.values | {"wanted": True, "subtract": subtract})
 
     def train(self, setup: Setup, job: Job) -> Trained:
         """Send the task's sums if they are wanted, and add them to a personal head's own."""
@@ -145,85 +150,46 @@ class Ridge(Method):
         y, size = job.y.cpu().numpy(), self._features(setup).size
         member = y[:, None] == np.array(job.classes)
         names, in_group = self._groups(job)
-        products = np.zeros((size, size), np.float32, order="F")
+        # A subclass's own `train` or `aggregate` may rely on the products.
+        may_factor = setup.natural_tasks and self.learns_in_one_turn
+        products = Products(size, as_factor=may_factor and is_worth_factoring(len(y), size))
         totals = np.zeros((size, len(job.classes)), np.float32)
         group_totals = np.zeros((len(names), *totals.shape), np.float32)
-        columns, scales = chosen_features(self._features(setup).plain, size)
-        if job.state.arrays:
-            own = OwnSums.of(job.state)
-        else:
-            own = OwnSums.empty(len(columns), size, setup.capacity)
+        columns, scales = self._chosen_features(setup)
+        own = self._own_sums_before(setup, job) if self.personalise else None
         for start in range(0, len(job.x), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             phi = self.encode(setup, job.x[rows]).cpu().numpy()
             labels = member[rows].astype(np.float32)
-            # This adds φᵀφ to the upper triangle, in place.
-            products = scipy.linalg.blas.ssyrk(1.0, phi.T, 1.0, products, overwrite_c=True)
+            products.add(phi)
             totals += phi.T @ labels
             group_totals += phi.T @ (in_group[:, rows, None] * labels)
-            if self.personalise:
+            if own:
                 one_hot = np.equal.outer(y[rows], range(setup.capacity)).astype(np.float32)
                 own = own.adding(phi[:, columns] * scales, phi, one_hot)
-        triangle, _ = scipy.linalg.lapack.strttp(products)  # packs it, column by column
         counts = member.sum(0, dtype=np.int64)
-        sent = State({"products": triangle, "totals": totals, "counts": counts})
+        sent = State(products.to_send() | {"totals": totals, "counts": counts})
         if self.equalise:
             by_group = GroupSums(group_totals, in_group.astype(np.int64) @ member, names).pack()
             sent = State(sent.arrays | prefixed(GROUPS, by_group.arrays), by_group.values)
-        return Trained(sent, own.pack() if self.personalise else State())
+        return Trained(sent, own.pack() if own else State())
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         """Check that the update has the right form, and that some samples could have its sums."""
-        arrays = update.state.arrays
-        if not _is_wanted(server, update.client, update.task):
-            require_like(arrays, {})
-            return
-        size = self._features(setup).size
-        template = zero_sums(size, len(update.classes), np.float32)
-        if self.equalise:
-            names, known = update.state.values.get("names"), ServerState.of(server).groups
-            by_group = group_sums_template(names, known, size, len(update.classes))
-            template |= prefixed(GROUPS, by_group)
-        require_like(arrays, template)
-        counts = arrays["counts"]
-        if counts.min() < 0 or counts.max() > update.samples or counts.sum() != update.samples:
-            raise BadUpdate("its class counts do not add up to its samples")
-        # No sample's features are longer than 1.
-        diagonal = arrays["products"][np.cumsum(np.arange(1, size + 1)) - 1]
-        if (
-            diagonal.min() < 0
-            or diagonal.sum(dtype=np.float64) > ROUNDING * update.samples
-            or np.abs(arrays["products"]).max() > ROUNDING * diagonal.max()
-            or (np.abs(arrays["totals"]).max(0) > ROUNDING * counts).any()
-            or (self.equalise and not group_sums(update.state).could_be_among(counts, ROUNDING))
-        ):
-            raise BadUpdate(f"no {update.samples} samples have these sums")
+        state, which = ServerState.of(server), (update.client, update.task)
+        if state.lacks(*which) or (update.corrects and state.has_part(*which)):
+            check_sums(update, len(state.weights), state.groups if self.equalise else None)
+        else:
+            require_like(update.state.arrays, {})
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Iterable[Update], round_: int
     ) -> State:
         """Add any new sums to the stored ones, and solve again."""
-        state, sums = ServerState.of(server), None
-        sent = dict(state.sent)
-        for update in updates:
-            if not update.state.arrays:
-                continue
-            if sums is None:  # they are large, so they are read only if there is something to add
-                sums = self._stored_sums(setup, state, memory)
-            sums.add_update(update)
-            sent[update.client] = update.task
-            if setup.real_sites:
-                self._add_to_site_sums(setup, memory, update)
-        if sums is None:
-            return server
-        return self._store_and_solve(setup, memory, sums, sent, state.withdrawals)
-
-    def _add_to_site_sums(self, setup: Setup, memory: Memory, update: Update) -> None:
-        """Keep each real site's sums apart too, so that any site can be withdrawn."""
-        sums = Sums.empty(self._features(setup).size, setup.capacity)
-        sums.add_packed(memory.get(_site_key(update.client)))
-        sums.add_update(update)
-        memory.put(_site_key(update.client), sums.pack())
+        state, with_sums = ServerState.of(server), (each for each in updates if each.state.arrays)
+        if setup.real_sites or setup.natural_tasks:
+            return self._adding_parts(setup, state, memory, with_sums) or server
+        return self._adding_undivided(setup, state, memory, with_sums) or server
 
     def without(
         self, setup: Setup, server: State, memory: Memory, client: str, others: Iterable[Update]
@@ -231,24 +197,34 @@ class Ridge(Method):
         """Return the solution of the other clients' sums.
 
         They are added up afresh, since subtracting the client's would leave a trace in the
-        rounding.
+        rounding. Only a simulation's undivided sums need `others` for that.
         """
-        state, sums = ServerState.of(server), Sums.empty(self._features(setup).size, setup.capacity)
-        sent = {name: task for name, task in state.sent.items() if name != client}
-        if setup.real_sites:
-            for name in sorted(sent):
-                sums.add_packed(memory.get(_site_key(name)))
-            own_tasks = memory.get(_site_key(client)).values.get("tasks", [])
-            if len(sums.tasks) + len(own_tasks) != len(state.tasks):
-                raise UserError("the release that began this run kept only the sum of all sites")
+        state, sums = ServerState.of(server), self._empty_sums(setup)
+        if client not in state.sent:
+            undivided.add_stored(sums, state, memory)
+        elif setup.real_sites:
+            undivided.add_other_sites(sums, state, memory, client)
         else:
-            for update in others:
-                sums.add_update(update)
-        return Remainder(
-            self._store_and_solve(setup, memory, sums, sent, state.withdrawals + 1),
-            sorted({number for task in sums.tasks for number in task}),
-            [*_sums_keys(state.withdrawals), _site_key(client)],
-        )
+            undivided.add_other_updates(sums, state, others)
+        ledger = Ledger(state, memory, setup.capacity)
+        dropped = [*undivided.keys_holding(state, client), *ledger.remove(client)]
+        classes = sorted(ledger.classes().union(*sums.tasks))
+        sent = {name: task for name, task in state.sent.items() if name != client}
+        state = replace(state, sent=sent, tasks=sums.tasks, withdrawals=state.withdrawals + 1)
+        if sums.tasks:
+            undivided.store(sums, state.withdrawals, memory)
+        if state.parts:
+            return Remainder(self._solved_with(setup, state, memory, ledger), classes, dropped)
+        return Remainder(self._solved(setup, state, sums), classes, dropped)
+
+    def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
+        """Give the new classes weights of 0. All sums are padded when they are next read."""
+        state = ServerState.of(server)
+        return replace(state, weights=with_classes(state.weights, setup.capacity)).pack()
+
+    def contributions(self, server: State) -> dict[str, Contribution]:
+        stored = ServerState.of(server).contributions
+        return {client: Contribution(**fields) for client, fields in stored.items()}
 
     def release(self, server: State) -> State:
         return State(server.arrays, dict(ServerState.of(server).fit))
@@ -282,12 +258,11 @@ class Ridge(Method):
             )
             # It is fitted before equalising, or it would learn the gap again.
             shared = Shared(unscaled["fitted"], fit["error"], fit["leverage"])
-            trust, own_weights = OwnSums.of(own).head(
-                shared, blocks[columns], features.first_penalty
-            )
+            own_sums = OwnSums.of(own).for_classes(shared.weights.shape[1])
+            trust, own_weights = own_sums.head(shared, blocks[columns], features.first_penalty)
             weights = np.float32(trust) * (unscaled["fitted"] + unscaled.get("shift", 0))
             weights[columns] += scales[:, None] * own_weights
-        on_device = torch.from_numpy(weights).to(setup.device)
+        on_device = torch.from_numpy(with_classes(weights, setup.capacity)).to(setup.device)
         return lambda x, task: (on_device.T @ x.T).T  # with few classes, thrice as quick as x @ W
 
     def _features(self, setup: Setup) -> KernelFeatures | OrderedFeatures | TableFeatures:
@@ -308,41 +283,81 @@ class Ridge(Method):
         names = np.setdiff1d(groups, [""])
         return names.tolist(), names[:, None] == groups
 
-    def _stored_sums(self, setup: Setup, state: ServerState, memory: Memory) -> Sums:
-        """Return the sums of all clients so far, from the memory."""
-        sums_key, groups_key = _sums_keys(state.withdrawals)
-        sums = Sums.empty(self._features(setup).size, setup.capacity)
-        sums.add_packed(State(memory.get(sums_key).arrays, {"tasks": state.tasks}))
-        if self.equalise and (stored := memory.get(groups_key)).arrays:
-            sums.groups = GroupSums.of(stored)
-        return sums
+    def _chosen_features(self, setup: Setup) -> tuple[np.ndarray, np.ndarray]:
+        features = self._features(setup)
+        return chosen_features(features.plain, features.size)
 
-    def _store_and_solve(
-        self, setup: Setup, memory: Memory, sums: Sums, sent: dict[str, int], withdrawals: int
+    def _own_sums_before(self, setup: Setup, job: Job) -> OwnSums:
+        """Return the sums of a client's personal head, without any of the job's task."""
+        if job.corrects and not job.instructions.values["subtract"]:
+            return OwnSums.of(job.instructions)
+        if not job.state.arrays:
+            columns, _ = self._chosen_features(setup)
+            return OwnSums.empty(len(columns), self._features(setup).size, setup.capacity)
+        own = OwnSums.of(job.state).for_classes(setup.capacity)
+        return own.without(OwnSums.of(job.instructions)) if job.corrects else own
+
+    def _empty_sums(self, setup: Setup) -> Sums:
+        return Sums.empty(self._features(setup).size, setup.capacity)
+
+    def _adding_parts(
+        self, setup: Setup, state: ServerState, memory: Memory, updates: Iterable[Update]
+    ) -> State | None:
+        """Enter updates in the ledger. Return the server's next state, or None if none came."""
+        ledger, has_changed = Ledger(state, memory, setup.capacity), False
+        for update in updates:
+            ledger.enter(update)
+            has_changed = True
+        return self._solved_with(setup, state, memory, ledger) if has_changed else None
+
+    def _adding_undivided(
+        self, setup: Setup, state: ServerState, memory: Memory, updates: Iterable[Update]
+    ) -> State | None:
+        """Add updates to the undivided sums. Return the next state, or None if none came."""
+        sums, sent = None, dict(state.sent)
+        for update in updates:
+            if sums is None:  # they are large, so they are read only if there is something to add
+                sums = self._empty_sums(setup)
+                undivided.add_stored(sums, state, memory)
+            sums.add_update(update)
+            sent[update.client] = update.task
+        if sums is None:
+            return None
+        undivided.store(sums, state.withdrawals, memory)
+        return self._solved(setup, replace(state, sent=sent, tasks=sums.tasks), sums)
+
+    def _solved_with(
+        self, setup: Setup, state: ServerState, memory: Memory, ledger: Ledger
     ) -> State:
-        """Put these sums into the memory, and return the server's state with their solution."""
-        sums_key, groups_key = _sums_keys(withdrawals)
-        memory.put(sums_key, State(sums.arrays))
-        if self.equalise:
-            memory.put(groups_key, sums.groups.pack())
-        parts, fit = self._fit(setup, sums.arrays, sums.groups)
-        weights = sum(parts.values(), np.zeros(()))
+        """Close the ledger, and solve its total together with any undivided sums."""
+        total, contributions = ledger.close()
+        sums = total
+        if state.tasks:
+            sums = self._empty_sums(setup)
+            undivided.add_stored(sums, state, memory)
+            sums.add_packed(total.pack())
+        by_client = {client: each._asdict() for client, each in contributions.items()}
+        state = replace(state, parts=ledger.parts, contributions=by_client)
+        return self._solved(setup, state, sums)
+
+    def _solved(self, setup: Setup, state: ServerState, sums: Sums) -> State:
+        """Return the server's state with the solution of these sums."""
+        terms, fit = self._fit(setup, sums.arrays, sums.groups)
+        weights = sum(terms.values(), np.zeros(()))
         worth = class_weights(sums.tasks, sums.arrays["counts"])
         weights *= worth**self.balance / _own_scores(weights, sums.arrays) ** self.lift
-        return ServerState(
+        return replace(
+            state,
             weights=_float32(weights),
-            sent=sent,
-            tasks=sums.tasks,
-            unscaled={name: _float32(parts[name]) for name in parts} if self.personalise else {},
+            unscaled={name: _float32(terms[name]) for name in terms} if self.personalise else {},
             fit=fit,
             groups=sums.groups.names,
-            withdrawals=withdrawals,
         ).pack()
 
     def _fit(
         self, setup: Setup, sums: Arrays, groups: GroupSums
     ) -> tuple[Arrays, dict[str, float]]:
-        """Return the parts that add up to the unscaled weights, and `ServerState.fit`."""
+        """Return the terms that add up to the unscaled weights, and `ServerState.fit`."""
         if self.penalty and self.sharpness and not (self.personalise or self.equalise):
             return {"fitted": self._solve(sums)}, {}
         features, samples = self._features(setup), int(sums["counts"].sum())
@@ -351,14 +366,14 @@ class Ridge(Method):
             fit = fit_by_relevance(*problem, features.blocks, features.first_penalty)
         else:
             fit = best_fit(*problem, self.penalty)
-        parts, size = {"fitted": fit.weights}, len(fit.weights)
+        terms, size = {"fitted": fit.weights}, len(fit.weights)
         if self.equalise:
-            parts["shift"] = groups.shift(fit, self.equalise)
+            terms["shift"] = groups.shift(fit, self.equalise)
         unused = ((0, features.size - size), (0, 0))
         found = {"size": size, "plain": features.plain, "penalty": fit.penalty}
         # No classifier's error need exceed 1, which is that of saying nothing.
         found |= {"error": min(fit.error, 1.0), "leverage": fit.leverage}
-        return {name: np.pad(part, unused) for name, part in parts.items()}, found
+        return {name: np.pad(term, unused) for name, term in terms.items()}, found
 
     def _solve(self, sums: Arrays) -> np.ndarray:
         """Return the weights at the given penalty on all the features, with no tuning."""
@@ -390,22 +405,7 @@ def _float32(weights: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weights, np.float32)
 
 
-def _sums_keys(withdrawals: int) -> tuple[str, str]:
-    """Return the memory's keys for the sums and the groups' sums. A withdrawal needs new ones."""
-    ending = f" {withdrawals}" if withdrawals else ""
-    return SUMS + ending, GROUPS + ending
-
-
-def _site_key(client: str) -> str:
-    return f"site {client}"
-
-
 def _own_scores(weights: np.ndarray, sums: Arrays) -> np.ndarray:
     """Return the mean score that each class gives its own training samples, which is 1 at best."""
     scores: np.ndarray = (weights * sums["totals"]).sum(0) / np.maximum(sums["counts"], 1)
     return scores.clip(LOWEST_OWN_SCORE, 1)
-
-
-def _is_wanted(server: State, client: str, task: int) -> bool:
-    """Return whether the sums still lack this task of this client."""
-    return task > ServerState.of(server).sent.get(client, 0)

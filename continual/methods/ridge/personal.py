@@ -4,13 +4,14 @@ The head's scores are the shared model's, times a trust, plus those of a small r
 client's own data sets both. At a trust of 0, it is a model that the client has trained alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from continual.methods.ridge.relevance import SMALLEST_NOISE, block_penalties
+from continual.methods.ridge.sums import Sums, with_classes
 from continual.state import TypedState
 
 WAVES = 128  # that a correction uses, beside the plain features
@@ -67,6 +68,45 @@ class OwnSums(TypedState):
         shapes = ((chosen, 0), (0,), (0, size), (0, classes))
         basis, spectrum, cross, totals = (np.zeros(shape, np.float32) for shape in shapes)
         return cls(basis, spectrum, cross, totals, samples=0)
+
+    @classmethod
+    def out_of(cls, sums: Sums, columns: np.ndarray, scales: np.ndarray) -> Self:
+        """Return what a client would have kept, given the server's sums of the same samples.
+
+        `columns` and `scales` are those of `chosen_features`.
+        """
+        cross = scales[:, None] * sums.gram_rows(columns)
+        totals = scales[:, None] * sums.arrays["totals"][columns]
+        samples = int(sums.arrays["counts"].sum())
+        return cls._rotated(cross[:, columns] * scales, cross, totals, samples)
+
+    @classmethod
+    def _rotated(
+        cls, gram: np.ndarray, cross: np.ndarray, totals: np.ndarray, samples: int | None
+    ) -> Self:
+        """Return the sums, given the chosen features' products with themselves, Φ and Y."""
+        spectrum, basis = np.linalg.eigh(gram)
+        kept = spectrum > NEGLIGIBLE * spectrum[-1]
+        basis = basis[:, kept]
+        arrays = (basis, spectrum[kept], basis.T @ cross, basis.T @ totals)
+        basis, spectrum, cross, totals = (
+            np.ascontiguousarray(array, np.float32) for array in arrays
+        )
+        return cls(basis, spectrum, cross, totals, samples)
+
+    def for_classes(self, count: int) -> Self:
+        """Return the sums with a column for each of `count` classes."""
+        return replace(self, totals=with_classes(self.totals, count))
+
+    def without(self, other: Self) -> Self:
+        """Return the sums without the samples of `other`, which are among them."""
+        ours, theirs = self.basis.astype(np.float64), other.basis.astype(np.float64)
+        return self._rotated(
+            (ours * self.spectrum) @ ours.T - (theirs * other.spectrum) @ theirs.T,
+            ours @ self.cross - theirs @ other.cross,
+            ours @ self.totals - theirs @ other.totals,
+            None if self.samples is None else self.samples - (other.samples or 0),
+        )
 
     def adding(self, chosen: np.ndarray, phi: np.ndarray, labels: np.ndarray) -> Self:
         """Return the sums with more samples, given their chosen features, Φ and Y."""
