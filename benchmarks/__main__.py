@@ -25,6 +25,7 @@ from benchmarks import (
     thesis,
     versus_flower,
     wide_rounds,
+    years,
 )
 from continual.runtime import fallbacks
 
@@ -58,6 +59,7 @@ def main() -> int:
         "real-rounds": real_rounds.main,
         "wide-rounds": wide_rounds.memory,
         "million": million.main,
+        "years": years.main,
         "versus-flower": versus_flower.main,
         "gpu-step": lambda: step.main("cuda"),
         "gpu": lambda: on_gpu(emnist),

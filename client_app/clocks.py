@@ -24,8 +24,8 @@ class Clock(Protocol):
             arrived: the number of tasks that it has data for.
         """
 
-    def rounds_left(self, client: str, progress: Progress) -> int | None:
-        """Return the rounds, with this one, until the clock may end the client's task.
+    def last_tick(self, client: str, progress: Progress) -> int | None:
+        """Return the tick after which the clock may end the client's task.
 
         None means that only the server can end it, or that the clock cannot tell.
         """
@@ -44,7 +44,7 @@ class SiteClock:
     def task(self, client: str, round_: int, progress: Progress, arrived: int) -> int | None:
         return _step(progress, arrived)
 
-    def rounds_left(self, client: str, progress: Progress) -> int | None:
+    def last_tick(self, client: str, progress: Progress) -> int | None:
         return None
 
 
@@ -95,13 +95,13 @@ class SimulatedClock:
             task = self._trace[tick, client] or task
         return min(task, arrived) or None
 
-    def rounds_left(self, client: str, progress: Progress) -> int | None:
+    def last_tick(self, client: str, progress: Progress) -> int | None:
         if progress.advance is not None or self._trace is not None:
             return None
         tick, rounds = progress.tick, self._scenario.rounds_per_task
         periods_over = self._ticks_begun(client, tick) // rounds
         next_period = self._delay[client] + (periods_over + 1) * rounds + 1
-        return min(next_period, self._leaves.get(client, next_period)) - tick
+        return min(next_period, self._leaves.get(client, next_period)) - 1
 
     def first_period(self, client: str) -> int:
         """Return the number of the period in which the client joins."""

@@ -152,7 +152,7 @@ class Node:
             samples=_training_samples(task),
             period=gone.get(current) or period_of(task),
             waiting=clients.task_count(client) - current,
-            rounds_left=clients.clock.rounds_left(client, progress),
+            last_tick=clients.clock.last_tick(client, progress),
             shifted=as_names(shifted),
             revisions=self._revisions(client, history),
             gone=gone,

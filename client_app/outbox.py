@@ -193,7 +193,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "period": _unchanged,
         "waiting": _unchanged,
         "shifted": _unchanged,
-        "rounds_left": _unchanged,
+        "last_tick": _unchanged,
         "revisions": _each,
         "gone": _unchanged,
         "min_count": _unchanged,

@@ -396,7 +396,7 @@ class Presence(Model):
     period: Name | None = None  # the task's name, where the data gives one
     waiting: Tally = 0  # the number of later tasks whose data has arrived
     shifted: Names = Field(default_factory=list)  # columns that drifted, if the task begins now
-    rounds_left: Tally | None = None  # in a simulation, until its clock may end the task
+    last_tick: Tally | None = None  # after which a simulation's clock may end the task
     revisions: list[Revision] = Field(default_factory=list)
     gone: dict[int, Name] = Field(default_factory=dict)  # periods whose data was deleted
     min_count: Annotated[Tally, Field(ge=1)] = 1

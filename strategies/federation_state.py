@@ -62,7 +62,7 @@ class Member(BaseModel):
     learnt: list[int] = Field(default_factory=list)  # the tasks that it trained on
     classes: dict[int, list[int]] = Field(default_factory=dict)  # of each period that it trained on
     untrained: bool = False  # it has yet to train on its task, and the schedule will see to that
-    rounds_left: int | None = None  # until a simulation's clock may end its task
+    last_tick: int | None = None  # of its task, where a simulation's clock will end that
     revised: list[Revision] = Field(default_factory=list)  # its periods that have ever changed
     revisions: dict[int, int] = Field(
         default_factory=dict

@@ -134,6 +134,7 @@ class Schedule:
             if not self._awaits_absent_clients(round_):
                 federation.skipped_ticks += self._last_idle_tick(round_) - federation.tick(number)
         may_lengthen = self.follows_plan and self._scenario.rounds is None
+        members += self._away_within_their_task(round_)
         if may_lengthen and any(self._would_lose_task(each, number) for each in members):
             federation.skipped_ticks -= 1
 
@@ -165,6 +166,20 @@ class Schedule:
         present = (self._federation.members[client] for client in round_.present)
         return (member for member in present if not self._is_stuck(member))
 
+    def _away_within_their_task(self, round_: Round) -> list[Member]:
+        """Return the simulated clients that are away by chance, and so will come back."""
+        record = round_.record
+        failing = {failure["client"] for failure in record.failures}
+        away = (self._federation.members[name] for name in record.absent if name not in failing)
+        tick = self._federation.tick(record.round)
+        return [
+            member
+            for member in away
+            if self._scenario.away
+            and (member.last_tick or 0) >= tick
+            and not self._is_stuck(member)
+        ]
+
     def _is_learning(self, member: Member, round_: int) -> bool:
         # A client that has sent its part waits for the others, so that all begin a period together.
         is_waiting = self.skips_idle_rounds and member.since > self._federation.learnt_through
@@ -179,15 +194,18 @@ class Schedule:
 
     def _rounds_left(self, member: Member, round_: int) -> int:
         """Return the rounds, with this one, until a client's task has had all that it should."""
-        left = member.rounds_left or self._scenario.rounds_per_task - (round_ - member.since)
+        tick = self._federation.tick(round_)
+        left = self._scenario.rounds_per_task - (round_ - member.since)
+        if member.last_tick is not None:
+            left = member.last_tick - tick + 1
         if self.follows_plan:
-            left = min(left, self._scenario.total_rounds - self._federation.tick(round_) + 1)
+            left = min(left, self._scenario.total_rounds - tick + 1)
         return max(left, 1)
 
     def _would_lose_task(self, member: Member, round_: int) -> bool:
         """Return whether a task of this client's would stay unlearnt if the clock went on."""
         if not self.is_last(round_):
-            return member.must_learn and member.rounds_left == 1
+            return member.must_learn and member.last_tick == self._federation.tick(round_)
         is_behind = self._real_sites and bool(member.waiting) and self._plan_has_more_for(member)
         return member.must_learn or (is_behind and self.learns_every_task)
 

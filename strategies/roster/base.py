@@ -217,7 +217,7 @@ class Roster(ABC):
         member = self._federation.members[client]
         member.period, member.waiting = presence.period, presence.waiting
         member.min_count, member.held_back = presence.min_count, presence.held_back
-        member.rounds_left, member.gone = presence.rounds_left, presence.gone
+        member.last_tick, member.gone = presence.last_tick, presence.gone
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
             member.drift = drift.column_warnings(presence.shifted, presence.period)

@@ -72,8 +72,8 @@ class Federation:
         return str(refused.value)
 
     def chances(self, client=None):
-        model = faircfl.load_model(self.folder)
-        return model.predict_proba(NEW, **({"client": client} if client else {})).to_numpy()
+        state = self.root / client if client and self.is_real else None
+        return faircfl.load_model(self.folder, client, state).predict_proba(NEW).to_numpy()
 
     def weights(self):
         return np.frombuffer(outcome(self.folder)[1]["weights"], np.float32)
@@ -252,7 +252,7 @@ def test_a_fault_at_any_write_leaves_the_old_model_or_the_new(news, fault, tmp_p
     new = federation.chances("a")
     assert len(copies) > 20 and not np.array_equal(old, new)
     for copy in copies:
-        found = faircfl.load_model(copy).predict_proba(NEW, client="a").to_numpy()
+        found = faircfl.load_model(copy, "a").predict_proba(NEW).to_numpy()
         assert np.array_equal(found, old) or np.array_equal(found, new), copy.name
         faircfl.resume(copy, quiet=True)
         assert outcome(copy) == outcome(federation.folder), copy.name
