@@ -23,9 +23,12 @@ from server_app.store.checkpoints import Checkpoints
 from server_app.store.creation import create_folder, require_unused
 from server_app.store.data_record import record_of, save_data_record, stamp_of, stored_data_record
 from server_app.store.migrations.readers import explaining_new_reader
+from server_app.store.models import model_numbers
+from server_app.store.pruning import prune
 from server_app.store.run_folder import locked
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import StoredRun, last_status
+from server_app.store.write_failures import clear_write_failure, marking_write_failure
 from server_app.table_rules import rules_for_sites, save_schema, stored_rules
 
 
@@ -82,7 +85,7 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
     if not simulated:
         checks.check_real_run(config)
         rules = stored_rules(config, simulated=False)
-        with locked(folder):
+        with locked(folder), marking_write_failure(folder):
             save_schema(folder, rules)
         return OpenedRun(config, SiteTask.for_sites(config, rules), clients=None)
     if config.service:
@@ -90,7 +93,7 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
     stamp = stamp_of(config)
     rules = stored_rules(config, simulated=True)
     clients = stored_clients(config, rules)
-    with locked(folder):
+    with locked(folder), marking_write_failure(folder):
         record = review_data(config, clients, stamp, Checkpoints(folder).newest())
         status, rules = last_status(folder), replace(rules, layout=clients.streams.spec.table)
         histories = {name: list(history) for name, history in clients.histories.items()}
@@ -101,7 +104,17 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
         notes = tuple(dict.fromkeys([*status.notes, *record.notes]))
         if notes != status.notes and status.is_settled:  # no round may come to note them
             write_status(folder, replace(status, notes=notes))
+        clear_write_failure(folder)
     return OpenedRun(config, task, clients)
+
+
+def tidy(folder: Path) -> None:
+    """Free what a finished run with nothing to learn keeps for models that have been deleted."""
+    if len(model_numbers(folder)) >= last_status(folder).model:
+        return
+    with locked(folder):
+        if last_status(folder).is_finished and (checkpoint := Checkpoints(folder).newest()):
+            prune(folder, checkpoint.federation)
 
 
 def fitted(plan: RunPlan) -> tuple[RunPlan, Streams]:

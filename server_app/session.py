@@ -22,10 +22,16 @@ from server_app.results.run_results import Results
 from server_app.store.data_record import save_data_record, stored_data_record
 from server_app.store.models import model_numbers, newest_model, publish
 from server_app.store.partition import partition_rows
+from server_app.store.pruning import prune
 from server_app.store.records import RunDescription, read_record
 from server_app.store.run_folder import RunFolder, locked
 from server_app.store.status_file import site_health
 from server_app.store.stored_run import RUN_FILE, ImagesByLabel, StoredRun, is_finished
+from server_app.store.write_failures import (
+    clear_write_failure,
+    mark_write_failure,
+    marking_write_failure,
+)
 from strategies.callbacks import CallbackLike, Callbacks, RunStart, load_callbacks
 from strategies.evaluation_logs import EvaluationLogs
 from strategies.exchange import Stopped
@@ -190,7 +196,7 @@ class Session:
         self._report("finished", strategy)
         if (record := stored_data_record(folder.path)) and record.pending:
             save_data_record(folder.path, record.model_copy(update={"pending": False}))
-        folder.prune()
+        prune(folder.path, federation)
         return metric_errors
 
     def _show_results(self, strategy: FairStrategy) -> None:
@@ -236,7 +242,9 @@ def session(
     config = run.config
     all_callbacks = Callbacks([*load_callbacks(config.callbacks), *callbacks])
     with locked(Path(config.output)):
-        folder, display = RunFolder(config, writer), Display(quiet)
+        with marking_write_failure(Path(config.output)):
+            folder, display = RunFolder(config, writer), Display(quiet)
+        clear_write_failure(folder.path)
         current = Session(folder, run.task, display, all_callbacks)
         try:
             yield current
@@ -261,8 +269,10 @@ def _record_end(folder: RunFolder, state: str, cause: str | None = None) -> None
     """Write the last status if that is possible. The disk may be why the run has ended."""
     with suppress(OSError):
         folder.writer.wait()
-    with suppress(OSError):
+    try:
         folder.set_state(state, cause)
+    except OSError as error:
+        mark_write_failure(folder.path, error)
 
 
 def _advice_to_resume(command: str) -> str:

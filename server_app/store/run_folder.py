@@ -7,7 +7,6 @@ The checkpoint is the commit point: a resume cuts the logs back to the newest on
 import json
 import os
 import shlex
-import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,9 +16,7 @@ from pathlib import Path
 import safetensors.numpy
 from filelock import FileLock, Timeout
 
-from client_app.hosted import CLIENTS_FOLDER
 from continual.data.names import listed
-from continual.methods.alone import MEMORY_FOLDER as ALONE_MEMORY_FOLDER
 from continual.runtime.storage import UNFINISHED, StateStore, Writer, delete_file, write_atomically
 from continual.state import State
 from faircfl.config.schema import Config
@@ -183,16 +180,6 @@ class RunFolder:
             patience=patience(self.config, state),
         )
         write_status(self.path, status)
-
-    def prune(self) -> None:
-        """Delete the states that a finished run has no use for, since it cannot go back a round."""
-        clients = StateStore(self.path / CLIENTS_FOLDER, self.writer)
-        for name, member in self.federation.members.items():
-            clients.prune(name, [*member.published, *member.versions[-1:]])
-        for key, versions in self.federation.memory.items():
-            self.memory.prune(key, versions[-1:])
-        # Only training needs this, and under ridge it is tens of MB for each client.
-        shutil.rmtree(self.path / CLIENTS_FOLDER / ALONE_MEMORY_FOLDER, ignore_errors=True)
 
     def _save_later(self, file: Path, data: bytes) -> None:
         self.writer.submit(lambda: write_atomically(file, data))
