@@ -7,13 +7,13 @@ from pathlib import Path
 from faircfl.core.errors import UserError
 from faircfl.core.places import PACKAGES, module_file, name_clash
 
-_OUR_PACKAGES = {*PACKAGES, "faircfl"}
-_INSTALLATION_FOLDERS = {"site-packages", "dist-packages"}
+OUR_PACKAGES = {*PACKAGES, "faircfl"}
+INSTALLATION_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def folders_of_modules(paths: Iterable[str], config_dirs: Sequence[Path] = ()) -> list[str]:
     """Return the user's folders that hold the module of any of these dotted paths."""
-    modules = {_top_module(path) for path in paths} - {*_OUR_PACKAGES, ""}
+    modules = {_top_module(path) for path in paths} - {*OUR_PACKAGES, ""}
     return [
         folder
         for folder in _candidate_folders(config_dirs)
@@ -23,7 +23,9 @@ def folders_of_modules(paths: Iterable[str], config_dirs: Sequence[Path] = ()) -
 
 def add_to_sys_path(folders: Iterable[str]) -> None:
     """Add folders to the end of `sys.path`, where their files cannot hide an installed module."""
-    sys.path += [folder for folder in folders if folder not in sys.path]
+    # A relative one would stand for another folder once the current one changes.
+    absolute = dict.fromkeys(str(Path(folder).absolute()) for folder in folders)
+    sys.path += [folder for folder in absolute if folder not in sys.path]
 
 
 def require_found_in(path: str, folders: Sequence[str]) -> None:
@@ -32,13 +34,13 @@ def require_found_in(path: str, folders: Sequence[str]) -> None:
     Python keeps one module of each name, and an earlier run may have loaded another project's.
     """
     name = _top_module(path)
-    if name in _OUR_PACKAGES:
+    if name in OUR_PACKAGES:
         return
     wanted = module_file(name, folders)
     loaded = getattr(sys.modules[name], "__file__", None)
     if not (wanted and wanted.is_file() and loaded):
         return
-    is_installed = not _INSTALLATION_FOLDERS.isdisjoint(Path(loaded).parts)
+    is_installed = not INSTALLATION_FOLDERS.isdisjoint(Path(loaded).parts)
     if wanted.resolve() != Path(loaded).resolve() and not is_installed:
         raise UserError(
             f"this run's {name} is {wanted}, but Python has imported {loaded}; "
