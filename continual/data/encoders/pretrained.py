@@ -120,6 +120,7 @@ def _load_model(folder: Path) -> tuple[Any, bool]:
             use_safetensors=True,
             dtype=torch.float32,
             output_loading_info=True,
+            attn_implementation=None,  # the model's own choice may name a kernel to fetch and run
             **_LOCAL_AND_CODELESS,
         )
     if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key):
