@@ -8,5 +8,6 @@
 4. `unset` notes the scenario's keys that are left to follow the data.
 5. `schema` and `limits` validate the result.
 
-`plugins` then builds the method, selector, model and data set that a configuration names.
+`plugins` then builds the method, selector, model and data set that a configuration names, and
+`digests` tells one version of their code from another.
 """
