@@ -16,12 +16,16 @@ class RunPlan:
         notices: a line for each choice that a preset or the fitting to the data made.
         to_fit: the scenario's keys that nobody set, with their present values. They will follow
             the data when the run begins.
+        signature: the user's signature of the code that the run names, once it has been signed.
+        code: the digests of the plug-ins for which a sweep has chosen the run's folder, if it has.
     """
 
     config: Config
     overrides: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
     to_fit: dict[str, int] = field(default_factory=dict)
+    signature: str = ""
+    code: dict[str, str] | None = None
 
     def with_settings(self, **settings: Any) -> Self:
         """Return this plan with new values for top-level keys. They are not validated."""
