@@ -32,7 +32,16 @@ COMMANDS = {
     "flower": "start a Flower program that contacts no outside host",
 }
 # These take KEY=VALUE words, which may stand before, between and after their flags.
-WITH_OVERRIDES = ("run", "schema", "tune", "federation", "predict", "evaluate", "withdraw")
+WITH_OVERRIDES = (
+    "run",
+    "schema",
+    "tune",
+    "resume",
+    "federation",
+    "predict",
+    "evaluate",
+    "withdraw",
+)
 # Exit statuses.
 BAD_INPUT = 2
 INTERRUPTED = 130

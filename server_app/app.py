@@ -12,6 +12,7 @@ from faircfl.config.compose import absolute, compose
 from faircfl.config.overrides import as_text, parse, split
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from server_app.adopting import adopt
 from server_app.flower_internals import before_exit, is_simulation
 from server_app.opening import OpenedRun, begin, reopen, stored_config
 from server_app.resuming import flower_resume_command, has_work, reason_not_to_resume
@@ -24,8 +25,9 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Begin or resume the run that `--run-config` names, and print its errors plainly."""
+    settings = {"code": ""} | dict(context.run_config)
     try:
-        _serve(grid, str(context.run_config["overrides"]), str(context.run_config["resume"]))
+        _serve(grid, str(settings["overrides"]), str(settings["resume"]), str(settings["code"]))
     except Interrupted as advice:
         print(f"faircfl: {advice}", flush=True)
     except (UserError, OSError) as error:
@@ -34,14 +36,15 @@ def main(grid: Grid, context: Context) -> None:
         raise  # or `flwr ls` would call the run completed
 
 
-def _serve(grid: Grid, override_text: str, resume: str) -> None:
+def _serve(grid: Grid, override_text: str, resume: str, code_text: str) -> None:
     overrides = []
     for text in split(override_text):
         key, equals, value = text.partition("=")
         overrides.append(key + equals + _expand_home(value))
     simulated = is_simulation(grid)
     if resume:
-        run = _stored_run(Path(_expand_home(resume)), overrides, simulated)
+        code = [_expand_home(each) for each in split(code_text)]
+        run = _stored_run(Path(_expand_home(resume)), overrides, code, simulated)
     else:
         run = _new_run(overrides, simulated)
     if run is None:
@@ -68,9 +71,12 @@ def _new_run(overrides: list[str], simulated: bool) -> OpenedRun:
         raise
 
 
-def _stored_run(folder: Path, overrides: list[str], simulated: bool) -> OpenedRun | None:
+def _stored_run(
+    folder: Path, overrides: list[str], code: list[str], simulated: bool
+) -> OpenedRun | None:
     """Reopen a run, or say why it has nothing to do and return None."""
-    config = stored_config(folder, overrides)
+    config = stored_config(folder, overrides, code=code)
+    adopt(Path(config.output), code)
     _refuse_simulated_service(config, simulated)
     if simulated and (reason := reason_not_to_resume(config)):
         print(reason)

@@ -1,6 +1,6 @@
 """A run begins or is reopened here, with the same checks whichever command or engine asks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from continual.data.tables.rules import TableRules
 from continual.data.types import Streams
 from continual.precision import with_settled_precision
 from faircfl.config import plugins
-from faircfl.config.compose import amend, validate
+from faircfl.config.compose import validate
+from faircfl.config.overrides import by_key, parse
 from faircfl.config.plan import RunPlan
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_users_own
@@ -27,6 +28,8 @@ from server_app.store.run_folder import locked
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import StoredRun, last_status
 from server_app.table_rules import rules_for_sites, save_schema, stored_rules
+from server_app.trust.gate import FOR_TRAINING, admitted
+from server_app.trust.user_code import Code
 from strategies.federation_state import FederationState
 
 
@@ -76,7 +79,7 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
     """Check a run that has a folder already, and compare a simulation's data with its record."""
     folder = Path(config.output)
     # A sweep composes each run afresh, so it lacks what was decided when the run began.
-    stored = stored_config(folder)
+    stored = stored_config(folder, needs=())
     config = config.model_copy(update={"precision": stored.precision, "scenario": stored.scenario})
     if encoder := stored.data.get("encoder"):
         config = config.model_copy(update={"data": config.data | {"encoder": encoder}})
@@ -119,21 +122,35 @@ def fitted(plan: RunPlan) -> tuple[RunPlan, Streams]:
         )
     settings = config.model_dump() | {"scenario": fitting.scenario.model_dump()}
     config = validate(settings).with_objects(config.objects)
-    return RunPlan(config, plan.overrides, (*plan.notices, *fitting.notices)), streams
+    notices = (*plan.notices, *fitting.notices)
+    return replace(plan, config=config, notices=notices, to_fit={}), streams
 
 
-def stored_config(folder: Path, overrides: Sequence[str] = ()) -> Config:
+def stored_config(
+    folder: Path,
+    overrides: Sequence[str] = (),
+    *,
+    code: Code = (),
+    objects: Mapping[str, object] | None = None,
+    needs: Collection[str] = FOR_TRAINING,
+) -> Config:
     """Return a stored run's configuration, with where its folder and its data are now.
 
     Args:
         folder: the run folder.
         overrides: new values for the keys that may change when a run resumes.
+        code: the code that the user has named, as for `admitted`.
+        objects: the objects that the user has given, likewise.
+        needs: the keys whose code will be used, likewise.
     """
     folder = folder.expanduser().resolve()
-    config = StoredRun.open(folder, with_status=False).config
-    if (record := stored_data_record(folder)) and record.path:
-        config["data"] = config["data"] | {"path": record.path}
-    return amend(validate(config | {"output": str(folder)}), overrides)
+    run = StoredRun.open(folder, with_status=False)
+    stored = validate(run.config | {"output": str(folder)})
+    config = admitted(stored, run.signature, overrides, code=code, objects=objects, needs=needs)
+    record = stored_data_record(folder)
+    if record and record.path and "data.path" not in by_key(parse(overrides)):
+        return config.model_copy(update={"data": config.data | {"path": record.path}})
+    return config
 
 
 def stored_clients(config: Config, rules: TableRules) -> HostedClients:

@@ -14,11 +14,13 @@ from client_app.out_of_memory import explaining_memory
 from client_app.protocol import PartitionRow, SiteTask
 from continual.building import method_of
 from continual.runtime.storage import Writer
+from faircfl.config.digests import code_digests
 from faircfl.core.errors import Diverged, UserError
 from server_app.display import Display, waiting_line
 from server_app.opening import OpenedRun
 from server_app.results.final import final_results
 from server_app.results.run_results import Results
+from server_app.store.code_record import record_code
 from server_app.store.data_record import save_data_record, stored_data_record
 from server_app.store.models import newest_model, publish
 from server_app.store.run_folder import RunFolder, locked
@@ -57,6 +59,7 @@ class Session:
     def run(self, grid: Grid) -> None:
         """Play the rounds that are left on these nodes, and finish the run."""
         self._introduce()
+        self._record_code()
         self._extend_plan()
         self._republish_model()
         strategy, federation = self._strategy(), self._federation
@@ -81,6 +84,11 @@ class Session:
             self.tell(f"going back a round, because {fault}")
         resumed = f", after round {self._federation.round}" if self._federation.round else ""
         self.tell(f"run folder: {self._folder.path}{resumed}")
+
+    def _record_code(self) -> None:
+        digests = code_digests(self._config)
+        for note in record_code(self._folder.path, digests, self._federation.round):
+            self._federation.note(note)
 
     def _extend_plan(self) -> None:
         """Make the rounds open-ended if there is, or may come, more data than was planned for."""

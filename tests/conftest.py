@@ -1,6 +1,9 @@
+import atexit
 import gc
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,9 @@ os.environ["FAIRCFL_NO_FALLBACKS"] = "1"
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# Runs with plug-ins are signed with a key, which must not be made in the real home folder.
+os.environ["FAIRCFL_STATE"] = tempfile.mkdtemp(prefix="faircfl-state-")
+atexit.register(shutil.rmtree, os.environ["FAIRCFL_STATE"], ignore_errors=True)
 
 # With torch and its like loaded, each full collection walks millions of objects.
 gc.set_threshold(50_000, 20, 100)

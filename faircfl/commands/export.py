@@ -20,7 +20,12 @@ def main(args: argparse.Namespace) -> int:
     from faircfl.inference.export import CARD_FILE, export
 
     folder = export(
-        args.run, args.output, client=args.client, shared=args.shared, state_dir=args.state_dir
+        args.run,
+        args.output,
+        client=args.client,
+        shared=args.shared,
+        state_dir=args.state_dir,
+        code=args.code,
     )
     print(printable(f"Exported to {folder}. Start with its {CARD_FILE}."))
     return 0

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from faircfl.commands.code_flag import add_code_flag
 from faircfl.config.overrides import as_names, as_text, parse
 from faircfl.core.errors import UserError
 
@@ -22,6 +23,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--state-dir", metavar="DIR", help="at a real site, its state folder, for --client"
     )
+    add_code_flag(parser)
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +79,7 @@ def scored_file(
     from faircfl.inference.reading import read_inputs
 
     options = file_options(_given_options(args))
-    run = FinishedRun(args.run, args.state_dir, number=args.model)
+    run = FinishedRun(args.run, args.state_dir, number=args.model, code=args.code)
     inputs = read_inputs(run, args.file, options, labelled)
     predictions = predict(run, inputs, args.client, args.shared)
     if args.threshold is not None:

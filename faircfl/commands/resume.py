@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from faircfl.commands.code_flag import add_code_flag
 from faircfl.config.schema import OPERATIONAL_KEYS
 from faircfl.sweeps.sweep import resume_sweep
 from server_app.store.sweep_file import SWEEP_FILE
@@ -17,12 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help=f"new values for {', '.join(keys)} or data.path",
     )
+    add_code_flag(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     if (args.folder / SWEEP_FILE).exists():
-        return 1 if resume_sweep(args.folder, args.overrides).failures else 0
+        return 1 if resume_sweep(args.folder, args.overrides, args.code).failures else 0
     from faircfl.running.runs import resume  # only here, since Flower takes seconds to load
 
-    resume(args.folder, args.overrides)
+    resume(args.folder, args.overrides, code=args.code)
     return 0

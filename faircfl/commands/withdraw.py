@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from continual.data.names import listed
+from faircfl.commands.code_flag import add_code_flag
 from fairness.wording import printable
 
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--purge", action="store_true", help="also remove the older files that hold its part"
     )
+    add_code_flag(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -24,7 +26,9 @@ def main(args: argparse.Namespace) -> int:
     from faircfl.running.withdrawal import withdraw
     from server_app.resuming import withdraw_command
 
-    done = withdraw(args.folder, args.site, args.overrides, also=args.also, purge=args.purge)
+    done = withdraw(
+        args.folder, args.site, args.overrides, also=args.also, purge=args.purge, code=args.code
+    )
     folder = args.folder.expanduser().resolve()
     lines = [f"{site} is withdrawn." for site in args.also]
     lines += [f"{args.site} is withdrawn. The newest model, number {done.model}, is without it."]

@@ -117,8 +117,11 @@ def amend(config: Config, overrides: Sequence[str]) -> Config:
             tree[key] = dict.fromkeys(tree[key]) | {"name": value}
         else:
             tree[key] = value
-    amended = validate(tree)
-    check_limits(amended, keys={override.key_or_group for override in parsed})
+    amended, keys = validate(tree), {override.key_or_group for override in parsed}
+    check_limits(amended, keys=keys)
+    if "plugin_path" in keys:
+        folders = [absolute(folder) for folder in amended.plugin_path]
+        amended = amended.model_copy(update={"plugin_path": folders})
     return amended.with_objects(config.objects)
 
 

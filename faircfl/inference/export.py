@@ -17,6 +17,7 @@ from faircfl.inference.description import describe_inputs
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.graph import Graph, check_onnx, onnx_bytes
 from server_app.table_rules import SCHEMA_FILE
+from server_app.trust.user_code import Code
 
 ONNX_FILE = "model.onnx"
 INPUTS_FILE = "inputs.json"
@@ -34,6 +35,7 @@ def export(
     state_dir: str | Path | None = None,
     method: Method | None = None,
     model: Architecture | None = None,
+    code: Code = (),
 ) -> Path:
     """Write a run's newest model as ONNX, with all that is needed to use it without faircfl.
 
@@ -54,6 +56,7 @@ def export(
         state_dir: a real site's state folder, which holds that site's personal model.
         method: the method that the run was given as an object, if `resume` needs it again.
         model: the architecture that the run was given as an object, likewise.
+        code: the files, folders or installed modules of its plug-ins, if it was made elsewhere.
 
     Returns:
         The folder that was written.
@@ -64,7 +67,7 @@ def export(
             faithfully; or a file that is not an export's would be replaced.
     """
     _require_packages()
-    run = FinishedRun(folder, state_dir, portable=True, method=method, model=model)
+    run = FinishedRun(folder, state_dir, portable=True, code=code, method=method, model=model)
     if not run.status.is_settled or run.status.withdrawing:
         raise UserError(
             f"{run.path} is in mid-run, so the scores for the model's card are not this model's. "

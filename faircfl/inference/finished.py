@@ -25,6 +25,8 @@ from server_app.opening import stored_config
 from server_app.store.models import MODEL_FILE, model_numbers, model_path, read_model
 from server_app.store.records import Status
 from server_app.store.stored_run import last_status
+from server_app.trust.gate import FOR_PREDICTING
+from server_app.trust.user_code import Code
 
 
 class _ModelFile(BaseModel):
@@ -61,6 +63,7 @@ class FinishedRun:
         state_dir: a real site's state folder. A simulation's states are in the run's folder.
         portable: whether to compute on the CPU in float32, whatever the run used.
         number: which of the run's numbered models to open, or None for the newest.
+        code: the code that the user has named.
         objects: the `method` and `model` that the run was given as Python objects.
 
     Attributes:
@@ -80,10 +83,14 @@ class FinishedRun:
         state_dir: str | Path | None = None,
         portable: bool = False,
         number: int | None = None,
+        code: Code = (),
         **objects: object,
     ) -> None:
         device = "device=cpu" if portable else "device=auto"
-        self.config: Config = with_checked_objects(stored_config(Path(folder), [device]), **objects)
+        config = stored_config(
+            Path(folder), [device], code=code, objects=objects, needs=FOR_PREDICTING
+        )
+        self.config: Config = with_checked_objects(config, **objects)
         self.path = Path(self.config.output)
         self.status = last_status(self.path)
         self.file = _model_file(self.path, self.status, number)

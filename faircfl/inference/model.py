@@ -25,6 +25,7 @@ from faircfl.inference.predictions import (
     probability_columns,
 )
 from faircfl.inference.reading import NewData, read_inputs
+from server_app.trust.user_code import Code
 
 
 class Model:
@@ -218,10 +219,9 @@ def load_model(
     number: int | None = None,
     method: Method | None = None,
     model: Architecture | None = None,
+    code: Code = (),
 ) -> Model:
     """Load the model of a run that has finished, or that has learnt at least one period.
-
-    This imports the classes that the run names, so load only folders that you trust.
 
     Args:
         folder: the run's folder.
@@ -233,6 +233,7 @@ def load_model(
         number: which of the run's numbered models to load. None is the newest, also in mid-run.
         method: the method that the run was given as an object, if `resume` needs it again.
         model: the architecture that the run was given as an object, likewise.
+        code: the files, folders or installed modules of its plug-ins, if it was made elsewhere.
 
     Returns:
         The model, ready to predict and to evaluate.
@@ -240,4 +241,5 @@ def load_model(
     Raises:
         UserError: if the folder has no such model, or the client's state cannot be read.
     """
-    return Model(FinishedRun(folder, state_dir, number=number, method=method, model=model), client)
+    run = FinishedRun(folder, state_dir, number=number, code=code, method=method, model=model)
+    return Model(run, client)

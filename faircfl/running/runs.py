@@ -22,11 +22,13 @@ from faircfl.running.engines import execute
 from faircfl.running.service import serve
 from fairness import Audit, Metric, Summary
 from fairness.wording import printable
+from server_app.adopting import adopt
 from server_app.opening import OpenedRun, begin, reopen, stored_config
 from server_app.results.run_results import Results
 from server_app.resuming import has_work, nothing_new_message, reason_not_to_resume
 from server_app.store.data_record import stored_data_record
 from server_app.store.stored_run import StoredRun
+from server_app.trust.user_code import Code
 from strategies.callbacks import CallbackLike, Callbacks
 from strategies.selectors.base import Selector
 
@@ -175,6 +177,7 @@ def resume(
     method: Method | None = None,
     strategy: Selector | None = None,
     model: Architecture | None = None,
+    code: Code = (),
     callbacks: Sequence[CallbackLike] = (),
     quiet: bool = False,
 ) -> Run:
@@ -191,6 +194,8 @@ def resume(
         method: the run's method, if its folder cannot rebuild it.
         strategy: its selector, likewise.
         model: its architecture, likewise.
+        code: the files, folders or installed modules of its plug-ins, if it was made elsewhere.
+            The run is then your own, and needs them no more.
         callbacks: as for `run`. Those that `run` was given as objects are not stored.
         quiet: whether to print nothing.
 
@@ -201,7 +206,8 @@ def resume(
         UserError: if the folder is damaged or in use, its used data has changed, or the run fails.
     """
     objects = {"data": data, "method": method, "strategy": strategy, "model": model}
-    config = config_for_resuming(folder, overrides, **objects)
+    config = config_for_resuming(folder, overrides, code, **objects)
+    adopt(Path(config.output), code)
     if (reason := reason_not_to_resume(config)) is None:
         return continue_run(config, quiet, callbacks)
     if not quiet:
@@ -209,9 +215,12 @@ def resume(
     return Run.of(config)
 
 
-def config_for_resuming(folder: str | Path, overrides: Sequence[str], **given: object) -> Config:
+def config_for_resuming(
+    folder: str | Path, overrides: Sequence[str], code: Code = (), **given: object
+) -> Config:
     """Return a stored run's configuration, with the objects that it has been `given` again."""
-    config, objects = stored_config(Path(folder), overrides), _objects(**given)
+    objects = _objects(**given)
+    config = stored_config(Path(folder), overrides, code=code, objects=objects)
     if "data" in objects and GIVEN in config.data and stored_data_record(Path(config.output)):
         # It need not equal the run's first data: its tasks' fingerprints will tell if it only grew.
         data = objects.pop("data")

@@ -27,6 +27,7 @@ from server_app.store.models import newest_model, publish
 from server_app.store.run_folder import locked
 from server_app.store.status_file import status_of, with_log_lengths, write_status
 from server_app.store.stored_run import StoredRun, last_status
+from server_app.trust.user_code import Code
 from strategies.federation_state import FederationState
 from strategies.selectors.base import Selector
 
@@ -60,6 +61,7 @@ def withdraw(
     method: Method | None = None,
     strategy: Selector | None = None,
     model: Architecture | None = None,
+    code: Code = (),
 ) -> Withdrawn:
     """Make a run's model what it would be without a site, which then takes no part in the run.
 
@@ -75,6 +77,7 @@ def withdraw(
         method: the run's method, if its folder cannot rebuild it.
         strategy: its selector, likewise.
         model: its architecture, likewise.
+        code: the files, folders or installed modules of its plug-ins, if it was made elsewhere.
 
     Returns:
         The new model's number, the files that held the sites' parts, and what is left to do.
@@ -83,7 +86,7 @@ def withdraw(
         UserError: if the method cannot take a site out. Nothing is changed then.
     """
     objects = {"data": data, "method": method, "strategy": strategy, "model": model}
-    config = config_for_resuming(folder, overrides, **objects)
+    config = config_for_resuming(folder, overrides, code, **objects)
     path, sites = Path(config.output), [site, *also]
     with locked(path):
         checkpoint = take_out(config, sites)

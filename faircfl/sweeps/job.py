@@ -5,11 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from continual.runtime.devices import choose_device
+from faircfl.config.digests import code_digests
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
 from faircfl.running.runs import Run, continue_run, start
 from server_app.results.run_results import caveat_of
 from server_app.store.stored_run import is_finished, is_run_folder
+
+CODE_CHANGED = (
+    "its worker has other code for the plug-ins than the sweep began with. "
+    "Repeat the sweep in a new process"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +42,8 @@ def run_job(plan: RunPlan, cpu_workers: int | None) -> Outcome:
             plan = plan.with_settings(workers=cpu_workers)
         if is_finished(folder):  # a launcher may repeat a job that it lost sight of
             run = Run.of(config)
+        elif plan.code and plan.code != code_digests(config):
+            return Outcome(False, CODE_CHANGED)
         elif is_run_folder(folder):
             run = continue_run(plan.config, quiet=True)
         else:

@@ -1,6 +1,7 @@
 """This module hands a sweep's runs to a launcher: joblib, Ray, Slurm or another of Hydra's."""
 
 import os
+import uuid
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
@@ -132,7 +133,8 @@ def _launch_with_hydra(
         print(outcome.text, flush=True)
         return None
 
-    launcher_folder = quoted("hydra.sweep.dir", folder / ".launcher")
+    # A launcher may unpickle the results that it finds there, so it gets a folder that is new.
+    launcher_folder = quoted("hydra.sweep.dir", folder / ".launcher" / uuid.uuid4().hex[:12])
     overrides = [*launcher, launcher_folder, f"job=range({len(runs)})"]
     try:
         with own_hydra():

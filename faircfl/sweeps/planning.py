@@ -6,7 +6,6 @@ those values. A sweep is one grid, or one for each entry of its experiment's `sw
 
 import hashlib
 import json
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -19,18 +18,19 @@ from hydra.core.override_parser.types import Override
 
 from faircfl.config.compose import absolute, compose, new_folder, outline
 from faircfl.config.controls import CONTROLS
+from faircfl.config.digests import code_digests
 from faircfl.config.overrides import as_text, by_key, config_dir_overrides, for_shell, parse
 from faircfl.config.plan import RunPlan
 from faircfl.config.schema import OPERATIONAL_KEYS
 from faircfl.config.sources import is_public
 from faircfl.core.errors import UserError
 from faircfl.sweeps.launching import check_launcher, is_launcher_setting
+from faircfl.sweeps.run_folders import run_folder
 from server_app.checks import check_plugins
 from server_app.store.stored_run import RUN_FILE
 from server_app.store.sweep_file import planned_runs
 
 MAX_RUNS = 10_000
-MAX_NAME_LENGTH = 150  # of a run's folder, before its fingerprint
 # Only these keys decide where a sweep goes, and with `experiment` which grids it has.
 _OUTLINE_KEYS = ("hydra.searchpath", "config_file", "sweeps", "data_root")
 
@@ -103,14 +103,17 @@ def plan_grids(
         swept = [override.key_or_group for override in grid if override.is_sweep_override()]
         name_keys = {*swept, *named_keys, "seed", "control"}
         # The fingerprint in an earlier run's name may be of an older format's configuration.
-        earlier = {_fingerprint(run, name_keys): run.config.output for run in earlier_runs}
+        earlier: dict[str, list[Path]] = defaultdict(list)
+        for run in earlier_runs:
+            earlier[_fingerprint(run, name_keys)].append(Path(run.config.output))
         for lines in _combinations(grid):
             run, unknown_options = _plan_run(lines)
             for option, error in unknown_options.items():
                 errors.setdefault(option, error)
                 lacking[option].append(_entry_of(run, option)["name"])
             fingerprint = _fingerprint(run, name_keys)
-            output = earlier.get(fingerprint) or _run_folder(folder, run, name_keys, fingerprint)
+            words = [line for line in run.overrides if key_of(line) in name_keys]
+            output = run_folder(folder, words, fingerprint, run.code or {}, earlier[fingerprint])
             runs.setdefault(fingerprint, run.with_settings(output=str(output)))
 
     for option, choices in lacking.items():
@@ -181,7 +184,7 @@ def _plan_run(lines: list[str]) -> tuple[RunPlan, dict[str, UserError]]:
     run = compose(_without_overrides_of_control(lines), unknown_options=unknown_options)
     check_plugins(run.config)
     used = tuple(line for line in run.overrides if key_of(line) not in unknown_options)
-    return replace(run, overrides=used), unknown_options
+    return replace(run, overrides=used, code=code_digests(run.config)), unknown_options
 
 
 def _without_overrides_of_control(lines: list[str]) -> list[str]:
@@ -209,10 +212,3 @@ def _fingerprint(run: RunPlan, name_keys: Collection[str]) -> str:
     to_fit = {} if is_public(run.config.data["_target_"]) else run.to_fit
     tree = run.config.model_dump(exclude=ignored) | {"to_fit": to_fit}
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:10]
-
-
-def _run_folder(folder: Path, run: RunPlan, name_keys: Collection[str], fingerprint: str) -> Path:
-    """Return the folder that an earlier sweep gave this run, or else one named after its keys."""
-    words = ",".join(line for line in run.overrides if key_of(line) in name_keys)
-    name = re.sub(r"[^A-Za-z0-9_.=,]+", "_", words)[:MAX_NAME_LENGTH].lstrip(".") or "run"
-    return min(folder.glob(f"*-{fingerprint}"), default=folder / f"{name}-{fingerprint}")

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from continual.data.names import listed
-from faircfl.config.compose import amend
 from faircfl.config.overrides import quoted
 from faircfl.config.plan import RunPlan
+from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.core.errors import UserError
 from faircfl.report import write_report
 from faircfl.sweeps.launching import is_launcher_setting, launch
 from faircfl.sweeps.planning import plan_sweep, read_request
+from server_app.adopting import adopt
 from server_app.opening import stored_clients, stored_config
 from server_app.store.data_record import (
     differences,
@@ -25,6 +26,10 @@ from server_app.store.data_record import (
 from server_app.store.stored_run import StoredRun, find_runs, is_finished
 from server_app.store.sweep_file import add_to_plan, planned_runs, stored_sweep
 from server_app.table_rules import stored_rules
+from server_app.trust.gate import UnnamedCode, admitted, admitted_launcher
+from server_app.trust.named import imports_of
+from server_app.trust.new_runs import signed
+from server_app.trust.user_code import Code
 
 
 @dataclass(frozen=True)
@@ -66,24 +71,46 @@ def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> 
 def run_planned(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> Sweep:
     """Add these runs to the folder's plan, and carry them out with the launcher's overrides."""
     _require_no_service(runs)
-    _require_same_data(folder, runs)
+    # The user has named the planned runs' code by asking for them.
+    named = {each.path for run in runs for each in imports_of(run.config)}
+    _require_same_data(folder, runs, sorted(named))
+    runs = [signed(run) for run in runs]
     outputs, overrides = {run.config.output for run in runs}, {run.overrides for run in runs}
     earlier = planned_runs(folder)
     if any(run.overrides in overrides and run.config.output not in outputs for run in earlier):
-        print(f"Earlier runs in {folder} had other defaults, and are not reused")
+        print(f"Earlier runs in {folder} had other defaults or other code, and are not reused")
     add_to_plan(folder, runs, launcher)
     return _carry_out(folder, runs, launcher)
 
 
-def resume_sweep(folder: Path, overrides: Sequence[str] = ()) -> Sweep:
-    """Finish every run that any sweep into this folder has planned."""
+def resume_sweep(folder: Path, overrides: Sequence[str] = (), code: Code = ()) -> Sweep:
+    """Finish every run that any sweep into this folder has planned.
+
+    Args:
+        folder: the sweep's folder.
+        overrides: new values for the keys that may change, and for the launcher.
+        code: the files, folders or installed modules of its plug-ins, if it was made elsewhere.
+    """
     folder = folder.resolve()
     launcher = [text for text in overrides if is_launcher_setting(text)]
     changes = [text for text in overrides if text not in launcher]
-    runs = [replace(run, config=amend(run.config, changes)) for run in planned_runs(folder)]
+    runs = [_resumed(run, changes, code) for run in planned_runs(folder)]
     _require_no_service(runs)
-    _require_same_data(folder, runs)
-    return _carry_out(folder, runs, launcher or stored_sweep(folder).launcher)
+    if not launcher and not all(is_finished(Path(run.config.output)) for run in runs):
+        stored = stored_sweep(folder)
+        launcher = admitted_launcher(folder, stored.launcher, stored.launcher_signature)
+    _require_same_data(folder, runs, code)
+    for run_folder in find_runs(folder):
+        adopt(run_folder, code)
+    return _carry_out(folder, runs, launcher)
+
+
+def _resumed(run: RunPlan, overrides: Sequence[str], code: Code) -> RunPlan:
+    """Return a stored plan with these overrides, once the code that it names has been admitted."""
+    if is_finished(Path(run.config.output)):
+        return replace(run, config=admitted(run.config, run.signature, overrides, needs=()))
+    config = admitted(run.config, run.signature, overrides, code=code)
+    return signed(replace(run, config=config, signature=""))
 
 
 def _require_no_service(runs: Sequence[RunPlan]) -> None:
@@ -91,7 +118,7 @@ def _require_no_service(runs: Sequence[RunPlan]) -> None:
         raise UserError("a sweep's runs must finish, so none can have service=true")
 
 
-def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
+def _require_same_data(folder: Path, runs: Sequence[RunPlan], code: Code) -> None:
     """Refuse data that has changed since a run in the folder read it.
 
     The report compares all runs in the folder, so one path must mean one data set to them. The
@@ -111,10 +138,10 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
         if path not in planned_paths:
             continue
         if path not in stamps:
-            stamps[path] = stamp_of(config or stored_config(run_folder))
+            stamps[path] = stamp_of(config or stored_config(run_folder, needs=()))
         if stamps[path] in (None, record.stamp):
             continue
-        stored = stored_config(run_folder, [quoted("data.path", path)])
+        stored = _config_for_reading(run_folder, path, code)
         clients = stored_clients(stored, stored_rules(stored, simulated=True))
         if changed := differences(record.tasks, fingerprints_of(clients)):
             raise UserError(
@@ -123,6 +150,18 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan]) -> None:
                 "A verdict on both would mean nothing: choose another output, or put it back"
             )
         save_data_record(run_folder, record.model_copy(update={"stamp": stamps[path]}))
+
+
+def _config_for_reading(run_folder: Path, path: object, code: Code) -> Config:
+    """Return the configuration by which an earlier run would read the data that is at `path`."""
+    overrides = [quoted("data.path", path), "callbacks=[]"]
+    try:
+        return stored_config(run_folder, overrides, code=code, needs=PLUGIN_GROUPS)
+    except UnnamedCode as refusal:
+        raise UnnamedCode(
+            f"{refusal}\nThe files at {path} are newer than that run, and comparing them takes its "
+            "code. Give it once to `faircfl resume` on the sweep, or choose another output."
+        ) from None
 
 
 def _carry_out(folder: Path, runs: Sequence[RunPlan], launcher: Sequence[str]) -> Sweep:

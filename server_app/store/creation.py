@@ -6,12 +6,14 @@ from importlib import metadata
 from pathlib import Path
 
 from continual.runtime.storage import UNFINISHED, delete_file, write_atomically
+from faircfl.config.digests import code_digests
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
-from server_app.store.records import FORMAT, RunDescription, Status, record_bytes
+from server_app.store.records import FORMAT, CodeVersion, RunDescription, Status, record_bytes
 from server_app.store.run_folder import LOCK_FILE, locked
 from server_app.store.status_file import write_status
 from server_app.store.stored_run import RUN_FILE, STATUS_FILE, last_status
+from server_app.trust.new_runs import signed
 
 _PACKAGES = ("faircfl", "flwr", "torch", "numpy", "hydra-core")
 
@@ -31,7 +33,7 @@ def require_unused(path: Path) -> None:
 
 def create_folder(plan: RunPlan) -> None:
     """Make the plan's output folder, with a `run.json` that describes the run."""
-    path = Path(plan.config.output)
+    path, plan = Path(plan.config.output), signed(plan)
     require_unused(path)
     path.mkdir(parents=True, exist_ok=True)
     with locked(path):
@@ -44,6 +46,8 @@ def create_folder(plan: RunPlan) -> None:
             overrides=plan.overrides,
             notices=plan.notices,
             config=plan.config.model_dump(),
+            signature=plan.signature,
+            code=(CodeVersion(digests=code_digests(plan.config)),),
         )
         write_atomically(path / RUN_FILE, record_bytes(description, indent=1))
 

@@ -28,6 +28,16 @@ class Versioned(BaseModel):
     format: int
 
 
+class CodeVersion(BaseModel):
+    """A version is the `digests` of the plug-ins, by part, with which a run went on after a round.
+
+    They are empty if the run has no plug-in, or if an older release did not record them.
+    """
+
+    after_round: int = 0
+    digests: dict[str, str] = {}
+
+
 class RunDescription(Versioned):
     """This is `run.json`, which says what a run is.
 
@@ -37,6 +47,8 @@ class RunDescription(Versioned):
         overrides: those that the user gave.
         notices: a line for each choice that a preset or the fitting to the data made.
         config: every setting, with its value.
+        signature: its maker's signature of the code that `config` names; see `server_app.trust`.
+        code: the versions of its plug-ins' code, in their order.
     """
 
     id: str = ""
@@ -44,6 +56,8 @@ class RunDescription(Versioned):
     overrides: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
     config: dict[str, Any]
+    signature: str = ""
+    code: tuple[CodeVersion, ...] = (CodeVersion(),)
 
     @model_validator(mode="after")
     def _has_seed(self) -> "RunDescription":
@@ -59,13 +73,22 @@ class PlannedRun(BaseModel):
     overrides: list[str]
     notices: list[str]
     to_fit: dict[str, int]
+    signature: str = ""
 
 
 class SweepPlan(Versioned):
     """This is `sweep.json`, which lists all runs that any sweep into its folder has planned."""
 
     launcher: list[str]  # the overrides that chose and set up the launcher
+    launcher_signature: str = ""
     runs: dict[str, PlannedRun]  # by folder name
+
+    @model_validator(mode="after")
+    def _stays_in_its_folder(self) -> "SweepPlan":
+        for name in self.runs:
+            if name in ("", "..") or Path(name).name != name:
+                raise ValueError(f"{name!r} is not the name of a folder in the sweep's")
+        return self
 
 
 @dataclass(frozen=True)

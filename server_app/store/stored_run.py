@@ -17,7 +17,7 @@ from fairness import LOG_HEADER, Audit, Metric, Thresholds, audit, parse_log
 from fairness.design import Design
 from server_app.store.migrations.json_files import migrate_round
 from server_app.store.partition import parse_partition
-from server_app.store.records import Final, RunDescription, Status, parse, read_record
+from server_app.store.records import CodeVersion, Final, RunDescription, Status, parse, read_record
 
 RUN_FILE = "run.json"
 STATUS_FILE = "status.json"
@@ -45,6 +45,8 @@ class StoredRun:
     status: Status
     id: str = ""
     notices: tuple[str, ...] = ()
+    signature: str = ""
+    code: tuple[CodeVersion, ...] = (CodeVersion(),)
 
     @classmethod
     def open(cls, path: str | Path, with_status: bool = True) -> "StoredRun":
@@ -56,7 +58,17 @@ class StoredRun:
         # A run has no status if it was stopped while its folder was being made.
         has_status = with_status and (folder / STATUS_FILE).exists()
         status = read_record(Status, folder / STATUS_FILE) if has_status else Status()
-        return cls(folder, run.config, run.overrides, run.packages, status, run.id, run.notices)
+        return cls(
+            folder,
+            run.config,
+            run.overrides,
+            run.packages,
+            status,
+            run.id,
+            run.notices,
+            run.signature,
+            run.code,
+        )
 
     @property
     def finished(self) -> bool:

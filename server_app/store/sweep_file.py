@@ -7,6 +7,8 @@ from continual.runtime.storage import write_atomically
 from faircfl.config.compose import validate
 from faircfl.config.plan import RunPlan
 from server_app.store.records import FORMAT, PlannedRun, SweepPlan, read_record, record_bytes
+from server_app.trust.gate import launcher_claims
+from server_app.trust.signatures import sign
 
 SWEEP_FILE = "sweep.json"
 
@@ -20,13 +22,17 @@ def stored_sweep(folder: Path) -> SweepPlan:
 
 
 def planned_runs(folder: Path) -> list[RunPlan]:
-    """Return every run that any sweep into this folder has planned."""
+    """Return every run that any sweep into this folder has planned.
+
+    Anyone may have written them, so each must be `admitted` before it is carried out.
+    """
     return [
         RunPlan(
             validate(run.config | {"output": str(folder / name)}),
             tuple(run.overrides),
             tuple(run.notices),
             run.to_fit,
+            run.signature,
         )
         for name, run in stored_sweep(folder).runs.items()
     ]
@@ -40,8 +46,10 @@ def add_to_plan(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> N
             overrides=list(run.overrides),
             notices=list(run.notices),
             to_fit=run.to_fit,
+            signature=run.signature,
         )
         for run in runs
     }
-    plan = SweepPlan(format=FORMAT, launcher=launcher, runs=planned)
+    signature = sign(launcher_claims(launcher))
+    plan = SweepPlan(format=FORMAT, launcher=launcher, launcher_signature=signature, runs=planned)
     write_atomically(folder / SWEEP_FILE, record_bytes(plan))

@@ -125,7 +125,7 @@ def test_format_1_follows_no_calendar_where_its_data_has_periods(old):
     assert not stored_config(FIXTURES / "format-1/table/finished").scenario.follow_periods
     assert stored_config(FIXTURES / "format-1/finished").scenario.follow_periods
     plugin = old("format-1/finished", data={"name": "mine", "_target_": "mine.Periods"})
-    assert not stored_config(plugin).scenario.follow_periods
+    assert not stored_config(plugin, needs=()).scenario.follow_periods
 
 
 @pytest.mark.parametrize("kind", ["images", "sites"])

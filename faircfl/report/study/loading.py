@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from faircfl.core.errors import UserError
+from faircfl.report.study.code_keys import code_keys
 from faircfl.report.study.run import ScoredRun
 from faircfl.report.study.study import Study
-from faircfl.report.study.variants import Variant, arrange, choose_baseline, flatten
+from faircfl.report.study.variants import Keys, Variant, arrange, choose_baseline, flatten
 from fairness import LogError, Metric, Thresholds
 from fairness.metrics import MetricError
 from server_app.results.run_results import Results, check_positive
@@ -44,8 +45,9 @@ def load_study(
     common_positive = positive
     variants: dict[frozenset[tuple[str, str]], Variant] = {}
     runs: dict[tuple[Variant, int], ScoredRun] = {}
+    code = code_keys(finished)
     for name, stored in finished.items():
-        variant = _variant_of(stored)
+        variant = _variant_of(stored, code[name])
         variant = variants.setdefault(frozenset(variant.keys.items()), variant)
         seed = stored.config["seed"]
         if (variant, seed) in runs:
@@ -137,9 +139,9 @@ def _common_thresholds(
     return Thresholds(**chosen), notes
 
 
-def _variant_of(stored: StoredRun) -> Variant:
+def _variant_of(stored: StoredRun, code: Keys) -> Variant:
     overridden = frozenset(text.lstrip("+").partition("=")[0] for text in stored.overrides)
-    return Variant(flatten(stored.config), overridden)
+    return Variant(flatten(stored.config) | code, overridden)
 
 
 def _score(
