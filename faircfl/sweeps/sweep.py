@@ -78,7 +78,7 @@ def run_planned(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> S
     outputs, overrides = {run.config.output for run in runs}, {run.overrides for run in runs}
     earlier = planned_runs(folder)
     if any(run.overrides in overrides and run.config.output not in outputs for run in earlier):
-        print(f"Earlier runs in {folder} had other defaults or other code, and are not reused")
+        print(f"Earlier runs in {folder} ran other code or had other defaults, and are not reused")
     add_to_plan(folder, runs, launcher)
     return _carry_out(folder, runs, launcher)
 

@@ -143,7 +143,7 @@ def test_an_edit_and_a_new_seed_run_the_sweep_again_and_going_back_reuses_the_ol
     old = faircfl.sweep([*SWEEP, "seed=0"]).finished
     append("tools/limits.py")
     new = faircfl.sweep([*SWEEP, "seed=0,1"]).finished
-    assert "other code, and are not reused" in capsys.readouterr().out
+    assert "ran other code" in capsys.readouterr().out
     assert len({*old, *new}) == 3 and rows("sweep") == [[0], [0, 1]]
     assert faircfl.sweep([*SWEEP, "seed=0,1"]).finished == new
     write(Path(), FILES)
