@@ -6,12 +6,12 @@ from pathlib import Path
 
 from continual.runtime.storage import write_atomically
 from faircfl.config.compose import validate
+from faircfl.config.named_code import remote_cluster
 from faircfl.core.errors import UserError
 from server_app.store.migrations.folders import upgrade_format
 from server_app.store.run_folder import locked
 from server_app.store.stored_run import RUN_FILE, StoredRun
 from server_app.trust.gate import admitted
-from server_app.trust.named import remote_cluster
 from server_app.trust.signatures import claims_of, has_stored_key, sign
 from server_app.trust.user_code import Code
 

@@ -9,5 +9,5 @@
 5. `schema` and `limits` validate the result.
 
 `plugins` then builds the method, selector, model and data set that a configuration names, and
-`digests` tells one version of their code from another.
+`digests` tells one version of their code from another. `named_code` lists them without importing.
 """

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from continual.data.names import listed
+from faircfl.config.named_code import imports_of
 from faircfl.config.overrides import quoted
 from faircfl.config.plan import RunPlan
 from faircfl.config.schema import PLUGIN_GROUPS, Config
@@ -27,7 +28,6 @@ from server_app.store.stored_run import StoredRun, find_runs, is_finished
 from server_app.store.sweep_file import add_to_plan, planned_runs, stored_sweep
 from server_app.table_rules import stored_rules
 from server_app.trust.gate import UnnamedCode, admitted, admitted_launcher
-from server_app.trust.named import imports_of
 from server_app.trust.new_runs import signed
 from server_app.trust.user_code import Code
 

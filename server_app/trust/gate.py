@@ -8,12 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from faircfl.config.compose import amend
+from faircfl.config.named_code import Import, imports_of, remote_cluster
 from faircfl.config.objects import GIVEN, stable_name
 from faircfl.config.overrides import by_key, parse
 from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.core.errors import UserError
 from fairness.wording import printable
-from server_app.trust.named import Import, imports_of, remote_cluster
 from server_app.trust.signatures import claims_of, is_signed
 from server_app.trust.user_code import Code, UserCode
 

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from client_app.ray_home import user_home
+from faircfl.config.named_code import imports_of, remote_cluster
 from faircfl.config.schema import PLUGIN_GROUPS, Config
-from server_app.trust.named import imports_of, remote_cluster
 
 STATE_VARIABLE = "FAIRCFL_STATE"
 KEY_FILE = "signing.key"

@@ -52,7 +52,7 @@ def _is_built_in(named: Import) -> bool:
     if named.key == "data":
         return is_public(named.path) or is_users_own(named.path)
     package, _, name = named.path.partition(".")
-    if package != "faircfl" or name not in faircfl.__all__ or named.key not in _BASES:
+    if package != "faircfl" or name not in dir(faircfl) or named.key not in _BASES:
         return False
     part = getattr(faircfl, name)
     return isinstance(part, type) and issubclass(part, getattr(faircfl, _BASES[named.key]))
