@@ -140,5 +140,6 @@ def _own_data_note(round_: int) -> Note:
     return Note(
         f"After round {round_}, a round that leaves a model scores the likeliest label, where an "
         "earlier release scored the highest score. A table keeps its features and its periods' "
-        "order, and the rows of periods that the run had not planned are split by a keyed hash."
+        "order, and the rows of periods that the run had not planned are split by a keyed hash. "
+        "Every task is now learnt, and under ridge a period ends when all have sent their sums."
     )
