@@ -11,6 +11,7 @@ from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy, site_policy
 from client_app.protocol import Simulation, SiteTask
 from client_app.split_key import SplitKey, split_key_of
+from client_app.state_folder import make_state_private
 from continual.data.encoders.embedding import encoding_on
 from continual.data.scenario.parts import periods_of
 from continual.data.schema.usage import count_listed
@@ -114,6 +115,7 @@ def site_client(task: SiteTask, node_config: NodeConfig, run: str) -> HostedClie
     source = plugins.build("data", task.data | {"path": str(path)})
     require_site_data(task.data["name"], source)
     state_dir = Path(str(node_config["state-dir"])).expanduser()
+    make_state_private(state_dir)
     split_key = split_key_of(node_config, state_dir)
     with reading_for(task, split_key.read if split_key else None):
         streams = policy.usable(source.site(name, path, task.setup.seed))

@@ -8,9 +8,12 @@ import os
 import sys
 from pathlib import Path
 
+from faircfl.core.private import make_private
+
 USER_HOME = "FAIRCFL_USER_HOME"
 # Inside Flower's own folder: the SuperLink that `flwr run` starts outlives the command.
 LASTING_HOME = "faircfl-home"
+LOCAL_SUPERLINK = "local-superlink"  # and this holds that SuperLink's database and log
 
 
 def user_home() -> Path:
@@ -46,3 +49,4 @@ def guard_flower_simulation() -> None:
     """Use the private home under a plain `flwr run`, which imports this before it starts Ray."""
     if Path(sys.argv[0]).stem == "flwr-simulation":
         os.environ.update(private_home(flower_home() / LASTING_HOME))
+        make_private(flower_home() / LOCAL_SUPERLINK)

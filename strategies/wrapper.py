@@ -22,6 +22,7 @@ from client_app.protocol import MAX_TASK, Name, Tally
 from continual.runtime.seeding import numpy_generator
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
+from faircfl.core.private import create_folders, private_opener
 from fairness import LOG_HEADER, Metric, Row, Thresholds, Tracker, format_rows
 from fairness.figures import BUILT_IN
 from strategies.callbacks import CallbackLike, Callbacks, RunStart
@@ -226,7 +227,7 @@ class FairnessWrapper(Strategy):
         return MetricRecord({**theirs, **ours}) or None
 
     def _begin(self, round_: int) -> None:
-        self.output.mkdir(parents=True, exist_ok=True)
+        create_folders(self.output)
         for name, header in self._files.items():
             self._append(name, header)
         config = {"strategy": type(self.strategy).__name__, "selector": repr(self.selector)}
@@ -280,5 +281,5 @@ class FairnessWrapper(Strategy):
 
     def _append(self, name: str, text: str) -> None:
         if name in self._files:
-            with (self.output / name).open("ab") as file:
+            with open(self.output / name, "ab", opener=private_opener) as file:
                 file.write(text.encode())

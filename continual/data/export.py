@@ -8,6 +8,7 @@ import numpy as np
 from continual.data.scenario.parts import SPLITS
 from continual.data.types import Scaling, Streams, Task
 from faircfl.core.errors import UserError
+from faircfl.core.private import make_private_folder
 
 
 def write_sites(streams: Streams, folder: Path) -> None:
@@ -31,7 +32,7 @@ def write_sites(streams: Streams, folder: Path) -> None:
         if any((folder / client).glob("*")):
             raise UserError(f"{folder / client} already holds data. Choose another folder.")
     for client in streams.clients:
-        (folder / client).mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder / client)
         for number, task in enumerate(streams.tasks(client), 1):
             # A running site ignores the file until it is whole.
             unfinished = folder / client / f"task-{number}.part"

@@ -18,6 +18,7 @@ import safetensors.numpy
 
 from continual.state import State
 from faircfl.core.errors import UserError
+from faircfl.core.private import create_folders, private_opener
 
 UNFINISHED = ".unfinished"  # the suffix of a file that is still being written
 # The seconds between attempts to replace or delete a file that another program has open.
@@ -50,23 +51,31 @@ def _retry_while_shared(change: Callable[[], object]) -> None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Write a file so that a reader, even after a crash, finds all of the old or of the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Write a file so that a reader, even after a crash, finds all of the old or of the new one.
+
+    Only its owner can read it. This is for faircfl's own files; `faircfl.outputs` writes a user's.
+    """
+    create_folders(path.parent)
     temporary = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
     try:
-        with temporary.open("wb") as file:
+        with open(temporary, "wb", opener=private_opener) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         replace_file(temporary, path)
     finally:
         delete_file(temporary)
-    if os.name == "posix":  # the new name is durable only once its folder is
-        folder = os.open(path.parent, os.O_RDONLY)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put a folder's list of names on disk, without which a renaming may not survive a crash."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
 
 
 def save_state(path: Path, state: State) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from continual.runtime.storage import UNFINISHED, delete_file, write_atomically
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
+from faircfl.core.private import make_private_folder
 from server_app.store.records import FORMAT, RunDescription, Status, record_bytes
 from server_app.store.run_folder import LOCK_FILE, locked
 from server_app.store.status_file import write_status
@@ -30,10 +31,10 @@ def require_unused(path: Path) -> None:
 
 
 def create_folder(plan: RunPlan) -> None:
-    """Make the plan's output folder, with a `run.json` that describes the run."""
+    """Make the plan's output a private folder, with a `run.json` that describes the run."""
     path = Path(plan.config.output)
     require_unused(path)
-    path.mkdir(parents=True, exist_ok=True)
+    make_private_folder(path)
     with locked(path):
         require_unused(path)  # another process may have come first
         delete_file(path / STATUS_FILE)

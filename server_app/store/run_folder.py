@@ -24,6 +24,7 @@ from continual.runtime.storage import UNFINISHED, StateStore, Writer, delete_fil
 from continual.state import State
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from faircfl.core.private import FILE_MODE, make_private
 from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
 from fairness.figures import load_metrics
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
@@ -59,7 +60,8 @@ KEPT_CHECKPOINTS = 2
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Be a folder's only writer. The system frees the lock when the process dies in any way."""
-    lock = FileLock(path / LOCK_FILE, thread_local=False)
+    make_private(path)  # older releases left a run open to other accounts
+    lock = FileLock(path / LOCK_FILE, mode=FILE_MODE, thread_local=False)
     try:
         lock.acquire(timeout=0)
     except Timeout:

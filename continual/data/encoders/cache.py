@@ -11,6 +11,7 @@ import numpy as np
 from continual.runtime.storage import replace_file
 from faircfl.core.errors import UserError
 from faircfl.core.places import cache_folder
+from faircfl.core.private import make_private_folder, private_opener
 
 PART_SIZE = 256  # samples
 SILENT_SECONDS = 3  # quicker work shows no progress
@@ -30,9 +31,9 @@ def load_or_compute(key: str, compute: Callable[[Path], np.ndarray]) -> np.ndarr
     file = cache_folder() / "embeddings" / f"{key}.npy"
     parts_folder = file.with_suffix(".parts")
     try:
+        make_private_folder(file.parent)  # embeddings can be turned back into their samples
         if (vectors := _load(file)) is not None:
             return vectors
-        file.parent.mkdir(parents=True, exist_ok=True)
         # The runs of a sweep wait for the first instead of all encoding.
         with FileLock(file.with_suffix(".lock")):
             if (vectors := _load(file)) is None:
@@ -84,6 +85,6 @@ def _load(file: Path) -> np.ndarray | None:
 
 def _save(file: Path, vectors: np.ndarray) -> None:
     unfinished = file.with_suffix(".tmp")
-    with unfinished.open("wb") as opened:
+    with open(unfinished, "wb", opener=private_opener) as opened:
         np.save(opened, vectors, allow_pickle=False)
     replace_file(unfinished, file)
