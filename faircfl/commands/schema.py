@@ -11,10 +11,11 @@ from continual.data.sites.tables import is_table, rows_of_entry
 from continual.data.tables.describing import SHARED_MIN_ROWS
 from continual.data.tables.rows import Owners
 from continual.data.tables.shared_schema import draft_schema
-from continual.runtime.storage import write_atomically
 from faircfl.config import plugins
 from faircfl.config.compose import compose
 from faircfl.core.errors import UserError
+from faircfl.outputs.places import is_same_file, output_path
+from faircfl.outputs.replacing import write_file
 from fairness.wording import printable
 
 DISCLOSURE = (
@@ -42,12 +43,12 @@ def main(args: argparse.Namespace) -> int:
     overrides = [word for word in args.words if word.startswith("data.") and "=" in word]
     paths = [Path(word) for word in args.words if word not in overrides]
     options: Table = plugins.load(compose(["data=table", *overrides]).config, "data")
-    output = args.output.expanduser() if args.output else None
+    output = output_path(args.output) if args.output else None
     if output:
         _check_output(output, options.schema)
     text = drafted_text(paths, options)
     if output:
-        write_atomically(output, text.encode())
+        write_file(output, text.encode())
         print(printable(f"Wrote {output}. Use it with data.schema={output}"), file=sys.stderr)
     else:
         sys.stdout.write("".join(printable(line) + "\n" for line in text.splitlines()))
@@ -79,7 +80,7 @@ def tables_at(path: Path) -> list[Path]:
 
 def _check_output(output: Path, earlier: str | None) -> None:
     """Refuse to replace any file but the schema that is being appended to."""
-    if output.exists() and not (earlier and output.samefile(earlier)):
+    if output.exists() and not (earlier and is_same_file(output, Path(earlier))):
         raise UserError(
             f"{output} exists. Name another file, or append to it with data.schema={output}"
         )

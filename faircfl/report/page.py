@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from continual.runtime.storage import delete_file
+from continual.runtime.storage import delete_file, write_atomically
 from faircfl.core.notes import Note
+from faircfl.core.private import make_private_folder
+from faircfl.outputs.report_files import (
+    CLIENTS_FILE,
+    FIGURES_FOLDER,
+    PAGE_FILE,
+    ROUNDS_FILE,
+    RUNS_FILE,
+    TABLES_FOLDER,
+    require_room_for_report,
+)
 from faircfl.report.run_view import base64_text, packed_views
 from faircfl.report.study import Study, load_study, study_of_log
 from faircfl.report.tables import Table, client_tables, grid_table, setting_tables
@@ -24,12 +34,6 @@ from server_app.results.run_results import Results
 if TYPE_CHECKING:
     from faircfl.report.plots.canvas import Plot
 
-PAGE_FILE = "report.html"
-RUNS_FILE = "runs.csv"
-ROUNDS_FILE = "report-rounds.csv"
-CLIENTS_FILE = "report-clients.csv"
-TABLES_FOLDER = "report-tables"
-FIGURES_FOLDER = "report-figures"
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
@@ -92,12 +96,13 @@ def write_log_report(results: Results, name: str, folder: Path) -> Path:
 
 def write_page(study: Study, folder: Path) -> Path:
     """Write the page and its exports, replacing an earlier report's. Return the page's path."""
+    require_room_for_report(folder)
     sections = [_section(study, number, name) for number, name in enumerate(study.settings, 1)]
     grid = grid_table(study) if len(sections) > 1 else None
     html = _render(study, sections, grid)
     _export(study, sections, grid, folder)
     page = folder / PAGE_FILE
-    page.write_text(html, encoding="utf-8", errors="replace", newline="\n")
+    write_atomically(page, html.encode(errors="replace"))
     return page.resolve()
 
 
@@ -169,7 +174,7 @@ def _export(study: Study, sections: list[_Section], grid: Table | None, folder: 
         name = prefix + table.key
         write_csv(table_numbers(study, table, setting), tables_folder / f"{name}.csv", table.caveat)
         latex = latex_table(table, setting, name)
-        (tables_folder / f"{name}.tex").write_text(latex, encoding="utf-8")
+        write_atomically(tables_folder / f"{name}.tex", latex.encode())
 
     if grid:
         export_table(grid, None, "")
@@ -180,12 +185,12 @@ def _export(study: Study, sections: list[_Section], grid: Table | None, folder: 
         for table in tables:
             export_table(table, section.setting, section.prefix)
         for plot in section.plots.values():
-            (figures_folder / f"{section.prefix}{plot.key}.pdf").write_bytes(plot.pdf)
+            write_atomically(figures_folder / f"{section.prefix}{plot.key}.pdf", plot.pdf)
 
 
 def _clear(folder: Path, suffixes: tuple[str, ...]) -> None:
     """Make a folder, or delete an earlier report's files from it, which would pass for current."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder)
     for file in folder.iterdir():
         if file.suffix in suffixes:
             delete_file(file)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from continual.runtime.storage import write_atomically
 from faircfl.report.study import Study
 from faircfl.report.study.columns import is_share_of_rounds
 from faircfl.report.tables.table import Table
@@ -13,7 +14,7 @@ from fairness.log import csv_text
 def write_csv(table: pd.DataFrame, path: Path, caveat: str | None = None) -> None:
     """Write numbers in full, and text as in the evaluation log. A `caveat` goes into every row."""
     text = csv_text(table.assign(caution=caveat) if caveat else table)
-    path.write_text(text, encoding="utf-8", newline="")
+    write_atomically(path, text.encode())
 
 
 def table_numbers(study: Study, table: Table, setting: str | None) -> pd.DataFrame:
