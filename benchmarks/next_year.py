@@ -53,6 +53,7 @@ def _probabilities(folder: Path, name: str, overrides: list[str]) -> tuple[np.nd
     )
     new, output = str(folder / "new.csv"), folder / f"{name}.csv"
     cli.main(["predict", str(run.folder), new, "--output", str(output)])
-    script = [sys.executable, str(faircfl.export(run.folder) / "predict.py"), new]
+    exported = faircfl.export(run.folder, personal="data.client=site" in overrides)
+    script = [sys.executable, str(exported / "predict.py"), new]
     printed = io.BytesIO(subprocess.run(script, capture_output=True, check=True).stdout)
     return pd.read_csv(output)["p_yes"].to_numpy(), pd.read_csv(printed)["p_yes"].to_numpy()

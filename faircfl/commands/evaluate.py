@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from faircfl.commands.model_flags import add_data_flags, add_model_flags, scored_file
+from faircfl.commands.model_flags import add_data_flags, add_model_flags, opened_run, scored_file
 from fairness.metrics import PERCENT
 from fairness.wording import gap_detail, gap_headline, printable
 
@@ -32,7 +32,8 @@ def main(args: argparse.Namespace) -> int:
     """Print the scores: over all rows, and by label, client, period and group."""
     from faircfl.inference.evaluation import evaluate
 
-    run, inputs, predictions = scored_file(args, labelled=True)
+    run = opened_run(args)
+    inputs, predictions = scored_file(run, args, labelled=True)
     result = evaluate(run, inputs, predictions, args.file, args.positive)
     if args.json:
         print(json.dumps(_as_json(result), allow_nan=False))

@@ -9,7 +9,12 @@ from fairness.wording import printable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    add_model_flags(parser)
+    whose = add_model_flags(parser)
+    whose.add_argument(
+        "--personal",
+        action="store_true",
+        help="add every client's personal model to the shared one",
+    )
     parser.add_argument(
         "--output", type=Path, metavar="DIR", help="the folder to write (default: RUN/export)"
     )
@@ -17,10 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """Write the model, the description of its inputs, a script that runs it, and its card."""
-    from faircfl.inference.export import CARD_FILE, export
+    from faircfl.inference.export import export
+    from faircfl.inference.export_folder import CARD_FILE
 
     folder = export(
-        args.run, args.output, client=args.client, shared=args.shared, state_dir=args.state_dir
+        args.run,
+        args.output,
+        client=args.client,
+        shared=args.shared,
+        personal=args.personal,
+        state_dir=args.state_dir,
     )
     print(printable(f"Exported to {folder}. Start with its {CARD_FILE}."))
     return 0

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from faircfl.inference.predictions import Predictions
 
 
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    """Declare the run, and the flags that say whose model to use."""
+def add_model_flags(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
+    """Declare the run, and return the group of the flags that say whose model to use."""
     parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run")
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--client", metavar="NAME", help="use only this client's personal model")
@@ -22,6 +22,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--state-dir", metavar="DIR", help="at a real site, its state folder, for --client"
     )
+    return whose
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -66,20 +67,25 @@ def _given_options(args: argparse.Namespace) -> dict[str, object]:
     return {key.removeprefix("data."): value for key, value in given.items()}
 
 
-def scored_file(
-    args: argparse.Namespace, labelled: bool
-) -> tuple["FinishedRun", "Inputs", "Predictions"]:
-    """Return the run, the file's rows and their predictions, as the arguments ask for them."""
-    from faircfl.inference.evaluation import positive_label
+def opened_run(args: argparse.Namespace) -> "FinishedRun":
+    """Return the run that the arguments name, at the model that they name."""
     from faircfl.inference.finished import FinishedRun
+
+    return FinishedRun(args.run, args.state_dir, number=args.model)
+
+
+def scored_file(
+    run: "FinishedRun", args: argparse.Namespace, labelled: bool
+) -> tuple["Inputs", "Predictions"]:
+    """Return the file's rows and their predictions, as the arguments ask for them."""
+    from faircfl.inference.evaluation import positive_label
     from faircfl.inference.inputs import file_options
     from faircfl.inference.predictions import at_threshold, predict
     from faircfl.inference.reading import read_inputs
 
     options = file_options(_given_options(args))
-    run = FinishedRun(args.run, args.state_dir, number=args.model)
     inputs = read_inputs(run, args.file, options, labelled)
     predictions = predict(run, inputs, args.client, args.shared)
     if args.threshold is not None:
         predictions = at_threshold(predictions, args.threshold, positive_label(run, args.positive))
-    return run, inputs, predictions
+    return inputs, predictions

@@ -2,11 +2,16 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from faircfl.commands.model_flags import add_data_flags, add_model_flags, scored_file
+from faircfl.commands.model_flags import add_data_flags, add_model_flags, opened_run, scored_file
 from faircfl.core.errors import UserError
 from fairness.wording import printable
+
+if TYPE_CHECKING:
+    from faircfl.inference.finished import FinishedRun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,20 +25,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     """Write the input's rows, each with its prediction and probabilities."""
-    from continual.runtime.storage import write_atomically
     from faircfl.inference.csv_output import prediction_csv
+    from faircfl.outputs.replacing import write_file
 
     if args.positive and args.threshold is None:
         raise UserError("--positive names the label that --threshold is for. Give that too")
-    output = args.output.expanduser() if args.output else None
-    if output:
-        _check_output(output, args.file.expanduser())
-    _, inputs, predictions = scored_file(args, labelled=False)
+    run = opened_run(args)
+    output = _checked_output(run, args) if args.output else None
+    inputs, predictions = scored_file(run, args, labelled=False)
     text, notes = prediction_csv(inputs.rows, predictions)
     for note in (*predictions.notes, *notes):
         print(printable(str(note)), file=sys.stderr)
     if output:
-        write_atomically(output, text.encode())
+        write_file(output, text.encode())
         print(printable(f"Wrote {len(inputs.rows):,} rows to {output}"), file=sys.stderr)
     elif sys.stdout.isatty():
         for line in text.removesuffix("\n").split("\n"):
@@ -43,9 +47,20 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _check_output(output: Path, file: Path) -> None:
-    """Refuse an output that would replace the input, or that is not named as a CSV file."""
-    if output.exists() and file.exists() and output.samefile(file):
-        raise UserError(f"--output would replace {file}, which is the input. Name another file")
-    if output.suffix.lower() != ".csv":
-        raise UserError(f"--output is written as CSV. Give a name that ends in .csv, not {output}")
+def _checked_output(run: "FinishedRun", args: argparse.Namespace) -> Path:
+    """Return where `--output` leads, unless anything but earlier predictions would be lost."""
+    from faircfl.inference.csv_output import is_prediction_csv
+    from faircfl.outputs.earlier import require_replaceable
+    from faircfl.outputs.places import is_same_file, output_path, require_outside_data
+
+    output = output_path(args.output)
+    if is_same_file(output, args.file.expanduser()):
+        raise UserError(f"--output would replace {args.file}, which is the input. Name another")
+    if args.output.suffix.lower() != ".csv":
+        raise UserError(
+            f"--output is written as CSV. Give a name that ends in .csv, not {args.output}"
+        )
+    require_outside_data(output, run.config)
+    is_earlier = partial(is_prediction_csv, needs_probabilities=run.is_calibrated)
+    require_replaceable(output, "file of predictions", is_earlier)
+    return output

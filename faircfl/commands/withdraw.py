@@ -37,9 +37,14 @@ def main(args: argparse.Namespace) -> int:
     if done.remnants and not done.purged:
         command = withdraw_command(str(args.folder), args.site, *args.also)
         lines.append(f"To remove them for good: {command} --purge")
+    if done.exports:
+        lines.append(
+            "These exports still hold its part. Export again in their place, or delete them:"
+        )
+        lines += [f"  {path}" for path in done.exports]
     lines.append(
         "What stays: its name, counts and notes in the logs and reports, its share in the columns' "
-        "means and spreads, and any model that was exported or copied before now."
+        "means and spreads, and any model or export that was copied or moved before now."
     )
     print(*map(printable, lines), sep="\n")
     return 0

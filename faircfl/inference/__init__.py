@@ -2,5 +2,6 @@
 
 `finished` opens a run's models, and `reading` turns new data into their `Inputs`. From those,
 `predictions` makes the answers, which `evaluation` compares with the labels. `model` offers all
-that to Python. `export` writes a model as ONNX, to be used without faircfl.
+that to Python. `export` writes a model as ONNX, to be used without faircfl, and
+`export_folder` knows the folders that hold one.
 """

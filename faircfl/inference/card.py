@@ -48,12 +48,9 @@ def model_card(
     """
     stored = StoredRun.open(run.path)
     results = Results(stored.audit(), stored)
-    models = f"the personal model of {owners[0]}" if owners[0] else "the shared model"
-    if len(owners) > 1:
-        models += f", and {len(owners) - 1} clients' personal models"
     opening = (
         f"A classifier that faircfl trained with the method {run.config.method['name']}, in "
-        f"{stored.status.round} rounds. This folder holds {models}. Its labels: "
+        f"{stored.status.round} rounds. This folder holds {_held_models(owners)}. Its labels: "
         f"{listed(scorers[0].labels, 30)}."
     )
     sections = {
@@ -65,6 +62,16 @@ def model_card(
     }
     parts = (f"## {title}\n\n" + "\n".join(lines) for title, lines in sections.items())
     return "\n\n".join(["# Model card", _escaped(opening), *parts]) + "\n"
+
+
+def _held_models(owners: Sequence[str | None]) -> str:
+    """Say whose models the ONNX file holds."""
+    first, *others = owners
+    if first:
+        return f"the personal model of {first}"
+    if others:
+        return f"the shared model, and the personal models of {listed(others, len(others))}"
+    return "the shared model, and no client's personal model"
 
 
 def _escaped(text: str) -> str:

@@ -1,5 +1,8 @@
 """This module formats predictions as CSV, beside the rows that they are for."""
 
+import csv
+import io
+
 import pandas as pd
 
 from continual.data.names import name_key
@@ -24,6 +27,27 @@ def prediction_csv(rows: pd.DataFrame, predictions: Predictions) -> tuple[str, l
     echoed = rows.rename(columns=new_names).apply(_escaped_column).rename(columns=_escaped)
     table = pd.concat([echoed, added], axis=1)
     return table.to_csv(index=False, float_format="%.6g", lineterminator="\n"), notes
+
+
+def is_prediction_csv(start: bytes, needs_probabilities: bool) -> bool:
+    """Return whether a file's header ends in the columns that `prediction_csv` adds.
+
+    Args:
+        start: the file's first bytes.
+        needs_probabilities: whether those columns must be among them. A user's own table may
+            well end in a column `prediction`.
+    """
+    try:
+        header = next(csv.reader(io.StringIO(start.decode(errors="replace"), newline="")), [])
+    except csv.Error:
+        return False
+    if header[-1:] == ["note"]:
+        header.pop()
+    if needs_probabilities and not (header and header[-1].startswith("p_")):
+        return False
+    while header and header[-1].startswith("p_"):
+        header.pop()
+    return header[-1:] == ["prediction"]
 
 
 def _new_names(given: list[str], added: list[str]) -> dict[str, str]:

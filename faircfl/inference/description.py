@@ -1,6 +1,7 @@
 """This module makes an export's `inputs.json`, from which `standalone` builds the model's input."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from continual.data.encoders.embedding import pooling_of
 from continual.data.schema.layout import Layout
 from continual.data.schema.statement import Kind
 from continual.data.tables.hashed.categories import commonest_code
+from faircfl.inference.export_folder import Source
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.graph import Graph
 from faircfl.inference.table_layout import TableLayout
@@ -21,6 +23,7 @@ def describe_inputs(run: FinishedRun, graph: Graph, owners: Sequence[str | None]
         "labels": graph.labels,
         "output": graph.output_name,
         "x": {"kind": spec.kind, "shape": spec.raw_shape},
+        "source": asdict(Source(run.id, run.number)),
     }
     if graph.takes_client:
         numbers = {client: number for number, client in enumerate(owners) if client}

@@ -1,6 +1,7 @@
 """This module writes a folder that predicts without faircfl or torch: an ONNX model and more."""
 
 import json
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,14 +15,20 @@ from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
 from faircfl.inference.card import model_card
 from faircfl.inference.description import describe_inputs
+from faircfl.inference.export_folder import (
+    CARD_FILE,
+    INPUTS_FILE,
+    ONNX_FILE,
+    SCRIPT_FILE,
+    remember_export,
+    require_replaceable_folder,
+)
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.graph import Graph, check_onnx, onnx_bytes
+from faircfl.outputs.places import output_path, require_outside_data
+from faircfl.outputs.replacing import replacing_folder
 from server_app.table_rules import SCHEMA_FILE
 
-ONNX_FILE = "model.onnx"
-INPUTS_FILE = "inputs.json"
-SCRIPT_FILE = "predict.py"
-CARD_FILE = "MODEL_CARD.md"
 MAX_CLIENTS = 100  # every row passes through all the models in a file
 
 
@@ -31,6 +38,7 @@ def export(
     *,
     client: str | None = None,
     shared: bool = False,
+    personal: bool = False,
     state_dir: str | Path | None = None,
     method: Method | None = None,
     model: Architecture | None = None,
@@ -41,16 +49,18 @@ def export(
     settings; `MODEL_CARD.md`; and a table's `schema.yaml`. Nothing is written unless ONNX Runtime's
     output on made-up rows matches faircfl's. This needs the extra `faircfl[export]`.
 
-    Where the data names each row's client and the method has personal models beside a shared one,
-    the file holds them all, unless `client` or `shared` names one.
+    The file holds the shared model alone, unless `client` or `personal` asks for personal ones,
+    which reveal more of their clients' data. Only its owner can read the folder.
 
     Args:
         folder: the folder of a run that has finished, or waits for new data.
-        output: the folder to write, by default `export` in the run's. An earlier export there is
-            replaced.
+        output: the folder to write, by default `export` in the run's. It must be new, empty or
+            an earlier export, which is replaced in one step.
         client: the client whose personal model alone is exported. It is needed where there is
             no shared model.
-        shared: whether to export only the shared model.
+        shared: whether to export only the shared model, which is also the default.
+        personal: whether to add every client's personal model to the shared one. Each row is then
+            scored by the model of the client that it names.
         state_dir: a real site's state folder, which holds that site's personal model.
         method: the method that the run was given as an object, if `resume` needs it again.
         model: the architecture that the run was given as an object, likewise.
@@ -70,10 +80,17 @@ def export(
             f"{run.path} is in mid-run, so the scores for the model's card are not this model's. "
             "Export when it is finished, or waits for new data"
         )
-    target = Path(output).expanduser() if output else run.path / "export"
-    _refuse_to_replace_other_files(target)
+    target = output_path(output or run.path / "export")
+    require_outside_data(target, run.config)
+    require_replaceable_folder(target)
 
-    owners = _owners(run, client, shared)
+    contents = _contents(run, _owners(run, client, shared, personal))
+    _write(contents, target, run.path)
+    return target
+
+
+def _contents(run: FinishedRun, owners: Sequence[str | None]) -> dict[str, bytes]:
+    """Convert and check these owners' models, and return the export's files by their names."""
     scorers = [run.scorer(owner) for owner in owners]
     takes_edges = run.config.data.get("encoder") == EDGES
     graph = Graph(scorers, Spec("image", run.image_shape) if takes_edges else None)
@@ -88,9 +105,16 @@ def export(
     }
     if layout := run.agreement.spec.table:
         contents[SCHEMA_FILE] = schema_text(layout.schema).encode()
-    for name, content in contents.items():
-        write_atomically(target / name, content)
-    return target
+    return contents
+
+
+def _write(contents: Mapping[str, bytes], target: Path, run_folder: Path) -> None:
+    """Make these files all that the target holds, or else leave it as it was."""
+    remember_export(run_folder, target)  # first, so that no kill leaves one that the run misses
+    with replacing_folder(target) as draft:
+        for name, content in contents.items():
+            write_atomically(draft / name, content)
+        require_replaceable_folder(target)  # a file may have come while the model was converted
 
 
 def _require_packages() -> None:
@@ -101,25 +125,25 @@ def _require_packages() -> None:
             )
 
 
-def _refuse_to_replace_other_files(target: Path) -> None:
-    if (target / INPUTS_FILE).exists():  # it is written first, so the folder is an export
-        return
-    for name in (ONNX_FILE, SCRIPT_FILE, CARD_FILE, SCHEMA_FILE):
-        if (target / name).exists():
-            raise UserError(f"{target} holds a {name} that is not an export's. Name another folder")
-
-
-def _owners(run: FinishedRun, client: str | None, shared: bool) -> list[str | None]:
+def _owners(run: FinishedRun, client: str | None, shared: bool, personal: bool) -> list[str | None]:
     """Return whose models the file will hold, with None for the shared one."""
-    if shared:
+    if sum(map(bool, (client, shared, personal))) > 1:
+        raise UserError("give only one of client, shared and personal")
+    if shared or personal:
         run.require_shared_model()
-    if client and not run.method.personal:
-        raise UserError("this run has one model, which serves every client; leave out --client")
-    if client or shared or not run.method.has_shared_model or not run.config.data.get("client"):
+    if (client or personal) and not run.method.personal:
+        flag = "--client" if client else "--personal"
+        raise UserError(f"this run has one model, which serves every client; leave out {flag}")
+    if not personal:
         return [client]
+    if not run.config.data.get("client"):
+        raise UserError(
+            "this run's data has no column that names a row's client, so one file cannot choose "
+            "among personal models. Give --client NAME"
+        )
     if len(run.personal_clients) > MAX_CLIENTS:
         raise UserError(
             f"one file holds at most {MAX_CLIENTS} clients' personal models, and this run has "
-            f"{len(run.personal_clients):,}. Give --shared, or --client NAME"
+            f"{len(run.personal_clients):,}. Give --client NAME"
         )
     return [None, *run.personal_clients]

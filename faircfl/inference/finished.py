@@ -68,6 +68,8 @@ class FinishedRun:
         path: the run's folder.
         status: the run's latest status, which may be later than the model.
         file: the model's file.
+        id: the run's id.
+        number: the model's number.
         agreement: the form of the samples, their scaling and the labels.
         categories: for each column of categories, how often training saw each code.
         setup: the device and the precision to compute with.
@@ -90,6 +92,7 @@ class FinishedRun:
         stored = read_model(self.path, self.file)
         self._file = _ModelFile.model_validate(stored.values)
         self._shared = State(stored.arrays, self._file.model)
+        self.id, self.number = self._file.run, self._file.number
         self.agreement = self._file.agreement
         self.categories = self._file.categories
         self.setup = make_setup(self.config, self.agreement.spec, self.agreement.capacity)
@@ -105,6 +108,11 @@ class FinishedRun:
     def labels(self) -> list[str]:
         """Return the labels that the federation trained on, in natural order."""
         return trained_labels(self.agreement)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Return whether any of the run's models gives probabilities."""
+        return bool(self._file.calibrations)
 
     @property
     def notes(self) -> list[Note]:

@@ -3,7 +3,8 @@
 1. The last checkpoint is replaced by one without the sites; see `unlearning`.
 2. Its model is published.
 3. A simulation with nothing left to learn plays one round, which scores and calibrates the model.
-4. The files that still hold the sites' parts are listed, and removed on request.
+4. The files that still hold the sites' parts are listed, and removed on request. Exports are
+   only listed: they are the user's, and may be in use.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from continual.building import method_of
 from continual.methods.base import Method
 from continual.models.base import Architecture
 from faircfl.config.schema import Config
+from faircfl.inference.export_folder import exports_before
 from faircfl.running.engines import execute
 from faircfl.running.remnants import find_remnants, remove_remnants
 from faircfl.running.runs import config_for_resuming
@@ -40,12 +42,14 @@ class Withdrawn:
         remnants: the files and folders that held the sites' parts, under a description of each
             kind, such as "older models".
         purged: whether those were removed.
+        exports: the run's known exports that still hold those parts. None is ever removed.
         resume: the command that has yet to score and calibrate the model, or None if that is done.
     """
 
     model: int
     remnants: dict[str, list[Path]]
     purged: bool
+    exports: list[Path]
     resume: str | None
 
 
@@ -102,7 +106,14 @@ def withdraw(
         if purge:
             remove_remnants(remnants)
     command = _command_that_scores(config, federation)
-    return Withdrawn(len(federation.models), remnants, purge, command)
+    exports = exports_before(path, federation.run, _first_model_without(federation, sites))
+    return Withdrawn(len(federation.models), remnants, purge, exports, command)
+
+
+def _first_model_without(federation: FederationState, sites: Sequence[str]) -> int:
+    """Return the number of the first model that holds no part of these withdrawn sites."""
+    withdrawals = (federation.members[site].withdrawal for site in sites)
+    return max(withdrawal.model for withdrawal in withdrawals if withdrawal)
 
 
 def _needs_scoring_round(config: Config, federation: FederationState) -> bool:

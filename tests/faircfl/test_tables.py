@@ -253,7 +253,7 @@ def test_an_unknown_category_is_none_of_the_known_and_a_blank_row_gets_no_answer
 def test_an_export_reads_a_file_as_predict_does(wards, tmp_path, capsys):
     pytest.importorskip("onnxscript")
     (tmp_path / "new.csv").write_text(NEW)
-    script = faircfl.export(wards.folder, tmp_path / "export") / "predict.py"
+    script = faircfl.export(wards.folder, tmp_path / "export", personal=True) / "predict.py"
     spelt = ["31 Jan 2022", '"March 5, 2022"', "5-Mar-22 9:30", "2022-03-05T09:30:00+01:00"]
     (tmp_path / "dates.csv").write_text(
         "u,v,w,day,ward\n" + "".join(f"1,0,0,{d},7\n" for d in spelt)

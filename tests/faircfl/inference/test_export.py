@@ -55,12 +55,12 @@ def test_a_tables_export_matches_predict_without_faircfl_or_torch(clinic, tmp_pa
     new.loc[20:25, "weight"], new.loc[26, "weight"], new.loc[27, "smokes"] = "NA", "7,000.5", "yes"
     new.loc[28:30, "weight"] = ["$71.5", "6500%", "(3)"]
     new.iloc[:, ::-1].rename(columns=str.title).to_csv(tmp_path / "new.csv", index=False)
-    assert main(["export", clinic.folder, "--output", str(tmp_path / "out")]) == 0
+    assert main(["export", clinic.folder, "--personal", "--output", str(tmp_path / "out")]) == 0
     found = exported_script(tmp_path / "out", tmp_path / "new.csv")
     assert_alike(found, faircfl.load_model(clinic.folder), tmp_path / "new.csv")
     card = (tmp_path / "out" / "MODEL_CARD.md").read_text(encoding="utf-8")
     accuracy = f"{100 * clinic.run.figures['final_pooled_accuracy']:.1f}"
-    for part in (f"| Pooled accuracy (%) | {accuracy} |", "3 clients' personal", "points behind"):
+    for part in (f"| Pooled accuracy (%) | {accuracy} |", "of east, north, south", "points behind"):
         assert part in card
     for file in (tmp_path / "out").iterdir():
         assert b"site-packages" not in file.read_bytes()

@@ -150,13 +150,6 @@ def test_what_cannot_be_scored_is_refused(clinic, predicted, change, arguments, 
         predicted(clinic.folder, change(clinic.new), *arguments)
 
 
-def test_the_input_is_never_overwritten(clinic, capsys):
-    before = clinic.old.read_bytes()
-    assert main(["predict", clinic.folder, str(clinic.old), "--output", str(clinic.old)]) == 2
-    assert "is the input" in capsys.readouterr().err
-    assert clinic.old.read_bytes() == before
-
-
 def test_names_stay_text_and_numbers_stay_numbers(reviews, predicted, tmp_path):
     folder = run(tmp_path / "run", *reviews, base=RIDGE).folder
     new = pd.DataFrame(
