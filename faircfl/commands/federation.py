@@ -20,9 +20,20 @@ from faircfl.config import plugins
 from faircfl.config.compose import compose
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
-from faircfl.federation.local import CONNECTION, LocalFederation
+from faircfl.core.private import FILE_MODE, make_own_part_private
+from faircfl.federation.local import (
+    CONNECTION,
+    NODES_FOLDER,
+    SERVER_FOLDER,
+    LocalFederation,
+    require_room_for_federation,
+)
+from faircfl.outputs.places import output_path
+from faircfl.outputs.replacing import replacing_folder
 from server_app.opening import fitted
 from server_app.table_rules import SCHEMA_FILE
+
+LOCK_FILE = ".lock"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,19 +48,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    folder = args.folder.expanduser().resolve()
+    folder = output_path(args.folder)
+    require_room_for_federation(folder)
     sites = (args.sites or folder / "sites").expanduser().resolve()
     if not args.sites and not sites.exists():
         _, streams = fitted(compose(args.overrides))
-        write_sites(streams, sites)
+        with replacing_folder(sites) as draft:  # or a later start would take some sites for all
+            write_sites(streams, draft)
         overrides = []
     else:
         overrides = args.overrides
     settings = _table_settings(folder, sites, overrides) if sites.is_dir() else []
     names = _site_names(sites)
-    folder.mkdir(parents=True, exist_ok=True)
+    own = (SERVER_FOLDER, NODES_FOLDER, SCHEMA_FILE, LOCK_FILE)
+    make_own_part_private(folder, lambda entry: entry.name in own)
     try:
-        with FileLock(folder / ".lock", timeout=0):
+        with FileLock(folder / LOCK_FILE, timeout=0, mode=FILE_MODE):
             _serve(LocalFederation(folder, sites), names, settings)
     except Timeout:
         raise UserError(f"a federation is already running in {folder}") from None

@@ -11,7 +11,9 @@ from contextlib import suppress
 
 from client_app.ray_home import flower_home
 from faircfl.core.needs_ray import has_ray, require_ray
+from faircfl.core.private import OTHER_ACCOUNTS
 from faircfl.federation import quick_node
+from faircfl.federation.privacy import make_flower_state_private
 from faircfl.offline import flower_environment
 
 PROGRAMS = ("flwr", "flower-superlink", "flower-supernode")
@@ -32,7 +34,9 @@ def main(args: argparse.Namespace) -> int:
     else:
         command = [args.program, *args.arguments]
     environment = flower_environment(args.program)
+    make_flower_state_private(flower_home(), args.arguments)
     if platform.system() != "Windows":
+        os.umask(OTHER_ACCOUNTS)  # for the program's database, logs and all else that it writes
         # This never returns. The program takes our place, so a service manager's signals reach it.
         os.execvpe(command[0], command, environment)
     return _run_as_child(command, environment)

@@ -1,6 +1,5 @@
 """This module makes the server's TLS certificate and the nodes' keys."""
 
-import os
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -15,6 +14,8 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     PublicFormat,
 )
+
+from continual.runtime.storage import write_atomically
 
 AUTHORITY = "ca.crt"
 CERTIFICATE = "server.crt"
@@ -69,7 +70,7 @@ def write_certificates(folder: Path, addresses: Iterable[str]) -> None:
     for file, builder in ((CERTIFICATE, server), (AUTHORITY, authority)):
         numbered = builder.serial_number(x509.random_serial_number())
         certificate = numbered.sign(authority_key, hashes.SHA384())
-        (folder / file).write_bytes(certificate.public_bytes(Encoding.PEM))
+        write_atomically(folder / file, certificate.public_bytes(Encoding.PEM))
 
 
 def needs_renewal(folder: Path) -> bool:
@@ -85,7 +86,7 @@ def write_node_key(private: Path, public: Path) -> None:
     """Write a new pair of keys with which a SuperNode proves who it is."""
     key = _new_key()
     _write_secret(private, key, PrivateFormat.OpenSSH)
-    public.write_bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
+    write_atomically(public, key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:
@@ -94,6 +95,4 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
 
 def _write_secret(path: Path, key: ec.EllipticCurvePrivateKey, form: PrivateFormat) -> None:
     """Write a private key to a file that only its owner can read."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(key.private_bytes(Encoding.PEM, form, NoEncryption()))
+    write_atomically(path, key.private_bytes(Encoding.PEM, form, NoEncryption()))

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from ipaddress import ip_address
 from pathlib import Path
 
+from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
+from faircfl.core.private import make_private_folder
 from faircfl.federation import credentials, proxy, quick_node
 from faircfl.federation.processes import (
     STOP_SECONDS,
@@ -19,6 +21,16 @@ from faircfl.offline import flower_environment
 
 LOOPBACK = "127.0.0.1"
 CONNECTION = "federation"  # the SuperLink's name in Flower's config.toml
+SERVER_FOLDER, NODES_FOLDER, FLOWER_FOLDER = "server", "nodes", "flower"
+
+
+def require_room_for_federation(folder: Path) -> None:
+    """Refuse a folder in which a federation's keys and logs would go among the user's own files."""
+    if (folder / SERVER_FOLDER / FLOWER_FOLDER).is_dir():  # a federation makes this first
+        return
+    for own in (folder / SERVER_FOLDER, folder / NODES_FOLDER):
+        if any(own.glob("*")):
+            raise UserError(f"{own} exists, and is not a federation's. Name another folder")
 
 
 class LocalFederation:
@@ -52,8 +64,8 @@ class LocalFederation:
         address: str = LOOPBACK,
         command_prefix: Callable[[str | None], Sequence[str]] = lambda site: (),
     ) -> None:
-        self.server_folder, self._nodes_folder = folder / "server", folder / "nodes"
-        self.flower_home = self.server_folder / "flower"
+        self.server_folder, self._nodes_folder = folder / SERVER_FOLDER, folder / NODES_FOLDER
+        self.flower_home = self.server_folder / FLOWER_FOLDER
         self._sites, self._address, self._command_prefix = sites, address, command_prefix
         self.authority = self.server_folder / credentials.AUTHORITY
         self.why_no_proxy = proxy.why_unavailable()
@@ -80,6 +92,8 @@ class LocalFederation:
     def start_server(self) -> None:
         """Start the SuperLink and the proxy in front of it, with a new certificate if need be."""
         folder = self.server_folder
+        for own in (self.flower_home, self.server_folder, self._nodes_folder):
+            make_private_folder(own)
         may_renew = not self.nodes  # running nodes would not trust a new authority
         if not self.authority.exists() or (may_renew and credentials.needs_renewal(folder)):
             credentials.write_certificates(folder, {LOOPBACK, self._address})
@@ -112,7 +126,7 @@ class LocalFederation:
             answer = self.flwr("supernode", "register", str(public), CONNECTION, "--format=json")
             if not json.loads(answer)["success"]:
                 raise UserError(f"cannot register {site}: {answer}")
-            receipt.write_text(answer)
+            write_atomically(receipt, answer.encode())
 
     def start_node(self, site: str) -> Service:
         """Start a site's SuperNode, without waiting for it to connect."""
@@ -129,7 +143,7 @@ class LocalFederation:
             f"--port={free_port()}",
             f"--node-config={node_config}",
         ]
-        environment = flower_environment("flower-supernode", folder / "flower")
+        environment = flower_environment("flower-supernode", folder / FLOWER_FOLDER)
         self.nodes[site] = Service(f"the node of {site}", command, environment, folder)
         return self.nodes[site]
 
@@ -162,7 +176,6 @@ class LocalFederation:
 
     def _write_connection(self) -> None:
         """Write the config.toml in which `flwr` finds this SuperLink, as its default."""
-        self.flower_home.mkdir(exist_ok=True)
         (self.flower_home / "config.toml").write_text(
             f'[superlink]\ndefault = "{CONNECTION}"\n\n[superlink.{CONNECTION}]\n'
             f'address = "{self.link_address}"\n'

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from faircfl.core.errors import UserError
+from faircfl.core.private import OTHER_ACCOUNTS, private_opener
 
 START_SECONDS = 180
 STOP_SECONDS = 15
@@ -19,6 +20,8 @@ POLL_SECONDS = 0.1
 
 class Service:
     """A service is a program that runs in the background. It starts when this object is made.
+
+    Only its owner can read the files that it writes.
 
     Args:
         name: what messages call it.
@@ -31,7 +34,7 @@ class Service:
         self, name: str, command: Sequence[str], environment: Mapping[str, str], folder: Path
     ) -> None:
         self.name, self.log = name, folder / "output.log"
-        with self.log.open("ab") as log:
+        with open(self.log, "ab", opener=private_opener) as log:
             self._log_start = log.tell()
             # In its own session, so that Ctrl-C reaches only us, and we choose the order.
             self.process = psutil.Popen(
@@ -42,6 +45,7 @@ class Service:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                umask=OTHER_ACCOUNTS,
             )
 
     @property

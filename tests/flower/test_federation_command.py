@@ -6,6 +6,8 @@ import sys
 
 import pytest
 from flower_support import FAIRCFL, PATIENCE, needs_nginx
+from modes import mode_of
+from support import write
 
 from faircfl.cli import main
 from faircfl.federation.processes import Service, family, living, stop_processes
@@ -26,7 +28,8 @@ ONE_SITE = ["scenario.clients=1", "scenario.clients_per_round=1"]
 @pytest.mark.slow
 def test_it_starts_once_and_leaves_no_process_behind(tmp_path, capsys):
     folder = tmp_path / "a federation"
-    command = [*FAIRCFL, "federation", str(folder), *ONE_SITE]
+    command = ["sh", "-c", 'umask 0; exec "$@"', "sh", *FAIRCFL, "federation", str(folder)]
+    command += ONE_SITE
     service = Service("the federation", command, os.environ, tmp_path)
     try:
         service.wait_for("Ready")
@@ -41,6 +44,8 @@ def test_it_starts_once_and_leaves_no_process_behind(tmp_path, capsys):
     assert living(started) == []
     assert "data=sites scenario.clients=1 scenario.clients_per_round=1" in service.output
     assert [stat.S_IMODE(key.stat().st_mode) for key in folder.rglob("*.key")] == [0o600, 0o600]
+    assert [mode_of(path) for path in (folder, *folder.glob("*/"))] == [0o700] * 4
+    assert mode_of(folder / "server/superlink.db") == 0o600
     assert ("which passes only the Fleet API" in service.output) == bool(find_nginx())
 
 
@@ -89,3 +94,9 @@ def test_bad_input_is_refused_before_anything_is_made(tmp_path, monkeypatch, cap
     assert main(["federation", "new", *words]) == 2
     assert cause in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_users_own_server_folder_is_not_taken_over(tmp_path, capsys):
+    write(tmp_path, {"server/server.key": "mine"})
+    assert main(["federation", str(tmp_path), "--sites", str(tmp_path / "missing")]) == 2
+    assert "server exists, and is not a federation's" in capsys.readouterr().err

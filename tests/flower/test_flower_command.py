@@ -7,11 +7,14 @@ import sys
 
 import pytest
 from flower_support import ROOT
+from modes import mode_of, open_to_all
+from support import write
 
 STATUS = 7
 STAND_IN = f"""#!{sys.executable}
 import json, os, sys
 print(json.dumps([sys.argv[1:], os.environ["FLWR_TELEMETRY_ENABLED"]]))
+open(os.path.join(os.environ["FLWR_HOME"], "written"), "w").close()
 sys.exit({STATUS})
 """
 CALLER = """
@@ -54,6 +57,16 @@ def test_the_arguments_and_the_exit_status_pass_unchanged(setup, flower):
     arguments = ["run", "my app", "--run-config", 'overrides="seed=1 method=ridge"']
     done = flower(setup, ["flwr", *arguments])
     assert (done.returncode, json.loads(done.stdout)) == (STATUS, [arguments, "0"]), done.stderr
+
+
+def test_what_flower_writes_or_has_written_is_private(flower, tmp_path):
+    earlier = ["local-superlink/state.db", "link.db", "link.db-wal"]
+    write(tmp_path, dict.fromkeys([*earlier, "mine.txt"], ""))
+    open_to_all(tmp_path)
+    done = flower("os.umask(0)", ["flower-superlink", f"--database={tmp_path / 'link.db'}"])
+    assert done.returncode == STATUS, done.stderr
+    assert {mode_of(tmp_path / name) for name in [*earlier, "written"]} == {0o600}
+    assert (mode_of(tmp_path), mode_of(tmp_path / "mine.txt")) == (0o755, 0o644)
 
 
 @pytest.mark.parametrize(
