@@ -20,6 +20,8 @@ from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
 from faircfl.core.needs_ray import require_ray
 from faircfl.offline import ray_environment
+from faircfl.sweeps import orphans
+from faircfl.sweeps.folders import LAUNCHER_FOLDER
 from faircfl.sweeps.gpu_slots import GpuSlots, gpu_slots
 from faircfl.sweeps.job import run_job
 from faircfl.sweeps.ray_launcher import launch_on_ray
@@ -95,6 +97,7 @@ def _launch_on_joblib(
         launcher = [*launcher, f"{JOBLIB_JOBS}={jobs}"]
     if not isinstance(jobs, int) or not jobs:
         raise UserError(f"{JOBLIB_JOBS} must be a whole number other than 0")
+    launcher = [*launcher, *orphans.joblib_overrides()]
     cpu_workers = max(1, clients_at_once // effective_n_jobs(jobs))
     slots = gpu_slots(run.config.device for run in runs)
 
@@ -132,7 +135,7 @@ def _launch_with_hydra(
         print(outcome.text, flush=True)
         return None
 
-    launcher_folder = quoted("hydra.sweep.dir", folder / ".launcher")
+    launcher_folder = quoted("hydra.sweep.dir", folder / LAUNCHER_FOLDER)
     overrides = [*launcher, launcher_folder, f"job=range({len(runs)})"]
     try:
         with own_hydra():

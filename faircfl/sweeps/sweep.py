@@ -12,6 +12,7 @@ from faircfl.config.overrides import quoted
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
 from faircfl.report import write_report
+from faircfl.sweeps.folders import prepare_sweep_folder
 from faircfl.sweeps.launching import is_launcher_setting, launch
 from faircfl.sweeps.planning import plan_sweep, read_request
 from server_app.opening import stored_clients, stored_config
@@ -71,6 +72,7 @@ def run_planned(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> S
     earlier = planned_runs(folder)
     if any(run.overrides in overrides and run.config.output not in outputs for run in earlier):
         print(f"Earlier runs in {folder} had other defaults, and are not reused")
+    prepare_sweep_folder(folder)
     add_to_plan(folder, runs, launcher)
     return _carry_out(folder, runs, launcher)
 
@@ -83,6 +85,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str] = ()) -> Sweep:
     runs = [replace(run, config=amend(run.config, changes)) for run in planned_runs(folder)]
     _require_no_service(runs)
     _require_same_data(folder, runs)
+    prepare_sweep_folder(folder)
     return _carry_out(folder, runs, launcher or stored_sweep(folder).launcher)
 
 

@@ -19,6 +19,7 @@ from faircfl.config.overrides import by_key, for_shell, parse
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
 from faircfl.running.runs import Run
+from faircfl.sweeps.folders import TUNING_FILE, prepare_tuning_folder
 from faircfl.sweeps.planning import key_of, plan_grids, plan_sweep, read_request
 from faircfl.sweeps.sweep import Sweep, run_planned
 from fairness.bins import DETECTION_METRICS
@@ -30,7 +31,6 @@ TUNED_PREFIXES = ("method.", "strategy.", "model.")
 DEFAULT_METRIC = "average_accuracy"
 DEFAULT_TUNING_SEEDS = (100, 101)
 DEFAULT_TEST_SEEDS = "seed=range(5)"
-TABLE_FILE = "tuning.csv"
 
 Overrides = tuple[str, ...]
 Candidates = dict[Overrides, list[RunPlan]]  # by its options, a candidate's run for each seed
@@ -108,6 +108,7 @@ def tune(
     winners = {rival: next(iter(candidates)) for rival, candidates in rivals.items()}
     _check_test_runs(_plan_test(winners, test_seeds, folder, swept), metric, tuning_seeds)
 
+    prepare_tuning_folder(folder)
     try:
         run_planned(folder / "validation", _runs_of(contested), launcher)
         all_trials = []
@@ -115,7 +116,7 @@ def tune(
             trials = _judge(_only(swept, rival), candidates, metric)
             winners[rival] = next(trial.options for trial in trials if trial.won)
             all_trials += trials
-        _print_and_save(all_trials, metric, folder / TABLE_FILE)
+        _print_and_save(all_trials, metric, folder / TUNING_FILE)
         test_runs = _plan_test(winners, test_seeds, folder, swept)
         return Tuning(folder, all_trials, run_planned(folder / "test", test_runs, launcher))
     except KeyboardInterrupt:

@@ -8,6 +8,7 @@ import time
 
 import pytest
 import torch
+from flower_support import FAIRCFL, wait_until
 from hydra.core.utils import JobReturn, JobStatus
 from hydra_plugins.hydra_joblib_launcher import _core as joblib_plugin
 from support import status
@@ -15,6 +16,7 @@ from watched import ALWAYS_KILLED, FEDAVG, PATIENCE, places, watched
 
 import faircfl
 from faircfl.cli import main
+from faircfl.federation.processes import Service, family, living, stop_processes
 from faircfl.sweeps import gpu_slots, launching
 
 ONE_JOB = "hydra.launcher.n_jobs=1"
@@ -69,6 +71,27 @@ def test_workers_get_a_gpu_each_and_a_killed_one_spares_the_runs_that_wait(tmp_p
     assert status(spared)["state"] == "finished"
     assert (folder / "report.html").exists()
     assert sorted(place["gpus"] for place in places(notes)) == ["4", "4", "6"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [["tune", "--tuning-seeds=9"], ["run", "-m"]], ids=str)
+def test_busy_and_idle_workers_end_when_their_sweep_is_killed(command, tmp_path):
+    notes = tmp_path / "notes"
+    # Two of the three workers get a run, in which they wait for a third that never comes.
+    words = [*watched(notes, company=3), "method.learning_rate=0.1,0.2", "seed=0", "device=cpu"]
+    words += ["hydra.launcher.n_jobs=3", f"output={tmp_path / 'sweep'}"]
+    sweep = Service("the sweep", [*FAIRCFL, *command, *words], os.environ, tmp_path)
+    started = [sweep.process]
+    try:
+        wait_until(lambda: sweep.require_running() or len([*notes.iterdir()]) == 2, "two workers")
+        started = family(sweep.process)
+        assert len(started) >= 4
+        sweep.process.kill()
+        wait_until(lambda: not living(started), "the workers to end")
+    finally:
+        stop_processes(started, grace=0)
+    # Left alone, they would have given up waiting, and finished.
+    assert [status(run)["state"] for run in tmp_path.glob("sweep/**/*rate=*/")] == ["running"] * 2
 
 
 def test_slots_go_round_the_visible_gpus_and_a_free_one_is_taken_first(monkeypatch):
