@@ -1,0 +1,66 @@
+"""Only their owner can read what runs leave, under the loosest umask."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from clinics import COLUMNS, RIDGE, run_on, save_site, table_of
+from modes import mode_of, open_paths, open_to_all
+from support import config_of, write
+
+import faircfl
+from client_app.hosted import site_client
+from client_app.protocol import SiteTask
+from continual.data.encoders.cache import load_or_compute
+from continual.data.tables.rules import TableRules
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_run_is_private_and_the_folder_above_it_stays_as_it_was(exists, tmp_path):
+    if exists:
+        (tmp_path / "run").mkdir()
+    open_to_all(tmp_path)
+    folder = run_on(table_of("ab", [1]), tmp_path / "run")
+    assert open_paths(folder) == []
+    assert mode_of(tmp_path) == 0o755
+
+
+def test_an_old_run_becomes_private_when_it_is_resumed(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/format-2", tmp_path, dirs_exist_ok=True)
+    folder, table = tmp_path / "operated", tmp_path / "visits.csv"
+    (folder / "link").symlink_to(table)
+    open_to_all(tmp_path)
+    faircfl.resume(folder, [f"data.path={table}"], quiet=True)
+    assert open_paths(folder) == [folder / "link"]
+
+
+def test_a_sweep_is_private_but_leaves_a_folder_that_it_shares_with_the_user(original, tmp_path):
+    data = [*COLUMNS, f"data.path={original.with_suffix('.csv')}"]
+    write(tmp_path, {"notes.txt": "mine"})
+    open_to_all(tmp_path)
+    faircfl.sweep([*RIDGE, *data, "hydra.launcher.n_jobs=1", f"output={tmp_path}"])
+    assert open_paths(tmp_path) == [tmp_path, tmp_path / "notes.txt"]
+    (tmp_path / "notes.txt").unlink()
+    open_to_all(tmp_path)
+    faircfl.resume(tmp_path)
+    assert open_paths(tmp_path) == []
+
+
+def test_a_sites_state_becomes_private(tmp_path):
+    data, state = save_site(tmp_path, "a", 1).parent, tmp_path / "state"
+    write(state, {f"{'0a' * 16}/a/1.safetensors": ""})
+    open_to_all(tmp_path)
+    task = SiteTask.for_sites(config_of(["data=sites", "data.label=ill", *RIDGE]), TableRules())
+    site_client(task, {"name": "a", "data-path": str(data), "state-dir": str(state)}, "1b" * 16)
+    assert open_paths(state) == []
+    assert mode_of(data) == 0o755
+
+
+def test_embeddings_are_private_also_if_they_were_cached_before(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRCFL_CACHE", str(tmp_path))
+    load_or_compute("key", lambda parts: np.ones(2))
+    assert mode_of(tmp_path / "embeddings") == 0o700
+    open_to_all(tmp_path)
+    load_or_compute("key", lambda parts: np.ones(2))
+    assert open_paths(tmp_path) == [tmp_path]
