@@ -18,6 +18,7 @@ from faircfl.config.overrides import config_dir_overrides, quoted
 from faircfl.config.plan import RunPlan
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
+from faircfl.core.private import make_private
 from faircfl.running.engines import execute
 from faircfl.running.service import serve
 from fairness import Audit, Metric, Summary
@@ -202,6 +203,7 @@ def resume(
     """
     objects = {"data": data, "method": method, "strategy": strategy, "model": model}
     config = config_for_resuming(folder, overrides, **objects)
+    make_private(Path(config.output))  # also where an old run has nothing left to do
     if (reason := reason_not_to_resume(config)) is None:
         return continue_run(config, quiet, callbacks)
     if not quiet:

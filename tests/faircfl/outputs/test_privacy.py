@@ -14,6 +14,10 @@ from client_app.hosted import site_client
 from client_app.protocol import SiteTask
 from continual.data.encoders.cache import load_or_compute
 from continual.data.tables.rules import TableRules
+from faircfl.cli import main
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+PEOPLE = f"data.path={FIXTURES / 'format-2/people.csv'}"
 
 
 @pytest.mark.parametrize("exists", [False, True])
@@ -26,12 +30,15 @@ def test_a_run_is_private_and_the_folder_above_it_stays_as_it_was(exists, tmp_pa
     assert mode_of(tmp_path) == 0o755
 
 
-def test_an_old_run_becomes_private_when_it_is_resumed(tmp_path):
-    shutil.copytree(Path(__file__).parents[2] / "fixtures/format-2", tmp_path, dirs_exist_ok=True)
-    folder, table = tmp_path / "operated", tmp_path / "visits.csv"
-    (folder / "link").symlink_to(table)
+@pytest.mark.parametrize(
+    "name, overrides", [("format-1/finished", []), ("format-2/interrupted", [PEOPLE])]
+)
+def test_an_old_run_becomes_private_when_it_is_resumed(name, overrides, tmp_path):
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
+    write(tmp_path, {"notes.txt": "mine"})
+    (folder / "link").symlink_to(tmp_path / "notes.txt")
     open_to_all(tmp_path)
-    faircfl.resume(folder, [f"data.path={table}"], quiet=True)
+    faircfl.resume(folder, overrides, quiet=True)
     assert open_paths(folder) == [folder / "link"]
 
 
@@ -40,10 +47,11 @@ def test_a_sweep_is_private_but_leaves_a_folder_that_it_shares_with_the_user(ori
     write(tmp_path, {"notes.txt": "mine"})
     open_to_all(tmp_path)
     faircfl.sweep([*RIDGE, *data, "hydra.launcher.n_jobs=1", f"output={tmp_path}"])
-    assert open_paths(tmp_path) == [tmp_path, tmp_path / "notes.txt"]
+    reachable = [path for path in open_paths(tmp_path) if tmp_path in (path, path.parent)]
+    assert reachable == [tmp_path, tmp_path / "notes.txt"]
     (tmp_path / "notes.txt").unlink()
     open_to_all(tmp_path)
-    faircfl.resume(tmp_path)
+    assert main(["resume", str(tmp_path)]) == 0
     assert open_paths(tmp_path) == []
 
 
