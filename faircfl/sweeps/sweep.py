@@ -13,6 +13,7 @@ from faircfl.config.plan import RunPlan
 from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.core.errors import UserError
 from faircfl.report import write_report
+from faircfl.sweeps.folders import prepare_sweep_folder
 from faircfl.sweeps.launching import is_launcher_setting, launch
 from faircfl.sweeps.planning import plan_sweep, read_request
 from server_app.adopting import adopt
@@ -79,6 +80,7 @@ def run_planned(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> S
     earlier = planned_runs(folder)
     if any(run.overrides in overrides and run.config.output not in outputs for run in earlier):
         print(f"Earlier runs in {folder} ran other code or had other defaults, and are not reused")
+    prepare_sweep_folder(folder)
     add_to_plan(folder, runs, launcher)
     return _carry_out(folder, runs, launcher)
 
@@ -102,6 +104,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str] = (), code: Code = ()) -
     _require_same_data(folder, runs, code)
     for run_folder in find_runs(folder):
         adopt(run_folder, code)
+    prepare_sweep_folder(folder)
     return _carry_out(folder, runs, launcher)
 
 
