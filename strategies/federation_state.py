@@ -9,10 +9,10 @@ from client_app.protocol import Agreement, Evaluation, Owner
 from continual.calibration import Calibration
 from continual.data.names import listed
 from continual.data.tables.hashed.categories import CategoryCounts
-from continual.methods.base import Update
+from continual.methods.base import Contribution, Update
 from continual.privacy.small_cells import HeldBack
 from continual.runtime.memory import with_version
-from faircfl.core.notes import Note, warning
+from faircfl.core.notes import Note, harm_warning, warning
 from strategies.screening import summed
 
 _CONSEQUENCES: dict[HeldBack, str] = {
@@ -83,6 +83,7 @@ class FederationState(BaseModel):
     memory: dict[str, list[int]] = Field(default_factory=dict)  # each key's versions on disk
     periods: list[str] = Field(default_factory=list)  # that some client has trained on
     calibrations: dict[Owner, Calibration] = Field(default_factory=dict)  # until the model changes
+    contributions: dict[str, Contribution] = Field(default_factory=dict)  # if the method can tell
     categories: CategoryCounts = Field(default_factory=dict)  # known only in a simulation
     # In a run of format 1 or 2, how many of each client's tasks were split by shuffling.
     shuffled_tasks: int | None = None
@@ -98,6 +99,11 @@ class FederationState(BaseModel):
     @property
     def withdrawn(self) -> list[str]:
         return [name for name, member in self.members.items() if member.withdrawal]
+
+    @property
+    def flagged(self) -> list[str]:
+        """These clients clearly harm the others, so the method gives them less weight."""
+        return [name for name, each in self.contributions.items() if each.harm]
 
     @property
     def losses(self) -> dict[str, float]:
@@ -121,7 +127,12 @@ class FederationState(BaseModel):
 
     @property
     def all_notes(self) -> list[Note]:
-        return [*self.notes, *self.events, *self._held_back()]
+        return [*self.notes, *self.events, *self._held_back(), *self._harms()]
+
+    def _harms(self) -> Iterator[Note]:
+        for name, (_, weight, harm) in self.contributions.items():
+            if harm:
+                yield warning(harm_warning(name, harm, weight))
 
     def note(self, note: Note) -> None:
         """Add a note on something that happened, unless it is there already."""

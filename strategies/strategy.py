@@ -318,7 +318,8 @@ class FairStrategy(Strategy):
     def _calibrate(self, round_: Round) -> None:
         """Fit the model's calibrations. A client that fails here is not asked again this round."""
         record, federation, capacity = round_.record, self.federation, self.setup.capacity
-        asked = clients_to_calibrate(round_.present, capacity, self.config.seed)
+        unflagged = round_.present.keys() - federation.flagged  # whose counts cannot mislead
+        asked = clients_to_calibrate(unflagged, capacity, self.config.seed)
         federation.calibrations, model = {}, self.method.release(self.server)
         requests = self._requests.scoring(CalibrateRequest, round_, model, asked)
         with record.timing("evaluate"):
@@ -345,6 +346,7 @@ class FairStrategy(Strategy):
         aggregate.memory.commit(record.round)
         self.server, federation.selector = aggregate.server, round_.selector_state
         federation.record_training(aggregate.updates, record.round)
+        federation.contributions = self.method.contributions(self.server)
         record.trained = sorted(answered)
         record.losses = {u.client: u.loss for u in aggregate.updates if u.loss is not None}
 

@@ -322,7 +322,8 @@ class Method(ABC):
             memory: what `aggregate` has stored on disk. What is put there must have a new key.
             client: the name of the client to take out.
             others: unless `setup.real_sites`, an update for each task that another client trained
-                on. Each is made on demand, from the initial state.
+                on, except those that `can_correct`, as the method has them already. Each is made
+                on demand, from the initial state.
 
         Raises:
             UserError: with the reason, if the client's part cannot be taken out. That is the

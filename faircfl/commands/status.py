@@ -43,12 +43,16 @@ def _headline(health: RunHealth) -> str:
 
 def _site_table(health: RunHealth) -> Table:
     table = Table(box=None, pad_edge=False)
-    for title in ("site", "task", "last contact", "state"):
+    titles = ["site", "task", "last contact", "state"]
+    if any(site.value is not None for site in health.status.sites.values()):
+        titles.append("value to others")
+    for title in titles:
         table.add_column(title, overflow="fold")
     for name, site in health.status.sites.items():
         task = f"{site.task} ({site.period})" if site.period else str(site.task or "none")
         contact = iso_time(site.last_contact) or "never"
-        table.add_row(printable(name), printable(task), contact, _state(site))
+        value = [] if site.value is None else [f"{site.value:+z.2%}"]
+        table.add_row(printable(name), printable(task), contact, _state(site), *value)
     return table
 
 
@@ -57,11 +61,15 @@ def _state(site: SiteStatus) -> str:
         return "withdrawn"
     if site.problem:
         return "failing"
+    if site.harm:
+        return "flagged"
     return "absent" if site.absent else "well"
 
 
 def _details(health: RunHealth) -> Iterator[str]:
-    """Yield the lines below the table: the warnings, and then the last failures."""
+    """Yield the lines below the table: its key, the warnings, and then the last failures."""
+    if any(site.value is not None for site in health.status.sites.values()):
+        yield "A site's value is the share by which its data lowers the other sites' error."
     yield from (f"Warning: {warning}" for warning in health.warnings)
     if failures := health.failures:
         latest = f", of which the last {LAST_FAILURES}" if len(failures) > LAST_FAILURES else ""

@@ -30,3 +30,12 @@ class Note:
 def warning(text: str) -> Note:
     """Return a note that casts doubt on the results."""
     return Note(text, "warning")
+
+
+def harm_warning(site: str, harm: str, weight: float) -> str:
+    """Return the sentences that name a flagged site, with its `harm` and its `weight`."""
+    done = f"counts {weight:.0%} in" if weight else "is left out of"
+    return (
+        f"{site} harms the other sites: {harm}. Its data {done} the shared model. "
+        "Correct its files, or withdraw it."
+    )

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import psutil
 
+from faircfl.core.notes import harm_warning
 from server_app.store.records import Process, Status, read_record
 from server_app.store.stored_run import STATUS_FILE, StoredRun, is_run_folder
 
@@ -65,6 +66,8 @@ class RunHealth:
                 found.append(f"{name} fails at {site.problem}")
             elif site.absent and status.real_sites and self.is_live:
                 found.append(f"{name} is not connected.")
+            if site.harm:
+                found.append(harm_warning(name, site.harm, site.weight))
             found += [f"Drift at {name}. {text}" for text in site.drift]
         return found
 

@@ -117,11 +117,16 @@ def _without(
     method, server, outdated = method_of(config), checkpoint.server, list[str]()
     setup = make_setup(config, agreement.spec, agreement.capacity)
     setup = replace(setup, real_sites=clients is None)
+    # What a method can correct it has kept, so the data of such a task may have been deleted.
+    not_kept = {
+        name: [task for task in tasks if not method.can_correct(setup, server, name, task)]
+        for name, tasks in staying.items()
+    }
     for site in leaving:
         if federation.members[site].learnt:
             updates: Iterable[Update] = ()
             if clients:
-                updates = _retrained(method, setup, agreement, clients, staying)
+                updates = _retrained(method, setup, agreement, clients, not_kept)
             try:
                 with method.seeded(setup, "withdrawal"):
                     remainder = method.without(setup, server, memory, site, updates)
@@ -134,6 +139,7 @@ def _without(
             outdated += keys
         federation.withdraw(site)
     federation.calibrations, federation.unpublished = {}, True
+    federation.contributions = method.contributions(server)
     federation.number_model(federation.round, method.personal)
     if clients:
         federation.categories = clients.categories(without=federation.withdrawn)

@@ -88,6 +88,10 @@ class SiteStatus:
     problem: str | None = None  # a failure that it has not yet got over
     drift: tuple[str, ...] = ()  # warnings about its current task
     withdrawn: bool = False
+    # These three are those of its `Contribution`, under a method that can tell.
+    value: float | None = None
+    weight: float = 1.0
+    harm: str | None = None
 
 
 @dataclass(frozen=True)

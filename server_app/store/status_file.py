@@ -43,7 +43,7 @@ def status_of(config: Config, federation: FederationState, sites: SiteStatuses) 
         model=len(federation.models),
         real_sites=federation.has_real_sites,
         sites={
-            name: _site(federation.members.get(name, Member()), sites.get(name, SiteStatus()))
+            name: _site(federation, name, sites.get(name, SiteStatus()))
             for name in sorted({*sites, *federation.members})
         },
     )
@@ -88,7 +88,10 @@ def patience(config: Config, state: str) -> float:
     return faults.join_timeout + config.poll_seconds + (faults.retries + 2) * attempt
 
 
-def _site(member: Member, health: SiteStatus) -> SiteStatus:
+def _site(federation: FederationState, name: str, health: SiteStatus) -> SiteStatus:
+    member = federation.members.get(name, Member())
     if member.withdrawal:
         return SiteStatus(member.task, member.period, health.last_contact, withdrawn=True)
+    value, weight, harm = federation.contributions.get(name, (None, 1.0, None))
+    health = replace(health, value=value, weight=weight, harm=harm)
     return replace(health, task=member.task, period=member.period, drift=tuple(member.drift))

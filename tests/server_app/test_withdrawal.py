@@ -29,9 +29,9 @@ from server_app.store.models import model_numbers
 from server_app.store.run_folder import locked
 
 STAYING = table_of("ab", [1, 2])
-# Its labels are the opposite, and it has a category of its own.
-CONTRARY = pd.concat([visits("odd", month, 400, sign=-1).assign(sex="x") for month in (1, 2)])
-ALL = pd.concat([STAYING.assign(sex=STAYING["sex"].mask(STAYING["age"] > 60, "u")), CONTRARY])
+# Its doses are read too high, and it has a category of its own.
+ODD = pd.concat([visits("odd", month, 400, dose=1.5).assign(sex="x") for month in (1, 2)])
+ALL = pd.concat([STAYING.assign(sex=STAYING["sex"].mask(STAYING["age"] > 60, "u")), ODD])
 STAYING = ALL[ALL["site"] != "odd"]
 
 
@@ -172,7 +172,7 @@ def test_a_killed_run_does_not_seem_alive_after_a_withdrawal(state, tmp_path):
 
 
 def test_it_says_what_still_holds_the_site_and_removes_that_only_when_asked(finished, capsys):
-    old_sums = next(finished.glob("memory/*/*")).read_bytes()
+    old_sums = next(finished.glob("memory/part_1_odd-*/*")).read_bytes()
     assert main(["withdraw", str(finished), "odd"]) == 0
     said = capsys.readouterr().out
     assert "older models: models/000001.safetensors, models/000002.safetensors\n" in said
@@ -195,7 +195,7 @@ def test_it_says_what_still_holds_the_site_and_removes_that_only_when_asked(fini
 
 
 def test_kept_generators_forget_the_site_and_the_class_that_only_it_had(tmp_path):
-    lone = CONTRARY.assign(ill=CONTRARY["ill"].mask(CONTRARY["age"] > 60, "rare"))
+    lone = ODD.assign(ill=ODD["ill"].mask(ODD["age"] > 60, "rare"))
     lines = ["method.local_steps=10", "method.server_steps=20", "scenario.rounds_per_task=2"]
     base = [*FEW_STEPS, "device=cpu", "strategy=everyone"]
     folder, new = (

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from continual.data.names import listed
 from faircfl.report.plots.canvas import MUTED, Plot, panels, render, shorten_to_fit, text_width
 from faircfl.report.sampling import shown_clients
 from faircfl.report.study import Study
@@ -23,7 +24,9 @@ _LEGEND = [
 
 def clients_plot(study: Study, variant: Variant) -> Plot | None:
     """Plot each client's accuracy, and its gain if that is known; None if there is one client."""
-    everyone = study.client_table(variant)
+    clients = study.client_table(variant)
+    is_hidden = clients["harm"].notna() & clients["lead"].isna()  # or it would look the best
+    everyone = clients[~is_hidden]
     if len(everyone) < 2:
         return None
     shown = everyone.loc[shown_clients(everyone["accuracy"])]
@@ -49,6 +52,8 @@ def clients_plot(study: Study, variant: Variant) -> Plot | None:
         caption += " on the left, and against training alone on the right"
     if len(shown) < len(everyone):
         caption += f". Shown: the least accurate of {len(everyone):,} clients, then a sample"
+    if is_hidden.any():
+        caption += f". Flagged as harmful, and not shown: {listed(clients.index[is_hidden], 5)}"
     return render(figure, "clients", f"Each client under {variant.name}", caption + ".")
 
 

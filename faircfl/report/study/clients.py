@@ -3,6 +3,10 @@
 A client has three figures. `accuracy` is its average accuracy. `lead` is that minus the mean of
 the other clients'. `gain` is its accuracy in the federation (`joined`) minus that when it trains
 by itself (`alone`), where both models choose among its own labels only.
+
+Under a method that can tell, it also has a `value` to the others, and a `harm` if it is flagged. A
+flagged client's accuracy is on labels that are in doubt, so it is never said to lead, and no
+other client is measured against it.
 """
 
 import re
@@ -31,16 +35,21 @@ def client_scores(run: ScoredRun, alone: ScoredRun | None) -> pd.DataFrame:
 
     Returns:
         A row for each client: the three figures, each also with `_variance`, and `joined`,
-        `alone` and `overlap`.
+        `alone`, `overlap`, `value` and `harm`.
     """
     final, partition = run.audit.final, run.results.partition
     tasks_share_samples = bool(run.audit.design and run.audit.design.tasks_share_samples)
     table = _accuracy(final, tasks_share_samples).rename(columns={"variance": "accuracy_variance"})
 
-    other_count = len(table) - 1 if len(table) > 1 else np.nan
-    others = (table.sum() - table) / other_count
+    sites = run.stored.status.sites if run.stored else {}
+    harms = pd.Series({name: site.harm for name, site in sites.items()}, table.index, dtype=object)
+    is_compared = harms.isna()
+    other_count = (is_compared.sum() - is_compared).replace(0, np.nan)
+    others = (table[is_compared].sum() - table.where(is_compared, 0)).div(other_count, axis=0)
     table["lead"] = table["accuracy"] - others["accuracy"]
     table["lead_variance"] = table["accuracy_variance"] + others["accuracy_variance"] / other_count
+    table["value"] = pd.Series({name: site.value for name, site in sites.items()}, dtype=float)
+    table["harm"] = harms
 
     if partition is None:
         table["overlap"] = USUAL_OVERLAP
@@ -67,10 +76,15 @@ def client_table(scores: Sequence[pd.DataFrame]) -> pd.DataFrame:
     Returns:
         A row for each client, the least accurate first. Each figure has its mean, `_low` and
         `_high`. `lead_is_clear` and `gain_is_clear` hold after Holm's correction over the clients.
+        `value` is a mean too, and `harm` is set if any run flagged the client.
     """
     rows = {}
     for client, seeds in pd.concat(scores).groupby("client"):
         row = {"joined": seeds["joined"].mean(), "alone": seeds["alone"].mean()}
+        harm = next(iter(seeds["harm"].dropna()), None)
+        row |= {"value": seeds["value"].mean(), "harm": harm}
+        if harm and seeds["lead"].mean() > 0:
+            seeds = seeds.assign(lead=np.nan)
         overlap = seeds["overlap"].mean()
         for name in _FIGURES:
             estimate = resampled_mean(seeds[name], overlap, seeds[f"{name}_variance"].mean())

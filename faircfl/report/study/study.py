@@ -297,6 +297,8 @@ def _round_rows(run: ScoredRun) -> pd.DataFrame:
 def _client_rows(run: ScoredRun, scores: pd.DataFrame) -> pd.DataFrame:
     """Return a run's clients, with the gains in `scores`, and their detection and gap if any."""
     table = run.audit.clients.join(scores[["joined", "alone", "gain"]])
+    if scores["value"].notna().any():
+        table = table.join(scores[["value", "harm"]])
     if run.results.positive:
         detections = [run.results.detection(client) for client in table.index]
         table = table.join(pd.DataFrame(detections, table.index, dtype=float))

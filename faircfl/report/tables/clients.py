@@ -19,6 +19,10 @@ from fairness.wording import uncompared_names
 MAX_ROWS = 60
 _TOO_SMALL = "too few to rank"
 _AVERAGED_NOTE = "Counts are means over the seeds, and the 95% intervals are those of one test set."
+_VALUE_NOTE = (
+    "The value is the share by which a client's data lowers the others' squared error. A flagged "
+    "client's accuracy is on labels that are in doubt, so it is never said to lead."
+)
 
 
 def client_tables(study: Study, variant: Variant, suffix: str) -> list[Table]:
@@ -35,8 +39,9 @@ def client_tables(study: Study, variant: Variant, suffix: str) -> list[Table]:
 
 
 def _clients(study: Study, variant: Variant, key: str) -> Table:
-    """Tabulate each client's accuracy and gain, the least accurate first."""
-    clients = study.client_table(variant)
+    """Tabulate each client's accuracy and gain: any flagged ones, then the least accurate."""
+    clients = study.client_table(variant).sort_values("harm", key=pd.isna, kind="stable")
+    has_value = clients["value"].notna().any()
     has_gain = clients["gain"].notna().any()
 
     def row_of(client: pd.Series) -> Row:
@@ -46,6 +51,8 @@ def _clients(study: Study, variant: Variant, key: str) -> Table:
             cells.append(Cell(PERCENT.number(client["joined"])))
             cells.append(Cell(PERCENT.number(client["alone"])))
             cells.append(_difference(client, "gain"))
+        if has_value:
+            cells.append(_value(client))
         return Row(client["client"], cells)
 
     headings = ["Client", "Average accuracy (%)", "Against the others (points)"]
@@ -56,6 +63,11 @@ def _clients(study: Study, variant: Variant, key: str) -> Table:
     if has_gain:
         headings += ["Joined, own labels (%)", "Alone (%)", "Gain (points)"]
         note += " The gain compares two models that both choose among the client's own labels."
+    if has_value:
+        headings.append("Value to the others (%)")
+        note += f" {_VALUE_NOTE}"
+    else:
+        clients = clients.drop(columns=["value", "harm"])
     title = f"Each client under {variant.name}"
     seed = study.only_seed_shown(variant)
     if seed is not None:
@@ -129,6 +141,14 @@ def _difference(client: "pd.Series[float]", name: str) -> Cell:
         finding = Finding.WORSE
     bounds = interval(client[f"{name}_low"], client[f"{name}_high"], signed=True)
     return Cell.judged(PERCENT.number(value, signed=True), f"[{bounds}]", finding)
+
+
+def _value(client: pd.Series) -> Cell:
+    """Return the cell of a client's value to the others, with the reason if it is flagged."""
+    text = UNDEFINED if np.isnan(client["value"]) else f"{100 * client['value']:+z.2f}"
+    if pd.isna(client["harm"]):
+        return Cell(text)
+    return Cell.judged(text, f"flagged: {client['harm']}", Finding.WORSE)
 
 
 def _first_rows(

@@ -25,9 +25,10 @@ class Answer(NamedTuple):
 
 
 def answers(study: Study, variant: Variant) -> list[Answer]:
-    """Return those answers that apply: accuracy, who is served worst, gain, groups, fair rounds."""
+    """Return those answers that apply, on accuracy, harm, clients, groups and fair rounds."""
     candidates = [
         _accuracy(study, variant),
+        _harm(study, variant),
         _served_worst(study, variant),
         _gain(study, variant),
         _gap_between_groups(study, variant),
@@ -56,6 +57,16 @@ def _accuracy(study: Study, variant: Variant) -> Answer:
             detail += f", and is right {PERCENT.number(precision)}% of the times that it says so"
         detail += f" (AUROC {study.metrics['auroc'].number(auroc)}, where 0.5 is chance)."
     return Answer("Accuracy", f"{lead}.", detail)
+
+
+def _harm(study: Study, variant: Variant) -> Answer | None:
+    """Name the clients that were flagged as harming the others, if any were."""
+    harms = study.client_table(variant)["harm"].dropna()
+    if harms.empty:
+        return None
+    reasons = " ".join(f"{client}: {harm}." for client, harm in harms.head(5).items())
+    lead = f"{listed(harms.index, 5)}{_of_seed(study, variant)}."
+    return Answer("Harms the others", lead, f"{reasons} A flagged client is given less weight.")
 
 
 def _served_worst(study: Study, variant: Variant) -> Answer | None:
