@@ -11,6 +11,7 @@ from benchmarks import (
     accuracy,
     archive,
     encoder,
+    harm,
     leakage,
     million,
     next_year,
@@ -29,7 +30,7 @@ from benchmarks import (
 from continual.runtime import fallbacks
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
-NEED_TABLES = {"sites", "own-files", "next-year", "drift"}
+NEED_TABLES = {"sites", "own-files", "next-year", "drift", "harm"}
 NEED_GPU = {"gpu-step", "gpu"}
 
 
@@ -52,6 +53,7 @@ def main() -> int:
         "sites": lambda: sites.main(args.tables, "runs/sites"),
         "own-files": lambda: own_files.main(args.tables),
         "next-year": lambda: next_year.main(args.tables),
+        "harm": lambda: harm.main(args.tables),
         "scoring": scoring.main,
         "withdrawal": operating.withdrawal,
         "drift": lambda: operating.drift(args.tables),

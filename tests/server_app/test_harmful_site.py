@@ -59,8 +59,7 @@ def test_the_report_flags_it_and_does_not_call_it_the_best(folder):
 def test_the_others_probabilities_are_those_of_a_run_without_it(folder, tmp_path):
     never = run_on(HONEST, tmp_path / "never", PERSONAL, f"data.schema={folder / 'schema.yaml'}")
     new = pd.concat([visits("a", 9), visits("a new site", 9)])
-    with pytest.warns(UserWarning):
-        ours, theirs = (faircfl.load_model(each).predict_proba(new) for each in (folder, never))
+    ours, theirs = (faircfl.load_model(each).predict_proba(new) for each in (folder, never))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 

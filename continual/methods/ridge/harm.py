@@ -10,6 +10,7 @@ that is flagged. A site is flagged for one of three faults:
 
 from collections.abc import Mapping
 from statistics import median
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,11 +19,14 @@ from continual.methods.ridge.summary import Summary
 from continual.methods.ridge.value import Pool
 
 Sites = Mapping[str, Summary]
+Item = TypeVar("Item")
 
 LARGEST = 9  # sites that the others are compared with. No other is large enough to swamp them.
 ONE_LABEL = 0.9  # of a site's rows
 ROWS_PER_INFORMATION = 30  # times as many as at the other sites
-REPETITION = 2.0  # times that at a typical other site
+REPETITION = 3.0  # times what distinct rows would show
+REPETITION_ERROR = 0.3  # by which chance may lower its estimate
+LEAST_SHARE = 0.1  # of the others' rows, under which a site's repetition cannot mislead the tuning
 LEAST_HARM = 0.002  # of the others' error
 CLEARLY = 2.5  # standard errors
 
@@ -59,8 +63,8 @@ def _largest(sites: Sites) -> list[str]:
     return sorted(sites, key=lambda name: -sites[name].samples)[:LARGEST]
 
 
-def _without(sites: Sites, name: str) -> Sites:
-    return {other: site for other, site in sites.items() if other != name}
+def _without(by_site: Mapping[str, Item], name: str) -> dict[str, Item]:
+    return {other: item for other, item in by_site.items() if other != name}
 
 
 def _copying(sites: Sites) -> list[str]:
@@ -81,14 +85,24 @@ def _copying(sites: Sites) -> list[str]:
 def _repeating(sites: Sites) -> list[str]:
     """Return the sites that repeat their rows far more than others do, and raise their error."""
     repetitions = {name: max(sites[name].repetition(), 1) for name in _largest(sites)}
-    found = []
-    for name, repetition in repetitions.items():
-        usual = median(each for other, each in repetitions.items() if other != name)
-        if repetition > REPETITION * usual:
-            value = Pool(_without(sites, name)).value_of_outsider(sites[name])
-            if value < -LEAST_HARM:
-                found.append(name)
-    return found
+    suspects = [
+        name
+        for name, repetition in repetitions.items()
+        if repetition > REPETITION * median(_without(repetitions, name).values())
+    ]
+    if not suspects:
+        return []
+    rest = {name: site for name, site in sites.items() if name not in suspects}
+    pool, pooled = Pool(rest), Summary.pooled(rest.values())
+    # A real pattern in the weak directions passes for repetition, and the more so with more rows.
+    pattern_per_row = (max(pooled.repetition() - 1, 0) + REPETITION_ERROR) / pooled.samples
+    return [
+        name
+        for name in suspects
+        if sites[name].samples > LEAST_SHARE * pooled.samples
+        and repetitions[name] > REPETITION * (1 + pattern_per_row * sites[name].samples)
+        and pool.value_of_outsider(sites[name]) < -LEAST_HARM
+    ]
 
 
 def _contrary(sites: Sites) -> list[str]:

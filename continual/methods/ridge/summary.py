@@ -94,9 +94,10 @@ class Summary:
         strengths, directions = np.linalg.eigh(spread.features)
         is_real = strengths > ROUNDING * self.gram().trace()
         freedom = self.samples - 1 - is_real.sum()
-        if is_real.sum() < 2 or freedom < is_real.sum():  # too few samples to tell
+        if is_real.sum() < 4 or freedom < is_real.sum():  # too few samples to tell
             return 1.0
         explained = np.square(directions[:, is_real].T @ spread.cross).sum(1) / strengths[is_real]
         unexplained = max(spread.labels.trace() - explained.sum(), 0) / freedom
-        by_chance = explained[: len(explained) // 2].mean()
+        # Chance explains as much in every direction, but a real pattern favours some.
+        by_chance = min(quarter.mean() for quarter in np.array_split(explained, 4))
         return float((by_chance + SMALLEST_VARIANCE) / (unexplained + SMALLEST_VARIANCE))

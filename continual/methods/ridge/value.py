@@ -9,7 +9,7 @@ from continual.methods.ridge.summary import SUMMARY_FEATURES, Summary
 from continual.methods.ridge.tuning import Fit
 
 MANY_SITES = 30  # with more, each is scored on fewer features, so that the time stays the same
-MOST_LEVERAGE = 0.9
+MOST_LEVERAGE = 0.999
 
 
 class Pool:
