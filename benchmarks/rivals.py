@@ -65,7 +65,7 @@ def rows_of(run: faircfl.Run) -> Rows:
 
 
 def logistic_regression() -> Pipeline:
-    """Return a model that scales the numbers, flags empty cells, and one-hot codes other columns."""
+    """Return a model that scales the numbers, flags empty cells, and one-hot codes the rest."""
     numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
     words = OneHotEncoder(handle_unknown="ignore")
     columns = make_column_transformer((numbers, _NUMBERS), (words, _WORDS), sparse_threshold=0)
@@ -73,13 +73,14 @@ def logistic_regression() -> Pipeline:
 
 
 def boosting(x: pd.DataFrame, seed: int) -> Pipeline:
-    """Return gradient boosting for these columns. Without a penalty it diverges on rare classes."""
+    """Return gradient boosting for these columns. Unpenalised, it diverges on rare classes."""
     words = OrdinalEncoder(
         handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=MOST_CATEGORIES
     )
     columns = make_column_transformer((words, _WORDS), remainder="passthrough")
     model = HistGradientBoostingClassifier(
         l2_regularization=1,
+        early_stopping=False,  # its own split refuses a class with one row
         categorical_features=[*range(len(_WORDS(x)))] or None,
         random_state=seed,
     )

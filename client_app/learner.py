@@ -1,6 +1,7 @@
 """A learner trains and scores the clients that a node hosts."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Any, cast
 
@@ -94,7 +95,8 @@ class Learner:
         evaluator = self._evaluator(request)
         for client in request.clients:
             with reply.catching(client):
-                tasks, answer = self._tasks_met(request, client), Margins(margins={})
+                tasks = self._tasks_met(request, client)
+                answer = Margins(margins={}, training=_training_counts(agreement, tasks))
                 if self._method.personal:
                     self._use_personal_model(evaluator, request, reply, client)
                     answer.margins["personal"] = evaluator.margins(agreement, tasks)
@@ -122,6 +124,7 @@ class Learner:
             round=request.round,
             shared=request.shared,
             instructions=turn.instructions,
+            corrects=turn.corrects,
             state=self._stored_state(reply, client, turn),
         )
 
@@ -144,10 +147,10 @@ class Learner:
         return {n: self._clients.task(client, n) for n in [*turn.earlier_tasks, turn.task]}
 
     def _prepare(self, agreement: Agreement) -> tuple[Setup, Evaluator]:
-        """Return the setup and the evaluator, which are built on the first request."""
+        """Return the setup and the evaluator, which are built anew when the model grows."""
         if agreement.spec != self._clients.streams.spec:
             raise UserError("this node's data does not have the form that the federation agreed on")
-        if self._prepared is None:
+        if self._prepared is None or self._prepared[0].capacity != agreement.capacity:
             task, architecture = self._task, self._clients.load_part("model")
             setup = build_setup(task.setup, architecture, agreement.spec, agreement.capacity)
             evaluator = Evaluator(
@@ -181,7 +184,8 @@ def first_job(
     task: int,
 ) -> Job:
     """Return a job with a task's training data, and nothing from the server or an earlier round."""
-    parts = clients.task(client, task)
+    if not (parts := clients.task(client, task)):
+        raise UserError(f"the data of task {task} of {client} has been deleted")
     classes = [agreement.labels.index(part.label) for part in parts]
     x = inputs_of(parts, "train", setup, agreement.scaling, method.only_slices_inputs)
     y = np.repeat(classes, [part.count("train") for part in parts])
@@ -198,6 +202,15 @@ def first_job(
         state=State(),
         groups=np.concatenate([groups_of(p, "train") for p in parts]) if setup.grouped else None,
     )
+
+
+def _training_counts(agreement: Agreement, tasks: dict[int, Task]) -> dict[int, int]:
+    """Return how many training samples of each class these tasks have."""
+    counts = Counter[int]()
+    for task in tasks.values():
+        for part in task:
+            counts[agreement.labels.index(part.label)] += part.count("train")
+    return dict(sorted(counts.items()))
 
 
 def _training(result: Trained) -> Training:

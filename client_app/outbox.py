@@ -27,6 +27,7 @@ from client_app.protocol import (
     Refusal,
     Reply,
     Response,
+    Revision,
     SimulatedData,
     Training,
 )
@@ -98,6 +99,10 @@ def _nested(value: Sent | None, policy: Policy) -> Sent | None:
     return None if value is None else apply_rules(value, policy)
 
 
+def _each(values: Iterable[Model], policy: Policy) -> list[Model]:
+    return [apply_rules(value, policy) for value in values]
+
+
 def _each_client(values: Mapping[str, Model], policy: Policy) -> dict[str, Model]:
     return {client: apply_rules(value, policy) for client, value in values.items()}
 
@@ -130,6 +135,10 @@ def _require_large(samples: int, policy: Policy) -> int:
     if 0 < samples < policy.min_count:
         raise Withheld(f"a count is of fewer than {policy.min_count} samples (min_count)")
     return samples
+
+
+def _require_large_classes(samples: Mapping[int, int], policy: Policy) -> dict[int, int]:
+    return {number: _require_large(count, policy) for number, count in samples.items()}
 
 
 def _require_large_cells(counts: Mapping[str, tuple[int, int]], policy: Policy) -> Any:
@@ -184,9 +193,18 @@ RULES: dict[type, dict[str, Rule]] = {
         "period": _unchanged,
         "waiting": _unchanged,
         "shifted": _unchanged,
-        "changed": _unchanged,
+        "last_tick": _unchanged,
+        "revisions": _each,
+        "gone": _unchanged,
         "min_count": _unchanged,
         "held_back": _unchanged,
+    },
+    Revision: {
+        "task": _unchanged,
+        "number": _unchanged,
+        "period": _unchanged,
+        "labels": _unchanged,
+        "samples": _require_large,
     },
     Training: {"update": _unchanged, "loss": _unchanged},
     Counts: _COUNT_RULES,
@@ -195,8 +213,9 @@ RULES: dict[type, dict[str, Rule]] = {
         "steering": _nested,
         "own": _unchanged,  # correct answers, on the samples that `counts` has passed
         "bins": _merge_small_bins,
+        "gone": _unchanged,
     },
-    Margins: {"margins": _merge_small_margin_bins},
+    Margins: {"margins": _merge_small_margin_bins, "training": _require_large_classes},
     Failure: {"text": _shorten_at_real_site, "kind": _unchanged},
     Refusal: {"failure": _nested, "site": _unchanged},
     Acknowledgement: {},
