@@ -29,8 +29,8 @@ from server_app.store.models import model_numbers
 from server_app.store.run_folder import locked
 
 STAYING = table_of("ab", [1, 2])
-# Its doses are read too high, and it has a category of its own.
-ODD = pd.concat([visits("odd", month, 400, dose=1.5).assign(sex="x") for month in (1, 2)])
+# Its labels are random, which is no reason to flag it, and it has a category of its own.
+ODD = pd.concat([visits("odd", month, 400, sign=0).assign(sex="x") for month in (1, 2)])
 ALL = pd.concat([STAYING.assign(sex=STAYING["sex"].mask(STAYING["age"] > 60, "u")), ODD])
 STAYING = ALL[ALL["site"] != "odd"]
 

@@ -10,7 +10,9 @@ from sklearn.linear_model import Ridge as ReferenceRidge
 
 from continual.methods.base import BadUpdate
 from continual.methods.ridge import Ridge, TunedRidge
+from continual.methods.ridge.sums import Sums
 from continual.state import State
+from faircfl.core.errors import UserError
 
 GROUPED = replace(SETUP, grouped=True)
 UNDIVIDED = replace(GROUPED, natural_tasks=False)
@@ -123,6 +125,22 @@ def test_an_old_simulation_makes_only_its_undivided_updates_again():
     federation.withdraw("b", [blank.update(name, 1, *RIGHT[name, 1]) for name in "ac"])
     never = fresh({key: data for key, data in RIGHT.items() if key[0] != "b"})
     assert_same_models(federation, never, "ac")
+
+
+def test_an_old_real_run_withdraws_by_its_sites_totals_if_it_kept_them():
+    federation, blank = old_run(RIGHT), RidgeFederation(METHOD, GROUPED)
+    federation.setup = replace(GROUPED, real_sites=True)
+    with pytest.raises(UserError, match="only the sum of all sites"):  # as in format 1
+        federation.withdraw("b")
+    for name in "abc":  # as format 2 stored them
+        sums = Sums.empty(160, 3)
+        sums.add_update(blank.update(name, 1, *RIGHT[name, 1]))
+        federation.put(f"site {name}", sums.pack())
+    for name, staying in (("b", "ac"), ("c", "a")):
+        federation.withdraw(name)
+        never = fresh({key: data for key, data in RIGHT.items() if key[0] in staying})
+        assert_same_models(federation, never, staying)
+        assert f"site {name}" not in federation.stored
 
 
 @pytest.mark.parametrize("setup", [GROUPED, UNDIVIDED], ids=["parts", "undivided"])
