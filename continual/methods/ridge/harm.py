@@ -23,9 +23,10 @@ Item = TypeVar("Item")
 
 LARGEST = 9  # sites that the others are compared with. No other is large enough to swamp them.
 ONE_LABEL = 0.9  # of a site's rows
-ROWS_PER_INFORMATION = 30  # times as many as at the other sites
+ROWS_PER_INFORMATION = 20  # times as many as at the other sites
 REPETITION = 3.0  # times what distinct rows would show
 REPETITION_ERROR = 0.3  # by which chance may lower its estimate
+STRONGER_PATTERN = 2.0  # an honest site's may be so many times the others'
 LEAST_SHARE = 0.1  # of the others' rows, under which a site's repetition cannot mislead the tuning
 LEAST_HARM = 0.002  # of the others' error
 CLEARLY = 2.5  # standard errors
@@ -95,12 +96,13 @@ def _repeating(sites: Sites) -> list[str]:
     rest = {name: site for name, site in sites.items() if name not in suspects}
     pool, pooled = Pool(rest), Summary.pooled(rest.values())
     # A real pattern in the weak directions passes for repetition, and the more so with more rows.
-    pattern_per_row = (max(pooled.repetition() - 1, 0) + REPETITION_ERROR) / pooled.samples
+    pattern = max(pooled.repetition() - 1, 0) + REPETITION_ERROR
+    allowed_per_row = STRONGER_PATTERN * pattern / pooled.samples
     return [
         name
         for name in suspects
         if sites[name].samples > LEAST_SHARE * pooled.samples
-        and repetitions[name] > REPETITION * (1 + pattern_per_row * sites[name].samples)
+        and repetitions[name] > REPETITION + allowed_per_row * sites[name].samples
         and pool.value_of_outsider(sites[name]) < -LEAST_HARM
     ]
 

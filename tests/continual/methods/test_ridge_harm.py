@@ -12,11 +12,13 @@ from continual.methods.ridge import Ridge, TunedRidge
 METHOD = TunedRidge(features=128, personalise=True)
 HONEST = {(name, 1): rows(place, 400, shift=place - 1.5) for place, name in enumerate("abcd")}
 X, Y = rows(9, 400)
+LARGE_X, LARGE_Y = rows(9, 1200)
 JITTER = np.random.default_rng(0).normal(0, 0.01, (30_000, 4)).astype(np.float32)
 HARMFUL = {
     "flipped": (X, 1 - Y),
     "flipped and the largest": (rows(9, 5000)[0], 1 - rows(9, 5000)[1]),
     "repeated": (np.tile(X, (10, 1)), np.tile(Y, 10)),
+    "repeated, and large already": (np.tile(LARGE_X, (30, 1)), np.tile(LARGE_Y, 30)),
     "copies": (np.repeat(X[:1], 30_000, 0), np.repeat(Y[:1], 30_000)),
     "jittered among honest rows": (np.r_[X, X[0] + JITTER], np.r_[Y, np.repeat(Y[0], 30_000)]),
 }
