@@ -113,7 +113,7 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
 
 def tidy(folder: Path) -> None:
     """Free what a finished run with nothing to learn keeps for models that have been deleted."""
-    if len(model_numbers(folder)) >= last_status(folder).model:
+    if set(range(1, last_status(folder).model)).issubset(model_numbers(folder)):
         return
     with locked(folder):
         if last_status(folder).is_finished and (checkpoint := Checkpoints(folder).newest()):

@@ -54,6 +54,7 @@ def shared():
 
 
 @pytest.fixture
-def highest_score_answers(monkeypatch):
-    """Closing rounds score as formats 1 and 2 did, so that a resumed log equals its release's."""
+def released_rules(monkeypatch):
+    """Rounds are picked and scored as in formats 1 and 2, so that resumed logs equal theirs."""
     monkeypatch.setattr("strategies.strategy.may_change_answers", lambda *_: False)
+    monkeypatch.setattr("strategies.schedule.Schedule.learns_every_task", False)

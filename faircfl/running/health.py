@@ -2,7 +2,7 @@
 
 import socket
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ import psutil
 from faircfl.core.notes import harm_warning
 from server_app.store.records import Process, Status, read_record
 from server_app.store.stored_run import STATUS_FILE, StoredRun, is_run_folder
+from server_app.store.write_failures import write_failure
 
 WELL, NEEDS_ATTENTION, STOPPED = 0, 1, 2  # exit statuses
 LAST_FAILURES = 10  # that are shown
@@ -45,6 +46,8 @@ class RunHealth:
         failures = []
         for record in records:
             failures += [{"round": record.get("round")} | f for f in record.get("failures", ())]
+        if cause := write_failure(folder):
+            return cls(folder, replace(status, state="failed", error=cause), "failed", failures)
         is_dead = status.claims_to_be_live and _is_dead(status)
         return cls(folder, status, "dead" if is_dead else status.state, failures)
 

@@ -1,4 +1,4 @@
-"""A real federation that lives on: it waits, takes new data, refuses changed data, loses a site."""
+"""A real federation that lives on: it waits, takes new data, refuses a copy, loses a site."""
 
 import json
 import time
@@ -8,6 +8,7 @@ import pytest
 from clinics import RIDGE, save_site, visits, weights
 from flower_routes import assert_only_the_fleet_api_is_open
 from flower_support import ROOT, rounds, run_config, wait_until
+from network import schema_of
 from support import run, status
 
 import faircfl
@@ -42,7 +43,7 @@ def flowers_status(federation, run_id):
 
 
 @pytest.mark.slow
-def test_a_year_in_small(federation, tmp_path, monkeypatch):
+def test_a_year_in_small(federation, tmp_path):
     sites, folder, new = tmp_path / "sites", tmp_path / "run", visits("a", 9)
 
     def accuracy():
@@ -64,11 +65,11 @@ def test_a_year_in_small(federation, tmp_path, monkeypatch):
         kept = [each for each in folder.rglob("[!.]*") if each.name != "status.json"]
         return {each: each.stat().st_size for each in kept}
 
-    run_id = start(federation, *SETTINGS, "service=true", "poll_seconds=10", f"output={folder}")
-    wait_for("the first month", lambda now: now["model"] == 1)
-    assert "How a read its columns. Numbers, standardised: age, dose." in " ".join(
-        note["text"] for note in status(folder)["notes"]
+    schema = schema_of([sites], tmp_path / "schema.yaml", "data.label=ill")
+    run_id = start(
+        federation, *SETTINGS, schema, "service=true", "poll_seconds=10", f"output={folder}"
     )
+    wait_for("the first month", lambda now: now["model"] == 1)
     before, idle_since = sizes(), time.time()
     if not federation.why_no_proxy:
         assert_only_the_fleet_api_is_open(federation)
@@ -84,9 +85,9 @@ def test_a_year_in_small(federation, tmp_path, monkeypatch):
     ]
     assert not np.array_equal(weights(folder), weights(folder, "models/000001.safetensors"))
 
-    save_site(sites, "b", 1, visits("b", 1, sign=-1))
+    save_site(sites, "b", 2, visits("b", 1))
     wait_for("the refusal", lambda now: now["sites"]["b"]["problem"])
-    assert "month-1 has changed" in status(folder)["sites"]["b"]["problem"]
+    assert "month-2 of b is a duplicate" in status(folder)["sites"]["b"]["problem"]
     assert "the server says: b was left out" in federation.nodes["b"].output
     assert main(["status", str(folder)]) == 1
 
@@ -98,11 +99,9 @@ def test_a_year_in_small(federation, tmp_path, monkeypatch):
     assert "b was withdrawn from this run" in federation.nodes["b"].output
     assert (rounds(folder)[-1]["trained"], main(["status", str(folder)])) == ([], 0)
 
-    scaling = faircfl.load_model(folder).agreement.scaling
-    monkeypatch.setattr("strategies.roster.agreement.combine_moments", lambda *_: scaling)
     (sites / "b").rename(tmp_path / "b")
     only_a = ["scenario.clients=1", "scenario.clients_per_round=1", f"data.path={sites}"]
-    never = run(tmp_path / "never", *only_a, base=SETTINGS).folder
+    never = run(tmp_path / "never", *only_a, schema, base=SETTINGS).folder
     np.testing.assert_allclose(weights(folder), weights(never), atol=1e-6)
 
     refused = start(federation, "data=digits", f"output={tmp_path / 'refused'}")

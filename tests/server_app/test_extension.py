@@ -1,6 +1,8 @@
-"""A finished run takes new data, and refuses data that has changed."""
+"""A finished run takes new data and new classes, and refuses what it cannot use."""
 
+import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -36,6 +38,7 @@ from server_app.store.models import model_numbers
 TWO_MONTHS = table_of("abc", [1, 2])
 # In the third month, a is silent and d is new.
 THREE_MONTHS = pd.concat([TWO_MONTHS, table_of("bcd", [3])])
+CANNOT_CORRECT = ["method=majority", *RIDGE[3:]]
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -133,15 +136,39 @@ def test_a_run_remembers_where_its_data_has_moved(finished, tmp_path):
     assert status(finished)["sites"]["a"]["period"] == "4"
 
 
-def test_data_in_memory_can_grow_but_not_change(tmp_path):
+def test_data_in_memory_can_grow_and_be_corrected(tmp_path):
     def source(table):
         return faircfl.from_frame(table, label="ill", client="site", task="month")
 
-    folder = run(tmp_path, base=RIDGE, data=source(TWO_MONTHS)).folder
-    with pytest.raises(UserError, match="changed since the run used it: 2 of b"):
-        faircfl.resume(folder, data=source(flipped(TWO_MONTHS, "b", 2)))
+    folder = run(tmp_path / "run", base=RIDGE, data=source(flipped(TWO_MONTHS, "b", 2))).folder
     faircfl.resume(folder, data=source(THREE_MONTHS), quiet=True)
-    assert model_numbers(folder) == [1, 2, 3]
+    whole = run(tmp_path / "whole", base=RIDGE, data=source(THREE_MONTHS)).folder
+    np.testing.assert_allclose(weights(folder), weights(whole), atol=1e-4)
+
+
+def test_a_table_may_lose_a_month_or_a_site_and_keeps_what_they_taught(finished, tmp_path):
+    resumed(finished, THREE_MONTHS.query("month > 1 and site != 'a'"))
+    assert outcome(finished)[1] == outcome(run_on(THREE_MONTHS, tmp_path / "whole"))[1]
+    assert "deleted: 1 of a, 2 of a, 1 of b, 1 of c" in " ".join(notes_of(finished))
+
+
+@pytest.mark.parametrize("method", ["ridge", "fedavg", "fedcil", "majority"])
+def test_a_class_that_comes_later_is_learnt(method, tmp_path):
+    def month(number):
+        table = visits("a", number)
+        return table.assign(ill=table["ill"].mask(table["age"] > 46, "maybe"))
+
+    lines = (
+        RIDGE
+        if method == "ridge"
+        else [f"method={method}", *RIDGE[3:], "scenario.rounds_per_task=4"]
+    )
+    folder, new = run_on(table_of("a", [1]), tmp_path / "run", base=merged(lines)), month(9)
+    before = faircfl.load_model(folder).predict_proba(new)
+    resumed(folder, pd.concat([table_of("a", [1]), *map(month, (2, 3, 4))]))
+    answers = np.array(faircfl.load_model(folder).predict(new))
+    assert np.mean(answers[new["ill"] == "maybe"] == "maybe") > 0.7
+    assert faircfl.load_model(folder, number=1).predict_proba(new).equals(before)
 
 
 @pytest.mark.parametrize(
@@ -149,24 +176,24 @@ def test_data_in_memory_can_grow_but_not_change(tmp_path):
     [
         (flipped(THREE_MONTHS, "b", 1), "changed since the run used it: 1 of b.*withdraw"),
         (pd.concat([TWO_MONTHS, visits("c", 2, 5)]), "changed since the run used it: 2 of c"),
-        (TWO_MONTHS[TWO_MONTHS["site"] != "a"], "gone.*: 1 of a, 2 of a.*withdraw"),
-        (pd.concat([TWO_MONTHS, visits("a", 0)]), "sorts before: 1 of a, 2 of a"),
+        (TWO_MONTHS.replace({"site": {"a": "e"}}), "1 of e is a duplicate of 1 of a"),
+        (TWO_MONTHS.replace({"month": {1: 7}}), "7 of a is a duplicate of 1"),
         (THREE_MONTHS.rename(columns={"age": "years"}), "New: years. Missing: age"),
-        (pd.concat([TWO_MONTHS, visits("a", 3).assign(ill="maybe")]), "room for 2.*maybe"),
     ],
-    ids=["edited", "appended", "gone", "earlier", "columns", "class"],
+    ids=["edited", "appended", "site renamed", "month renamed", "columns"],
 )
-def test_changed_data_is_refused_by_name_and_nothing_is_touched(finished, table, cause):
-    before = contents(finished)
+def test_data_that_cannot_be_used_is_refused_and_nothing_is_touched(table, cause, tmp_path):
+    folder = run_on(TWO_MONTHS, tmp_path / "run", base=CANNOT_CORRECT)
+    before = contents(folder)
     with pytest.raises(UserError, match=cause):
-        resumed(finished, table)
-    assert contents(finished) == before
+        resumed(folder, table)
+    assert contents(folder) == before
 
 
 def test_a_change_after_a_kill_is_refused_unless_it_is_accepted_and_then_it_is_noted(tmp_path):
     folder, table = tmp_path / "run", table_of("abc", [1, 2, 3])
     with pytest.raises(KeyboardInterrupt):
-        run_on(table, folder, callbacks=[stop_at(2)])
+        run_on(table, folder, base=CANNOT_CORRECT, callbacks=[stop_at(2)])
     with pytest.raises(UserError, match=r"2 of a\. .*accept_changed_data"):
         resumed(folder, flipped(table, "a", 2))
     resumed(folder, flipped(table, "a", 2), "faults.accept_changed_data=true")
@@ -176,9 +203,33 @@ def test_a_change_after_a_kill_is_refused_unless_it_is_accepted_and_then_it_is_n
     )
 
 
-def test_a_change_that_is_accepted_with_no_round_left_is_noted_too(finished):
-    resumed(finished, flipped(TWO_MONTHS, "a", 2), "faults.accept_changed_data=true")
-    assert "had used it: 2 of a" in faircfl.write_report([finished]).read_text()
+def test_a_change_that_is_accepted_with_no_round_left_is_noted_too(tmp_path):
+    folder = run_on(TWO_MONTHS, tmp_path / "run", base=CANNOT_CORRECT)
+    resumed(folder, flipped(TWO_MONTHS, "a", 1), "faults.accept_changed_data=true")
+    assert "had used it: 1 of a" in faircfl.write_report([folder]).read_text()
+    assert len(records(folder)) == 2
+
+
+def test_a_resume_that_cannot_write_at_all_is_not_called_finished(finished, monkeypatch, capsys):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    save(THREE_MONTHS, finished.with_suffix(".csv"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert main(["resume", str(finished)]) == 2
+    capsys.readouterr()
+    assert main(["status", str(finished)]) == 2
+    assert "No space left on device" in capsys.readouterr().out
+    assert (main(["resume", str(finished)]), main(["status", str(finished)])) == (0, 0)
+
+
+def test_a_resume_with_nothing_to_learn_frees_what_deleted_models_needed(tmp_path):
+    folder = run_on(table_of("a", [1, 2, 3]), tmp_path / "run", "method.personalise=true")
+    (folder / "models" / "000002.safetensors").unlink()
+    faircfl.resume(folder, quiet=True)
+    assert sorted(path.stem for path in folder.glob("clients/*/*")) == ["1", "3"]
+    assert faircfl.load_model(folder, "a", number=1).predict(visits("a", 9))
 
 
 def test_a_column_keeps_its_kind_and_one_that_was_left_out_stays_out(tmp_path):
@@ -220,10 +271,11 @@ def test_a_task_that_was_not_reached_may_change(tmp_path):
     assert outcome(folder) == outcome(run_on(flipped(table, "a", 3), tmp_path / "whole"))
 
 
-def test_a_change_that_takes_a_scored_class_away_cannot_be_accepted(finished):
+def test_a_correction_may_take_a_class_away_from_a_month(finished):
     rows = TWO_MONTHS.query("not (site == 'a' and month == 2 and ill == 'yes')")
-    with pytest.raises(UserError, match="no samples left to score yes@2"):
-        resumed(finished, rows, "faults.accept_changed_data=true")
+    final = resumed(finished, rows).audit.final
+    assert set(final.query("client == 'a'")["class"]) == {"no", "yes", "no@2"}
+    assert faircfl.write_report([finished]).exists()
 
 
 def test_clients_that_train_alone_take_no_new_data(tmp_path):
@@ -254,7 +306,10 @@ def test_a_run_without_fingerprints_takes_new_data_only_on_the_users_word(tmp_pa
     columns = json.loads((folder / "run.json").read_text())["config"]["data"]
     table, before = pd.read_csv(path), outcome(folder)[1]
     last = table[table[columns["task"]] == table[columns["task"]].max()]
-    save(pd.concat([table, last.assign(**{columns["task"]: 9999})]), path)
+    later = last.iloc[::-1].assign(
+        **{columns["task"]: 9999, columns["label"]: [*last[columns["label"]]]}
+    )
+    save(pd.concat([table, later]), path)
     assert main(["resume", str(folder), f"data.path={path}"]) == 0
     assert "no fingerprints" in capsys.readouterr().out and model_numbers(folder) == []
     faircfl.resume(folder, [f"data.path={path}", "faults.accept_changed_data=true"], quiet=True)
@@ -320,8 +375,8 @@ def test_a_simulated_service_waits_outlives_bad_data_and_takes_good(tmp_path):
             wait_until(lambda: beats.add(status(folder)["updated"]) or len(beats) > 10, "polls")
             assert sizes() == before and main(["status", str(folder)]) == 0
             assert faircfl.write_report([folder]).exists()
-            save(flipped(THREE_MONTHS, "a", 1), path)
-            assert "1 of a" in wait_until(lambda: status(folder)["error"], "the refusal")
+            save(pd.concat([TWO_MONTHS, visits("a", 1).assign(month=3)]), path)
+            assert "3 of a" in wait_until(lambda: status(folder)["error"], "the refusal")
             assert main(["status", str(folder)]) == 1
             save(THREE_MONTHS, path)
             wait_until(lambda: waits(model=3), "the third month")

@@ -232,7 +232,7 @@ def test_format_1_goes_on_steering_by_whole_test_sets_as_it_began(tmp_path):
     assert "(steer_on=test)" in page and "(scenario.deal_tests=false)" in page
 
 
-@pytest.mark.usefixtures("highest_score_answers")
+@pytest.mark.usefixtures("released_rules")
 def test_format_2_still_opens_and_resumes(tmp_path):
     """The fixture is as a release wrote it. Never change it: add one for each new format."""
     shutil.copytree(FIXTURE.with_name("format-2"), tmp_path, dirs_exist_ok=True)

@@ -247,6 +247,7 @@ def test_a_run_that_had_played_no_round_is_wholly_todays(old):
 
 
 @pytest.mark.parametrize("name", ["table", "changed-kind"])
+@pytest.mark.usefixtures("released_rules")
 def test_columns_keep_the_kinds_that_format_1_gave_them(name, old):
     folder = old(f"format-1/{name}/interrupted")
     resume_on_table(folder, FIXTURES / "format-1" / name / "visits.csv")
@@ -294,6 +295,7 @@ def test_after_a_kill_at_any_write_the_folder_is_untouched_or_says_format_3(name
         assert [record["round"] for record in records(copy)] == [1, 2, 3, 4]
 
 
+@pytest.mark.usefixtures("released_rules")
 def test_an_old_checkpoint_still_stands_in_for_a_damaged_new_one(old):
     folder, table = old("format-1/table/interrupted"), FIXTURES / "format-1/table/visits.csv"
     with pytest.raises(KeyboardInterrupt):

@@ -150,7 +150,7 @@ def test_predictions(name, tmp_path):
 
 @pytest.mark.parametrize("name", INTERRUPTED)
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.usefixtures("highest_score_answers")
+@pytest.mark.usefixtures("released_rules")
 def test_resume(name, tmp_path, capsys):
     folder, entry = copy_of(name, tmp_path), EXPECTED[name]
     earlier, expected = history(folder), entry["resumed"]
@@ -198,12 +198,25 @@ def test_stored_warnings_and_failures_are_still_shown(tmp_path, capsys):
     assert "Skipped 2 rows with no label" in report(folder)
 
 
+@pytest.mark.parametrize("name", ["format-1/table/interrupted", "format-2/sites/interrupted"])
+def test_an_old_run_goes_on_to_learn_every_task_and_says_so(name, tmp_path):
+    folder = copy_of(name, tmp_path)
+    earlier, played = history(folder), len(records(folder))
+    done = faircfl.resume(folder, [f"data.path={FIXTURES / EXPECTED[name]['data']}"], quiet=True)
+    assert_kept(earlier)
+    log = done.audit.history
+    trained = log.groupby(["client", "task"]).agg({"selected": "any", "round": "max"})
+    assert trained.query(f"round > {played}")["selected"].all()
+    assert "Every task is now learnt" in report(folder)
+
+
 def test_an_old_run_keeps_its_features_and_splits_and_hashes_a_new_period(tmp_path):
     entry = EXPECTED["format-2/table/interrupted"]
     folder, old = copy_of("format-2/table/interrupted", tmp_path), FIXTURES / entry["data"]
     table, before = pd.read_csv(old, dtype=str, keep_default_na=False), faircfl.load_model(folder)
     period = faircfl.resume(folder, [f"data.path={old}"], quiet=True).config.data["task"]
-    pd.concat([table, table.assign(**{period: "2099"})]).to_csv(tmp_path / "t.csv", index=False)
+    later = table.iloc[::-1].assign(**{period: "2099", "ill": table["ill"].to_numpy()})
+    pd.concat([table, later]).to_csv(tmp_path / "t.csv", index=False)
     partition = pd.read_csv(folder / "partition.csv")
     faircfl.resume(folder, [f"data.path={tmp_path / 't.csv'}"], quiet=True)
     assert faircfl.load_model(folder).agreement.spec == before.agreement.spec

@@ -35,6 +35,7 @@ from server_app.table_rules import rules_for_sites
 MANY = table_of("abcdefghijk", [1, 2])
 SHAPE = ["scenario.clients=11", "scenario.tasks=2"]
 SITES = [*RIDGE, "data=sites", "data.label=ill", "scenario.rounds_per_task=3", "scenario.rounds=6"]
+SITES += ["scenario.learn_every_task=false"]  # so that there are rounds in which nothing changes
 SITES += ["scenario.clients=2", "scenario.clients_per_round=2", "faults.retry_pause=0"]
 
 
@@ -106,7 +107,12 @@ def test_too_few_updates_in_turn_leave_the_model_as_it_was(tmp_path):
 
     lines = ["scenario.clients=11", "scenario.clients_per_round=11", "faults.min_replies=11"]
     folder = run_over(
-        tampered(TrainRequest, fail), MANY, tmp_path / "run", *lines, "faults.retries=0"
+        tampered(TrainRequest, fail),
+        MANY,
+        tmp_path / "run",
+        *lines,
+        "faults.retries=0",
+        "scenario.learn_every_task=false",
     )
     assert records(folder)[1]["skipped"]
     assert np.array_equal(weights(folder), weights(run_on(MANY[:1650], tmp_path / "first")))
@@ -131,6 +137,7 @@ def test_an_evaluation_that_stands_is_not_repeated_and_the_logs_are_the_same(lin
         "scenario.rounds_per_task=5",
         "strategy=random",
         "scenario.clients_per_round=2",
+        "scenario.learn_every_task=false",
     ]
     grid = tampered(EvaluateRequest, lambda request, *_: asked.extend(request.clients))
     saving, few = run_over(grid, table, tmp_path / "saving", *lines), len(asked)
@@ -184,7 +191,7 @@ def test_an_early_answer_still_refuses_changed_data_and_the_site_is_told(real, t
     real("method=fedavg", "~method.features", "~method.penalty", intercept=change)
     log = records(tmp_path / "real")
     assert [record["absent"] for record in log] == [[], [], [], ["b"], ["b"], ["b"]]
-    assert "month-1 has changed" in status(tmp_path / "real")["sites"]["b"]["problem"]
+    assert "since the run used it: month-1" in status(tmp_path / "real")["sites"]["b"]["problem"]
     assert caplog.text.count("the server says: b was left out (roll call)") == 1
 
 
@@ -244,7 +251,7 @@ def test_a_site_loads_torch_only_to_train_or_evaluate(tmp_path):
         "round": 1,
         "task": SiteTask.for_sites(config, rules_for_sites(config)),
     }
-    progress = Progress(task=0, since=0, advance=None)
+    progress = Progress(task=0, tick=1, advance=True)
     requests = [HelloRequest(**common), RollCallRequest(**common, clients={"a": progress})]
     headers = {request.message_type: request.model_dump_json() for request in requests}
     given = json.dumps([site("a", tmp_path / "a", tmp_path), headers])

@@ -32,14 +32,14 @@ def as_flower_words_it(error, text):
 )
 def test_all_of_an_exceptions_message_is_kept_and_none_of_its_traceback(tmp_path, wording):
     with pytest.raises(ValidationError) as caught:
-        Presence(task=0, labels=[], samples=1)
+        Presence(task=0, labels=[""], samples=1)
     error = Error(2, wording(caught.value))
     grid = tampered(TrainRequest, lambda *_: lambda asked: Message(error, reply_to=asked))
     with pytest.raises(UserError) as stop:
         run_on(grid, tmp_path, *AT_ONCE)
     cause = str(stop.value).split("failed: ")[1].splitlines()[0]
     assert "ValidationError: 2 validation errors for Presence task Input should be" in cause
-    assert "labels List should have at least 1 item" in cause
+    assert "labels.0 Value should have at least 1 item" in cause
     assert not any(noise in cause for noise in ("https:", 'File "', "<class", "'>"))
 
 

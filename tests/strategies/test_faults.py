@@ -58,7 +58,8 @@ SPOILED = {
     "malformed": lambda header, content: header["answers"].update({VICTIM: 7}),
     "did not answer": lambda header, content: header["answers"].pop(VICTIM),
 }
-EVERYONE = ("strategy=everyone", "faults.max_reply_mb=1")
+# With the rule off, a client that fails gets no further turn, and so sits its rounds out.
+EVERYONE = ("strategy=everyone", "faults.max_reply_mb=1", "scenario.learn_every_task=false")
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,14 @@ def test_a_bad_update_leaves_no_more_trace_than_none(cause, tmp_path, with_a_cli
 
 def test_the_rest_is_capped(tmp_path):
     grid = tampered(TrainRequest, fail(VICTIM, "x"))
-    run_on(grid, tmp_path, "strategy=everyone", "scenario.rounds=8", "faults.max_backoff=1")
+    run_on(
+        grid,
+        tmp_path,
+        "scenario.learn_every_task=false",
+        "strategy=everyone",
+        "scenario.rounds=8",
+        "faults.max_backoff=1",
+    )
     assert [r["round"] for r in records(tmp_path) if r["failures"]] == [1, 3, 5, 7]
 
 
@@ -237,16 +245,16 @@ def test_a_sites_name_stays_with_its_node_across_a_restart_unless_unpinned(pinne
     assert status(folder)["sites"]["north"]["task"] == (1 if pinned else 2)
 
 
-def test_a_class_beyond_the_capacity_keeps_only_its_client_out(tmp_path):
+def test_more_classes_than_any_model_has_keep_only_their_client_out(tmp_path):
     def change(request, header, content):
         if request.round == 4:
-            header["answers"][VICTIM]["labels"] += list("abcdefghijk")
+            header["answers"][VICTIM]["labels"] += [f"class {n}" for n in range(10_000)]
 
     grid = tampered(RollCallRequest, change)
     run_on(grid, tmp_path)
     last = records(tmp_path)[-1]
     assert (last["absent"], len(last["trained"])) == ([VICTIM], 3)
-    assert "scenario.max_classes" in last["failures"][0]["cause"]
+    assert "at most 10,000 classes" in last["failures"][0]["cause"]
 
 
 def test_a_client_that_cannot_be_evaluated_does_not_take_every_pick(tmp_path):

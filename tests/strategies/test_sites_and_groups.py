@@ -46,7 +46,15 @@ def people():
 def options(table, folder, *more):
     table.to_csv(folder / "people.csv", index=False)
     columns = ["data.label=ill", "data.client=site", "data.task=year", "data.group=sex"]
-    return [*SMALL, "data=table", f"data.path={folder / 'people.csv'}", *columns, *more]
+    every_round = "scenario.learn_every_task=false"  # so that ridge plays all four
+    return [
+        *SMALL,
+        every_round,
+        "data=table",
+        f"data.path={folder / 'people.csv'}",
+        *columns,
+        *more,
+    ]
 
 
 @pytest.fixture(scope="module")
