@@ -38,6 +38,7 @@ _EXPORTS = {
         "Method",
         "Predictor",
         "Remainder",
+        "Contribution",
         "Setup",
         "Trained",
         "Update",

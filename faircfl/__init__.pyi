@@ -23,6 +23,7 @@ from continual.data.sites.source import Sites as Sites
 from continual.data.types import Dataset as Dataset, Spec as Spec, Split as Split
 from continual.methods.base import (
     BadUpdate as BadUpdate,
+    Contribution as Contribution,
     Job as Job,
     Method as Method,
     Predictor as Predictor,

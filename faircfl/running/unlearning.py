@@ -9,6 +9,7 @@ from client_app.learner import first_job
 from client_app.protocol import Agreement
 from continual.building import make_setup, method_of
 from continual.data.names import listed
+from continual.data.tables.hashed.categories import CategoryCounts, merged_categories
 from continual.methods.base import Method, Setup, Update
 from continual.runtime.devices import limit_threads
 from continual.runtime.memory import RoundMemory
@@ -142,8 +143,22 @@ def _without(
     federation.contributions = method.contributions(server)
     federation.number_model(federation.round, method.personal)
     if clients:
-        federation.categories = clients.categories(without=federation.withdrawn)
+        federation.categories = _categories_left(clients, federation)
     return replace(checkpoint, server=server), outdated
+
+
+def _categories_left(clients: HostedClients, federation: FederationState) -> CategoryCounts:
+    """Return the categories that the model keeps: those that a site which stays has had."""
+    staying = clients.categories(without=federation.withdrawn)
+    if not any(each.is_gone for history in clients.histories.values() for each in history):
+        return staying
+    # One that no present row has may be from a period that a staying site has deleted.
+    present = clients.categories(without=())
+    untraced = {
+        column: {name: rows for name, rows in counts.items() if name not in present.get(column, ())}
+        for column, counts in federation.categories.items()
+    }
+    return merged_categories([staying, untraced])
 
 
 def _retrained(
