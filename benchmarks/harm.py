@@ -26,7 +26,7 @@ from continual.methods.ridge.summary import SUMMARY_FEATURES, Summary
 from continual.models.mlp import Mlp
 from server_app.store.stored_run import last_status
 
-SEEDS, SITES, COPIES = range(10), 6, 1_000_000
+SEEDS, SITES, COPIES = range(10, 20), 6, 1_000_000
 NASS: dict[str, Any] = {"label": "severe", "client": "site"}
 HONEST_TABLES: dict[str, dict[str, Any]] = {
     "nass": NASS,

@@ -50,7 +50,7 @@ def rows_of(run: faircfl.Run) -> Rows:
     """Return the rows of a finished run of `data=table`, whose file is a plain CSV."""
     source: Table = plugins.load(run.config, "data")
     dataset = source.load(run.config.seed)
-    assert dataset.spec.table and source.path
+    assert dataset.spec.table and source.path and dataset.test.source is not None
     owners = Owners(source.client, source.task, source.period)
     labelled = labelled_rows(read_cells(Path(source.path), source.label), source, owners)
     split = split_table(labelled, dataset.spec.table, source, run.config.seed)

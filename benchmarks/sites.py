@@ -21,7 +21,7 @@ TABLES = {
     "nass": "data.label=severe data.client=site data.task=year data.group=sex",
     "portal": "data.label=species data.client=plot data.task=period data.ignore=[year]",
     "own_styles": "data.label=y data.client=wearer",
-    "contraception": "data.label=use data.client=district",
+    "contraception": "data.label=use data.client=district data.categorical=[livch]",
 }
 RUNS = {"federation": [], "alone": ["control=alone"]}
 # Ridge's final model does not depend on the rounds, so every site trains in a task's only one.

@@ -28,7 +28,7 @@ from client_app.protocol import (
     as_names,
 )
 from client_app.site_record import stored_history, update_history
-from continual.data.history import History
+from continual.data.history import History, gone_periods
 from continual.data.names import listed
 from continual.data.scaling import moments
 from continual.data.scenario.parts import SPLITS, period_of
@@ -143,7 +143,7 @@ class Node:
         history = clients.histories.get(client, [])  # a simulation's is updated before it resumes
         if self.policy.is_real_site:
             history = update_history(clients, client, current)
-        task, gone = clients.task(client, current), _gone(history)
+        task, gone = clients.task(client, current), gone_periods(history)
         if 0 < previous < current and previous not in gone and period_of(task):
             shifted = shifted_columns(clients.streams.spec, clients.task(client, previous), task)
         return Presence(
@@ -182,10 +182,6 @@ class Node:
         if cells and begins_task and self.policy.is_real_site:
             logger.warning("held back by min-count: %s", listed((text for _, text in cells), 100))
         return sorted({kind for kind, _ in cells})
-
-
-def _gone(history: History) -> dict[int, str]:
-    return {number: record.name for number, record in enumerate(history, 1) if record.is_gone}
 
 
 def _training_samples(task: Task) -> int:

@@ -125,7 +125,9 @@ class Tracker:
         start, stop = np.searchsorted(log["round"], [standing.last_round, standing.last_round + 1])
         own = start + np.flatnonzero(log["client"][start:stop] == client)
         columns = [log[name][own].tolist() for name in (*COLUMNS, GROUP) if name in log]
-        rows = map(GroupRow if GROUP in log else Row, *columns)
+        rows: Iterable[Row | GroupRow] = map(Row, *columns)
+        if GROUP in log:
+            rows = map(GroupRow, *columns)
         return [row for row in rows if row.label in labels]
 
     def features(self, clients: Sequence[str]) -> Floats:

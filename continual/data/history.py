@@ -105,6 +105,11 @@ class TasksInHistory(Sequence[Task]):
         return part if name == part.logged_as else replace(part, logged_as=name)
 
 
+def gone_periods(history: History) -> dict[int, str]:
+    """Return the names of the periods whose data has been deleted, by their tasks' numbers."""
+    return {number: record.name for number, record in enumerate(history, 1) if record.is_gone}
+
+
 def record_tasks(
     tasks: Sequence[Task], history: History, fingerprints: Fingerprints
 ) -> list[TaskRecord]:

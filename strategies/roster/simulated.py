@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from client_app.protocol import Agreement, Hello, HelloRequest, PartitionRow
+from continual.data.history import gone_periods
 from continual.data.scaling import without_hindsight
 from continual.data.tables.hashed.categories import merged_categories
 from faircfl.core.errors import UserError
@@ -23,13 +24,14 @@ class SimulatedRoster(Roster):
     ) -> Agreement:
         federation = self._federation
         hellos = self._wait_for_all(record.round)
+        self._note_deleted_periods()
         described = [hello.simulated for hello in hellos if hello.simulated]
         rows = (row for data in described for row in data.partition)
         self._partition = sorted(rows, key=lambda row: (row.client, row.task))
         if federation.agreement is None or federation.open_ended:
             counts = [data.categories for data in described]
-            if self._has_deleted_periods:  # the model still knows their categories
-                counts.append(federation.categories)
+            if any(member.gone for member in federation.members.values()):
+                counts.append(federation.categories)  # which the model still knows
             federation.categories = merged_categories(counts)
             federation.notes = described[0].notes
         if federation.open_ended:  # such rounds reach every period
@@ -51,10 +53,11 @@ class SimulatedRoster(Roster):
             if not members[row.client].withdrawal or row.task <= members[row.client].task
         ]
 
-    @property
-    def _has_deleted_periods(self) -> bool:
-        histories = self._task.simulation.histories.values() if self._task.simulation else ()
-        return any(record.is_gone for history in histories for record in history)
+    def _note_deleted_periods(self) -> None:
+        """A client that has deleted all its periods will not be there to say so."""
+        assert self._task.simulation is not None
+        for client, history in self._task.simulation.histories.items():
+            self._federation.members[client].gone = gone_periods(history)
 
     def _ask_presence(self, record: RoundRecord) -> list[Delivery]:
         asked = self._expected_progress(record.round)

@@ -241,7 +241,7 @@ def test_a_column_keeps_its_kind_and_one_that_was_left_out_stays_out(tmp_path):
     save(staying, folder.with_suffix(".csv"))
     faircfl.withdraw(folder, "a")
     resumed(folder, pd.concat([staying, visits("b", 3).assign(dose=0, serial=5, extra=2.5)]))
-    assert records(folder)[-1]["trained"] == ["b", "c"]
+    assert records(folder)[-1]["trained"] == ["b"]
     assert "began without them: extra." in " ".join(notes_of(folder))
 
 
@@ -260,7 +260,7 @@ def test_an_empty_site_folder_takes_no_part_until_it_has_a_task(tmp_path):
     assert any(n.startswith("b: ") and "no task yet" in n for n in notes_of(folder))
     save_site(sites, "b", 1)
     faircfl.resume(folder, quiet=True)
-    assert [record["trained"] for record in records(folder)] == [["a"], ["a", "b"]]
+    assert [record["trained"] for record in records(folder)] == [["a"], ["b"]]
 
 
 def test_a_task_that_was_not_reached_may_change(tmp_path):

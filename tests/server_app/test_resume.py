@@ -214,6 +214,7 @@ def test_format_1_still_opens_reports_resumes_and_predicts(tmp_path):
     assert [(r["round"], r["failures"]) for r in records(resumed)] == [(n, []) for n in range(1, 5)]
 
 
+@pytest.mark.usefixtures("released_rules")
 def test_format_1_goes_on_steering_by_whole_test_sets_as_it_began(tmp_path):
     old = shutil.copytree(FIXTURE.with_name("format-1-skewed"), tmp_path / "sweep" / "old")
     stored = json.loads((old / "run.json").read_text())

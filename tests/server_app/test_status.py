@@ -57,6 +57,7 @@ class FailingOnce(faircfl.Ridge):
 def test_a_failure_needs_attention_only_until_the_site_gets_over_it(tmp_path, asked):
     folder, seen = tmp_path / "run", []
     lines = ["scenario.rounds_per_task=2", "strategy=everyone", "device=cpu", "workers=1"]
+    lines += ["scenario.learn_every_task=false"]  # so that b sits a round out
     callbacks = [lambda record: seen.append(asked(folder))]
     run_on(MONTHS, folder, base=lines, method=FailingOnce(features=32), callbacks=callbacks)
     assert [each["exit_status"] for each in seen] == [1, 1, 0, 0]

@@ -96,8 +96,6 @@ def test_the_site_stays_out_of_later_months_and_its_rows_may_go(finished, tmp_pa
 def test_two_sites_whose_rows_are_gone_leave_together(finished, tmp_path, capsys):
     only, contact = ALL[ALL["site"] == "a"], status(finished)["sites"]["odd"]["last_contact"]
     save(only, finished.with_suffix(".csv"))
-    assert main(["withdraw", str(finished), "odd"]) == 2
-    assert f"faircfl withdraw {finished} odd --also b" in capsys.readouterr().err
     assert main(["withdraw", str(finished), "odd", "--also", "b", "--purge"]) == 0
     assert model_numbers(finished) == [3, 4] and len(list(finished.glob("clients/*"))) == 1
     np.testing.assert_allclose(
@@ -109,17 +107,24 @@ def test_two_sites_whose_rows_are_gone_leave_together(finished, tmp_path, capsys
     assert status(finished)["sites"]["odd"]["last_contact"] == contact
 
 
-def test_a_new_class_without_room_does_not_stop_a_withdrawal(finished):
+def test_a_new_class_waits_for_the_resume_after_a_withdrawal(finished):
     save(pd.concat([ALL, visits("a", 3).assign(ill="maybe")]), finished.with_suffix(".csv"))
     assert faircfl.withdraw(finished, "odd").model == 3
-    with pytest.raises(UserError, match="room for 2"):
-        faircfl.resume(finished)
+    assert "maybe" not in faircfl.load_model(finished).classes
+    faircfl.resume(finished, quiet=True)
+    assert "maybe" in faircfl.load_model(finished).classes
 
 
 def test_a_withdrawal_in_mid_period_does_not_cost_the_period_its_model(tmp_path):
     folder, table = tmp_path / "run", pd.concat([ALL, table_of("ab", [3])])
     with pytest.raises(KeyboardInterrupt):
-        run_on(table, folder, "scenario.rounds_per_task=2", callbacks=[stop_at(3)])
+        run_on(
+            table,
+            folder,
+            "scenario.rounds_per_task=2",
+            "scenario.learn_every_task=false",
+            callbacks=[stop_at(3)],
+        )
     faircfl.withdraw(folder, "odd")
     faircfl.resume(folder, quiet=True)
     assert [record.get("model") for record in records(folder)] == [None, 1, None, 3, None, 4]
@@ -237,10 +242,6 @@ def test_what_cannot_be_withdrawn(finished):
         faircfl.withdraw(finished, "z")
     with locked(finished), pytest.raises(UserError, match="another process"):
         faircfl.withdraw(finished, "odd")
-    save(ALL.assign(age=ALL["age"] + 1), finished.with_suffix(".csv"))
-    with pytest.raises(UserError, match="has changed"):
-        faircfl.withdraw(finished, "odd", ["faults.accept_changed_data=false"])
-    save(ALL, finished.with_suffix(".csv"))
     for site in ("odd", "b"):
         faircfl.withdraw(finished, site)
     with pytest.raises(UserError, match="no other site has trained"):

@@ -58,7 +58,8 @@ def real(tmp_path):
     return run_there
 
 
-def test_ridge_holds_a_wave_of_updates_at_a_time_and_ends_as_if_it_held_all(tmp_path):
+def test_ridge_holds_a_wave_of_updates_at_a_time_and_ends_as_if_it_held_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_HELD_BYTES", 0)  # as if the sums to be stored were large
     seen, alive = [], []
 
     @dataclass(frozen=True)

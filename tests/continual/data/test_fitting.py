@@ -79,7 +79,8 @@ def test_tasks_follow_the_classes_and_hold_every_row(classes, overrides, sizes, 
 )
 def test_what_is_set_stays_and_a_note_names_the_class_that_is_left(settings, tmp_path):
     lines = [*table(tmp_path, [10] * 7), "scenario.order=shared", *settings.get("overrides", ())]
-    _, streams = fit(lines, settings.get("settings"))
+    assert sizes_of(fit(lines, settings.get("settings"))[1]) == [[3, 2, 2]] * 5
+    _, streams = fit([*lines, "scenario.classes_per_task=2"], settings.get("settings"))
     [left] = set("0123456") - {part.label for part in parts(streams)}
     assert sizes_of(streams) == [[2, 2, 2]] * 5
     note = str(streams.notes[-1])
@@ -233,7 +234,7 @@ def test_sites_give_the_tasks_and_clients_but_a_real_server_fits_nothing(tmp_pat
     for site, entries in (("north", 7), ("south", 2)):
         (folder := tmp_path / "sites" / site).mkdir(parents=True)
         for entry in range(entries):
-            table(folder, [5, 5])
+            table(folder, [5 + entry, 5])
             (folder / "table.csv").rename(folder / f"{entry}.csv")
     lines = [*QUICK, "data=sites", f"data.path={tmp_path / 'sites'}"]
     for simulated, expected in ((True, (2, 2, 7)), (False, (5, 3, 5))):

@@ -79,7 +79,13 @@ class HighestLoss(Selector):
 )
 def test_losses_reach_the_record_and_the_selector_across_a_resume(choice, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        run(tmp_path, *choice, base=SMALL, strategy=HighestLoss(), callbacks=[stop_at(2)])
+        run(
+            tmp_path,
+            *choice,
+            base=[*SMALL, "scenario.learn_every_task=false"],
+            strategy=HighestLoss(),
+            callbacks=[stop_at(2)],
+        )
     faircfl.resume(tmp_path, strategy=HighestLoss(), quiet=True)
     latest = {}
     for record in records(tmp_path):

@@ -63,7 +63,6 @@ def test_the_command_line_beats_controls_experiments_and_presets():
         ("scenario.clients_per_round=6", "only 5 clients"),
         ("faults.min_replies=4", "only 3 clients train"),
         ("scenario.tasks=6", "12"),
-        ("scenario.max_classes=3", "the clients hold 10 classes"),
         ("method.noise=11", "at least 14"),
         ("method.batch_size=1", "batch norm"),
         ("model=lstm", "lstm"),

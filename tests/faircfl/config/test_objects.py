@@ -103,7 +103,11 @@ class Answering(faircfl.Selector):
 
 
 def test_a_selector_need_not_be_a_dataclass(tmp_path):
-    done = run(tmp_path, strategy=Answering(([faircfl.Pick("client-3", "because")], {})))
+    done = run(
+        tmp_path,
+        "scenario.learn_every_task=false",
+        strategy=Answering(([faircfl.Pick("client-3", "because")], {})),
+    )
     assert [record["trained"] for record in records(tmp_path)] == [["client-3"]] * 4
     assert done.config.strategy["name"] == "Answering"
 

@@ -277,7 +277,7 @@ def test_each_period_is_scored_before_it_is_trained_on(tmp_path, capsys):
     assert main(["run", *flipping(tmp_path), f"output={tmp_path / 'run'}"]) == 0
     assert "Accuracy before" in capsys.readouterr().out
     previewed = {each["round"]: len(each.get("previews", ())) for each in records(tmp_path / "run")}
-    assert previewed == {1: 0, 2: 0, 3: 2, 4: 0, 5: 2, 6: 0}
+    assert previewed == {1: 0, 2: 2, 3: 2}
     periods = faircfl.resume(tmp_path / "run").periods
     assert periods.index.tolist() == ["2", "3"]
     assert periods["before"].tolist() == pytest.approx([1, 0], abs=0.08)
@@ -285,11 +285,9 @@ def test_each_period_is_scored_before_it_is_trained_on(tmp_path, capsys):
 
 
 def test_a_period_that_another_site_has_trained_on_is_not_previewed(tmp_path):
-    rows = "x,label\n" + "".join(f"{row % 9},{row % 9 > 4}\n" for row in range(60))
-    write(
-        tmp_path,
-        {f"sites/{name}.csv": rows for name in ["a/jan", "a/mar", "a/may", "b/jan", "b/may"]},
-    )
+    for more, name in enumerate(["a/jan", "a/mar", "a/may", "b/jan", "b/may"]):
+        rows = "".join(f"{row % 9},{row % 9 > 4}\n" for row in range(60 + more))
+        write(tmp_path, {f"sites/{name}.csv": "x,label\n" + rows})
     sites = ["data=sites", f"data.path={tmp_path / 'sites'}", "scenario.rounds_per_task=1"]
     folder = run(tmp_path / "run", *sites, base=RIDGE).folder
     previews = [{c: p["period"] for c, p in r.get("previews", {}).items()} for r in records(folder)]
@@ -311,7 +309,12 @@ def test_impossible_previews_and_margins_are_rejected(tmp_path):
     def spoil_both(message, deliver):
         return spoil_previews(message, lambda each: spoil_margins(each, deliver))
 
-    folder = run_on(simulated(intercept=spoil_both), tmp_path / "run", base=flipping(tmp_path))
+    folder = run_on(
+        simulated(intercept=spoil_both),
+        tmp_path / "run",
+        "scenario.learn_every_task=false",
+        base=flipping(tmp_path),
+    )
     failures = [(each["round"], f["stage"]) for each in records(folder) for f in each["failures"]]
     # Each period's last round counts margins, and the next one's first is previewed.
     assert failures == [(r, "preview" if r % 2 else "evaluate") for r in range(2, 7)]

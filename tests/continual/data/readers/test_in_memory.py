@@ -108,18 +108,18 @@ def test_a_partitioners_images_and_class_names_are_read_and_the_rest_is_named():
 
 
 @pytest.mark.parametrize("form", ["tuple", "frame"])
-def test_a_resume_needs_the_same_rows_and_the_folder_holds_none(form, reference, tmp_path):
+def test_a_resume_needs_the_rows_again_and_the_folder_holds_none(form, reference, tmp_path):
     with pytest.raises(KeyboardInterrupt, match=r"faircfl\.resume\(.*, data=\.\.\.\)"):
         ridge(tmp_path, FORMS[form](), callbacks=[stop_at(1)])
     assert str(X[0, 0]) not in (tmp_path / "run.json").read_text()
     with pytest.raises(UserError, match="data was a Python object"):
         faircfl.resume(tmp_path)
-    other = {"tuple": (X + 1e-3, Y, CLIENT, TASK), "frame": FRAME[::-1]}[form]
-    with pytest.raises(UserError, match="has changed since the run used it"):
-        faircfl.resume(tmp_path, data=other)
     faircfl.resume(tmp_path, data=FORMS[form](), quiet=True)
     assert outcome(tmp_path) == outcome(reference[form].folder)
     assert faircfl.load_model(tmp_path).predict(np.float32([[0, 0, 0], [2, 2, 2]])) == ["0", "1"]
+    other = {"tuple": (X + 1e-3, Y, CLIENT, TASK), "frame": FRAME[::-1]}[form]
+    faircfl.resume(tmp_path, data=other, quiet=True)
+    assert "was corrected" in (tmp_path / "status.json").read_text()
 
 
 def test_runs_are_compared_only_on_the_same_rows(tmp_path):
