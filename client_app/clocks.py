@@ -85,7 +85,7 @@ class SimulatedClock:
         if client in self._periods:
             task = bisect_right(self._periods[client], task)
         if progress.advance is not None:  # after the planned rounds, nobody comes or goes
-            return _step(progress, min(task, arrived))
+            return _step(progress, min(max(task, 1), arrived))
         is_member = self._joins.get(client, 1) <= tick < self._leaves.get(client, math.inf)
         if not is_member or self._away(client, round_):
             return None

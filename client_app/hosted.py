@@ -13,15 +13,22 @@ from client_app.policy import NodeConfig, Policy, site_policy
 from client_app.protocol import Simulation, SiteTask
 from client_app.split_key import SplitKey, split_key_of
 from client_app.state_folder import make_state_private
-from continual.data.duplicates import repeated_tasks
+from continual.data.duplicates import Period, refuse_duplicates
 from continual.data.encoders.embedding import encoding_on
 from continual.data.fingerprints import Fingerprints
-from continual.data.history import History, TaskRecord, TasksInHistory, record_tasks
+from continual.data.history import (
+    GONE,
+    History,
+    TaskRecord,
+    TasksInHistory,
+    gone_periods,
+    record_tasks,
+)
 from continual.data.scenario.parts import period_of, periods_of
 from continual.data.schema.usage import count_listed
 from continual.data.tables.hashed.categories import CategoryCounts, count_categories
 from continual.data.tables.rules import SecretKey, reading_tables
-from continual.data.types import Streams, Task
+from continual.data.types import Spec, Streams, Task
 from continual.privacy.small_cells import GuardedStreams
 from faircfl.config import plugins
 from faircfl.core.errors import UserError
@@ -84,20 +91,39 @@ class HostedClients:
         """Return a record of the client's first `count` tasks as they are now, or of them all.
 
         Raises:
-            UserError: if a period that is new or has changed repeats another.
+            UserError: if a period that has begun is still there, but `min_count` leaves none of it.
         """
         tasks, before = self.unguarded_tasks(client)[:count], self.histories.get(client, [])
         records = record_tasks(tasks, before, self._fingerprints)
-        learnt = [record.digest for record in before]
-        unlearnt = {at for at, each in enumerate(records) if [each.digest] != learnt[at : at + 1]}
-        if unlearnt and any(record.content for record in records):
-            for earlier, later in repeated_tasks(tasks, [r.content for r in records], unlearnt):
-                raise UserError(_duplicate_message(client, records[earlier], records[later]))
+        if isinstance(self.streams, GuardedStreams) and (gone := gone_periods(records)):
+            for task in self.streams.whole.tasks(client):
+                if period_of(task) in gone.values():
+                    raise UserError(
+                        f"{period_of(task)} of {client} has changed, and now has too few rows for "
+                        "min_count, so it cannot replace what the run learnt. Put back what was "
+                        "there, or withdraw that site"
+                    )
         return records
+
+    def refuse_duplicates(self, now: Mapping[str, History]) -> None:
+        """Refuse a period that repeats another, given the clients' records as they are now."""
+        periods = []
+        for client, records in now.items():
+            learnt = [record.digest for record in self.histories.get(client, [])]
+            for place, (name, digest, _, content, sketch, _, is_gone) in enumerate(records):
+                task = GONE if is_gone else self.unguarded_tasks(client)[place]
+                is_unlearnt = not is_gone and [digest] != learnt[place : place + 1]
+                periods.append(Period(f"{name} of {client}", task, content, sketch, is_unlearnt))
+        refuse_duplicates(periods)
+
+    @cached_property
+    def spec(self) -> Spec:
+        """This is the form of the samples, which sites' streams would look up each time."""
+        return self.streams.spec
 
     @cached_property
     def _fingerprints(self) -> Fingerprints:
-        return Fingerprints(self.streams.spec)
+        return Fingerprints(self.spec)
 
     @property
     def unguarded(self) -> Streams:
@@ -222,18 +248,6 @@ def _tasks_of(streams: Streams, client: str, history: History) -> Sequence[Task]
     else:
         tasks = streams.tasks(client)
     return TasksInHistory(tasks, history) if history else tasks
-
-
-def _duplicate_message(client: str, earlier: TaskRecord, later: TaskRecord) -> str:
-    if earlier.is_gone:
-        return (
-            f"{later.name} of {client} is a duplicate of {earlier.name}, which the run has learnt "
-            "and which is no longer there. Give it its old name again, or remove it"
-        )
-    return (
-        f"{later.name} of {client} is a duplicate: it and {earlier.name} hold the same samples, "
-        "which would be learnt twice. Remove the copy, or keep in each period only its own samples"
-    )
 
 
 def _load_part(

@@ -148,7 +148,7 @@ class Learner:
 
     def _prepare(self, agreement: Agreement) -> tuple[Setup, Evaluator]:
         """Return the setup and the evaluator, which are built anew when the model grows."""
-        if agreement.spec != self._clients.streams.spec:
+        if agreement.spec != self._clients.spec:
             raise UserError("this node's data does not have the form that the federation agreed on")
         if self._prepared is None or self._prepared[0].capacity != agreement.capacity:
             task, architecture = self._task, self._clients.load_part("model")

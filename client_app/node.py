@@ -142,10 +142,12 @@ class Node:
         clients, previous, shifted = self._clients, progress.task, []
         history = clients.histories.get(client, [])  # a simulation's is updated before it resumes
         if self.policy.is_real_site:
-            history = update_history(clients, client, current)
+            history = update_history(
+                clients, client, progress, current, self.task.accept_duplicates
+            )
         task, gone = clients.task(client, current), gone_periods(history)
         if 0 < previous < current and previous not in gone and period_of(task):
-            shifted = shifted_columns(clients.streams.spec, clients.task(client, previous), task)
+            shifted = shifted_columns(clients.spec, clients.task(client, previous), task)
         return Presence(
             task=current,
             labels=[part.label for part in task],

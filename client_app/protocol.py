@@ -118,6 +118,7 @@ class SiteTask(Model):
     steers_apart: bool  # whether the selector needs counts on validation data too
     train_alone: bool
     min_count: int  # a site's own policy may demand more
+    accept_duplicates: bool
     tables: TableRules
     simulation: Simulation | None  # None for real sites
 
@@ -163,6 +164,7 @@ class SiteTask(Model):
             steers_apart=config.steers_apart,
             train_alone=config.train_alone,
             min_count=config.min_count,
+            accept_duplicates=config.faults.accept_duplicates,
             tables=tables or TableRules(),
             simulation=simulation,
         )
@@ -182,6 +184,8 @@ class Progress(Model):
     """A roll call tells each client how far the server knows it to have come."""
 
     task: int  # 0 before its first
+    period: str | None = None  # that task's name
+    is_learnt: bool = True  # whether the server has accepted an update on it
     tick: int  # this round's number on the scenario's clock; see `strategies.schedule`
     # Whether it may begin its next task. None leaves that to the scenario's schedule.
     advance: bool | None

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from client_app.hosted import HostedClients
 from continual.building import make_setup, method_of
-from continual.data.history import TaskRecord
+from continual.data.history import TaskRecord, gone_periods
 from continual.data.names import listed
 from continual.methods.base import Setup
 from continual.runtime.memory import RoundMemory
@@ -69,10 +69,12 @@ def review_data(
             review.require_room()
         accepted = review.check_used_tasks(stored.tasks, current.tasks)
     arrivals = review.check_new_tasks(stored.tasks, current.tasks)
-    current.notes = [*stored.notes, *accepted, *arrivals]
-    current.pending = (
-        stored.pending or bool(arrivals) or review.has_news(stored.tasks, current.tasks)
-    )
+    deletions = review.deletions(stored.tasks, current.tasks)
+    current.notes = [*stored.notes, *accepted, *deletions, *arrivals]
+    # A deletion shifts the calendar, so a plan that is under way can no longer be followed.
+    breaks_plan = deletions and checkpoint and not checkpoint.federation.is_past(config.scenario)
+    has_changed = review.has_changed_periods(stored.tasks, current.tasks)
+    current.pending = stored.pending or has_changed or bool(arrivals or breaks_plan)
     return current
 
 
@@ -116,9 +118,13 @@ class _Review:
             clients.look_again(client, history)
         record = record_of(self._config, clients, stamp, without=self._gone)
         for client, history in histories.items():
-            all_gone = [each._replace(is_gone=True) for each in history]
-            clients.histories[client] = record.tasks.setdefault(client, all_gone)[: len(history)]
-        self._refuse_renamed_clients(record.tasks)
+            own = record.tasks.setdefault(client, [each._replace(is_gone=True) for each in history])
+            for number in gone_periods(own).keys() - {*self._federation.members[client].learnt}:
+                own[number - 1] = own[number - 1].forgotten()
+        if not (self._leaving or self._config.faults.accept_duplicates):
+            clients.refuse_duplicates(record.tasks)
+        for client, history in histories.items():
+            clients.histories[client] = record.tasks[client][: len(history)]
         return record
 
     def require_room(self) -> None:
@@ -164,16 +170,30 @@ class _Review:
             )
         return [Note(f"After round {round_}, new data came: {listed(news, 5)}.")]
 
-    def has_news(self, before: TaskRecords, now: TaskRecords) -> bool:
-        """Return whether a used period has been changed or deleted, which a roll call must hear."""
+    def deletions(self, before: TaskRecords, now: TaskRecords) -> list[Note]:
+        """Return the note that says which used periods have newly been deleted, if any have."""
+        deleted = {
+            client: [
+                new.name
+                for old, new in zip(used, now[client], strict=False)
+                if new.is_gone and not old.is_gone
+            ]
+            for client, used in self._used_tasks(before).items()
+            if used
+        }
+        if not (names := _named(deleted)):
+            return []
+        return [
+            Note(f"After round {self._federation.round}, data was deleted: {listed(names, 5)}.")
+        ]
+
+    def has_changed_periods(self, before: TaskRecords, now: TaskRecords) -> bool:
+        """Return whether a used period holds other data, which a roll call must hear of."""
         if not self._clients.has_periods or self._config.train_alone:
             return False
-        for client, used in self._used_tasks(before).items():
-            for old, new in zip(used, now[client], strict=False):
-                # A withdrawal is followed by a roll call anyway.
-                if old.digest != new.digest or (new.is_gone != old.is_gone and not self._leaving):
-                    return True
-        return False
+        used = self._used_tasks(before).items()
+        pairs = (pair for client, own in used for pair in zip(own, now[client], strict=False))
+        return any(old.digest != new.digest and not new.is_gone for old, new in pairs)
 
     @cached_property
     def _setup(self) -> Setup:
@@ -187,7 +207,7 @@ class _Review:
         """Return the names of a client's changed tasks that the method cannot take back."""
         names, member = [], self._federation.members[client]
         for number, (old, new) in enumerate(zip(used, now, strict=False), 1):
-            if old.digest == new.digest:
+            if old.digest == new.digest or new.is_gone:
                 continue
             if self._clients.has_periods:
                 assert self._checkpoint is not None
@@ -199,22 +219,6 @@ class _Review:
                     continue
             names.append(old.name)
         return names
-
-    def _refuse_renamed_clients(self, now: TaskRecords) -> None:
-        """Refuse a new period that is a copy of one which another client no longer has."""
-        owners = {
-            each.content: f"{each.name} of {client}"
-            for client, own in now.items()
-            for each in own
-            if each.is_gone and each.content
-        }
-        for client, unused in self._unused(now).items():
-            for each in unused:
-                if each.content and each.content in owners:
-                    raise UserError(
-                        f"{each.name} of {client} is a duplicate of {owners[each.content]}, which "
-                        "the run has learnt. Give it its old name again, or withdraw that site"
-                    )
 
     def _used_tasks(self, tasks: TaskRecords) -> TaskRecords:
         return {client: tasks.get(client, [])[:count] for client, count in self._used.items()}

@@ -71,6 +71,8 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     clients = simulated_clients(task, plugins.load_objects(config), streams)
     checks.check_simulation(config, clients)
     record = record_of(config, clients, stamp)
+    if not config.faults.accept_duplicates:
+        clients.refuse_duplicates(record.tasks)
     create_folder(replace(plan, config=config))
     save_data_record(Path(config.output), record)
     save_schema(Path(config.output), task.tables)

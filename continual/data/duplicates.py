@@ -2,65 +2,116 @@
 
 import hashlib
 import zlib
-from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from continual.data.fingerprints import row_checksums
 from continual.data.scenario.parts import SPLITS, IndexedPart
 from continual.data.types import Part, SplitName, Task
+from faircfl.core.errors import UserError
 
 FEWEST_FOR_A_COPY = 5  # distinct rows; with fewer, two periods may well be alike by chance
 # One period may lie within another by chance, unless both have many rows that seldom repeat.
-FEWEST_FOR_A_PART, MOSTLY_DISTINCT = 20, 0.9
+MANY_ROWS, MOSTLY_DISTINCT = 20, 0.9
+SKETCH_ROWS = 16
 
 
-def content_of(task: Task) -> str | None:
-    """Return a digest of a task's samples, whatever their order and split. None is too few."""
-    rows = _rows_of(task)
-    if len(np.unique(rows)) < FEWEST_FOR_A_COPY:
-        return None
-    return hashlib.sha256(np.sort(rows).astype("<u8").tobytes()).hexdigest()[:16]
+@dataclass(frozen=True, eq=False)
+class Period:
+    """This is one period of one client, as the search for duplicates sees it.
 
-
-def repeated_tasks(
-    tasks: Sequence[Task], contents: Sequence[str | None], unlearnt: Container[int]
-) -> Iterator[tuple[int, int]]:
-    """Yield the places of two tasks of which one is a copy of the other, or holds all its rows.
-
-    Args:
-        tasks: one client's periods. One that is gone is empty.
-        contents: the `content_of` each, also of those that are gone.
-        unlearnt: the places of those that are yet to be learnt. Each pair has one of them.
+    Attributes:
+        name: what a message calls it.
+        task: its samples, of which there are none if its data has been deleted.
+        content, sketch: what `content_of` gave when its data was last read.
+        is_unlearnt: whether it is new or has changed.
     """
-    first_with: dict[str, int] = {}
-    pairs = []
-    for place, content in enumerate(contents):
-        if content and first_with.setdefault(content, place) != place:
-            pairs.append((first_with[content], place))
-    for earlier, later in (*pairs, *_nested_tasks(tasks)):
-        if earlier in unlearnt or later in unlearnt:
-            yield earlier, later
+
+    name: str
+    task: Task
+    content: str | None
+    sketch: Sequence[int]
+    is_unlearnt: bool
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.unique(_rows_of(self.task)) if self.task else np.zeros(0, np.uint64)
 
 
-def _nested_tasks(tasks: Sequence[Task]) -> Iterator[tuple[int, int]]:
-    distinct = {}
-    for place, task in enumerate(tasks):
-        rows = _rows_of(task) if task else np.zeros(0)
-        unique = np.unique(rows)
-        if len(unique) >= max(FEWEST_FOR_A_PART, MOSTLY_DISTINCT * len(rows)):
-            distinct[place] = unique
-    if len(distinct) < 2:
+def content_of(task: Task) -> tuple[str | None, tuple[int, ...]]:
+    """Return what a task's samples can be known by, whatever their order and split.
+
+    Returns:
+        A digest of them all, or None if they are too few. And a sketch, which is the smallest
+        checksums of single rows, or is empty if the rows are few or often repeat.
+    """
+    rows = np.sort(_rows_of(task))
+    distinct = np.unique(rows)
+    if len(distinct) < FEWEST_FOR_A_COPY:
+        return None, ()
+    is_telling = len(distinct) >= max(MANY_ROWS, MOSTLY_DISTINCT * len(rows))
+    sketch = tuple(distinct[:SKETCH_ROWS].tolist()) if is_telling else ()
+    return hashlib.sha256(rows.astype("<u8").tobytes()).hexdigest()[:16], sketch
+
+
+def refuse_duplicates(periods: Sequence[Period]) -> None:
+    """Refuse an unlearnt period that is a copy of another, holds all of it, or lies within it."""
+    if not any(period.is_unlearnt and period.content for period in periods):
         return
-    places = pd.Series(np.repeat([*distinct], [*map(len, distinct.values())]))
-    first_places = places.groupby(np.concatenate([*distinct.values()])).transform("first")
-    is_repeat = first_places != places
-    shared = Counter(zip(first_places[is_repeat], places[is_repeat], strict=True))
-    for (earlier, later), count in sorted(shared.items()):
-        if count == min(len(distinct[earlier]), len(distinct[later])):
-            yield earlier, later
+    for finder in (_copies, _nested):
+        for pair in finder(periods):
+            # The one to blame is the unlearnt one, or else the later.
+            other, repeat = sorted(pair, key=lambda each: (each.is_unlearnt, periods.index(each)))
+            if repeat.is_unlearnt:
+                raise UserError(_message(repeat, other))
+
+
+def _message(repeat: Period, other: Period) -> str:
+    remedy = "Remove the copy, or keep in each period only its own rows"
+    if not other.task:
+        remedy = (
+            "The run has learnt that and keeps it, though its data is gone. Put the rows back "
+            "where they were, withdraw that site, or start a new run"
+        )
+    return (
+        f"{repeat.name} is a duplicate of {other.name}, so the same rows would be learnt twice. "
+        f"{remedy}. If the rows do recur, set faults.accept_duplicates=true"
+    )
+
+
+def _copies(periods: Sequence[Period]) -> Iterator[tuple[Period, Period]]:
+    first_with: dict[str, Period] = {}
+    for period in periods:
+        first = first_with.setdefault(period.content, period) if period.content else period
+        if first is not period and not _may_be_chance(first, period, periods):
+            yield first, period
+
+
+def _may_be_chance(first: Period, second: Period, periods: Sequence[Period]) -> bool:
+    """Return whether two equal periods have only a few kinds of row, which others have too."""
+    rows = first.rows if first.task else second.rows
+    if len(rows) >= MANY_ROWS:
+        return False
+    others = [each.rows for each in periods if each.content != first.content]
+    return bool(others) and 2 * np.isin(rows, np.concatenate(others)).sum() > len(rows)
+
+
+def _nested(periods: Sequence[Period]) -> Iterator[tuple[Period, Period]]:
+    """Yield each period that lies within another, with that other."""
+    telling = [period for period in periods if len(period.sketch) == SKETCH_ROWS]
+    sketches = np.array([period.sketch for period in telling], np.uint64)
+    for outer in telling:
+        if not outer.task:
+            continue
+        places = np.searchsorted(outer.rows, sketches).clip(max=len(outer.rows) - 1)
+        for at in np.flatnonzero((outer.rows[places] == sketches).all(axis=1)):
+            inner = telling[at]
+            is_news = inner is not outer and (inner.is_unlearnt or outer.is_unlearnt)
+            if is_news and np.isin(inner.rows, outer.rows).all():
+                yield inner, outer
 
 
 def _rows_of(task: Task) -> np.ndarray:

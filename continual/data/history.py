@@ -17,6 +17,7 @@ from continual.data.sites.folder import SiteTasks
 from continual.data.types import Part, Task
 
 GONE: Task = ()  # stands in for a period whose data has been deleted
+_UNLEARNT = " (never learnt)"
 
 
 class TaskRecord(NamedTuple):
@@ -26,7 +27,7 @@ class TaskRecord(NamedTuple):
         name: its period, or "task" and its number.
         digest: the fingerprint of its samples when they were last read.
         logged_as: for each of its labels, the class's name in the evaluation log.
-        content: a digest of a period's rows that a copy under another name would share.
+        content, sketch: what a period's rows are known by under another name; see `content_of`.
         versions: every digest that it has had, oldest first, if it has ever changed.
         is_gone: whether its data has been deleted.
     """
@@ -35,6 +36,7 @@ class TaskRecord(NamedTuple):
     digest: str
     logged_as: dict[str, str] | None = None
     content: str | None = None
+    sketch: tuple[int, ...] = ()
     versions: tuple[str, ...] = ()
     is_gone: bool = False
 
@@ -42,6 +44,12 @@ class TaskRecord(NamedTuple):
     def revision(self) -> int:
         """This numbers the task's present data, from 0. Data that is put back has its old one."""
         return self.versions.index(self.digest) if self.versions else 0
+
+    def forgotten(self) -> "TaskRecord":
+        """Return the record of a period that went unlearnt. If it returns, it is a new one."""
+        return TaskRecord(
+            self.name.removesuffix(_UNLEARNT) + _UNLEARNT, "", self.logged_as, is_gone=True
+        )
 
 
 History = Sequence[TaskRecord]
@@ -132,13 +140,14 @@ def _record(
         return TaskRecord(f"task {number}", digest)
     logged_as = {part.label: part.logged_as for part in task}
     if before is None:
-        return TaskRecord(period, digest, logged_as, content_of(task))
+        return TaskRecord(period, digest, logged_as, *content_of(task))
     versions = tuple(dict.fromkeys([*before.versions, before.digest, digest]))
     # A class that a correction has removed keeps its name, which the log has used.
     logged_as = (before.logged_as or {}) | logged_as
-    content = before.content if before.digest == digest else None
+    if before.digest == digest and before.content:
+        return before._replace(logged_as=logged_as, is_gone=False)
     return TaskRecord(
-        period, digest, logged_as, content or content_of(task), versions if versions[1:] else ()
+        period, digest, logged_as, *content_of(task), versions if versions[1:] else ()
     )
 
 

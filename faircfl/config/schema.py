@@ -141,8 +141,10 @@ class Faults(Section):
     max_reply_mb: Positive = 512.0
     # Whether a site's name stays with the node that first used it.
     pin_names: bool = True
-    # Whether to go on although the data of a task that the run has used has changed.
+    # Whether to go on although used data has changed, and the method cannot correct it.
     accept_changed_data: bool = False
+    # Whether to learn a period that repeats another's rows, as a cohort that never changes does.
+    accept_duplicates: bool = False
 
 
 class Engine(Section):

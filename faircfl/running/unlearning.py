@@ -9,7 +9,11 @@ from client_app.learner import first_job
 from client_app.protocol import Agreement
 from continual.building import make_setup, method_of
 from continual.data.names import listed
-from continual.data.tables.hashed.categories import CategoryCounts, merged_categories
+from continual.data.tables.hashed.categories import (
+    CategoryCounts,
+    merged_categories,
+    missing_categories,
+)
 from continual.methods.base import Method, Setup, Update
 from continual.runtime.devices import limit_threads
 from continual.runtime.memory import RoundMemory
@@ -153,11 +157,7 @@ def _categories_left(clients: HostedClients, federation: FederationState) -> Cat
     if not any(each.is_gone for history in clients.histories.values() for each in history):
         return staying
     # One that no present row has may be from a period that a staying site has deleted.
-    present = clients.categories(without=())
-    untraced = {
-        column: {name: rows for name, rows in counts.items() if name not in present.get(column, ())}
-        for column, counts in federation.categories.items()
-    }
+    untraced = missing_categories(federation.categories, clients.categories(without=()))
     return merged_categories([staying, untraced])
 
 

@@ -56,11 +56,7 @@ def save_data_record(folder: Path, record: DataRecord) -> None:
 def record_of(
     config: Config, clients: HostedClients, stamp: str | None, without: Container[str] = ()
 ) -> DataRecord:
-    """Return a record of the data as it is now, of all clients but those named, with no notes.
-
-    Raises:
-        UserError: if a period that is yet to be learnt repeats another.
-    """
+    """Return a record of the data as it is now, of all clients but those named, with no notes."""
     path = config.data.get("path")
     names = [name for name in clients.streams.clients if name not in without]
     return DataRecord(

@@ -175,6 +175,8 @@ class Roster(ABC):
         return {
             name: Progress(
                 task=member.task,
+                period=member.period,
+                is_learnt=member.task in member.learnt,
                 tick=self._federation.tick(round_),
                 advance=self._schedule.may_advance(member, round_),
             )
@@ -221,7 +223,8 @@ class Roster(ABC):
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
             member.drift = drift.column_warnings(presence.shifted, presence.period)
-            member.untrained = False
+            if member.untrained:  # it failed too often, which must not cost it this task too
+                member.untrained, member.failures, member.benched_until = False, 0, 0
         if presence.task in presence.gone:
             member.untrained = False
         else:
@@ -233,6 +236,9 @@ class Roster(ABC):
             accept_change(member, revision, round_, self._learning.learns_in_one_turn)
             self._federation.note(changed_data_warning(f"{revision.period} of {client}"))
         member.revised = presence.revisions
+        # A site that has lost its record numbers its periods' revisions from 0 again.
+        recorded = {*presence.gone, *(revision.task for revision in presence.revisions)}
+        member.revisions = {t: number for t, number in member.revisions.items() if t in recorded}
 
 
 def too_few_joined(joined: int, expected: int) -> str:

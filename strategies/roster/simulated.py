@@ -6,7 +6,7 @@ from collections.abc import Callable
 from client_app.protocol import Agreement, Hello, HelloRequest, PartitionRow
 from continual.data.history import gone_periods
 from continual.data.scaling import without_hindsight
-from continual.data.tables.hashed.categories import merged_categories
+from continual.data.tables.hashed.categories import merged_categories, missing_categories
 from faircfl.core.errors import UserError
 from strategies.exchange import Delivery
 from strategies.roster.agreement import agree
@@ -29,10 +29,11 @@ class SimulatedRoster(Roster):
         rows = (row for data in described for row in data.partition)
         self._partition = sorted(rows, key=lambda row: (row.client, row.task))
         if federation.agreement is None or federation.open_ended:
-            counts = [data.categories for data in described]
+            counts = merged_categories(data.categories for data in described)
             if any(member.gone for member in federation.members.values()):
-                counts.append(federation.categories)  # which the model still knows
-            federation.categories = merged_categories(counts)
+                still_known = missing_categories(federation.categories, counts)
+                counts = merged_categories([counts, still_known])
+            federation.categories = counts
             federation.notes = described[0].notes
         if federation.open_ended:  # such rounds reach every period
             federation.notes = [n for n in federation.notes if n.kind != "unreached periods"]

@@ -10,7 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from clinics import CAN_KILL, RIDGE, contents, killed_copies, save, save_site, visits
+from clinics import (
+    CAN_KILL,
+    RIDGE,
+    contents,
+    killed_copies,
+    run_on,
+    save,
+    save_site,
+    table_of,
+    visits,
+)
 from network import RealSites, resume_on, run_on as run_on_grid, schema_of, site
 from support import FEW_STEPS, merged, outcome, records, run, status
 
@@ -138,30 +148,92 @@ def test_a_month_that_comes_late_is_learnt(make):
     assert records(federation.folder)[-1]["trained"] == ["a"]
 
 
-@pytest.mark.parametrize("how", ["copied", "shuffled", "renamed", "cumulative", "cut short"])
+@pytest.mark.parametrize(
+    "how", ["copied", "shuffled", "renamed", "cumulative", "cumulative, replacing", "cut short"]
+)
 def test_a_month_under_a_second_name_is_refused(make, how):
     federation = make().begin({"a": [1, 2], "b": [1]})
     before, first = federation.weights(), visits("a", 1)
     tables = {
         "shuffled": first.sample(frac=1, random_state=0),
         "cumulative": pd.concat([first, visits("a", 3)]),
+        "cumulative, replacing": pd.concat([first, visits("a", 3)]),
         "cut short": first[:50],
     }
     federation.put("a", 3, tables.get(how, first))
-    if how == "renamed":
+    if how in ("renamed", "cumulative, replacing"):
         federation.delete("a", 1)
     refusal = federation.refusal()
     assert "month-3 of a is a duplicate" in refusal and "month-1" in refusal
     assert np.array_equal(federation.weights(), before)
+    federation.resume("faults.accept_duplicates=true")
+    assert not np.array_equal(federation.weights(), before)
 
 
-def test_months_of_a_few_yes_or_no_columns_are_no_duplicates(tmp_path):
+@pytest.mark.parametrize("sizes", [[20 * month for month in range(1, 13)], [8] * 100])
+def test_months_of_a_few_yes_or_no_columns_are_no_duplicates(sizes, tmp_path):
     rng = np.random.default_rng(0)
-    for month in range(1, 13):
-        table = pd.DataFrame(rng.choice(["yes", "no"], (20 * month, 4)), columns=[*"uvw", "ill"])
+    for month, size in enumerate(sizes):
+        table = pd.DataFrame(rng.choice(["yes", "no"], (size, 3)), columns=[*"uv", "ill"])
         save(table, tmp_path / "sites" / "a" / f"month-{month}.csv")
-    lines = ["data=sites", "data.label=ill", f"data.path={tmp_path / 'sites'}"]
-    assert status(run(tmp_path / "run", *lines, base=RIDGE).folder)["model"] == 12
+    lines = ["data=sites", "data.label=ill", f"data.path={tmp_path / 'sites'}", "scenario.tasks=1"]
+    assert status(run(tmp_path / "run", *lines, base=RIDGE).folder)["model"] == 1
+
+
+def test_rows_that_leave_a_mistyped_month_are_not_learnt_twice(tmp_path):
+    right = table_of("ab", [1, 2])
+    typed = right.assign(month=right["month"].mask(right.index >= len(right) - 60, 22))
+    folder = run_on(typed, tmp_path / "run")
+    save(right, folder.with_suffix(".csv"))
+    with pytest.raises(UserError, match="2 of b is a duplicate of 22 of b"):
+        faircfl.resume(folder, quiet=True)
+
+
+def test_a_correction_that_min_count_empties_is_no_deletion(make):
+    federation = make().begin({"a": [1, 2], "b": [1]}, "min_count=10")
+    federation.put("a", 2, visits("a", 2)[:12])
+    assert "month-2 of a has changed, and now has too few rows" in federation.refusal()
+
+
+def failing_on_second_task(method, setup, server, update):
+    if (update.client, update.task) == ("a", 2):
+        raise faircfl.BadUpdate("no")
+
+
+def test_a_month_that_always_fails_costs_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(faircfl.TunedRidge, "check_update", failing_on_second_task)
+    folder = run_on(table_of("ab", [1, 2, 3, 4]), tmp_path / "run")
+    log = pd.read_csv(folder / "evaluations.csv").query("client == 'a' and selected")
+    assert set(log["task"]) == {1, 3, 4}
+
+
+def two_real_sites(tmp_path, months):
+    sample = save_site(tmp_path / "sample", "s", 1)
+    schema = schema_of([sample], tmp_path / "schema.yaml", "data.label=ill")
+    return Federation(tmp_path, True, schema).begin({"a": months, "b": months})
+
+
+def test_a_month_that_was_taken_away_unlearnt_is_learnt_when_it_returns(tmp_path, monkeypatch):
+    monkeypatch.setattr(faircfl.TunedRidge, "check_update", failing_on_second_task)
+    federation = two_real_sites(tmp_path / "one", [1, 2])
+    federation.delete("a", 2)
+    for month in (3, 2):
+        federation.put("a", month)
+        federation.resume()
+    monkeypatch.undo()
+    whole = two_real_sites(tmp_path / "whole", [1, 2])
+    whole.put("a", 3)
+    whole.resume()
+    np.testing.assert_allclose(federation.weights(), whole.weights(), atol=1e-5)
+
+
+def test_a_site_that_has_lost_its_record_skips_no_month(tmp_path):
+    federation = two_real_sites(tmp_path, [1, 2])
+    federation.delete("a", 1)
+    shutil.rmtree(tmp_path / "a")
+    for month in (3, 4):
+        federation.put("a", month)
+    assert "task 2 was month-2, but is month-3 here" in federation.refusal()
 
 
 WRONG = {

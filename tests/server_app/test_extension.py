@@ -263,6 +263,19 @@ def test_an_empty_site_folder_takes_no_part_until_it_has_a_task(tmp_path):
     assert [record["trained"] for record in records(folder)] == [["a"], ["b"]]
 
 
+def test_a_new_site_whose_first_month_lies_far_ahead_is_learnt(finished):
+    faircfl.withdraw(finished, "c")
+    resumed(finished, pd.concat([TWO_MONTHS, table_of("c", [3, 4, 5]), visits("z", 6)]))
+    assert records(finished)[-1]["trained"] == ["z"]
+
+
+def test_a_deletion_does_not_lift_the_users_limit(tmp_path):
+    table = table_of("ab", [1, 2, 3])
+    folder = run_on(table, tmp_path / "run", "scenario.tasks=2")
+    resumed(folder, table.query("month > 1"))
+    assert len(records(folder)) == 2 and "deleted: 1 of a, 1 of b" in " ".join(notes_of(folder))
+
+
 def test_a_task_that_was_not_reached_may_change(tmp_path):
     folder, table = tmp_path / "run", table_of("abc", [1, 2, 3])
     with pytest.raises(KeyboardInterrupt):

@@ -76,6 +76,14 @@ def merged_categories(nodes: Iterable[CategoryCounts]) -> CategoryCounts:
     return {column: dict(sorted(own.items())) for column, own in sorted(counts.items())}
 
 
+def missing_categories(before: CategoryCounts, now: CategoryCounts) -> CategoryCounts:
+    """Return the earlier counts of those categories that no row has now."""
+    return {
+        column: {code: rows for code, rows in counts.items() if code not in now.get(column, ())}
+        for column, counts in before.items()
+    }
+
+
 def commonest_code(counts: dict[str, int], width: int) -> np.ndarray:
     """Return the `width` features of a column's commonest category.
 
