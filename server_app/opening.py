@@ -55,6 +55,7 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     require_unused(Path(plan.config.output))
     plan = replace(plan, config=with_pinned_encoder(plan.config, required=simulated))
     if not simulated:
+        plan = _with_turns_for_all(plan)
         checks.check_real_run(plan.config)
         config = with_settled_precision(plan.config, spec=None)
         rules = rules_for_sites(config)
@@ -139,6 +140,14 @@ def fitted(plan: RunPlan) -> tuple[RunPlan, Streams]:
     config = validate(settings).with_objects(config.objects)
     notices = (*plan.notices, *fitting.notices)
     return replace(plan, config=config, notices=notices, to_fit={}), streams
+
+
+def _with_turns_for_all(plan: RunPlan) -> RunPlan:
+    """Fit a real run's picks to the sites that it expects. The rest needs data that it lacks."""
+    fitting = ScenarioFitter(plan.config.scenario, set(plan.to_fit), own=True)
+    fitting.give_every_client_a_turn(plan.config.scenario.clients)
+    plan = plan.with_settings(scenario=fitting.scenario)
+    return replace(plan, notices=(*plan.notices, *fitting.notices))
 
 
 def stored_config(

@@ -46,7 +46,9 @@ class Schedule:
         if federation.open_ended:
             return True
         picks = scenario.clients_per_round * scenario.rounds_per_task
-        return scenario.learn_every_task and (self._real_sites or picks >= len(federation.active))
+        # More real sites may join than were planned for, and they must not turn the rule off.
+        clients = scenario.clients if self._real_sites else len(federation.active)
+        return scenario.learn_every_task and picks >= clients
 
     @property
     def skips_idle_rounds(self) -> bool:

@@ -128,8 +128,7 @@ class ScenarioFitter:
             self._fit_tasks_to_rounds()
         else:
             self._choose(reason, clients_per_round=picks)
-        if self.scenario.learn_every_task:
-            self._give_every_client_a_turn(clients)
+        self.give_every_client_a_turn(clients)
 
     def _fit_tasks_to_periods(self, streams: Streams) -> None:
         """Choose enough tasks to reach every client's last one."""
@@ -155,8 +154,10 @@ class ScenarioFitter:
             reason = f"to {_counted(total_rounds, 'round')}"
             self._choose(reason, rounds_per_task=max(1, total_rounds // tasks))
 
-    def _give_every_client_a_turn(self, clients: int) -> None:
+    def give_every_client_a_turn(self, clients: int) -> None:
         """Choose enough picks, or else enough rounds, for each client to train in each task."""
+        if not self.scenario.learn_every_task:
+            return
         reason = "so that every client can train in every task"
         rounds = self.scenario.rounds_per_task
         needed_picks = min(math.ceil(clients / rounds), self.scenario.clients)

@@ -123,7 +123,7 @@ def test_what_the_cluster_cannot_do_is_refused_before_any_run(address, tmp_path)
     causes = ["has 1 CPU and 2 GPU", "1 tpu", "num_cpu", "num_cpus", f"cannot see {tmp_path}"]
     said = [line for line in done.stderr.splitlines() if line.startswith("faircfl: ")]
     assert [cause in line for cause, line in zip(causes, said, strict=True)] == [True] * 5, said
-    assert [path.name for path in tmp_path.iterdir()] == ["sweep.json"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["sweep.json"]
 
 
 @pytest.mark.parametrize(

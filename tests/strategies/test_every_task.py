@@ -144,8 +144,8 @@ def test_a_real_run_goes_on_until_no_site_has_a_month_waiting(tmp_path):
 
 @pytest.mark.parametrize("method", [DEFAULT_PACE, ["method=majority", "device=cpu"]])
 def test_a_real_run_of_a_set_length_learns_each_of_its_tasks_and_no_more(method, tmp_path):
-    few = ["scenario.tasks=2", "scenario.rounds_per_task=1", "scenario.clients_per_round=1"]
-    grid = real_sites(tmp_path, {"a": 3, "b": 3})
-    folder = run_on_grid(grid, tmp_path / "run", *REAL, *few, base=method)
+    few = ["scenario.tasks=2", "scenario.rounds_per_task=1"]
+    grid = real_sites(tmp_path, dict.fromkeys("abcd", 3))
+    folder = run_on_grid(grid, tmp_path / "run", *REAL, *few, "scenario.clients=4", base=method)
     assert unlearnt(faircfl.resume(folder, quiet=True)) == []
-    assert [each["task"] for each in status(folder)["sites"].values()] == [2, 2]
+    assert [each["task"] for each in status(folder)["sites"].values()] == [2] * 4
