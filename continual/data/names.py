@@ -7,6 +7,7 @@ Names are compared at three levels, of which each overlooks more: `tidy_name`, `
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def tidy_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").split())
 
 
+@lru_cache(4096)  # the search for a header asks about the same cells under each delimiter
 def name_key(name: str) -> str:
     """Return the `tidy_name` name without its case. Columns are looked up by this."""
     return tidy_name(name).casefold()

@@ -262,8 +262,7 @@ class Ridge(Method):
             trust, own_weights = own_sums.head(shared, blocks[columns], features.first_penalty)
             weights = np.float32(trust) * (unscaled["fitted"] + unscaled.get("shift", 0))
             weights[columns] += scales[:, None] * own_weights
-        on_device = torch.from_numpy(with_classes(weights, setup.capacity)).to(setup.device)
-        return lambda x, task: (on_device.T @ x.T).T  # with few classes, thrice as quick as x @ W
+        return _linear_predictor(weights, setup)
 
     def _features(self, setup: Setup) -> KernelFeatures | OrderedFeatures | TableFeatures:
         spec, where = setup.spec, (setup.spec, setup.seed, setup.device)
@@ -399,6 +398,15 @@ class TunedRidge(Ridge):
 
     penalty: Positive | None = None
     sharpness: Positive | None = None
+
+
+def _linear_predictor(weights: np.ndarray, setup: Setup) -> Predictor:
+    """Return the scores of these weights. Room for classes that have not come costs no time."""
+    used = np.flatnonzero(weights.any(axis=0)).max(initial=0) + 1
+    by_class = torch.from_numpy(np.ascontiguousarray(weights[:, :used])).to(setup.device).T
+    unused = int(setup.capacity - used)
+    # With few classes, this product is thrice as quick as x @ W.
+    return lambda x, task: torch.nn.functional.pad((by_class @ x.T).T, (0, unused))
 
 
 def _float32(weights: np.ndarray) -> np.ndarray:
