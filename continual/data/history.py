@@ -7,10 +7,11 @@ one may arrive late that sorts before it. None of these may move the others.
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 from continual.data.duplicates import content_of
 from continual.data.fingerprints import Fingerprints
+from continual.data.lazy_tasks import LazyTasks
 from continual.data.scenario.grouped import logged_name
 from continual.data.scenario.parts import IndexedPart, period_of
 from continual.data.sites.folder import SiteTasks
@@ -55,13 +56,14 @@ class TaskRecord(NamedTuple):
 History = Sequence[TaskRecord]
 
 
-class TasksInHistory(Sequence[Task]):
+class TasksInHistory(LazyTasks):
     """These are a client's periods: first those of its history, and then the others in order.
 
     Like the `tasks` that it is given, it reads a period only when that or a later one is asked for.
     """
 
     def __init__(self, tasks: Sequence[Task], history: History) -> None:
+        super().__init__()
         self._tasks, self._history = tasks, history
         self._names = _names_of(tasks)
         free: dict[str, deque[int]] = defaultdict(deque)  # two files may name one period
@@ -72,24 +74,9 @@ class TasksInHistory(Sequence[Task]):
         self.places = [*begun, *sorted(place for places in free.values() for place in places)]
         self._taken = {name for each in history for name in (each.logged_as or {}).values()}
         self._follows_unknown_classes = False
-        self._built: list[Task] = []
 
     def __len__(self) -> int:
         return len(self.places)
-
-    @overload
-    def __getitem__(self, index: int) -> Task: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Task]: ...
-
-    def __getitem__(self, index: int | slice) -> Task | Sequence[Task]:
-        positions = range(len(self))  # resolves negative indices, and raises IndexError
-        if isinstance(index, slice):
-            return [self[position] for position in positions[index]]
-        for position in range(len(self._built), positions[index] + 1):
-            self._built.append(self._build(position))
-        return self._built[positions[index]]
 
     def _build(self, position: int) -> Task:
         place = self.places[position]

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 import numpy as np
 
 from continual.data.files import entries, explaining_read_errors
+from continual.data.lazy_tasks import LazyTasks
 from continual.data.names import check_names, listed
 from continual.data.periods import calendar_order
 from continual.data.pixels import depth_mismatch
@@ -110,16 +111,16 @@ class SiteFolder:
         return self._cache[path]
 
 
-class SiteTasks(Sequence[Task]):
+class SiteTasks(LazyTasks):
     """These are the tasks that a site had at one moment. Each is read when it is first asked for.
 
     The tasks before it are read with it, as they tell which of its labels are returning.
     """
 
     def __init__(self, site: SiteFolder, paths: Sequence[Path]) -> None:
+        super().__init__()
         self._site = site
         self._paths = paths
-        self._built: list[Task] = []
         self._names_in_log: set[str] = set()
         self._spellings = Spellings()
 
@@ -131,24 +132,9 @@ class SiteTasks(Sequence[Task]):
     def __len__(self) -> int:
         return len(self._paths)
 
-    @overload
-    def __getitem__(self, index: int) -> Task: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Task]: ...
-
-    def __getitem__(self, index: int | slice) -> Task | Sequence[Task]:
-        positions = range(len(self))  # resolves negative indices, and raises IndexError
-        if isinstance(index, slice):
-            return [self[position] for position in positions[index]]
-        position = positions[index]
-        for place in range(len(self._built), position + 1):
-            self._built.append(self._build_task(place))
-        return self._built[position]
-
-    def _build_task(self, place: int) -> Task:
+    def _build(self, position: int) -> Task:
         """Return the next task, with a part for each class that the entry has training rows of."""
-        path, (version, entry) = self._paths[place], self._site.load(self._paths, place)
+        path, (version, entry) = self._paths[position], self._site.load(self._paths, position)
         dataset, site = entry.dataset, self._site.name
         if not self._site.options.exact_names:
             self._spellings.add(str(path), dataset)
