@@ -55,7 +55,7 @@ def count_flags(path: Path) -> None:
     """Print for each case in how many seeds its site is flagged, and in how many another is."""
     named, others = Counter[str](), Counter[str]()
     for seed in SEEDS:
-        sites, first_rows = _summaries(path, NASS, seed)
+        sites, first_rows = site_summaries(path, NASS, seed)
         odd, *honest = _drawn(list(sites), seed)
         site, the_rest = sites[odd], [sites[name] for name in sites if name not in honest]
         cases = {
@@ -77,7 +77,7 @@ def count_false_alarms(path: Path, options: dict[str, Any]) -> None:
     """Print in how many seeds an honest site is flagged: among all, among six, and among two."""
     alarms = Counter[int]()
     for seed in SEEDS:
-        sites, _ = _summaries(path, options, seed)
+        sites, _ = site_summaries(path, options, seed)
         drawn = _drawn(list(sites), seed)
         for names in {tuple(sorted(each)) for each in (sites, drawn, drawn[:2])}:
             alarms[len(names)] += bool(_flagged({name: sites[name] for name in names}))
@@ -135,7 +135,7 @@ def _flagged(sites: Sites) -> set[str]:
     return {name for name, each in contributions_of(sites).items() if each.harm}
 
 
-def _summaries(path: Path, options: dict[str, Any], seed: int) -> tuple[Sites, Sites]:
+def site_summaries(path: Path, options: dict[str, Any], seed: int) -> tuple[Sites, Sites]:
     """Return each site's summary of its training rows, and that of its first row alone."""
     data = Table(path=str(path), **options).load(seed)
     setup, train = Setup(data.spec, len(data.classes), Mlp(), seed=seed), data.train

@@ -8,9 +8,9 @@ that is flagged. A site is flagged for one of three faults:
 3. Its labels go against those of most other sites.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from statistics import median
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -57,6 +57,26 @@ def contributions_of(sites: Sites) -> dict[str, Contribution]:
     if len(kept) > 1:
         found |= {name: Contribution(pool.value_of_member(name)) for name in kept}
     return dict(sorted(found.items()))
+
+
+class _Judge(NamedTuple):
+    """A judge is one site's own model, which is tried on the other sites' samples.
+
+    Attributes:
+        weights: the model.
+        classes: a mask of the classes that the site holds.
+        doubt: the covariance of a class's weights, from the noise in the site's labels.
+    """
+
+    weights: np.ndarray
+    classes: np.ndarray
+    doubt: np.ndarray
+
+    @classmethod
+    def of(cls, site: Summary) -> Self:
+        fit, classes = site.fit(), site.counts > 0
+        inverse, noise = fit.root @ fit.root.T, min(fit.error, 1) / max(classes.sum() - 1, 1)
+        return cls(fit.weights, classes, noise * inverse @ site.gram() @ inverse)
 
 
 def _largest(sites: Sites) -> list[str]:
@@ -109,16 +129,10 @@ def _repeating(sites: Sites) -> list[str]:
 
 def _contrary(sites: Sites) -> list[str]:
     """Return the sites that go against the rest, unless they are too many to say who is right."""
-    own_weights = {name: sites[name].fit().weights for name in _largest(sites)}
-    found = []
-    for name, site in sites.items():
-        judges = [
-            _on_classes(weights, (sites[judge].counts > 0) & (site.counts > 0))
-            for judge, weights in own_weights.items()
-            if judge != name
-        ]
-        if _goes_against(site, judges):
-            found.append(name)
+    judges = {name: _Judge.of(sites[name]) for name in _largest(sites)}
+    found = [
+        name for name, site in sites.items() if _goes_against(site, _without(judges, name).values())
+    ]
     return found if 2 * len(found) < len(sites) else []
 
 
@@ -129,17 +143,23 @@ def _on_classes(weights: np.ndarray, is_shared: np.ndarray) -> np.ndarray:
     return contrasts
 
 
-def _goes_against(site: Summary, judges: list[np.ndarray]) -> bool:
+def _goes_against(site: Summary, judges: Iterable[_Judge]) -> bool:
     """Return whether other sites' own models are worse than chance on a site's samples.
 
     Two thirds of them must be, where the site's side counts the site itself, and the sum of their
     scores must be so clearly. Each has one vote, so no site can outvote the rest by its size.
     """
     spread = site.spread()
-    agreements = np.array([np.vdot(weights, spread.cross) for weights in judges])
+    shared = [(judge, judge.classes & (site.counts > 0)) for judge in judges]
+    models = [_on_classes(judge.weights, classes) for judge, classes in shared]
+    agreements = np.array([np.vdot(weights, spread.cross) for weights in models])
     if (agreements < 0).sum() < 2 * ((agreements > 0).sum() + 1):
         return False
-    together = np.sum(judges, axis=0)
+    together = np.sum(models, axis=0)
     # This is the variance of the agreement if the site's labels were shuffled.
     variance = np.vdot(together.T @ spread.features @ together, spread.labels) / site.samples
+    # Judges that have learnt only noise may well go against a strong pattern by chance.
+    for judge, classes in shared:
+        cross = _on_classes(spread.cross, classes)
+        variance += np.vdot(cross, judge.doubt @ cross)
     return bool(agreements.sum() < -CLEARLY * np.sqrt(max(variance, 0)))

@@ -15,6 +15,7 @@ from continual.methods.ridge.tuning import Fit, best_fit
 SUMMARY_FEATURES = 256
 # Sums are sent in float32, so a direction with less than this share of the largest is rounding.
 ROUNDING = 1e-7
+MOSTLY_EXPLAINED, LITTLE_CHANCE = 0.6, 0.25  # shares of the labels' variation
 SMALLEST_VARIANCE = 1e-3  # keeps a ratio near 1 where the labels do not vary at all
 
 
@@ -100,4 +101,10 @@ class Summary:
         unexplained = max(spread.labels.trace() - explained.sum(), 0) / freedom
         # Chance explains as much in every direction, but a real pattern favours some.
         by_chance = min(quarter.mean() for quarter in np.array_split(explained, 4))
+        # Labels that follow a sharp rule leave a trace of it in every direction, and little noise.
+        # A few rows that are repeated fit well too, but then chance does much of the explaining.
+        variation = spread.labels.trace()
+        fits_well = explained.sum() > MOSTLY_EXPLAINED * variation
+        if fits_well and by_chance * len(explained) < LITTLE_CHANCE * variation:
+            return 1.0
         return float((by_chance + SMALLEST_VARIANCE) / (unexplained + SMALLEST_VARIANCE))

@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from ridge_federation import SETUP, RidgeFederation, rows
 
+from benchmarks.harm import site_summaries
 from continual.methods.ridge import Ridge, TunedRidge
+from continual.methods.ridge.harm import contributions_of
 
 METHOD = TunedRidge(features=128, personalise=True)
 HONEST = {(name, 1): rows(place, 400, shift=place - 1.5) for place, name in enumerate("abcd")}
@@ -92,3 +95,16 @@ def test_a_sites_value_is_what_it_does_to_the_others_error_on_new_rows():
     value, weight, _ = method.contributions(federation.server)["mixed"]
     assert weight == 1 and value < -0.05
     assert value == pytest.approx(1 - error(federation) / before, abs=0.03)
+
+
+@pytest.mark.parametrize("sites", [2, 4])
+@pytest.mark.parametrize("size", [1000, 8000])
+def test_a_sharp_rule_that_no_other_site_has_is_no_fault(sites, size, tmp_path):
+    for seed in range(4):
+        rng, site = np.random.default_rng(seed), np.repeat(np.arange(sites), size)
+        x, z = rng.normal(size=(2, len(site)))
+        rule = x > 0 if seed % 2 else np.sin(4 * x) > 0
+        y = np.where(site == 0, rule, rng.random(len(site)) < 0.5)
+        pd.DataFrame({"site": site, "x": x, "z": z, "y": y}).to_csv(tmp_path / "t.csv", index=False)
+        summaries, _ = site_summaries(tmp_path / "t.csv", {"label": "y", "client": "site"}, seed)
+        assert not any(each.harm for each in contributions_of(summaries).values())
