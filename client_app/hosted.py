@@ -82,10 +82,10 @@ class HostedClients:
         """Yield the client's tasks in their order, reading each only as it is needed."""
         return (self.task(client, number + 1) for number in range(self.task_count(client)))
 
-    @property
+    @cached_property
     def has_periods(self) -> bool:
         """This is true if the data names its tasks, so that each can be told from the others."""
-        return any(period_of(self.streams.tasks(name)[0]) for name in self.names[:1])
+        return bool(self.names and period_of(self.streams.tasks(self.names[0])[0]))
 
     def review(self, client: str, count: int | None = None) -> list[TaskRecord]:
         """Return a record of the client's first `count` tasks as they are now, or of them all.
@@ -109,11 +109,12 @@ class HostedClients:
         """Refuse a period that repeats another, given the clients' records as they are now."""
         periods = []
         for client, records in now.items():
-            learnt = [record.digest for record in self.histories.get(client, [])]
-            for place, (name, digest, _, content, sketch, _, is_gone) in enumerate(records):
-                task = GONE if is_gone else self.unguarded_tasks(client)[place]
-                is_unlearnt = not is_gone and [digest] != learnt[place : place + 1]
-                periods.append(Period(f"{name} of {client}", task, content, sketch, is_unlearnt))
+            before = dict(enumerate(each.digest for each in self.histories.get(client, [])))
+            for place, record in enumerate(records):
+                name = f"{record.name} of {client}"
+                task = GONE if record.is_gone else self.unguarded_tasks(client)[place]
+                is_unlearnt = not record.is_gone and record.digest != before.get(place)
+                periods.append(Period(name, task, record.content, record.sketch, is_unlearnt))
         refuse_duplicates(periods)
 
     @cached_property
@@ -140,9 +141,9 @@ class HostedClients:
         """Count the categories in the training rows of all clients but those named."""
         clients = [name for name in self.names if name not in without]
         parts = (part for name in clients for task in self.tasks(name) for part in task)
-        if layout := self.streams.spec.table:
+        if layout := self.spec.table:
             return count_listed(layout, (part.raw("train") for part in parts))
-        return count_categories(self.streams.spec, parts)
+        return count_categories(self.spec, parts)
 
     def for_partition(self, node_config: NodeConfig) -> Self:
         """Return the share of a simulation's clients that one of its nodes hosts."""
@@ -234,7 +235,7 @@ def _simulated_clock(
     simulation: Simulation, seed: int, clients: Sequence[str], usable: Streams
 ) -> SimulatedClock:
     periods = usable.periods if isinstance(usable, GuardedStreams) else periods_of(usable)
-    periods = dict(periods)
+    periods = dict(periods)  # the streams' own must stay as they are
     for client in periods.keys() & simulation.histories.keys():
         places = TasksInHistory(usable.tasks(client), simulation.histories[client]).places
         own = (0 if place is None else periods[client][place] for place in places)

@@ -28,10 +28,8 @@ def update_history(
             corrected period repeats another.
     """
     history, begun = clients.review(client, count), progress.task
-    if begun > len(clients.histories[client]) and progress.period not in (
-        None,
-        history[begun - 1].name,
-    ):
+    has_lost_record = begun > len(clients.histories[client])
+    if has_lost_record and progress.period not in (None, history[begun - 1].name):
         raise UserError(
             f"the run's task {begun} was {progress.period}, but is {history[begun - 1].name} here. "
             f"The site has lost {FILE} in its state folder. Restore that, or put back the periods "

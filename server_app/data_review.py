@@ -91,8 +91,10 @@ class _Review:
         federation = checkpoint.federation if checkpoint else FederationState(run="")
         self._config, self._clients, self._leaving = config, clients, leaving
         self._checkpoint, self._federation = checkpoint, federation
-        self._gone = {*leaving, *federation.withdrawn}
-        self._staying = [client for client in clients.streams.clients if client not in self._gone]
+        self._left_out = {*leaving, *federation.withdrawn}
+        self._staying = [
+            client for client in clients.streams.clients if client not in self._left_out
+        ]
         # How many tasks the run has used of each client that still matters.
         self._used = {c: each.task for c, each in federation.active.items() if c not in leaving}
 
@@ -116,7 +118,7 @@ class _Review:
         histories = self._used_tasks(before) if clients.has_periods else {}
         for client, history in histories.items():
             clients.look_again(client, history)
-        record = record_of(self._config, clients, stamp, without=self._gone)
+        record = record_of(self._config, clients, stamp, without=self._left_out)
         for client, history in histories.items():
             own = record.tasks.setdefault(client, [each._replace(is_gone=True) for each in history])
             for number in gone_periods(own).keys() - {*self._federation.members[client].learnt}:
@@ -211,7 +213,7 @@ class _Review:
                 continue
             if self._clients.has_periods:
                 assert self._checkpoint is not None
-                is_as_learnt = new.revision == member.revisions.get(number, 0)
+                is_as_learnt = new.revision == member.learnt_revisions.get(number, 0)
                 if number not in member.learnt or is_as_learnt:
                     continue
                 method, server = method_of(self._config), self._checkpoint.server

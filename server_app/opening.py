@@ -114,8 +114,8 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
     return OpenedRun(config, task, clients)
 
 
-def tidy(folder: Path) -> None:
-    """Free what a finished run with nothing to learn keeps for models that have been deleted."""
+def prune_finished(folder: Path) -> None:
+    """If models of a finished run have been deleted, delete the states that only they needed."""
     if set(range(1, last_status(folder).model)).issubset(model_numbers(folder)):
         return
     with locked(folder):

@@ -63,10 +63,9 @@ class Member(BaseModel):
     classes: dict[int, list[int]] = Field(default_factory=dict)  # of each period that it trained on
     untrained: bool = False  # it has yet to train on its task, and the schedule will see to that
     last_tick: int | None = None  # of its task, where a simulation's clock will end that
-    revised: list[Revision] = Field(default_factory=list)  # its periods that have ever changed
-    revisions: dict[int, int] = Field(
-        default_factory=dict
-    )  # which it trained on, for those periods
+    revisions: list[Revision] = Field(default_factory=list)  # its periods that have ever changed
+    # For each of those, by task, the number of the revision that it last trained on.
+    learnt_revisions: dict[int, int] = Field(default_factory=dict)
     gone: dict[int, str] = Field(default_factory=dict)  # its periods whose data was deleted
     waiting: int = 0  # later tasks whose data has arrived
     published: list[int] = Field(default_factory=list)  # versions that numbered models need
@@ -83,7 +82,7 @@ class Member(BaseModel):
     @property
     def corrections(self) -> list[Revision]:
         """These are the periods that it must train on again, in place of what it has sent."""
-        return self.outdated(self.revised)
+        return self.outdated(self.revisions)
 
     @property
     def must_learn(self) -> bool:
@@ -92,12 +91,13 @@ class Member(BaseModel):
 
     @property
     def can_train(self) -> bool:
+        """This is false if its task's data has been deleted, and it has nothing to correct."""
         return self.task not in self.gone or bool(self.corrections)
 
     def outdated(self, revisions: Iterable[Revision]) -> list[Revision]:
-        """Return those of these periods of which it has trained on other data."""
+        """Return those of these periods whose data is no longer what it trained on."""
         learnt = (each for each in revisions if each.task in self.learnt)
-        return [each for each in learnt if each.number != self.revisions.get(each.task, 0)]
+        return [each for each in learnt if each.number != self.learnt_revisions.get(each.task, 0)]
 
 
 class FederationState(BaseModel):
@@ -196,9 +196,9 @@ class FederationState(BaseModel):
         member = self.members[update.client]
         assert self.agreement is not None and member.period
         member.classes[update.task] = list(update.classes)
-        for revision in member.revised:
+        for revision in member.revisions:
             if revision.task == update.task:
-                member.revisions[update.task] = revision.number
+                member.learnt_revisions[update.task] = revision.number
                 member.samples[update.task] = revision.samples
                 if update.corrects:
                     text = f"In round {round_}, {revision.period} of {update.client} was corrected."

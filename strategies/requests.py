@@ -1,12 +1,15 @@
 """This module writes the requests that send a model to the clients, and counts their bytes."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from client_app.protocol import (
     Agreement,
     CalibrateRequest,
     EvaluateRequest,
     PreviewRequest,
+    Request,
+    ScoringRequest,
     ScoringTurn,
     TrainingTurn,
     TrainRequest,
@@ -67,34 +70,39 @@ class RequestWriter:
         asked: Collection[str],
     ) -> Requests:
         """Ask these clients to score `model`: on a new task, or for calibration."""
-        round_.record.bytes_down += len(asked) * model.nbytes
         return {
-            node: self._roster.request(
-                kind,
-                round_.record.round,
-                agreement=self._agreement,
-                model=model,
-                calibrations=self._federation.deciding_calibrations,
-                clients={client: self._scoring_turn(round_, client) for client in clients},
-            )
+            node: self._scoring_request(kind, round_, model, clients)
             for node, clients in self._roster.by_node(asked).items()
         }
 
     def evaluation(self, round_: Round, model: State, asked: Collection[str]) -> Requests:
         """Ask these clients to score `model` on all the tasks that they have met."""
-        round_.record.bytes_down += len(asked) * model.nbytes
-        return {
-            node: self._roster.request(
-                EvaluateRequest,
-                round_.record.round,
-                agreement=self._agreement,
-                model=model,
-                calibrations=self._federation.deciding_calibrations,
-                clients={client: self._scoring_turn(round_, client) for client in clients},
-                next_roll_call=self._roster.next_roll_call(clients, round_.record.round),
+        requests = {}
+        for node, clients in self._roster.by_node(asked).items():
+            roll_call = self._roster.next_roll_call(clients, round_.record.round)
+            requests[node] = self._scoring_request(
+                EvaluateRequest, round_, model, clients, next_roll_call=roll_call
             )
-            for node, clients in self._roster.by_node(asked).items()
-        }
+        return requests
+
+    def _scoring_request(
+        self,
+        kind: type[ScoringRequest],
+        round_: Round,
+        model: State,
+        clients: list[str],
+        **more: Any,
+    ) -> Request:
+        round_.record.bytes_down += len(clients) * model.nbytes
+        return self._roster.request(
+            kind,
+            round_.record.round,
+            agreement=self._agreement,
+            model=model,
+            calibrations=self._federation.deciding_calibrations,
+            clients={client: self._scoring_turn(round_, client) for client in clients},
+            **more,
+        )
 
     def _scoring_turn(self, round_: Round, client: str) -> ScoringTurn:
         return ScoringTurn(

@@ -72,19 +72,13 @@ class Schedule:
         members, number = list(self._present_and_not_stuck(round_)), round_.record.round
         if self.follows_plan:  # with nobody to train, the round is tried all the same, and fails
             return not members or any(member.must_learn for member in members)
-        return (
-            self._federation.open_ended
-            and len(round_.present) >= self._config.faults.min_replies
-            and any(self._can_use_turn(member, number) for member in members)
-        )
+        has_learner = any(self._can_use_turn(member, number) for member in members)
+        return has_learner and self._can_play_open_ended(round_)
 
     def expects_work(self, round_: Round) -> bool:
-        """Return whether an open-ended round should be played for the sake of a later one."""
-        return (
-            self._federation.open_ended
-            and len(round_.present) >= self._config.faults.min_replies
-            and any(member.waiting for member in self._present_and_not_stuck(round_))
-        )
+        """Return whether a client has a later task waiting, which the clock has yet to reach."""
+        is_waiting = any(member.waiting for member in self._present_and_not_stuck(round_))
+        return is_waiting and self._can_play_open_ended(round_)
 
     def candidates(self, round_: Round) -> list[Candidate]:
         """Return the clients that the selector may pick from.
@@ -163,6 +157,10 @@ class Schedule:
         for member in self._federation.members.values():
             if self._is_stuck(member):
                 member.failures = member.benched_until = 0
+
+    def _can_play_open_ended(self, round_: Round) -> bool:
+        has_enough_clients = len(round_.present) >= self._config.faults.min_replies
+        return self._federation.open_ended and has_enough_clients
 
     def _present_and_not_stuck(self, round_: Round) -> Iterable[Member]:
         present = (self._federation.members[client] for client in round_.present)

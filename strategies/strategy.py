@@ -138,7 +138,8 @@ class FairStrategy(Strategy):
                 self._play(round_)
             self._commit(round_)
             if round_.trains:
-                last_tried, skipped = last, skipped + 1 if last.skipped else 0
+                last_tried = last
+                skipped = skipped + 1 if last.skipped else 0
             if skipped >= self.config.faults.max_skipped:
                 what = f"stopped after {skipped} rounds in a row with too few usable updates"
                 raise _failure_of_run(f"{what} (faults.max_skipped).", last)
@@ -164,11 +165,11 @@ class FairStrategy(Strategy):
         self._assign_turns(round_, picks, context)
         memory, instructions = self._memory(), {}
         with method.seeded(self.setup, "instructions", number):
-            for client, (_, task, _, _) in round_.training.items():
+            for client, turn in round_.training.items():
                 instruct = method.instructions
                 if client in round_.correcting:
                     instruct = method.instructions_to_correct
-                instructions[client] = instruct(self.setup, self.server, memory, client, task)
+                instructions[client] = instruct(self.setup, self.server, memory, client, turn.task)
         shared = method.broadcast(self.server)
         return [
             self._requests.training(round_, shared, {name: instructions[name] for name in wave})
@@ -264,7 +265,8 @@ class FairStrategy(Strategy):
         round_.record.picks, round_.training, round_.correcting = [], {}, set()
         for client, reason in picks:
             task = round_.present[client]
-            for revision in members[client].corrections[:1]:
+            if corrections := members[client].corrections:
+                revision = corrections[0]
                 task = Candidate(client, revision.task, (*revision.labels,), revision.samples)
                 reason = f"its period {revision.period} has changed, and is learnt anew"
                 round_.correcting.add(client)
@@ -421,7 +423,7 @@ class FairStrategy(Strategy):
         member = self.federation.members[client]
         own_state = tuple(member.versions[-1:]) if self.method.personal else ()
         earlier_tasks = tuple(self.logs.earlier_tasks(round_, client))
-        changes = (*member.gone, *((each.task, each.number) for each in member.revised))
+        changes = (*member.gone, *((each.task, each.number) for each in member.revisions))
         return round_.present[client], earlier_tasks, own_state, member.min_count, changes
 
     def _waves(self, round_: Round, picks: list[str]) -> list[list[str]]:

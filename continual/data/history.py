@@ -47,7 +47,7 @@ class TaskRecord(NamedTuple):
         return self.versions.index(self.digest) if self.versions else 0
 
     def forgotten(self) -> "TaskRecord":
-        """Return the record of a period that went unlearnt. If it returns, it is a new one."""
+        """Return this record for a period deleted before it was learnt, so it can return as new."""
         return TaskRecord(
             self.name.removesuffix(_UNLEARNT) + _UNLEARNT, "", self.logged_as, is_gone=True
         )

@@ -24,7 +24,7 @@ from faircfl.running.service import serve
 from fairness import Audit, Metric, Summary
 from fairness.wording import printable
 from server_app.adopting import adopt
-from server_app.opening import OpenedRun, begin, reopen, stored_config, tidy
+from server_app.opening import OpenedRun, begin, prune_finished, reopen, stored_config
 from server_app.results.run_results import Results
 from server_app.resuming import has_work, nothing_new_message, reason_not_to_resume
 from server_app.store.data_record import stored_data_record
@@ -164,7 +164,7 @@ def _play(opened: OpenedRun, quiet: bool, callbacks: Sequence[CallbackLike]) -> 
     if has_work(Path(config.output)):
         execute(opened, quiet, callbacks)
     else:
-        tidy(Path(config.output))
+        prune_finished(Path(config.output))
         if not quiet:
             print(printable(nothing_new_message(Path(config.output))))
     if config.service:
@@ -214,7 +214,7 @@ def resume(
     make_private(Path(config.output))  # also where an old run has nothing left to do
     if (reason := reason_not_to_resume(config)) is None:
         return continue_run(config, quiet, callbacks)
-    tidy(Path(config.output))
+    prune_finished(Path(config.output))
     if not quiet:
         print(printable(reason))
     return Run.of(config)

@@ -235,10 +235,12 @@ class Roster(ABC):
         for revision in self._uncorrectable(client, presence):
             accept_change(member, revision, round_, self._learning.learns_in_one_turn)
             self._federation.note(changed_data_warning(f"{revision.period} of {client}"))
-        member.revised = presence.revisions
+        member.revisions = presence.revisions
         # A site that has lost its record numbers its periods' revisions from 0 again.
         recorded = {*presence.gone, *(revision.task for revision in presence.revisions)}
-        member.revisions = {t: number for t, number in member.revisions.items() if t in recorded}
+        member.learnt_revisions = {
+            t: number for t, number in member.learnt_revisions.items() if t in recorded
+        }
 
 
 def too_few_joined(joined: int, expected: int) -> str:

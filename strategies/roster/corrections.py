@@ -26,6 +26,6 @@ def cannot_correct(tasks: Iterable[str]) -> str:
 
 def accept_change(member: Member, revision: Revision, round_: int, one_turn: bool) -> None:
     """Take a period as it is now. If it is the client's current task, it is trained on again."""
-    member.revisions[revision.task] = revision.number
+    member.learnt_revisions[revision.task] = revision.number
     if revision.task == member.task and not one_turn:
         member.untrained, member.since = True, round_

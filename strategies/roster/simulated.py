@@ -55,7 +55,7 @@ class SimulatedRoster(Roster):
         ]
 
     def _note_deleted_periods(self) -> None:
-        """A client that has deleted all its periods will not be there to say so."""
+        """Note the deleted periods now, as a client that has none left misses the roll call."""
         assert self._task.simulation is not None
         for client, history in self._task.simulation.histories.items():
             self._federation.members[client].gone = gone_periods(history)

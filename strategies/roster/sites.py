@@ -134,9 +134,9 @@ class SiteRoster(Roster):
         return hellos
 
     def _enrol(self, delivery: Delivery) -> Hello:
-        if isinstance(delivery.response, Hello) and len(delivery.response.moments) != 1:
-            raise ValueError("a real node must host exactly one client")
         if isinstance(delivery.response, Hello):
+            if len(delivery.response.moments) != 1:
+                raise ValueError("a real node must host exactly one client")
             self._require_same_split_key(delivery.response)
         hello = super()._enrol(delivery)
         [client] = hello.moments
