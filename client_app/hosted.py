@@ -11,8 +11,8 @@ from typing import Any, Self
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy, site_policy
 from client_app.protocol import Simulation, SiteTask
-from client_app.split_key import SplitKey, split_key_of
-from client_app.state_folder import make_state_private
+from client_app.site.folder import make_site_folder_private
+from client_app.site.split_key import SplitKey, split_key_of
 from continual.data.duplicates import Period, refuse_duplicates
 from continual.data.encoders.embedding import encoding_on
 from continual.data.fingerprints import Fingerprints
@@ -187,7 +187,7 @@ def site_client(task: SiteTask, node_config: NodeConfig, run: str) -> HostedClie
     source = plugins.build("data", task.data | {"path": str(path)})
     require_site_data(task.data["name"], source)
     state_dir = Path(str(node_config["state-dir"])).expanduser()
-    make_state_private(state_dir)
+    make_site_folder_private(state_dir)
     split_key = split_key_of(node_config, state_dir)
     with reading_for(task, split_key.read if split_key else None):
         streams = policy.usable(source.site(name, path, task.setup.seed))

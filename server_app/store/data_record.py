@@ -1,6 +1,6 @@
 """`data.json` records what a simulation has read, so that a resume can tell new data from changed.
 
-A real site keeps such a record itself; see `client_app.site_record`.
+A real site keeps such a record itself; see `client_app.site.periods`.
 """
 
 import hashlib
