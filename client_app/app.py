@@ -1,6 +1,5 @@
 """This is the Flower ClientApp. It hands each message to a node, and replies by the outbox."""
 
-import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -8,18 +7,20 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from client_app import outbox, wire
-from client_app.hosted import HostedClients, is_real_site, simulated_clients, site_client
+from client_app.causes import SiteError
+from client_app.hosted import simulated_clients
 from client_app.node import Node
-from client_app.policy import STRICTEST, NodeConfig, Policy
-from client_app.protocol import REQUESTS, Acknowledgement, NoticeRequest, Request, Response
+from client_app.policy import NodeConfig, Policy
+from client_app.protocol import REQUESTS, Request, Response
 from client_app.ray_home import guard_flower_simulation
-from continual.data.names import name_problem, printable
+from client_app.site.recording import Recorder
+from client_app.site.settings import is_site_config
+from client_app.site_handler import handle_at_site
+from continual.data.names import name_problem
 from continual.runtime.storage import Writer
 
-logger = logging.getLogger(__name__)
-
-# It returns the response to a request, and the policy of the node that gave it.
-Server = Callable[[Request, Context], tuple[Response, Policy]]
+# It takes the type of a request, its message and the node's context, and returns the reply.
+Responder = Callable[[type[Request], Message, Context], Message]
 
 
 def local_app(node: Node) -> ClientApp:
@@ -27,68 +28,77 @@ def local_app(node: Node) -> ClientApp:
 
     Its replies need not wait for the disk: it shares the server's writer, which works in order.
     """
-    return _make_app(lambda request, context: (node.handle(request), node.policy))
+
+    def respond(kind: type[Request], message: Message, context: Context) -> Message:
+        def handle() -> tuple[Response, Policy]:
+            return node.handle(wire.unpack_request(kind, message.content)), node.policy
+
+        return Message(outbox.release(handle), reply_to=message)
+
+    return _make_app(respond)
 
 
 def remote_app(objects: Mapping[str, object]) -> ClientApp:
     """Return the app of a SuperNode or a Ray actor, which sets up a node from the server's task.
 
     Args:
-        objects: by group, the parts of a run that were given as Python objects.
+        objects: by group, the parts of a simulation that were given as Python objects.
     """
-    return _make_app(_RemoteNodes(objects).serve)
+    simulated = _SimulatedNodes(objects)
+
+    def respond(kind: type[Request], message: Message, context: Context) -> Message:
+        # The server's word alone never makes a node part of a simulation.
+        if is_site_config(context.node_config):
+            return _respond_at_site(kind, message, context.node_config)
+
+        def handle() -> tuple[Response, Policy]:
+            return simulated.serve(wire.unpack_request(kind, message.content), context.node_config)
+
+        return Message(outbox.release(handle), reply_to=message)
+
+    return _make_app(respond)
 
 
-def _make_app(serve: Server) -> ClientApp:
+def _make_app(respond: Responder) -> ClientApp:
     app = ClientApp()
     for kind in REQUESTS:
         category, _, action = kind.message_type.partition(".")
         register = getattr(app, category)(action or "default")
-        register(partial(_respond, serve, kind))
+        register(partial(respond, kind))
     return app
 
 
-def _respond(serve: Server, kind: type[Request], message: Message, context: Context) -> Message:
+def _respond_at_site(kind: type[Request], message: Message, node_config: NodeConfig) -> Message:
+    recorder = Recorder(node_config, kind.message_type)
+
     def handle() -> tuple[Response, Policy]:
-        request = wire.unpack_request(kind, message.content)
-        if isinstance(request, NoticeRequest):
-            # No data is read for a notice, since the data may be what it is about.
-            logger.warning("faircfl: the server says: %s", printable(request.text))
-            return Acknowledgement(), STRICTEST
-        return serve(request, context)
+        recorder.request = wire.unpack_request(kind, message.content)
+        return handle_at_site(recorder.request, node_config, recorder)
 
-    return Message(outbox.release(handle, _site_name(context.node_config)), reply_to=message)
-
-
-def _site_name(node_config: NodeConfig) -> str | None:
     name = str(node_config.get("name", ""))
-    return name if name and not name_problem(name) else None
+    sender = outbox.Sender(name if name and not name_problem(name) else None, recorder.record)
+    return Message(outbox.release(handle, sender), reply_to=message)
 
 
-class _RemoteNodes:
+class _SimulatedNodes:
     """A Ray actor serves many messages, for any of a run's nodes, from one copy of the data."""
 
     def __init__(self, objects: Mapping[str, object]) -> None:
         self._objects = objects
-        self._nodes: dict[tuple[str, int | None], Node] = {}
+        self._nodes: dict[str, Node] = {}
 
-    def serve(self, request: Request, context: Context) -> tuple[Response, Policy]:
-        config = context.node_config
-        is_site = is_real_site(config, request.task)
-        key = (request.run, context.node_id if is_site else None)
+    def serve(self, request: Request, node_config: NodeConfig) -> tuple[Response, Policy]:
+        if request.task.simulation is None:
+            advice = "start this SuperNode with name, data-path and state-dir in its --node-config"
+            raise SiteError("node", advice)
         # A node that fails below is not put back, so the next message gets a fresh one.
-        node = self._nodes.pop(key, None)
+        node = self._nodes.pop(request.run, None)
         if node is None or node.task != request.task:
-            node = Node(request.task, self._clients(request, config), Writer())
-        response = (node if is_site else node.for_partition(config)).handle(request)
+            node = Node(request.task, simulated_clients(request.task, self._objects), Writer())
+        response = node.for_partition(node_config).handle(request)
         node.writer.wait()  # a reply promises that the client's state is on disk
-        self._nodes[key] = node
+        self._nodes[request.run] = node
         return response, node.policy
-
-    def _clients(self, request: Request, config: NodeConfig) -> HostedClients:
-        if is_real_site(config, request.task):
-            return site_client(request.task, config, request.run)
-        return simulated_clients(request.task, self._objects)
 
 
 guard_flower_simulation()

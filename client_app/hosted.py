@@ -8,11 +8,12 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
+from client_app.causes import SiteError
 from client_app.clocks import Clock, SimulatedClock, SiteClock
-from client_app.policy import NodeConfig, Policy, site_policy
+from client_app.policy import NodeConfig, Policy
 from client_app.protocol import Simulation, SiteTask
-from client_app.site.folder import make_site_folder_private
-from client_app.site.split_key import SplitKey, split_key_of
+from client_app.site.settings import Site
+from client_app.site.split_key import SplitKey
 from continual.data.duplicates import Period, refuse_duplicates
 from continual.data.encoders.embedding import encoding_on
 from continual.data.fingerprints import Fingerprints
@@ -152,21 +153,18 @@ class HostedClients:
         return replace(self, names=sorted(self.streams.clients)[start::step])
 
 
-def is_real_site(node_config: NodeConfig, task: SiteTask) -> bool:
-    """Return whether a node is a real site. The server's word alone never makes it a simulation."""
-    return task.simulation is None or "name" in node_config or "partition-id" not in node_config
-
-
 def require_site_data(name: str, source: object) -> None:
     """Refuse a data source that cannot read one site's own folder."""
     if not hasattr(source, "site"):
-        raise UserError(f"a real site reads its own folder: use data=sites, not {name}")
+        raise SiteError(
+            "loosening", f"a real site reads its own folder: use data=sites, not {name}"
+        )
 
 
 def require_data_to_stay(name: str, pools_data: bool) -> None:
     """Refuse a method that would collect real sites' raw data."""
     if pools_data:
-        raise UserError(f"method={name} would send a site's raw data away")
+        raise SiteError("loosening", f"method={name} would send a site's raw data away")
 
 
 @contextmanager
@@ -177,26 +175,26 @@ def reading_for(task: SiteTask, secret_key: SecretKey | None = None) -> Iterator
         yield
 
 
-def site_client(task: SiteTask, node_config: NodeConfig, run: str) -> HostedClients:
-    """Return the one client of a real site, which its `--node-config` describes."""
-    if missing := [key for key in ("name", "data-path", "state-dir") if key not in node_config]:
-        raise UserError(f"start this SuperNode with {' and '.join(missing)} in its --node-config")
-    policy = site_policy(node_config, task.min_count)
-    # The site alone says what is read, whatever path a server may send.
-    name, path = str(node_config["name"]), Path(str(node_config["data-path"])).expanduser()
-    source = plugins.build("data", task.data | {"path": str(path)})
+def site_client(task: SiteTask, site: Site, run: str) -> HostedClients:
+    """Return the one client of a real site.
+
+    Args:
+        task: the run's task, from `approval.approved_task`.
+        site: the site's own settings.
+        run: the run's id.
+    """
+    policy = Policy(task.min_count, is_real_site=True, schema=task.tables.stated)
+    source = plugins.build("data", task.data)
     require_site_data(task.data["name"], source)
-    state_dir = Path(str(node_config["state-dir"])).expanduser()
-    make_site_folder_private(state_dir)
-    split_key = split_key_of(node_config, state_dir)
+    split_key = SplitKey(site.folder) if site.policy.split_key == "secret" else None
     with reading_for(task, split_key.read if split_key else None):
-        streams = policy.usable(source.site(name, path, task.setup.seed))
+        streams = policy.usable(source.site(site.name, site.data, task.setup.seed))
     return HostedClients(
-        names=[name],
+        names=[site.name],
         streams=streams,
         policy=policy,
         clock=SiteClock(),
-        state_folder=state_dir / run,
+        state_folder=site.folder / run,
         load_part=partial(_load_part, task, {}, ()),
         split_key=split_key,
     )

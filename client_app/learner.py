@@ -171,7 +171,8 @@ class Learner:
         try:
             return self._states.read(client, turn.versions[-1])
         except UnreadableState as error:
-            reply.lost_states[client] = Failure(text=f"starts afresh, because its state {error}")
+            text = f"starts afresh, because its state {error}"
+            reply.lost_states[client] = Failure(text=text, cause="state")
             return State()
 
 

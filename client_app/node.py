@@ -65,7 +65,7 @@ class Node:
 
     def handle(self, request: Request) -> Hello | Reply[Any]:
         """Return the response to a request. It has yet to pass the outbox."""
-        if self.policy.is_real_site:  # its files may have changed since the last request
+        if self.policy.is_real_site:  # its periods keep their numbers, whatever its files do
             [name] = self._clients.names
             self._clients.look_again(name, stored_history(self._clients))
         match request:
@@ -111,11 +111,10 @@ class Node:
 
     def _class_count(self) -> int:
         """Return how many classes a new model should have room for."""
-        schema, reserved = self.task.tables.users_schema, self.task.max_classes or 0
+        schema = self.task.tables.users_schema or self.task.tables.stated
+        reserved = self.task.max_classes or 0
         if schema:  # it also knows the other sites' labels
             return max(reserved, len(schema.labels))
-        if reserved and self.policy.is_real_site:  # counting would read all its periods
-            return reserved
         return max(reserved, self._clients.streams.class_count)
 
     def _partition(self) -> list[PartitionRow]:
@@ -129,7 +128,7 @@ class Node:
     def _roll_call(self, round_: int, asked: Mapping[str, Progress]) -> Reply[Presence]:
         reply, clients = Reply[Presence](), self._clients
         for client, progress in asked.items():
-            with reply.catching(client):
+            with reply.catching(client, "data"):
                 if self.policy.is_real_site:  # a task that the server never heard of has not begun
                     clients.look_again(client, stored_history(clients)[: progress.task])
                 arrived = clients.task_count(client)
@@ -182,7 +181,7 @@ class Node:
         streams = self._clients.streams
         cells = streams.held_back(client) if isinstance(streams, GuardedStreams) else []
         if cells and begins_task and self.policy.is_real_site:
-            logger.warning("held back by min-count: %s", listed((text for _, text in cells), 100))
+            logger.warning("held back by min_count: %s", listed((text for _, text in cells), 100))
         return sorted({kind for kind, _ in cells})
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from faircfl.core.errors import UserError
+from client_app.causes import SiteError
 
 # On a CPU or an Apple GPU, torch raises a plain RuntimeError, which only its words identify.
 _TORCH_PHRASES = ("DefaultCPUAllocator", "out of memory")
@@ -18,4 +18,4 @@ def explaining_memory() -> Iterator[None]:
         if isinstance(error, RuntimeError) and not any(p in str(error) for p in _TORCH_PHRASES):
             raise
         advice = "out of memory. Lower method.batch_size or workers, or use a smaller model."
-        raise UserError(f"{advice} ({error})" if str(error) else advice) from error
+        raise SiteError("memory", f"{advice} ({error})" if str(error) else advice) from error

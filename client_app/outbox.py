@@ -7,14 +7,13 @@ such a value field by field, and serialises it. A field without a rule makes the
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from flwr.app import RecordDict
 
 from client_app.out_of_memory import explaining_memory
-from client_app.policy import STRICTEST, Policy
+from client_app.policy import STRICTEST, STRICTEST_IN_SIMULATION, Policy
 from client_app.protocol import (
-    MAX_CAUSE,
     Acknowledgement,
     Counts,
     Evaluation,
@@ -33,6 +32,7 @@ from client_app.protocol import (
 )
 from client_app.wire import Packer
 from continual.data.scaling import Moments
+from continual.data.schema.statement import Schema
 from continual.data.types import Spec
 from continual.privacy.small_cells import guarded_moments, merged_bins, merged_margins
 from faircfl.core.errors import UserError
@@ -42,18 +42,35 @@ logger = logging.getLogger(__name__)
 # A rule takes a field's value, and returns what may be sent in its place.
 Rule = Callable[[Any, Policy], Any]
 Sent = TypeVar("Sent", bound=Model | Spec)
+Names = TypeVar("Names", bound=Iterable[str])
+
+_SOME_FALLBACK = "Its own log says which, and why"
+
+
+class Sender(NamedTuple):
+    """A sender is the real site whose reply passes through the outbox.
+
+    Attributes:
+        name: by which a refusal introduces it, if it has a usable one.
+        record: enters a reply in its log, as `Recorder.record` does. Nothing is sent before that.
+    """
+
+    name: str | None
+    record: Callable[[Response, Response, RecordDict], None]
 
 
 class Withheld(Exception):
     """A handler returned something that the rules do not let out. That is a fault in faircfl."""
 
 
-def release(handle: Callable[[], tuple[Response, Policy]], site: str | None) -> RecordDict:
+def release(
+    handle: Callable[[], tuple[Response, Policy]], site: Sender | None = None
+) -> RecordDict:
     """Handle a request, and return the content of the Flower message that answers it.
 
     Args:
         handle: does the work, and returns its response with the policy that governs it.
-        site: a real site's name, by which a refusal introduces itself.
+        site: the real site that is answering, or None in a simulation.
 
     Returns:
         The response as the rules let it out. Any exception becomes a `Refusal`, which passes the
@@ -61,15 +78,25 @@ def release(handle: Callable[[], tuple[Response, Policy]], site: str | None) -> 
     """
     try:
         with explaining_memory():
-            return _packed(*handle())
+            return _packed(*handle(), site)
     except Exception as error:
         if not isinstance(error, UserError):
             logger.exception("faircfl: this node could not answer the server")
-        return _packed(Refusal(failure=Failure.of(error), site=site), STRICTEST)
+        refusal = Refusal(failure=Failure.of(error, "data"), site=site.name if site else None)
+    try:
+        return _packed(refusal, STRICTEST if site else STRICTEST_IN_SIMULATION, site)
+    except (OSError, UserError) as error:
+        logger.error("faircfl: no data is sent, as the site's log cannot be written: %s", error)
+        refusal.failure = Failure(text="", cause="node")
+        return _packed(refusal, STRICTEST, None)
 
 
-def _packed(response: Response, policy: Policy) -> RecordDict:
-    return Packer(join_arrays=policy.is_real_site).pack(apply_rules(response, policy))
+def _packed(response: Response, policy: Policy, site: Sender | None) -> RecordDict:
+    sent = apply_rules(response, policy)
+    content = Packer(join_arrays=policy.is_real_site).pack(sent)
+    if site:
+        site.record(response, sent, content)
+    return content
 
 
 def apply_rules(value: Sent, policy: Policy) -> Sent:
@@ -111,8 +138,23 @@ def _only_in_simulation(value: Model | None, policy: Policy) -> Model | None:
     return None if policy.is_real_site else _nested(value, policy)
 
 
-def _shorten_at_real_site(text: str, policy: Policy) -> str:
-    return text[:MAX_CAUSE] if policy.is_real_site else text
+def _blank_at_real_site(text: str, policy: Policy) -> str:
+    return "" if policy.is_real_site else text
+
+
+def _without_causes_at_real_site(fallbacks: list[str], policy: Policy) -> list[str]:
+    return [_SOME_FALLBACK] if policy.is_real_site and fallbacks else fallbacks
+
+
+def _require_listed_labels(names: Names, policy: Policy) -> Names:
+    """Refuse a label that the site's schema lacks. In a log's name, a period may follow it."""
+    if policy.is_real_site:
+        schema = policy.schema or Schema()
+        known = {*schema.labels, *schema.logged_names}
+        in_later_period = tuple(f"{label}@" for label in known)
+        if any(name not in known and not name.startswith(in_later_period) for name in names):
+            raise Withheld("a label is not in the approved schema")
+    return names
 
 
 def _blank_sparse_columns(moments: Mapping[str, Moments], policy: Policy) -> dict[str, Moments]:
@@ -147,17 +189,26 @@ def _require_large_cells(counts: Mapping[str, tuple[int, int]], policy: Policy) 
     return counts
 
 
-def _require_large_groups(groups: Mapping[str, Any], policy: Policy) -> Any:
-    return {name: _require_large_cells(counts, policy) for name, counts in groups.items()}
+def _require_sound_counts(counts: Mapping[str, tuple[int, int]], policy: Policy) -> Any:
+    return _require_listed_labels(_require_large_cells(counts, policy), policy)
+
+
+def _require_sound_groups(groups: Mapping[str, Mapping[str, Any]], policy: Policy) -> Any:
+    known = {"", *(policy.schema or Schema()).listed_groups}
+    for counts in groups.values():
+        _require_large_cells(counts, policy)
+        if policy.is_real_site and not known.issuperset(counts):
+            raise Withheld("a group is not in the approved schema")
+    return _require_listed_labels(groups, policy)
 
 
 _REPLY_RULES: dict[str, Rule] = {
     "answers": _each_client,
     "errors": _each_client,
     "lost_states": _each_client,
-    "fallbacks": _unchanged,
+    "fallbacks": _without_causes_at_real_site,
 }
-_COUNT_RULES: dict[str, Rule] = {"counts": _require_large_cells, "groups": _require_large_groups}
+_COUNT_RULES: dict[str, Rule] = {"counts": _require_sound_counts, "groups": _require_sound_groups}
 
 RULES: dict[type, dict[str, Rule]] = {
     Hello: {
@@ -188,7 +239,7 @@ RULES: dict[type, dict[str, Rule]] = {
     EvaluationReply: {**_REPLY_RULES, "next_roll_call": _nested},
     Presence: {
         "task": _unchanged,
-        "labels": _unchanged,
+        "labels": _require_listed_labels,
         "samples": _require_large,
         "period": _unchanged,
         "waiting": _unchanged,
@@ -203,7 +254,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "task": _unchanged,
         "number": _unchanged,
         "period": _unchanged,
-        "labels": _unchanged,
+        "labels": _require_listed_labels,
         "samples": _require_large,
     },
     Training: {"update": _unchanged, "loss": _unchanged},
@@ -211,12 +262,12 @@ RULES: dict[type, dict[str, Rule]] = {
     Evaluation: {
         **_COUNT_RULES,
         "steering": _nested,
-        "own": _unchanged,  # correct answers, on the samples that `counts` has passed
+        "own": _require_listed_labels,  # correct answers, on the samples that `counts` has passed
         "bins": _merge_small_bins,
         "gone": _unchanged,
     },
     Margins: {"margins": _merge_small_margin_bins, "training": _require_large_classes},
-    Failure: {"text": _shorten_at_real_site, "kind": _unchanged},
+    Failure: {"text": _blank_at_real_site, "kind": _unchanged, "cause": _unchanged},
     Refusal: {"failure": _nested, "site": _unchanged},
     Acknowledgement: {},
 }

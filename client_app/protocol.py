@@ -22,6 +22,7 @@ from pydantic import (
     model_validator,
 )
 
+from client_app.causes import Cause, SiteError, explanation_of
 from client_app.out_of_memory import explaining_memory
 from continual.calibration import Calibration
 from continual.data.history import TaskRecord
@@ -38,7 +39,6 @@ from faircfl.core.places import user_code_location
 MAX_COUNT = 10**9
 MAX_TASK = 10**5
 MAX_NAMES = 100
-MAX_CAUSE = 500  # characters of a failure's text
 SHARED = "shared"  # the key of the state that all of a request's clients get
 
 logger = logging.getLogger(__name__)
@@ -306,6 +306,18 @@ class NoticeRequest(Request):
     text: str
 
 
+class ModelRequest(Request):
+    """The server gives a real site a numbered model to keep. The reply is an `Acknowledgement`."""
+
+    message_type = "query.model"
+
+    number: Annotated[int, Field(ge=1, lt=10**6)]
+    model: CarriedState  # the contents of its file, which name no other site
+
+    def states(self) -> dict[str, State]:
+        return {SHARED: self.model}
+
+
 REQUESTS = (
     HelloRequest,
     RollCallRequest,
@@ -314,6 +326,7 @@ REQUESTS = (
     CalibrateRequest,
     EvaluateRequest,
     NoticeRequest,
+    ModelRequest,
 )
 
 
@@ -324,17 +337,37 @@ FailureKind = Literal["error", "diverged", "rejected", "timeout"]
 
 
 class Failure(Model):
-    """A failure says why a client, or a whole node, gave no usable answer."""
+    """A failure says why a client, or a whole node, gave no usable answer.
+
+    Attributes:
+        text: the whole message. A real site sends none.
+        kind: how the server deals with it.
+        cause: the code that a real site sends in place of the text.
+    """
 
     text: str
     kind: FailureKind = "error"
+    cause: Cause = "fault"
 
     @classmethod
-    def of(cls, error: Exception) -> Self:
-        """Describe an exception. One that is not meant for users also gets its type and place."""
+    def of(cls, error: Exception, usual_cause: Cause) -> Self:
+        """Describe an exception. One that is not meant for users also gets its type and place.
+
+        Args:
+            error: the exception.
+            usual_cause: the code of a `UserError` that has none of its own.
+        """
+        if isinstance(error, Diverged):
+            return cls(text=str(error), kind="diverged", cause="diverged")
         if isinstance(error, UserError):
-            return cls(text=str(error), kind="diverged" if isinstance(error, Diverged) else "error")
+            cause = error.cause if isinstance(error, SiteError) else usual_cause
+            return cls(text=str(error), cause=cause)
         return cls(text=f"{type(error).__name__}: {error}{user_code_location(error)}")
+
+    @property
+    def explanation(self) -> str:
+        """This is what the server can say of the failure."""
+        return self.text or explanation_of(self.cause)
 
 
 class Refusal(Model):
@@ -466,14 +499,14 @@ class Reply(Model, Generic[Answer]):
         return {own_key(c): answer.update for c, answer in answers if isinstance(answer, Training)}
 
     @contextmanager
-    def catching(self, client: str) -> Iterator[None]:
+    def catching(self, client: str, usual_cause: Cause = "method") -> Iterator[None]:
         """Record an exception as this client's error, so that the node's other clients go on."""
         try:
             with explaining_memory():
                 yield
         except Exception as error:
             logger.debug("%s failed", client, exc_info=True)
-            self.errors[client] = Failure.of(error)
+            self.errors[client] = Failure.of(error, usual_cause)
 
 
 class EvaluationReply(Reply[Answer], Generic[Answer]):

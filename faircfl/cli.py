@@ -18,7 +18,7 @@ from faircfl.core.places import ROOT, require_unshadowed
 # Each has a module of its name in `faircfl.commands`, and only the chosen one is imported.
 COMMANDS = {
     "run": "train a federation, or a sweep of them",
-    "schema": "draft the statement of a table's columns that a federation shares",
+    "schema": "draft the statement of the labels and columns that a federation shares",
     "tune": "choose options on validation data, then test the winners",
     "resume": "go on with a run or a sweep, or give a run new data",
     "status": "say where a run stands, and whether it is well",
@@ -29,6 +29,7 @@ COMMANDS = {
     "report": "write the tables, tests and plots of runs",
     "audit": "score an evaluation log from any framework",
     "federation": "start a real federation on this machine",
+    "site": "at a real site: check its data, read its log, report on it, or leave",
     "flower": "start a Flower program that contacts no outside host",
 }
 # These take KEY=VALUE words, which may stand before, between and after their flags.

@@ -14,6 +14,7 @@ from client_app.out_of_memory import explaining_memory
 from client_app.protocol import PartitionRow, SiteTask
 from continual.building import method_of
 from continual.runtime.storage import Writer
+from continual.state import State
 from faircfl.config.digests import code_digests
 from faircfl.core.errors import Diverged, UserError
 from server_app.display import Display, waiting_line
@@ -22,7 +23,7 @@ from server_app.results.final import final_results
 from server_app.results.run_results import Results
 from server_app.store.code_record import record_code
 from server_app.store.data_record import save_data_record, stored_data_record
-from server_app.store.models import model_numbers, newest_model, publish
+from server_app.store.models import MODEL_FILE, model_numbers, newest_model, publish, read_model
 from server_app.store.partition import partition_rows
 from server_app.store.pruning import prune
 from server_app.store.records import RunDescription, read_record
@@ -63,6 +64,7 @@ class Session:
         self._config, self._federation = folder.config, folder.federation
         self._saved_partition: list[PartitionRow] = []
         self._is_waiting = self._began_past_plan = False
+        self._newest_model: State | None = None
 
     def run(self, grid: Grid) -> None:
         """Play the rounds that are left on these nodes, and finish the run."""
@@ -152,6 +154,7 @@ class Session:
         self._save_partition(strategy)
         model = newest_model(strategy.method, server, self._federation) if record.model else None
         folder.commit(server, record, site_health(federation, strategy.health), model)
+        self._deliver_model(strategy, model)
         has_known_end = not (self._began_past_plan or strategy.schedule.skips_idle_rounds)
         self._display.round(record, federation.planned_rounds(scenario) if has_known_end else None)
         if self._callbacks:  # they are promised a round that is on disk
@@ -170,7 +173,20 @@ class Session:
             self._folder.save_final(final)
             self.tell("\n".join([*metric_errors, waiting_line(self._config)]))
         self._is_waiting = True
+        self._deliver_model(strategy)
         self._report("waiting", strategy)
+
+    def _deliver_model(self, strategy: FairStrategy, new: State | None = None) -> None:
+        """Give real sites a `new` model, or the newest if they were away when it was made."""
+        if self._task.simulation is not None or not self._federation.models:
+            return
+        self._folder.writer.wait()  # a site must not get a model that a crash could take back
+        path = self._folder.path
+        if new is None and self._newest_model is None and (path / MODEL_FILE).exists():
+            new = read_model(path, path / MODEL_FILE)
+        self._newest_model = new or self._newest_model
+        if self._newest_model:
+            strategy.roster.deliver(self._newest_model)
 
     def _save_partition(self, strategy: FairStrategy) -> None:
         """Store the partition, which grows when a real site starts a task, if it has changed."""
@@ -199,7 +215,9 @@ class Session:
         if federation.unpublished and not self._last_round_left_model:  # sites left in mid-period
             federation.number_model(federation.round, strategy.method.personal)
             folder.amend(strategy.server)
-            publish(folder.path, newest_model(strategy.method, strategy.server, federation))
+            self._newest_model = newest_model(strategy.method, strategy.server, federation)
+            publish(folder.path, self._newest_model)
+        self._deliver_model(strategy)
         folder.save_final(final)
         self._report("finished", strategy)
         if (record := stored_data_record(folder.path)) and record.pending:

@@ -20,6 +20,7 @@ from client_app.protocol import (
     FailureKind,
     Hello,
     HelloRequest,
+    ModelRequest,
     NoticeRequest,
     Refusal,
     Reply,
@@ -40,6 +41,7 @@ _RESPONSES: dict[type[Request], type[Response]] = {
     HelloRequest: Hello,
     EvaluateRequest: EvaluationReply[Any],
     NoticeRequest: Acknowledgement,
+    ModelRequest: Acknowledgement,
 }
 
 Requests = Mapping[int, Request]  # by node

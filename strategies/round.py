@@ -8,10 +8,12 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from client_app.protocol import MAX_CAUSE, Evaluation, FailureKind
+from client_app.protocol import Evaluation, FailureKind
 from fairness import GroupRow, Row, Tracker
 from fairness.wording import printable
 from strategies.selectors.base import Candidate, Pick
+
+MAX_CAUSE = 500  # characters of a failure's text
 
 Stage = Literal["join", "roll call", "preview", "state", "train", "aggregate", "evaluate"]
 

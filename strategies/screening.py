@@ -49,13 +49,13 @@ def answers(
         by_client |= dict.fromkeys(delivery.clients, delivery)
     for client, (_, _, reply, content) in sorted(by_client.items()):
         if isinstance(reply, Refusal):
-            record.fail(client, stage, reply.failure.text, reply.failure.kind)
+            record.fail(client, stage, reply.failure.explanation, reply.failure.kind)
             continue
         assert isinstance(reply, Reply)
         if lost := reply.lost_states.get(client):
-            record.fail(client, "state", lost.text)
+            record.fail(client, "state", lost.explanation)
         if failure := reply.errors.get(client):
-            record.fail(client, stage, failure.text, failure.kind)
+            record.fail(client, stage, failure.explanation, failure.kind)
         elif client in reply.answers:
             try:
                 answer = form.model_validate(reply.answers[client])

@@ -2,8 +2,10 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
+import tomli_w
 from flwr.app import Context, RecordDict
 from support import TINY, merged
 
@@ -12,6 +14,8 @@ from client_app.app import remote_app
 from faircfl.cli import main
 from server_app.app import app as server_app
 from server_app.flower_internals import LocalGrid
+
+PLUGINS = ["probes.Crashing", "probes.FallingBack"]
 
 
 def passing(message, deliver):
@@ -28,10 +32,16 @@ def simulated(nodes=1, intercept=passing):
     return _grid(dict(enumerate(configs, 2)), lambda: app, intercept)
 
 
-def site(name, data, state, **more):
-    """The `--node-config` of a real site that splits its tables as a simulation does."""
-    places = {"data-path": str(data), "state-dir": str(state)}
-    return {"name": name, **places, "split-key": "seed", **more}
+def site(name, data, state, **rules):
+    """The `--node-config` of a real site. Unless `rules` say otherwise, its policy has it split
+    its tables as a simulation does, and admits the tests' plug-ins."""
+    write_policy(state, **{"split_key": "seed", "classes": PLUGINS} | rules)
+    return {"name": name, "data-path": str(data), "state-dir": str(state)}
+
+
+def write_policy(folder, **rules):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    (Path(folder) / "policy.toml").write_text(tomli_w.dumps(rules))
 
 
 def schema_of(paths, file, *options):
@@ -47,6 +57,12 @@ class RealSites:
         # A SuperNode starts a new process for each message.
         self._grid = _grid(configs, lambda: remote_app({}), intercept)
         self.folders = sorted({config["data-path"] for config in configs.values()})
+        self.homes = [Path(config["state-dir"]) for config in configs.values()]
+
+    def approve(self, schema):
+        for home in self.homes:
+            home.mkdir(parents=True, exist_ok=True)
+            shutil.copy(schema, home / "schema.yaml")
 
     def __getattr__(self, name):
         return getattr(self._grid, name)
@@ -61,21 +77,35 @@ def _grid(configs, app, intercept):
 
 
 def run_on(grid, folder, *overrides, base=TINY):
-    """Does what `flwr run` does, and returns the run's folder. Real sites' tables get a schema."""
+    """Does what `flwr run` does, and returns the run's folder.
+
+    Real sites get a schema if the run has none, and approve the run's.
+    """
     lines = merged(base, overrides, [f"output={folder}"])
     given = {line.partition("=")[0]: line for line in lines}
-    if isinstance(grid, RealSites) and "data.label" in given and "data.schema" not in given:
-        file = Path(f"{folder}.yaml")
-        lines.append(schema_of(grid.folders, file, given["data.label"]))
+    if isinstance(grid, RealSites) and "data.schema" not in given:
+        roles = [given[key] for key in ("data.label", "data.group", "data.text") if key in given]
+        folders = [each for each in grid.folders if Path(each).exists()]
+        lines.append(schema_of(folders, Path(f"{folder}.yaml"), *roles))
+    _approve(grid, lines)
     _serve(grid, lines, resume="")
     return Path(folder)
 
 
 def resume_on(grid, folder, *overrides):
+    _approve(grid, overrides)
     _serve(grid, overrides, resume=str(folder))
 
 
+def _approve(grid, overrides):
+    for line in overrides:
+        if isinstance(grid, RealSites) and line.startswith("data.schema="):
+            grid.approve(line.partition("=")[2])
+
+
 def _serve(grid, overrides, resume):
+    if isinstance(grid, RealSites):  # its nodes are all there at once, and so need no waiting for
+        overrides = merged(["faults.join_timeout=0"], overrides)
     settings = {"overrides": shlex.join(overrides), "resume": resume}
     server_app(grid, Context(1, 1, {}, RecordDict(), settings))
 

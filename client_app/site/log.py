@@ -16,6 +16,8 @@ from faircfl.core.private import create_folders, private_opener
 
 FILE = "log.jsonl"
 
+Event = Literal["sent", "refused", "failed", "notice"]
+
 
 def _now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
@@ -34,16 +36,18 @@ class Entry(BaseModel):
         text: what was sent, or the whole cause of a refusal or a failure. It stays at the site.
         bytes: the size of what was sent.
         sha256: the checksum of what was sent.
+        fields: all that was sent besides arrays, as its JSON.
     """
 
     time: datetime = Field(default_factory=_now)
-    event: Literal["sent", "refused", "failed", "notice"]
+    event: Event
     run: str | None = None
     round: int | None = None
     request: str | None = None
     text: str
     bytes: int | None = None
     sha256: str | None = None
+    fields: str | None = None
 
 
 def append_entries(site_folder: Path, *entries: Entry) -> None:

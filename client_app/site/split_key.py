@@ -7,10 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from client_app.policy import NodeConfig
-from faircfl.core.errors import UserError
+from client_app.causes import SiteError
 
-OPTION = "split-key"
 FILE = "split.key"
 KEY_BYTES = 32
 
@@ -27,7 +25,7 @@ class SplitKey:
             self._create()
         key = self._file.read_bytes()
         if len(key) != KEY_BYTES:
-            raise UserError(f"the site's {FILE} is damaged. Restore it from a backup")
+            raise SiteError("node", f"the site's {FILE} is damaged. Restore it from a backup")
         return key
 
     @property
@@ -44,11 +42,3 @@ class SplitKey:
             os.fsync(draft.fileno())
             with suppress(FileExistsError):
                 os.link(draft.name, self._file)
-
-
-def split_key_of(node_config: NodeConfig, state_dir: Path) -> SplitKey | None:
-    """Return a site's key, or None if it has chosen the splits that a simulation would make."""
-    choice = node_config.get(OPTION, "secret")
-    if choice not in ("secret", "seed"):
-        raise UserError(f"{OPTION} in the --node-config must be secret or seed, not {choice}")
-    return SplitKey(state_dir) if choice == "secret" else None

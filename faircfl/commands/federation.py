@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from client_app.site.policy_file import FileOptions
 from continual.data.export import write_sites
-from continual.data.files import entries
+from continual.data.files import entries, existing_path
 from continual.data.readers.table import Table
-from continual.data.tables.formats import unpacked_name
 from continual.runtime.storage import write_atomically
 from faircfl.commands.schema import drafted_text, tables_at
 from faircfl.config import plugins
@@ -58,13 +58,19 @@ def main(args: argparse.Namespace) -> int:
         overrides = []
     else:
         overrides = args.overrides
-    settings = _table_settings(folder, sites, overrides) if sites.is_dir() else []
+    options = _reader_options(sites, overrides)
     names = _site_names(sites)
+    schema = _schema_of(folder, sites, options)
+    settings = [*overrides] if options.schema else [*overrides, f"data.schema={schema}"]
     own = (SERVER_FOLDER, NODES_FOLDER, SCHEMA_FILE, LOCK_FILE)
     make_own_part_private(folder, lambda entry: entry.name in own)
     try:
         with FileLock(folder / LOCK_FILE, timeout=0, mode=FILE_MODE):
-            _serve(LocalFederation(folder, sites), names, settings)
+            federation = LocalFederation(folder, sites)
+            files = {key: getattr(options, key) for key in FileOptions.model_fields}
+            for name in names:
+                federation.approve(name, schema, {k: v for k, v in files.items() if v is not None})
+            _serve(federation, names, settings)
     except Timeout:
         raise UserError(f"a federation is already running in {folder}") from None
     again = ["faircfl", "federation", str(folder)]
@@ -83,19 +89,25 @@ def _site_names(sites: Path) -> list[str]:
     return names
 
 
-def _table_settings(folder: Path, sites: Path, overrides: Sequence[str]) -> list[str]:
-    """Return the settings of a run on sites that hold tables, and draft their schema if need be."""
-    tables = [file for file in tables_at(sites) if unpacked_name(file).suffix.lower() != ".txt"]
-    if useless := [each for each in overrides if not (tables and each.startswith("data."))]:
+def _reader_options(sites: Path, overrides: Sequence[str]) -> Table:
+    """Return how the sites' tables are read, refusing a setting that would have no effect."""
+    has_tables = sites.is_dir() and bool(tables_at(sites))
+    usable = ("data.",) if has_tables else ("data.schema=",)
+    if useless := [each for each in overrides if not each.startswith(usable)]:
         raise UserError(f"{useless[0]} would have no effect: the data is what {sites} holds")
     options: Table = plugins.load(compose(["data=table", *overrides]).config, "data")
-    if not tables or options.schema:
-        return list(overrides)
+    return options
+
+
+def _schema_of(folder: Path, sites: Path, options: Table) -> Path:
+    """Return the file of the user's schema, or else of one that is drafted from the sites."""
+    if options.schema:
+        return existing_path(options.schema, "a file that `faircfl schema` wrote", "data.schema")
     schema = folder / SCHEMA_FILE
     if not schema.exists():
-        write_atomically(schema, drafted_text(tables, options).encode())
-        print(f"Drafted {schema} from the sites' tables.")
-    return [*overrides, f"data.schema={schema}"]
+        write_atomically(schema, drafted_text([sites], options).encode())
+        print(f"Drafted {schema} from the sites' data.")
+    return schema
 
 
 def _serve(federation: LocalFederation, sites: Sequence[str], settings: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""`faircfl schema` drafts the statement of a table's columns that a federation shares."""
+"""`faircfl schema` drafts the statement of the labels and columns that a federation shares."""
 
 import argparse
 import sys
@@ -7,8 +7,11 @@ from pathlib import Path
 from continual.data.files import entries, existing_path
 from continual.data.readers.table import Table
 from continual.data.schema.file import read_schema, schema_text
+from continual.data.sites.label_schema import draft_label_schema
 from continual.data.sites.tables import is_table, rows_of_entry
 from continual.data.tables.describing import SHARED_MIN_ROWS
+from continual.data.tables.formats import unpacked_name
+from continual.data.tables.options import DEFAULT_LABEL
 from continual.data.tables.rows import Owners
 from continual.data.tables.shared_schema import draft_schema
 from faircfl.config import plugins
@@ -19,7 +22,7 @@ from faircfl.outputs.replacing import write_file
 from fairness.wording import printable
 
 DISCLOSURE = (
-    "The schema shows the labels, and the categories and rounded quantiles that at least "
+    "The schema shows the labels, and the groups, categories and rounded quantiles that at least "
     f"{SHARED_MIN_ROWS} rows have. Read it before you share it."
 )
 
@@ -30,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "words",
         nargs="+",
         metavar="FILE",
-        help="tables or folders of them, and options of data=table such as data.label=NAME; "
+        help="tables, or folders of any data, and options of data=table such as data.label=NAME; "
         "data.schema=OLD appends to that schema",
     )
     parser.add_argument(
@@ -57,17 +60,24 @@ def main(args: argparse.Namespace) -> int:
 
 
 def drafted_text(paths: list[Path], options: Table) -> str:
-    """Return the file of a schema for these tables, and for all that these folders hold."""
-    files = [file for path in paths for file in tables_at(existing_path(path, "a table", "FILE"))]
-    if not files:
-        raise UserError("Name at least one table, or a folder that holds some.")
-    earlier, options = (
-        read_schema(options.schema) if options.schema else None,
-        options.with_schema(),
-    )
+    """Return the file of a schema for these files, and for all that these folders hold."""
+    paths = [existing_path(path, "a table or a folder", "FILE") for path in paths]
+    earlier = read_schema(options.schema) if options.schema else None
+    options = options.with_schema()
+    files = [file for path in paths for file in tables_at(path)]
+    if not holds_tables(files, options):
+        return schema_text(draft_label_schema(paths, options, earlier))
     owners = Owners(options.client, options.task, options.period)
     tables = [rows_of_entry(file, options, owners, takes_lines=False)[0] for file in files]
     return schema_text(draft_schema(tables, options, owners, earlier))
+
+
+def holds_tables(files: list[Path], options: Table) -> bool:
+    """Return whether any file is a table. A `.txt` file is one only if `data.label` is given."""
+    tables = [file for file in files if file.suffix.lower() != ".npz"]
+    if options.label != DEFAULT_LABEL or options.text:
+        return bool(tables)
+    return any(unpacked_name(file).suffix.lower() != ".txt" for file in tables)
 
 
 def tables_at(path: Path) -> list[Path]:

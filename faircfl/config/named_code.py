@@ -48,11 +48,16 @@ def remote_cluster(config: Config) -> str | None:
     return None if config.engine.address in _ON_THIS_MACHINE else config.engine.address
 
 
+def is_in_api(path: str) -> bool:
+    """Return whether a dotted path is `faircfl.NAME`, for a name of the public API."""
+    package, _, name = path.partition(".")
+    return package == "faircfl" and name in dir(faircfl)
+
+
 def _is_built_in(named: Import) -> bool:
     if named.key == "data":
         return is_public(named.path) or is_users_own(named.path)
-    package, _, name = named.path.partition(".")
-    if package != "faircfl" or name not in dir(faircfl) or named.key not in _BASES:
+    if not is_in_api(named.path) or named.key not in _BASES:
         return False
-    part = getattr(faircfl, name)
+    part = getattr(faircfl, named.path.partition(".")[2])
     return isinstance(part, type) and issubclass(part, getattr(faircfl, _BASES[named.key]))

@@ -2,10 +2,11 @@
 
 import json
 import subprocess
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ipaddress import ip_address
 from pathlib import Path
 
+from client_app.site import policy_file
 from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
 from faircfl.core.private import make_private_folder
@@ -131,8 +132,11 @@ class LocalFederation:
     def start_node(self, site: str) -> Service:
         """Start a site's SuperNode, without waiting for it to connect."""
         folder = self._nodes_folder / site
-        settings = {"name": site, "data-path": self._sites / site, "state-dir": folder / "state"}
-        settings["split-key"] = "seed"  # so that a simulation of the same sites gives the same log
+        settings = {
+            "name": site,
+            "data-path": self._sites / site,
+            "state-dir": self.site_folder(site),
+        }
         node_config = " ".join(f"{key}={_toml(value)}" for key, value in settings.items())
         command = [
             *self._command_prefix(site),
@@ -146,6 +150,26 @@ class LocalFederation:
         environment = flower_environment("flower-supernode", folder / FLOWER_FOLDER)
         self.nodes[site] = Service(f"the node of {site}", command, environment, folder)
         return self.nodes[site]
+
+    def site_folder(self, site: str) -> Path:
+        """Return a site's own folder, which is its `state-dir`."""
+        return self._nodes_folder / site / "state"
+
+    def approve(self, site: str, schema: Path, files: Mapping[str, object] | None = None) -> None:
+        """Approve a schema for a site, and give it a policy file unless it has one.
+
+        Args:
+            site: the site's name.
+            schema: the schema's file.
+            files: the options that say how the site's files are written.
+        """
+        folder = self.site_folder(site)
+        make_private_folder(self.flower_home)  # which marks the folder as a federation's
+        write_atomically(folder / policy_file.SCHEMA_FILE, schema.read_bytes())
+        if not (folder / policy_file.FILE).exists():
+            lines = ['split_key = "seed"  # so that a simulation splits the rows alike', "[files]"]
+            lines += [f"{key} = {json.dumps(value)}" for key, value in (files or {}).items()]
+            write_atomically(folder / policy_file.FILE, "\n".join([*lines, ""]).encode())
 
     def flwr(self, *arguments: str) -> str:
         """Run `flwr` on the server's host, and return what it printed."""

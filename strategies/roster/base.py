@@ -18,6 +18,7 @@ from client_app.protocol import (
     SiteTask,
 )
 from continual.data.scaling import check_moments
+from continual.state import State
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from strategies import drift, screening
@@ -125,6 +126,9 @@ class Roster(ABC):
     def keep_early_answers(self, deliveries: Iterable[Delivery], round_: int) -> None:  # noqa: B027
         """Keep the answers to `next_roll_call` that came with this round's evaluation."""
 
+    def deliver(self, model: State) -> None:  # noqa: B027
+        """Give a numbered model's file to each real site that is there and does not have it."""
+
     def review(self, round_: Round) -> None:
         """Note which clients have failed in this round, and which have recovered."""
         self._health.review(round_)
@@ -151,7 +155,7 @@ class Roster(ABC):
         """Make a node's clients members. Raise `ValueError`, and change nothing, if it may not."""
         node, hello = delivery.node, delivery.response
         if isinstance(hello, Refusal):
-            raise ValueError(hello.failure.text)
+            raise ValueError(hello.failure.explanation)
         assert isinstance(hello, Hello)
         if (agreed := self._federation.agreement) and hello.spec != agreed.spec:
             raise ValueError(mismatch(hello.spec, agreed.spec))

@@ -10,12 +10,14 @@ from client_app.protocol import (
     EvaluationReply,
     Hello,
     HelloRequest,
+    ModelRequest,
     NoticeRequest,
     PartitionRow,
     Presence,
     Progress,
     Refusal,
 )
+from continual.state import State
 from faircfl.core.errors import UserError
 from strategies.exchange import Delivery
 from strategies.federation_state import Member, changed_data_warning
@@ -33,6 +35,8 @@ class SiteRoster(Roster):
         self._turned_away: dict[str, int] = {}
         # For each site that has answered the next roll call already: the question and the answer.
         self._early: dict[str, tuple[Progress, Delivery]] = {}
+        # For each site, the number of the last model that it has taken in this session.
+        self._delivered: dict[str, int] = {}
 
     def gather(
         self, record: RoundRecord, tell: Callable[[str], None], on_failure: Callable[[], None]
@@ -84,6 +88,22 @@ class SiteRoster(Roster):
                 answer = delivery._replace(response=reply.next_roll_call)
                 for client, question in self.next_roll_call(delivery.clients, round_).items():
                     self._early[client] = (question, answer)
+
+    def deliver(self, model: State) -> None:
+        number, states = model.values["number"], model.values["clients"]
+        there = (self._federation.active.keys() & self._node_of.keys()) - {*self._health.absent}
+        lacking = {
+            self._node_of[site]: site for site in there if self._delivered.get(site) != number
+        }
+        requests = {}
+        for node, site in lacking.items():
+            own = State(model.arrays, model.values | {"clients": {site: states.get(site, [])}})
+            requests[node] = self.request(
+                ModelRequest, self._federation.round, number=number, model=own
+            )
+        for delivery in self._exchange.ask(requests, self._config.faults.timeout):
+            if not isinstance(delivery.response, Refusal):
+                self._delivered[lacking[delivery.node]] = number
 
     def review(self, round_: Round) -> None:
         """Note the round's failures, and tell each site of its own."""

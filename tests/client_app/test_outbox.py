@@ -20,9 +20,11 @@ from client_app.protocol import (
     Reply,
     SimulatedData,
 )
+from continual.data.schema.statement import Schema
 from faircfl import Spec, UserError
 
-AT_SITE, IN_SIMULATION = Policy(5, is_real_site=True), Policy(5, is_real_site=False)
+SCHEMA = Schema(labels=("no", "yes"), groups=("sex",), group_names=("f", "m"))
+AT_SITE, IN_SIMULATION = Policy(5, True, SCHEMA), Policy(5, is_real_site=False)
 SITES = [*RIDGE, "data=sites", "data.label=ill", "scenario.clients=1", "scenario.tasks=1"]
 
 
@@ -48,8 +50,11 @@ SENT_BY_A_NODE = [
 ]
 
 
+NORTH = outbox.Sender("north", lambda *entry: None)
+
+
 def released(response, policy=AT_SITE):
-    content = outbox.release(lambda: (response, policy), "north")
+    content = outbox.release(lambda: (response, policy), NORTH)
     [key] = content.config_records
     return key, json.loads(wire.header_of(content, key))
 
@@ -64,12 +69,12 @@ def test_no_rule_is_for_a_type_that_nodes_do_not_send():
     assert set(outbox.RULES) == set(SENT_BY_A_NODE)
 
 
-def test_a_field_without_a_rule_is_never_sent():
+def test_a_field_without_a_rule_is_never_sent(caplog):
     chatty = create_model("Chatty", __base__=Presence, first_row=(str, ...))
     answer = chatty(task=1, labels=["yes"], samples=9, first_row="Ann,51,yes")
     key, sent = released(Reply[Presence](answers={"north": answer}))
     assert key == wire.REFUSAL and "Ann" not in json.dumps(sent)
-    assert "no rule for Chatty.first_row" in sent["failure"]["text"]
+    assert "no rule for Chatty.first_row" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -86,7 +91,22 @@ def test_a_field_without_a_rule_is_never_sent():
 )
 def test_a_count_of_too_few_samples_stops_the_reply_wherever_it_stands(reply):
     assert released(reply)[0] == wire.REFUSAL
-    assert released(reply, Policy(4, is_real_site=True))[0] == wire.HEADER
+    assert released(reply, Policy(4, True, SCHEMA))[0] == wire.HEADER
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Presence(task=1, labels=["yes", "Ann"], samples=9),
+        Counts(counts={"Ann@March": (1, 9)}),
+        Counts(counts={"yes": (1, 9)}, groups={"yes": {"Ann": (1, 9)}}),
+        Evaluation(counts={}, own={"Ann": 1}),
+    ],
+)
+def test_a_name_that_the_schema_lacks_stops_the_reply(answer):
+    key, sent = released(Reply(answers={"a": answer}))
+    assert key == wire.REFUSAL and "Ann" not in json.dumps(sent)
+    assert released(Reply(answers={"a": answer}), IN_SIMULATION)[0] == wire.HEADER
 
 
 def test_small_bins_are_merged_into_that_of_their_median():
@@ -123,7 +143,7 @@ def north(tmp_path):
 
 def test_an_uncaught_exception_leaves_by_the_outbox_and_not_through_flower(north, tmp_path, caplog):
     grid, crossed = north
-    with pytest.raises(UserError, match="north failed: KeyError: 'xxx"):
+    with pytest.raises(UserError, match="north failed: the code that it runs raised an exception"):
         run_on(
             grid,
             tmp_path / "run",
@@ -133,7 +153,7 @@ def test_an_uncaught_exception_leaves_by_the_outbox_and_not_through_flower(north
         )
     [reply] = [reply for message, reply in crossed if message.metadata.message_type == "train"]
     refusal = Refusal.model_validate_json(wire.header_of(reply.content, wire.REFUSAL))
-    assert (refusal.site, len(refusal.failure.text)) == ("north", protocol.MAX_CAUSE)
+    assert (refusal.site, refusal.failure.text) == ("north", "")
     assert "x" * 2000 in caplog.text and "Traceback" in caplog.text
 
 

@@ -172,7 +172,8 @@ def test_a_real_federations_schema_grows_by_appending(nodes, tmp_path):
     folder = network.run_on(nodes(), tmp_path / "run", first, "scenario.tasks=1", base=SITES)
     save_months(tmp_path, 2)
     network.resume_on(nodes(), folder)
-    problem = status(folder)["sites"]["a"]["problem"]
+    assert "cannot use one of its files" in status(folder)["sites"]["a"]["problem"]
+    problem = (tmp_path / "a/log.jsonl").read_text()
     assert "Feb.csv does not fit the schema" in problem and "'troponin' is filled" in problem
     assert status(folder)["model"] == 1
     grown = network.schema_of([tmp_path / "sites/a/Feb.csv"], tmp_path / "grown.yaml", first)
@@ -199,7 +200,7 @@ def test_a_real_site_splits_by_a_key_of_its_own_and_must_keep_it(nodes, tmp_path
     schema = network.schema_of([tmp_path / "sites"], tmp_path / "schema.yaml")
     simulated = run(tmp_path / "simulated", data, schema, base=SITES).folder
     assert log("seeded") == (simulated / "evaluations.csv").read_text()
-    secret = {"split-key": "secret"}
+    secret = {"split_key": "secret"}
     assert log("first", **secret) == log("second", **secret) != log("seeded again")
     assert (tmp_path / "a/split.key").stat().st_mode & 0o077 == 0
     (tmp_path / "a/split.key").unlink()

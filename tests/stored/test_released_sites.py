@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from network import RealSites, resume_on, site
+from network import RealSites, resume_on, schema_of, site
 from support import records, status
 
 import faircfl
@@ -18,6 +18,8 @@ def test_it_goes_on_with_the_splits_that_it_has_learnt(name, tmp_path):
     nodes = {n: site(s, home / "data" / s, home / s) for n, s in ((2, "east"), (3, "west"))}
     folder = home / "run"
     assert status(folder)["round"] == 2
+    for own in ("east", "west"):
+        schema_of([home / "data" / own], home / own / "schema.yaml", "data.label=ill")
     resume_on(RealSites(nodes), folder)
     assert [record["failures"] for record in records(folder)] == [[]] * 4
     # The month that it had not begun is split by today's rule, and so has other test rows.

@@ -221,8 +221,8 @@ def test_a_fallback_is_in_the_runs_notes(real, monkeypatch):
     monkeypatch.delenv(fallbacks.STRICT)
     notes = status(real("method._target_=probes.FallingBack"))["notes"]
     assert [note["text"] for note in notes if note["kind"] == "warning"] == [
-        "A slower path ran at a. train: no graph",
-        "A slower path ran at b. train: no graph",
+        "A slower path ran at a. Its own log says which, and why",
+        "A slower path ran at b. Its own log says which, and why",
         "A slower path ran at the server. aggregate: no graph",
     ]
 

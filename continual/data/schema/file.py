@@ -16,7 +16,7 @@ from faircfl.core.errors import UserError
 
 MAX_BYTES = 16 * 2**20
 EPOCH = datetime.date(1970, 1, 1)
-_HEADING = "# This schema says what a table's columns are. Once a run uses it, only append to it.\n"
+_HEADING = "# This schema says what the data holds. Once a run uses it, only append to it.\n"
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -54,6 +54,8 @@ def read_schema(path: str | Path) -> Schema:
 def schema_text(schema: Schema) -> str:
     """Return the contents of a schema's file."""
     tree = schema.model_dump(mode="json", exclude_defaults=True)
+    if schema.describes_table:
+        tree = {"label": schema.label} | tree
     for column in tree.get("columns", {}).values():
         write = _date_of if column["kind"] == Kind.DATE else _plain_number
         for key in column.keys() & {"quantiles", "range"}:

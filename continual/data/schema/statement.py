@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from continual.data.names import MAX_CLASSES, name_key, name_problem, spelling_key
+from faircfl.core.limits import MAX_GROUPS
 
 MAX_CATEGORIES = 1000
 MAX_QUANTILES = 256
@@ -88,26 +89,32 @@ class ColumnSchema(_Frozen):
 class Schema(_Frozen):
     """This is the shared statement of what a table's columns are.
 
+    The schema of images, arrays or lines of text has only `labels`.
+
     Attributes:
         label: the column that holds the class.
         labels: the classes.
+        logged_names: other names that `.npz` files give their classes in the evaluation log.
         person: the column whose rows stay together in one split.
         client: the column that says which client holds each row.
         period: the column that says in which period each row arrives.
         period_length: the periods that its dates are gathered into.
         groups: the columns between whose values the gap in accuracy is measured.
+        group_names: those values, as far as a real site may name them.
         text: a column of text to learn from.
         dates: how to read a date such as 1/2/2024, in a file that does not show it.
         columns: all other columns, by name. A group's column is among them.
     """
 
-    label: str
+    label: str = "label"
     labels: Annotated[tuple[str, ...], Field(max_length=MAX_CLASSES)] = ()
+    logged_names: tuple[str, ...] = ()
     person: str | None = None
     client: str | None = None
     period: str | None = None
     period_length: PeriodLength | None = None
     groups: tuple[str, ...] = ()
+    group_names: Annotated[tuple[str, ...], Field(max_length=MAX_GROUPS)] = ()
     text: str | None = None
     dates: DateOrder | None = None
     columns: dict[str, ColumnSchema] = Field(default_factory=dict)
@@ -121,7 +128,7 @@ class Schema(_Frozen):
             if name_key(name) in seen:
                 raise ValueError(f"it names the column {name!r} twice")
             seen.add(name_key(name))
-        for label in self.labels:
+        for label in (*self.labels, *self.logged_names, *self.group_names):
             if problem := name_problem(label):
                 raise ValueError(f"the label {label[:60]!r} {problem}")
         return self
@@ -130,6 +137,18 @@ class Schema(_Frozen):
     def by_key(self) -> dict[str, ColumnSchema]:
         """These are the `columns` under their `name_key`, by which a file's are looked up."""
         return {name_key(name): column for name, column in self.columns.items()}
+
+    @property
+    def describes_table(self) -> bool:
+        return bool(self.columns or self.text)
+
+    @property
+    def listed_groups(self) -> tuple[str, ...]:
+        """These are the `group_names`, or else the categories of the one column of groups."""
+        if self.group_names or len(self.groups) != 1:
+            return self.group_names
+        column = self.by_key.get(name_key(self.groups[0]))
+        return column.categories if column else ()
 
     @property
     def has_features(self) -> bool:

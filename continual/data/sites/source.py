@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from continual.data.encoders.embedding import embed_images
 from continual.data.files import entries, existing_path
@@ -12,7 +13,9 @@ from continual.data.names import check_names, listed
 from continual.data.pixels import Bits, Side
 from continual.data.readers.images import image_side, read_class_folders
 from continual.data.readers.npz import read_npz
+from continual.data.schema.file import read_schema
 from continual.data.sites.folder import Entry, SiteFolder
+from continual.data.sites.listed_names import with_listed_names
 from continual.data.sites.streams import SiteStreams
 from continual.data.sites.tables import SiteTables, is_table
 from continual.data.tables.formats import SUFFIXES
@@ -69,8 +72,7 @@ class Sites(TableOptions):
             raise UserError(f"{root} holds no site folders, such as site-a/task-1.csv. Add some.")
         check_names((path.name for path in paths), "site", root)
         with_tasks = [path for path in paths if entries(path)] or paths
-        source = self.with_schema()
-        tables = SiteTables(source, seed)
+        source, tables = self._with_tables(seed)
         sites = {
             path.name: source._open(path.name, path, tables, source._read) for path in with_tasks
         }
@@ -94,9 +96,18 @@ class Sites(TableOptions):
         """
         folder = existing_path(folder, f"the folder of the site {name!r}")
         check_names([name], "site", folder)
-        source = self.with_schema()
-        tables = SiteTables(source, seed)
+        source, tables = self._with_tables(seed)
         return SiteStreams({name: source._open(name, folder, tables, source._read_and_warn)})
+
+    def _with_tables(self, seed: int) -> tuple[Self, SiteTables]:
+        """Return these options with the roles of the user's schema, and a reader of tables."""
+        rules = current_rules()
+        schema = rules.stated or rules.users_schema
+        if schema is None and self.schema and rules.layout is None:
+            schema = read_schema(self.schema)
+        is_for_tables = schema is None or schema.describes_table
+        source = self.with_schema() if is_for_tables else replace(self, schema=None)
+        return source, SiteTables(source, seed, schema)
 
     def _open(self, name: str, folder: Path, tables: SiteTables, read: _ReadEntry) -> SiteFolder:
         # Entries are read later, as they arrive, but under the context variables that are set
@@ -121,12 +132,18 @@ class Sites(TableOptions):
     def _read(
         self, site: str, tables: SiteTables, path: Path, number: int, first: Entry | None
     ) -> Entry:
-        """Read an entry of any format. One that is shuffled gets a seed of its own."""
         check_names([path.name], "task", path.parent)
+        entry = self._read_any_format(site, tables, path, number, first)
+        return with_listed_names(entry, tables.schema, path) if tables.schema else entry
+
+    def _read_any_format(
+        self, site: str, tables: SiteTables, path: Path, number: int, first: Entry | None
+    ) -> Entry:
+        """Read an entry. One that is shuffled gets a seed of its own."""
         split_seed = derive_seed(tables.seed, "site", site, path.name)
         if is_table(path):
             return tables.entry(path, number, split_seed)
-        if current_rules().users_schema or self.schema:
+        if tables.schema and tables.schema.describes_table:
             raise UserError(f"data.schema describes tables, but {path} is not one.")
         if self.group is not None:
             raise UserError(f"data.group names a column, but {path} is not a table.")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
+from continual.data.schema.statement import Schema
 from continual.data.sites.folder import Entry, SiteFolder, file_stamps, period_name
 from continual.data.tables.drafting import Portion, whole
 from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_lines, unpacked_name
@@ -53,10 +54,11 @@ class SiteTables:
     Args:
         options: how to read them.
         seed: the run's seed.
+        schema: the user's schema, if there is one.
     """
 
-    def __init__(self, options: TableOptions, seed: int) -> None:
-        self.seed, self._options = seed, options
+    def __init__(self, options: TableOptions, seed: int, schema: Schema | None) -> None:
+        self.seed, self.schema, self._options = seed, schema, options
         self._rules = current_rules()
         self._layout = self._rules.layout
         self._read_ahead: dict[tuple[Path, Hashable], Entry] = {}

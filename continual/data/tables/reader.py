@@ -83,8 +83,8 @@ def read_without_schema(table: LabelledRows, options: TableOptions, seed: int) -
     calendar = calendar_of(table)
     if options.text is None or draft_kinds(calendar, options, None, None).schema.has_features:
         raise UserError(
-            "a real federation on tables needs a schema. Draft one with `faircfl schema FILE... "
-            "data.label=NAME --output schema.yaml`, and start the run with data.schema"
+            f"{table.file} is a table, but the schema describes no columns. Draft one with "
+            "`faircfl schema FILE... data.label=NAME --output schema.yaml`"
         )
     dataset = read_tables(calendar, options, seed)[table]
     return replace(dataset, spec=replace(dataset.spec, table=None))

@@ -36,11 +36,14 @@ class TableRules:
         layout: the run's schema and its model's inputs.
         hashed: what stands in for them in a run of format 1 or 2.
         min_count: a schema that the run drafts names nothing that fewer rows have.
+        stated: the user's schema, where no layout holds it. At a real site it is always the one
+            that the site has approved.
     """
 
     layout: Layout | None = None
     hashed: HashedReading | None = None
     min_count: int = 1
+    stated: Schema | None = None
 
     @property
     def users_schema(self) -> Schema | None:

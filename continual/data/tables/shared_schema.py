@@ -1,5 +1,6 @@
 """This module drafts the schema that a federation shares, from whole files."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from continual.data.names import name_key
@@ -17,6 +18,7 @@ from continual.data.tables.drafting import (
 from continual.data.tables.options import TableOptions
 from continual.data.tables.rows import LabelledRows, Owners
 from continual.data.tables.split_table import parse_table
+from faircfl.core.limits import MAX_GROUPS
 
 
 def draft_schema(
@@ -43,4 +45,13 @@ def draft_schema(
         describer.add(parsed[table], rows, schema)
     schema = describer.describe(schema, SHARED_MIN_ROWS, room={})
     checking.check_agreement(parsed, schema, options)
-    return schema
+    return _with_group_names(schema, tables)
+
+
+def _with_group_names(schema: Schema, tables: Sequence[LabelledRows]) -> Schema:
+    """Append the groups that have enough rows not to be a slip, or to name one person."""
+    with_groups = (table.split.group for table in tables if table.split.group is not None)
+    rows = Counter(name for groups in with_groups for name in groups.tolist())
+    common = {name for name, count in rows.items() if name and count >= SHARED_MIN_ROWS}
+    names = (*schema.group_names, *sorted(common.difference(schema.group_names)))
+    return schema.model_copy(update={"group_names": names[:MAX_GROUPS]})

@@ -208,7 +208,9 @@ def test_real_sites_are_told_the_revision_and_an_export_names_it(hub, table, tmp
     for number, name in enumerate("ab", 2):
         (tmp_path / name).mkdir()
         shutil.copy(tmp_path / "t.csv", tmp_path / name)
-        nodes[number] = site(name, tmp_path / name, tmp_path / f"state-{name}")
+        nodes[number] = site(
+            name, tmp_path / name, tmp_path / f"state-{name}", encoders=["org/model"]
+        )
 
     def moving_on(message, deliver):
         hub.main = SECOND

@@ -9,6 +9,8 @@ from support import config_of
 
 from client_app.hosted import site_client
 from client_app.protocol import SiteTask
+from client_app.site.policy_file import PolicyFile
+from client_app.site.settings import Site
 from continual.data.encoders.cache import PART_SIZE
 from continual.data.encoders.embedding import embed_texts, encoding_on
 from faircfl import Emotions, Images, Npz, Table, UserError
@@ -120,10 +122,9 @@ def test_a_site_encodes_later_tasks_as_its_run_says(
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     overrides = [f"data.encoder={bert[0]}", f"encoder_precision={precision}", "device=cpu"]
     (tmp_path / "site").mkdir()
-    node = {"name": "a", "data-path": tmp_path / "site", "state-dir": tmp_path / "state"}
-    node["split-key"] = "seed"
+    site = Site("a", tmp_path / "site", tmp_path / "state", PolicyFile(split_key="seed"))
     task = SiteTask.for_sites(config_of(["data=sites", *overrides]))
-    streams = site_client(task, node, "run").streams
+    streams = site_client(task, site, "run").streams
     (tmp_path / "site" / "1.txt").write_text("good;joy\nbad;anger\n")
     assert len(streams.tasks("a")[0]) == 2
     assert batches == [(2, "cpu", expected)]

@@ -102,7 +102,7 @@ def test_the_schema_decides_the_columns(tmp_path):
 
 def test_a_real_site_refuses_a_table_without_a_schema(tmp_path):
     write(tmp_path / "1.csv", "ab")
-    with pytest.raises(UserError, match=r"needs a schema\. Draft one with `faircfl schema"):
+    with pytest.raises(UserError, match=r"describes no columns\. Draft one with `faircfl schema"):
         _ = Sites().site("s", tmp_path, 0).spec
 
 

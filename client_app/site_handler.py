@@ -1,0 +1,45 @@
+"""This module handles a request at a real site, which starts a new process for each."""
+
+from client_app.hosted import site_client
+from client_app.node import Node
+from client_app.policy import STRICTEST, NodeConfig, Policy
+from client_app.protocol import (
+    Acknowledgement,
+    HelloRequest,
+    ModelRequest,
+    NoticeRequest,
+    Request,
+    Response,
+)
+from client_app.site.approval import approved_task, overruled_settings
+from client_app.site.models import keep_model
+from client_app.site.recording import Recorder
+from client_app.site.settings import Site
+from continual.runtime.storage import Writer
+
+MAX_NOTICE = 2000  # characters
+
+
+def handle_at_site(
+    request: Request, node_config: NodeConfig, recorder: Recorder
+) -> tuple[Response, Policy]:
+    """Return the response to a request, and the policy by which it may leave.
+
+    Raises:
+        SiteError: if the site's settings are unusable, or its policy forbids the request.
+    """
+    if isinstance(request, NoticeRequest):  # it may be about the settings or the data
+        recorder.note("notice", request.text[:MAX_NOTICE])
+        return Acknowledgement(), STRICTEST
+    site = Site.of(node_config)
+    if isinstance(request, ModelRequest):
+        keep_model(site, request)
+        return Acknowledgement(), STRICTEST
+    task = approved_task(request.task, site)
+    if isinstance(request, HelloRequest):
+        for line in overruled_settings(request.task, site):
+            recorder.note("refused", line)
+    node = Node(task, site_client(task, site, request.run), Writer())
+    response = node.handle(request)
+    node.writer.wait()  # a reply promises that the client's state is on disk
+    return response, node.policy
