@@ -26,6 +26,7 @@ from client_app.protocol import (
     Request,
     Response,
 )
+from strategies.inbox import puller
 
 MAX_HEADER_CHARACTERS = 64 * 2**20
 FIRST_POLL, SLOWEST_POLL = 0.005, 0.5  # seconds between two looks for replies
@@ -74,7 +75,7 @@ class _Sent(NamedTuple):
 
 
 class Exchange:
-    """An exchange is the server's line to the nodes. It remembers nothing between two calls.
+    """An exchange is the server's line to the nodes.
 
     Flower's own `Grid.send_and_receive` polls only every 3 s, and cannot be stopped.
 
@@ -86,6 +87,7 @@ class Exchange:
 
     def __init__(self, grid: Grid, stop: threading.Event, real_sites: bool) -> None:
         self._grid, self._stop, self._real_sites = grid, stop, real_sites
+        self._pull = puller(grid)
 
     def connected_nodes(self) -> set[int]:
         """Return the ids of the nodes that Flower can reach now."""
@@ -146,10 +148,11 @@ class Exchange:
         waiting, delay = {each.message_id for each in sent if each.message_id}, FIRST_POLL
         while waiting:
             start = time.monotonic()
-            for reply in self._grid.pull_messages(waiting):
+            for reply in self._pull(waiting):
                 replies[reply.metadata.reply_to_message_id] = reply
             waiting = waiting - replies.keys()
-            if not waiting or time.monotonic() >= deadline:
+            # Replies may come during a slow look, so the last look begins after the deadline.
+            if not waiting or start >= deadline:
                 break
             # A look costs a SuperLink about as long as it takes, so slow ones are spaced out.
             self.pause(min(max(delay, (time.monotonic() - start) / POLLING_SHARE), SLOWEST_POLL))
