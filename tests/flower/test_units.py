@@ -15,6 +15,7 @@ from flower_routes import REFUSED, call
 from flower_support import PATIENCE, ROOT, deal_sites, needs_nginx, rounds, wait_until
 from support import blocks, status
 
+from client_app.site import policy_file
 from faircfl.federation.processes import Service, family, free_ports, stop_processes
 from faircfl.federation.proxy import CONFIGURATION, LISTEN, find_nginx
 
@@ -56,6 +57,30 @@ def test_a_slip_in_them_would_be_found(right, wrong, tmp_path):
     assert wrong.lstrip("=") in "\n".join(findings(tmp_path, {right: wrong}))
 
 
+def settings_of(unit, key):
+    text = (ROOT / f"deploy/faircfl-{unit}.service").read_text().replace("\\\n", " ")
+    return re.findall(rf"(?m)^{key}=(.*)", text)
+
+
+def test_the_proxy_has_its_own_user_and_starts_after_the_folder_that_it_hides_is_made():
+    assert settings_of("proxy", "User") != settings_of("superlink", "User")
+    [made] = settings_of("superlink", "StateDirectory")
+    assert settings_of("proxy", "InaccessiblePaths") == [f"-/var/lib/{made}"]
+    assert "faircfl-superlink.service" in settings_of("proxy", "After")[0].split()
+
+
+@pytest.mark.parametrize("unit", ["site", "superlink"])
+def test_root_sets_up_a_gpu_and_a_machine_without_one_still_starts(unit):
+    lines = settings_of(unit, "ExecStartPre")
+    assert "nvidia-modprobe" in lines[0] and all(line.startswith("-+") for line in lines)
+
+
+def test_a_site_cannot_write_the_files_that_hold_its_rules():
+    folder = re.search("state-dir='(.*?)'", settings_of("site", "ExecStart")[0])[1]
+    rules = [f"-{folder}/{name}" for name in (policy_file.FILE, policy_file.SCHEMA_FILE)]
+    assert settings_of("site", "ReadOnlyPaths")[0].split() == rules
+
+
 class Machine:
     """The server and one site, with their folders under `root` and their ports on loopback."""
 
@@ -69,13 +94,13 @@ class Machine:
         self._changes |= {
             "/usr/sbin/nginx": find_nginx(),
             "/tmp/site.key.pub": f"{self.etc}/site.key.pub",
-            "chown faircfl": "test -f",
+            "chown faircfl ": "test -f ",
+            "chown faircfl-proxy ": "test -f ",
             "server.example.org": "localhost",
             LISTEN: f"listen 127.0.0.1:{proxy} ",
             "8443": str(proxy),
             "9093": str(link),
             "9094": str(node),
-            "MORE_CONFIG=\n": "MORE_CONFIG=min-count=2\n",
             "scenario.clients=3": "scenario.clients=1 method.features=16",
             "scenario.rounds=2": "scenario.rounds=1",
         }
@@ -99,8 +124,7 @@ class Machine:
         return done.stdout
 
     def settings(self, unit, key):
-        text = (ROOT / f"deploy/faircfl-{unit}.service").read_text().replace("\\\n", " ")
-        return re.findall(rf"(?m)^{key}=(.*)", replaced(text, self._changes))
+        return [replaced(line, self._changes) for line in settings_of(unit, key)]
 
     def start(self, unit, ready):
         lines = self.settings(unit, "Environment")
