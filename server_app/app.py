@@ -58,7 +58,7 @@ def _serve(grid: Grid, override_text: str, resume: str, code_text: str) -> None:
 
 
 def _new_run(overrides: list[str], simulated: bool) -> OpenedRun:
-    """Begin a run. `flwr run` exits with 0 whatever happens, so even a refusal leaves a status."""
+    """Begin a run. A plain `flwr run` always exits with 0, so even a refusal leaves a status."""
     outputs = [as_text(each) for each in parse(overrides) if each.key_or_group == "output"]
     try:
         plan = compose(overrides)

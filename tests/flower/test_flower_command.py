@@ -39,7 +39,7 @@ address = "127.0.0.1:9093"
 
 @pytest.fixture
 def flower(tmp_path):
-    for program in ("flwr", "flower-superlink"):
+    for program in ("flwr", "flower-superlink", "python"):
         (tmp_path / program).write_text(STAND_IN)
         (tmp_path / program).chmod(0o755)
     variables = {"STAND_IN_PYTHON": str(tmp_path / "python"), "FLWR_HOME": str(tmp_path)}

@@ -39,11 +39,13 @@ def flwr_run(tmp_path):
     command = ["flower-superlink", "--insecure", "--simulation", f"--port={port}"]
     link = Service("the SuperLink", command, environment, tmp_path)
 
-    def run(setting):
+    def run(setting, expected_status=0):
         command = [*FAIRCFL, "flower", "flwr", "run", ".", "--stream", setting]
-        return subprocess.check_output(
-            command, cwd=ROOT, env=environment, text=True, timeout=PATIENCE
+        done = subprocess.run(
+            command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=PATIENCE
         )
+        assert done.returncode == expected_status, done.stdout + done.stderr
+        return done.stdout
 
     try:
         link.wait_for("Uvicorn running")
@@ -74,7 +76,13 @@ def test_it_runs_and_resumes_to_what_the_local_engine_gives(flwr_run, tmp_path):
 
 @pytest.mark.slow
 def test_a_superlink_without_ray_says_so_and_makes_no_folder(without_ray, flwr_run, tmp_path):
-    said = flwr_run(run_config([*SIMULATED, f"output={tmp_path / 'run'}"]))
+    said = flwr_run(run_config([*SIMULATED, f"output={tmp_path / 'run'}"]), expected_status=1)
     assert "dependencies required for simulation are missing" in said
     assert "Traceback" not in said
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_run_that_fails_gives_the_command_its_exit_status(flwr_run):
+    said = flwr_run(run_config(["method=nothing"]), expected_status=1)
+    assert "faircfl: " in said and "Traceback" not in said
