@@ -15,6 +15,7 @@ Cause = Literal[
     "memory",
     "state",
     "fault",
+    "left",
 ]
 
 # The server words each code itself, so no text of the site's is needed.
@@ -31,9 +32,10 @@ _EXPLANATIONS: dict[Cause, str] = {
     "memory": "it ran out of memory. Lower method.batch_size, or use a smaller model",
     "state": "it starts afresh, because its stored state cannot be read",
     "fault": "the code that it runs raised an exception",
+    "left": "it has left the run",
 }
 # With these causes, a site could have done what was asked, and its policy said no.
-REFUSALS: tuple[Cause, ...] = ("schema", "plugin", "loosening")
+REFUSALS: tuple[Cause, ...] = ("schema", "plugin", "loosening", "left")
 
 
 class SiteError(UserError):

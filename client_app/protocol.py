@@ -13,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self,
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BaseModel,
     ConfigDict,
     Field,
@@ -61,6 +62,7 @@ def _as_state(given: object) -> State:
 GroupName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_require_printable)]
 Name = Annotated[GroupName, Field(min_length=1)]
 Names = Annotated[list[Name], Field(max_length=MAX_NAMES)]
+Line = Annotated[str, Field(max_length=2000)]
 Tally = Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
 TaskNumber = Annotated[int, Field(ge=1, le=MAX_TASK, strict=True)]
 Owner = Literal["shared", "personal"]  # whose model it is
@@ -303,7 +305,7 @@ class NoticeRequest(Request):
 
     message_type = "query.notice"
 
-    text: str
+    text: Line
 
 
 class ModelRequest(Request):
@@ -318,6 +320,28 @@ class ModelRequest(Request):
         return {SHARED: self.model}
 
 
+class Receipt(Model):
+    """A receipt is the server's word on what it has done about a site's withdrawal.
+
+    Attributes:
+        time: when it did so.
+        removed: a phrase for each kind of thing that it has removed.
+        stays: a phrase for each that it could not remove, or keeps.
+    """
+
+    time: AwareDatetime
+    removed: Annotated[list[Line], Field(max_length=MAX_NAMES)]
+    stays: Annotated[list[Line], Field(max_length=MAX_NAMES)]
+
+
+class ReceiptRequest(Request):
+    """The server gives a withdrawn site its receipt. The reply is an `Acknowledgement`."""
+
+    message_type = "query.receipt"
+
+    receipt: Receipt
+
+
 REQUESTS = (
     HelloRequest,
     RollCallRequest,
@@ -327,6 +351,7 @@ REQUESTS = (
     EvaluateRequest,
     NoticeRequest,
     ModelRequest,
+    ReceiptRequest,
 )
 
 

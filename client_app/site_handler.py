@@ -1,5 +1,6 @@
 """This module handles a request at a real site, which starts a new process for each."""
 
+from client_app.causes import SiteError
 from client_app.hosted import site_client
 from client_app.node import Node
 from client_app.policy import STRICTEST, NodeConfig, Policy
@@ -8,16 +9,17 @@ from client_app.protocol import (
     HelloRequest,
     ModelRequest,
     NoticeRequest,
+    ReceiptRequest,
     Request,
     Response,
 )
 from client_app.site.approval import approved_task, overruled_settings
+from client_app.site.folder import site_folder_of
+from client_app.site.leaving import has_left, keep_receipt
 from client_app.site.models import keep_model
 from client_app.site.recording import Recorder
 from client_app.site.settings import Site
 from continual.runtime.storage import Writer
-
-MAX_NOTICE = 2000  # characters
 
 
 def handle_at_site(
@@ -29,8 +31,15 @@ def handle_at_site(
         SiteError: if the site's settings are unusable, or its policy forbids the request.
     """
     if isinstance(request, NoticeRequest):  # it may be about the settings or the data
-        recorder.note("notice", request.text[:MAX_NOTICE])
+        recorder.note("notice", request.text)
         return Acknowledgement(), STRICTEST
+    folder = site_folder_of(node_config)
+    if isinstance(request, ReceiptRequest):
+        keep_receipt(folder, request.run, request.receipt)
+        recorder.note("notice", "The site is withdrawn. `faircfl site leave` shows the receipt.")
+        return Acknowledgement(), STRICTEST
+    if has_left(folder, request.run):
+        raise SiteError("left", "The site has left this run")
     site = Site.of(node_config)
     if isinstance(request, ModelRequest):
         keep_model(site, request)

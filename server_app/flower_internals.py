@@ -17,8 +17,10 @@ RUN_ID = 1
 class LocalGrid(Grid):
     """This grid calls a node's ClientApp as soon as a message is pushed. `apps` are by node id."""
 
-    def __init__(self, apps: Mapping[int, ClientApp]) -> None:
-        self._apps = apps
+    def __init__(
+        self, apps: Mapping[int, ClientApp], node_config: Mapping[str, str] | None = None
+    ) -> None:
+        self._apps, self._node_config = apps, node_config or {}
         self._replies: dict[str, Message] = {}
         self._run = Run.create_empty(RUN_ID)
         # No message can be made before these are set.
@@ -66,7 +68,7 @@ class LocalGrid(Grid):
         """Return the node's reply, which is an error reply if its app raises, as in Flower."""
         node = message.metadata.dst_node_id
         # The apps keep nothing in the context, so there is no state to roll back.
-        context = Context(RUN_ID, node, node_config={}, state=RecordDict(), run_config={})
+        context = Context(RUN_ID, node, dict(self._node_config), RecordDict(), run_config={})
         try:
             return self._apps[node](message, context)
         except Exception as error:

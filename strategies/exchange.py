@@ -22,6 +22,7 @@ from client_app.protocol import (
     HelloRequest,
     ModelRequest,
     NoticeRequest,
+    ReceiptRequest,
     Refusal,
     Reply,
     Request,
@@ -43,6 +44,7 @@ _RESPONSES: dict[type[Request], type[Response]] = {
     EvaluateRequest: EvaluationReply[Any],
     NoticeRequest: Acknowledgement,
     ModelRequest: Acknowledgement,
+    ReceiptRequest: Acknowledgement,
 }
 
 Requests = Mapping[int, Request]  # by node

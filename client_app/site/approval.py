@@ -107,7 +107,8 @@ def _require_features(schema: Schema, keys: list[str]) -> None:
     if others := [key for key in keys if kinds.get(key) not in (*FEATURE_KINDS, Kind.EMPTY)]:
         raise SiteError(
             "loosening",
-            f"The run would learn from {listed(others)}, which the approved schema leaves out",
+            f"The run would learn from {listed(others)}, which the approved schema leaves out. "
+            "To allow that, give such a column the kind `number` or `category` there",
         )
 
 

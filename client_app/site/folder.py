@@ -9,7 +9,8 @@ from faircfl.core.errors import UserError
 from faircfl.core.private import make_own_part_private
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")  # which names the folder of each run's states and models
-_OWN_FILES = (split_key.FILE, log.FILE, policy_file.FILE, policy_file.SCHEMA_FILE)
+BUNDLES_FOLDER = "bundles"  # for those that were refused
+_OWN_FILES = (split_key.FILE, log.FILE, policy_file.FILE, policy_file.SCHEMA_FILE, BUNDLES_FOLDER)
 
 
 def site_folder_of(node_config: Mapping[str, object]) -> Path:
@@ -17,6 +18,11 @@ def site_folder_of(node_config: Mapping[str, object]) -> Path:
     if "state-dir" not in node_config:
         raise UserError("start this SuperNode with state-dir in its --node-config")
     return Path(str(node_config["state-dir"])).expanduser()
+
+
+def run_ids(site_folder: Path) -> list[str]:
+    """Return the ids of the runs that a site has taken part in."""
+    return sorted(path.name for path in site_folder.glob("*") if RUN_ID.fullmatch(path.name))
 
 
 def make_site_folder_private(site_folder: Path) -> None:

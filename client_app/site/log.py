@@ -16,7 +16,7 @@ from faircfl.core.private import create_folders, private_opener
 
 FILE = "log.jsonl"
 
-Event = Literal["sent", "refused", "failed", "notice"]
+Event = Literal["sent", "refused", "failed", "notice", "left"]
 
 
 def _now() -> datetime:
@@ -29,7 +29,8 @@ class Entry(BaseModel):
     Attributes:
         time: when it was written.
         event: `sent` is a reply that left. `refused` is something that the site's rules forbid,
-            and `failed` something that it could not do. A `notice` came from the server.
+            and `failed` something that it could not do. A `notice` came from the server. `left`
+            marks the moment at which the site withdrew from a run.
         run: the run's id. It is Flower's number for the run if none of its messages was opened.
         round: the round that the request belongs to.
         request: what the server asked for, such as `train`.

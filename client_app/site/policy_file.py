@@ -4,11 +4,13 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
+import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from continual.data.files import explaining_read_errors, refuse_above
 from continual.data.names import printable
 from continual.data.schema.statement import DateOrder
+from continual.runtime.storage import write_atomically
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 
@@ -76,6 +78,12 @@ def read_policy_file(site_folder: Path) -> PolicyFile:
         return PolicyFile.model_validate(tree)
     except ValidationError as error:
         raise UserError(printable(f"The policy {path} is not valid: {_problem(error)}")) from None
+
+
+def write_policy_file(site_folder: Path, policy: PolicyFile) -> None:
+    """Write the rules of a policy that are not the defaults."""
+    rules = policy.model_dump(by_alias=True, exclude_defaults=True)
+    write_atomically(site_folder / FILE, tomli_w.dumps(rules).encode())
 
 
 def _refuse_misnamed_file(site_folder: Path) -> None:

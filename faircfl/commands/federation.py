@@ -67,9 +67,10 @@ def main(args: argparse.Namespace) -> int:
     try:
         with FileLock(folder / LOCK_FILE, timeout=0, mode=FILE_MODE):
             federation = LocalFederation(folder, sites)
-            files = {key: getattr(options, key) for key in FileOptions.model_fields}
+            given = {key: getattr(options, key) for key in FileOptions.model_fields}
+            files = FileOptions.model_validate(given, strict=False)
             for name in names:
-                federation.approve(name, schema, {k: v for k, v in files.items() if v is not None})
+                federation.approve(name, schema, files)
             _serve(federation, names, settings)
     except Timeout:
         raise UserError(f"a federation is already running in {folder}") from None

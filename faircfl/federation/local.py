@@ -2,11 +2,12 @@
 
 import json
 import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ipaddress import ip_address
 from pathlib import Path
 
 from client_app.site import policy_file
+from client_app.site.policy_file import FileOptions, PolicyFile
 from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
 from faircfl.core.private import make_private_folder
@@ -155,7 +156,7 @@ class LocalFederation:
         """Return a site's own folder, which is its `state-dir`."""
         return self._nodes_folder / site / "state"
 
-    def approve(self, site: str, schema: Path, files: Mapping[str, object] | None = None) -> None:
+    def approve(self, site: str, schema: Path, files: FileOptions | None = None) -> None:
         """Approve a schema for a site, and give it a policy file unless it has one.
 
         Args:
@@ -167,9 +168,9 @@ class LocalFederation:
         make_private_folder(self.flower_home)  # which marks the folder as a federation's
         write_atomically(folder / policy_file.SCHEMA_FILE, schema.read_bytes())
         if not (folder / policy_file.FILE).exists():
-            lines = ['split_key = "seed"  # so that a simulation splits the rows alike', "[files]"]
-            lines += [f"{key} = {json.dumps(value)}" for key, value in (files or {}).items()]
-            write_atomically(folder / policy_file.FILE, "\n".join([*lines, ""]).encode())
+            # With this key, a simulation of the same sites splits their rows alike.
+            policy = PolicyFile(split_key="seed", files=files or FileOptions())
+            policy_file.write_policy_file(folder, policy)
 
     def flwr(self, *arguments: str) -> str:
         """Run `flwr` on the server's host, and return what it printed."""

@@ -32,6 +32,7 @@ SENT_BY_THE_SERVER = (
     protocol.Request,
     protocol.Agreement,
     protocol.Progress,
+    protocol.Receipt,
     protocol.Simulation,
     protocol.SiteTask,
     protocol.Turn,

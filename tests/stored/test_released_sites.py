@@ -19,7 +19,8 @@ def test_it_goes_on_with_the_splits_that_it_has_learnt(name, tmp_path):
     folder = home / "run"
     assert status(folder)["round"] == 2
     for own in ("east", "west"):
-        schema_of([home / "data" / own], home / own / "schema.yaml", "data.label=ill")
+        roles = ["data.label=ill", "data.categorical=[first_name]"]  # format 1 learnt from that
+        schema_of([home / "data" / own], home / own / "schema.yaml", *roles)
     resume_on(RealSites(nodes), folder)
     assert [record["failures"] for record in records(folder)] == [[]] * 4
     # The month that it had not begun is split by today's rule, and so has other test rows.

@@ -193,7 +193,7 @@ def test_an_early_answer_still_refuses_changed_data_and_the_site_is_told(real, t
     log = records(tmp_path / "real")
     assert [record["absent"] for record in log] == [[], [], [], ["b"], ["b"], ["b"]]
     assert "since the run used it: month-1" in status(tmp_path / "real")["sites"]["b"]["problem"]
-    assert caplog.text.count("the server says: b was left out (roll call)") == 1
+    assert caplog.text.count("notice: b was left out (roll call)") == 1
 
 
 def without_b(request, header, content):

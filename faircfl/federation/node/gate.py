@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from client_app.site import policy_file
+from client_app.site.folder import BUNDLES_FOLDER
 from continual.data.names import listed
 from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
 from faircfl.federation.node.bundle import Bundle
 from faircfl.federation.node.installed import CLIENT_APP, installed_code
 
-BUNDLES_FOLDER = "bundles"  # in the site's folder
 KEPT_BUNDLES = 5
 _MOST_NAMED = 3  # the server keeps only the start of a long cause
 

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 from clinics import COLUMNS, RIDGE, run_on, save_site, table_of
 from modes import mode_of, open_paths, open_to_all
-from support import config_of, write
+from support import write
 
 import faircfl
-from client_app.hosted import site_client
-from client_app.protocol import SiteTask
+from client_app.site.settings import Site
 from continual.data.encoders.cache import load_or_compute
-from continual.data.tables.rules import TableRules
 from faircfl.cli import main
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -59,8 +57,7 @@ def test_a_sites_state_becomes_private(tmp_path):
     data, state = save_site(tmp_path, "a", 1).parent, tmp_path / "state"
     write(state, {f"{'0a' * 16}/a/1.safetensors": ""})
     open_to_all(tmp_path)
-    task = SiteTask.for_sites(config_of(["data=sites", "data.label=ill", *RIDGE]), TableRules())
-    site_client(task, {"name": "a", "data-path": str(data), "state-dir": str(state)}, "1b" * 16)
+    Site.of({"name": "a", "data-path": str(data), "state-dir": str(state)})
     assert open_paths(state) == []
     assert mode_of(data) == 0o755
 
