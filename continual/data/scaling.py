@@ -2,21 +2,25 @@
 
 A table's columns follow its schema. Other numbers, such as an embedding's, are standardised without
 pooling any data. Each client sends its `moments`, the server makes one scaling of them in
-`combine_moments`, and clients apply it in `prepare_inputs`.
+`combine_moments`, and clients apply it in `prepare_inputs`. Under privacy no moments are sent, and
+the `public_scaling` takes their place.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from continual.data.schema.layout import Layout
 from continual.data.types import Scaling, Spec, Task
+from faircfl.core.errors import UserError
 
 # Three rows with one entry for each scaled column: the count of filled cells, their mean, and
 # the sum of their squared distances from it. Plain sums of squares would cancel for large means.
 Moments = list[list[float]]
 
 MAX_Z_SCORE = 10.0
+EDGE_STRENGTHS = 200  # the first edge features, which are never negative and together 1 long
 _ENOUGH_CELLS = 200  # to estimate a column's mean and deviation from
 _ROWS_AT_ONCE = 4096
 _MAX_COUNT = 1e12
@@ -102,6 +106,48 @@ def without_hindsight(list_of_moments: Sequence[Moments], periods: Sequence[int]
         table[starts == period] *= needs_more
     kept: list[Moments] = table.tolist()
     return kept
+
+
+def require_describable(spec: Spec) -> None:
+    """Raise a UserError unless noisy sums can describe samples of this form."""
+    if spec.kind == "tokens":
+        raise UserError(
+            "Private training cannot describe raw words. Turn the text into embeddings with "
+            "data.encoder=sentence-transformers/all-MiniLM-L6-v2 or another pretrained model. "
+            "Tables, images and arrays work as they are."
+        )
+    # An encoder's columns are named like `text[0]`, and an array's have no names.
+    if spec.columns and not all(spec.columns[place].endswith("]") for place in spec.scaled):
+        raise UserError(
+            "Private training needs a schema that gives the range of each column, and this table "
+            "has none. Start a new run with data=table or data=sites."
+        )
+
+
+def public_scaling(spec: Spec) -> Scaling:
+    """Return a scaling that depends on no data.
+
+    Edge features have a known size. Embeddings and plain arrays stay as they are, so an array's
+    numbers should already lie well within ±`MAX_Z_SCORE`.
+    """
+    if has_edge_features(spec):
+        return edge_scaling(len(spec.scaled))
+    return Scaling((0.0,) * len(spec.scaled), (1.0,) * len(spec.scaled))
+
+
+def has_edge_features(spec: Spec) -> bool:
+    """Return whether the samples are images that `data.encoder=edges` has described."""
+    return not spec.table and spec.columns[:1] == ("edges[0]",)
+
+
+def edge_scaling(width: int) -> Scaling:
+    """Return a scaling for `width` edge features, which follows from their being 1 long.
+
+    Half of their squared length is put down to the strengths' mean, and a quarter to their spread.
+    """
+    mean = math.sqrt(0.5 / EDGE_STRENGTHS)
+    means = tuple(mean if place < EDGE_STRENGTHS else 0.0 for place in range(width))
+    return Scaling(means, (math.sqrt(0.25 / EDGE_STRENGTHS),) * width)
 
 
 def prepare_inputs(spec: Spec, raw: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -30,6 +30,20 @@ def table_inputs(layout: Layout, raw: Tensor) -> Tensor:
     return torch.cat(parts, 1) if parts else raw[:, :0]
 
 
+def inputs_in_use(layout: Layout) -> np.ndarray:
+    """Return a mask of the inputs that can vary under the schema as it is. The rest are spare."""
+    columns, used = layout.schema.by_key, list[bool]()
+    for room in layout.rooms:
+        column = columns[room.column]
+        if room.steps:
+            used.append(column.kind is Kind.BINARY or len(column.quantiles) > 1)
+        used += [place < len(column.categories) for place in range(room.categories)]
+        if room.flag:
+            used.append(room.marks(column))
+        used += [True] * (room.calendar * (1 + WEEKDAYS) + room.hours)
+    return np.array(used, bool)
+
+
 def _column_inputs(
     values: Tensor, column: ColumnSchema, room: Room, has_tails: bool
 ) -> Iterator[Tensor]:
