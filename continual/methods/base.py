@@ -13,6 +13,7 @@ from torch import Tensor
 
 from continual.data.types import Spec
 from continual.models.base import Architecture
+from continual.privacy.sums import NoisySums
 from continual.runtime.seeding import seeded_globals
 from continual.state import Arrays, Memory, State
 from faircfl.core.errors import UserError
@@ -80,6 +81,8 @@ class Job:
         groups: each sample's group, or "" for a sample without one, if the setup is `grouped`.
         corrects: whether this data replaces what the client has already trained on in `task`. It
             may then be an earlier task than that of the client's last turn.
+        sums: under privacy, the task's noisy sums, with the model's classes. `x` and `y` are then
+            the stand-in, or have no rows if the method `learns_from_sums`.
     """
 
     client: str
@@ -94,6 +97,7 @@ class Job:
     state: State
     groups: np.ndarray | None = None
     corrects: bool = False
+    sums: NoisySums | None = None
 
 
 @dataclass(frozen=True)
@@ -221,6 +225,29 @@ class Method(ABC):
         A table's inputs are then made a slice at a time, and are never in memory together.
         """
         return False
+
+    @property
+    def learns_from_sums(self) -> bool:
+        """This is true if `train` reads only `Job.sums`, so that no stand-in need be drawn."""
+        return False
+
+    @property
+    def fits_exact_rows(self) -> bool:
+        """This is true if, under privacy, `fit_personal` makes the client's own state.
+
+        That state goes only to `fit_personal` and `predictor`, and `train` gets an empty one.
+        """
+        return False
+
+    def with_privacy(self) -> "Method":
+        """Return the method that runs in this one's place under privacy.
+
+        By default that is the method itself, which then trains on a stand-in for the real rows.
+
+        Raises:
+            UserError: if one of its options cannot work under privacy.
+        """
+        return self
 
     def shares_threads(self, setup: Setup) -> bool:
         """Return whether clients may train side by side in threads, in this setup.
@@ -389,6 +416,17 @@ class Method(ABC):
         Returns:
             What the client sends, what it keeps, and its loss.
         """
+
+    def fit_personal(self, setup: Setup, job: Job) -> State:
+        """Return the client's own state after one more task, if the method `fits_exact_rows`.
+
+        The state never leaves the client. By default it stays as it was.
+
+        Args:
+            setup: the run's constants.
+            job: the task's real rows, and as its `state` what this function last returned.
+        """
+        return job.state
 
     def train_together(self, setup: Setup, jobs: Sequence[Job]) -> list[Trained | Exception]:
         """Train several clients, at the same time where the method `shares_threads`.

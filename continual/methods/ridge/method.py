@@ -28,6 +28,7 @@ from continual.methods.ridge.features import KernelFeatures, cached_kernel_featu
 from continual.methods.ridge.ledger import Ledger
 from continual.methods.ridge.ordered_features import OrderedFeatures, cached_ordered_features
 from continual.methods.ridge.personal import OwnSums, Shared, chosen_features
+from continual.methods.ridge.private.method import PrivateRidge
 from continual.methods.ridge.products import Products, is_worth_factoring
 from continual.methods.ridge.relevance import fit_by_relevance
 from continual.methods.ridge.server_state import ServerState
@@ -41,6 +42,8 @@ from faircfl.core.errors import UserError
 MAX_FEATURES = 15_000  # whose sums just fit the default faults.max_reply_mb
 ROWS_AT_ONCE = 4096
 LOWEST_OWN_SCORE = 0.05  # bounds the lift of a class that the features cannot describe
+# The private ridge would bypass a subclass's own version of any of these.
+_LEARNING = ("train", "check_update", "aggregate", "encode", "predictor")
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,22 @@ class Ridge(Method):
     @property
     def only_slices_inputs(self) -> bool:
         return type(self).train is Ridge.train
+
+    def with_privacy(self) -> Method:
+        """Return the private ridge, or for a subclass that has code of its own, that subclass."""
+        if self.equalise:
+            raise UserError(
+                "method.equalise needs exact sums by group, which privacy does not release. "
+                "Set method.equalise=0."
+            )
+        if any(getattr(type(self), name) is not getattr(Ridge, name) for name in _LEARNING):
+            return self
+        if self.edges and not self.upright:
+            raise UserError(
+                "Under privacy, edges are always taken from upright images. "
+                "Unset method.upright, or set method.edges=false."
+            )
+        return PrivateRidge(self.edges, self.balance, self.personalise)
 
     def initial(self, setup: Setup) -> State:
         if self.equalise and not setup.grouped:
