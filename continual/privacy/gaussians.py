@@ -16,7 +16,7 @@ WITHIN, WITHIN_DEVIATION = 0.8, 0.25
 SMOOTHING = 0.7  # of the noise's spectrum, in its width over the cube root of its size
 FLOOR = 0.5  # of the noise's width, under which no variance can be told from 0
 SMALLEST = 1e-3  # of the mean variance
-LEAST_BETWEEN = 0.02  # the variance between classes, over that within them
+LEAST_BETWEEN = 0.1  # the variance between classes, over that within them
 
 
 @dataclass(frozen=True)

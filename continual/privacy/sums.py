@@ -27,7 +27,7 @@ MOST_SPARE_VALUES = 20_000  # in the totals of all labels; beyond it, only held 
 ROWS_AT_ONCE = 4096
 DOUBT_IN_DEVIATIONS = 2.5  # how many deviations of a guessed length its doubt spans
 # A radius is a typical length times a slack, which grows as the rows outweigh the noise.
-ROWS_FOR_SLACK, MOST_SLACK = 20.0, 3.0
+ROWS_FOR_SLACK, MOST_SLACK = 40.0, 3.0
 
 
 @dataclass(frozen=True)

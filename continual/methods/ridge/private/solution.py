@@ -15,7 +15,7 @@ from continual.privacy.gaussians import Gaussians, fit_gaussians
 from continual.privacy.moments import ClassSums
 from continual.state import TypedState
 
-PENALTY = 0.5  # of the doubt in a variance
+PENALTY = 0.8  # of the doubt in a variance
 MOST_LEVERAGE = 0.5
 
 
