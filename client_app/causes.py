@@ -6,6 +6,7 @@ from faircfl.core.errors import UserError
 
 Cause = Literal[
     "node",
+    "exact",
     "schema",
     "plugin",
     "loosening",
@@ -16,11 +17,15 @@ Cause = Literal[
     "state",
     "fault",
     "left",
+    "budget",
+    "ledger",
 ]
 
 # The server words each code itself, so no text of the site's is needed.
 _EXPLANATIONS: dict[Cause, str] = {
     "node": "its --node-config, its policy file or its folder cannot be used",
+    "exact": "it sends only private releases, and the run asks for exact ones. Start a new run "
+    "without privacy.exact, or ask the site to set exact = true in its policy",
     "schema": "it has not approved the run's schema. Send it the run's schema.yaml to approve",
     "plugin": "its policy does not list the run's plug-in or encoder. It must install that, and "
     "list it under classes or encoders",
@@ -33,9 +38,11 @@ _EXPLANATIONS: dict[Cause, str] = {
     "state": "it starts afresh, because its stored state cannot be read",
     "fault": "the code that it runs raised an exception",
     "left": "it has left the run",
+    "budget": "it declines, because the privacy budget of some of its rows is used up",
+    "ledger": "its record of the privacy budget that it has spent is lost or unusable",
 }
 # With these causes, a site could have done what was asked, and its policy said no.
-REFUSALS: tuple[Cause, ...] = ("schema", "plugin", "loosening", "left")
+REFUSALS: tuple[Cause, ...] = ("exact", "schema", "plugin", "loosening", "left", "budget")
 
 
 class SiteError(UserError):

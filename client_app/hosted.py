@@ -8,6 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
+from client_app.budgets import Budget, SimulatedBudget, site_budget
 from client_app.causes import SiteError
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy
@@ -49,6 +50,7 @@ class HostedClients:
         state_folder: where the clients keep what they remember between rounds.
         load_part: builds the run's `method` or `model`, given that word.
         split_key: the secret by which a real site splits its tables, if it keeps one.
+        budget: the privacy budget that all releases are drawn from, or None in an exact run.
         histories: for each client that has periods, those that the run has begun. They keep
             their numbers, so ask this object for tasks, and not `streams`.
     """
@@ -60,6 +62,7 @@ class HostedClients:
     state_folder: Path
     load_part: Callable[[str], Any]
     split_key: SplitKey | None = None
+    budget: Budget | None = None
     histories: dict[str, History] = field(default_factory=dict)
     _tasks: dict[str, Sequence[Task]] = field(default_factory=dict, repr=False)
 
@@ -183,7 +186,7 @@ def site_client(task: SiteTask, site: Site, run: str) -> HostedClients:
         site: the site's own settings.
         run: the run's id.
     """
-    policy = Policy(task.min_count, is_real_site=True, schema=task.tables.stated)
+    policy = Policy(task.min_count, True, task.tables.stated, is_private=bool(task.epsilon))
     source = plugins.build("data", task.data)
     require_site_data(task.data["name"], source)
     split_key = SplitKey(site.folder) if site.policy.split_key == "secret" else None
@@ -197,6 +200,7 @@ def site_client(task: SiteTask, site: Site, run: str) -> HostedClients:
         state_folder=site.folder / run,
         load_part=partial(_load_part, task, {}, ()),
         split_key=split_key,
+        budget=site_budget(task, site, run, split_key),
     )
 
 
@@ -216,7 +220,7 @@ def simulated_clients(
     if streams is None:
         with reading_for(task):
             streams = load_part("data").streams(simulation.scenario, task.setup.seed)
-    policy = Policy(task.min_count, is_real_site=False)
+    policy = Policy(task.min_count, is_real_site=False, is_private=bool(task.epsilon))
     usable = policy.usable(streams)
     return HostedClients(
         names=sorted(usable.clients),
@@ -225,6 +229,7 @@ def simulated_clients(
         clock=_simulated_clock(simulation, task.setup.seed, streams.clients, usable),
         state_folder=Path(simulation.run_folder, CLIENTS_FOLDER),
         load_part=load_part,
+        budget=SimulatedBudget(task.epsilon, task.setup.seed, usable) if task.epsilon else None,
         histories=dict(simulation.histories),
     )
 

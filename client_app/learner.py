@@ -1,16 +1,14 @@
 """A learner trains and scores the clients that a node hosts."""
 
+import logging
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Any, cast
-
-import numpy as np
-import torch
+from typing import Any
 
 from client_app.evaluator import Evaluator
 from client_app.hosted import HostedClients, require_data_to_stay
-from client_app.lazy_inputs import inputs_of
+from client_app.jobs import exact_job, first_job
 from client_app.protocol import (
     Agreement,
     CalibrateRequest,
@@ -29,7 +27,6 @@ from client_app.protocol import (
     Turn,
 )
 from continual.building import build_setup
-from continual.data.scenario.parts import groups_of
 from continual.data.types import Task
 from continual.methods.alone import MEMORY_FOLDER, Alone
 from continual.methods.base import Job, Method, Setup, Trained
@@ -40,6 +37,8 @@ from continual.state import State
 from faircfl.core.errors import UserError
 
 SMALLEST_BATCH = 4  # of clients whose data and models are in memory together
+
+logger = logging.getLogger(__name__)
 
 
 class Learner:
@@ -52,6 +51,8 @@ class Learner:
         if task.train_alone:
             memory = StateStore(clients.state_folder / MEMORY_FOLDER, writer)
             self._method = Alone(self._method, memory)
+        if task.epsilon:
+            self._method = self._method.with_privacy()
         if clients.policy.is_real_site:
             require_data_to_stay(task.method["name"], self._method.pools_data)
         self._states = StateStore(clients.state_folder, writer)
@@ -72,8 +73,10 @@ class Learner:
                 with reply.catching(job.client):
                     if isinstance(result, Exception):
                         raise result
-                    versions = request.clients[job.client].versions
-                    self._states.write(job.client, request.round, result.state, versions)
+                    state, versions = result.state, request.clients[job.client].versions
+                    if self._fits_personal_apart:
+                        state = self._personal_state(request, reply, setup, job.client)
+                    self._states.write(job.client, request.round, state, versions)
                     reply.answers[job.client] = _training(result)
         reply.fallbacks = fallbacks.drain()
         return reply
@@ -125,8 +128,31 @@ class Learner:
             shared=request.shared,
             instructions=turn.instructions,
             corrects=turn.corrects,
-            state=self._stored_state(reply, client, turn),
+            state=State() if self._fits_personal_apart else self._stored_state(reply, client, turn),
         )
+
+    @property
+    def _fits_personal_apart(self) -> bool:
+        """This is true if the clients' states hold exact rows, which no update may depend on."""
+        return self._clients.budget is not None and self._method.fits_exact_rows
+
+    def _personal_state(
+        self, request: TrainRequest, reply: Reply[Any], setup: Setup, client: str
+    ) -> State:
+        """Return a client's own state, with the real rows of this turn's task fitted in."""
+        turn, method = request.clients[client], self._method
+        before = self._stored_state(reply, client, turn)
+        try:
+            job = exact_job(self._clients, method, setup, request.agreement, client, turn.task)
+            job = replace(job, round=request.round, corrects=turn.corrects, state=before)
+            with method.seeded(setup, "personal", request.round, client):
+                return method.fit_personal(setup, job)
+        except Exception:
+            if not self._clients.policy.is_real_site:
+                raise
+            # Whether this fails depends on the real rows, so the server must not hear of it.
+            logger.exception("faircfl: the personal model could not learn task %d", turn.task)
+            return before
 
     def _evaluator(self, request: ScoringRequest) -> Evaluator:
         _, evaluator = self._prepare(request.agreement)
@@ -152,7 +178,9 @@ class Learner:
             raise UserError("this node's data does not have the form that the federation agreed on")
         if self._prepared is None or self._prepared[0].capacity != agreement.capacity:
             task, architecture = self._task, self._clients.load_part("model")
-            setup = build_setup(task.setup, architecture, agreement.spec, agreement.capacity)
+            # The two specs may differ in their schema, and a real site goes by the approved one.
+            spec = self._clients.spec if self._clients.policy.is_real_site else agreement.spec
+            setup = build_setup(task.setup, architecture, spec, agreement.capacity)
             evaluator = Evaluator(
                 self._method,
                 setup,
@@ -174,35 +202,6 @@ class Learner:
             text = f"starts afresh, because its state {error}"
             reply.lost_states[client] = Failure(text=text, cause="state")
             return State()
-
-
-def first_job(
-    clients: HostedClients,
-    method: Method,
-    setup: Setup,
-    agreement: Agreement,
-    client: str,
-    task: int,
-) -> Job:
-    """Return a job with a task's training data, and nothing from the server or an earlier round."""
-    if not (parts := clients.task(client, task)):
-        raise UserError(f"the data of task {task} of {client} has been deleted")
-    classes = [agreement.labels.index(part.label) for part in parts]
-    x = inputs_of(parts, "train", setup, agreement.scaling, method.only_slices_inputs)
-    y = np.repeat(classes, [part.count("train") for part in parts])
-    return Job(
-        client=client,
-        round=1,
-        task=task,
-        x=cast(torch.Tensor, x),
-        y=torch.from_numpy(y).to(setup.device),
-        classes=tuple(sorted(classes)),
-        known=tuple(agreement.known),
-        shared=State(),
-        instructions=State(),
-        state=State(),
-        groups=np.concatenate([groups_of(p, "train") for p in parts]) if setup.grouped else None,
-    )
 
 
 def _training_counts(agreement: Agreement, tasks: dict[int, Task]) -> dict[int, int]:

@@ -30,11 +30,11 @@ from client_app.protocol import (
 from client_app.site_record import stored_history, update_history
 from continual.data.history import History, gone_periods
 from continual.data.names import listed
-from continual.data.scaling import moments
+from continual.data.scaling import moments, require_describable
 from continual.data.scenario.parts import SPLITS, period_of
 from continual.data.sites.drift import shifted_columns
-from continual.data.types import Task
 from continual.privacy.small_cells import GuardedStreams, HeldBack
+from continual.privacy.training_release import released_counts
 from continual.runtime.storage import Writer
 
 if TYPE_CHECKING:
@@ -92,6 +92,8 @@ class Node:
         clients, streams = self._clients, self._clients.streams
         spec = streams.spec
         first_tasks = {name: next(filter(None, clients.tasks(name))) for name in clients.names}
+        if clients.budget:
+            require_describable(spec)
         hello = Hello(
             spec=spec,
             class_count=self._class_count(),
@@ -131,6 +133,8 @@ class Node:
             with reply.catching(client, "data"):
                 if self.policy.is_real_site:  # a task that the server never heard of has not begun
                     clients.look_again(client, stored_history(clients)[: progress.task])
+                if clients.budget and progress.task:
+                    clients.budget.require_begun()
                 arrived = clients.task_count(client)
                 if current := clients.clock.task(client, round_, progress, arrived):
                     reply.answers[client] = self._presence(client, progress, current)
@@ -147,10 +151,15 @@ class Node:
         task, gone = clients.task(client, current), gone_periods(history)
         if 0 < previous < current and previous not in gone and period_of(task):
             shifted = shifted_columns(clients.spec, clients.task(client, previous), task)
+        if shifted and clients.budget and self.policy.is_real_site:  # the server is not told
+            logger.warning(
+                "faircfl: in %s, these have drifted: %s", period_of(task), listed(shifted)
+            )
+        labels, samples = self._labels_and_samples(client, current)
         return Presence(
             task=current,
-            labels=[part.label for part in task],
-            samples=_training_samples(task),
+            labels=labels,
+            samples=samples,
             period=gone.get(current) or period_of(task),
             waiting=clients.task_count(client) - current,
             last_tick=clients.clock.last_tick(client, progress),
@@ -159,19 +168,30 @@ class Node:
             gone=gone,
             min_count=self.policy.min_count,
             held_back=self._held_back(client, begins_task=current > previous),
+            epsilon=self.task.epsilon,
+            public_labels=list(clients.budget.labels) if clients.budget else [],
         )
+
+    def _labels_and_samples(self, client: str, number: int) -> tuple[list[str], int]:
+        """Return a task's labels and training samples. Under privacy, noisy counts decide both."""
+        task, budget = self._clients.task(client, number), self._clients.budget
+        if budget is None or not task:
+            return [part.label for part in task], sum(part.count("train") for part in task)
+        account = budget.account(client, number, task)
+        counts = released_counts(account, task)
+        return [account.labels[place] for place in counts.held], counts.samples
 
     def _revisions(self, client: str, history: History) -> list[Revision]:
         revisions = []
         for number, record in enumerate(history, 1):
             if record.versions and not record.is_gone:
-                task = self._clients.task(client, number)
+                labels, samples = self._labels_and_samples(client, number)
                 revision = Revision(
                     task=number,
                     number=record.revision,
                     period=record.name,
-                    labels=[part.label for part in task],
-                    samples=_training_samples(task),
+                    labels=labels,
+                    samples=samples,
                 )
                 revisions.append(revision)
         return revisions
@@ -183,10 +203,6 @@ class Node:
         if cells and begins_task and self.policy.is_real_site:
             logger.warning("held back by min_count: %s", listed((text for _, text in cells), 100))
         return sorted({kind for kind, _ in cells})
-
-
-def _training_samples(task: Task) -> int:
-    return sum(part.count("train") for part in task)
 
 
 def _load_learner(task: SiteTask, clients: HostedClients, writer: Writer) -> "Learner":

@@ -138,6 +138,10 @@ def _only_in_simulation(value: Model | None, policy: Policy) -> Model | None:
     return None if policy.is_real_site else _nested(value, policy)
 
 
+def _none_under_privacy(flags: list[Any], policy: Policy) -> list[Any]:
+    return [] if policy.is_private else flags
+
+
 def _blank_at_real_site(text: str, policy: Policy) -> str:
     return "" if policy.is_real_site else text
 
@@ -158,6 +162,8 @@ def _require_listed_labels(names: Names, policy: Policy) -> Names:
 
 
 def _blank_sparse_columns(moments: Mapping[str, Moments], policy: Policy) -> dict[str, Moments]:
+    if policy.is_private:
+        return {client: [] for client in moments}
     return {client: guarded_moments(own, policy.min_count) for client, own in moments.items()}
 
 
@@ -243,12 +249,14 @@ RULES: dict[type, dict[str, Rule]] = {
         "samples": _require_large,
         "period": _unchanged,
         "waiting": _unchanged,
-        "shifted": _unchanged,
+        "shifted": _none_under_privacy,
         "last_tick": _unchanged,
         "revisions": _each,
         "gone": _unchanged,
         "min_count": _unchanged,
-        "held_back": _unchanged,
+        "held_back": _none_under_privacy,
+        "epsilon": _unchanged,
+        "public_labels": _require_listed_labels,
     },
     Revision: {
         "task": _unchanged,

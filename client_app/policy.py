@@ -21,11 +21,13 @@ class Policy:
         min_count: nothing that is sent describes fewer samples than this.
         is_real_site: whether the replies leave the machine.
         schema: at a real site, the one that it has approved. No other label or group is named.
+        is_private: whether all that depends on the rows must have passed through noise.
     """
 
     min_count: int
     is_real_site: bool
     schema: Schema | None = None
+    is_private: bool = False
 
     def usable(self, streams: Streams) -> Streams:
         """Return the data without its small cells.

@@ -27,11 +27,12 @@ from client_app.causes import Cause, SiteError, explanation_of
 from client_app.out_of_memory import explaining_memory
 from continual.calibration import Calibration
 from continual.data.history import TaskRecord
-from continual.data.names import MAX_NAME, has_control_character, printable
+from continual.data.names import MAX_CLASSES, MAX_NAME, has_control_character, printable
 from continual.data.tables.rules import TableRules
 from continual.data.types import Scaling, Spec
 from continual.privacy.small_cells import HeldBack
 from continual.state import State
+from faircfl.config.fields import Count, Epsilon
 from faircfl.config.schema import Config, EncoderPrecision, Plugin, Scenario, SetupOptions
 from faircfl.core.errors import Diverged, UserError
 from faircfl.core.notes import Note
@@ -119,7 +120,8 @@ class SiteTask(Model):
     scored_split: Literal["test", "validation"]
     steers_apart: bool  # whether the selector needs counts on validation data too
     train_alone: bool
-    min_count: int  # a site's own policy may demand more
+    epsilon: Epsilon | None  # None asks for exact replies; a site's policy may demand less
+    min_count: Count  # a site's own policy may demand more
     accept_duplicates: bool
     tables: TableRules
     simulation: Simulation | None  # None for real sites
@@ -165,6 +167,7 @@ class SiteTask(Model):
             scored_split=config.evaluate_on,
             steers_apart=config.steers_apart,
             train_alone=config.train_alone,
+            epsilon=config.epsilon,
             min_count=config.min_count,
             accept_duplicates=config.faults.accept_duplicates,
             tables=tables or TableRules(),
@@ -463,6 +466,11 @@ class Presence(Model):
     gone: dict[int, Name] = Field(default_factory=dict)  # periods whose data was deleted
     min_count: Annotated[Tally, Field(ge=1)] = 1
     held_back: Annotated[list[HeldBack], Field(max_length=3)] = Field(default_factory=list)
+    # Under privacy, `labels` and `samples` follow from noisy counts, and these two are set.
+    epsilon: Epsilon | None = None  # which the site's policy may have lowered
+    public_labels: Annotated[list[Name], Field(max_length=MAX_CLASSES)] = Field(
+        default_factory=list
+    )
 
     @model_validator(mode="after")
     def _require_sound_tasks(self) -> Self:

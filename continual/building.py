@@ -17,7 +17,9 @@ CUDA_STREAMS = 8  # clients that train at once on a GPU
 def method_of(config: Config) -> Method:
     """Return the run's method as the server uses it: to aggregate and to predict."""
     method: Method = plugins.load(config, "method")
-    return Alone(method) if config.train_alone else method
+    if config.train_alone:
+        return Alone(method)
+    return method.with_privacy() if config.epsilon else method
 
 
 def make_setup(config: Config, spec: Spec, capacity: int) -> Setup:

@@ -2,7 +2,8 @@
 
 from client_app.hosted import HostedClients, require_data_to_stay, require_site_data
 from continual.building import make_setup, method_of
-from continual.data.types import Streams
+from continual.data.scaling import require_describable
+from continual.data.types import Spec, Streams
 from continual.runtime.devices import choose_device
 from faircfl.config import plugins
 from faircfl.config.schema import PLUGIN_GROUPS, Config
@@ -38,12 +39,21 @@ def check_real_run(config: Config) -> None:
     check_plugins(config)
     require_site_data(config.data["name"], plugins.load(config, "data"))
     require_data_to_stay(config.method["name"], method_of(config).pools_data)
+    if config.privacy.epsilon and config.train_alone:
+        raise UserError(
+            "the scores of a site's own model cannot be sent privately, so control=alone needs "
+            "privacy.exact=true. Each site's `faircfl site report` makes that comparison"
+        )
+    if config.epsilon and config.data.get("text") and not config.data.get("encoder"):
+        require_describable(Spec("tokens", (1,)))
 
 
 def check_simulation(config: Config, clients: HostedClients) -> None:
     """Check that the data can be scored, and that the method can build its model for it."""
     _require_scored_samples(config, clients.unguarded)
     streams = clients.streams
+    if config.epsilon:
+        require_describable(streams.spec)
     capacity = max(config.scenario.max_classes or 0, streams.class_count)
     method_of(config).initial(make_setup(config, streams.spec, capacity))
 

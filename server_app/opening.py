@@ -15,7 +15,7 @@ from faircfl.config import plugins
 from faircfl.config.compose import validate
 from faircfl.config.overrides import by_key, parse
 from faircfl.config.plan import RunPlan
-from faircfl.config.schema import Config
+from faircfl.config.schema import DEFAULT_EPSILON, Config
 from faircfl.config.sources import is_users_own
 from faircfl.core.errors import UserError
 from server_app import checks
@@ -55,7 +55,7 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     require_unused(Path(plan.config.output))
     plan = replace(plan, config=with_pinned_encoder(plan.config, required=simulated))
     if not simulated:
-        plan = _with_turns_for_all(plan)
+        plan = _with_privacy(_with_turns_for_all(plan))
         checks.check_real_run(plan.config)
         config = with_settled_precision(plan.config, spec=None)
         rules = rules_for_sites(config)
@@ -140,6 +140,15 @@ def fitted(plan: RunPlan) -> tuple[RunPlan, Streams]:
     config = validate(settings).with_objects(config.objects)
     notices = (*plan.notices, *fitting.notices)
     return replace(plan, config=config, notices=notices, to_fit={}), streams
+
+
+def _with_privacy(plan: RunPlan) -> RunPlan:
+    """Give a new real run the default ε, unless it has its own or is to be exact."""
+    privacy = plan.config.privacy
+    if privacy.exact or privacy.epsilon:
+        return plan
+    settings = plan.config.model_dump() | {"privacy": {"epsilon": DEFAULT_EPSILON}}
+    return replace(plan, config=validate(settings).with_objects(plan.config.objects))
 
 
 def _with_turns_for_all(plan: RunPlan) -> RunPlan:

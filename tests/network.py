@@ -33,9 +33,12 @@ def simulated(nodes=1, intercept=passing):
 
 
 def site(name, data, state, **rules):
-    """The `--node-config` of a real site. Unless `rules` say otherwise, its policy has it split
-    its tables as a simulation does, and admits the tests' plug-ins."""
-    write_policy(state, **{"split_key": "seed", "classes": PLUGINS} | rules)
+    """The `--node-config` of a real site, whose policy admits the tests' plug-ins.
+
+    Unless `rules` say otherwise, it sends what a simulated client would.
+    """
+    as_simulated = {"split_key": "seed", "exact": True, "min_count": 1}
+    write_policy(state, **as_simulated | {"classes": PLUGINS} | rules)
     return {"name": name, "data-path": str(data), "state-dir": str(state)}
 
 
@@ -59,6 +62,10 @@ class RealSites:
         self.folders = sorted({config["data-path"] for config in configs.values()})
         self.homes = [Path(config["state-dir"]) for config in configs.values()]
 
+    @property
+    def are_exact(self):
+        return all("exact = true" in (home / "policy.toml").read_text() for home in self.homes)
+
     def approve(self, schema):
         for home in self.homes:
             home.mkdir(parents=True, exist_ok=True)
@@ -79,7 +86,8 @@ def _grid(configs, app, intercept):
 def run_on(grid, folder, *overrides, base=TINY):
     """Does what `flwr run` does, and returns the run's folder.
 
-    Real sites get a schema if the run has none, and approve the run's.
+    Real sites get a schema if the run has none, and approve the run's. If they all allow it, the
+    run is exact unless it says otherwise.
     """
     lines = merged(base, overrides, [f"output={folder}"])
     given = {line.partition("=")[0]: line for line in lines}
@@ -87,6 +95,8 @@ def run_on(grid, folder, *overrides, base=TINY):
         roles = [given[key] for key in ("data.label", "data.group", "data.text") if key in given]
         folders = [each for each in grid.folders if Path(each).exists()]
         lines.append(schema_of(folders, Path(f"{folder}.yaml"), *roles))
+    if isinstance(grid, RealSites) and grid.are_exact and "privacy.epsilon" not in given:
+        lines = merged(["privacy.exact=true"], lines)
     _approve(grid, lines)
     _serve(grid, lines, resume="")
     return Path(folder)

@@ -24,14 +24,18 @@ def approved_task(task: SiteTask, site: Site) -> SiteTask:
     Raises:
         SiteError: if the run asks for anything that the policy does not allow.
     """
+    _require_noise_or_consent(task, site)
     _require_listed_plugins(task, site)
     schema = _approved_schema(task.tables, site)
     _require_roles_of(schema, task)
+    epsilon = task.epsilon and min(task.epsilon, site.policy.epsilon)
     return task.model_copy(
         update={
             "data": _data_options(task.data, schema, site),
-            "tables": replace(task.tables, stated=schema),
-            "min_count": max(task.min_count, site.policy.min_count),
+            "tables": replace(task.tables, stated=schema, is_private_site=bool(epsilon)),
+            "epsilon": epsilon,
+            # Under noise, dropping small cells would let one row decide on many others.
+            "min_count": 1 if epsilon else max(task.min_count, site.policy.min_count),
             "simulation": None,
         }
     )
@@ -39,11 +43,27 @@ def approved_task(task: SiteTask, site: Site) -> SiteTask:
 
 def overruled_settings(task: SiteTask, site: Site) -> Iterator[str]:
     """Yield a line for each setting that is looser than the site's, and so does not apply."""
-    if task.min_count < site.policy.min_count:
+    if task.epsilon and task.epsilon > site.policy.epsilon:
+        yield (
+            f"The run asks for privacy.epsilon={task.epsilon:g}. This site keeps to its own "
+            f"{site.policy.epsilon:g}."
+        )
+    if not task.epsilon and task.min_count < site.policy.min_count:
         yield (
             f"The run asks for min_count={task.min_count}. This site keeps to its own "
             f"{site.policy.min_count}."
         )
+
+
+def _require_noise_or_consent(task: SiteTask, site: Site) -> None:
+    if task.epsilon is None and not site.policy.exact:
+        raise SiteError(
+            "exact",
+            "The run asks for exact sums and counts, from which rows can be read back. To allow "
+            f"that, set `exact = true` in {site.folder / policy_file.FILE}",
+        )
+    if task.epsilon and (task.train_alone or task.tables.hashed):
+        raise SiteError("loosening", "The run's settings are of a kind that cannot be private")
 
 
 def _require_listed_plugins(task: SiteTask, site: Site) -> None:

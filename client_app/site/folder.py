@@ -10,7 +10,15 @@ from faircfl.core.private import make_own_part_private
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")  # which names the folder of each run's states and models
 BUNDLES_FOLDER = "bundles"  # for those that were refused
-_OWN_FILES = (split_key.FILE, log.FILE, policy_file.FILE, policy_file.SCHEMA_FILE, BUNDLES_FOLDER)
+LEDGER_FILE = "ledger.sqlite"
+_OWN_FILES = (
+    split_key.FILE,
+    log.FILE,
+    policy_file.FILE,
+    policy_file.SCHEMA_FILE,
+    BUNDLES_FOLDER,
+    LEDGER_FILE,
+)
 
 
 def site_folder_of(node_config: Mapping[str, object]) -> Path:

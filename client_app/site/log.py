@@ -16,7 +16,7 @@ from faircfl.core.private import create_folders, private_opener
 
 FILE = "log.jsonl"
 
-Event = Literal["sent", "refused", "failed", "notice", "left"]
+Event = Literal["sent", "refused", "failed", "notice", "spent", "left"]
 
 
 def _now() -> datetime:
@@ -29,8 +29,8 @@ class Entry(BaseModel):
     Attributes:
         time: when it was written.
         event: `sent` is a reply that left. `refused` is something that the site's rules forbid,
-            and `failed` something that it could not do. A `notice` came from the server. `left`
-            marks the moment at which the site withdrew from a run.
+            and `failed` something that it could not do. A `notice` came from the server. `spent` is
+            a new release from the privacy budget. `left` marks the site's withdrawal.
         run: the run's id. It is Flower's number for the run if none of its messages was opened.
         round: the round that the request belongs to.
         request: what the server asked for, such as `train`.
@@ -75,3 +75,12 @@ def read_entries(site_folder: Path) -> Iterator[Entry | int]:
                 yield Entry.model_validate_json(line)
             except ValidationError:
                 yield number
+
+
+def count_entries(site_folder: Path, event: Event) -> int:
+    """Return how many entries of one kind a site's log has, without parsing them."""
+    if not (site_folder / FILE).exists():
+        return 0
+    mark = f'"event":"{event}"'.encode()  # within a text, the quotes would be escaped
+    with (site_folder / FILE).open("rb") as file:
+        return sum(mark in line for line in file)

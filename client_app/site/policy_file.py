@@ -11,6 +11,8 @@ from continual.data.files import explaining_read_errors, refuse_above
 from continual.data.names import printable
 from continual.data.schema.statement import DateOrder
 from continual.runtime.storage import write_atomically
+from faircfl.config.fields import Epsilon
+from faircfl.config.schema import DEFAULT_EPSILON
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 
@@ -47,7 +49,10 @@ class PolicyFile(_Section):
     Attributes:
         schemas: under the key `schema`, the files of the schemas that the site has approved. A
             relative path starts in the site's folder.
-        min_count: nothing that is sent describes fewer samples than this.
+        epsilon: the most ε that one run may spend on a period's rows.
+        lifetime_epsilon: the most that all runs and corrections together may spend on them.
+        exact: whether the site also takes part in runs that add no noise.
+        min_count: in such a run, nothing that is sent describes fewer samples than this.
         bundles: the SHA-256 of each Flower bundle that may run here besides the installed code.
         classes: the dotted paths of the plug-ins that a run may name.
         encoders: the pretrained encoders that a run may have this site load, or download.
@@ -57,7 +62,10 @@ class PolicyFile(_Section):
     """
 
     schemas: Annotated[Names, Field(alias="schema")] = [SCHEMA_FILE]
-    min_count: Annotated[int, Field(ge=1, le=10**9)] = 1
+    epsilon: Epsilon = DEFAULT_EPSILON
+    lifetime_epsilon: Epsilon = 8.0
+    exact: bool = False
+    min_count: Annotated[int, Field(ge=1, le=10**9)] = 10
     bundles: Annotated[list[Sha256], BeforeValidator(_one_or_more)] = []
     classes: Names = []
     encoders: Names = []

@@ -38,7 +38,7 @@ class Period:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return np.unique(_rows_of(self.task)) if self.task else np.zeros(0, np.uint64)
+        return np.unique(rows_of(self.task)) if self.task else np.zeros(0, np.uint64)
 
 
 def content_of(task: Task) -> tuple[str | None, tuple[int, ...]]:
@@ -48,7 +48,7 @@ def content_of(task: Task) -> tuple[str | None, tuple[int, ...]]:
         A digest of them all, or None if they are too few. And a sketch, which is the smallest
         checksums of single rows, or is empty if the rows are few or often repeat.
     """
-    rows = np.sort(_rows_of(task))
+    rows = np.sort(rows_of(task))
     distinct = np.unique(rows)
     if len(distinct) < FEWEST_FOR_A_COPY:
         return None, ()
@@ -114,7 +114,7 @@ def _nested(periods: Sequence[Period]) -> Iterator[tuple[Period, Period]]:
                 yield inner, outer
 
 
-def _rows_of(task: Task) -> np.ndarray:
+def rows_of(task: Task) -> np.ndarray:
     """Return a number for each of a task's samples, which depends on its label too."""
     return np.concatenate(
         [

@@ -20,7 +20,7 @@ def rows_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
 
 def take_rows(split: Split, rows: np.ndarray) -> Split:
     """Return a copy of these rows of a split."""
-    optional = (split.client, split.task, split.group, split.source)
+    optional = (split.client, split.task, split.group, split.source, split.person)
     taken = (None if column is None else column[rows] for column in optional)
     return Split(split.x[rows], split.y[rows], *taken)
 

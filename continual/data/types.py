@@ -82,6 +82,8 @@ class Split:
         group: the name of the sample's group of people, or "" if that is unknown. None if the
             data has no groups.
         source: a checksum of the sample's row in a table, or of what an encoder made it from.
+        person: a number that the sample shares with exactly its person's other samples. None if
+            the data names no persons.
     """
 
     x: np.ndarray
@@ -90,6 +92,7 @@ class Split:
     task: np.ndarray | None = None
     group: np.ndarray | None = None
     source: np.ndarray | None = None
+    person: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from client_app.site.policy_file import FileOptions
+from client_app.site.policy_file import FileOptions, PolicyFile
 from continual.data.export import write_sites
 from continual.data.files import entries, existing_path
 from continual.data.readers.table import Table
@@ -22,6 +22,7 @@ from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
 from faircfl.core.private import FILE_MODE, make_own_part_private
 from faircfl.federation.local import (
+    AS_SIMULATED,
     CONNECTION,
     NODES_FOLDER,
     SERVER_FOLDER,
@@ -42,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides",
         nargs="*",
         metavar="KEY=VALUE",
-        help="the images to deal out to DIR/sites, or with --sites how to read its tables",
+        help="the images to deal out to DIR/sites, or with --sites how to read its tables; "
+        "privacy.exact=true lets the sites send exact sums",
     )
     parser.add_argument("--sites", type=Path, help="a folder of your own site folders instead")
 
@@ -51,32 +53,32 @@ def main(args: argparse.Namespace) -> int:
     folder = output_path(args.folder)
     require_room_for_federation(folder)
     sites = (args.sites or folder / "sites").expanduser().resolve()
+    privacy = [each for each in args.overrides if each.startswith("privacy.")]
+    is_exact = compose(privacy).config.privacy.exact
+    overrides = [each for each in args.overrides if each not in privacy]
     if not args.sites and not sites.exists():
-        _, streams = fitted(compose(args.overrides))
+        _, streams = fitted(compose(overrides))
         with replacing_folder(sites) as draft:  # or a later start would take some sites for all
             write_sites(streams, draft)
         overrides = []
-    else:
-        overrides = args.overrides
     options = _reader_options(sites, overrides)
     names = _site_names(sites)
     schema = _schema_of(folder, sites, options)
-    settings = [*overrides] if options.schema else [*overrides, f"data.schema={schema}"]
+    settings = [*overrides, *([] if options.schema else [f"data.schema={schema}"]), *privacy]
     own = (SERVER_FOLDER, NODES_FOLDER, SCHEMA_FILE, LOCK_FILE)
     make_own_part_private(folder, lambda entry: entry.name in own)
     try:
         with FileLock(folder / LOCK_FILE, timeout=0, mode=FILE_MODE):
             federation = LocalFederation(folder, sites)
-            given = {key: getattr(options, key) for key in FileOptions.model_fields}
-            files = FileOptions.model_validate(given, strict=False)
             for name in names:
-                federation.approve(name, schema, files)
+                federation.approve(name, schema, _policy(options, is_exact))
             _serve(federation, names, settings)
     except Timeout:
         raise UserError(f"a federation is already running in {folder}") from None
     again = ["faircfl", "federation", str(folder)]
     if args.sites:
         again += ["--sites", str(sites), *overrides]
+    again += privacy
     print(f"Stopped. To start it again: {shlex.join(again)}")
     return 0
 
@@ -109,6 +111,13 @@ def _schema_of(folder: Path, sites: Path, options: Table) -> Path:
         write_atomically(schema, drafted_text([sites], options).encode())
         print(f"Drafted {schema} from the sites' data.")
     return schema
+
+
+def _policy(options: Table, is_exact: bool) -> PolicyFile:
+    """Return the policy that a site gets at the first start."""
+    given = {key: getattr(options, key) for key in FileOptions.model_fields}
+    files = FileOptions.model_validate(given, strict=False)
+    return (AS_SIMULATED if is_exact else PolicyFile()).model_copy(update={"files": files})
 
 
 def _serve(federation: LocalFederation, sites: Sequence[str], settings: Sequence[str]) -> None:

@@ -10,3 +10,4 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]  # finite, and abo
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]  # finite, and 0 or more
 Share = Annotated[float, Field(ge=0, le=1)]  # from 0 to 1
 Fraction = Annotated[float, Field(ge=0, lt=1)]  # from 0 to under 1
+Epsilon = Annotated[float, Field(ge=0.01, le=1000, allow_inf_nan=False)]

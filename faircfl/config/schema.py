@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-from faircfl.config.fields import Count, Fraction, Positive, Share, Weight, Whole
+from faircfl.config.fields import Count, Epsilon, Fraction, Positive, Share, Weight, Whole
 from faircfl.config.sources import has_natural_tasks
 
 # The entry of a method, selector, model or data set: its `name`, its class as `_target_`, and that
@@ -16,6 +16,8 @@ Plugin = dict[str, Any]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "float32", "bfloat16", "gpu"]
 EncoderPrecision = Literal["auto", "float32", "bfloat16"]
+
+DEFAULT_EPSILON = 3.0  # of a real federation, and of a real site's policy
 
 PLUGIN_GROUPS = ("data", "model", "method", "strategy")
 GROUPS = (*PLUGIN_GROUPS, "scenario", "engine", "experiment", "control")
@@ -118,6 +120,22 @@ class Fairness(Section):
     trend_window: Count = 5
 
 
+class Privacy(Section):
+    """These keys say how much noise the clients add to all that they send."""
+
+    # The ε of differential privacy for each row or person, at δ = 1e-6. A lower one adds more
+    # noise. None adds none in a simulation, and is 3 in a real federation.
+    epsilon: Epsilon | None = None
+    # Whether a real federation adds no noise. Only sites whose policy allows that take part.
+    exact: bool = False
+
+    @model_validator(mode="after")
+    def _require_one_choice(self) -> Self:
+        if self.exact and self.epsilon:
+            raise ValueError("privacy.exact=true adds no noise, so drop it or privacy.epsilon")
+        return self
+
+
 class Faults(Section):
     """These keys say how long the server waits for nodes, and how it deals with their failures."""
 
@@ -215,12 +233,13 @@ class Config(Section):
     engine: Engine
     scenario: Scenario = Scenario()
     fairness: Fairness = Fairness()
+    privacy: Privacy = Privacy()
     faults: Faults = Faults()
     # The split whose results the selector sees. test flatters the selector.
     steer_on: Literal["test", "validation"] = "validation"
     # Whether each client runs the method by itself and shares nothing, as in control=alone.
     train_alone: bool = False
-    # A client sends nothing about a class or a group with fewer samples than this.
+    # Without noise, a client sends nothing about a class or group with fewer samples than this.
     min_count: Count = 1
     # Whether the run waits for new data after its last round, and so never finishes.
     service: bool = False
@@ -257,6 +276,11 @@ class Config(Section):
         return self.steer_on != self.evaluate_on
 
     @property
+    def epsilon(self) -> float | None:
+        """Return the ε of the clients' noise, or None. A client that trains alone needs none."""
+        return None if self.train_alone else self.privacy.epsilon
+
+    @property
     def has_groups(self) -> bool:
         """Return whether the data assigns its samples to groups, through `data.group`."""
         return self.data.get("group") not in (None, [], ())
@@ -280,6 +304,15 @@ class Config(Section):
     def _require_encoder_for_size(self) -> Self:
         if self.encoder_size and self.data.get("encoder") in (None, "edges"):
             raise ValueError("encoder_size needs a pretrained data.encoder; set it to null")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_small_cells_with_noise(self) -> Self:
+        if self.privacy.epsilon and self.min_count > 1:
+            raise ValueError(
+                "min_count has no use under privacy, whose noise hides small counts. Drop it, or "
+                "in a real federation set privacy.exact=true"
+            )
         return self
 
     @model_validator(mode="after")

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from client_app.site import policy_file
-from client_app.site.policy_file import FileOptions, PolicyFile
+from client_app.site.policy_file import PolicyFile
 from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
 from faircfl.core.private import make_private_folder
@@ -24,6 +24,8 @@ from faircfl.offline import flower_environment
 LOOPBACK = "127.0.0.1"
 CONNECTION = "federation"  # the SuperLink's name in Flower's config.toml
 SERVER_FOLDER, NODES_FOLDER, FLOWER_FOLDER = "server", "nodes", "flower"
+# Under this policy, a site sends what it would as a simulated client.
+AS_SIMULATED = PolicyFile(exact=True, min_count=1, split_key="seed")
 
 
 def require_room_for_federation(folder: Path) -> None:
@@ -156,21 +158,13 @@ class LocalFederation:
         """Return a site's own folder, which is its `state-dir`."""
         return self._nodes_folder / site / "state"
 
-    def approve(self, site: str, schema: Path, files: FileOptions | None = None) -> None:
-        """Approve a schema for a site, and give it a policy file unless it has one.
-
-        Args:
-            site: the site's name.
-            schema: the schema's file.
-            files: the options that say how the site's files are written.
-        """
+    def approve(self, site: str, schema: Path, policy: PolicyFile | None = None) -> None:
+        """Approve a schema for a site, and give it a `policy` unless it has a policy file."""
         folder = self.site_folder(site)
         make_private_folder(self.flower_home)  # which marks the folder as a federation's
         write_atomically(folder / policy_file.SCHEMA_FILE, schema.read_bytes())
         if not (folder / policy_file.FILE).exists():
-            # With this key, a simulation of the same sites splits their rows alike.
-            policy = PolicyFile(split_key="seed", files=files or FileOptions())
-            policy_file.write_policy_file(folder, policy)
+            policy_file.write_policy_file(folder, policy or PolicyFile())
 
     def flwr(self, *arguments: str) -> str:
         """Run `flwr` on the server's host, and return what it printed."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from client_app.hosted import HostedClients
-from client_app.learner import first_job
+from client_app.jobs import first_job
 from client_app.protocol import Agreement
 from continual.building import make_setup, method_of
 from continual.data.names import listed

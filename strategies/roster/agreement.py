@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from client_app.protocol import Agreement, Hello, Presence
 from continual.data.names import spelling_key
 from continual.data.pixels import depth_mismatch
-from continual.data.scaling import Moments, combine_moments
+from continual.data.scaling import Moments, combine_moments, public_scaling
 from continual.data.types import Spec
 
 
@@ -16,12 +16,14 @@ def agree(
 
     Args:
         hellos: those of the nodes that take part. They all have the same spec.
-        moments: each client's column statistics, from which the scaling is computed.
+        moments: each client's column statistics, from which the scaling is computed. Under
+            privacy they are empty, and the scaling is a public one.
         max_classes: the model's capacity, or None for the most that any node asks for.
     """
     spec = hellos[0].spec
     capacity = max_classes or max(hello.class_count for hello in hellos)
-    return Agreement(spec=spec, scaling=combine_moments(spec, moments), capacity=capacity)
+    scaling = combine_moments(spec, moments) if any(moments) else public_scaling(spec)
+    return Agreement(spec=spec, scaling=scaling, capacity=capacity)
 
 
 def mismatch(found: Spec, agreed: Spec) -> str:
@@ -39,7 +41,9 @@ def mismatch(found: Spec, agreed: Spec) -> str:
 def new_labels(agreement: Agreement, presence: Presence) -> list[str]:
     """Return the client's labels that the federation has not met, in the order of their numbers."""
     revised = (label for revision in presence.revisions for label in revision.labels)
-    return sorted({*presence.labels, *revised}.difference(agreement.labels))
+    return sorted(
+        {*presence.labels, *presence.public_labels, *revised}.difference(agreement.labels)
+    )
 
 
 def misspelling(agreement: Agreement, labels: Sequence[str]) -> str | None:

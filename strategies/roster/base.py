@@ -160,7 +160,8 @@ class Roster(ABC):
         if (agreed := self._federation.agreement) and hello.spec != agreed.spec:
             raise ValueError(mismatch(hello.spec, agreed.spec))
         for client, moments in hello.moments.items():
-            check_moments(hello.spec, moments)
+            if moments or not self._task.epsilon:
+                check_moments(hello.spec, moments)
             if (owner := self._owner_of(client)) not in (None, node):
                 raise ValueError(f"it uses the name {client!r}, which belongs to node {owner}")
         self._greeted.add(node)

@@ -130,6 +130,16 @@ def groups_of(part: Part, split: SplitName) -> np.ndarray:
     return groups
 
 
+def persons_of(task: Task, split: SplitName) -> np.ndarray | None:
+    """Return the person of each of a task's samples, part by part, or None if it names none."""
+    persons = []
+    for part in task:
+        if not isinstance(part, IndexedPart) or getattr(part.dataset, split).person is None:
+            return None
+        persons.append(getattr(part.dataset, split).person[part.rows[split]])
+    return np.concatenate(persons)
+
+
 def _hide_small_groups(groups: np.ndarray, min_count: int) -> np.ndarray:
     """Return the groups with "" in place of each that has fewer than `min_count` samples.
 

@@ -38,12 +38,14 @@ class TableRules:
         min_count: a schema that the run drafts names nothing that fewer rows have.
         stated: the user's schema, where no layout holds it. At a real site it is always the one
             that the site has approved.
+        is_private_site: whether no row may change how another is read or split, in any format.
     """
 
     layout: Layout | None = None
     hashed: HashedReading | None = None
     min_count: int = 1
     stated: Schema | None = None
+    is_private_site: bool = False
 
     @property
     def users_schema(self) -> Schema | None:
