@@ -61,7 +61,7 @@ class PolicyFile(_Section):
         files: how the site's files are written.
     """
 
-    schemas: Annotated[Names, Field(alias="schema")] = [SCHEMA_FILE]
+    schemas: Annotated[Names, Field(alias="schema", min_length=1)] = [SCHEMA_FILE]
     epsilon: Epsilon = DEFAULT_EPSILON
     lifetime_epsilon: Epsilon = 8.0
     exact: bool = False

@@ -48,7 +48,7 @@ class Site:
     def approved_schemas(self) -> list[Schema]:
         """Return the schemas that the policy names, or raise a `SiteError` if one is unreadable."""
         schemas = []
-        for name in self.policy.schemas or [policy_file.SCHEMA_FILE]:
+        for name in self.policy.schemas:
             path = self.folder / Path(name).expanduser()
             if not path.exists():
                 raise SiteError(

@@ -26,9 +26,8 @@ from faircfl.core.errors import UserError
 from faircfl.site.flags import add_site_folder, existing_site_folder
 from faircfl.site.log import size_text
 from server_app.flower_internals import LocalGrid
-from server_app.opening import begin
+from server_app.opening import OpenedRun, begin
 from server_app.session import session
-from server_app.table_rules import rules_for_sites
 
 NAME, NODE_ID = "this site", 2
 # One short period shows each kind of reply.
@@ -55,16 +54,19 @@ def main(args: argparse.Namespace) -> int:
     logging.getLogger("client_app.site.recording").setLevel(logging.ERROR)  # it is printed below
     # What the rehearsal makes of the data stays as private as the site's own folder.
     with tempfile.TemporaryDirectory(prefix=".check-", dir=folder) as name:
-        scratch = Path(name)
-        copy = _copy_of(site, scratch / "site")
-        plan = _plan(copy, scratch, args.overrides)
-        _check_files(plan, copy)
-        sent = _rehearse(plan, copy)
-    print(f"\nUnder method={plan.config.method['name']}, its first period would send:")
+        run = begin(_plan(site, Path(name), args.overrides), simulated=False)
+        _check_files(run.task, site)
+        sent = _rehearse(run, _copy_of(site, Path(name, "site")))
+    privacy = f"with noise for ε = {epsilon:g}" if (epsilon := _epsilon(run, site)) else "exact"
+    print(f"\nUnder method={run.config.method['name']}, {privacy}, its first period would send:")
     for entry in sent:
         print(printable(f"  {entry.request}, {size_text(entry.bytes or 0)}: {entry.text}"))
-    print("Nothing was sent. The site is ready to join.")
+    print("Nothing was sent, and no budget was spent. The site is ready to join.")
     return 0
+
+
+def _epsilon(run: OpenedRun, site: Site) -> float | None:
+    return approved_task(run.task, site).epsilon
 
 
 def _node_config(data: Path, folder: Path) -> dict[str, str]:
@@ -72,10 +74,10 @@ def _node_config(data: Path, folder: Path) -> dict[str, str]:
 
 
 def _copy_of(site: Site, folder: Path) -> Site:
-    """Return a site with the same rules and data, whose log and states are thrown away."""
+    """Return a site with the same rules and data, whose log and ledger are thrown away."""
     folder.mkdir()
-    (folder / policy_file.SCHEMA_FILE).write_text(schema_text(site.approved_schemas()[-1]), "utf-8")
-    policy = site.policy.model_copy(update={"schemas": [policy_file.SCHEMA_FILE]})
+    schemas = [str(site.folder / Path(name).expanduser()) for name in site.policy.schemas]
+    policy = site.policy.model_copy(update={"schemas": schemas})
     policy_file.write_policy_file(folder, policy)
     if (site.folder / split_key.FILE).exists():
         shutil.copy(site.folder / split_key.FILE, folder)
@@ -84,14 +86,16 @@ def _copy_of(site: Site, folder: Path) -> Site:
 
 def _plan(site: Site, scratch: Path, overrides: Sequence[str]) -> RunPlan:
     names_method = any(each.startswith(("method=", "experiment=")) for each in overrides)
-    own = [f"data.schema={site.folder / policy_file.SCHEMA_FILE}", f"output={scratch / 'run'}"]
+    schema = scratch / policy_file.SCHEMA_FILE
+    schema.write_text(schema_text(site.approved_schemas()[-1]), "utf-8")
+    own = [f"data.schema={schema}", f"output={scratch / 'run'}"]
     lines = [*([] if names_method else ["experiment=recommended"]), *overrides, *_REHEARSAL, *own]
     return compose(list({line.partition("=")[0]: line for line in lines}.values()))
 
 
-def _check_files(plan: RunPlan, site: Site) -> None:
+def _check_files(asked: SiteTask, site: Site) -> None:
     """Print a line for each period, and raise a `UserError` if any cannot be used."""
-    task = approved_task(SiteTask.for_sites(plan.config, rules_for_sites(plan.config)), site)
+    task = approved_task(asked, site)
     clients = site_client(task, site, run="check")
     if isinstance(streams := clients.unguarded, SiteStreams):
         _refuse_unreadable_files(streams)
@@ -122,12 +126,12 @@ def _refuse_unreadable_files(streams: SiteStreams) -> None:
         raise UserError("\n".join(problems))
 
 
-def _rehearse(plan: RunPlan, site: Site) -> list[Entry]:
+def _rehearse(run: OpenedRun, site: Site) -> list[Entry]:
     """Play a run with this one site, all in this process, and return the replies that it sent."""
     grid = LocalGrid({NODE_ID: remote_app({})}, _node_config(site.data, site.folder))
     failure = None
     try:
-        with session(begin(plan, simulated=False), Writer(), resume="", quiet=True) as current:
+        with session(run, Writer(), resume="", quiet=True) as current:
             current.run(grid)
     except UserError as error:
         failure = str(error).partition("\n")[0]

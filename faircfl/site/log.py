@@ -1,9 +1,14 @@
 """`faircfl site log` shows what a site has sent, and what it has refused or failed to do."""
 
 import argparse
+from collections.abc import Iterator
+from pathlib import Path
 
+from client_app.site.ledger import charges_of
 from client_app.site.log import FILE, Entry, read_entries
+from client_app.site.policy_file import read_policy_file
 from continual.data.names import printable
+from continual.privacy.budget import epsilon_of
 from faircfl.site.flags import SHORT_ID, add_site_folder, chosen_run, existing_site_folder
 
 
@@ -31,7 +36,24 @@ def main(args: argparse.Namespace) -> int:
             problems += entry.event in ("refused", "failed")
             size += entry.bytes or 0
     print(f"Replies sent: {replies:,}, {size_text(size)} in all. Refused or failed: {problems:,}.")
+    print(*map(printable, _spending(folder, run)), sep="\n")
     return 0
+
+
+def _spending(folder: Path, run: str | None) -> Iterator[str]:
+    """Yield a line for each period's privacy budget, over all runs even if one is named."""
+    charges = charges_of(folder)
+    periods = dict.fromkeys(each.period for each in charges if run in (None, each.run))
+    if not periods:
+        yield "No privacy budget has been spent. An exact run spends none, and promises nothing."
+        return
+    limit = read_policy_file(folder).lifetime_epsilon
+    yield f"Privacy budget spent on each period's rows, of lifetime_epsilon = {limit:g}:"
+    for period in periods:
+        own = [each for each in charges if each.period == period]
+        runs = ", ".join(dict.fromkeys(each.run[:SHORT_ID] for each in own))
+        spent = epsilon_of(max(each.total for each in own))
+        yield f"  {period}: ε = {spent:.2f}, charged {len(own)}× by run {runs}"
 
 
 def size_text(size: int) -> str:
