@@ -18,6 +18,7 @@ from benchmarks import (
     operating,
     overhead,
     own_files,
+    privacy,
     real_rounds,
     scale,
     scoring,
@@ -31,7 +32,7 @@ from benchmarks import (
 from continual.runtime import fallbacks
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
-NEED_TABLES = {"sites", "own-files", "next-year", "drift", "harm"}
+NEED_TABLES = {"sites", "own-files", "next-year", "drift", "harm", "privacy"}
 NEED_GPU = {"gpu-step", "gpu"}
 
 
@@ -50,6 +51,7 @@ def main() -> int:
         "scale": scale.main,
         "archive": archive.main,
         "leakage": lambda: leakage.main(emnist),
+        "privacy": lambda: privacy.main(emnist, args.tables, "runs/privacy"),
         "encoder": encoder.main,
         "sites": lambda: sites.main(args.tables, "runs/sites"),
         "own-files": lambda: own_files.main(args.tables),

@@ -3,6 +3,7 @@
 from client_app.hosted import HostedClients, require_data_to_stay, require_site_data
 from continual.building import make_setup, method_of
 from continual.data.scaling import require_describable
+from continual.data.scenario.parts import IndexedPart
 from continual.data.types import Spec, Streams
 from continual.runtime.devices import choose_device
 from faircfl.config import plugins
@@ -53,7 +54,7 @@ def check_simulation(config: Config, clients: HostedClients) -> None:
     _require_scored_samples(config, clients.unguarded)
     streams = clients.streams
     if config.epsilon:
-        require_describable(streams.spec)
+        _require_privately_describable(streams)
     capacity = max(config.scenario.max_classes or 0, streams.class_count)
     method_of(config).initial(make_setup(config, streams.spec, capacity))
 
@@ -64,6 +65,16 @@ def check_simulated_service(config: Config) -> None:
         raise UserError("service=true waits for new files of your own, so it needs a data.path")
     if config.train_alone:
         raise UserError("service=true needs a federation, but here each client trains alone")
+
+
+def _require_privately_describable(streams: Streams) -> None:
+    require_describable(streams.spec)
+    parts = (part for task in streams.tasks(streams.clients[0]) for part in task)
+    if streams.spec.table and any(isinstance(each, IndexedPart) and each.shift for each in parts):
+        raise UserError(
+            "Private training needs a table's columns in their places, and this scenario permutes "
+            "them. Use scenario.shift=split, or the table's own periods (data.task)."
+        )
 
 
 def _require_scored_samples(config: Config, streams: Streams) -> None:

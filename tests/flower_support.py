@@ -6,10 +6,12 @@ import time
 from pathlib import Path
 
 import pytest
+from network import schema_of
 from support import config_of, status
 
 from continual.data.export import write_sites
 from faircfl.config import plugins
+from faircfl.federation.local import AS_SIMULATED
 from faircfl.federation.proxy import find_nginx
 from server_app.store.stored_run import StoredRun
 
@@ -56,12 +58,22 @@ def deal_sites(folder, clients, tasks=2):
     return sorted(streams.clients)
 
 
+def approve_exact_runs(federation, sites):
+    """Lets each site send what it would in a simulation. Returns the run's settings for that."""
+    schema = sites.with_name("schema.yaml")
+    if not schema.exists():
+        schema_of([sites], schema)
+    for site in sites.iterdir():
+        federation.approve(site.name, schema, AS_SIMULATED)
+    return [f"data.schema={schema}", "privacy.exact=true"]
+
+
 def assert_same_as_local(federation, sites, folder):
     """Two rounds, the second on a new task, so that it replays from the state that nodes kept."""
     import faircfl
 
     overrides = [*ON_SITES, "scenario.clients=3", "scenario.clients_per_round=2"]
-    overrides.append("scenario.rounds=2")
+    overrides += ["scenario.rounds=2", *approve_exact_runs(federation, sites)]
     real, local = folder / "real", folder / "local"
     said = federation.flwr("run", str(ROOT), "--stream", run_config([*overrides, f"output={real}"]))
     assert status(real)["state"] == "finished", said

@@ -3,7 +3,15 @@
 import csv
 
 import pytest
-from flower_support import ON_SITES, ROOT, deal_sites, rounds, run_config, wait_until
+from flower_support import (
+    ON_SITES,
+    ROOT,
+    approve_exact_runs,
+    deal_sites,
+    rounds,
+    run_config,
+    wait_until,
+)
 from support import status
 
 from faircfl.federation.local import LocalFederation
@@ -14,15 +22,16 @@ from faircfl.federation.local import LocalFederation
 def test_the_run_outlasts_a_killed_node_a_late_one_new_data_and_a_killed_server(tmp_path):
     sites, run = tmp_path / "sites", tmp_path / "run"
     growing, steady, killed, late = names = deal_sites(sites, clients=4)
+    federation = LocalFederation(tmp_path, sites)
+    exact = approve_exact_runs(federation, sites)
     for name in names:
         (sites / name / "task-2.npz").rename(sites / name / "task-2.part")
-    overrides = [*ON_SITES, "strategy=everyone", "scenario.clients=3", "scenario.rounds=5"]
+    overrides = [*ON_SITES, *exact, "strategy=everyone", "scenario.clients=3", "scenario.rounds=5"]
 
     def wait_for_round(number):
         wait_until(lambda: status(run)["round"] >= number or status(run).get("error"), "a round")
         assert status(run)["error"] is None
 
-    federation = LocalFederation(tmp_path, sites)
     try:
         federation.start([growing, steady, killed])
         federation.register(late)

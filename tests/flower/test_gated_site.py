@@ -4,7 +4,15 @@ import hashlib
 import shutil
 
 import pytest
-from flower_support import ON_SITES, ROOT, deal_sites, rounds, run_config, wait_until
+from flower_support import (
+    ON_SITES,
+    ROOT,
+    approve_exact_runs,
+    deal_sites,
+    rounds,
+    run_config,
+    wait_until,
+)
 from support import status, write
 
 from client_app.site.log import read_entries
@@ -62,10 +70,11 @@ def test_changed_code_runs_only_once_the_site_has_approved_or_installed_it(tmp_p
         return note.read_text()
 
     federation = LocalFederation(tmp_path, tmp_path / "sites")
+    overrides += approve_exact_runs(federation, tmp_path / "sites")
     try:
         federation.start([site])
         policy = own / "policy.toml"
-        unapproved = policy.read_text() if policy.exists() else ""
+        unapproved = policy.read_text()
 
         start_and_be_refused(run)
         assert CHANGED in str(status(run)) and site in str(status(run))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from clinics import RIDGE, save_site, visits, weights
 from flower_routes import assert_only_the_fleet_api_is_open
-from flower_support import ROOT, rounds, run_config, wait_until
+from flower_support import ROOT, approve_exact_runs, rounds, run_config, wait_until
 from network import schema_of
 from support import run, status
 
@@ -66,8 +66,9 @@ def test_a_year_in_small(federation, tmp_path):
         return {each: each.stat().st_size for each in kept}
 
     schema = schema_of([sites], tmp_path / "schema.yaml", "data.label=ill")
+    exact = approve_exact_runs(federation, sites)
     run_id = start(
-        federation, *SETTINGS, schema, "service=true", "poll_seconds=10", f"output={folder}"
+        federation, *SETTINGS, *exact, "service=true", "poll_seconds=10", f"output={folder}"
     )
     wait_for("the first month", lambda now: now["model"] == 1)
     before, idle_since = sizes(), time.time()
@@ -87,8 +88,9 @@ def test_a_year_in_small(federation, tmp_path):
 
     save_site(sites, "b", 2, visits("b", 1))
     wait_for("the refusal", lambda now: now["sites"]["b"]["problem"])
-    assert "month-2 of b is a duplicate" in status(folder)["sites"]["b"]["problem"]
-    assert "the server says: b was left out" in federation.nodes["b"].output
+    assert "cannot use one of its files" in status(folder)["sites"]["b"]["problem"]
+    assert "month-2 of b is a duplicate" in federation.nodes["b"].output
+    assert "notice: b was left out" in federation.nodes["b"].output
     assert main(["status", str(folder)]) == 1
 
     federation.flwr("stop", str(run_id))

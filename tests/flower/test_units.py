@@ -13,8 +13,10 @@ from string import Template
 import pytest
 from flower_routes import REFUSED, call
 from flower_support import PATIENCE, ROOT, deal_sites, needs_nginx, rounds, wait_until
+from network import schema_of
 from support import blocks, status
 
+import faircfl
 from client_app.site import policy_file
 from faircfl.federation.processes import Service, family, free_ports, stop_processes
 from faircfl.federation.proxy import CONFIGURATION, LISTEN, find_nginx
@@ -94,6 +96,8 @@ class Machine:
         self._changes |= {
             "/usr/sbin/nginx": find_nginx(),
             "/tmp/site.key.pub": f"{self.etc}/site.key.pub",
+            "/tmp/schema.yaml": f"{self.home}/schema.yaml",
+            " -o faircfl": "",
             "chown faircfl ": "test -f ",
             "chown faircfl-proxy ": "test -f ",
             "server.example.org": "localhost",
@@ -101,7 +105,7 @@ class Machine:
             "8443": str(proxy),
             "9093": str(link),
             "9094": str(node),
-            "scenario.clients=3": "scenario.clients=1 method.features=16",
+            "scenario.clients=3": "scenario.clients=1",
             "scenario.rounds=2": "scenario.rounds=1",
         }
         path = os.pathsep.join([*PROGRAMS.values(), os.environ["PATH"]])
@@ -113,8 +117,9 @@ class Machine:
             (self.etc / file.name).write_text(replaced(file.read_text(), self._changes))
 
     def follow(self, words):
-        """The one block of the page that has these words."""
-        [block] = [text for text in blocks(ROOT / "docs/deployment.md", "sh") if words in text]
+        """The one block of the server's or the site's page that has these words."""
+        pages = (ROOT / "docs/deployment.md", ROOT / "docs/site.md")
+        [block] = [text for page in pages for text in blocks(page, "sh") if words in text]
         return self.run(["bash", "-ec", replaced(block, self._changes)])
 
     def run(self, command):
@@ -163,8 +168,10 @@ def machine(tmp_path):
 def test_the_documented_deployment_trains_behind_a_closed_door_after_a_renewal(machine, tmp_path):
     [site] = deal_sites(tmp_path / "sites", clients=1, tasks=1)
     shutil.copytree(tmp_path / "sites" / site, tmp_path / "srv/faircfl-data")
-    for step in ("-out ca.crt", "-out server.crt", "config.toml", "ssh-keygen"):
+    schema_of([tmp_path / "sites"], machine.home / "schema.yaml")
+    for step in ("-out ca.crt", "-out server.crt", "config.toml", "ssh-keygen", "/tmp/schema"):
         machine.follow(step)
+    assert "ready to join" in machine.follow("site check")
     machine.start("superlink", "Uvicorn running")
     machine.start("proxy", "start worker process ")
     machine.follow("supernode register")
@@ -189,4 +196,4 @@ def test_the_documented_deployment_trains_behind_a_closed_door_after_a_renewal(m
     assert [(r["trained"], r["failures"]) for r in rounds(machine.home / "run")] == [
         (["site-a"], [])
     ]
-    assert list((tmp_path / "var/lib/faircfl-site/state").iterdir())
+    assert faircfl.load_model(tmp_path / "var/lib/faircfl-site/state").classes

@@ -1,0 +1,190 @@
+"""A real site's ledger bounds what all runs together learn of the same rows."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from clinics import save_site, visits
+from network import RealSites, passing, resume_on, run_on, schema_of, site
+from support import records, status
+
+from client_app import wire
+from client_app.site.ledger import Ledger, charges_of
+from client_app.site.log import read_entries
+from continual.privacy.accounts import Overspent
+from continual.privacy.budget import epsilon_of
+from continual.state import State
+from faircfl import UserError
+from faircfl.cli import main
+
+SITES = ["experiment=recommended", "data=sites", "scenario.clients=2", "device=cpu"]
+
+
+class Federation:
+    """Two private sites, of which `a` has the policy that a test gives it."""
+
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / "a"
+        for name in "ab":
+            self.save(name, 1)
+        self.schema = schema_of([folder / "sites"], folder / "schema.yaml", "data.label=ill")
+
+    def save(self, name, month, table=None):
+        return save_site(self.folder / "sites", name, month, table)
+
+    def grid(self, intercept=passing, **rules):
+        nodes = {
+            number: site(
+                name,
+                self.folder / "sites" / name,
+                self.folder / name,
+                **{"exact": False, "split_key": "secret"} | (rules if name == "a" else {}),
+            )
+            for number, name in enumerate("ab", 2)
+        }
+        return RealSites(nodes, intercept)
+
+    def run(self, name, *lines, **options):
+        return run_on(self.grid(**options), self.folder / name, self.schema, *lines, base=SITES)
+
+    def totals(self):
+        return [(each.period, round(epsilon_of(each.total), 1)) for each in charges_of(self.home)]
+
+    def logged(self, event):
+        return [entry.text for entry in read_entries(self.home) if entry.event == event]
+
+
+@pytest.fixture
+def federation(tmp_path):
+    return Federation(tmp_path)
+
+
+def test_a_real_run_is_private_by_default_and_a_repeated_request_gets_the_same_bytes(federation):
+    def contents(reply):
+        arrays = [a.data for each in reply.content.array_records.values() for a in each.values()]
+        return wire.header_of(reply.content), arrays
+
+    compared = set()
+
+    def twice(message, deliver):
+        first, second = deliver(message), deliver(message)
+        assert contents(first) == contents(second)
+        compared.add(message.metadata.message_type)
+        return second
+
+    folder = federation.run("run", intercept=twice)
+    assert [record["failures"] for record in records(folder)] == [[]]
+    assert {"query.roll_call", "train", "evaluate"} <= compared
+    assert federation.totals() == [("month-1", 3.0)]
+    assert json.loads((folder / "run.json").read_text())["config"]["privacy"]["epsilon"] == 3
+
+
+def test_two_runs_with_one_seed_get_different_noise(federation):
+    sent = []
+
+    def watch(message, deliver):
+        reply = deliver(message)
+        if message.metadata.message_type == "train" and message.metadata.dst_node_id == 2:
+            sent.append([a.data for r in reply.content.array_records.values() for a in r.values()])
+        return reply
+
+    for name in ("first", "second"):
+        federation.run(name, intercept=watch)
+    assert len(sent) == 2 and sent[0] != sent[1]
+
+
+def test_a_site_whose_budget_is_used_up_declines_and_the_run_goes_on(federation, capsys):
+    # Two releases at 3 compose to 4.4 under zCDP, and three to 5.5.
+    for name in ("first", "second", "third"):
+        folder = federation.run(name, lifetime_epsilon=5)
+    assert federation.totals() == [("month-1", 3.0), ("month-1", 4.4)]
+    assert status(folder)["state"] == "finished" and records(folder)[0]["trained"] == ["b"]
+    assert "budget of some of its rows is used up" in status(folder)["sites"]["a"]["problem"]
+    assert "lifetime_epsilon = 5" in federation.logged("refused")[0]
+    capsys.readouterr()
+    assert main(["site", "log", str(federation.home)]) == 0
+    assert "month-1: ε = 4.41" in capsys.readouterr().out
+
+
+def test_a_correction_is_charged_on_top_and_putting_the_old_data_back_is_free(federation):
+    folder = federation.run("run")
+    for table in (visits("a", 7), visits("a", 1)):
+        federation.save("a", 1, table)
+        resume_on(federation.grid(), folder)
+    assert [record["trained"] for record in records(folder)] == [["a", "b"], ["a"], ["a"]]
+    assert federation.totals() == [("month-1", 3.0), ("month-1", 4.4)]
+
+
+@pytest.mark.parametrize(("shared", "total"), [(100, 4.4), (50, 3.0)])
+def test_a_file_with_most_of_a_charged_periods_rows_inherits_its_spending(
+    federation, shared, total
+):
+    federation.run("first")
+    (federation.folder / "sites/a/month-1.csv").unlink()
+    federation.save("a", 5, pd.concat([visits("a", 5)[shared:], visits("a", 1)[:shared]]))
+    federation.run("second")
+    assert federation.totals()[-1] == ("month-5", total)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "restored", "deleted with the log", "damaged"])
+def test_a_lost_ledger_stops_the_site(federation, loss):
+    folder, ledger = federation.run("run"), federation.home / "ledger.sqlite"
+    backup = shutil.copy(ledger, federation.folder)
+    federation.save("a", 2)
+    resume_on(federation.grid(), folder)
+    ledger.unlink()
+    if loss == "restored":
+        shutil.copy(backup, ledger)
+    elif loss == "damaged":
+        ledger.write_text("not a database, though long enough to be taken for one" * 9)
+    elif loss == "deleted with the log":
+        (federation.home / "log.jsonl").unlink()
+    for name in "ab":
+        federation.save(name, 3)
+    resume_on(federation.grid(), folder)
+    assert records(folder)[-1]["trained"] == ["b"]
+    assert "is lost or unusable" in status(folder)["sites"]["a"]["problem"]
+
+
+def test_the_server_can_lower_epsilon_and_can_neither_raise_nor_drop_it(federation):
+    federation.run("higher", "privacy.epsilon=5", epsilon=2)
+    federation.run("lower", "privacy.epsilon=0.5", epsilon=2)
+    assert [round(epsilon_of(each.rho), 6) for each in charges_of(federation.home)] == [2, 0.5]
+    assert "keeps to its own 2" in federation.logged("refused")[0]
+    with pytest.raises(UserError, match="a cannot join: it sends only private releases"):
+        federation.run("exact", "privacy.exact=true")
+    assert "set `exact = true`" in federation.logged("refused")[-1]
+
+
+def test_a_run_cannot_get_a_second_release_by_reading_the_rows_in_another_way(federation):
+    def with_other_length(message, deliver):
+        header = json.loads(wire.header_of(message.content))
+        header["task"]["data"]["length"] = 7
+        message.content[wire.HEADER]["json"] = json.dumps(header)
+        return deliver(message)
+
+    folder = federation.run("run")
+    federation.save("a", 2)
+    resume_on(federation.grid(intercept=with_other_length), folder)
+    assert federation.totals() == [("month-1", 3.0)]
+    assert "way of reading the data has changed" in federation.logged("refused")[0]
+
+
+def test_a_split_cannot_spend_more_than_its_budget(tmp_path):
+    class Rows:
+        content, sketch = "rows", ()
+
+    account = Ledger(tmp_path, "run", "settings", "data", 3, 8).account("May", Rows(), ["a"])
+
+    def spending(share):
+        return lambda noise: State({"x": noise.add(np.zeros(1), 1, share * account.rho)})
+
+    account.release("test", "first", 0.7, spending(0.7))
+    account.release("validation", "first", 1, spending(1))
+    with pytest.raises(Overspent):
+        account.release("test", "second", 0.4, spending(0.4))
+    with pytest.raises(Overspent):
+        account.release("test", "second", 0.3, spending(0.4))
+    account.release("test", "second", 0.3, spending(0.3))
