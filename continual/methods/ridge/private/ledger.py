@@ -49,7 +49,9 @@ class Ledger(Mapping[str, Moments]):
         earlier = self.tasks.get(client, {})
         self._memory.put(_release_key(client, task), sums.pack())
         if task in earlier:
-            stored = (self._memory.get(_release_key(client, each)) for each in earlier)
+            # The order of a stored mapping is not kept, and rounding depends on it.
+            keys = (_release_key(client, each) for each in sorted(earlier, key=int))
+            stored = map(self._memory.get, keys)
             parts = (Moments.of_release(NoisySums.of(each)) for each in stored)
             moments = Moments.pooled(parts, self._coordinates)
         elif earlier:

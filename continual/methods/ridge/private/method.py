@@ -242,7 +242,7 @@ class PrivateRidge(Method):
         if isinstance(coordinates, ImageCoordinates) and not self.edges:
             sums = sums.first(coordinates.frequencies)
         counts = np.bincount(sums.labels, sums.rows, setup.capacity)
-        tasks = (held for client in kept for held in ledger.tasks[client].values())
+        tasks = sorted(held for client in kept for held in ledger.tasks[client].values())
         worth = class_weights(tasks, counts) ** self.balance
         solution = solve(sums, worth, len(coordinates.centre))
         by_client = {client: each._asdict() for client, each in contributions.items()}
