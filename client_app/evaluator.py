@@ -113,6 +113,24 @@ class Evaluator:
         )
         return count_margins(np.concatenate(scores), labels, allowed)
 
+    def scores(self, agreement: Agreement, part: Part, split: SplitName, task: int) -> np.ndarray:
+        """Return the model's own scores for a part's samples, given the `task` that it is told."""
+        key, rows = self._score_whole(agreement, part, split, task)
+        return self._scores[key][rows]
+
+    def _score_whole(
+        self, agreement: Agreement, part: Part, split: SplitName, task: int
+    ) -> tuple[Hashable, np.ndarray | slice]:
+        """Return the key under which a part's scores are kept, and its rows among them."""
+        # One model scores a whole class in one pass, however many clients it was dealt to.
+        whole, rows = (part, slice(None)) if self._method.personal else undealt_whole(part, split)
+        key = (whole.key(split), task)
+        if key not in self._scores:
+            pieces = self._encoded(agreement, whole, split)
+            scores = [class_scores(self._predictor(), x, task) for x in pieces]
+            self._scores[key] = np.concatenate(scores)
+        return key, rows
+
     def _answered(
         self,
         agreement: Agreement,
@@ -139,13 +157,7 @@ class Evaluator:
         self, agreement: Agreement, part: Part, split: SplitName, task: int, allowed: Sequence[int]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores of a part's samples, and the best `allowed` class for each."""
-        # One model scores a whole class in one pass, however many clients it was dealt to.
-        whole, rows = (part, slice(None)) if self._method.personal else undealt_whole(part, split)
-        key = (whole.key(split), task)
-        if key not in self._scores:
-            pieces = self._encoded(agreement, whole, split)
-            scores = [class_scores(self._predictor(), x, task) for x in pieces]
-            self._scores[key] = np.concatenate(scores)
+        key, rows = self._score_whole(agreement, part, split, task)
         if (key, allowed) not in self._answers:
             deciding = self._scores[key]
             if self._calibration and allowed:

@@ -3,12 +3,17 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from client_app.evaluator import Evaluator
 from client_app.hosted import HostedClients, require_data_to_stay
 from client_app.jobs import exact_job, first_job
+from client_app.noisy_scorer import NoisyScorer, Scores, scores_row_by_row
 from client_app.protocol import (
     Agreement,
     CalibrateRequest,
@@ -18,6 +23,8 @@ from client_app.protocol import (
     EvaluationReply,
     Failure,
     Margins,
+    Model,
+    NoisyScores,
     PreviewRequest,
     Reply,
     ScoringRequest,
@@ -27,7 +34,7 @@ from client_app.protocol import (
     Turn,
 )
 from continual.building import build_setup
-from continual.data.types import Task
+from continual.data.types import Part, SplitName, Task
 from continual.methods.alone import MEMORY_FOLDER, Alone
 from continual.methods.base import Job, Method, Setup, Trained
 from continual.runtime import fallbacks
@@ -37,6 +44,8 @@ from continual.state import State
 from faircfl.core.errors import UserError
 
 SMALLEST_BATCH = 4  # of clients whose data and models are in memory together
+
+_ExactAnswer = Callable[[Evaluator, ScoringRequest, Reply[Any], str], Model]
 
 logger = logging.getLogger(__name__)
 
@@ -81,44 +90,78 @@ class Learner:
         reply.fallbacks = fallbacks.drain()
         return reply
 
-    def preview(self, request: PreviewRequest) -> Reply[Counts]:
+    def preview(self, request: PreviewRequest) -> Reply[Counts | NoisyScores]:
         """Count each client's correct answers on the task that it is about to train on."""
-        reply = Reply[Counts]()
-        evaluator = self._evaluator(request)
-        for client in request.clients:
-            with reply.catching(client):
-                self._use_personal_model(evaluator, request, reply, client)
-                tasks = self._tasks_met(request, client)
-                reply.answers[client] = evaluator.preview(request.agreement, tasks)
+        reply = Reply[Counts | NoisyScores]()
+        self._score(request, reply, self._preview)
         return reply
 
-    def calibrate(self, request: CalibrateRequest) -> Reply[Margins]:
+    def calibrate(self, request: CalibrateRequest) -> Reply[Margins | NoisyScores]:
         """Count each client's margins, under its personal model and under the shared one."""
-        reply, agreement = Reply[Margins](), request.agreement
-        evaluator = self._evaluator(request)
-        for client in request.clients:
-            with reply.catching(client):
-                tasks = self._tasks_met(request, client)
-                answer = Margins(margins={}, training=_training_counts(agreement, tasks))
-                if self._method.personal:
-                    self._use_personal_model(evaluator, request, reply, client)
-                    answer.margins["personal"] = evaluator.margins(agreement, tasks)
-                    evaluator.use(request.model, State())
-                if self._method.has_shared_model:
-                    answer.margins["shared"] = evaluator.margins(agreement, tasks)
-                reply.answers[client] = answer
+        reply = Reply[Margins | NoisyScores]()
+        self._score(request, reply, self._margins)
         return reply
 
-    def evaluate(self, request: EvaluateRequest) -> EvaluationReply[Evaluation]:
+    def evaluate(self, request: EvaluateRequest) -> EvaluationReply[Evaluation | NoisyScores]:
         """Count each client's correct answers on every task that it has met."""
-        reply = EvaluationReply[Evaluation]()
-        evaluator = self._evaluator(request)
-        for client in request.clients:
-            with reply.catching(client):
-                self._use_personal_model(evaluator, request, reply, client)
-                tasks = self._tasks_met(request, client)
-                reply.answers[client] = evaluator.evaluate(request.agreement, tasks)
+        reply = EvaluationReply[Evaluation | NoisyScores]()
+        self._score(request, reply, self._evaluation)
         return reply
+
+    def _score(self, request: ScoringRequest, reply: Reply[Any], exact: _ExactAnswer) -> None:
+        """Answer for each client: with noisy scores if they are wanted or required, or exactly."""
+        evaluator, policy = self._evaluator(request), self._clients.policy
+        for client, turn in request.clients.items():
+            with reply.catching(client):
+                if policy.is_private and (policy.is_real_site or turn.wanted is not None):
+                    reply.answers[client] = self._noisy_scores(evaluator, request, reply, client)
+                else:
+                    reply.answers[client] = exact(evaluator, request, reply, client)
+
+    def _preview(
+        self, evaluator: Evaluator, request: ScoringRequest, reply: Reply[Any], client: str
+    ) -> Counts:
+        self._use_personal_model(evaluator, request, reply, client)
+        return evaluator.preview(request.agreement, self._tasks_met(request, client))
+
+    def _margins(
+        self, evaluator: Evaluator, request: ScoringRequest, reply: Reply[Any], client: str
+    ) -> Margins:
+        agreement, tasks = request.agreement, self._tasks_met(request, client)
+        answer = Margins(margins={}, training=_training_counts(agreement, tasks))
+        if self._method.personal:
+            self._use_personal_model(evaluator, request, reply, client)
+            answer.margins["personal"] = evaluator.margins(agreement, tasks)
+            evaluator.use(request.model, State())
+        if self._method.has_shared_model:
+            answer.margins["shared"] = evaluator.margins(agreement, tasks)
+        return answer
+
+    def _evaluation(
+        self, evaluator: Evaluator, request: ScoringRequest, reply: Reply[Any], client: str
+    ) -> Evaluation:
+        self._use_personal_model(evaluator, request, reply, client)
+        return evaluator.evaluate(request.agreement, self._tasks_met(request, client))
+
+    def _noisy_scores(
+        self, evaluator: Evaluator, request: ScoringRequest, reply: Reply[Any], client: str
+    ) -> NoisyScores:
+        """Score the shared model. A method that has none may use a state that saw no exact row."""
+        method, agreement, own = self._method, request.agreement, State()
+        setup, _ = self._prepare(agreement)
+        if method.personal and not method.has_shared_model and not method.fits_exact_rows:
+            own = self._stored_state(reply, client, request.clients[client])
+        scores: Scores
+        if self._clients.policy.is_real_site:
+            predictor = method.predictor(setup, request.model, own)
+            scores = partial(scores_row_by_row, method, setup, predictor)
+        else:
+            if method.personal:
+                evaluator.use(request.model, own)
+            scores = partial(_cached_scores, evaluator, agreement)
+        choices = range(agreement.capacity) if method.answers_any_class else agreement.known
+        among = None if self._task.train_alone else choices
+        return NoisyScorer(self._clients, client, request, setup, scores, among).answer()
 
     def _job(self, request: TrainRequest, reply: Reply[Any], setup: Setup, client: str) -> Job:
         turn = request.clients[client]
@@ -185,7 +228,7 @@ class Learner:
                 self._method,
                 setup,
                 task.scored_split,
-                steering=task.steers_apart,
+                steering=task.steers_apart and not task.epsilon,  # or else it is noisy
                 grouped=task.setup.grouped,
                 own_labels=task.train_alone,
             )
@@ -202,6 +245,13 @@ class Learner:
             text = f"starts afresh, because its state {error}"
             reply.lost_states[client] = Failure(text=text, cause="state")
             return State()
+
+
+def _cached_scores(
+    evaluator: Evaluator, agreement: Agreement, part: Part, split: SplitName, task: int
+) -> Iterator[np.ndarray]:
+    """A simulation scores in batches, and only once for all the clients that share a class."""
+    yield evaluator.scores(agreement, part, split, task)
 
 
 def _training_counts(agreement: Agreement, tasks: dict[int, Task]) -> dict[int, int]:

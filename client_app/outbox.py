@@ -22,6 +22,9 @@ from client_app.protocol import (
     Hello,
     Margins,
     Model,
+    NoisyPeriod,
+    NoisyScores,
+    NoisyValues,
     Presence,
     Refusal,
     Reply,
@@ -106,6 +109,8 @@ def apply_rules(value: Sent, policy: Policy) -> Sent:
         Withheld: if a field has no rule, or its value breaks the policy.
     """
     kind, fields = type(value), vars(value)
+    if policy.is_private and policy.is_real_site and isinstance(value, Counts | Margins):
+        raise Withheld(f"a private site sends no exact {kind.__name__}")
     rules = next((RULES[base] for base in kind.__mro__ if base in RULES), {})
     if unruled := sorted(fields.keys() - rules.keys()):
         raise Withheld(f"the outbox has no rule for {kind.__name__}.{unruled[0]}")
@@ -130,8 +135,8 @@ def _each(values: Iterable[Model], policy: Policy) -> list[Model]:
     return [apply_rules(value, policy) for value in values]
 
 
-def _each_client(values: Mapping[str, Model], policy: Policy) -> dict[str, Model]:
-    return {client: apply_rules(value, policy) for client, value in values.items()}
+def _each_value(values: Mapping[str, Model], policy: Policy) -> dict[str, Model]:
+    return {key: apply_rules(value, policy) for key, value in values.items()}
 
 
 def _only_in_simulation(value: Model | None, policy: Policy) -> Model | None:
@@ -199,19 +204,23 @@ def _require_sound_counts(counts: Mapping[str, tuple[int, int]], policy: Policy)
     return _require_listed_labels(_require_large_cells(counts, policy), policy)
 
 
-def _require_sound_groups(groups: Mapping[str, Mapping[str, Any]], policy: Policy) -> Any:
+def _require_listed_groups(groups: Names, policy: Policy) -> Names:
     known = {"", *(policy.schema or Schema()).listed_groups}
+    if policy.is_real_site and not known.issuperset(groups):
+        raise Withheld("a group is not in the approved schema")
+    return groups
+
+
+def _require_sound_groups(groups: Mapping[str, Mapping[str, Any]], policy: Policy) -> Any:
     for counts in groups.values():
-        _require_large_cells(counts, policy)
-        if policy.is_real_site and not known.issuperset(counts):
-            raise Withheld("a group is not in the approved schema")
+        _require_listed_groups(_require_large_cells(counts, policy), policy)
     return _require_listed_labels(groups, policy)
 
 
 _REPLY_RULES: dict[str, Rule] = {
-    "answers": _each_client,
-    "errors": _each_client,
-    "lost_states": _each_client,
+    "answers": _each_value,
+    "errors": _each_value,
+    "lost_states": _each_value,
     "fallbacks": _without_causes_at_real_site,
 }
 _COUNT_RULES: dict[str, Rule] = {"counts": _require_sound_counts, "groups": _require_sound_groups}
@@ -275,6 +284,17 @@ RULES: dict[type, dict[str, Rule]] = {
         "gone": _unchanged,
     },
     Margins: {"margins": _merge_small_margin_bins, "training": _require_large_classes},
+    NoisyScores: {"periods": _each},
+    NoisyPeriod: {
+        "task": _unchanged,
+        "split": _unchanged,
+        "period": _unchanged,
+        "labels": _require_listed_labels,
+        "groups": _require_listed_groups,
+        "held": _require_listed_labels,
+        "releases": _each_value,
+    },
+    NoisyValues: {"values": _unchanged, "deviation": _unchanged, "round": _unchanged},
     Failure: {"text": _blank_at_real_site, "kind": _unchanged, "cause": _unchanged},
     Refusal: {"failure": _nested, "site": _unchanged},
     Acknowledgement: {},

@@ -30,6 +30,7 @@ from continual.data.history import TaskRecord
 from continual.data.names import MAX_CLASSES, MAX_NAME, has_control_character, printable
 from continual.data.tables.rules import TableRules
 from continual.data.types import Scaling, Spec
+from continual.privacy.score_shares import HeldOut
 from continual.privacy.small_cells import HeldBack
 from continual.state import State
 from faircfl.config.fields import Count, Epsilon
@@ -211,10 +212,20 @@ class TrainingTurn(Turn):
     corrects: bool = False  # whether the task's data replaces what the client has trained on
 
 
+class Wanted(Model):
+    """The server wants these releases of one split of a period; see `score_shares.SHARES`."""
+
+    task: TaskNumber
+    split: HeldOut
+    purposes: list[str]
+
+
 class ScoringTurn(Turn):
     """A turn at scoring also names the client's earlier tasks."""
 
     earlier_tasks: list[int]
+    # With this, the answer is `NoisyScores`. A private real site gives no other, even without it.
+    wanted: list[Wanted] | None = None
 
 
 class Request(Model):
@@ -511,6 +522,35 @@ class Margins(Model):
 
     margins: dict[Owner, dict[int, dict[int, tuple[Tally, Tally]]]]
     training: dict[int, Tally] = Field(default_factory=dict)  # its training samples, by class
+
+
+class NoisyValues(Model):
+    """These are the values of a `continual.privacy.scores.NoisyTable`."""
+
+    values: list[list[Annotated[float, Field(ge=-MAX_COUNT, le=MAX_COUNT)]]]
+    deviation: Annotated[float, Field(gt=0, le=MAX_COUNT)]
+    round: int  # in which they were drawn, which is an earlier one if they were asked for before
+
+
+class NoisyPeriod(Model):
+    """A noisy period holds the `Wanted` releases, and always the totals.
+
+    Its counts have a row for each of `labels` and a column for each of `groups`, held or not.
+    """
+
+    task: TaskNumber
+    split: HeldOut
+    period: Name | None
+    labels: Annotated[list[Name], Field(min_length=1, max_length=MAX_CLASSES)]
+    groups: Annotated[list[GroupName], Field(min_length=1)]
+    held: list[Name]  # the task's labels, as its noisy training counts tell them
+    releases: dict[Name, NoisyValues]
+
+
+class NoisyScores(Model):
+    """Under privacy, these take the place of `Counts`, `Evaluation` and `Margins`."""
+
+    periods: list[NoisyPeriod]
 
 
 Answer = TypeVar("Answer")

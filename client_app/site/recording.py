@@ -16,6 +16,7 @@ from client_app.protocol import (
     Failure,
     Hello,
     Margins,
+    NoisyScores,
     Presence,
     Refusal,
     Reply,
@@ -110,6 +111,9 @@ def _answer_phrase(answer: object) -> str:
         case Counts():
             by_group = " and group" if answer.groups else ""
             return f"counts of correct answers, by class{by_group}"
+        case NoisyScores():
+            periods = dict.fromkeys(each.period or f"task {each.task}" for each in answer.periods)
+            return f"noisy scores of {listed(periods)}" if periods else "no scores"
         case Margins():
             return "counts of validation samples by the model's confidence"
     return type(answer).__name__
