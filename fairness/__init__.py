@@ -5,6 +5,7 @@ Every score is a function of an evaluation log. `Tracker` scores a federation ro
 """
 
 from fairness.features import FEATURES, normalise, similarity
+from fairness.intervals import Intervals
 from fairness.log import (
     GROUP_LOG_HEADER,
     LOG_HEADER,
@@ -35,6 +36,7 @@ __all__ = [
     "LOG_HEADER",
     "Audit",
     "GroupRow",
+    "Intervals",
     "LogError",
     "Metric",
     "RoundScore",

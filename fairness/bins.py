@@ -13,6 +13,8 @@ import numpy as np
 from fairness.metrics import Metric
 
 _AFFIRMATIVE = ("1", "+1", "yes", "y", "true", "positive", "pos")
+# With ten noisy bins, fewer samples than this would put a deviation of over 0.1 on AUROC.
+LEAST_SAMPLES_PER_NOISE = 10
 
 # One client's bins hold, for each of the two labels, the number of its samples in each bin.
 Bins = Sequence[Mapping[int, int]]
@@ -33,7 +35,7 @@ DETECTION_METRICS = {
 }
 
 
-def detection(clients: Iterable[Bins], positive: int) -> Detection:
+def detection(clients: Iterable[Bins], positive: int, noise: float = 0.0) -> Detection:
     """Compute the figures of some clients' samples together.
 
     For AUROC, two samples in one bin count as tied.
@@ -41,15 +43,19 @@ def detection(clients: Iterable[Bins], positive: int) -> Detection:
     Args:
         clients: each client's bins.
         positive: which of the two labels is the positive one, 0 or 1.
+        noise: the deviation of the privacy noise on each bin of all the clients together. If a
+            label's samples are lost in it, all figures are undefined.
     """
     pooled: tuple[Counter[int], ...] = (Counter(), Counter())
     for bins in clients:
         for counter, counts in zip(pooled, bins, strict=True):
             counter.update(counts)
     # The bins run from the surest negative answer to the surest positive one.
-    numbers = sorted(pooled[0] | pooled[1], reverse=positive == 0)
+    numbers = sorted({*pooled[0], *pooled[1]}, reverse=positive == 0)
     positives = np.array([pooled[positive][number] for number in numbers], dtype=np.float64)
     negatives = np.array([pooled[1 - positive][number] for number in numbers], dtype=np.float64)
+    if min(positives.sum(), negatives.sum()) < LEAST_SAMPLES_PER_NOISE * noise:
+        return Detection(None, None, None)
     answered_second = np.array(numbers) > 0
     answered_positive = answered_second if positive == 1 else ~answered_second
     true_positives = positives[answered_positive].sum()
@@ -74,4 +80,4 @@ def usual_positive(labels: Sequence[str], clients: Iterable[Bins]) -> str:
 
 
 def _ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
+    return float(np.clip(part / whole, 0, 1)) if whole > 0 else None

@@ -6,6 +6,7 @@ from enum import StrEnum
 from faircfl.core.limits import MAX_GROUPS
 from fairness.figures import constant_accuracy
 from fairness.log import FEW_TEST_SAMPLES, GROUP
+from fairness.noise import FRESH, is_noisy
 from fairness.tables import LogTables
 from fairness.wording import NO_GAP, uncompared_sentence
 
@@ -25,6 +26,7 @@ class Doubt(StrEnum):
     FEW_SAMPLES = "few samples"
     STARVED_CLIENTS = "starved"
     MISSING_CLASSES = "partial"
+    STANDING_COUNTS = "standing"
 
 
 def find_doubts(tables: LogTables) -> dict[Doubt, str]:
@@ -33,6 +35,12 @@ def find_doubts(tables: LogTables) -> dict[Doubt, str]:
 
 
 def _about_accuracy(tables: LogTables) -> Iterator[tuple[Doubt, str]]:
+    if is_noisy(tables.final) and (standing := int((~tables.final[FRESH]).sum())):
+        yield (
+            Doubt.STANDING_COUNTS,
+            f"{standing:,} of {len(tables.final):,} client classes were last scored under an "
+            "earlier model, so what has changed since is in no figure or interval.",
+        )
     accuracy = tables.summary.average_accuracy
     constant = constant_accuracy(tables)
     if accuracy is not None and constant is not None and accuracy < constant + LEAST_LEAD:
@@ -58,7 +66,7 @@ def _about_groups(tables: LogTables) -> Iterator[tuple[Doubt, str]]:
     if tables.gap.uncompared:
         yield Doubt.INCOMPLETE_GAP, uncompared_sentence(tables.gap.uncompared)
     ungrouped = tables.final_log.query("group == ''")["total"].sum()
-    if ungrouped:
+    if ungrouped > 0:
         yield (
             Doubt.SAMPLES_WITHOUT_GROUP,
             f"{ungrouped:,} test samples have no group, and are in no gap.",
@@ -78,7 +86,7 @@ def _about_fairness(tables: LogTables) -> Iterator[tuple[Doubt, str]]:
         yield (
             Doubt.FEW_SAMPLES,
             f"{few} of {len(samples)} client classes have fewer than {FEW_TEST_SAMPLES} test "
-            f"samples (the fewest is {samples.min()}), so DAF and DFF are mostly noise.",
+            f"samples (the fewest is {max(samples.min(), 0)}), so DAF and DFF are mostly noise.",
         )
     clients = tables.clients
     starved = int(((clients["selections"] == 0) & (clients["rounds"] > 0)).sum())

@@ -16,7 +16,9 @@ from fairness.arrays import Bools, Columns, Floats, Ints, Records, divide, none_
 from fairness.features import FEATURES, feature_table
 from fairness.log import GROUP, MAX_NUMBER
 from fairness.metrics import Metric
-from fairness.scores import RoundScore, relative_drop, round_ratios
+from fairness.noise import DEVIATIONS, FRESH, estimate, is_noisy
+from fairness.noisy_outcomes import noisy_outcomes
+from fairness.scores import SCORES, RoundScore, relative_drop, round_ratios
 from fairness.thresholds import Thresholds
 from fairness.timelines import Timelines, run_starts
 
@@ -47,6 +49,11 @@ _PAIR_RECORD = np.dtype(
         ("correct", np.int64),
         ("total", np.int64),
         ("initial_accuracy", np.float64),  # at its last evaluation within `class_task`
+        ("accuracy", np.float64),
+        # Only a log with noise fills these deviations: of the counts, and of the initial accuracy.
+        ("score_noise", np.float64),
+        ("total_noise", np.float64),
+        ("initial_noise", np.float64),
     ]
 )
 # A selection is kept as client × this + round, so that one sorted array holds everybody's.
@@ -114,6 +121,14 @@ def round_score_at(log: Columns, history: Columns, rounds: Columns, position: in
         dff=none_if_nan(rounds["dff"][position]),
         informative=bool(rounds["informative"][position]),
         rows=rows_of_round(log),
+        intervals={
+            score: (
+                float(rounds[f"{score}_low"][position]),
+                float(rounds[f"{score}_high"][position]),
+            )
+            for score in SCORES
+            if is_noisy(log) and not np.isnan(rounds[score][position])
+        },
     )
 
 
@@ -220,14 +235,24 @@ class Engine:
         rows = {key: values[log_rows] for key, values in log.items() if key != GROUP}
         for key in ("correct", "total"):
             rows[key] = np.add.reduceat(log[key][order], starts)
+        if is_noisy(log):
+            rows |= {
+                key: np.sqrt(np.add.reduceat(log[key][order] ** 2, starts)) for key in DEVIATIONS
+            }
+            rows[FRESH] = np.logical_and.reduceat(log[FRESH][order], starts)
 
         pairs = Timelines(self.pairs, pair_ids[log_rows])
         is_new = pairs.is_first & (pairs.stored("class_task") == 0)
         class_task = pairs.last_where("class_task", rows["task"], is_new)
         pairs.store("class_task", class_task)
 
-        accuracy = rows["correct"] / rows["total"]
         of_earlier_task = class_task < rows["task"]
+        if is_noisy(log):
+            accuracy = estimate(rows).accuracy
+            rows |= _noise_columns(rows, pairs, of_earlier_task)
+        else:
+            accuracy = rows["correct"] / rows["total"]
+        pairs.store("accuracy", accuracy)
         initial = pairs.last_where("initial_accuracy", accuracy, ~of_earlier_task)
         pairs.store("initial_accuracy", initial)
 
@@ -263,7 +288,10 @@ class Engine:
         number = outcomes["round"][first_outcomes]
         task = outcomes["task"][first_outcomes]
         selected = outcomes["selected"][first_outcomes] & (number > 0)
-        accuracy = sum_over_classes(outcomes["correct"]) / sum_over_classes(outcomes["total"])
+        noisy = noisy_outcomes(outcomes, evaluation_codes) if is_noisy(outcomes) else {}
+        accuracy = noisy.get("accuracy")
+        if accuracy is None:
+            accuracy = sum_over_classes(outcomes["correct"]) / sum_over_classes(outcomes["total"])
         drops = outcomes["forgetting"]
         earlier_classes = sum_over_classes(~np.isnan(drops))
         forgetting = divide(sum_over_classes(np.nan_to_num(drops)), earlier_classes)
@@ -278,6 +306,8 @@ class Engine:
 
         was_present = (clients.previous("last_round", number) == number - 1) & ~is_new
         change = np.where(was_present, accuracy - clients.previous("accuracy", accuracy), np.nan)
+        if noisy:
+            noisy["accuracy_change"][~was_present] = np.nan
         all_unchanged = sum_over_classes(outcomes["unchanged"]) == evaluated
 
         rounds = clients.running_sum("rounds", number > 0)
@@ -299,6 +329,7 @@ class Engine:
             "evaluated": evaluated,
             "still": all_unchanged & (evaluated_before == evaluated),
             **dict(zip(FEATURES, features.T, strict=True)),
+            **noisy,
         }
 
     def _advance_features(
@@ -347,6 +378,16 @@ class Engine:
 
         end, middle, start = position(0), position(1), position(2)
         return (end - middle) - (middle - start)
+
+
+def _noise_columns(rows: Columns, pairs: Timelines, of_earlier_task: Bools) -> Columns:
+    """Return what `noisy_outcomes` needs of each class: its noise, and its counts before."""
+    noise = estimate(rows).deviation
+    initial = pairs.last_where("initial_noise", noise, ~of_earlier_task)
+    columns = {"noise": noise, "initial_noise": pairs.store("initial_noise", initial)}
+    for key in ("correct", "total"):
+        columns[f"previous_{key}"] = pairs.before(key, rows[key])
+    return columns | {f"previous_{key}": pairs.previous(key, rows[key]) for key in DEVIATIONS}
 
 
 def _round_table(history: Columns, thresholds: Thresholds) -> Columns:

@@ -14,6 +14,7 @@ import numpy as np
 from faircfl.core.errors import UserError
 from fairness.design import Design
 from fairness.metrics import Metric, final_metric
+from fairness.noise import is_noisy
 from fairness.summary import pooled_accuracy
 from fairness.tables import LogTables
 
@@ -48,7 +49,7 @@ def pooled_balanced_accuracy(tables: LogTables) -> float | None:
     if design.choice == "unnamed":
         return None
     counts = final.assign(label=final["class"].map(tables.class_labels))
-    if design.clients_share_samples:
+    if design.clients_share_samples and not is_noisy(counts):
         # A returning label has other samples in each task. Its classes' names cannot tell them
         # apart, since a client that lacked it in 1997 logs the samples of 1998 as plain `yes`.
         labels_return = counts.duplicated(["client", "label"]).any()
@@ -73,7 +74,7 @@ def average_incremental_accuracy(tables: LogTables) -> float:
 def final_pooled_accuracy(tables: LogTables) -> float | None:
     """Return summed `correct` over summed `total` of every client's last evaluation."""
     final = tables.final
-    return final["correct"].sum() / final["total"].sum() if len(final) else None
+    return pooled_accuracy(final.assign(all=0), ["all"]).iloc[0] if len(final) else None
 
 
 @final_metric("Peak forgetting", higher_is_better=False, unit="points")
@@ -103,6 +104,7 @@ def constant_accuracy(tables: LogTables) -> float | None:
     labels = final["class"].map(tables.class_labels)
     if labels.nunique() < 2 or choice == "unnamed":
         return None
+    final = final.assign(total=final["total"].clip(lower=1))  # noise can make one 0 or negative
     # A row's weight is what it adds to its client's average accuracy if all of it is right.
     task_samples = final.groupby(["client", "class_task"])["total"].transform("sum")
     task_count = final.groupby("client")["class_task"].transform("nunique")

@@ -10,9 +10,9 @@ import pandas as pd
 from fairness.arrays import plain_rows
 from fairness.design import Design
 from fairness.log import FEW_TEST_SAMPLES, GROUP
+from fairness.noise import TAIL, TOTAL_NOISE, Z_95 as Z_95, estimate, is_noisy, sum_counts
 
-_TAIL = 0.025
-Z_95 = NormalDist().inv_cdf(1 - _TAIL)
+LEAST_CLEAR_TOTAL = 2.5  # in deviations of its noise; a smaller one may be of no samples at all
 
 # This gives, for each label that some group has no test sample of, those groups.
 Uncompared = dict[str, list[str]]
@@ -50,11 +50,16 @@ def group_counts(rows: pd.DataFrame, by: list[str], design: Design | None = None
     The `rows` are a log's, with a column `label` added. Those whose group is unknown are left out,
     and the result is sorted. A sample that is tested several times is no more evidence than one:
     where the `design` repeats samples, `total` counts each once, and `correct` keeps the share that
-    was right.
+    was right. Noisy counts are made possible, and get a column `noise`, their accuracy's deviation.
     """
     known = rows[rows[GROUP] != ""]
     keys = [*by, "label", GROUP]
-    counts = known.groupby(keys)[["correct", "total"]].sum()
+    counts = sum_counts(known, keys)
+    if is_noisy(counts):
+        counts = counts[counts["total"] > LEAST_CLEAR_TOTAL * counts[TOTAL_NOISE]]
+        found, total = estimate(counts), counts[["total"]]
+        noise = found.deviation + found.bias / Z_95
+        return total.assign(correct=found.accuracy * total["total"], noise=noise).reset_index()
     if design and (design.clients_share_samples or design.tasks_share_samples):
         # Rows that agree in `sample_keys` were tested on the same samples.
         sample_keys = list(keys)
@@ -92,11 +97,16 @@ def gaps(counts: pd.DataFrame, by: str, labels: Iterable[str] = ()) -> pd.DataFr
     cells = _comparable(counts, by)
     cells["later_groups"] = cells.groupby([by, "label"]).cumcount(ascending=False)
     pairs = cells.groupby(by)["later_groups"].transform("sum")
-    z = pairs.map({count: NormalDist().inv_cdf(1 - _TAIL / count) for count in pairs.unique()})
+    z = pairs.map({count: NormalDist().inv_cdf(1 - TAIL / count) for count in pairs.unique()})
     cells["accuracy"] = cells["correct"] / cells["total"]
     low, high = wilson_interval(cells["accuracy"], cells["total"], z.astype(float))
     cells["margin_below"] = cells["accuracy"] - low
     cells["margin_above"] = high - cells["accuracy"]
+    if "noise" in cells:
+        noise = z.astype(float) * cells["noise"]
+        below, above = (np.hypot(cells[side], noise) for side in ("margin_below", "margin_above"))
+        cells["margin_below"] = np.minimum(below, cells["accuracy"])
+        cells["margin_above"] = np.minimum(above, 1 - cells["accuracy"])
 
     table = _widest_gaps(cells, by)
     table["small"] = cells.groupby(by)["total"].min() < FEW_TEST_SAMPLES

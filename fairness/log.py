@@ -11,6 +11,7 @@ import pandas as pd
 
 from faircfl.core.errors import LogError as LogError
 from fairness.arrays import Bools, Ints
+from fairness.noise import DEVIATIONS, FRESH, NOISE_COLUMNS, is_noisy
 
 COLUMNS = ("round", "client", "task", "selected", "class", "correct", "total")
 GROUP = "group"
@@ -65,6 +66,56 @@ class GroupRow(NamedTuple):
     group: str
 
 
+class NoisyRow(NamedTuple):
+    """A noisy row is a `Row` whose counts hold privacy noise, and so may be 0 or negative.
+
+    Attributes:
+        round, client, task, selected, label, correct, total: as in `Row`.
+        score_noise, total_noise: the deviations of the noise; see `fairness.noise`.
+        fresh: whether the counts are of this round's model. If not, earlier ones stand.
+    """
+
+    round: int
+    client: str
+    task: int
+    selected: bool
+    label: str
+    correct: int
+    total: int
+    score_noise: float
+    total_noise: float
+    fresh: bool
+
+
+class NoisyGroupRow(NamedTuple):
+    """This is the part of a `NoisyRow` that belongs to one `group` of people."""
+
+    round: int
+    client: str
+    task: int
+    selected: bool
+    label: str
+    correct: int
+    total: int
+    group: str
+    score_noise: float
+    total_noise: float
+    fresh: bool
+
+
+AnyRow = Row | GroupRow | NoisyRow | NoisyGroupRow
+
+
+def column_names(grouped: bool, noisy: bool) -> tuple[str, ...]:
+    """Return a log's columns, in the order of its rows' fields."""
+    return (*COLUMNS, *([GROUP] if grouped else []), *(NOISE_COLUMNS if noisy else ()))
+
+
+def log_header(grouped: bool, noisy: bool) -> str:
+    """Return the first line of a log."""
+    return ",".join(column_names(grouped, noisy)) + "\n"
+
+
 def escape_name(name: str) -> str:
     """Put an apostrophe before a name that a spreadsheet would run, or the reader would tidy."""
     return "'" + name if _needs_escape(name) else name
@@ -77,7 +128,7 @@ def unescape_name(cell: str) -> str:
     return _tidy(cell)
 
 
-def format_rows(rows: Iterable[Row | GroupRow]) -> str:
+def format_rows(rows: Iterable[AnyRow]) -> str:
     """Return the CSV lines, without a header, that `read_log` reads back as exactly these rows."""
     return "".join(map(_line, rows))
 
@@ -97,22 +148,31 @@ def check_log(log: pd.DataFrame, name: str = "the log", unit: str = "row") -> pd
         unit: what an error calls an entry of the table's index, such as "row" or "line".
 
     Returns:
-        The seven columns, and any `group`, in round order, without the rows whose total is 0.
+        The seven columns, and any `group` and noise, in round order. Exact rows whose total is 0
+        are left out.
 
     Raises:
         LogError: for the first row that breaks a rule.
     """
-    missing = [column for column in COLUMNS if column not in log.columns]
+    noisy = any(column in log.columns for column in DEVIATIONS)
+    missing = [column for column in column_names(False, noisy) if column not in log.columns]
     if missing:
         raise LogError(f"{name} has no column named {', '.join(missing)}")
     table = log[list(COLUMNS)]
     if GROUP in log.columns:
         table = table.assign(group=log[GROUP].astype("str").where(log[GROUP].notna(), ""))
+    if noisy:
+        table = table.assign(**{column: log[column] for column in NOISE_COLUMNS})
     _Rules(table, name, unit).check_cells()
 
     types = {column: "str" if column in NAME_COLUMNS else "int64" for column in COLUMNS}
     table = table.astype(types).astype({"selected": bool})
-    table = table[table["total"] > 0].sort_values("round", kind="stable")
+    if noisy:
+        table = table.astype(dict.fromkeys(DEVIATIONS, "float64") | {FRESH: "int64"})
+        table = table.astype({FRESH: bool})
+    else:
+        table = table[table["total"] > 0]
+    table = table.sort_values("round", kind="stable")
     _Rules(table, name, unit).check_rows()
     return table.reset_index(drop=True)
 
@@ -128,6 +188,11 @@ class _Rules:
     def check_cells(self) -> None:
         """Refuse an empty cell, and a number that is not whole or out of its range."""
         ranges = {"task": (1, MAX_NUMBER), "selected": (0, 1)}
+        if is_noisy(self.table):
+            ranges |= dict.fromkeys(("correct", "total"), (-MAX_NUMBER, MAX_NUMBER))
+            self._check_whole(FRESH, 0, 1)
+            for column in DEVIATIONS:
+                self._check_deviation(column)
         for column in COLUMNS:
             self._check_filled(column)
             if column not in NAME_COLUMNS:
@@ -137,7 +202,8 @@ class _Rules:
         """Refuse rows that contradict themselves or each other. They must be in round order."""
         correct, total = self.table["correct"].to_numpy(), self.table["total"].to_numpy()
         self._refuse(
-            correct > total, lambda row: f"correct ({correct[row]}) is above total ({total[row]})"
+            (correct > total) & (not is_noisy(self.table)),
+            lambda row: f"correct ({correct[row]}) is above total ({total[row]})",
         )
         clients = pd.factorize(self.table["client"])[0]
         positions = pd.Series(np.arange(len(self.table)))
@@ -168,6 +234,14 @@ class _Rules:
                 f"{column} is {cells.iloc[row]}, but must be a whole number "
                 f"from {lowest} to {highest:,}"
             ),
+        )
+
+    def _check_deviation(self, column: str) -> None:
+        cells = self.table[column]
+        values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=np.float64)
+        self._refuse(
+            ~((values >= 0) & (values <= MAX_NUMBER)),
+            lambda row: f"{column} is {cells.iloc[row]}, but must be from 0 to {MAX_NUMBER:,}",
         )
 
     def _check_distinct(self, clients: Ints, positions: "pd.Series[int]") -> None:
@@ -211,15 +285,16 @@ class _Rules:
         return f"client {self.table['client'].iloc[row]!r} in round {self.table['round'].iloc[row]}"
 
 
-def _line(row: Row | GroupRow) -> str:
+def _line(row: AnyRow) -> str:
     line = (
         f"{row.round},{_cell(row.client)},{row.task},{int(row.selected)},"
         f"{_cell(row.label)},{row.correct},{row.total}"
     )
-    if not isinstance(row, GroupRow):
-        return f"{line}\n"
-    group = _cell(row.group) if row.group else ""
-    return f"{line},{group}\n"
+    if isinstance(row, GroupRow | NoisyGroupRow):
+        line += "," + (_cell(row.group) if row.group else "")
+    if isinstance(row, NoisyRow | NoisyGroupRow):
+        line += f",{row.score_noise},{row.total_noise},{int(row.fresh)}"
+    return f"{line}\n"
 
 
 def _escape_text(cell: Any) -> Any:

@@ -12,13 +12,13 @@ from faircfl.core.errors import UserError
 UNDEFINED = "–"
 # The tables and the JSON have these names already, besides those of the built-in metrics.
 _RESERVED = re.compile(
-    r"(daf|dff)(_s08|_informative.*|_s08_informative.*)?|.*_task\d+|bytes(_up|_down)?|gain"
+    r"(daf|dff)(_low|_high|_s08|_informative.*|_s08_informative.*)?|.*_task\d+|bytes(_up|_down)?|gain"
     r"|gap(_low|_high|_has_small_group|_uncompared)?"
     r"|setting|group|data|scenario|method|strategy|control|seed"
     r"|run|steer_on|evaluate_on|seconds|steps|relative_accuracy|sensitivity|precision|auroc|lower"
     r"|round|task|clients|accuracy|worst_accuracy|still|uniform|informative|caution"
     r"|metric|value|rounds|client_accuracy|temporal_(accuracy|worst_client|transfer|fairness)"
-    r"|informative_rounds|unmeasured|groups|thresholds|warnings|positive|periods"
+    r"|informative_rounds|unmeasured|groups|thresholds|warnings|positive|periods|intervals"
 )
 
 Unit = Literal["", "%", "points"]

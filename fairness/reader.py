@@ -12,6 +12,7 @@ import pandas as pd
 from faircfl.core.delimited import MAX_HEADER_LINE, DelimitedFile, Row, column_name, find_header
 from faircfl.core.errors import LogError
 from fairness.log import COLUMNS, GROUP, MAX_NUMBER, NAME_COLUMNS, check_log, unescape_name
+from fairness.noise import DEVIATIONS, FRESH, NOISE_COLUMNS
 
 MAX_LOG_BYTES = 512 * 2**20
 _RECORDS_PER_CHUNK = 50_000
@@ -30,7 +31,7 @@ def read_log(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
         encoding: the file's encoding, if it is not UTF-8, UTF-16 or UTF-32.
 
     Returns:
-        The seven columns, and any `group`, in round order, without the rows whose total is 0.
+        The seven columns, and any `group` and noise, as `check_log` returns them.
         Client and class names stay text, so `007` and `7` differ.
 
     Raises:
@@ -60,12 +61,18 @@ def parse_log(data: bytes, name: str = "the log", encoding: str | None = None) -
         problem = f"missing column {', '.join(missing)}" if cells else "the file is empty"
         rule = f"A log names {', '.join(COLUMNS)} in one of its first {MAX_HEADER_LINE} rows"
         raise source.refusal(line, f"{problem}. {rule}")
-    for column in (*COLUMNS, GROUP):
+    for column in _known_columns(header):
         if header.count(column) > 1:
             raise source.refusal(line, f"two columns are named {column}")
     rows = source.data_rows(header, rows, needed=max(map(header.index, COLUMNS)) + 1)
     chunks = [_parse_chunk(cells, lines, header, source) for cells, lines in _chunks(rows)]
     return check_log(pd.concat(chunks), name, unit="line")
+
+
+def _known_columns(header: Sequence[str]) -> list[str]:
+    """Return the columns that are read. Without a column of noise, one named `fresh` is not."""
+    noise = NOISE_COLUMNS if set(DEVIATIONS).intersection(header) else ()
+    return [column for column in (*COLUMNS, GROUP, *noise) if column in header]
 
 
 def _header_fit(cells: Sequence[str]) -> int:
@@ -91,12 +98,11 @@ def _parse_chunk(
 ) -> pd.DataFrame:
     """Turn one of `_chunks` into a table that is indexed by line number."""
     columns: dict[str, Any] = {}
-    names = (*COLUMNS, GROUP) if GROUP in header else COLUMNS
-    for column in names:
+    for column in _known_columns(header):
         texts = np.fromiter(cells[header.index(column) :: len(header)], object, len(lines))
         # A log repeats few distinct cells, so each is parsed once.
         codes, distinct = pd.factorize(texts)
-        values: list[str | int] = []
+        values: list[str | float] = []
         for code, text in enumerate(distinct):
             try:
                 values.append(_parse_cell(text, column))
@@ -104,11 +110,12 @@ def _parse_chunk(
                 line = lines[int(np.argmax(codes == code))]
                 raise source.refusal(line, f"{column} {error}") from None
         dtype = "str" if column in NAME_COLUMNS else "int64"
+        dtype = "float64" if column in DEVIATIONS else dtype
         columns[column] = pd.array(values, dtype=dtype)[codes]
     return pd.DataFrame(columns, index=np.array(lines, dtype=np.int64))
 
 
-def _parse_cell(cell: str, column: str) -> str | int:
+def _parse_cell(cell: str, column: str) -> str | float:
     """Return the name or the number in a cell.
 
     Raises:
@@ -121,8 +128,12 @@ def _parse_cell(cell: str, column: str) -> str | int:
         raise ValueError("is empty")
     if column in NAME_COLUMNS:
         return unescape_name(cell)
-    if column == "selected" and text in _FLAGS:
+    if column in ("selected", FRESH) and text in _FLAGS:
         return _FLAGS[text]
+    if column in DEVIATIONS:
+        if not _NUMBER.fullmatch(text):
+            raise ValueError(f"is {cell[:40]!r}, but must be a number")
+        return float(text.replace(",", "."))
     return _parse_whole_number(cell, column)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fairness.arrays import Bools, Columns, Floats, Ints, divide, none_if_nan
 from fairness.features import DECIMALS, FEATURES, cosines, directions, similarity
+from fairness.noise import FRESH, Z_95
 from fairness.thresholds import Thresholds
 
 # Pairs held at once: few enough to stay in the processor's cache, whatever the federation's size.
@@ -45,11 +46,18 @@ def fair_ratio(
     return none_if_nan(fair_ratios(table, values, thresholds or Thresholds())[0, 0])
 
 
-def fair_ratios(features: Floats, outcomes: Floats, thresholds: Thresholds) -> Floats:
+def fair_ratios(
+    features: Floats,
+    outcomes: Floats,
+    thresholds: Thresholds,
+    noise: Floats | None = None,
+    z: float = 0.0,
+) -> Floats:
     """Compute `fair_ratio` for many rounds and kinds of outcome, without holding a whole matrix.
 
     `features` is (rounds, n, 6) and `outcomes` (kinds, rounds, n). The result is (kinds, rounds),
-    NaN where undefined.
+    NaN where undefined. With `noise`, the deviation of each outcome, every pair's difference is
+    taken to be larger by `z` of its own deviations.
     """
     kinds, rounds, clients = outcomes.shape
     unit = directions(features)
@@ -66,19 +74,36 @@ def fair_ratios(features: Floats, outcomes: Floats, thresholds: Thresholds) -> F
         eligible[:, :, :side] &= ~np.tri(side, dtype=bool)
         for kind in defined_kinds:
             gaps = _gaps(similarities, outcomes[kind, :, block], outcomes[kind, :, start:])
+            if noise is not None:
+                spread = np.hypot(noise[kind, :, block, None], noise[kind, :, None, start:])
+                gaps += z * similarities * spread
             judged[kind] += _count_by_round(eligible & ~np.isnan(gaps))
             fair[kind] += _count_by_round(eligible & (gaps < thresholds.pair_threshold))
     return divide(fair, judged)
 
 
 def round_ratios(history: Columns, sizes: Ints, thresholds: Thresholds) -> Columns:
-    """Return `daf` and `dff` of each round of a history, whose rounds have `sizes` clients."""
+    """Return `daf` and `dff` of each round of a history, whose rounds have `sizes` clients.
+
+    With noise there are also `daf_low`, `daf_high`, `dff_low` and `dff_high`: the shares of the
+    pairs that are surely fair, and of those that may be.
+    """
     features = np.stack([history[name] for name in FEATURES], axis=-1)
     outcomes = np.stack([history["accuracy_change"], history["forgetting"]])
-    ratios = np.full((2, len(sizes)), np.nan)
-    for batch, members in _batches(sizes):
-        ratios[:, batch] = fair_ratios(features[members], outcomes[:, members], thresholds)
-    return dict(zip(SCORES, ratios, strict=True))
+    noise, shifts = None, {"": 0.0}
+    if "change_noise" in history:
+        noise = np.stack([history["change_noise"], history["forgetting_noise"]])
+        shifts |= {"_low": Z_95, "_high": -Z_95}
+    columns: Columns = {}
+    for suffix, z in shifts.items():
+        ratios = np.full((2, len(sizes)), np.nan)
+        for batch, members in _batches(sizes):
+            own = None if noise is None else noise[:, members]
+            ratios[:, batch] = fair_ratios(
+                features[members], outcomes[:, members], thresholds, own, z
+            )
+        columns |= {score + suffix: each for score, each in zip(SCORES, ratios, strict=True)}
+    return columns
 
 
 def temporal_fairness(
@@ -125,6 +150,7 @@ class RoundScore:
         informative: false if no count changed since the round before, or if all clients have the
             same counts.
         rows: the round's rows of the log, as arrays by column. `log` gives them as a table.
+        intervals: in a log with noise, the 95% intervals of "daf" and "dff", where defined.
     """
 
     round: int
@@ -138,6 +164,16 @@ class RoundScore:
     dff: float | None
     informative: bool = False
     rows: Columns = field(default_factory=dict, repr=False)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def is_fresh(self) -> bool:
+        """This is false if, under privacy, all the round's counts stand from earlier rounds."""
+        return FRESH not in self.rows or bool(self.rows[FRESH].any())
+
+    def highest(self, score: str) -> float | None:
+        """Return the highest value that the noise, if there is any, allows "daf" or "dff"."""
+        return self.intervals[score][1] if score in self.intervals else getattr(self, score)
 
     @cached_property
     def log(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairness.arrays import none_if_nan
+from fairness.noise import estimate, is_noisy, sum_counts
 from fairness.scores import SCORES, jain_index, temporal_fairness
 from fairness.thresholds import Thresholds
 
@@ -60,7 +61,7 @@ def summarise(
         rounds: a row for each scored round: task, daf, dff.
     """
     # A cell is one client's A[class_task, task].
-    cells = pooled_accuracy(task_ends, ["client", "task", "class_task"]).reset_index()
+    cells = unbounded_accuracy(task_ends, ["client", "task", "class_task"]).reset_index()
     cells["is_final"] = cells["task"] == cells.groupby("client")["task"].transform("max")
     when_learnt = cells[cells["task"] == cells["class_task"]]
     earlier = cells[cells["class_task"] < cells["task"]].merge(
@@ -68,14 +69,15 @@ def summarise(
     )
     earlier["change"] = earlier["accuracy"] - earlier["accuracy_learnt"]
     transfer = earlier[earlier["is_final"]].groupby("client")["change"].mean()
-    by_client = cells[cells["is_final"]].groupby("client")["accuracy"].mean()
+    unbounded = cells[cells["is_final"]].groupby("client")["accuracy"].mean()
+    by_client = unbounded.clip(0, 1)
     present = participation[participation["rounds"] > 0]
     return Summary(
-        average_accuracy=none_if_nan(by_client.mean()),
+        average_accuracy=none_if_nan(np.clip(unbounded.mean(), 0, 1)),
         worst_client_accuracy=none_if_nan(by_client.min()),
         backward_transfer=none_if_nan(transfer.mean()),
-        temporal_accuracy=_by_task(cells, "accuracy", "mean"),
-        temporal_worst_client=_by_task(cells, "accuracy", "min"),
+        temporal_accuracy=_bounded(_by_task(cells, "accuracy", "mean")),
+        temporal_worst_client=_bounded(_by_task(cells, "accuracy", "min")),
         temporal_transfer=_by_task(earlier, "change", "mean"),
         temporal_fairness=fair_shares(rounds, thresholds),
         longest_wait=int(np.max(participation["longest_wait"].to_numpy(), initial=0)),
@@ -87,7 +89,14 @@ def summarise(
 
 def pooled_accuracy(rows: pd.DataFrame, by: list[str]) -> "pd.Series[float]":
     """Return summed `correct` over summed `total`, for each value of `by`."""
-    counts = rows.groupby(by)[["correct", "total"]].sum()
+    return unbounded_accuracy(rows, by).clip(0, 1)
+
+
+def unbounded_accuracy(rows: pd.DataFrame, by: list[str]) -> "pd.Series[float]":
+    """Return `pooled_accuracy` as noise leaves it. Cutting it to 0 to 1 would bias a mean."""
+    counts = sum_counts(rows, by)
+    if is_noisy(counts):
+        return pd.Series(estimate(counts).value, counts.index, name="accuracy")
     return (counts["correct"] / counts["total"]).rename("accuracy")
 
 
@@ -97,6 +106,10 @@ def fair_shares(rounds: pd.DataFrame, thresholds: Thresholds) -> dict[str, dict[
         score: temporal_fairness(rounds["task"], rounds[score], thresholds.round_threshold)
         for score in SCORES
     }
+
+
+def _bounded(accuracies: dict[int, float]) -> dict[int, float]:
+    return {task: min(max(value, 0.0), 1.0) for task, value in accuracies.items()}
 
 
 def _by_task(cells: pd.DataFrame, column: str, over_clients: str) -> dict[int, float]:

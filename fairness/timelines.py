@@ -50,9 +50,13 @@ class Timelines:
         self._records[field][self._owners[self._is_last]] = values[self._is_last]
         return values
 
+    def before(self, field: str, values: Values) -> Values:
+        """Return the value of the same owner's entry before each entry. Nothing is stored."""
+        return np.where(self.is_first, self.stored(field), np.roll(values, 1))
+
     def previous(self, field: str, values: Values) -> Values:
         """Return the value of the same owner's entry before each entry, and store the newest."""
-        earlier = np.where(self.is_first, self.stored(field), np.roll(values, 1))
+        earlier = self.before(field, values)
         self.store(field, values)
         return earlier
 

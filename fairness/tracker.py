@@ -17,12 +17,17 @@ from fairness.log import (
     GROUP,
     MAX_NUMBER,
     NAME_COLUMNS,
+    AnyRow,
     GroupRow,
     LogError,
+    NoisyGroupRow,
+    NoisyRow,
     Row,
     check_log,
+    column_names,
 )
 from fairness.metrics import Metric
+from fairness.noise import is_noisy
 from fairness.scores import RoundScore
 from fairness.summary import Summary
 from fairness.thresholds import Thresholds
@@ -84,11 +89,11 @@ class Tracker:
         self._standings: dict[str, Standing] = {}
         self._tasks: dict[str, list[int]] = {}  # those in which each client has rows, in order
 
-    def update(self, rows: Sequence[Row | GroupRow]) -> RoundScore:
+    def update(self, rows: Sequence[AnyRow]) -> RoundScore:
         """Score one round. Rounds must increase, and may skip numbers.
 
         Args:
-            rows: all the rows of that round. Those whose total is 0 are ignored.
+            rows: all the rows of that round. Exact ones whose total is 0 are ignored.
 
         Returns:
             The round's score. If all rows were ignored, nothing changes, and the score has no
@@ -98,7 +103,7 @@ class Tracker:
             LogError: if the rows break a rule of the log. The tracker is then left as it was.
         """
         number = self._round_number(rows)
-        rows = [row for row in rows if row.total != 0]
+        rows = [row for row in rows if row.total != 0 or isinstance(row, NoisyRow | NoisyGroupRow)]
         if not rows:
             return _empty_score(number)
         self._check_groups(rows, number)
@@ -115,7 +120,7 @@ class Tracker:
         return self._standings[client]
 
     def latest_rows(self, client: str, tasks: Collection[int]) -> list[Row | GroupRow]:
-        """Return the rows of the client's latest round for the classes of these `tasks`."""
+        """Return the client's latest rows of an exact log, for the classes of these `tasks`."""
         if not tasks or (standing := self.standing(client)) is None:
             return []
         pair_ids, class_tasks = self._engine.pair_ids[client], self._engine.pairs["class_task"]
@@ -180,7 +185,7 @@ class Tracker:
         """Return the federation's figures, as if the latest round were the last."""
         return self.audit().summary
 
-    def _round_number(self, rows: Sequence[Row | GroupRow]) -> int:
+    def _round_number(self, rows: Sequence[AnyRow]) -> int:
         """Return the one round that the rows belong to, which must come after the latest."""
         numbers = {row.round for row in rows}
         if len(numbers) != 1:
@@ -191,13 +196,14 @@ class Tracker:
             raise LogError(f"rounds must increase: got round {number}, expected {lowest} or later")
         return int(number)
 
-    def _check_groups(self, rows: Sequence[Row | GroupRow], number: int) -> None:
-        """Refuse a mix of rows with and without a group, in this round or with earlier ones."""
+    def _check_groups(self, rows: Sequence[AnyRow], number: int) -> None:
+        """Refuse a mix of rows with and without a group or noise, now or with earlier rounds."""
         column_counts = set(map(len, rows))
         if self._scored:
             column_counts.add(len(self._scored[0].log))
         if len(column_counts) > 1:
-            raise LogError(f"round {number}: either all of a log's rows have a group, or none")
+            what = "noise" if max(column_counts) - min(column_counts) > 1 else "a group"
+            raise LogError(f"round {number}: either all of a log's rows have {what}, or none")
 
     def _check_tasks(self, log: Columns, number: int) -> None:
         """Refuse a client whose task is lower than in an earlier round."""
@@ -229,7 +235,7 @@ class Tracker:
         state: dict[str, Any] = dict(zip(record.dtype.names, record.item(), strict=True))
         labels = engine.pair_ids[client]  # for each of its classes, a row of `engine.pairs`
         pair_ids = np.fromiter(labels.values(), np.int64, len(labels))
-        accuracy = engine.pairs["correct"][pair_ids] / engine.pairs["total"][pair_ids]
+        accuracy = engine.pairs["accuracy"][pair_ids]
         tasks = engine.pairs["class_task"][pair_ids].tolist()
         return Standing(
             first_round=state["first_round"],
@@ -277,14 +283,15 @@ def _empty_score(number: int) -> RoundScore:
     )
 
 
-def _checked_columns(rows: Sequence[Row | GroupRow]) -> Columns:
+def _checked_columns(rows: Sequence[AnyRow]) -> Columns:
     """Return one round's rows as columns. `check_log` is slow, so it sees only suspect rounds."""
-    names = (*COLUMNS, GROUP)[: len(rows[0])]
+    grouped = isinstance(rows[0], GroupRow | NoisyGroupRow)
+    names = column_names(grouped, noisy=isinstance(rows[0], NoisyRow | NoisyGroupRow))
     log: Columns = {}
     for position, name in enumerate(names):
         cells = list(map(itemgetter(position), rows))
         log[name] = np.array(cells, dtype=object if name in NAME_COLUMNS else None)
-    if _keeps_the_rules(log):
+    if not is_noisy(log) and _keeps_the_rules(log):
         return log
     return columns_of(check_log(pd.DataFrame(rows, columns=names), f"round {rows[0].round}"))
 

@@ -13,12 +13,16 @@ from fairness.design import Design
 from fairness.doubts import Doubt, find_doubts
 from fairness.engine import Engine, ScoredRounds, round_score_at
 from fairness.figures import BUILT_IN, index_metrics
+from fairness.intervals import Intervals, intervals_of
 from fairness.log import LogError, check_log
 from fairness.metrics import Metric
+from fairness.noise import NOISE_COLUMNS, is_noisy
 from fairness.scores import SCORES, RoundScore, round_ratios
 from fairness.summary import fair_shares, summarise
 from fairness.tables import LogTables, last_round_of
 from fairness.thresholds import Thresholds
+
+_BOUNDS = ("daf_low", "daf_high", "dff_low", "dff_high")
 
 
 class Informative(NamedTuple):
@@ -54,6 +58,11 @@ class Audit(LogTables):
     def figures(self) -> dict[str, float | None]:
         """This holds the value of every metric, the built-in ones and the user's, by name."""
         return {name: self.figure(name) for name in (*BUILT_IN, *self.metrics)}
+
+    @cached_property
+    def intervals(self) -> Intervals | None:
+        """These are the 95% intervals of a log that has privacy noise. An exact log has None."""
+        return intervals_of(self) if is_noisy(self.log) and len(self.log) else None
 
     def figure(self, name: str) -> float | None:
         """Compute one figure of the whole log.
@@ -103,6 +112,8 @@ class Audit(LogTables):
             return f"no two clients had a similarity of {self.thresholds.min_similarity:g} or more"
         if self.rounds["clients"].max() == 1:
             return "no round had two clients to compare"
+        if is_noisy(self.log):
+            return "no two clients had fresh counts of earlier classes in the same round"
         if score == "daf":
             return "no two clients were both evaluated in two rounds in a row"
         return "no two clients had an earlier task to forget"
@@ -157,8 +168,10 @@ class Audit(LogTables):
     def to_dict(self) -> dict[str, Any]:
         """Return the results as plain values for `json.dumps`, with None where undefined."""
         per_round = [name for name, metric in self.metrics.items() if metric.per_round]
+        bounds = [name for name in _BOUNDS if name in self.rounds]
         return {
-            "rounds": plain_rows(self.rounds[["round", "task", *SCORES, *per_round]]),
+            "rounds": plain_rows(self.rounds[["round", "task", *SCORES, *bounds, *per_round]]),
+            **({"intervals": asdict(self.intervals)} if self.intervals else {}),
             **self.figures,
             **asdict(self.summary),
             "informative": {score: self.informative(score)._asdict() for score in SCORES},
@@ -212,6 +225,7 @@ def build_audit(
     rounds = pd.DataFrame(scored.rounds)
     rounds = rounds[rounds["round"] > 0].reset_index(drop=True)
     columns = ["round", "client", "task", "class", "class_task", "correct", "total", "accuracy"]
+    columns += NOISE_COLUMNS if is_noisy(outcomes) else ()
     task_ends = last_round_of(outcomes, ["client", "task"])[columns].reset_index(drop=True)
 
     by_client = history.assign(scored=history["round"] > 0).groupby("client")
