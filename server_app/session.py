@@ -269,7 +269,8 @@ def session(
     all_callbacks = Callbacks([*load_callbacks(config.callbacks), *callbacks])
     with locked(Path(config.output)):
         with marking_write_failure(Path(config.output)):
-            folder, display = RunFolder(config, writer), Display(quiet)
+            folder = RunFolder(config, writer, real_sites=run.task.simulation is None)
+            display = Display(quiet)
         clear_write_failure(folder.path)
         current = Session(folder, run.task, display, all_callbacks)
         try:

@@ -11,10 +11,12 @@ from continual.calibration import Calibration
 from continual.data.names import listed
 from continual.data.tables.hashed.categories import CategoryCounts
 from continual.methods.base import Contribution, Update
+from continual.privacy.score_shares import HeldOut
 from continual.privacy.small_cells import HeldBack
 from continual.runtime.memory import with_version
 from faircfl.config.schema import Scenario
 from faircfl.core.notes import Note, harm_warning, warning
+from strategies.scored_period import ScoredPeriod
 from strategies.screening import summed
 
 _CONSEQUENCES: dict[HeldBack, str] = {
@@ -58,6 +60,7 @@ class Member(BaseModel):
     benched_until: int = 0  # after a failure, the last round that it sits out
     samples: dict[int, int] = Field(default_factory=dict)  # for training, in each task so far
     last: LastEvaluation | None = None
+    scores: dict[HeldOut, dict[int, ScoredPeriod]] = Field(default_factory=dict)  # noisy, by task
     loss: float | None = None  # when it last trained
     learnt: list[int] = Field(default_factory=list)  # the tasks that it trained on
     classes: dict[int, list[int]] = Field(default_factory=dict)  # of each period that it trained on
@@ -215,7 +218,7 @@ class FederationState(BaseModel):
         """Mark a client as withdrawn. The next numbered model must be the first without it."""
         member = self.members[client]
         member.withdrawal = Withdrawal(round=self.round, model=len(self.models) + 1)
-        member.last, member.drift = None, []
+        member.last, member.drift, member.scores = None, [], {}
         self.note(
             warning(
                 f"{client} was withdrawn after round {self.round}. Its own scores, and all "

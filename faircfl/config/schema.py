@@ -272,8 +272,8 @@ class Config(Section):
 
     @property
     def steers_apart(self) -> bool:
-        """Return whether the selector sees another split than the one that is scored."""
-        return self.steer_on != self.evaluate_on
+        """Return whether the selector has a log of its own: of another split, or noisy."""
+        return self.steer_on != self.evaluate_on or self.epsilon is not None
 
     @property
     def epsilon(self) -> float | None:

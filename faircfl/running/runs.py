@@ -21,7 +21,7 @@ from faircfl.core.errors import UserError
 from faircfl.core.private import make_private
 from faircfl.running.engines import execute
 from faircfl.running.service import serve
-from fairness import Audit, Metric, Summary
+from fairness import Audit, Intervals, Metric, Summary
 from fairness.wording import printable
 from server_app.adopting import adopt
 from server_app.opening import OpenedRun, begin, prune_finished, reopen, stored_config
@@ -71,6 +71,11 @@ class Run:
     def figures(self) -> dict[str, float | None]:
         """These are all figures of the closing table by name, each None where it is undefined."""
         return self._results.figures
+
+    @property
+    def intervals(self) -> Intervals | None:
+        """These are the figures' 95% intervals if the log has privacy noise, or else None."""
+        return self.audit.intervals
 
     @property
     def metrics(self) -> dict[str, Metric]:

@@ -197,12 +197,14 @@ class Final:
             labels that it has met.
         bins: each client's last scores, counted in bins, if there are two labels.
         metrics: each of the user's metrics, with its value.
+        bins_noise: for each client whose bins are noisy, the deviation of the noise on each.
     """
 
     labels: list[str] = field(default_factory=list)
     own: dict[str, dict[str, int]] = field(default_factory=dict)
     bins: dict[str, Bins] = field(default_factory=dict)
     metrics: dict[str, tuple[Metric, float | None]] = field(default_factory=dict)
+    bins_noise: dict[str, float] = field(default_factory=dict)
 
 
 def read_record(kind: type[Record], file: Path) -> Record:

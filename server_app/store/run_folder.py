@@ -22,8 +22,9 @@ from continual.state import State
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.core.private import FILE_MODE, make_private
-from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
+from fairness import Tracker, format_rows, replay
 from fairness.figures import load_metrics
+from fairness.log import log_header
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
 from server_app.store.migrations.folders import upgrade_format
 from server_app.store.models import publish
@@ -86,14 +87,14 @@ class RunFolder:
         faults: why any checkpoints were passed over.
     """
 
-    def __init__(self, config: Config, writer: Writer) -> None:
+    def __init__(self, config: Config, writer: Writer, real_sites: bool = False) -> None:
         self.config, self.path, self.writer = config, Path(config.output), writer
         self.federation = FederationState(run=StoredRun.open(self.path, with_status=False).id)
         self.server: State | None = None
         self.memory = StateStore(self.path / MEMORY_FOLDER, writer)
         self._checkpoints = Checkpoints(self.path)
         self.faults = self._checkpoints.faults
-        empty_logs, before = _empty_logs(config), last_status(self.path)
+        empty_logs, before = _empty_logs(config, real_sites), last_status(self.path)
         self._marks = {name: [len(text), zlib.crc32(text)] for name, text in empty_logs.items()}
         self._final_round = before.round if before.is_settled else 0
         self._restore()
@@ -218,10 +219,10 @@ class RunFolder:
             os.truncate(self.path / name, length)
 
 
-def _empty_logs(config: Config) -> dict[str, bytes]:
+def _empty_logs(config: Config, real_sites: bool) -> dict[str, bytes]:
     """Return what each of the run's logs holds before the first round, by its file name."""
-    header = (GROUP_LOG_HEADER if config.has_groups else LOG_HEADER).encode()
-    logs = {LOG_FILE: header, ROUNDS_FILE: b""}
+    grouped, noisy = config.has_groups, config.epsilon is not None
+    logs = {LOG_FILE: log_header(grouped, noisy and real_sites).encode(), ROUNDS_FILE: b""}
     if config.steers_apart:
-        logs[STEERING_FILE] = header
+        logs[STEERING_FILE] = log_header(grouped, noisy).encode()
     return logs
