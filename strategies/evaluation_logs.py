@@ -3,6 +3,7 @@
 from client_app.protocol import Counts, Evaluation
 from faircfl.config.schema import Config
 from fairness import GroupRow, Row, Tracker
+from fairness.log import AnyRow
 from strategies import screening
 from strategies.round import Round
 
@@ -48,7 +49,8 @@ class EvaluationLogs:
         """
         most_classes = (len(self.earlier_tasks(round_, client)) + 1) * capacity
         # The steering rows come first: not even a lack of test samples may sway the picks.
-        if self._config.steers_apart:
+        # Under privacy they are noisy, and `NoisyScoring` adds them.
+        if self._config.steers_apart and not self._config.epsilon:
             steering = answer.steering or Counts(counts={})
             rows = _carried_rows(round_, client, answer, steering, self.steering)
             if steering.counts or not answer.gone:
@@ -62,7 +64,7 @@ class EvaluationLogs:
 
     def _rows(
         self, round_: Round, client: str, answer: Counts, log: Tracker, most_classes: int
-    ) -> list[Row | GroupRow]:
+    ) -> list[AnyRow]:
         record, standing = round_.record, log.standing(client)
         screening.check_counts(answer, standing.class_accuracy if standing else (), most_classes)
         turn = (record.round, client, round_.present[client].task, client in record.trained)
@@ -79,7 +81,7 @@ class EvaluationLogs:
 
 def _carried_rows(
     round_: Round, client: str, answer: Evaluation, fresh: Counts, log: Tracker
-) -> list[Row | GroupRow]:
+) -> list[AnyRow]:
     """Return this round's rows for the client's deleted periods, which keep their last counts."""
     record, task = round_.record, round_.present[client].task
     return [

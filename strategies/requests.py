@@ -8,11 +8,11 @@ from client_app.protocol import (
     CalibrateRequest,
     EvaluateRequest,
     PreviewRequest,
-    Request,
     ScoringRequest,
     ScoringTurn,
     TrainingTurn,
     TrainRequest,
+    Wanted,
 )
 from continual.state import State
 from strategies.evaluation_logs import EvaluationLogs
@@ -85,6 +85,23 @@ class RequestWriter:
             )
         return requests
 
+    def noisy_scoring(
+        self,
+        kind: type[ScoringRequest],
+        round_: Round,
+        model: State,
+        wanted: Mapping[str, list[Wanted]],
+    ) -> Requests:
+        """Ask these clients for some noisy releases on how `model` fares."""
+        requests = {}
+        for node, clients in self._roster.by_node(wanted).items():
+            request = requests[node] = self._scoring_request(kind, round_, model, clients)
+            for client, turn in request.clients.items():
+                turn.wanted = wanted[client]
+            if isinstance(request, EvaluateRequest):
+                request.next_roll_call = self._roster.next_roll_call(clients, round_.record.round)
+        return requests
+
     def _scoring_request(
         self,
         kind: type[ScoringRequest],
@@ -92,7 +109,7 @@ class RequestWriter:
         model: State,
         clients: list[str],
         **more: Any,
-    ) -> Request:
+    ) -> ScoringRequest:
         round_.record.bytes_down += len(clients) * model.nbytes
         return self._roster.request(
             kind,

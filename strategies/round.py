@@ -9,7 +9,8 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from client_app.protocol import Evaluation, FailureKind
-from fairness import GroupRow, Row, Tracker
+from fairness import Tracker
+from fairness.log import AnyRow
 from fairness.wording import printable
 from strategies.selectors.base import Candidate, Pick
 
@@ -68,8 +69,8 @@ class RoundRecord:
     seconds: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("total", "train", "aggregate", "evaluate"), 0.0)
     )
-    rows: list[Row | GroupRow] = field(default_factory=list)
-    steering_rows: list[Row | GroupRow] = field(default_factory=list)
+    rows: list[AnyRow] = field(default_factory=list)
+    steering_rows: list[AnyRow] = field(default_factory=list)
     metrics: dict[str, float | None] = field(default_factory=dict)
     losses: dict[str, float] = field(default_factory=dict)
     previews: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -138,5 +139,6 @@ class Round:
     trains: bool = True  # False only scores the model
     roll_was_called: bool = False
     closes_period: bool = False  # if so, it calibrates the model and leaves a numbered one
+    ends_run: bool = False  # whether its model is the last, unless the run is extended
     previewed: set[str] = field(default_factory=set)  # in any attempt so far
     standing: dict[str, Evaluation] = field(default_factory=dict)  # earlier answers that still hold

@@ -152,6 +152,15 @@ class Schedule:
         is_busy = any(self._is_learning(member, number + 1) for member in members)
         return federation.unpublished and not (round_.trains and is_busy)
 
+    def ends_run(self, round_: Round) -> bool:
+        """Return whether no round is due after this one, which knows if it closes a period."""
+        if self._config.service and self._real_sites:
+            return False
+        if not self._federation.open_ended:
+            return self.is_last(round_.record.round)
+        has_more = any(member.waiting for member in self._present_and_not_stuck(round_))
+        return round_.closes_period and not has_more
+
     def retry_stuck_clients(self) -> None:
         """Give new attempts to the clients that failed too often to learn their task."""
         for member in self._federation.members.values():

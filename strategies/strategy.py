@@ -9,7 +9,15 @@ from typing import Any, NamedTuple, Protocol
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from client_app.protocol import Agreement, CalibrateRequest, Evaluation, PreviewRequest, SiteTask
+from client_app.protocol import (
+    Agreement,
+    CalibrateRequest,
+    EvaluateRequest,
+    Evaluation,
+    PreviewRequest,
+    ScoringRequest,
+    SiteTask,
+)
 from client_app.wire import record_of
 from continual.building import make_setup, method_of
 from continual.data.names import printable
@@ -36,6 +44,7 @@ from strategies.evaluation_logs import EvaluationLogs
 from strategies.every_task import with_every_task
 from strategies.exchange import Delivery, Exchange, Requests
 from strategies.federation_state import FederationState, LastEvaluation
+from strategies.noisy_scoring import NoisyScoring, WantedByClient
 from strategies.requests import RequestWriter
 from strategies.room import with_room
 from strategies.roster.base import Roster
@@ -126,6 +135,7 @@ class FairStrategy(Strategy):
         self._standing = StandingEvaluations()
         self.learns_in_one_turn = self.method.learns_in_one_turn
         self.schedule = Schedule(config, federation, self._real_sites, self.learns_in_one_turn)
+        self._noisy = NoisyScoring(config, federation, self._real_sites, self.schedule)
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
         """Play the rounds that are left, and return the final model's arrays."""
@@ -339,14 +349,40 @@ class FairStrategy(Strategy):
 
         self.schedule.pace(round_)
         round_.closes_period = self.schedule.closes_period(round_)
+        round_.ends_run = self.schedule.ends_run(round_)
         if round_.closes_period:  # so that the round's scores are of the model that it leaves
             self._calibrate(round_)
-        requests = self.configure_evaluate(round_)
-        with record.timing("evaluate"):
-            deliveries = self._exchange.ask(requests, faults.timeout)
-        self.roster.keep_early_answers(deliveries, record.round)
-        self._accept_evaluations(round_, self.aggregate_evaluate(round_, deliveries))
+        self._evaluate(round_)
         record.score(self.logs.history, self.logs.steering)
+
+    def _evaluate(self, round_: Round) -> None:
+        """Fill the round's rows. A private simulation has both noisy and exact ones."""
+        record, answers = round_.record, {}
+        if self.config.epsilon:
+            self._noisy.evaluate(round_, partial(self._ask_noisily, EvaluateRequest, round_))
+        if not self._has_only_noisy_scores:
+            requests = self.configure_evaluate(round_)
+            with record.timing("evaluate"):
+                deliveries = self._exchange.ask(requests, self.config.faults.timeout)
+            self.roster.keep_early_answers(deliveries, record.round)
+            answers = self.aggregate_evaluate(round_, deliveries)
+        self._accept_evaluations(round_, answers)
+
+    @property
+    def _has_only_noisy_scores(self) -> bool:
+        return self._real_sites and self.config.epsilon is not None
+
+    def _ask_noisily(
+        self, kind: type[ScoringRequest], round_: Round, wanted: WantedByClient
+    ) -> list[Delivery]:
+        if not wanted:
+            return []
+        model = self.method.release(self.server)
+        requests = self._requests.noisy_scoring(kind, round_, model, wanted)
+        with round_.record.timing("evaluate"):
+            deliveries = self._exchange.ask(requests, self.config.faults.timeout)
+        self.roster.keep_early_answers(deliveries, round_.record.round)
+        return deliveries
 
     def _call_roll(self, round_: Round) -> None:
         present = self.roster.roll_call(self.agreement, round_.record)
@@ -354,7 +390,11 @@ class FairStrategy(Strategy):
 
     def _preview(self, round_: Round) -> None:
         asked = previews.clients_due(round_, self.federation)
-        if asked and self.agreement.known:
+        if not (asked and self.agreement.known):
+            return
+        if self._has_only_noisy_scores:
+            self._noisy.preview(round_, asked, partial(self._ask_noisily, PreviewRequest, round_))
+        else:
             model = self.method.release(self.server)
             requests = self._requests.scoring(PreviewRequest, round_, model, asked)
             with round_.record.timing("evaluate"):
@@ -366,13 +406,20 @@ class FairStrategy(Strategy):
         record, federation, capacity = round_.record, self.federation, self.setup.capacity
         unflagged = round_.present.keys() - federation.flagged  # whose counts cannot mislead
         asked = clients_to_calibrate(unflagged, capacity, self.config.seed)
-        federation.calibrations, model = {}, self.method.release(self.server)
+        with_offsets = may_change_answers(self.config, self.method, self.setup.spec)
+        federation.calibrations = {}
+        if self.config.epsilon:  # a personal model's scores never leave its client
+            ask = partial(self._ask_noisily, CalibrateRequest, round_)
+            asked = asked if self.method.has_shared_model else set()
+            if found := self._noisy.calibrate(round_, asked, ask, with_offsets):
+                federation.calibrations = {"shared": found}
+            return
+        model = self.method.release(self.server)
         requests = self._requests.scoring(CalibrateRequest, round_, model, asked)
         with record.timing("evaluate"):
             deliveries = self._exchange.ask(requests, self.config.faults.timeout)
         usable = usable_margins(deliveries, record, capacity)
         round_.uncalibrated = asked - usable.keys()
-        with_offsets = may_change_answers(self.config, self.method, self.setup.spec)
         federation.calibrations = fit_calibrations(
             [*usable.values()], federation.members, with_offsets
         )

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from faircfl.core.errors import UserError
 from faircfl.core.places import cache_folder
+from fairness.summary import pooled_accuracy
 from strategies.callbacks import Callback, RunStart
 from strategies.round import RoundRecord
 
@@ -24,8 +25,8 @@ def scalars(record: RoundRecord) -> dict[str, float]:
     if record.losses:
         extra["training_loss"] = fmean(record.losses.values())
     if record.rows:
-        sums = pd.DataFrame(record.rows).groupby("client")[["correct", "total"]].sum()
-        extra["worst_accuracy"] = float((sums["correct"] / sums["total"]).min())
+        accuracies = pooled_accuracy(pd.DataFrame(record.rows), ["client"])
+        extra["worst_accuracy"] = float(accuracies.min())
     return extra | record.scores
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
+import pandas as pd
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table
@@ -12,6 +13,7 @@ from fairness import Audit
 from fairness.bins import DETECTION_METRICS
 from fairness.doubts import Doubt
 from fairness.figures import BUILT_IN
+from fairness.intervals import Interval
 from fairness.metrics import PERCENT, UNDEFINED
 from fairness.scores import SCORES
 from fairness.thresholds import THESIS_MIN_SIMILARITY
@@ -28,6 +30,10 @@ _EXPLANATION = (
     "results changed and differed between clients. A model that learns nothing also scores "
     "well, so read them with the average accuracy, the worst client and the longest wait."
 )
+_NOISE_EXPLANATION = (
+    "The counts hold privacy noise. Each range is a 95% interval for the figure without that "
+    "noise. DAF and DFF judge only counts that are fresh in a round."
+)
 
 
 def closing_tables(results: Results) -> Iterator[RenderableType]:
@@ -41,6 +47,8 @@ def closing_tables(results: Results) -> Iterator[RenderableType]:
     if len(results.periods):
         yield _by_period(results)
     lines = [_EXPLANATION, *unmeasured_sentences(audit.why_unmeasured)]
+    if audit.intervals:
+        lines.append(_NOISE_EXPLANATION)
     if audit.gap:
         lines += [gap_headline(audit.gap), gap_detail(audit.gap, audit.groups)]
     for kind, warning in results.warnings.items():
@@ -66,6 +74,7 @@ def _overall(results: Results) -> Table:
     }
     if results.audit.gap and results.audit.gap.uncompared:
         remarks["equalised_odds_gap"] = "incomplete: see below"
+    intervals = results.audit.intervals.figures if results.audit.intervals else {}
     for name, metric in results.metrics.items():
         value = results.figures[name]
         # Whether these apply depends on the data. A user's own metric is always shown.
@@ -73,6 +82,8 @@ def _overall(results: Results) -> Table:
             number = metric.number(value).replace("−", "-")
             if metric.unit == "rounds":
                 number = number.removesuffix(".0")
+            if name in intervals:
+                number += f" ({_range(intervals[name])})"
             table.add_row(printable(metric.heading), number, remarks.get(name, ""))
     return table
 
@@ -91,7 +102,9 @@ def _by_task(audit: Audit, caveat: str | None) -> Table:
         table.add_column(heading, justify="right", overflow="fold")
     summary, waits = audit.summary, audit.history.groupby("task")["wait"].max()
     for task, accuracy in summary.temporal_accuracy.items():
-        accuracies = map(PERCENT.number, (accuracy, summary.temporal_worst_client[task]))
+        accuracies = [*map(PERCENT.number, (accuracy, summary.temporal_worst_client[task]))]
+        if audit.intervals:
+            accuracies[0] += f"\n{_range(audit.intervals.temporal_accuracy[task])}"
         shares = (_fair_share(each, score, task) for each, score in fairness_columns)
         table.add_row(str(task), *accuracies, str(waits[task]), *shares)
     counts = (str(each.informative(score)) for each, score in fairness_columns)
@@ -103,10 +116,22 @@ def _by_period(results: Results) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, **_captioned(results.caveat))
     for heading in ("Period", "Accuracy before\ntraining on it (%)", "At the\nend (%)"):
         table.add_column(heading, justify="right", overflow="fold")
-    latest = results.periods[["before", "at_end"]].tail(MOST_PERIODS)
-    for period, before, at_end in latest.itertuples():
-        table.add_row(printable(period), PERCENT.number(before), PERCENT.number(at_end))
+    for period, row in results.periods.tail(MOST_PERIODS).iterrows():
+        table.add_row(
+            printable(str(period)), _period_cell(row, "before"), _period_cell(row, "at_end")
+        )
     return table
+
+
+def _period_cell(row: "pd.Series[float]", column: str) -> str:
+    number = PERCENT.number(row[column])
+    if f"{column}_low" not in row:
+        return number
+    return f"{number} ({_range((row[f'{column}_low'], row[f'{column}_high']))})"
+
+
+def _range(interval: Interval, decimals: int = 1) -> str:
+    return "-".join(f"{100 * bound:.{decimals}f}" for bound in interval)
 
 
 def _fair_share(audit: Audit, score: str, task: int) -> str:
@@ -115,7 +140,10 @@ def _fair_share(audit: Audit, score: str, task: int) -> str:
     if share is None:
         return UNDEFINED
     informative = audit.informative(score, task)
-    return f"{PERCENT.number(share)}\n{informative}" if informative.rounds else "not\nmeasured"
+    number = PERCENT.number(share)
+    if audit.intervals:
+        number += f"\n{_range(audit.intervals.temporal_fairness[score][task], 0)}"
+    return f"{number}\n{informative}" if informative.rounds else "not\nmeasured"
 
 
 def _captioned(caveat: str | None) -> dict[str, Any]:

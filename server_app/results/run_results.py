@@ -1,5 +1,6 @@
 """This module gathers one run's figures, and all that a reader should know to trust them."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,8 @@ from faircfl.core.errors import UserError
 from fairness import Audit, Metric
 from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positive
 from fairness.figures import BUILT_IN
+from fairness.noise import is_noisy
+from server_app.results.noisy_periods import noisy_periods
 from server_app.results.untrained import reasons
 from server_app.store.records import Final
 from server_app.store.stored_run import ROUNDS_FILE, StoredRun
@@ -79,7 +82,8 @@ class Results:
             return Detection(None, None, None)
         clients = [client] if client else self.audit.clients.index
         bins = [self.final.bins[name] for name in clients]
-        return detection(bins, self.final.labels.index(self.positive))
+        noise = math.hypot(*(self.final.bins_noise.get(name, 0.0) for name in clients))
+        return detection(bins, self.final.labels.index(self.positive), noise)
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
@@ -106,7 +110,12 @@ class Results:
 
     @cached_property
     def periods(self) -> pd.DataFrame:
-        """This has each period's `samples`, and accuracy on them `before` training and `at_end`."""
+        """This has each period's `samples`, and accuracy on them `before` training and `at_end`.
+
+        With privacy noise, each accuracy also has the bounds of its interval, such as `before_low`.
+        """
+        if is_noisy(self.audit.log):
+            return noisy_periods(self.records, self.audit.final)
         rows = []
         for record in self.records:
             for client, preview in record.get("previews", {}).items():
@@ -171,11 +180,13 @@ class Results:
             yield "absent", f"Never evaluated, and so in no figure: {listed(absent, 5)}."
         sizes = self.partition.groupby(["client", "task"])["validation"].sum(min_count=1)
         lacking = int((sizes == 0).sum())
+        # Under privacy the training rows have no budget left, so the selector sees only noise.
+        is_private = config.get("privacy", {}).get("epsilon") is not None
         if lacking and config["steer_on"] != config.get("evaluate_on"):
             yield (
                 "no validation",
                 f"Tasks without validation samples: {lacking:,} of {len(sizes):,}. The selector "
-                "saw their training accuracy instead.",
+                f"saw {'only noise' if is_private else 'their training accuracy'} instead.",
             )
 
     def _untrained(self) -> str | None:

@@ -26,7 +26,8 @@ class FairFedCs(Selector):
         # These are the class accuracies after the last round that was judged, and its number.
         seen, judged = state.get("seen", {}), state.get("round")
         gains: dict[str, float] = {}
-        if history.last and history.last.round != judged:
+        # Counts that merely stand would make every turn look harmless.
+        if history.last and history.last.round != judged and history.last.is_fresh:
             gains = contributions(history, seen)
             seen = seen | {c: dict(s.class_accuracy) for c, s in _evaluated(history).items()}
             judged = int(history.last.round)

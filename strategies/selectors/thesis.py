@@ -100,8 +100,9 @@ class Dynamic(Selector):
         return [Pick(client, reason + why) for client, reason in picks], state
 
     def _unfair(self, history: Tracker) -> str | None:
-        """Return why to move on, if the last round had too few fair pairs."""
-        ratios = (getattr(history.last, score) for score in _RATIOS[self.watch])
+        """Return why to move on, if the last round had too few fair pairs, despite any noise."""
+        assert history.last is not None
+        ratios = (history.last.highest(score) for score in _RATIOS[self.watch])
         ratio = min((each for each in ratios if each is not None), default=None)
         limit = history.thresholds.round_threshold if self.limit is None else self.limit
         return f"ρ was {ratio:.2f}" if ratio is not None and ratio < limit else None
