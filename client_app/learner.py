@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ from client_app.protocol import (
 from continual.building import build_setup
 from continual.data.types import Part, SplitName, Task
 from continual.methods.alone import MEMORY_FOLDER, Alone
-from continual.methods.base import Job, Method, Setup, Trained
+from continual.methods.base import Job, Method, Predictor, Setup, Trained, is_built_in
 from continual.runtime import fallbacks
 from continual.runtime.devices import limit_threads
 from continual.runtime.storage import StateStore, UnreadableState, Writer
@@ -57,6 +57,7 @@ class Learner:
         limit_threads(task.setup.threads)
         self._task, self._clients = task, clients
         self._method: Method = clients.load_part("method")
+        self._is_plug_in = not is_built_in(type(self._method))
         if task.train_alone:
             memory = StateStore(clients.state_folder / MEMORY_FOLDER, writer)
             self._method = Alone(self._method, memory)
@@ -153,7 +154,12 @@ class Learner:
             own = self._stored_state(reply, client, request.clients[client])
         scores: Scores
         if self._clients.policy.is_real_site:
-            predictor = method.predictor(setup, request.model, own)
+            predictor: Callable[[], Predictor] = partial(
+                method.predictor, setup, request.model, own
+            )
+            if not self._is_plug_in and is_built_in(type(setup.architecture)):
+                predictor = cache(predictor)  # these keep nothing from one row to the next
+            predictor()  # a model that is of no use must fail even where there is no row
             scores = partial(scores_row_by_row, method, setup, predictor)
         else:
             if method.personal:

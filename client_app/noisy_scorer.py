@@ -15,15 +15,18 @@ from client_app.hosted import HostedClients
 from client_app.lazy_inputs import inputs_of
 from client_app.protocol import NoisyPeriod, NoisyScores, NoisyValues, ScoringRequest, Wanted
 from continual.calibration import Calibration
+from continual.data.names import MAX_CLASSES
 from continual.data.scaling import public_scaling
 from continual.data.scenario.parts import period_of
 from continual.data.types import Part, SplitName, Task
 from continual.methods.base import Method, Predictor, Setup
-from continual.prediction import BATCH, class_scores
+from continual.prediction import class_scores
 from continual.privacy.score_shares import SHARES, TOTALS
 from continual.privacy.scores import HeldOutRows, Verdicts
 from continual.privacy.training_release import released_counts
 from faircfl.core.errors import UserError
+
+ROWS_AT_ONCE = 32  # so few that running out of memory cannot tell the number of rows
 
 # It yields a model's scores for a part's samples in pieces, given the task that the model is told.
 Scores = Callable[[Part, SplitName, int], Iterator[np.ndarray]]
@@ -32,21 +35,28 @@ logger = logging.getLogger(__name__)
 
 
 def scores_row_by_row(
-    method: Method, setup: Setup, predictor: Predictor, part: Part, split: SplitName, task: int
+    method: Method,
+    setup: Setup,
+    predictor: Callable[[], Predictor],
+    part: Part,
+    split: SplitName,
+    task: int,
 ) -> Iterator[np.ndarray]:
     """Yield scores of which each depends on its own row alone. A row that raises gets NaN.
 
     In a batch, one row could change the others' answers: through the batch's statistics, an
-    exception, or only the rounding of a product of another shape.
+    exception, or only the rounding of a product of another shape. `predictor` is called for
+    each row, so that it can make one that remembers no other.
     """
     inputs = inputs_of([part], split, setup, public_scaling(setup.spec), only_sliced=True)
     failure = None
-    for start in range(0, len(inputs), BATCH):
-        scores = np.full((min(BATCH, len(inputs) - start), setup.capacity), np.nan, np.float32)
-        for row in range(len(scores)):
+    for start in range(0, len(inputs), ROWS_AT_ONCE):
+        piece = inputs[start : start + ROWS_AT_ONCE]  # the schema prepares each row alone
+        scores = np.full((len(piece), setup.capacity), np.nan, np.float32)
+        for row in range(len(piece)):
             try:
-                x = method.encode(setup, inputs[start + row : start + row + 1].clone())
-                scores[row] = class_scores(predictor, x, task).reshape(setup.capacity)
+                x = method.encode(setup, piece[row : row + 1].clone())
+                scores[row] = class_scores(predictor(), x, task).reshape(setup.capacity)
             except Exception as error:
                 failure = error
         yield scores
@@ -77,6 +87,8 @@ class NoisyScorer:
     def answer(self) -> NoisyScores:
         """Return the releases that the client's turn wants, except those of deleted periods."""
         wanted = self.request.clients[self.client].wanted or []
+        if not 0 < self.setup.capacity <= MAX_CLASSES:
+            raise UserError(f"a model cannot have {self.setup.capacity} classes")
         for each in wanted:
             if not SHARES[each.split].keys() >= set(each.purposes):
                 raise UserError(f"the {each.split} rows have no budget for {each.purposes}")
