@@ -6,6 +6,7 @@ import faircfl
 from continual.runtime import fallbacks
 
 table_loads = []
+rows_seen = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,21 @@ class FallingBack(faircfl.TunedRidge):
     def aggregate(self, setup, server, memory, updates, round_):
         fallbacks.record("aggregate", "no graph")
         return super().aggregate(setup, server, memory, updates, round_)
+
+
+@dataclass(frozen=True)
+class Remembering(faircfl.FedAvg):
+    """Its predictor notes how many rows it has seen so far, and then fails."""
+
+    def predictor(self, setup, model, own):
+        seen = []
+
+        def predict(x, task):
+            seen.extend(x)
+            rows_seen.append(len(seen))
+            raise ValueError(x)
+
+        return predict
 
 
 @dataclass(frozen=True)
