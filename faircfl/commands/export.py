@@ -31,6 +31,7 @@ def main(args: argparse.Namespace) -> int:
         client=args.client,
         shared=args.shared,
         personal=args.personal,
+        number=args.model,
         state_dir=args.state_dir,
         code=args.code,
     )

@@ -16,12 +16,17 @@ if TYPE_CHECKING:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
     """Declare the run, and return the group of the flags that say whose model to use."""
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run")
+    parser.add_argument(
+        "run", type=Path, metavar="RUN", help="the folder of a run, or a real site's own"
+    )
+    parser.add_argument(
+        "--model", type=int, metavar="N", help="use this numbered model (default: the newest)"
+    )
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--client", metavar="NAME", help="use only this client's personal model")
     whose.add_argument("--shared", action="store_true", help="use only the shared model")
     parser.add_argument(
-        "--state-dir", metavar="DIR", help="at a real site, its state folder, for --client"
+        "--state-dir", metavar="DIR", help="beside a run's folder, a real site's, for --client"
     )
     add_code_flag(parser)
     return whose
@@ -29,9 +34,6 @@ def add_model_flags(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclu
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     """Declare the file to score, how it is written, and how it is scored."""
-    parser.add_argument(
-        "--model", type=int, metavar="N", help="use this numbered model (default: the newest)"
-    )
     parser.add_argument(
         "--threshold",
         type=float,

@@ -61,6 +61,6 @@ def _checked_output(run: "FinishedRun", args: argparse.Namespace) -> Path:
             f"--output is written as CSV. Give a name that ends in .csv, not {args.output}"
         )
     require_outside_data(output, run.config)
-    is_earlier = partial(is_prediction_csv, needs_probabilities=run.is_calibrated)
+    is_earlier = partial(is_prediction_csv, needs_probabilities=run.origin.is_calibrated)
     require_replaceable(output, "file of predictions", is_earlier)
     return output

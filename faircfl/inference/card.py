@@ -1,13 +1,16 @@
 """This module writes a model card: a model's data, scores, fairness and limits, in Markdown."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from continual.data.encoders.pooling import MEAN
 from continual.data.names import listed
+from faircfl.core.errors import UserError
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.scorer import Scorer
+from faircfl.inference.site_origin import SiteOrigin
+from faircfl.inference.site_scores import right_answers, right_by_commonest
 from fairness.metrics import PERCENT
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
 from server_app.results.run_results import Results
@@ -46,22 +49,64 @@ def model_card(
         inputs: the contents of the export's `inputs.json`.
         difference: how far ONNX Runtime's outputs were from faircfl's.
     """
-    stored = StoredRun.open(run.path)
-    results = Results(stored.audit(), stored)
+    if isinstance(run.origin, SiteOrigin):
+        rounds, facts = run.origin.file.round, _site_sections(run, run.origin, scorers[0])
+    else:
+        stored = StoredRun.open(run.path)
+        rounds, facts = stored.status.round, _run_sections(run, stored, owners, scorers)
     opening = (
         f"A classifier that faircfl trained with the method {run.config.method['name']}, in "
-        f"{stored.status.round} rounds. This folder holds {_held_models(owners)}. Its labels: "
+        f"{rounds} rounds. This folder holds {_held_models(owners)}. Its labels: "
         f"{listed(scorers[0].labels, 30)}."
     )
-    sections = {
-        "Use": _use(inputs, difference),
-        "Data": _bullets(_data(run, results)),
-        "Scores": _scores(run, results, owners),
-        "Fairness": _bullets(_fairness(run, results)),
-        "Limits": _bullets(_limits(run, results, scorers)),
-    }
+    sections = {"Use": _use(inputs, difference), **facts}
     parts = (f"## {title}\n\n" + "\n".join(lines) for title, lines in sections.items())
     return "\n\n".join(["# Model card", _escaped(opening), *parts]) + "\n"
+
+
+def _run_sections(
+    run: FinishedRun, stored: StoredRun, owners: Sequence[str | None], scorers: Sequence[Scorer]
+) -> dict[str, Iterable[str]]:
+    """Return the lines of the sections that describe the whole federation."""
+    results, withdrawn = Results(stored.audit(), stored), stored.status.withdrawn
+    return {
+        "Data": _bullets(_data(run, results, withdrawn)),
+        "Scores": _scores(run, results, owners),
+        "Fairness": _bullets(_fairness(results, withdrawn)),
+        "Limits": _bullets([*_limits(run, scorers), *results.warnings.values()]),
+    }
+
+
+def _site_sections(
+    run: FinishedRun, origin: SiteOrigin, scorer: Scorer
+) -> dict[str, Iterable[str]]:
+    """Return the lines of the sections of a site's own export, which know of no other site."""
+    data = f"This is model {run.number} of the run {run.id}, as it arrived at {run.site}."
+    return {
+        "Data": _bullets([data, "The site does not know what data the other sites hold."]),
+        "Scores": _site_scores(origin, scorer),
+        "Limits": _bullets(_limits(run, [scorer])),
+    }
+
+
+def _site_scores(origin: SiteOrigin, scorer: Scorer) -> Iterator[str]:
+    """Yield the lines of Markdown with a model's accuracy on the site's own test rows."""
+    try:
+        periods = origin.periods
+    except UserError:  # its text would name the site's paths
+        yield "None were measured, because the site's own data could not be read."
+        return
+    is_right = right_answers(scorer, periods)
+    if not len(is_right):
+        yield "None were measured, because the site has no test rows."
+        return
+    yield "On this site's own test rows, which were held out of training."
+    rows = [
+        ("Test rows", f"{len(is_right):,}"),
+        ("Accuracy (%)", PERCENT.number(is_right.mean())),
+        ("Always the commonest label (%)", PERCENT.number(right_by_commonest(periods).mean())),
+    ]
+    yield from _table(("figure", "value"), rows)
 
 
 def _held_models(owners: Sequence[str | None]) -> str:
@@ -144,10 +189,9 @@ def _encoder_instructions(inputs: Mapping[str, Any]) -> str:
     )
 
 
-def _data(run: FinishedRun, results: Results) -> Iterator[str]:
+def _data(run: FinishedRun, results: Results, withdrawn: Collection[str]) -> Iterator[str]:
     """Yield sentences on how much data the remaining clients hold, and on how it was read."""
-    withdrawn = run.status.withdrawn
-    clients = len(results.audit.clients.index.difference(withdrawn))
+    clients = len(results.audit.clients.index.difference(list(withdrawn)))
     sentence = f"Read by data={run.config.data['name']}, at {clients:,} clients"
     if results.partition is not None:
         remaining = results.partition[~results.partition["client"].isin(withdrawn)]
@@ -178,13 +222,13 @@ def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) ->
         yield from _table(("period", "accuracy (%)"), rows)
 
 
-def _fairness(run: FinishedRun, results: Results) -> Iterator[str]:
+def _fairness(results: Results, withdrawn: Collection[str]) -> Iterator[str]:
     """Yield sentences on how the model serves clients and groups of people."""
     audit = results.audit
     accuracies = {
         client: accuracy
         for client, accuracy in audit.summary.client_accuracy.items()
-        if client not in run.status.withdrawn
+        if client not in withdrawn
     }
     if len(accuracies) > 1:
         worst = min(accuracies, key=lambda client: accuracies[client])
@@ -204,8 +248,8 @@ def _fairness(run: FinishedRun, results: Results) -> Iterator[str]:
     yield from unmeasured_sentences(audit.why_unmeasured)
 
 
-def _limits(run: FinishedRun, results: Results, scorers: Sequence[Scorer]) -> Iterator[str]:
-    """Yield sentences on what the model cannot be trusted with, and the run's warnings."""
+def _limits(run: FinishedRun, scorers: Sequence[Scorer]) -> Iterator[str]:
+    """Yield sentences on what the model cannot be trusted with."""
     yield (
         "It gives one of its labels however unlike the training data a sample is. Before "
         "using it at a new site or in a new period, check it there with faircfl evaluate."
@@ -224,4 +268,3 @@ def _limits(run: FinishedRun, results: Results, scorers: Sequence[Scorer]) -> It
         "A model can reveal the data that trained it, and a personal model that of its client. "
         "There is no formal privacy guarantee."
     )
-    yield from results.warnings.values()

@@ -17,10 +17,9 @@ from faircfl.inference.finished import FinishedRun
 from faircfl.inference.inputs import Inputs
 from faircfl.inference.predictions import Predictions, respelt
 from fairness import Metric
-from fairness.bins import DETECTION_METRICS, usual_positive
+from fairness.bins import DETECTION_METRICS
 from fairness.groups import Gap, overall_gap, wilson_interval
 from fairness.wording import NO_GAP
-from server_app.store.stored_run import StoredRun
 
 Z_95 = 1.959964  # 95% of a normal distribution lies within this many deviations of its mean
 
@@ -165,7 +164,7 @@ def _is_training_data(run: FinishedRun, source: object) -> bool:
         return False
     splits = [split_of(Path(part)) for part in path.relative_to(root).parts]
     is_held_out = any(split not in (None, TRAIN) for split in splits)
-    return not is_held_out and path.stat().st_mtime <= run.file.stat().st_mtime
+    return not is_held_out and path.stat().st_mtime <= run.origin.path.stat().st_mtime
 
 
 def _accuracy(rows: pd.DataFrame) -> float | None:
@@ -186,12 +185,7 @@ def positive_label(run: FinishedRun, chosen: str | None) -> str | None:
         raise UserError(f"--positive {chosen!r} must be one of two labels, not of {listed(labels)}")
     if len(labels) != 2:
         return None
-    if chosen:
-        return chosen
-    final = StoredRun.open(run.path).final()
-    if final.bins:
-        return usual_positive(final.labels, final.bins.values())
-    return usual_positive(labels, [[{}, {}]])  # without counts, only the names can decide
+    return chosen or run.origin.usual_positive(labels)
 
 
 def _probability_figures(

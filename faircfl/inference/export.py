@@ -25,8 +25,10 @@ from faircfl.inference.export_folder import (
 )
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.graph import Graph, check_onnx, onnx_bytes
+from faircfl.inference.server_origin import ServerOrigin
 from faircfl.outputs.places import output_path, require_outside_data
 from faircfl.outputs.replacing import replacing_folder
+from server_app.store.records import Status
 from server_app.table_rules import SCHEMA_FILE
 from server_app.trust.user_code import Code
 
@@ -40,6 +42,7 @@ def export(
     client: str | None = None,
     shared: bool = False,
     personal: bool = False,
+    number: int | None = None,
     state_dir: str | Path | None = None,
     method: Method | None = None,
     model: Architecture | None = None,
@@ -52,18 +55,20 @@ def export(
     output on made-up rows matches faircfl's. This needs the extra `faircfl[export]`.
 
     The file holds the shared model alone, unless `client` or `personal` asks for personal ones,
-    which reveal more of their clients' data. Only its owner can read the folder.
+    which reveal more of their clients' data. From a real site's own folder it holds the site's
+    personal model, if it has one, unless `shared` is set. Only its owner can read the folder.
 
     Args:
-        folder: the folder of a run that has finished, or waits for new data.
+        folder: the folder of a run that has finished or waits for new data, or a real site's own.
         output: the folder to write, by default `export` in the run's. It must be new, empty or
             an earlier export, which is replaced in one step.
         client: the client whose personal model alone is exported. It is needed where there is
             no shared model.
-        shared: whether to export only the shared model, which is also the default.
+        shared: whether to export only the shared model, which is the default in a run's folder.
         personal: whether to add every client's personal model to the shared one. Each row is then
             scored by the model of the client that it names.
-        state_dir: a real site's state folder, which holds that site's personal model.
+        number: at a site, which of the run's numbered models to export. None is the newest.
+        state_dir: beside a run's folder, the folder of the real site whose model to export.
         method: the method that the run was given as an object, if `resume` needs it again.
         model: the architecture that the run was given as an object, likewise.
         code: the files, folders or installed modules of its plug-ins, if it was made elsewhere.
@@ -77,12 +82,11 @@ def export(
             faithfully; or a file that is not an export's would be replaced.
     """
     _require_packages()
-    run = FinishedRun(folder, state_dir, portable=True, code=code, method=method, model=model)
-    if not run.status.is_settled or run.status.withdrawing:
-        raise UserError(
-            f"{run.path} is in mid-run, so the scores for the model's card are not this model's. "
-            "Export when it is finished, or waits for new data"
-        )
+    run = FinishedRun(
+        folder, state_dir, portable=True, number=number, code=code, method=method, model=model
+    )
+    if isinstance(run.origin, ServerOrigin):
+        _require_scores_of_model(run, run.origin.status)
     target = output_path(output or run.path / "export")
     require_outside_data(target, run.config)
     require_replaceable_folder(target)
@@ -90,6 +94,20 @@ def export(
     contents = _contents(run, _owners(run, client, shared, personal))
     _write(contents, target, run.path)
     return target
+
+
+def _require_scores_of_model(run: FinishedRun, status: Status) -> None:
+    """Refuse a model that the run's latest scores, which its card would show, are not about."""
+    if not status.is_settled or status.withdrawing:
+        raise UserError(
+            f"{run.path} is in mid-run, so the scores for the model's card are not this model's. "
+            "Export when it is finished, or waits for new data"
+        )
+    if run.number < status.model:
+        raise UserError(
+            f"the scores for the card are those of model {status.model}, so only that can be "
+            "exported from the run's folder. A real site can export any that it has kept"
+        )
 
 
 def _contents(run: FinishedRun, owners: Sequence[str | None]) -> dict[str, bytes]:
@@ -132,13 +150,13 @@ def _owners(run: FinishedRun, client: str | None, shared: bool, personal: bool) 
     """Return whose models the file will hold, with None for the shared one."""
     if sum(map(bool, (client, shared, personal))) > 1:
         raise UserError("give only one of client, shared and personal")
-    if shared or personal:
+    if shared or (personal and not run.site):
         run.require_shared_model()
     if (client or personal) and not run.method.personal:
         flag = "--client" if client else "--personal"
         raise UserError(f"this run has one model, which serves every client; leave out {flag}")
-    if not personal:
-        return [client]
+    if run.site or not personal:
+        return [run.usual_client(client, shared)]
     if not run.config.data.get("client"):
         raise UserError(
             "this run's data has no column that names a row's client, so one file cannot choose "

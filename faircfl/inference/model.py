@@ -52,8 +52,11 @@ class Model:
         calibration: what turns those scores into probabilities, or None if there is none.
     """
 
-    def __init__(self, run: FinishedRun, client: str | None) -> None:
-        self._run = run
+    def __init__(self, run: FinishedRun, client: str | None, shared: bool = False) -> None:
+        self._run, self._shared = run, shared
+        client = run.usual_client(client, shared)
+        if shared:
+            run.require_shared_model()
         self._scorer = run.scorer(client)
         self.client = client
         self.agreement = self._scorer.agreement
@@ -153,7 +156,7 @@ class Model:
                 `positive` is not one of two labels.
         """
         inputs = read_inputs(self._run, data, file_options(options), labelled=True)
-        predictions = predict(self._run, inputs, self.client)
+        predictions = predict(self._run, inputs, self.client, self._shared)
         evaluation = evaluate(self._run, inputs, predictions, data, positive)
         _warn_caller(evaluation.notes)
         return evaluation
@@ -167,7 +170,7 @@ class Model:
     ) -> Predictions:
         if not isinstance(samples, np.ndarray):
             inputs = read_inputs(self._run, samples, file_options(options))
-            return predict(self._run, inputs, self.client, among=among, task=task)
+            return predict(self._run, inputs, self.client, self._shared, among, task)
         raw, notes = self._read_array(samples)
         scores = self._scorer.scores(raw, task)
         labels = probability_columns(self._scorer.labels, among)
@@ -216,6 +219,7 @@ def load_model(
     client: str | None = None,
     state_dir: str | Path | None = None,
     *,
+    shared: bool = False,
     number: int | None = None,
     method: Method | None = None,
     model: Architecture | None = None,
@@ -224,12 +228,13 @@ def load_model(
     """Load the model of a run that has finished, or that has learnt at least one period.
 
     Args:
-        folder: the run's folder.
+        folder: the run's folder, or a real site's own. That gives the site's personal model, if it
+            has one, from the run that last sent it a model. `SITE/RUN_ID` names another run.
         client: whose model to load, under a method that gives each client its own. It is needed
             where there is no shared model. Where there is one, None gives each row of a table
             the model of the client that it names, and all other data the shared one.
-        state_dir: a real site's state folder, which holds that site's own model. A simulation's
-            states are in the run's folder.
+        state_dir: beside a run's folder, the folder of the real site whose model to load.
+        shared: whether to use only the shared model.
         number: which of the run's numbered models to load. None is the newest, also in mid-run.
         method: the method that the run was given as an object, if `resume` needs it again.
         model: the architecture that the run was given as an object, likewise.
@@ -242,4 +247,4 @@ def load_model(
         UserError: if the folder has no such model, or the client's state cannot be read.
     """
     run = FinishedRun(folder, state_dir, number=number, code=code, method=method, model=model)
-    return Model(run, client)
+    return Model(run, client, shared)

@@ -15,8 +15,9 @@ from faircfl.inference.inputs import Inputs
 
 NOT_CALIBRATED = (
     "This model has no probabilities. If a withdrawal made it, resume the run and use its next "
-    "model. Otherwise it is older than faircfl's calibration, or its last round had no validation "
-    "samples: train it again."
+    "model. If real sites trained it with privacy, use it in a site's own folder, whose validation "
+    "rows calibrate it. Otherwise it is older than faircfl's calibration, or its last round had no "
+    "validation samples: train it again."
 )
 NO_ANSWER = ""
 _BLANK = "no answer, as no cell is of use to the model"
@@ -80,7 +81,8 @@ def predict(
             "; ".join(filter(None, [_BLANK, own])) if blank else own for own, blank in pairs
         ]
         notes.append(warning(f"{inputs.is_blank.sum():,} rows get {_BLANK}."))
-    return Predictions(answers.tolist(), table, (*run.notes, *inputs.notes, *notes), row_notes)
+    all_notes = (*run.origin.notes, *inputs.notes, *notes)
+    return Predictions(answers.tolist(), table, all_notes, row_notes)
 
 
 def at_threshold(predictions: Predictions, threshold: float, positive: str | None) -> Predictions:
@@ -125,7 +127,11 @@ def _owners(
     if shared:
         run.require_shared_model()
     owner, notes = _SHARED, []
-    if not run.method.personal:
+    if run.site:
+        owner = run.usual_client(client, shared) or _SHARED
+        whose = "the shared model" if owner == _SHARED else f"the personal model of {owner}"
+        notes.append(Note(f"Scored with {whose}."))
+    elif not run.method.personal:
         if client:
             notes.append(Note("This run has one model, which serves every client."))
     elif client or shared:
@@ -166,5 +172,5 @@ def _result_notes(
             "The run was scored with each sample's task told (scenario.kind=task). Here "
             "the model chooses among all labels, which is harder."
         )
-    if probabilities is None:
+    if probabilities is None and not run.site:  # a site's own notes give the cause
         yield Note(NOT_CALIBRATED, "no probabilities")

@@ -1,0 +1,20 @@
+"""A model's file has one form, in the server's folder and at a site."""
+
+from pydantic import BaseModel
+
+from client_app.protocol import Agreement, Owner
+from continual.calibration import Calibration
+from continual.data.tables.hashed.categories import CategoryCounts
+
+
+class ModelFile(BaseModel):
+    """A model's file holds these values beside its arrays."""
+
+    model: dict[str, object]
+    agreement: Agreement
+    clients: dict[str, list[int]]  # the version of each client's last state, if it ever trained
+    run: str
+    calibrations: dict[Owner, Calibration]
+    categories: CategoryCounts
+    number: int
+    round: int  # the round that left this model
