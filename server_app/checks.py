@@ -2,7 +2,9 @@
 
 from client_app.hosted import HostedClients, require_data_to_stay, require_site_data
 from continual.building import make_setup, method_of
-from continual.data.types import Streams
+from continual.data.scaling import require_describable
+from continual.data.scenario.parts import IndexedPart
+from continual.data.types import Spec, Streams
 from continual.runtime.devices import choose_device
 from faircfl.config import plugins
 from faircfl.config.schema import PLUGIN_GROUPS, Config
@@ -38,12 +40,21 @@ def check_real_run(config: Config) -> None:
     check_plugins(config)
     require_site_data(config.data["name"], plugins.load(config, "data"))
     require_data_to_stay(config.method["name"], method_of(config).pools_data)
+    if config.privacy.epsilon and config.train_alone:
+        raise UserError(
+            "the scores of a site's own model cannot be sent privately, so control=alone needs "
+            "privacy.exact=true. Each site's `faircfl site report` makes that comparison"
+        )
+    if config.epsilon and config.data.get("text") and not config.data.get("encoder"):
+        require_describable(Spec("tokens", (1,)))
 
 
 def check_simulation(config: Config, clients: HostedClients) -> None:
     """Check that the data can be scored, and that the method can build its model for it."""
     _require_scored_samples(config, clients.unguarded)
     streams = clients.streams
+    if config.epsilon:
+        _require_privately_describable(streams)
     capacity = max(config.scenario.max_classes or 0, streams.class_count)
     method_of(config).initial(make_setup(config, streams.spec, capacity))
 
@@ -54,6 +65,16 @@ def check_simulated_service(config: Config) -> None:
         raise UserError("service=true waits for new files of your own, so it needs a data.path")
     if config.train_alone:
         raise UserError("service=true needs a federation, but here each client trains alone")
+
+
+def _require_privately_describable(streams: Streams) -> None:
+    require_describable(streams.spec)
+    parts = (part for task in streams.tasks(streams.clients[0]) for part in task)
+    if streams.spec.table and any(isinstance(each, IndexedPart) and each.shift for each in parts):
+        raise UserError(
+            "Private training needs a table's columns in their places, and this scenario permutes "
+            "them. Use scenario.shift=split, or the table's own periods (data.task)."
+        )
 
 
 def _require_scored_samples(config: Config, streams: Streams) -> None:
