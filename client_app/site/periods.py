@@ -6,49 +6,49 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from client_app.hosted import HostedClients, site_client
 from client_app.site import split_key
 from client_app.site.kept_model import KeptModel
 from client_app.site.log import Entry, read_entries
-from client_app.site.policy_file import PolicyFile
-from client_app.site.settings import Site
-from client_app.site_record import FILE as HISTORY_FILE, stored_history
-from continual.data.types import Task
+from continual.data.encoders.embedding import encoding_on
+from continual.data.history import TaskRecord, TasksInHistory
+from continual.data.tables.rules import SecretKey, reading_tables
+from continual.data.types import Streams, Task
+from continual.runtime.storage import load_state
+from faircfl.config import plugins
 from faircfl.core.errors import UserError
+
+HISTORY_FILE = "data.safetensors"  # in which `site_record` lists the periods that have begun
 
 
 @dataclass(frozen=True)
 class Periods:
     """These are the periods that a site had begun by the time of a model, split as in the run.
 
+    They have all their rows, however few a class or a group has.
+
     Attributes:
-        clients: the site, with all its rows, however few a class or a group has.
         names: each period's name, by its task's number.
         tasks: the rows of those whose files are still there, by the same number.
     """
 
-    clients: HostedClients
     names: dict[int, str]
     tasks: dict[int, Task]
 
     @classmethod
     def of(cls, kept: KeptModel) -> Self:
         """Read a model's periods, or raise a `UserError` if none is left or one is unreadable."""
-        name, task = kept.record.name, kept.record.task
-        site = _site_as_in_run(kept)
-        clients = site_client(task.model_copy(update={"min_count": 1}), site, kept.folder.name)
-        history = stored_history(clients)
-        if not history:
-            raise UserError(f"{kept.folder / HISTORY_FILE}, which lists the periods, is missing")
-        clients.look_again(name, history)
+        folder = Path(kept.record.task.data["path"])
+        history = [TaskRecord(*each) for each in load_state(kept.folder / HISTORY_FILE).values["tasks"]]
+        streams = _streams(kept, folder)
+        in_order = TasksInHistory(streams.tasks(kept.record.name), history)
         begun = history[: _task_in_round(kept)]
         names = {number: each.name for number, each in enumerate(begun, 1)}
-        tasks = {number: parts for number in names if (parts := clients.task(name, number))}
+        tasks = {number: parts for number in names if (parts := in_order[number - 1])}
         if not tasks:
-            raise UserError(f"none of the model's periods is still in {site.data}")
-        if clients.spec != kept.file.agreement.spec:
-            raise UserError(f"the data in {site.data} does not have the form that the model takes")
-        return cls(clients, names, tasks)
+            raise UserError(f"none of the model's periods is still in {folder}")
+        if streams.spec != kept.file.agreement.spec:
+            raise UserError(f"the data in {folder} does not have the form that the model takes")
+        return cls(names, tasks)
 
     @property
     def training_rows(self) -> Counter[str]:
@@ -64,16 +64,28 @@ class Periods:
         return [name for number, name in self.names.items() if number not in self.tasks]
 
 
-def _site_as_in_run(kept: KeptModel) -> Site:
-    """Return the site with the run's split. Under another, training rows would pass for tests."""
-    record, folder = kept.record, kept.folder.parent
-    if record.split_key and split_key.SplitKey(folder).fingerprint != record.split_key:
+def _streams(kept: KeptModel, folder: Path) -> Streams:
+    task = kept.record.task
+    source = plugins.build("data", task.data)
+    if not hasattr(source, "site"):
+        raise kept.unusable("its run does not read a site's folder")
+    encoding = encoding_on(task.setup.device, task.encoder_precision, task.encoder_size)
+    with encoding, reading_tables(task.tables, _secret_key(kept)):
+        streams: Streams = source.site(kept.record.name, folder, task.setup.seed)
+    return streams
+
+
+def _secret_key(kept: KeptModel) -> SecretKey | None:
+    """Return the key of the run's split. Under another, training rows would pass for test rows."""
+    if kept.record.split_key is None:
+        return None
+    key = split_key.SplitKey(kept.folder.parent)
+    if key.fingerprint != kept.record.split_key:
         raise UserError(
-            f"{folder / split_key.FILE} is not the key that split this run's rows, so the held-out "
-            "ones cannot be found. Restore it from a backup"
+            f"{kept.folder.parent / split_key.FILE} is not the key that split this run's rows, so "
+            "the held-out ones cannot be found. Restore it from a backup"
         )
-    policy = PolicyFile(split_key="secret" if record.split_key else "seed")
-    return Site(record.name, Path(record.task.data["path"]), folder, policy)
+    return key.read
 
 
 def _task_in_round(kept: KeptModel) -> int | None:

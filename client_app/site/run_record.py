@@ -9,7 +9,7 @@ from client_app.protocol import SiteTask
 from continual.data.files import explaining_read_errors
 from continual.runtime.storage import write_atomically
 from faircfl.config.objects import GIVEN
-from faircfl.config.schema import Config, Engine, Plugin, Scenario
+from faircfl.config.schema import Config, Engine, Plugin, Privacy, Scenario
 from faircfl.core.errors import UserError
 
 FILE = "run.json"
@@ -64,6 +64,7 @@ class SiteRun(BaseModel):
             strategy={},
             engine=Engine(name="local"),
             scenario=Scenario(kind=setup.kind, rounds=setup.rounds),
+            privacy=Privacy(epsilon=task.epsilon),
             train_alone=task.train_alone,
         )
 

@@ -93,7 +93,7 @@ def _site_scores(origin: SiteOrigin, scorer: Scorer) -> Iterator[str]:
     """Yield the lines of Markdown with a model's accuracy on the site's own test rows."""
     try:
         periods = origin.periods
-    except UserError:  # its text would name the site's paths
+    except (UserError, OSError):  # its text would name the site's paths
         yield "None were measured, because the site's own data could not be read."
         return
     is_right = right_answers(scorer, periods)
@@ -266,5 +266,15 @@ def _limits(run: FinishedRun, scorers: Sequence[Scorer]) -> Iterator[str]:
         yield "It was scored with each sample's task told. Here it must choose among all labels."
     yield (
         "A model can reveal the data that trained it, and a personal model that of its client. "
-        "There is no formal privacy guarantee."
+        + _privacy(run)
     )
+
+
+def _privacy(run: FinishedRun) -> str:
+    """Say what the run's noise covers."""
+    if not (epsilon := run.config.epsilon):
+        return "There is no formal privacy guarantee."
+    noise = f"was differentially private, at ε = {epsilon:g}. That does not cover a personal model"
+    if run.site:
+        return f"What this site sent {noise}, a calibration fitted here, or this card's scores."
+    return f"What the clients sent {noise}, or a simulation, whose noise follows its seed."

@@ -75,7 +75,7 @@ class SiteOrigin:
             self.notes.append(
                 Note(
                     f"This is run {run_folder.name}, which last sent this site a model. For "
-                    f"another, name its folder: {listed(others, 5)}."
+                    f"another, name its folder in {folder}: {listed((each.name for each in others), 5)}."
                 )
             )
         self.notes.append(Note(f"This is model {kept.file.number}, from round {kept.file.round}."))
@@ -86,7 +86,7 @@ class SiteOrigin:
 
     @cached_property
     def periods(self) -> Periods:
-        """These are the site's own rows. Reading them may raise a `UserError`."""
+        """These are the site's own rows. Reading them may raise a `UserError` or an `OSError`."""
         admit_at_site(self.config, self.kept.folder.parent, ["data"], self._code, {})
         return Periods.of(self.kept)
 
@@ -105,7 +105,7 @@ class SiteOrigin:
 
     def usual_positive(self, labels: list[str]) -> str:
         rows = Counter[str]()
-        with suppress(UserError):  # then only the names can decide
+        with suppress(UserError, OSError):  # then only the names can decide
             rows = self.periods.training_rows
         return usual_positive(labels, [[{0: rows[label]} for label in labels]])
 
@@ -131,7 +131,7 @@ class SiteOrigin:
             found = found or fit_at_site(
                 scorer.method, scorer.setup, scorer.predictor, scorer.agreement, self.periods
             )
-        except UserError as error:
+        except (UserError, OSError) as error:
             cause = str(error).rstrip(".")
         if found is None:
             self._note(Note(f"The {owner} model could not be calibrated here: {cause}."))

@@ -5,7 +5,14 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from client_app.learner import first_job
+from typing import cast
+import numpy as np
+import torch
+from client_app.lazy_inputs import inputs_of
+from client_app.protocol import Agreement
+from continual.data.scenario.parts import groups_of
+from continual.data.types import Task
+from continual.methods.base import Job, Method, Setup
 from client_app.site.calibration import fit_at_site
 from client_app.site.own_parts import agreement_alone
 from client_app.site.periods import Periods
@@ -28,7 +35,6 @@ def train_alone(run: FinishedRun, periods: Periods) -> Scorer:
         UserError: if the method fails.
     """
     limit_threads(run.config.threads)
-    [site] = periods.clients.names
     # The federation may never have heard of a label that is rare here.
     labels = list(dict.fromkeys([*run.agreement.labels, *periods.training_rows]))
     capacity = max(run.agreement.capacity, len(labels))
@@ -38,12 +44,13 @@ def train_alone(run: FinishedRun, periods: Periods) -> Scorer:
     with tempfile.TemporaryDirectory(prefix=".alone-", dir=run.path) as scratch:
         method = Alone(plugins.load(run.config, "method"), StateStore(Path(scratch), writer))
         turns = math.ceil(run.origin.file.round / len(periods.names))
-        schedule = [
-            n for n in periods.tasks for _ in range(1 if method.learns_in_one_turn else turns)
-        ]
+        taught = [n for n, task in periods.tasks.items() if any(p.count("train") for p in task)]
+        if not taught:
+            raise UserError("the site has no training rows")
+        schedule = [n for n in taught for _ in range(1 if method.learns_in_one_turn else turns)]
         try:
             for round_, number in enumerate(schedule, 1):
-                job = first_job(periods.clients, method, setup, agreement, site, number)
+                job = _job(str(run.site), number, periods.tasks[number], method, setup, agreement)
                 [trained] = method.train_together(setup, [replace(job, round=round_, state=own)])
                 if isinstance(trained, Exception):
                     raise UserError(str(trained) or type(trained).__name__)
@@ -53,3 +60,26 @@ def train_alone(run: FinishedRun, periods: Periods) -> Scorer:
     agreement, predictor = agreement_alone(agreement, own), method.predictor(setup, State(), own)
     calibration = fit_at_site(method.method, setup, predictor, agreement, periods)
     return Scorer(agreement, setup, method, predictor, calibration)
+
+
+def _job(
+    site: str, number: int, task: Task, method: Method, setup: Setup, agreement: Agreement
+) -> Job:
+    """Return the first round's job on a period's real training rows."""
+    parts = [part for part in task if part.count("train")]
+    classes = [agreement.labels.index(part.label) for part in parts]
+    x = inputs_of(parts, "train", setup, agreement.scaling, method.only_slices_inputs)
+    y = np.repeat(classes, [part.count("train") for part in parts])
+    return Job(
+        client=site,
+        round=1,
+        task=number,
+        x=cast(torch.Tensor, x),
+        y=torch.from_numpy(y).to(setup.device),
+        classes=tuple(sorted(classes)),
+        known=(),
+        shared=State(),
+        instructions=State(),
+        state=State(),
+        groups=np.concatenate([groups_of(p, "train") for p in parts]) if setup.grouped else None,
+    )
