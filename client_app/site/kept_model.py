@@ -10,6 +10,7 @@ from client_app.site.model_file import ModelFile
 from client_app.site.run_record import SiteRun
 from continual.calibration import Calibration
 from continual.data.names import printable
+from continual.data.types import Spec
 from continual.runtime.storage import (
     StateStore,
     UnreadableState,
@@ -128,8 +129,17 @@ class KeptModel:
             return "its labels do not fit its outputs"
         if not known or len(set(known)) < len(known) or not set(known) <= set(range(len(labels))):
             return "its trained classes are not among its labels"
+        if not _is_sound(agreement.spec):
+            return "its description of a sample contradicts itself"
         curves = ((each.slope, *each.offsets.values()) for each in file.calibrations.values())
         is_finite = all(math.isfinite(value) for curve in curves for value in curve)
         if not is_finite or first_non_finite(self.shared.arrays):
             return "some of its numbers are not finite"
         return None
+
+
+def _is_sound(spec: Spec) -> bool:
+    if len(spec.shape) != (3 if spec.kind == "image" else 1) or min(spec.shape) < 1:
+        return False
+    table = spec.table
+    return table is None or all(room.column in table.schema.by_key for room in table.rooms)

@@ -146,6 +146,7 @@ def _agreeing(**changes):
         _with(calibrations={"shared": {"slope": float("nan"), "offsets": {}, "samples": 1}}),
         _agreeing(known=[0, 40]),
         _agreeing(capacity=1),
+        _agreeing(spec={"kind": "image", "shape": [3]}),
     ],
 )
 def test_an_unsound_model_gets_a_message(spoil, copy, capsys):
