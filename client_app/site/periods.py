@@ -38,7 +38,9 @@ class Periods:
     def of(cls, kept: KeptModel) -> Self:
         """Read a model's periods, or raise a `UserError` if none is left or one is unreadable."""
         folder = Path(kept.record.task.data["path"])
-        history = [TaskRecord(*each) for each in load_state(kept.folder / HISTORY_FILE).values["tasks"]]
+        history = [
+            TaskRecord(*each) for each in load_state(kept.folder / HISTORY_FILE).values["tasks"]
+        ]
         streams = _streams(kept, folder)
         in_order = TasksInHistory(streams.tasks(kept.record.name), history)
         begun = history[: _task_in_round(kept)]

@@ -72,10 +72,11 @@ class SiteOrigin:
         admit_at_site(self.config, run_folder.parent, FOR_PREDICTING, code, objects)
         self.notes: list[Note] = []
         if others:
+            ids = listed((each.name for each in others), 5)
             self.notes.append(
                 Note(
                     f"This is run {run_folder.name}, which last sent this site a model. For "
-                    f"another, name its folder in {folder}: {listed((each.name for each in others), 5)}."
+                    f"another, name its folder in {folder}: {ids}."
                 )
             )
         self.notes.append(Note(f"This is model {kept.file.number}, from round {kept.file.round}."))

@@ -4,19 +4,20 @@ import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-
 from typing import cast
+
 import numpy as np
 import torch
+
 from client_app.lazy_inputs import inputs_of
 from client_app.protocol import Agreement
-from continual.data.scenario.parts import groups_of
-from continual.data.types import Task
-from continual.methods.base import Job, Method, Setup
 from client_app.site.calibration import fit_at_site
 from client_app.site.own_parts import agreement_alone
 from client_app.site.periods import Periods
+from continual.data.scenario.parts import groups_of
+from continual.data.types import Task
 from continual.methods.alone import Alone
+from continual.methods.base import Job, Method, Setup
 from continual.runtime.devices import limit_threads
 from continual.runtime.storage import StateStore, Writer
 from continual.state import State

@@ -100,7 +100,11 @@ def test_a_site_predicts_as_the_servers_folder_does_with_its_state(trained, caps
         assert found[-1].equals(predicted(capsys, trained.server, trained.new, *flags, *servers))
     personal, first, shared = found
     assert not personal["p_yes"].equals(first["p_yes"])
-    assert (personal.prediction == personal.ill).mean() > 0.8 > (shared.prediction == shared.ill).mean()
+    assert (
+        (personal.prediction == personal.ill).mean()
+        > 0.8
+        > (shared.prediction == shared.ill).mean()
+    )
     for is_shared, table in (False, personal), (True, shared):
         model = faircfl.load_model(trained.run, shared=is_shared)
         assert np.allclose(model.predict_proba(trained.new)["yes"], table["p_yes"], atol=1e-5)
@@ -257,9 +261,7 @@ def test_the_report_counts_what_predict_and_the_server_count(copy, capsys):
 
 def test_training_alone_is_the_control_and_the_latest_run_is_the_default(copy, capsys):
     _, joined = report_of(capsys, copy.home)
-    alone = federate(
-        copy.root, "control=alone", intercept=without_calibrations, split_key="secret"
-    )
+    alone = federate(copy.root, "control=alone", intercept=without_calibrations, split_key="secret")
     page, lines = report_of(capsys, copy.home)
     assert "each site train alone" in page and "Shared model</th>" not in page
     assert {name: each[1] for name, each in lines.items()} == {
