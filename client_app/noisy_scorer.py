@@ -15,7 +15,6 @@ from client_app.hosted import HostedClients
 from client_app.lazy_inputs import inputs_of
 from client_app.protocol import NoisyPeriod, NoisyScores, NoisyValues, ScoringRequest, Wanted
 from continual.calibration import Calibration
-from continual.data.names import MAX_CLASSES
 from continual.data.scaling import public_scaling
 from continual.data.scenario.parts import period_of
 from continual.data.types import Part, SplitName, Task
@@ -26,7 +25,8 @@ from continual.privacy.scores import HeldOutRows, Verdicts
 from continual.privacy.training_release import released_counts
 from faircfl.core.errors import UserError
 
-ROWS_AT_ONCE = 32  # so few that running out of memory cannot tell the number of rows
+# Scores take so little memory that running out of it cannot tell the number of rows.
+ROWS_AT_ONCE, MOST_OUTPUTS = 32, 10**5
 
 # It yields a model's scores for a part's samples in pieces, given the task that the model is told.
 Scores = Callable[[Part, SplitName, int], Iterator[np.ndarray]]
@@ -87,7 +87,7 @@ class NoisyScorer:
     def answer(self) -> NoisyScores:
         """Return the releases that the client's turn wants, except those of deleted periods."""
         wanted = self.request.clients[self.client].wanted or []
-        if not 0 < self.setup.capacity <= MAX_CLASSES:
+        if not 0 < self.setup.capacity <= MOST_OUTPUTS:
             raise UserError(f"a model cannot have {self.setup.capacity} classes")
         for each in wanted:
             if not SHARES[each.split].keys() >= set(each.purposes):

@@ -16,6 +16,7 @@ from strategies.scored_period import Cell, NoisyBins, ScoredPeriod, Scoring
 
 # In deviations of the noise: a total that shows rows to be there, and a count that cannot be.
 CLEAR, IMPOSSIBLE = 3.5, 8.0
+ROUNDING_VARIANCE = 1 / 12  # of making a count whole
 _OF_BINS = (BINS, FINAL_BINS)
 
 
@@ -107,6 +108,6 @@ def _scoring(answer: NoisyPeriod, period: ScoredPeriod, leads: NoisyValues) -> S
     return Scoring(
         round=leads.round,
         cells=cells,
-        score_noise=round(leads.deviation, 4),
+        score_noise=round(math.sqrt(leads.deviation**2 + ROUNDING_VARIANCE), 4),
         total_noise=round(totals.deviation, 4),
     )

@@ -36,6 +36,7 @@ SENT_BY_THE_SERVER = (
     protocol.Simulation,
     protocol.SiteTask,
     protocol.Turn,
+    protocol.Wanted,
 )
 # Any type that is added to the protocol counts as a node's, until it is listed above.
 SENT_BY_A_NODE = [

@@ -5,9 +5,12 @@ import pandas as pd
 import pytest
 from held_out import LABELS, Rows
 
-from continual.privacy.score_shares import AT_AGE
+from client_app.protocol import NoisyPeriod, NoisyValues
+from continual.privacy.score_shares import AT_AGE, TOTALS
 from fairness import LogError, Tracker, audit, format_rows, parse_log
 from fairness.log import NoisyGroupRow, NoisyRow, log_header
+from strategies.federation_state import Member
+from strategies.noisy_releases import enter_period
 
 
 def text_of(rows):
@@ -18,28 +21,34 @@ def audit_of(rows):
     return audit(parse_log(text_of(rows).encode()))
 
 
-def released_rows(rows, seed, client, task=1, purpose=AT_AGE[0], groups=()):
-    """The log's rows for one period, as the server makes them."""
-    scored = rows.scored(seed, groups=groups)
-    totals, leads = scored.totals, scored.release(purpose)
-    return [
-        NoisyGroupRow(
-            *(task, client, task, True, f"{label}@{task}"),
-            round(leads.values[at, column] + round(totals.values[at, column]) / 2),
-            round(totals.values[at, column]),
-            *(group, leads.deviation, totals.deviation, True),
-        )
-        for at, label in enumerate(LABELS)
-        for column, group in enumerate(totals.groups)
-        if group or not groups
-    ]
+def released_rows(rows, seed, client, purpose=AT_AGE[0]):
+    """The log's rows for one period, as the site releases them and the server enters them."""
+    scored, member = rows.scored(seed), Member()
+    tables = {name: scored.release(name) for name in (TOTALS, purpose)}
+    releases = {
+        name: NoisyValues(values=each.values.tolist(), deviation=each.deviation, round=1)
+        for name, each in tables.items()
+    }
+    period = NoisyPeriod(
+        task=1,
+        split="test",
+        period=None,
+        labels=LABELS,
+        groups=[""],
+        held=LABELS,
+        releases=releases,
+    )
+    enter_period(member, period, models=0)
+    scoring = member.scores["test"][1].scoring
+    noise = (scoring.score_noise, scoring.total_noise, True)
+    return [NoisyRow(1, client, 1, True, c.name, c.correct, c.total, *noise) for c in scoring.cells]
 
 
 def coverage(size, clients=600, purpose=AT_AGE[0]):
     """The share of clients whose interval covers their exact accuracy, and its mean width."""
     rng = np.random.default_rng(size)
     data = {f"{n}": Rows.random(size, rng.uniform(0.6, 0.95), rng) for n in range(clients)}
-    log = [row for n, own in data.items() for row in released_rows(own, int(n), n, 1, purpose)]
+    log = [row for n, own in data.items() for row in released_rows(own, int(n), n, purpose)]
     intervals = audit_of(log).intervals.client_accuracy
     low, high = np.array([intervals[name] for name in data]).T
     exact = np.array([own.right.mean() for own in data.values()])

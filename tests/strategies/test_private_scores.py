@@ -125,7 +125,13 @@ def test_a_plug_ins_predictor_remembers_no_row_and_its_errors_stay_at_the_site(t
     save_site(tmp_path / "sites", "a", 1)
     node = site("a", tmp_path / "sites" / "a", tmp_path / "a", exact=False, classes=[MEMORY])
     lines = ["data=sites", "data.label=ill", "scenario.clients=1", "scenario.clients_per_round=1"]
-    lines += [f"method={MEMORY}", "method.local_steps=1", "scenario.rounds=1", "device=cpu"]
+    lines += [
+        "method=fedavg",
+        f"method._target_={MEMORY}",
+        "method.local_steps=1",
+        "scenario.rounds=1",
+        "device=cpu",
+    ]
     probes.rows_seen.clear()
     folder = run_on(RealSites({2: node}), tmp_path / "run", base=lines)
     assert len(probes.rows_seen) > 20 and set(probes.rows_seen) == {1}
