@@ -15,7 +15,7 @@ from client_app.policy import NodeConfig, Policy
 from client_app.protocol import Simulation, SiteTask
 from client_app.site.settings import Site
 from client_app.site.split_key import SplitKey
-from continual.data.duplicates import Period, refuse_duplicates
+from continual.data.duplicates import Period, digest_by_split, refuse_duplicates
 from continual.data.encoders.embedding import encoding_on
 from continual.data.fingerprints import Fingerprints
 from continual.data.history import (
@@ -49,7 +49,7 @@ class HostedClients:
         clock: when each client is reachable, and which task it is in.
         state_folder: where the clients keep what they remember between rounds.
         load_part: builds the run's `method` or `model`, given that word.
-        split_key: the secret by which a real site splits its tables, if it keeps one.
+        split_key: the secret by which a real site splits its rows, if it keeps one.
         budget: the privacy budget that all releases are drawn from, or None in an exact run.
         histories: for each client that has periods, those that the run has begun. They keep
             their numbers, so ask this object for tasks, and not `streams`.
@@ -98,7 +98,7 @@ class HostedClients:
             UserError: if a period that has begun is still there, but `min_count` leaves none of it.
         """
         tasks, before = self.unguarded_tasks(client)[:count], self.histories.get(client, [])
-        records = record_tasks(tasks, before, self._fingerprints)
+        records = record_tasks(tasks, before, self._fingerprint)
         if isinstance(self.streams, GuardedStreams) and (gone := gone_periods(records)):
             for task in self.streams.whole.tasks(client):
                 if period_of(task) in gone.values():
@@ -127,8 +127,11 @@ class HostedClients:
         return self.streams.spec
 
     @cached_property
-    def _fingerprints(self) -> Fingerprints:
-        return Fingerprints(self.spec)
+    def _fingerprint(self) -> Callable[[Task], str]:
+        """This digests a task. Where a change costs budget, only other rows count as one."""
+        if self.policy.is_real_site and self.policy.is_private:
+            return digest_by_split
+        return Fingerprints(self.spec).of
 
     @property
     def unguarded(self) -> Streams:
@@ -173,7 +176,9 @@ def require_data_to_stay(name: str, pools_data: bool) -> None:
 @contextmanager
 def reading_for(task: SiteTask, secret_key: SecretKey | None = None) -> Iterator[None]:
     """Give the readers the run's settings, which a data source's `load` has no argument for."""
-    encoding = encoding_on(task.setup.device, task.encoder_precision, task.encoder_size)
+    encoding = encoding_on(
+        task.setup.device, task.encoder_precision, task.encoder_size, task.tables.is_private_site
+    )
     with encoding, reading_tables(replace(task.tables, min_count=task.min_count), secret_key):
         yield
 

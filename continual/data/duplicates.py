@@ -114,13 +114,19 @@ def _nested(periods: Sequence[Period]) -> Iterator[tuple[Period, Period]]:
                 yield inner, outer
 
 
-def rows_of(task: Task) -> np.ndarray:
+def digest_by_split(task: Task) -> str:
+    """Return a digest of each split's samples, whatever their order and the empty parts."""
+    splits = [np.sort(rows_of(task, [split])).astype("<u8").tobytes() for split in SPLITS]
+    return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in splits)).hexdigest()
+
+
+def rows_of(task: Task, splits: Sequence[SplitName] = SPLITS) -> np.ndarray:
     """Return a number for each of a task's samples, which depends on its label too."""
     return np.concatenate(
         [
             _checksums(part, split).astype(np.uint64) ^ np.uint64(zlib.crc32(part.label.encode()))
             for part in task
-            for split in SPLITS
+            for split in splits
         ]
     )
 

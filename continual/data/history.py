@@ -5,12 +5,11 @@ one may arrive late that sorts before it. None of these may move the others.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from continual.data.duplicates import content_of
-from continual.data.fingerprints import Fingerprints
 from continual.data.lazy_tasks import LazyTasks
 from continual.data.scenario.grouped import logged_name
 from continual.data.scenario.parts import IndexedPart, period_of
@@ -106,7 +105,7 @@ def gone_periods(history: History) -> dict[int, str]:
 
 
 def record_tasks(
-    tasks: Sequence[Task], history: History, fingerprints: Fingerprints
+    tasks: Sequence[Task], history: History, fingerprint: Callable[[Task], str]
 ) -> list[TaskRecord]:
     """Return a record of each task as it is now. The first ones continue those of `history`."""
     records = []
@@ -115,14 +114,12 @@ def record_tasks(
         if before and not task:
             records.append(before._replace(is_gone=True))
         else:
-            records.append(_record(task, position + 1, before, fingerprints))
+            records.append(_record(task, position + 1, before, fingerprint(task)))
     return records
 
 
-def _record(
-    task: Task, number: int, before: TaskRecord | None, fingerprints: Fingerprints
-) -> TaskRecord:
-    digest, period = fingerprints.of(task), period_of(task)
+def _record(task: Task, number: int, before: TaskRecord | None, digest: str) -> TaskRecord:
+    period = period_of(task)
     if period is None:
         return TaskRecord(f"task {number}", digest)
     logged_as = {part.label: part.logged_as for part in task}

@@ -94,6 +94,14 @@ class Samples:
         """Return the data set in which each row is in the split that `roles` names."""
         return self._divided(roles, list(self.notes))
 
+    def divided_whole(self, roles: np.ndarray) -> Dataset:
+        """Do what `divided` does, but keep a held-out text even if a training row has it too."""
+        train, validation, test = (
+            take_rows(self.rows, np.flatnonzero(roles == role))
+            for role in (TRAIN, VALIDATION, TEST)
+        )
+        return Dataset(self.spec, self.classes, train, validation, test, self.tasks, self.notes)
+
     def _cut(self, roles: np.ndarray, given: set[int], seed: int) -> np.ndarray:
         """Move a share of the training rows into each split that is not `given`, in place."""
         pool = np.flatnonzero(roles == TRAIN)

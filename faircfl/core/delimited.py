@@ -14,7 +14,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -84,11 +84,14 @@ class DelimitedFile(NamedTuple):
         error: the type of exception to raise.
         one_line_titles: whether each row above the data ends with its line. If so, a quote that
             a title leaves open can hide no rows, but no title or header may have several lines.
+        rows_stand_alone: whether no row of data may change how another is read. If so, the
+            earliest header settles the delimiter, and a file that leaves any doubt is refused.
     """
 
     name: object
     error: type[Exception]
     one_line_titles: bool = False
+    rows_stand_alone: bool = False
 
     def refusal(self, line: int, problem: str) -> Exception:
         """Return the error to raise for a problem in a line."""
@@ -132,7 +135,7 @@ class DelimitedFile(NamedTuple):
         delimiter, (header_line, header) = self._find_delimiter(text, fit, has_header)
         has_quotes = '"' in text
         lines = text.lines()
-        if has_quotes and '" ' in text:
+        if has_quotes and (self.rows_stand_alone or '" ' in text):
             titles = list(islice(lines, header_line - 1 if has_header else 0))
             lines = chain(titles, _strip_around_quotes(lines, delimiter))
         if has_header and fit(header) <= 0:
@@ -216,11 +219,29 @@ class DelimitedFile(NamedTuple):
         best_quality = max(header_quality.values())
         candidates = [each for each in DELIMITERS if header_quality[each] == best_quality]
         delimiter = max(candidates, key=cell_count.__getitem__)
+        if self.rows_stand_alone and has_header:
+            delimiter = _delimiter_of_earliest_header(top_rows, fit) or delimiter
+        elif self.rows_stand_alone:
+            delimiter = self._only_fitting_delimiter(top_rows, fit) or delimiter
         (line, header), _ = find_header(iter(top_rows[delimiter]), fit)
         if has_header and len(header) == 1 and fit(header) > 0:
             # The table has one column, so any delimiter in its rows is part of their text.
             delimiter = min(candidates, key=cell_count.__getitem__)
         return delimiter, (line, header)
+
+    def _only_fitting_delimiter(self, top_rows: Mapping[str, list[Row]], fit: Fit) -> str | None:
+        """Return the delimiter under which all rows fit, if there is one, and refuse several."""
+        fitting = []
+        for delimiter, top in top_rows.items():
+            data = [cells for _, cells in top if "".join(cells).strip() and not is_comment(cells)]
+            if data and all(fit(cells) > 0 for cells in data):
+                fitting.append(delimiter)
+        if len(fitting) > 1:
+            raise self.error(
+                f"{self.name} can be split at {fitting[0]!r} or at {fitting[1]!r}. Give it a "
+                "header row, in place of `columns` under [files] in the site's policy.toml."
+            )
+        return fitting[0] if fitting else None
 
     def _split(
         self, lines: Iterator[str], delimiter: str, first_data_line: float = math.inf
@@ -283,6 +304,11 @@ class DelimitedFile(NamedTuple):
             if line < first_data_line:
                 continue
             content = "".join(cells)
+            # Between tabs a lone quote is text, so one row's could pair up with another's.
+            is_doubtful = self.rows_stand_alone and delimiter == "\t" and "\t" in content
+            if is_doubtful and _has_line_break(content):
+                fix = "Remove the stray quote, or save the table with commas."
+                raise self.refusal(line, f"a quoted cell holds tabs and line breaks. {fix}")
             if delimiter in content and _has_line_break(content) and _has_rows(cells, delimiter):
                 suspects.append((line, cells))
                 sample.append(cells)
@@ -319,6 +345,17 @@ def _rank_as_headers(top: Sequence[Row], fit: Fit) -> list[_Rank]:
         else:
             ranks.append(_Rank(False, score, len(cells) - cells.count("")))
     return ranks
+
+
+def _delimiter_of_earliest_header(top_rows: Mapping[str, list[Row]], fit: Fit) -> str | None:
+    """Return the delimiter under which the best header comes soonest, if any row is a header."""
+    headers = [
+        (-fit(cells), line, delimiter)
+        for delimiter, top in top_rows.items()
+        for line, cells in top
+        if fit(cells) > 0
+    ]
+    return min(headers)[2] if headers else None
 
 
 def _top_rows(rows: Iterator[Row]) -> list[Row]:

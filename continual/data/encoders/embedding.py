@@ -29,11 +29,12 @@ _CACHE_FORMAT = 1
 
 
 class _Settings(NamedTuple):
-    """These are the run's `device`, `encoder_precision` and `encoder_size`."""
+    """These are the arguments of `encoding_on`."""
 
     device: str = "cpu"
     precision: str = "float32"
     size: int | None = None
+    one_at_a_time: bool = False
 
 
 _OUTSIDE_A_RUN = _Settings()
@@ -41,15 +42,19 @@ _settings = ContextVar("encoding", default=_OUTSIDE_A_RUN)
 
 
 @contextmanager
-def encoding_on(device: str, precision: str, size: int | None = None) -> Iterator[None]:
+def encoding_on(
+    device: str, precision: str, size: int | None = None, one_at_a_time: bool = False
+) -> Iterator[None]:
     """Give the encoders inside the block a run's settings, which a source's `load` is not told.
 
     Args:
         device: the run's `device`.
         precision: the run's `encoder_precision`.
         size: the run's `encoder_size`.
+        one_at_a_time: whether each sample is encoded alone, as a private site needs. A batch's
+            size and padding change how each of its samples is rounded.
     """
-    token = _settings.set(_Settings(device, precision, size))
+    token = _settings.set(_Settings(device, precision, size, one_at_a_time))
     try:
         yield
     finally:
@@ -127,7 +132,7 @@ def _image_vectors(encoder: str, images: np.ndarray) -> tuple[Spec, np.ndarray]:
     images = np.ascontiguousarray(images)
     content = f"{images.shape}{hashlib.sha256(images.data).hexdigest()}"
     if encoder == EDGES:
-        return _cached(EDGES, content, lambda _: edges.encode_images(images))
+        return _cached(EDGES, content, lambda _: _batched_safely(edges.encode_images)(images))
     size = _settings.get().size
     if size:
         content += f" at {size}"
@@ -169,11 +174,20 @@ def _embed_pretrained(
 
     def compute(parts_folder: Path) -> np.ndarray:
         with all_threads():  # the other runs of a sweep are waiting for this one
-            encode = load(str(checkpoint), device, bfloat16)
+            encode = _batched_safely(load(str(checkpoint), device, bfloat16))
             vectors = cache.encode_in_parts(parts_folder, samples, encode)
         return vectors if order is None else vectors[np.argsort(order)]
 
     return _cached(identity, content, compute)
+
+
+def _batched_safely(encode: Callable[[Any], np.ndarray]) -> Callable[[Any], np.ndarray]:
+    """Return an encoder that takes one sample at a time, if `encoding_on` asks for that."""
+    if not _settings.get().one_at_a_time:
+        return encode
+    return lambda samples: np.concatenate(
+        [encode(samples[row : row + 1]) for row in range(len(samples))]
+    )
 
 
 def _cached(
@@ -184,6 +198,8 @@ def _cached(
     The columns are named after the encoder's `identity`, so that a site or a prediction with
     another encoder does not match the run's.
     """
+    if _settings.get().one_at_a_time:
+        content += " one at a time"
     key = hashlib.sha256(json.dumps([_CACHE_FORMAT, identity, content]).encode()).hexdigest()
     vectors = cache.load_or_compute(key, compute)
     width = vectors.shape[1]

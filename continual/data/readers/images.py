@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 80_000_000
 
+# This is an image's file, its class's folder, and the split that the folders put it in.
+Found = tuple[Path, Path, int]
+
 # Pillow would hand some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 # Pixels stay below this if they are scaled from two bits more than they use.
@@ -86,6 +89,21 @@ def read_class_folders(
     for role, split in sorted(splits.items()):
         for class_folder in subfolders(split):
             found += [(file, class_folder, role) for file in image_files(class_folder)]
+    return read_found(folder, found, frozenset(splits), size, grey, bits)
+
+
+def read_found(
+    folder: Path,
+    found: Sequence[Found],
+    given: frozenset[int],
+    size: int,
+    grey: bool,
+    bits: int | None,
+) -> Samples:
+    """Return the images that were `found`, in a folder that gives the splits in `given`.
+
+    The other arguments are those of `read_class_folders`.
+    """
     if not found:
         raise UserError(f"{folder} holds no images in class folders, such as cat/1.png. Add some.")
     shape = (1 if grey else 3, size, size)
@@ -110,7 +128,7 @@ def read_class_folders(
     notes += _layout_warnings(folder, files, classes, class_folders[0])
     notes += darkness_notes(images)
     spec, rows = Spec("image", shape, bits=depth), Split(images, labels)
-    return Samples(spec, classes, rows, np.array(roles), frozenset(splits), notes=tuple(notes))
+    return Samples(spec, classes, rows, np.array(roles), given, notes=tuple(notes))
 
 
 def _layout_warnings(

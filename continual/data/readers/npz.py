@@ -37,7 +37,7 @@ _SPLITS = {"": TRAIN, **SPLITS_BY_NAME}  # plain x and y are training samples
 _NAMINGS = (("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}_x", "{}_y"))
 
 
-class _Pair(NamedTuple):
+class Pair(NamedTuple):
     """A pair is one split's samples and labels, with the name of the samples' array."""
 
     name: str
@@ -96,13 +96,13 @@ def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples
     Raises:
         ValueError: the arrays cannot be used as samples.
     """
-    pairs, warnings = _take_pairs(arrays)
+    pairs, warnings = take_pairs(arrays)
     roles = np.repeat(list(pairs), [len(pair.y) for pair in pairs.values()])
     if not (roles == TRAIN).any():
         raise ValueError("it has no training samples")
     filled = [pair for pair in pairs.values() if len(pair.y)]
     y = np.concatenate([pair.y for pair in filled])
-    classes, labels = _classes(y, arrays.pop("class_names", None))
+    classes, labels = classes_of(y, arrays.pop("class_names", None))
     logged = _names(arrays.pop("logged_names")) if "logged_names" in arrays else classes
     if len(logged) != len(classes):
         raise ValueError("logged_names needs one entry for each class")
@@ -111,7 +111,7 @@ def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples
     if size is not None and filled[0].x.ndim > 2:
         refuse_above(len(y) * size**2, MAX_ARRAY_BYTES, "bytes", "x at data.size")
     in_unit_range = _in_unit_range(filled)
-    x = _joined_samples(filled, size, in_unit_range)
+    x = joined_samples(filled, size, in_unit_range)
     if x.ndim == 2:
         spec, description = _describe_vectors(x[roles == TRAIN])
         warnings += _scale_warnings(filled)
@@ -125,7 +125,7 @@ def samples_of(arrays: dict[str, np.ndarray], size: int | None) -> tuple[Samples
     return Samples(spec, classes, rows, roles, frozenset(pairs), notes=(*notes, *warnings)), logged
 
 
-def _in_unit_range(pairs: list[_Pair]) -> list[str]:
+def _in_unit_range(pairs: list[Pair]) -> list[str]:
     """Return the names of the pairs whose values, taken as pixels, run from 0 to 1."""
     names = [pair.name for pair in pairs if _has_unit_range(pair.x)]
     # Integers of 0 and 1 are on the scale of the fractions that another split has.
@@ -134,7 +134,7 @@ def _in_unit_range(pairs: list[_Pair]) -> list[str]:
     return names
 
 
-def _joined_samples(pairs: list[_Pair], size: int | None, in_unit_range: list[str]) -> np.ndarray:
+def joined_samples(pairs: list[Pair], size: int | None, in_unit_range: list[str]) -> np.ndarray:
     """Return all the splits' samples in one array."""
     parts = [as_samples(pair.x, size, unit_range=pair.name in in_unit_range) for pair in pairs]
     if len({part.shape[1:] for part in parts}) > 1:
@@ -189,19 +189,25 @@ def _check_headers(file: Path) -> None:
                 )
 
 
-def _take_pairs(arrays: dict[str, np.ndarray]) -> tuple[dict[int, _Pair], list[Note]]:
-    """Take each split's pair out of `arrays`. Return them, and notes on splits without labels."""
+def take_pairs(
+    arrays: dict[str, np.ndarray], judges_labels: bool = True
+) -> tuple[dict[int, Pair], list[Note]]:
+    """Take each split's pair out of `arrays`. Return them, and notes on splits without labels.
+
+    Unless it `judges_labels` by their values, a split lacks them only if it lacks their array.
+    """
     advice = (
         "It needs x and y, x_train and y_train, or train_images and train_labels, "
         f"and has {listed(arrays) or 'nothing'}."
     )
-    pairs: dict[int, _Pair] = {}
+    pairs: dict[int, Pair] = {}
     notes = []
     for role, x_name, y_name in _pair_names(arrays):
         x, y = arrays.pop(x_name, None), arrays.pop(y_name, None)
         if x is None and y is None:
             continue
-        if x is not None and x.ndim and role != TRAIN and _is_unlabelled(y, pairs.get(TRAIN)):
+        may_lack_labels = role != TRAIN and (judges_labels or y is None)
+        if x is not None and x.ndim and may_lack_labels and _is_unlabelled(y, pairs.get(TRAIN)):
             split = "test" if role == TEST else "validation"
             notes.append(unlabelled_note(split, len(x), f"no labels in {y_name}"))
             continue
@@ -212,7 +218,7 @@ def _take_pairs(arrays: dict[str, np.ndarray]) -> tuple[dict[int, _Pair], list[N
                 f"{x_name} has shape {x.shape} and {y_name} {y.shape}. Give one label for each "
                 "sample, not one-hot rows."
             )
-        pairs[role] = _Pair(x_name, x, y.reshape(-1))
+        pairs[role] = Pair(x_name, x, y.reshape(-1))
     if TRAIN not in pairs:
         raise ValueError(advice)
     return pairs, notes
@@ -230,7 +236,7 @@ def _pair_names(arrays: dict[str, np.ndarray]) -> list[tuple[int, str, str]]:
     return []
 
 
-def _is_unlabelled(y: np.ndarray | None, train: _Pair | None) -> bool:
+def _is_unlabelled(y: np.ndarray | None, train: Pair | None) -> bool:
     """Return whether a split's labels are withheld, as a competition's test labels are.
 
     They may be missing, or all be negative, NaN or "" where training has no such label.
@@ -252,7 +258,7 @@ def _names(array: np.ndarray) -> tuple[str, ...]:
     return names
 
 
-def _classes(y: np.ndarray, names: np.ndarray | None) -> tuple[tuple[str, ...], np.ndarray]:
+def classes_of(y: np.ndarray, names: np.ndarray | None) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the classes and each sample's index among them. `names` is any `class_names`."""
     if y.dtype.kind in "US":
         return index_names(_names(y))
@@ -280,7 +286,7 @@ def _has_unit_range(x: np.ndarray) -> bool:
     return x.dtype.kind in "bf" and _largest(x) <= 1
 
 
-def _scale_warnings(pairs: list[_Pair]) -> list[Note]:
+def _scale_warnings(pairs: list[Pair]) -> list[Note]:
     """Return a warning if some splits' vectors run up to 1, and others' are larger integers.
 
     They may be flattened pixels, but those look like any other vectors, so they are not rescaled.

@@ -161,5 +161,5 @@ def period_of(task: Task) -> str | None:
         return None
     if part.dataset.train.task is None:
         return part.entry
-    first_row = part.rows["train"][0]
+    first_row = part.rows["train"][0]  # only a site's entry may have a part without any
     return part.dataset.tasks[int(part.dataset.train.task[first_row])]

@@ -30,11 +30,20 @@ class Entry:
         dataset: its samples.
         logged_names: what the evaluation log calls each class, unless an earlier task took that.
         columns: the keys of its columns, if it is a table.
+        keeps_empty_classes: whether its task has a part even for a class without training rows.
     """
 
     dataset: Dataset
     logged_names: tuple[str, ...]
     columns: tuple[str, ...] = ()
+    keeps_empty_classes: bool = False
+
+    @property
+    def task_classes(self) -> list[int]:
+        """These are the indices of the classes that have a part in its task."""
+        if self.keeps_empty_classes:
+            return list(range(len(self.dataset.classes)))
+        return list(np.unique(self.dataset.train.y).tolist())
 
 
 class VersionedEntry(NamedTuple):
@@ -133,7 +142,7 @@ class SiteTasks(LazyTasks):
         return len(self._paths)
 
     def _build(self, position: int) -> Task:
-        """Return the next task, with a part for each class that the entry has training rows of."""
+        """Return the next task, with a part for each of its entry's `task_classes`."""
         path, (version, entry) = self._paths[position], self._site.load(self._paths, position)
         dataset, site = entry.dataset, self._site.name
         if not self._site.options.exact_names:
@@ -141,7 +150,7 @@ class SiteTasks(LazyTasks):
         task_name = period_name(path)
         names_in_log = set(self._names_in_log)
         parts = []
-        for index in np.unique(dataset.train.y).tolist():
+        for index in entry.task_classes:
             label = dataset.classes[index]
             name = logged_name(entry.logged_names[index], task_name, names_in_log)
             check_names([label, name], "class", path)

@@ -32,6 +32,18 @@ def with_listed_names(entry: Entry, schema: Schema, path: Path) -> Entry:
     return replace(entry, dataset=_with_listed_groups(entry.dataset, schema))
 
 
+def with_every_label(entry: Entry, schema: Schema) -> Entry:
+    """Return an entry whose classes are the schema's labels, whichever of them its rows have."""
+    dataset, labels = entry.dataset, tuple(dict.fromkeys(schema.labels))
+    places = np.array([labels.index(name) for name in dataset.classes])
+    train, validation, test = (
+        replace(split, y=places[split.y])
+        for split in (dataset.train, dataset.validation, dataset.test)
+    )
+    dataset = replace(dataset, classes=labels, train=train, validation=validation, test=test)
+    return replace(entry, dataset=dataset, logged_names=labels, keeps_empty_classes=True)
+
+
 def _with_listed_groups(dataset: Dataset, schema: Schema) -> Dataset:
     by_spelling = {spelling_key(name): name for name in schema.listed_groups}
     by_spelling |= {name: name for name in schema.listed_groups}

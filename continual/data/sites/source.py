@@ -14,8 +14,14 @@ from continual.data.pixels import Bits, Side
 from continual.data.readers.images import image_side, read_class_folders
 from continual.data.readers.npz import read_npz
 from continual.data.schema.file import read_schema
+from continual.data.schema.statement import Schema
 from continual.data.sites.folder import Entry, SiteFolder
-from continual.data.sites.listed_names import with_listed_names
+from continual.data.sites.listed_names import with_every_label, with_listed_names
+from continual.data.sites.private_samples import (
+    read_private_folder,
+    read_private_npz,
+    split_privately,
+)
 from continual.data.sites.streams import SiteStreams
 from continual.data.sites.tables import SiteTables, is_table
 from continual.data.tables.formats import SUFFIXES
@@ -45,7 +51,7 @@ class Sites(TableOptions):
             files 32, or 224 with a pretrained encoder.
         grey: whether image files are read with one channel instead of three.
         bits: how many are in use in 16-bit image files. None goes by the brightest pixel of a
-            site's first task.
+            site's first task, or is 16 at a private site.
     """
 
     path: str | None = None
@@ -134,7 +140,10 @@ class Sites(TableOptions):
     ) -> Entry:
         check_names([path.name], "task", path.parent)
         entry = self._read_any_format(site, tables, path, number, first)
-        return with_listed_names(entry, tables.schema, path) if tables.schema else entry
+        if tables.schema is None:
+            return entry
+        entry = with_listed_names(entry, tables.schema, path)
+        return with_every_label(entry, tables.schema) if current_rules().is_private_site else entry
 
     def _read_any_format(
         self, site: str, tables: SiteTables, path: Path, number: int, first: Entry | None
@@ -147,14 +156,29 @@ class Sites(TableOptions):
             raise UserError(f"data.schema describes tables, but {path} is not one.")
         if self.group is not None:
             raise UserError(f"data.group names a column, but {path} is not a table.")
+        if not path.is_dir() and path.suffix.lower() != ".npz":
+            raise UserError(
+                f"{path} is not a task. A site's folder may hold only {listed(SUFFIXES)} and .npz "
+                "files and folders of class folders. Move it, or start its name with a dot."
+            )
+        if schema := current_rules().private_schema:
+            return self._read_privately(path, schema, tables.seed)
         if path.is_dir():
             return self._read_class_folders(path, first, split_seed)
-        if path.suffix.lower() == ".npz":
-            return self._read_arrays(path, first, split_seed)
-        raise UserError(
-            f"{path} is not a task. A site's folder may hold only {listed(SUFFIXES)} and .npz "
-            "files and folders of class folders. Move it, or start its name with a dot."
-        )
+        return self._read_arrays(path, first, split_seed)
+
+    def _read_privately(self, path: Path, schema: Schema, seed: int) -> Entry:
+        """Read images or arrays so that no sample depends on another, or on the first entry."""
+        if schema.person:
+            raise UserError(f"The schema names a column of persons, but {path} is not a table.")
+        bits = self.bits or FULL_DEPTH
+        if path.is_dir():
+            size = image_side(self.size, self.encoder)
+            samples = read_private_folder(path, schema.labels, size, self.grey, bits)
+        else:
+            samples = read_private_npz(path, self.size, bits)
+        dataset = split_privately(samples, self.encoder, seed)
+        return Entry(dataset, dataset.classes)
 
     def _read_class_folders(self, path: Path, first: Entry | None, seed: int) -> Entry:
         size = image_side(self.size, self.encoder)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
+from continual.data.names import name_key
 from continual.data.schema.statement import Schema
 from continual.data.sites.folder import Entry, SiteFolder, file_stamps, period_name
 from continual.data.tables.drafting import Portion, whole
@@ -30,13 +31,15 @@ def rows_of_entry(
     A `.txt` file is read as lines of `text;label` if `takes_lines`, and otherwise as a table.
     """
     if unpacked_name(path).suffix.lower() != ".txt" or not takes_lines:
+        schema = current_rules().private_schema
         cells = read_cells(
             path,
             options.label,
             options.encoding,
             options.sheet,
             columns=options.columns,
-            ignore=options.ignore,
+            ignore=_ignored_in(schema, options.ignore) if schema else options.ignore,
+            expected=_other_columns(schema) if schema else None,
         )
         return labelled_rows(cells, options, owners, is_site_entry=True), options
     if options.group is not None:
@@ -46,6 +49,17 @@ def rows_of_entry(
         options, label="label", text="text", numeric=(), binary=(), categorical=(), ignore=()
     )
     return labelled_rows(read_labelled_lines(path, options.encoding), options), options
+
+
+def _other_columns(schema: Schema) -> frozenset[str]:
+    """Return the keys of the columns that a header names beside the label's."""
+    return frozenset(map(name_key, filter(None, (*schema.columns, schema.text, schema.person))))
+
+
+def _ignored_in(schema: Schema, ignore: Iterable[str]) -> list[str]:
+    """Return the ignored columns that are of no use at all, and so may share a name."""
+    used = {name_key(name) for name in (schema.person, *schema.groups) if name}
+    return [name for name in ignore if name_key(name) not in used]
 
 
 class SiteTables:

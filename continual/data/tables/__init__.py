@@ -9,5 +9,6 @@ the label and the other `roles`. `reader` then takes these steps:
 4. `checking` compares a file with a schema that it had no part in.
 5. `raw` makes the samples.
 
+`keyed_splits` has the hash that `splits` uses, and a private site hashes its `private_digests`.
 `hashed` reads for the stored runs that have no schema.
 """

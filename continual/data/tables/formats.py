@@ -43,6 +43,7 @@ def read_cells(
     *,
     columns: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
+    expected: frozenset[str] | None = None,
 ) -> Cells:
     """Read a table in the format that its suffix names.
 
@@ -56,9 +57,10 @@ def read_cells(
         columns: the columns' names, for a file that has no header.
         ignore: columns that will be left out, and so may share a name, or hold lists or
             formulas that were never calculated.
+        expected: at a private site, the keys of the schema's columns other than the label's.
     """
     suffix = content_suffix(file)
-    header = HeaderOptions(label, option, columns or (), ignore)
+    header = HeaderOptions(label, option, columns or (), ignore, expected)
     if suffix in _REFUSED_SUFFIXES or (is_packed(file) and suffix in (".parquet", ".xlsx")):
         raise UserError(
             f"{file} is not a table that can be read. Save it as "
@@ -156,6 +158,7 @@ def _delimited_rows(file: Path, text: Text, header: HeaderOptions) -> Iterator[R
         # Counting takes seconds, where reading up to the limit would take minutes.
         cell_count = max(map(text.count, DELIMITERS)) + text.count("\n")
         refuse_above(cell_count, MAX_CELLS, "cells", file)
-    rows = DelimitedFile(file, UserError).rows(text, header.fit, has_header=not header.columns)
+    source = DelimitedFile(file, UserError, rows_stand_alone=header.rows_stand_alone)
+    rows = source.rows(text, header.fit, has_header=not header.columns)
     for line, cells in rows:
         yield line, list(map(str.strip, cells))

@@ -34,24 +34,36 @@ class HeaderOptions(NamedTuple):
         label_option: the setting that gave `label`, for messages.
         columns: the names of all columns if the file has no header, and otherwise empty.
         ignore: the columns whose names may repeat.
+        expected: at a private site, the keys of the schema's other columns. Otherwise None.
     """
 
     label: str
     label_option: str
     columns: Sequence[str]
     ignore: Sequence[str] | None
+    expected: frozenset[str] | None = None
+
+    @property
+    def rows_stand_alone(self) -> bool:
+        """This is true if no row of data may change how another is read."""
+        return self.expected is not None
 
     def fit(self, cells: Sequence[Cell]) -> int:
         """Score cells as the table's first row, with 0 for a row that cannot be it.
 
         A header scores the number of columns that it names. If `columns` is given, any row with
-        that many cells scores 1.
+        that many cells scores 1. All headers with an `expected` column score alike, so that no
+        row below the first can outdo it.
         """
         if self.columns:
             has_room = _width(cells) <= len(self.columns) <= len(cells)
             return 1 if has_room else 0
         names = [_key(cell) for cell in cells if as_text(cell).strip()]
-        return len(names) if name_key(self.label) in names else 0
+        if name_key(self.label) not in names:
+            return 0
+        if self.expected is None:
+            return len(names)
+        return 1 if self.expected.isdisjoint(names) else 2
 
 
 def table_from_rows(
@@ -81,8 +93,20 @@ def table_from_rows(
     above = [row for row in top if row[0] < line and _width(row[1]) == _width(header)]
     _check_header(file, (line, header), above, sample, options)
     if has_row_names:
-        return from_rows_with_names(file, names, chain(below, rows), options.ignore)
+        table = from_rows_with_names(file, names, chain(below, rows), options.ignore)
+        if options.rows_stand_alone:
+            _refuse_empty_ends(table)
+        return table
     return from_rows(file, names, chain(below, rows), options.ignore)
+
+
+def _refuse_empty_ends(table: Cells) -> None:
+    """Refuse rows that only other rows show to start with a name, and not to end in a delimiter."""
+    *_, last = table.columns.values()
+    if "" in last.values:
+        raise last.error(
+            "", "ends a row that is one cell longer than the header. Name every column there."
+        )
 
 
 def _top_rows(file: Path, rows: Iterator[Row]) -> list[Row]:

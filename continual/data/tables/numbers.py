@@ -19,6 +19,7 @@ from numpy.typing import DTypeLike
 
 from continual.data.tables.cell_array import CellArray, cells_at, in_batches
 from continual.data.tables.cells import Cell, Column, WrongKind
+from faircfl.core.errors import UserError
 
 DecimalMark = Literal["point", "comma"]
 
@@ -104,6 +105,17 @@ def shown_mark(columns: Iterable[Column]) -> DecimalMark | None:
     """Return the decimal mark that the columns show, or None if they show neither or both."""
     shown = {_first_shown_mark(column) for column in columns} - {None}
     return shown.pop() if len(shown) == 1 else None
+
+
+def refuse_two_marks(columns: Iterable[Column]) -> None:
+    """Refuse columns that show both decimal marks, as one cell could then decide its column's."""
+    shown = {_first_shown_mark(column): column for column in columns}
+    if "point" in shown and "comma" in shown:
+        raise UserError(
+            f"{shown['point'].file}: column {shown['point'].name!r} has a decimal point, and "
+            f"{shown['comma'].name!r} a decimal comma. Write all numbers one way, and name it as "
+            "`decimal` under [files] in the site's policy.toml."
+        )
 
 
 def read_numbers(column: Column, mark: DecimalMark | None) -> np.ndarray:

@@ -9,6 +9,7 @@ from continual.data.names import spelling_key
 from continual.data.schema.layout import Layout, Room
 from continual.data.schema.statement import ColumnSchema, Kind, Schema
 from continual.data.tables.parsing import Parsed
+from continual.data.tables.rules import current_rules
 from continual.data.types import Spec
 
 UNKNOWN = np.float32(np.inf)  # a filled cell that the schema cannot describe
@@ -57,7 +58,8 @@ def raw_samples(
 def category_places(column: ColumnSchema, names: Sequence[str]) -> np.ndarray:
     """Return the place of each of a file's categories in the schema, or else `UNKNOWN`."""
     places = {spelling_key(name): place for place, name in enumerate(column.categories)}
-    if not any(map(_has_leading_zero, names)):  # a spreadsheet may have dropped them all
+    # A spreadsheet may have dropped all leading zeros. A private site judges each cell alone.
+    if current_rules().is_private_site or not any(map(_has_leading_zero, names)):
         padded = {key: place for key, place in places.items() if _has_leading_zero(key)}
         meanings = Counter(_without_zeros(key) for key in padded)
         places = {

@@ -86,7 +86,11 @@ def read_without_schema(table: LabelledRows, options: TableOptions, seed: int) -
             f"{table.file} is a table, but the schema describes no columns. Draft one with "
             "`faircfl schema FILE... data.label=NAME --output schema.yaml`"
         )
-    dataset = read_tables(calendar, options, seed)[table]
+    if stated := current_rules().private_schema:  # nothing is drafted from the rows
+        schema = Schema(labels=stated.labels, text=options.text)
+        dataset = read_entry(table, options, Layout.first(schema, may_grow=True), seed)
+    else:
+        dataset = read_tables(calendar, options, seed)[table]
     return replace(dataset, spec=replace(dataset.spec, table=None))
 
 
@@ -108,7 +112,11 @@ def _dataset(split: SplitTable, pieces: Pieces, layout: Layout, options: TableOp
             + settings_to_read_as("ignore", features, options)
         )
     spec, x = _samples(split, pieces, layout, options, texts)
-    return table.samples(spec, x, split.digests, notes).divided(split.roles)
+    samples = table.samples(spec, x, split.digests, notes)
+    samples = replace(samples, rows=replace(samples.rows, person=split.persons))
+    if current_rules().is_private_site:
+        return samples.divided_whole(split.roles)
+    return samples.divided(split.roles)
 
 
 def _samples(

@@ -13,8 +13,9 @@ from continual.data.names import (
     name_problem,
     spelling_key,
 )
-from continual.data.tables.cells import Cells, Column, as_name
+from continual.data.tables.cells import Cell, Cells, Column, as_name
 from continual.data.tables.numbers import is_missing, is_unknown
+from continual.data.tables.rules import current_rules
 from faircfl.core.errors import UserError
 from faircfl.core.limits import MAX_GROUPS
 from faircfl.core.notes import Note, warning
@@ -47,10 +48,8 @@ def drop_incomplete_rows(
         if role == "text" and not needs_text:
             continue
         column = columns[name_key(name)]
-        marks_are_empty = role == "label" and _marks_mean_no_label(column)
-        is_empty_value = [
-            not as_name(cell) or (marks_are_empty and is_missing(cell)) for cell in column.values
-        ]
+        marks = _marks_of_no_label(column) if role == "label" else set()
+        is_empty_value = [not as_name(cell) or cell in marks for cell in column.values]
         is_empty_row = np.array(is_empty_value)[column.codes]
         if not is_empty_row.any():
             continue
@@ -152,6 +151,14 @@ def refuse_measurement(label: Column, classes: Sequence[str], advice: str) -> No
         f"({listed(classes, 4)}). That looks like a measurement, and faircfl predicts classes. Put "
         f"it into bands, such as low and high. If each number is a class, add {advice}"
     )
+
+
+def _marks_of_no_label(label: Column) -> set[Cell]:
+    """Return those of a column's cells, such as NA, that stand for a missing label."""
+    marks = set(filter(is_missing, label.values))
+    if schema := current_rules().private_schema:  # the other rows' labels must have no say
+        return {cell for cell in marks if as_name(cell) not in schema.labels}
+    return marks if _marks_mean_no_label(label) else set()
 
 
 def _marks_mean_no_label(label: Column) -> bool:

@@ -154,7 +154,7 @@ def in_order(
 def _must_judge_label(options: TableOptions) -> bool:
     """Return whether nothing has yet vouched for the label's values being classes."""
     rules = current_rules()
-    is_settled = bool(rules.layout or rules.hashed or options.schema)
+    is_settled = bool(rules.layout or rules.hashed or rules.private_schema or options.schema)
     return not is_settled and name_key(options.label) not in map(name_key, options.categorical)
 
 

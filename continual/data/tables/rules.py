@@ -52,6 +52,11 @@ class TableRules:
         """This is the run's schema, unless the run drafted it."""
         return self.layout.schema if self.layout and not self.layout.stages else None
 
+    @property
+    def private_schema(self) -> Schema | None:
+        """At a private site this is its approved schema, and anywhere else it is None."""
+        return self.stated if self.is_private_site else None
+
 
 # It returns a real site's secret, and makes one the first time.
 SecretKey = Callable[[], bytes]

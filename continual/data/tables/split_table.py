@@ -10,12 +10,13 @@ from continual.data.schema.layout import Layout
 from continual.data.schema.statement import Kind, Schema
 from continual.data.tables.cells import Column
 from continual.data.tables.checking import require_columns
-from continual.data.tables.numbers import is_missing, is_number, is_truth
+from continual.data.tables.numbers import is_missing, is_number, is_truth, refuse_two_marks
 from continual.data.tables.options import TableOptions, settings_to_read_as
 from continual.data.tables.parsing import Parsed, parse_columns, shown_date_order
+from continual.data.tables.private_digests import private_digests
 from continual.data.tables.rows import LabelledRows
 from continual.data.tables.rules import current_rules
-from continual.data.tables.splits import row_digests, split_roles
+from continual.data.tables.splits import row_digests, split_roles, units_of
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,14 @@ class SplitTable:
         parsed: the columns that the run has room for, by key.
         digests: each row's, as `row_digests` gives them.
         roles: each row's split, as `split_roles` gives them.
+        persons: each row's, as `Split.person` has them, if the schema names a column for them.
     """
 
     table: LabelledRows
     parsed: dict[str, Parsed]
     digests: np.ndarray
     roles: np.ndarray
+    persons: np.ndarray | None
 
 
 def split_table(
@@ -41,12 +44,22 @@ def split_table(
     """Parse a table by a layout's kinds, and split its rows."""
     parsed = parse_table(table, layout, options)
     person = table.columns[name_key(layout.schema.person)] if layout.schema.person else None
+    if current_rules().is_private_site:
+        digests = private_digests(table, parsed, layout, options.exact_names)
+    else:
+        digests = _digests(table, parsed, layout, person)
+    roles = split_roles(table, digests, person, seed)
+    return SplitTable(table, parsed, digests, roles, units_of(digests, person) if person else None)
+
+
+def _digests(
+    table: LabelledRows, parsed: dict[str, Parsed], layout: Layout, person: Column | None
+) -> np.ndarray:
     # A column that began empty may get its kind later, which must not move the earlier rows.
     late = {room.column for room in layout.rooms if room.began_empty}
     early = {key: each for key, each in parsed.items() if key not in late}
     as_text = {key: table.columns[key] for key in late & table.columns.keys()}
-    digests = row_digests(table, early, as_text | ({"\nperson": person} if person else {}))
-    return SplitTable(table, parsed, digests, split_roles(table, digests, person, seed))
+    return row_digests(table, early, as_text | ({"\nperson": person} if person else {}))
 
 
 def parse_table(table: LabelledRows, layout: Layout, options: TableOptions) -> dict[str, Parsed]:
@@ -55,6 +68,11 @@ def parse_table(table: LabelledRows, layout: Layout, options: TableOptions) -> d
     schema, columns = layout.schema, layout.schema.by_key
     kinds = {room.column: columns[room.column].kind for room in layout.rooms}
     order = options.dates or shown_date_order(table.columns, kinds) or schema.dates
+    if current_rules().is_private_site:
+        # What a cell shows then holds for the whole file, so a row that shows otherwise is refused.
+        order = options.dates or schema.dates or order
+        if options.decimal is None:
+            refuse_two_marks(c for key, c in table.columns.items() if kinds.get(key) is Kind.NUMBER)
     advise = partial(_advice_on_kinds, schema, options)
     return parse_columns(table.columns, kinds, options.decimal, order, advise)
 

@@ -8,16 +8,15 @@ import hashlib
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import pandas as pd
 
 from continual.data.names import spelling_key
-from continual.data.samples import TEST, TRAIN, VALIDATION
-from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE
-from continual.data.tables.cells import Column, as_name
+from continual.data.samples import TRAIN
+from continual.data.tables.cells import Cell, Column, as_name
+from continual.data.tables.keyed_splits import keyed_draws, mixed, roles_of, row_units
 from continual.data.tables.numbers import is_missing
 from continual.data.tables.parsing import Parsed
 from continual.data.tables.rows import LabelledRows
-from continual.data.tables.rules import current_secret_key
+from continual.data.tables.rules import current_rules, current_secret_key
 from continual.data.tables.small_splits import fill_empty_splits
 
 
@@ -63,41 +62,35 @@ def split_roles(
         person: the column whose rows stay together, if there is one.
         seed: the run's seed. It gives the key, except at a real site that keeps its own.
     """
-    secret_key = current_secret_key()
-    key = secret_key() if secret_key else hashlib.sha256(f"split {seed}".encode()).digest()
-    units = _units(digests, person)
-    draws = _keyed_draws(units, key)
-    roles = np.full(len(units), TRAIN)
-    roles[draws < TEST_SHARE + VALIDATION_SHARE] = VALIDATION
-    roles[draws < TEST_SHARE] = TEST
+    units = units_of(digests, person)
+    draws = keyed_draws(units, seed)
+    roles = roles_of(draws)
+    if current_rules().is_private_site:  # whether a split is empty depends on the other rows
+        return roles
     # A person who was moved in one of a site's files would not be moved in the others.
-    if secret_key is None and not (person and rows.is_site_entry):
+    if current_secret_key() is None and not (person and rows.is_site_entry):
         fill_empty_splits(rows.split, units, draws, roles)
     elif not (roles == TRAIN).any():  # a period must have something to learn
         roles[units == units[draws.argmax()]] = TRAIN
     return roles
 
 
-def _units(digests: np.ndarray, person: Column | None) -> np.ndarray:
-    """Return for each row a number that it shares with exactly the rows of its person."""
-    repeats = pd.Series(digests).groupby(digests).cumcount().to_numpy(np.uint64)
-    units = _mixed(digests + _mixed(repeats))
+def units_of(digests: np.ndarray, person: Column | None) -> np.ndarray:
+    """Return for each row a number that it shares with exactly the rows of its person.
+
+    A row that names no person is a person of its own.
+    """
+    units = row_units(digests)
     if person is None:
         return units
-    # A spreadsheet drops an id's leading zeros.
-    ids = _hashes(spelling_key(as_name(cell)).lstrip("0") for cell in person.values)
+    ids = _hashes(map(person_key, person.values))
     is_named = np.array([not is_missing(cell) for cell in person.values])
     return np.where(is_named[person.codes], ids[person.codes], units)
 
 
-def _keyed_draws(units: np.ndarray, key: bytes) -> np.ndarray:
-    """Return a number from 0 to 1 for each unit, which nobody can foresee without the key."""
-    keyed, data, hashes = hashlib.blake2s(key=key, digest_size=4), units.tobytes(), bytearray()
-    for start in range(0, len(data), 8):
-        one = keyed.copy()
-        one.update(data[start : start + 8])
-        hashes += one.digest()
-    return np.frombuffer(hashes, "<u4") / 2**32
+def person_key(cell: Cell) -> str:
+    """Return what all spellings of an id have in common. A spreadsheet drops leading zeros."""
+    return spelling_key(as_name(cell)).lstrip("0")
 
 
 def _hashes(names: Iterable[str]) -> np.ndarray:
@@ -106,11 +99,4 @@ def _hashes(names: Iterable[str]) -> np.ndarray:
 
 
 def _salted(column: str, bits: np.ndarray) -> np.ndarray:
-    return _mixed(bits + _hashes([column]))
-
-
-def _mixed(bits: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit numbers one to one, by the last step of the generator SplitMix64."""
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
+    return mixed(bits + _hashes([column]))
