@@ -1,6 +1,7 @@
 """This module reads data that stays at its site: a folder for each, with an entry for each task."""
 
 import logging
+import re
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ from faircfl.core.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+# These options say how a site's own files are written, so the server cannot set them.
+_FILE_OPTION = re.compile(r"data\.(encoding|decimal|dates|sheet|columns)\b")
 # This reads an entry, from the site's name and tables, its path and number, and the first entry.
 _ReadEntry = Callable[[str, SiteTables, Path, int, Entry | None], Entry]
 
@@ -129,7 +132,15 @@ class Sites(TableOptions):
         self, site: str, tables: SiteTables, path: Path, number: int, first: Entry | None
     ) -> Entry:
         """Read an entry, and log its warnings. They tell of the data, so they stay at the site."""
-        entry = self._read(site, tables, path, number, first)
+        try:
+            entry = self._read(site, tables, path, number, first)
+        except UserError as error:
+            if option := _FILE_OPTION.search(str(error)):
+                raise UserError(
+                    f"{error}\nA real site sets {option[0]} as `{option[1]}`, under [files] in its "
+                    "policy.toml."
+                ) from error
+            raise
         for note in entry.dataset.notes:
             if note.is_warning:
                 logger.warning("%s/%s: %s", site, path.name, note)
