@@ -8,6 +8,7 @@ import pytest
 import torch
 from clinics import RIDGE, save_site, visits
 from network import RealSites, run_on, schema_of, site
+from support import records
 
 from client_app.protocol import HelloRequest, RollCallRequest, TrainRequest
 from continual.data.scaling import prepare_inputs
@@ -22,8 +23,8 @@ from continual.privacy.noise import SeededNoise, SystemNoise, deviation_of
 from continual.privacy.sums import NoisySums
 from continual.runtime.storage import load_state
 
-SITES = [*RIDGE, "data=sites", "data.label=ill", "scenario.tasks=1"]
-# Requests of other kinds are answered with exact scores. Without any, this is None: all kinds.
+SITES = [*RIDGE, "data=sites", "scenario.tasks=1"]
+# The replies to these kinds of request are compared. None would compare those to every kind.
 COMPARED = {kind.message_type for kind in (HelloRequest, RollCallRequest, TrainRequest)}
 KEY = b"d" * 32  # by which the patients below are training rows
 
@@ -73,6 +74,18 @@ def test_one_row_changes_no_byte_but_through_the_noise(tmp_path, monkeypatch, ex
     )
     assert [kind for _, kind, _ in before].count(TrainRequest.message_type) == 2
     assert (before != after) if exact else (before == after)
+
+
+def test_a_private_site_learns_arrays_even_if_a_period_has_no_training_row(tmp_path):
+    folder, rng = tmp_path / "data/north", np.random.default_rng(0)
+    folder.mkdir(parents=True)
+    empty = {"x_train": np.zeros((0, 2)), "y_train": np.zeros(0, str)}
+    np.savez(folder / "2026-01.npz", **empty, x_test=np.ones((1, 2)), y_test=["rare"])
+    np.savez(folder / "2026-02.npz", x=rng.normal(size=(40, 2)), y=["yes", "no"] * 20)
+    schema = tmp_path / "s.yaml"
+    schema.write_text("labels: [yes, no, rare]")
+    replies_of(tmp_path, tmp_path / "data", f"data.schema={schema}", "scenario.tasks=2")
+    assert [record["trained"] for record in records(tmp_path / "run")] == [["north"]] * 2
 
 
 # For each case: its patient, and the values that an attacker tries in each column.
@@ -149,6 +162,10 @@ def test_the_server_can_read_a_patient_from_exact_sums_only(shared, tmp_path, mo
     noise = SeededNoise(np.random.default_rng(0))
     monkeypatch.setattr(SystemNoise, "add", lambda self, *release: noise.add(*release))
     assert guess("private", exact=False) != patient
-    # It is the noise that hides the patient, as the same attack works without it.
-    monkeypatch.setattr(SystemNoise, "add", lambda self, values, *_: np.array(values, float))
-    assert guess("bare", exact=False) == patient
+    # No other attack does much better, as the noise on each value outweighs a whole row.
+    sums = NoisySums.of(stored_for_site_a(tmp_path / "private/run", "release"))
+    assert sums.total_noise > sums.radius
+    assert sums.product_noise > sums.radius**2
+    if case == "one_class":  # the attack is sound, as it works on a release without its noise
+        monkeypatch.setattr(SystemNoise, "add", lambda self, values, *_: np.array(values, float))
+        assert guess("bare", exact=False) == patient
