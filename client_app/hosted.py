@@ -1,7 +1,6 @@
 """This module finds the clients that a node hosts: their data, their clock and their state."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -13,10 +12,10 @@ from client_app.causes import SiteError
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy
 from client_app.protocol import Simulation, SiteTask
+from client_app.reading import reading_for
 from client_app.site.settings import Site
 from client_app.site.split_key import SplitKey
 from continual.data.duplicates import Period, digest_by_split, refuse_duplicates
-from continual.data.encoders.embedding import encoding_on
 from continual.data.fingerprints import Fingerprints
 from continual.data.history import (
     GONE,
@@ -29,7 +28,6 @@ from continual.data.history import (
 from continual.data.scenario.parts import period_of, periods_of
 from continual.data.schema.usage import count_listed
 from continual.data.tables.hashed.categories import CategoryCounts, count_categories
-from continual.data.tables.rules import SecretKey, reading_tables
 from continual.data.types import Spec, Streams, Task
 from continual.privacy.small_cells import GuardedStreams
 from faircfl.config import plugins
@@ -171,16 +169,6 @@ def require_data_to_stay(name: str, pools_data: bool) -> None:
     """Refuse a method that would collect real sites' raw data."""
     if pools_data:
         raise SiteError("loosening", f"method={name} would send a site's raw data away")
-
-
-@contextmanager
-def reading_for(task: SiteTask, secret_key: SecretKey | None = None) -> Iterator[None]:
-    """Give the readers the run's settings, which a data source's `load` has no argument for."""
-    encoding = encoding_on(
-        task.setup.device, task.encoder_precision, task.encoder_size, task.tables.is_private_site
-    )
-    with encoding, reading_tables(replace(task.tables, min_count=task.min_count), secret_key):
-        yield
 
 
 def site_client(task: SiteTask, site: Site, run: str) -> HostedClients:

@@ -11,6 +11,7 @@ from faircfl.core.private import make_own_part_private
 RUN_ID = re.compile(r"[0-9a-f]{32}")  # which names the folder of each run's states and models
 BUNDLES_FOLDER = "bundles"  # for those that were refused
 LEDGER_FILE = "ledger.sqlite"
+HISTORY_FILE = "data.safetensors"  # in a run's folder; it lists the periods that have begun
 _OWN_FILES = (
     split_key.FILE,
     log.FILE,

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from client_app.reading import reading_for
 from client_app.site import split_key
+from client_app.site.folder import HISTORY_FILE
 from client_app.site.kept_model import KeptModel
 from client_app.site.log import Entry, read_entries
-from continual.data.encoders.embedding import encoding_on
 from continual.data.history import TaskRecord, TasksInHistory
-from continual.data.tables.rules import SecretKey, reading_tables
+from continual.data.tables.rules import SecretKey
 from continual.data.types import Streams, Task
 from continual.runtime.storage import load_state
 from faircfl.config import plugins
 from faircfl.core.errors import UserError
-
-HISTORY_FILE = "data.safetensors"  # in which `site_record` lists the periods that have begun
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,7 @@ def _streams(kept: KeptModel, folder: Path) -> Streams:
     source = plugins.build("data", task.data)
     if not hasattr(source, "site"):
         raise kept.unusable("its run does not read a site's folder")
-    encoding = encoding_on(task.setup.device, task.encoder_precision, task.encoder_size)
-    with encoding, reading_tables(task.tables, _secret_key(kept)):
+    with reading_for(task, _secret_key(kept)):
         streams: Streams = source.site(kept.record.name, folder, task.setup.seed)
     return streams
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from continual.data.files import explaining_read_errors, refuse_above
 from continual.data.names import printable
+from continual.data.pixels import Bits
 from continual.data.schema.statement import DateOrder
 from continual.runtime.storage import write_atomically
 from faircfl.config.fields import Epsilon
@@ -41,6 +42,7 @@ class FileOptions(_Section):
     dates: DateOrder | None = None
     sheet: str | None = None
     columns: list[str] | None = None
+    bits: Bits | None = None
 
 
 class PolicyFile(_Section):

@@ -1,11 +1,16 @@
 """Row marks let a ledger know a period's rows again, under any name and in any order."""
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
 
-from continual.data.duplicates import FEWEST_FOR_A_COPY, MANY_ROWS, MOSTLY_DISTINCT, rows_of
+from continual.data.duplicates import (
+    FEWEST_FOR_A_COPY,
+    MANY_ROWS,
+    MOSTLY_DISTINCT,
+    digest_by_split,
+    rows_of,
+)
 from continual.data.types import Task
 
 SKETCH_ROWS = 256
@@ -15,7 +20,7 @@ class RowMarks:
     """These are the marks of one period's rows.
 
     Attributes:
-        content: a digest of them all.
+        content: a digest of them all, each with its split.
         sketch: the smallest checksums of single rows, which are a random sample of them. It is
             empty if the rows are so few, or repeat so often, that other periods share them anyway.
     """
@@ -23,7 +28,7 @@ class RowMarks:
     def __init__(self, task: Task) -> None:
         rows = np.sort(rows_of(task))
         self._distinct = np.unique(rows)
-        self.content = hashlib.sha256(rows.astype("<u8").tobytes()).hexdigest()
+        self.content = digest_by_split(task)
         is_telling = len(self._distinct) >= max(MANY_ROWS, MOSTLY_DISTINCT * len(rows))
         self.sketch: list[int] = self._distinct[:SKETCH_ROWS].tolist() if is_telling else []
 

@@ -115,7 +115,7 @@ def _schema_of(folder: Path, sites: Path, options: Table) -> Path:
 
 def _policy(options: Table, is_exact: bool) -> PolicyFile:
     """Return the policy that a site gets at the first start."""
-    given = {key: getattr(options, key) for key in FileOptions.model_fields}
+    given = {key: getattr(options, key, None) for key in FileOptions.model_fields}
     files = FileOptions.model_validate(given, strict=False)
     return (AS_SIMULATED if is_exact else PolicyFile()).model_copy(update={"files": files})
 

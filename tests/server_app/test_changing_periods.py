@@ -74,7 +74,11 @@ class Federation:
         """Why the data is not taken. A real site is left out, and a simulation stops."""
         if self.is_real:
             self.resume()
-            return " ".join(each["problem"] or "" for each in status(self.folder)["sites"].values())
+            problems = {
+                name: each["problem"] for name, each in status(self.folder)["sites"].items()
+            }
+            logs = [self.root / name / "log.jsonl" for name in problems if problems[name]]
+            return " ".join([*filter(None, problems.values()), *map(Path.read_text, logs)])
         before = contents(self.folder)
         with pytest.raises(UserError) as refused:
             self.resume()
