@@ -1,7 +1,6 @@
 """This module finds the clients that a node hosts: their data, their clock and their state."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -13,10 +12,10 @@ from client_app.causes import SiteError
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy
 from client_app.protocol import Simulation, SiteTask
+from client_app.reading import reading_for
 from client_app.site.settings import Site
 from client_app.site.split_key import SplitKey
-from continual.data.duplicates import Period, refuse_duplicates
-from continual.data.encoders.embedding import encoding_on
+from continual.data.duplicates import Period, digest_by_split, refuse_duplicates
 from continual.data.fingerprints import Fingerprints
 from continual.data.history import (
     GONE,
@@ -29,7 +28,6 @@ from continual.data.history import (
 from continual.data.scenario.parts import period_of, periods_of
 from continual.data.schema.usage import count_listed
 from continual.data.tables.hashed.categories import CategoryCounts, count_categories
-from continual.data.tables.rules import SecretKey, reading_tables
 from continual.data.types import Spec, Streams, Task
 from continual.privacy.small_cells import GuardedStreams
 from faircfl.config import plugins
@@ -49,7 +47,7 @@ class HostedClients:
         clock: when each client is reachable, and which task it is in.
         state_folder: where the clients keep what they remember between rounds.
         load_part: builds the run's `method` or `model`, given that word.
-        split_key: the secret by which a real site splits its tables, if it keeps one.
+        split_key: the secret by which a real site splits its rows, if it keeps one.
         budget: the privacy budget that all releases are drawn from, or None in an exact run.
         histories: for each client that has periods, those that the run has begun. They keep
             their numbers, so ask this object for tasks, and not `streams`.
@@ -98,7 +96,7 @@ class HostedClients:
             UserError: if a period that has begun is still there, but `min_count` leaves none of it.
         """
         tasks, before = self.unguarded_tasks(client)[:count], self.histories.get(client, [])
-        records = record_tasks(tasks, before, self._fingerprints)
+        records = record_tasks(tasks, before, self._fingerprint)
         if isinstance(self.streams, GuardedStreams) and (gone := gone_periods(records)):
             for task in self.streams.whole.tasks(client):
                 if period_of(task) in gone.values():
@@ -127,8 +125,11 @@ class HostedClients:
         return self.streams.spec
 
     @cached_property
-    def _fingerprints(self) -> Fingerprints:
-        return Fingerprints(self.spec)
+    def _fingerprint(self) -> Callable[[Task], str]:
+        """This digests a task. Where a change costs budget, only other rows count as one."""
+        if self.policy.is_real_site and self.policy.is_private:
+            return digest_by_split
+        return Fingerprints(self.spec).of
 
     @property
     def unguarded(self) -> Streams:
@@ -168,14 +169,6 @@ def require_data_to_stay(name: str, pools_data: bool) -> None:
     """Refuse a method that would collect real sites' raw data."""
     if pools_data:
         raise SiteError("loosening", f"method={name} would send a site's raw data away")
-
-
-@contextmanager
-def reading_for(task: SiteTask, secret_key: SecretKey | None = None) -> Iterator[None]:
-    """Give the readers the run's settings, which a data source's `load` has no argument for."""
-    encoding = encoding_on(task.setup.device, task.encoder_precision, task.encoder_size)
-    with encoding, reading_tables(replace(task.tables, min_count=task.min_count), secret_key):
-        yield
 
 
 def site_client(task: SiteTask, site: Site, run: str) -> HostedClients:
