@@ -27,6 +27,7 @@ class Doubt(StrEnum):
     STARVED_CLIENTS = "starved"
     MISSING_CLASSES = "partial"
     STANDING_COUNTS = "standing"
+    UNSETTLED_BY_NOISE = "unsettled"
 
 
 def find_doubts(tables: LogTables) -> dict[Doubt, str]:
@@ -80,6 +81,17 @@ def _about_groups(tables: LogTables) -> Iterator[tuple[Doubt, str]]:
 
 
 def _about_fairness(tables: LogTables) -> Iterator[tuple[Doubt, str]]:
+    if is_noisy(tables.log):
+        low, high = (
+            tables.rounds[[f"daf_{end}", f"dff_{end}"]].to_numpy() for end in ("low", "high")
+        )
+        threshold = tables.thresholds.round_threshold
+        if unsettled := int(((low < threshold) & (high >= threshold)).sum()):
+            yield (
+                Doubt.UNSETTLED_BY_NOISE,
+                f"The privacy noise could reverse {unsettled:,} of the {(low >= 0).sum():,} "
+                "verdicts on rounds by DAF and DFF, so go by their intervals.",
+            )
     samples = tables.classes["fewest_samples"]
     few = int((samples < FEW_TEST_SAMPLES).sum())
     if few:

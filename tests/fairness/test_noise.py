@@ -7,10 +7,13 @@ from held_out import LABELS, Rows
 
 from client_app.protocol import NoisyPeriod, NoisyValues
 from continual.privacy.score_shares import AT_AGE, TOTALS
-from fairness import LogError, Tracker, audit, format_rows, parse_log
+from fairness import LogError, Tracker, audit, format_rows, parse_log, replay
 from fairness.log import NoisyGroupRow, NoisyRow, log_header
 from strategies.federation_state import Member
 from strategies.noisy_releases import enter_period
+from strategies.selectors.base import Candidate, SelectionContext
+from strategies.selectors.fairfedcs import FairFedCs
+from strategies.selectors.thesis import Dynamic
 
 
 def text_of(rows):
@@ -104,9 +107,26 @@ def test_counts_that_stand_are_not_judged_and_loud_noise_settles_nothing():
     quiet = audit_of(two_clients(0.5))
     assert quiet.rounds["daf"].isna().tolist() == [True, True, False]
     assert quiet.intervals.temporal_fairness == {"daf": {2: (0, 0)}, "dff": {2: (0, 0)}}
+    assert quiet.warnings() == []
     loud = audit_of(two_clients(30.0)).to_dict()
     assert loud["temporal_fairness"] == {"daf": {2: 0}, "dff": {2: 0}}
     assert loud["intervals"]["temporal_fairness"] == {"daf": {2: (0, 1)}, "dff": {2: (0, 1)}}
+    assert "could reverse 2 of the 2" in loud["warnings"][0]
+
+
+def picked_after(selector, rows):
+    """The selector's next state, given a log."""
+    history = replay(parse_log(text_of(rows).encode()))
+    candidates = [Candidate(name, 1, ("x",), 100) for name in "ab"]
+    context = SelectionContext(rows[-1].round + 1, history, candidates, 1, np.random.default_rng(0))
+    return selector.select(context, {})[1]
+
+
+def test_selectors_act_on_neither_noise_nor_counts_that_stand():
+    assert picked_after(Dynamic(), two_clients(0.5))["position"] == 1
+    assert picked_after(Dynamic(), two_clients(30.0))["position"] == 0
+    assert picked_after(FairFedCs(), two_clients(0.5))["turns"]
+    assert not picked_after(FairFedCs(), two_clients(0.5)[:4])["turns"]
 
 
 def test_a_tracker_agrees_with_the_audit_on_absurd_counts():

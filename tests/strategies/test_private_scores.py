@@ -9,7 +9,7 @@ import probes
 import pytest
 import torch
 from clinics import COLUMNS, save, save_site, table_of, visits
-from network import RealSites, resume_on, run_on, site
+from network import RealSites, resume_on, run_on, simulated, site
 from support import records, run, status, stop_at
 
 import faircfl
@@ -132,9 +132,17 @@ def test_a_plug_ins_predictor_remembers_no_row_and_its_errors_stay_at_the_site(t
         "scenario.rounds=1",
         "device=cpu",
     ]
-    probes.rows_seen.clear()
-    folder = run_on(RealSites({2: node}), tmp_path / "run", base=lines)
-    assert len(probes.rows_seen) > 20 and set(probes.rows_seen) == {1}
+    while_scoring = []
+
+    def watch(message, deliver):
+        probes.rows_seen.clear()
+        reply = deliver(message)
+        if message.metadata.message_type.startswith("evaluate"):
+            while_scoring.extend(probes.rows_seen)
+        return reply
+
+    folder = run_on(RealSites({2: node}, watch), tmp_path / "run", base=lines)
+    assert len(while_scoring) > 20 and set(while_scoring) == {1}
     assert not records(folder)[0]["failures"]
 
 
@@ -183,12 +191,12 @@ def test_the_server_takes_negative_counts_but_not_impossible_ones(totals, leads,
             check_scores(*given)
 
 
-def test_a_simulation_steers_by_noisy_counts_that_a_resume_does_not_change(tmp_path):
+def test_a_simulation_steers_by_noisy_counts_whatever_its_nodes_and_resumes(tmp_path):
     path = save(table_of("abc", [1, 2]), tmp_path / "visits.csv")
     lines = [*COLUMNS, f"data.path={path}", "privacy.epsilon=3", "steer_on=test", "device=cpu"]
     lines += ["method=fedavg", "method.local_steps=2", "strategy=low_accuracy", "workers=1"]
     lines += ["scenario.rounds_per_task=5", "scenario.clients_per_round=1"]
-    run(tmp_path / "whole", base=lines)
+    run_on(simulated(nodes=2), tmp_path / "whole", base=lines)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "cut", base=lines, callbacks=[stop_at(4)])
     faircfl.resume(tmp_path / "cut", quiet=True)
