@@ -17,9 +17,7 @@ from continual.models.base import Architecture
 from faircfl.config.schema import Config
 from faircfl.inference.export_folder import exports_before
 from faircfl.running.engines import execute
-from faircfl.running.remnants import find_remnants, remove_remnants
 from faircfl.running.runs import config_for_resuming
-from faircfl.running.unlearning import last_checkpoint, take_out
 from server_app.opening import reopen
 from server_app.resuming import flower_resume_command, resume_command
 from server_app.store.checkpoints import Checkpoint
@@ -30,6 +28,8 @@ from server_app.store.run_folder import locked
 from server_app.store.status_file import status_of, with_log_lengths, write_status
 from server_app.store.stored_run import StoredRun, last_status
 from server_app.trust.user_code import Code
+from server_app.withdrawal.remnants import find_remnants, remove_remnants
+from server_app.withdrawal.unlearning import last_checkpoint, take_out
 from strategies.federation_state import FederationState
 from strategies.selectors.base import Selector
 
