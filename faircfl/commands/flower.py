@@ -12,7 +12,7 @@ from contextlib import suppress
 from client_app.ray_home import flower_home
 from faircfl.core.needs_ray import has_ray, require_ray
 from faircfl.core.private import OTHER_ACCOUNTS
-from faircfl.federation import quick_node, streamed_run
+from faircfl.federation import quick_node, streamed_run, superlink
 from faircfl.federation.privacy import make_flower_state_private
 from faircfl.offline import flower_environment
 
@@ -31,6 +31,8 @@ def main(args: argparse.Namespace) -> int:
         require_ray("Flower's simulation", advice="Use `faircfl run`")
     if args.program == "flower-supernode":
         command = quick_node.command(args.arguments)
+    elif args.program == "flower-superlink":
+        command = superlink.command(args.arguments)
     elif args.program == "flwr" and args.arguments[:1] == ["run"] and "--stream" in args.arguments:
         command = streamed_run.command(args.arguments)
     else:

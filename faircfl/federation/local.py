@@ -11,7 +11,7 @@ from client_app.site.policy_file import PolicyFile
 from continual.runtime.storage import write_atomically
 from faircfl.core.errors import UserError
 from faircfl.core.private import make_private_folder
-from faircfl.federation import credentials, proxy, quick_node
+from faircfl.federation import credentials, proxy, quick_node, superlink
 from faircfl.federation.processes import (
     STOP_SECONDS,
     Service,
@@ -105,7 +105,7 @@ class LocalFederation:
         link_host, _, link_port = self.link_address.rpartition(":")
         command = [
             *self._command_prefix(None),
-            "flower-superlink",
+            *superlink.command([]),
             f"--host={link_host}",
             f"--port={link_port}",
             f"--ssl-ca-certfile={self.authority}",
