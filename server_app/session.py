@@ -2,7 +2,7 @@
 
 import shlex
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -35,9 +35,12 @@ from server_app.store.write_failures import (
     mark_write_failure,
     marking_write_failure,
 )
+from server_app.withdrawal.leaving import let_leave
+from server_app.withdrawal.receipts import settle_withdrawals
 from strategies.callbacks import CallbackLike, Callbacks, RunStart, load_callbacks
 from strategies.evaluation_logs import EvaluationLogs
 from strategies.exchange import Stopped
+from strategies.roster.departures import NoSiteRemains, SitesLeft
 from strategies.roster.health import Health
 from strategies.round import RoundRecord
 from strategies.strategy import FairStrategy
@@ -69,15 +72,27 @@ class Session:
     def run(self, grid: Grid) -> None:
         """Play the rounds that are left on these nodes, and finish the run."""
         self._introduce()
-        self._record_code()
-        self._extend_plan()
-        self._republish_model()
-        self._federation.free_states(model_numbers(self._folder.path))
+        self._take_up()
         strategy, federation = self._strategy(), self._federation
         settings = self._config.model_dump()
         self._callbacks.start(
             RunStart(federation.run, self._folder.path, settings, federation.round + 1)
         )
+        while True:
+            try:
+                return self._play(strategy, grid)
+            except SitesLeft as news:
+                self._withdraw(news.nodes)
+                strategy = self._strategy(connected=news.staying)
+            except NoSiteRemains:
+                return self._finish_without_sites(strategy)
+
+    @property
+    def folder(self) -> RunFolder:
+        """This is the run's folder, which is opened anew whenever a site has left."""
+        return self._folder
+
+    def _play(self, strategy: FairStrategy, grid: Grid) -> None:
         with explaining_memory():
             strategy.start(grid)
         metric_errors = self._finish(strategy)
@@ -88,7 +103,30 @@ class Session:
             )
             raise UserError("\n".join([*metric_errors, advice]))
 
+    def _withdraw(self, nodes: Mapping[str, int]) -> None:
+        """Go back to the last committed round, and withdraw these sites from it."""
+        writer = self._folder.writer
+        writer.wait()
+        self._folder.set_state("running")
+        with explaining_memory():
+            for site, node in sorted(nodes.items()):
+                self.tell(f"{site} has left, and is withdrawn")
+                let_leave(self._config, site, node)
+        self._folder = RunFolder(self._config, writer)
+        self._federation = self._folder.federation
+        self._is_waiting, self._newest_model = False, None
+        self._take_up()
+
     # Before the rounds
+
+    def _take_up(self) -> None:
+        """Complete whatever was left undone after the folder's last checkpoint."""
+        self._record_code()
+        self._extend_plan()
+        self._republish_model()
+        if self._task.simulation is None:
+            settle_withdrawals(self._folder.path, self._federation)
+        self._federation.free_states(model_numbers(self._folder.path))
 
     def _introduce(self) -> None:
         for fault in self._folder.faults:
@@ -120,9 +158,10 @@ class Session:
         if server is not None and _has_learnt(self._folder) and self._last_round_left_model:
             publish(self._folder.path, newest_model(method_of(self._config), server, federation))
 
-    def _strategy(self) -> FairStrategy:
+    def _strategy(self, connected: int | None = None) -> FairStrategy:
         folder = self._folder
         sites = folder.status.sites.items()
+        contacts = {name: site.last_contact for name, site in sites if site.last_contact}
         return FairStrategy(
             self._config,
             self._task,
@@ -130,7 +169,7 @@ class Session:
             server=folder.server,
             logs=EvaluationLogs(self._config, folder.replay_log(), folder.replay_steering_log()),
             store=folder.memory,
-            health=Health({name: site.last_contact for name, site in sites if site.last_contact}),
+            health=Health(contacts, connected),
             observer=self,
             stop=self.stop,
         )
@@ -154,12 +193,12 @@ class Session:
         self._save_partition(strategy)
         model = newest_model(strategy.method, server, self._federation) if record.model else None
         folder.commit(server, record, site_health(federation, strategy.health), model)
-        self._deliver_model(strategy, model)
         has_known_end = not (self._began_past_plan or strategy.schedule.skips_idle_rounds)
         self._display.round(record, federation.planned_rounds(scenario) if has_known_end else None)
         if self._callbacks:  # they are promised a round that is on disk
             folder.writer.wait()
             self._callbacks.round(record)
+        self._deliver_model(strategy, model)  # last, since it may find that a site has left
 
     def working(self, strategy: FairStrategy) -> None:
         if self._is_waiting:  # meanwhile, the user may have deleted old models
@@ -178,7 +217,8 @@ class Session:
 
     def _deliver_model(self, strategy: FairStrategy, new: State | None = None) -> None:
         """Give real sites a `new` model, or the newest if they were away when it was made."""
-        if self._task.simulation is not None or not self._federation.models:
+        federation = self._federation
+        if self._task.simulation is not None or not federation.models or federation.awaits_scoring:
             return
         self._folder.writer.wait()  # a site must not get a model that a crash could take back
         path = self._folder.path
@@ -224,6 +264,12 @@ class Session:
             save_data_record(folder.path, record.model_copy(update={"pending": False}))
         prune(folder.path, federation)
         return metric_errors
+
+    def _finish_without_sites(self, strategy: FairStrategy) -> None:
+        final, metric_errors = final_results(self._federation, strategy.logs.history)
+        self._folder.save_final(final)
+        self._report("finished", strategy)
+        self.tell("\n".join([*metric_errors, "every site has left, so the run is finished"]))
 
     def _show_results(self, strategy: FairStrategy) -> None:
         """Print the closing table, and give its figures to the callbacks."""
@@ -276,6 +322,7 @@ def session(
             yield current
         except BaseException as error:
             current.stop.set()
+            folder = current.folder
             display.close()
             all_callbacks.abandon()
             if is_finished(folder.path):

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
@@ -92,6 +92,11 @@ class Exchange:
     def __init__(self, grid: Grid, stop: threading.Event, real_sites: bool) -> None:
         self._grid, self._stop, self._real_sites = grid, stop, real_sites
         self._pull = puller(grid)
+        self._watchers: list[Callable[[list[Delivery]], None]] = []
+
+    def watch(self, watcher: Callable[[list[Delivery]], None]) -> None:
+        """Show `watcher` all deliveries before their asker gets them. It may raise an error."""
+        self._watchers.append(watcher)
 
     def connected_nodes(self) -> set[int]:
         """Return the ids of the nodes that Flower can reach now."""
@@ -105,7 +110,7 @@ class Exchange:
     def ask_in_waves(self, waves: Sequence[Requests], timeout: float) -> Iterator[list[Delivery]]:
         """Yield each wave's deliveries in turn, so that only one wave's are in memory at a time.
 
-        Real sites all start at once, since their replies wait on the SuperLink's disk. A
+        Real sites all start at once, since their replies wait at the SuperLink. A
         simulation's wave starts when the caller asks for it. `timeout` covers all the waves.
         """
         packer = wire.Packer(join_arrays=self._real_sites)
@@ -162,7 +167,10 @@ class Exchange:
             self.pause(min(max(delay, (time.monotonic() - start) / POLLING_SHARE), SLOWEST_POLL))
             delay = min(1.1 * delay, SLOWEST_POLL)
         self.pause(0)  # errors from nodes that a stop cut off are not the clients' failures
-        return [_delivery(each, replies.get(each.message_id)) for each in sent]
+        deliveries = [_delivery(each, replies.get(each.message_id)) for each in sent]
+        for watcher in self._watchers:
+            watcher(deliveries)
+        return deliveries
 
 
 def malformed(error: ValidationError) -> str:

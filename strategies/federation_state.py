@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from client_app.protocol import Agreement, Evaluation, Owner, Revision
+from client_app.protocol import Agreement, Evaluation, Owner, Receipt, Revision
 from continual.calibration import Calibration
 from continual.data.names import listed
 from continual.data.tables.hashed.categories import CategoryCounts
@@ -39,10 +39,12 @@ class LastEvaluation(BaseModel):
 
 
 class Withdrawal(BaseModel):
-    """A withdrawal marks when a client's part was taken out of the model."""
+    """A withdrawal marks when a client ceased to take part, and what became of its part."""
 
     round: int  # the last one that counted the client
-    model: int  # the number of the first model without it
+    model: int | None  # the number of the model that was made without it, if one was
+    why_part_stays: str | None = None  # in the model, after the site has left
+    receipt: Receipt | None = Field(default=None, exclude=True)  # each session words it anew
 
 
 class Member(BaseModel):
@@ -73,6 +75,7 @@ class Member(BaseModel):
     min_count: int = 1
     held_back: list[HeldBack] = Field(default_factory=list)
     withdrawal: Withdrawal | None = None
+    has_left: bool = False  # the site itself has asked for its withdrawal
 
     @property
     def kept_versions(self) -> list[int]:
@@ -149,6 +152,12 @@ class FederationState(BaseModel):
         return [round_ for number, round_ in enumerate(self.models, 1) if number not in made]
 
     @property
+    def awaits_scoring(self) -> bool:
+        """This is true if a withdrawal made the newest model, which so has no calibration."""
+        withdrawals = (member.withdrawal for member in self.members.values())
+        return any(each.model == len(self.models) for each in withdrawals if each)
+
+    @property
     def deciding_calibrations(self) -> dict[Owner, Calibration]:
         """These are the calibrations that can change an answer, which the clients must apply."""
         return {owner: each for owner, each in self.calibrations.items() if each.offsets}
@@ -222,6 +231,16 @@ class FederationState(BaseModel):
                 "scores up to that round, are of models that held its part."
             )
         )
+
+    def dismiss(self, site: str, why_part_stays: str | None) -> None:
+        """Mark a site as withdrawn although no new model is made. Say why if it is in the model."""
+        member = self.members[site]
+        member.withdrawal = Withdrawal(round=self.round, model=None, why_part_stays=why_part_stays)
+        member.last, member.drift = None, []
+        text = f"{site} left after round {self.round}."
+        if why_part_stays:
+            text += f" Its part stays in the model, because {why_part_stays}."
+        self.note(warning(text))
 
     def number_model(self, round_: int, personal: bool) -> int:
         """Give the present model the next number. `personal` keeps the clients' states for it."""

@@ -28,7 +28,8 @@ from server_app.store.run_folder import locked
 from server_app.store.status_file import status_of, with_log_lengths, write_status
 from server_app.store.stored_run import StoredRun, last_status
 from server_app.trust.user_code import Code
-from server_app.withdrawal.remnants import find_remnants, remove_remnants
+from server_app.withdrawal.receipts import note_removal, purge_sites
+from server_app.withdrawal.remnants import find_remnants
 from server_app.withdrawal.unlearning import last_checkpoint, take_out
 from strategies.federation_state import FederationState
 from strategies.selectors.base import Selector
@@ -105,9 +106,11 @@ def withdraw(
             execute(opened, quiet=True)
     with locked(path):
         federation = last_checkpoint(path).federation
-        remnants = find_remnants(StoredRun.open(path), federation, sites)
         if purge:
-            remove_remnants(remnants)
+            remnants = purge_sites(path, federation, sites)
+        else:
+            remnants = find_remnants(StoredRun.open(path), federation, sites)
+            note_removal(path, federation, sites)
     command = _command_that_scores(config, federation)
     exports = exports_before(path, federation.run, _first_model_without(federation, sites))
     return Withdrawn(len(federation.models), remnants, purge, exports, command)
@@ -116,7 +119,7 @@ def withdraw(
 def _first_model_without(federation: FederationState, sites: Sequence[str]) -> int:
     """Return the number of the first model that holds no part of these withdrawn sites."""
     withdrawals = (federation.members[site].withdrawal for site in sites)
-    return max(withdrawal.model for withdrawal in withdrawals if withdrawal)
+    return max(withdrawal.model or 0 for withdrawal in withdrawals if withdrawal)
 
 
 def _needs_scoring_round(config: Config, federation: FederationState) -> bool:
@@ -160,8 +163,7 @@ def _publish(config: Config, checkpoint: Checkpoint, still_withdrawing: str | No
 
 def _command_that_scores(config: Config, federation: FederationState) -> str | None:
     """Return the command that resumes the run, or None if its newest model has been scored."""
-    made_by_withdrawals = {m.withdrawal.model for m in federation.members.values() if m.withdrawal}
-    if len(federation.models) not in made_by_withdrawals:
+    if not federation.awaits_scoring:
         return None
     if federation.has_real_sites:
         return flower_resume_command(config, simulated=False)

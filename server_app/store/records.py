@@ -93,6 +93,26 @@ class SweepPlan(Versioned):
         return self
 
 
+class Removal(BaseModel):
+    """A removal is what has been deleted of one withdrawn real site.
+
+    Attributes:
+        time: when the last step was taken, in seconds since 1970.
+        kinds: the kinds of files that a purge has found.
+        is_purged: whether that purge has come to its end.
+    """
+
+    time: float
+    kinds: list[str] = []
+    is_purged: bool = False
+
+
+class Removals(BaseModel):
+    """This is `withdrawals.json`, from which the sites' receipts are worded."""
+
+    sites: dict[str, Removal]
+
+
 @dataclass(frozen=True)
 class Process:
     """This identifies the process that wrote a status, even after its id has been reused."""

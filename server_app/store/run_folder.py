@@ -17,7 +17,7 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from continual.data.names import listed
-from continual.runtime.storage import UNFINISHED, StateStore, Writer, delete_file, write_atomically
+from continual.runtime.storage import StateStore, Writer, delete_file, write_atomically
 from continual.state import State
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
@@ -25,6 +25,7 @@ from faircfl.core.private import FILE_MODE, make_private
 from fairness import GROUP_LOG_HEADER, LOG_HEADER, Tracker, format_rows, replay
 from fairness.figures import load_metrics
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
+from server_app.store.drafts import drafts
 from server_app.store.migrations.folders import upgrade_format
 from server_app.store.models import publish
 from server_app.store.partition import format_partition
@@ -210,9 +211,9 @@ class RunFolder:
     def _discard_uncommitted(self) -> None:
         last = self.federation.round
         for path in self._checkpoints.paths():
-            if not last - KEPT_CHECKPOINTS < int(path.stem) <= last:
+            if int(path.stem) <= last - KEPT_CHECKPOINTS:
                 delete_file(path)
-        for path in list(self.path.rglob(f"*{UNFINISHED}")):
+        for path in drafts(self.path, self.federation):
             delete_file(path)
         for name, (length, _) in self._marks.items():
             os.truncate(self.path / name, length)

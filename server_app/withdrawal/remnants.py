@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from client_app.hosted import CLIENTS_FOLDER
-from continual.runtime.storage import StateStore, Writer, delete_file
+from continual.runtime.storage import StateStore, Writer, delete_file, sync_folder
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
+from server_app.store.drafts import drafts
 from server_app.store.models import model_numbers, model_path
 from server_app.store.stored_run import StoredRun, samples_path
 from strategies.federation_state import FederationState
@@ -32,12 +33,15 @@ def remove_remnants(remnants: Remnants) -> None:
                 shutil.rmtree(path)
             else:
                 delete_file(path)
+            if path.parent.exists():
+                sync_folder(path.parent)  # a crash must not undo what a receipt says
 
 
 def _possible_remnants(stored: StoredRun, federation: FederationState, site: str) -> Remnants:
     folder, withdrawal = stored.path, federation.members[site].withdrawal
     assert withdrawal is not None
-    models = [number for number in model_numbers(folder) if number < withdrawal.model]
+    first_kept = len(federation.models) if withdrawal.why_part_stays else withdrawal.model or 0
+    models = [number for number in model_numbers(folder) if number < first_kept]
     checkpoints = [p for p in Checkpoints(folder).paths() if int(p.stem) < withdrawal.round]
     memory = StateStore(folder / MEMORY_FOLDER, Writer())
     in_use = {memory.folder_of(key) for key in federation.memory}
@@ -49,4 +53,5 @@ def _possible_remnants(stored: StoredRun, federation: FederationState, site: str
         "sums and generators that are no longer used": unused,
         "its own state": [StateStore(folder / CLIENTS_FOLDER, Writer()).folder_of(site)],
         "generated samples": [samples_path(folder, task) for task in range(1, last_task + 1)],
+        "drafts that a stopped run left": drafts(folder, federation),
     }

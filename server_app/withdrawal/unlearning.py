@@ -34,6 +34,17 @@ from strategies.federation_state import FederationState
 LearntTasks = Mapping[str, Sequence[int]]
 
 
+class CannotTakeOut(UserError):
+    """The run's method cannot take a site's part out of its model, for the given `reason`."""
+
+    def __init__(self, site: str, method: str, reason: str) -> None:
+        super().__init__(
+            f"{site} cannot be taken out of this run of method={method}: {reason}. "
+            "Train a new run without it"
+        )
+        self.reason = reason
+
+
 def last_checkpoint(folder: Path) -> Checkpoint:
     """Return a run's newest sound checkpoint, refusing a run that has none."""
     if found := Checkpoints(folder).newest():
@@ -52,11 +63,13 @@ def take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
     """
     folder = Path(config.output)
     checkpoint = last_checkpoint(folder)
-    federation = checkpoint.federation
-    leaving = _yet_to_leave(folder, federation, sites)
-    if not leaving:
-        return checkpoint
+    leaving = _yet_to_leave(folder, checkpoint.federation, sites)
+    return store_without(config, checkpoint, leaving) if leaving else checkpoint
 
+
+def store_without(config: Config, checkpoint: Checkpoint, leaving: Sequence[str]) -> Checkpoint:
+    """Do what `take_out` does, given the last checkpoint and sites that all still take part."""
+    folder, federation = Path(config.output), checkpoint.federation
     limit_threads(config.threads)
     clients, record = None, None
     if not federation.has_real_sites:
@@ -74,10 +87,17 @@ def take_out(config: Config, sites: Sequence[str]) -> Checkpoint:
         federation.memory.pop(key, None)
     if record:
         save_data_record(folder, record)
-    write_status(folder, replace(last_status(folder), withdrawing=sites[0]))
+    write_status(folder, replace(last_status(folder), withdrawing=leaving[0]))
     values = federation.model_dump(mode="json")
     Checkpoints(folder).save(values, checkpoint.server, checkpoint.marks)
     return checkpoint
+
+
+def setup_of(config: Config, federation: FederationState) -> Setup:
+    """Return the constants with which the method's server half has played the run."""
+    assert federation.agreement is not None
+    setup = make_setup(config, federation.agreement.spec, federation.agreement.capacity)
+    return replace(setup, real_sites=federation.has_real_sites)
 
 
 def _yet_to_leave(folder: Path, federation: FederationState, sites: Sequence[str]) -> list[str]:
@@ -85,6 +105,12 @@ def _yet_to_leave(folder: Path, federation: FederationState, sites: Sequence[str
     if unknown := [site for site in sites if site not in federation.members]:
         known = listed(federation.members, 30)
         raise UserError(f"{folder} has no site {unknown[0]!r}. Its sites: {known}")
+    for site in sites:
+        if (withdrawal := federation.members[site].withdrawal) and withdrawal.why_part_stays:
+            raise UserError(
+                f"{site} has left already, and its part stays in the model, because "
+                f"{withdrawal.why_part_stays}. Train a new run without it"
+            )
     wanted = {*sites, *Checkpoints(folder).undone_withdrawals(federation)}
     return sorted(wanted.intersection(federation.active))
 
@@ -120,8 +146,7 @@ def _without(
         )
     assert agreement is not None
     method, server, outdated = method_of(config), checkpoint.server, list[str]()
-    setup = make_setup(config, agreement.spec, agreement.capacity)
-    setup = replace(setup, real_sites=clients is None)
+    setup = setup_of(config, federation)
     # What a method can correct it has kept, so the data of such a task may have been deleted.
     not_kept = {
         name: [task for task in tasks if not method.can_correct(setup, server, name, task)]
@@ -136,10 +161,7 @@ def _without(
                 with method.seeded(setup, "withdrawal"):
                     remainder = method.without(setup, server, memory, site, updates)
             except UserError as error:
-                raise UserError(
-                    f"{site} cannot be taken out of this run of method={config.method['name']}: "
-                    f"{error}. Train a new run without it"
-                ) from None
+                raise CannotTakeOut(site, config.method["name"], str(error)) from None
             server, agreement.known, keys = remainder
             outdated += keys
         federation.withdraw(site)

@@ -23,10 +23,11 @@ class Health:
         contacts: when each client's node last answered, in seconds since 1970.
         absent: the clients that missed the last roll call.
         problems: each client's last failure, until it gets through the stage at which it failed.
+        connected: how many sites were there a moment ago, if the run goes on after one has left.
     """
 
-    def __init__(self, contacts: Mapping[str, float]) -> None:
-        self.contacts = dict(contacts)
+    def __init__(self, contacts: Mapping[str, float], connected: int | None = None) -> None:
+        self.contacts, self.connected = dict(contacts), connected
         self.absent: list[str] = []
         self.problems: dict[str, Problem] = {}
         self._told: dict[str, Problem] = {}

@@ -15,6 +15,8 @@ from client_app.protocol import (
     PartitionRow,
     Presence,
     Progress,
+    Receipt,
+    ReceiptRequest,
     Refusal,
 )
 from continual.state import State
@@ -23,6 +25,13 @@ from strategies.exchange import Delivery
 from strategies.federation_state import Member, changed_data_warning
 from strategies.roster.agreement import agree, mismatch, misspelling, new_labels
 from strategies.roster.base import JOIN_POLL, Roster, too_few_joined
+from strategies.roster.departures import (
+    NoSiteRemains,
+    SitesLeft,
+    leaving_name,
+    new_leavers,
+    receipt_for_stranger,
+)
 from strategies.round import Round, RoundRecord
 
 
@@ -37,13 +46,16 @@ class SiteRoster(Roster):
         self._early: dict[str, tuple[Progress, Delivery]] = {}
         # For each site, the number of the last model that it has taken in this session.
         self._delivered: dict[str, int] = {}
+        # The nodes that have left without having been members.
+        self._strangers: set[int] = set()
+        self._has_gathered = False
+        self._exchange.watch(self._notice_leavers)
 
     def gather(
         self, record: RoundRecord, tell: Callable[[str], None], on_failure: Callable[[], None]
     ) -> Agreement:
         config = self._config
         deadline = time.monotonic() + config.faults.join_timeout
-        expected = config.scenario.clients - len(self._federation.withdrawn)
         hellos: dict[str, Hello] = {}
         told: set[str] = set()
         while True:
@@ -53,7 +65,9 @@ class SiteRoster(Roster):
             if refused:
                 self.review(Round(attempt))
                 on_failure()
-            is_late = time.monotonic() >= deadline
+            is_late, expected = time.monotonic() >= deadline, self._expected_sites()
+            if expected <= 0 and self._federation.withdrawn and not self._federation.active:
+                raise NoSiteRemains
             # A service waits for its first site for ever.
             gives_up = is_late and (bool(hellos) or not config.service)
             if gives_up or len(self._node_of) >= max(expected, 1):
@@ -68,6 +82,7 @@ class SiteRoster(Roster):
             raise UserError("; ".join([too_few_joined(0, expected), *sorted(refused)]))
         if self._federation.agreement is None:
             self._federation.agreement = self._agree(hellos, record)
+        self._has_gathered = True
         return self._federation.agreement
 
     def partition(self) -> list[PartitionRow]:
@@ -116,6 +131,19 @@ class SiteRoster(Roster):
         }
         self._notify(round_.record.round, notices)
 
+    def _expected_sites(self) -> int:
+        """Return how many sites to wait for. One that is away is not awaited after each leaver."""
+        if self._health.connected is not None:
+            return self._health.connected
+        gone = len(self._federation.withdrawn) + len(self._strangers)
+        return self._config.scenario.clients - gone
+
+    def _notice_leavers(self, deliveries: list[Delivery]) -> None:
+        """Raise `SitesLeft` if any member's node has answered that it has left."""
+        if leavers := new_leavers(deliveries, self._federation.members):
+            staying = len(self._node_of.keys() - leavers.keys())
+            raise SitesLeft(leavers, staying if self._has_gathered else self._health.connected)
+
     def _ask_presence(self, record: RoundRecord) -> list[Delivery]:
         self._greet(record)
         asked = self._expected_progress(record.round)
@@ -134,15 +162,19 @@ class SiteRoster(Roster):
         """Ask the new nodes who they are, and return by name the hellos of those that join."""
         requests = dict.fromkeys(self._new_nodes(), self.request(HelloRequest, record.round))
         self._turned_away = {}
-        hellos, notices = {}, {}
+        hellos, notices, receipts = {}, {}, {}
         for delivery in self._exchange.ask(requests, self._config.faults.query_timeout):
             names = _claimed_names(delivery)
             withdrawn = [name for name in names if name in self._federation.withdrawn]
             if withdrawn and isinstance(delivery.response, Hello):
-                self._greeted.add(delivery.node)
                 notices[delivery.node] = (
                     f"{withdrawn[0]} was withdrawn from this run, and takes no part in it"
                 )
+            if receipt := self._receipt_for(delivery):
+                receipts[delivery.node] = receipt
+                continue
+            if delivery.node in notices:
+                self._greeted.add(delivery.node)
                 continue
             try:
                 hello = self._enrol(delivery)
@@ -151,7 +183,29 @@ class SiteRoster(Roster):
             else:
                 hellos[names[0]] = hello
         self._notify(record.round, notices)
+        self._send_receipts(record.round, receipts)
         return hellos
+
+    def _receipt_for(self, delivery: Delivery) -> Receipt | None:
+        """Return the receipt that is due to the node which gave this answer to a greeting."""
+        members, claimed = self._federation.members, _claimed_names(delivery)
+        if (name := leaving_name(delivery)) and name not in members:
+            self._strangers.add(delivery.node)
+            return receipt_for_stranger()
+        for name, member in members.items():
+            if member.withdrawal and member.node == delivery.node and claimed in ([], [name]):
+                return member.withdrawal.receipt
+        return None
+
+    def _send_receipts(self, round_: int, receipts: Mapping[int, Receipt]) -> None:
+        """A node that does not confirm its receipt is greeted again, and so is sent it again."""
+        requests = {
+            node: self.request(ReceiptRequest, round_, receipt=receipt)
+            for node, receipt in receipts.items()
+        }
+        for delivery in self._exchange.ask(requests, self._config.faults.query_timeout):
+            if not isinstance(delivery.response, Refusal):
+                self._greeted.add(delivery.node)
 
     def _enrol(self, delivery: Delivery) -> Hello:
         if isinstance(delivery.response, Hello):
