@@ -66,7 +66,8 @@ class SiteRoster(Roster):
                 self.review(Round(attempt))
                 on_failure()
             is_late, expected = time.monotonic() >= deadline, self._expected_sites()
-            if expected <= 0 and self._federation.withdrawn and not self._federation.active:
+            have_all_left = self._federation.withdrawn and not self._federation.active
+            if have_all_left and expected <= 0 and not refused:
                 raise NoSiteRemains
             # A service waits for its first site for ever.
             gives_up = is_late and (bool(hellos) or not config.service)
