@@ -1,12 +1,14 @@
 """Searching a server's files for the bytes of a site's updates."""
 
-CHUNK = 24
+CHUNK = 16
+NPY_HEADER = 128  # bytes, which are alike in every site's arrays
 
 
 def chunks_of(data):
     """Pieces of an array's bytes, each too varied to be met by chance."""
-    pieces = [data[start : start + CHUNK] for start in range(256, len(data) - CHUNK, CHUNK)]
-    varied = [piece for piece in pieces if len(set(piece)) > CHUNK * 2 // 3]
+    first = NPY_HEADER if data.startswith(b"\x93NUMPY") else 0
+    pieces = [data[start : start + CHUNK] for start in range(first, len(data), CHUNK)]
+    varied = [piece for piece in pieces if len(set(piece)) > CHUNK * 3 // 4]
     return varied[:: max(len(varied) // 20, 1)]
 
 

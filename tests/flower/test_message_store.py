@@ -6,12 +6,16 @@ import time
 from contextlib import closing
 
 import pytest
-from flwr.app import Array, ArrayRecord
+from flwr.app import Array, ArrayRecord, Metadata, RecordDict
+from flwr.app.message import make_message, remove_content_from_message
+from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 from flwr.supercore.object_store.sql_object_store import SqlObjectStore
+from flwr.superlink.federation import NoOpFederationManager
 from remains import chunks_of, holders
 
-from faircfl.federation.link.main import erase_messages
+from faircfl.federation.link import main
+from faircfl.federation.link.main import erase_messages, sweep
 from faircfl.federation.link.message_store import MessageStore
 
 
@@ -56,3 +60,32 @@ def test_a_file_that_is_no_database_is_left_alone(tmp_path):
     with pytest.raises(sqlite3.DatabaseError):
         erase_messages(file)
     assert file.read_text() == "not a database, " * 20
+
+
+@pytest.mark.parametrize("ending", ["the request expires", "the run fails"])
+def test_a_superlink_drops_a_message_that_is_never_fetched(ending, tmp_path, monkeypatch):
+    monkeypatch.setattr(main, "_keep_sweeping", lambda *_: None)
+    database, update = str(tmp_path / "link.db"), os.urandom(50_000)
+    state = main._state_factory(
+        database, NoOpFederationManager(), main._store_factory(database)
+    ).state()
+    store = state.object_store
+    run = state.create_run(None, None, None, {}, NOOP_FEDERATION_ID, None, "", TaskType.SERVER_APP)
+    record = ArrayRecord({"sums": Array("uint8", (len(update),), "raw", update)})
+    metadata = Metadata(run, "", 1, 1, "", "", time.time(), 60, "train")
+    message = make_message(metadata, RecordDict({"update": record}))
+    metadata.__dict__["_message_id"] = message.object_id
+    session, envelope = state.start_session(run), remove_content_from_message(message)
+    state.store_message_and_object_tree(envelope, get_object_tree(message), session)
+    for key, part in get_all_nested_objects(message).items():
+        assert state.store_object(run, session, key, part.deflate())
+    sweep(state, store)
+    assert message.object_id in store and not holders(tmp_path, chunks_of(update))
+
+    if ending == "the run fails":
+        state.finish_task(state.get_run_info(run_ids=[run])[0].primary_task_id, "failed", "")
+    else:
+        later = time.time() + 60 + main.GRACE_SECONDS
+        monkeypatch.setattr(time, "time", lambda: later)
+    sweep(state, store)
+    assert len(store) == 0
