@@ -1,7 +1,6 @@
 """`faircfl site check` tests a site's data, and rehearses a run to show what would be sent."""
 
 import argparse
-import logging
 import shutil
 import tempfile
 from collections import Counter
@@ -51,7 +50,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     folder, data = existing_site_folder(args), args.data.expanduser().resolve()
     site = Site.of(_node_config(data, folder))
-    logging.getLogger("client_app.site.recording").setLevel(logging.ERROR)  # it is printed below
     # What the rehearsal makes of the data stays as private as the site's own folder.
     with tempfile.TemporaryDirectory(prefix=".check-", dir=folder) as name:
         run = begin(_plan(site, Path(name), args.overrides), simulated=False)
