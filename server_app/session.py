@@ -112,7 +112,7 @@ class Session:
             for site, node in sorted(nodes.items()):
                 self.tell(f"{site} has left, and is withdrawn")
                 let_leave(self._config, site, node)
-        self._folder = RunFolder(self._config, writer)
+        self._folder = RunFolder(self._config, writer, real_sites=self._task.simulation is None)
         self._federation = self._folder.federation
         self._is_waiting, self._newest_model = False, None
         self._take_up()
