@@ -26,6 +26,7 @@ LIBRARIES = [
     "flwr.supernode.cli",
     "hydra",
     "joblib",
+    "opendp.prelude",
     "pandas",
     "PIL.Image",
     "safetensors.numpy",
