@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 from client_app.protocol import SiteTask
+from client_app.site.approval import require_first_layout
 from client_app.site.ledger import Ledger
 from client_app.site.policy_file import FileOptions
 from client_app.site.settings import Site
@@ -90,17 +91,25 @@ class SiteBudget:
         return self._accounts[number]
 
     def require_begun(self) -> None:
-        self.ledger.require_run()
+        self.ledger.require_begun()
 
 
 def site_budget(task: SiteTask, site: Site, run: str, split_key: SplitKey | None) -> Budget | None:
-    """Return a real site's budget for a task that it has approved, or None for an exact run."""
+    """Return a real site's budget for a task that it has approved, or None for an exact run.
+
+    Call this before any row or state is read.
+
+    Raises:
+        SiteError: if the run has changed its settings, or begins with a layout of its own making.
+    """
     if task.epsilon is None:
         return None
     assert task.tables.stated is not None
     settings = _settings_digest(task, split_key)
-    lifetime = site.policy.lifetime_epsilon
-    ledger = Ledger(site.folder, run, settings, str(site.data.resolve()), task.epsilon, lifetime)
+    limits = (task.epsilon, site.policy.lifetime_epsilon, task.accept_duplicates)
+    ledger = Ledger(site.folder, run, settings, str(site.data.resolve()), *limits)
+    if not ledger.has_begun() and task.tables.layout:
+        require_first_layout(task.tables.layout, site)
     return SiteBudget(ledger, task.tables.stated)
 
 

@@ -26,7 +26,8 @@ _EXPLANATIONS: dict[Cause, str] = {
     "node": "its --node-config, its policy file or its folder cannot be used",
     "exact": "it sends only private releases, and the run asks for exact ones. Start a new run "
     "without privacy.exact, or ask the site to set exact = true in its policy",
-    "schema": "it has not approved the run's schema. Send it the run's schema.yaml to approve",
+    "schema": "it has not approved the run's schema. Send it the run's schema.yaml, and if "
+    "that has grown, the first one too",
     "plugin": "its policy does not list the run's plug-in or encoder. It must install that, and "
     "list it under classes or encoders",
     "loosening": "the run asks for more than its policy allows. Leave data.group, data.encoding "

@@ -13,9 +13,10 @@ from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy
 from client_app.protocol import Simulation, SiteTask
 from client_app.reading import reading_for
+from client_app.site.policy_file import ACCEPT_DUPLICATES
 from client_app.site.settings import Site
 from client_app.site.split_key import SplitKey
-from continual.data.duplicates import Period, digest_by_split, refuse_duplicates
+from continual.data.duplicates import RUNS_SETTING, Period, digest_by_split, refuse_duplicates
 from continual.data.fingerprints import Fingerprints
 from continual.data.history import (
     GONE,
@@ -117,7 +118,8 @@ class HostedClients:
                 task = GONE if record.is_gone else self.unguarded_tasks(client)[place]
                 is_unlearnt = not record.is_gone and record.digest != before.get(place)
                 periods.append(Period(name, task, record.content, record.sketch, is_unlearnt))
-        refuse_duplicates(periods)
+        is_sites_choice = self.policy.is_real_site and self.policy.is_private
+        refuse_duplicates(periods, ACCEPT_DUPLICATES if is_sites_choice else RUNS_SETTING)
 
     @cached_property
     def spec(self) -> Spec:
@@ -183,6 +185,7 @@ def site_client(task: SiteTask, site: Site, run: str) -> HostedClients:
     source = plugins.build("data", task.data)
     require_site_data(task.data["name"], source)
     split_key = SplitKey(site.folder) if site.policy.split_key == "secret" else None
+    budget = site_budget(task, site, run, split_key)
     with reading_for(task, split_key.read if split_key else None):
         streams = policy.usable(source.site(site.name, site.data, task.setup.seed))
     return HostedClients(
@@ -193,7 +196,7 @@ def site_client(task: SiteTask, site: Site, run: str) -> HostedClients:
         state_folder=site.folder / run,
         load_part=partial(_load_part, task, {}, ()),
         split_key=split_key,
-        budget=site_budget(task, site, run, split_key),
+        budget=budget,
     )
 
 

@@ -45,6 +45,9 @@ from faircfl.core.errors import UserError
 
 SMALLEST_BATCH = 4  # of clients whose data and models are in memory together
 
+# With more, whether a site runs out of memory could tell the server its number of rows.
+MOST_PRIVATE_CLASSES = 4096
+
 _ExactAnswer = Callable[[Evaluator, ScoringRequest, Reply[Any], str], Model]
 
 logger = logging.getLogger(__name__)
@@ -225,6 +228,8 @@ class Learner:
         """Return the setup and the evaluator, which are built anew when the model grows."""
         if agreement.spec != self._clients.spec:
             raise UserError("this node's data does not have the form that the federation agreed on")
+        if self._clients.budget and agreement.capacity > MOST_PRIVATE_CLASSES:
+            raise UserError(f"under privacy, a model has at most {MOST_PRIVATE_CLASSES} classes")
         if self._prepared is None or self._prepared[0].capacity != agreement.capacity:
             task, architecture = self._task, self._clients.load_part("model")
             # The two specs may differ in their schema, and a real site goes by the approved one.

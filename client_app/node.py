@@ -68,6 +68,8 @@ class Node:
         if self.policy.is_real_site:  # its periods keep their numbers, whatever its files do
             [name] = self._clients.names
             self._clients.look_again(name, stored_history(self._clients))
+        if self._clients.budget:
+            require_describable(self._clients.spec)
         match request:
             case HelloRequest():
                 return self._hello(request)
@@ -92,8 +94,6 @@ class Node:
         clients, streams = self._clients, self._clients.streams
         spec = streams.spec
         first_tasks = {name: next(filter(None, clients.tasks(name))) for name in clients.names}
-        if clients.budget:
-            require_describable(spec)
         hello = Hello(
             spec=spec,
             class_count=self._class_count(),

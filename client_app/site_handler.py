@@ -15,7 +15,7 @@ from client_app.protocol import (
 )
 from client_app.site.approval import approved_task, overruled_settings
 from client_app.site.folder import site_folder_of
-from client_app.site.leaving import has_left, keep_receipt
+from client_app.site.leaving import MARK_FILE, has_left, keep_receipt
 from client_app.site.models import keep_model
 from client_app.site.recording import Recorder
 from client_app.site.settings import Site
@@ -39,7 +39,9 @@ def handle_at_site(
         recorder.note("notice", "The site is withdrawn. `faircfl site leave` shows the receipt.")
         return Acknowledgement(), STRICTEST
     if has_left(folder, request.run):
-        raise SiteError("left", "The site has left this run")
+        raise SiteError(
+            "left", f"The site has left this run, or all runs (see {folder / MARK_FILE})"
+        )
     site = Site.of(node_config)
     if isinstance(request, ModelRequest):
         keep_model(site, request)

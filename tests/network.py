@@ -143,3 +143,15 @@ def tampering(kind, change):
 def tampered(kind, change):
     """A simulation's grid, on which the replies to one kind of request are changed."""
     return simulated(intercept=tampering(kind, change))
+
+
+def editing_task(change):
+    """An intercept by which the server asks for something else than it told the user."""
+
+    def intercept(message, deliver):
+        header = json.loads(wire.header_of(message.content))
+        change(header["task"])
+        message.content[wire.HEADER]["json"] = json.dumps(header)
+        return deliver(message)
+
+    return intercept

@@ -11,7 +11,7 @@ from continual.data.encoders.checkpoint import EDGES, Checkpoint
 from continual.data.names import listed, name_key
 from continual.data.schema.layout import Layout
 from continual.data.schema.statement import FEATURE_KINDS, Kind, Schema
-from continual.data.tables.options import group_columns, roles_from
+from continual.data.tables.options import KIND_OPTIONS, group_columns, roles_from
 from continual.data.tables.rules import TableRules
 from faircfl.config.named_code import is_in_api
 from faircfl.config.schema import Plugin
@@ -29,9 +29,15 @@ def approved_task(task: SiteTask, site: Site) -> SiteTask:
     schema = _approved_schema(task.tables, site)
     _require_roles_of(schema, task)
     epsilon = task.epsilon and min(task.epsilon, site.policy.epsilon)
+    data = _data_options(task.data, schema, site)
+    if not task.tables.hashed:
+        data = _with_kinds_of(schema, data)
+    if epsilon:  # a refusal of names that look alike must not be the server's to switch
+        data["exact_names"] = True
     return task.model_copy(
         update={
-            "data": _data_options(task.data, schema, site),
+            "data": data,
+            "accept_duplicates": (site.policy if epsilon else task).accept_duplicates,
             "tables": replace(task.tables, stated=schema, is_private_site=bool(epsilon)),
             "epsilon": epsilon,
             # Under noise, dropping small cells would let one row decide on many others.
@@ -52,6 +58,21 @@ def overruled_settings(task: SiteTask, site: Site) -> Iterator[str]:
         yield (
             f"The run asks for min_count={task.min_count}. This site keeps to its own "
             f"{site.policy.min_count}."
+        )
+
+
+def require_first_layout(layout: Layout, site: Site) -> None:
+    """Refuse a layout that no approved schema begins with.
+
+    A server that chose the model's inputs freely could tell from the site's failures how many rows
+    it has, or which cells are filled.
+    """
+    firsts = (Layout.first(schema, may_grow=True) for schema in site.approved_schemas())
+    if not any(replace(first, schema=layout.schema) == layout for first in firsts):
+        raise SiteError(
+            "schema",
+            "The run's model has other inputs than an approved schema gives. If its schema has "
+            f"grown, list the one that it began with too, under `schema` in {policy_file.FILE}",
         )
 
 
@@ -152,11 +173,18 @@ def _data_options(asked: Plugin, schema: Schema, site: Site) -> Plugin:
     own = site.policy.files.model_dump(exclude_none=True)
     allowed = {"dates": schema.dates} | own
     for key in type(site.policy.files).model_fields:
-        if asked.get(key) not in (None, allowed.get(key)):
+        if asked.get(key) and asked[key] != allowed.get(key):
             raise SiteError(
                 "loosening",
-                f"The run would read this site's files with data.{key}={asked[key]}. If they are "
-                f"written so, set `{key}` under [files] in {site.folder / policy_file.FILE}",
+                f"The run would read this site's files with data.{key}={asked[key]}. To allow "
+                f"that, set `{key}` under [files] in {site.folder / policy_file.FILE}",
             )
     options = {key: value for key, value in asked.items() if key != "schema"}
     return options | own | {"path": str(site.data)}
+
+
+def _with_kinds_of(schema: Schema, options: Plugin) -> Plugin:
+    """Let only the schema name columns. By naming others, a server could probe for headers."""
+    ignored = [name for name, column in schema.columns.items() if column.kind is Kind.IGNORED]
+    named = {key: ignored if key == "ignore" else [] for key in KIND_OPTIONS if key in options}
+    return options | named

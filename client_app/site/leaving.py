@@ -11,14 +11,19 @@ MARK_FILE, RECEIPT_FILE = "left", "receipt.json"
 
 
 def has_left(site_folder: Path, run: str) -> bool:
-    return (site_folder / run / MARK_FILE).exists()
+    return any((folder / MARK_FILE).exists() for folder in (site_folder, site_folder / run))
 
 
-def mark_as_left(site_folder: Path, run: str) -> None:
-    """Make the site's node refuse all further requests of a run. This is safe to repeat."""
-    if not has_left(site_folder, run):
-        write_atomically(site_folder / run / MARK_FILE, b"")
-        append_entries(site_folder, Entry(event="left", run=run, text="The site has left the run."))
+def mark_as_left(site_folder: Path, run: str | None) -> None:
+    """Make the site's node refuse all further requests of a run. This is safe to repeat.
+
+    With None it refuses every run, also a new one, until its engineer deletes the mark.
+    """
+    mark = site_folder / (run or "") / MARK_FILE
+    if not mark.exists():
+        write_atomically(mark, b"")
+        text = "The site has left the run." if run else "The site has left all runs."
+        append_entries(site_folder, Entry(event="left", run=run, text=text))
 
 
 def keep_receipt(site_folder: Path, run: str, receipt: Receipt) -> None:

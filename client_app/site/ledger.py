@@ -2,6 +2,9 @@
 
 A *charge* pays for one version of one period in one run. Each of its releases is stored before it
 is sent, so a request that is repeated gets the same bytes. Nothing in the ledger is ever undone.
+
+A charge first reserves only what a roll call spends, so that a false start costs little. With any
+further release it reserves the run's whole budget, which later scores can then rely on.
 """
 
 import json
@@ -23,16 +26,19 @@ from continual.privacy.accounts import TOLERANCE, Draw, MeteredNoise, Overspent
 from continual.privacy.budget import epsilon_of, rho_of
 from continual.privacy.noise import SystemNoise
 from continual.privacy.row_marks import RowMarks
+from continual.privacy.shares import COUNTS
 from continual.state import State
+from faircfl.core.errors import UserError
 from faircfl.core.private import FILE_MODE
 
+FIRST_RESERVE = COUNTS
 LOCK_SECONDS = 600  # another run's message may be drawing its noise
 _TABLES = """
 create table if not exists runs (run text primary key, settings text not null);
 create table if not exists charges (
     id integer primary key, run text not null, source text not null, period text not null,
     content text not null, sketch text not null, labels text not null, rho real not null,
-    total real not null, unique (run, period, content)
+    reserved real not null, total real not null, unique (run, period, content)
 );
 create table if not exists releases (
     charge integer not null, split text not null, purpose text not null, share real not null,
@@ -47,7 +53,7 @@ class Charge(NamedTuple):
     Attributes:
         run: the run's id.
         period: the period's name.
-        rho: what the run may spend on it.
+        rho: what the run has reserved for it.
         total: that, and all earlier charges on the same rows.
     """
 
@@ -68,6 +74,7 @@ class Ledger:
         source: the path of the site's data, within which a period's name means the same rows.
         epsilon: what each period costs in this run.
         lifetime_epsilon: the most that all runs and corrections may spend on the same rows.
+        accept_duplicates: whether the run may be charged for the same rows under two periods.
     """
 
     site_folder: Path
@@ -76,6 +83,7 @@ class Ledger:
     source: str
     epsilon: float
     lifetime_epsilon: float
+    accept_duplicates: bool = False
 
     def account(self, period: str, rows: RowMarks, labels: Sequence[str]) -> "LedgerAccount":
         """Return the account of a period as it is now. A version that is new is charged for.
@@ -86,54 +94,87 @@ class Ledger:
         key = (self.run, period, rows.content)
         query = "select id, labels, rho from charges where (run, period, content) = (?, ?, ?)"
         with transaction(self.site_folder) as database:
-            self._pin_settings(database)
+            database.execute("insert or ignore into runs values (?, ?)", (self.run, self.settings))
+            self._has_begun(database)
             if not (found := database.execute(query, key).fetchone()):
                 self._charge(database, period, rows, labels)
                 found = database.execute(query, key).fetchone()
-        return LedgerAccount(self, found[0], period, tuple(json.loads(found[1])), found[2])
+        return LedgerAccount(self, found[0], period, rows, tuple(json.loads(found[1])), found[2])
 
-    def require_run(self) -> None:
-        """Refuse to go on with a run that has had releases which this ledger does not know of."""
+    def has_begun(self) -> bool:
+        """Return whether the run has been charged for anything.
+
+        Raises:
+            SiteError: if that was under other settings. The same file would pass for a new version
+                under those, and the server could learn from how the two differ.
+        """
+        if not (self.site_folder / LEDGER_FILE).exists():
+            return False
         with transaction(self.site_folder) as database:
-            if not database.execute("select 1 from runs where run = ?", [self.run]).fetchone():
-                raise _lost(self.site_folder)
+            return self._has_begun(database)
 
-    def _pin_settings(self, database: sqlite3.Connection) -> None:
-        """Under other settings the same file would pass for a new version, and be released anew."""
-        database.execute("insert or ignore into runs values (?, ?)", (self.run, self.settings))
-        query = database.execute("select settings from runs where run = ?", [self.run])
-        if query.fetchone()[0] != self.settings:
+    def require_begun(self) -> None:
+        """Refuse to go on with a run that has had releases which this ledger does not know of."""
+        if not self.has_begun():
+            raise _lost(self.site_folder)
+
+    def reserve_whole(self, database: sqlite3.Connection, account: "LedgerAccount") -> None:
+        """Let a charge reserve its whole budget, unless it has already."""
+        query = database.execute("select reserved from charges where id = ?", [account.charge])
+        if query.fetchone()[0] < 1:
+            spent = self._spent_on(database, account.period, account.rows, account.rho)
+            update = "update charges set reserved = 1, total = ? where id = ?"
+            database.execute(update, (spent + account.rho, account.charge))
+
+    def _has_begun(self, database: sqlite3.Connection) -> bool:
+        pinned = database.execute("select settings from runs where run = ?", [self.run]).fetchone()
+        if pinned and pinned[0] != self.settings:
             raise SiteError(
                 "loosening",
                 "The run's method or its way of reading the data has changed since it first spent "
                 "this site's budget, or else the site's split.key has. Restore that",
             )
+        return pinned is not None
 
     def _charge(
         self, database: sqlite3.Connection, period: str, rows: RowMarks, labels: Sequence[str]
     ) -> None:
         _require_whole(database, self.site_folder)
-        earlier = database.execute("select source, period, content, sketch, rho from charges")
-        spent = sum(
-            rho
-            for source, name, content, sketch, rho in earlier
-            if (source, name) == (self.source, period)
-            or rows.mostly_shared_with(content, json.loads(sketch))
-        )
         rho = rho_of(self.epsilon)
-        if spent + rho > rho_of(self.lifetime_epsilon) * (1 + TOLERANCE):
+        total = self._spent_on(database, period, rows, rho) + FIRST_RESERVE * rho
+        texts = (self.run, self.source, period, rows.content, json.dumps(rows.sketch))
+        database.execute(
+            "insert into charges values (null, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*texts, json.dumps(list(labels)), rho, FIRST_RESERVE, total),
+        )
+
+    def _spent_on(
+        self, database: sqlite3.Connection, period: str, rows: RowMarks, wanted: float
+    ) -> float:
+        """Return the ρ of all other charges on these rows, if that leaves room for `wanted`."""
+        spent = 0.0
+        query = "select run, source, period, content, sketch, rho * reserved from charges"
+        for run, source, name, content, sketch, rho in database.execute(query):
+            if (run, name, content) == (self.run, period, rows.content):
+                continue
+            is_shared = rows.mostly_shared_with(content, json.loads(sketch))
+            if is_shared and run == self.run and name != period and not self.accept_duplicates:
+                raise UserError(
+                    f"{period} shares most of its rows with {name}, so this run would spend their "
+                    "budget twice. Keep in each period only its own rows. If the rows do recur, "
+                    f"set {policy_file.ACCEPT_DUPLICATES}"
+                )
+            if is_shared or (source, name) == (self.source, period):
+                spent += rho
+        if spent + wanted > rho_of(self.lifetime_epsilon) * (1 + TOLERANCE):
             raise SiteError(
                 "budget",
                 f"The rows of {period} have spent ε = {epsilon_of(spent):.2f}, and one more "
-                f"release would bring that to {epsilon_of(spent + rho):.2f}. The limit is "
+                f"release would bring that to {epsilon_of(spent + wanted):.2f}. The limit is "
                 f"lifetime_epsilon = {self.lifetime_epsilon:g}, in {policy_file.FILE}. To go on, "
                 "take that period out of the folder, or put back the version that was released",
             )
-        texts = (self.run, self.source, period, rows.content, json.dumps(rows.sketch))
-        database.execute(
-            "insert into charges values (null, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*texts, json.dumps(list(labels)), rho, spent + rho),
-        )
+        return spent
 
 
 @dataclass(frozen=True)
@@ -143,6 +184,7 @@ class LedgerAccount:
     ledger: Ledger
     charge: int
     period: str
+    rows: RowMarks
     labels: tuple[str, ...]
     rho: float
 
@@ -154,8 +196,11 @@ class LedgerAccount:
                 return _state_of(*stored)
             _require_whole(database, folder)
             query = "select total(share) from releases where (charge, split) = (?, ?)"
-            if database.execute(query, key[:2]).fetchone()[0] + share > 1 + TOLERANCE:
+            shares = database.execute(query, key[:2]).fetchone()[0] + share
+            if shares > 1 + TOLERANCE:
                 raise Overspent(f"{purpose} would exceed the budget of the {split} rows")
+            if shares > FIRST_RESERVE + TOLERANCE:
+                self.ledger.reserve_whole(database, self)
             drawn = draw(MeteredNoise(SystemNoise(), share * self.rho))
             arrays = {name: np.asarray(each, order="C") for name, each in drawn.arrays.items()}
             stored = (safetensors.numpy.save(arrays), json.dumps(drawn.values))
@@ -171,7 +216,9 @@ def charges_of(site_folder: Path) -> list[Charge]:
     if not (site_folder / LEDGER_FILE).exists():
         return []
     with transaction(site_folder) as database:
-        rows = database.execute("select run, period, rho, total from charges order by id")
+        rows = database.execute(
+            "select run, period, rho * reserved, total from charges order by id"
+        )
         return [*map(Charge._make, rows)]
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from continual.data.files import explaining_read_errors, refuse_above
 from continual.data.names import printable
-from continual.data.pixels import Bits
+from continual.data.pixels import Bits, Side
 from continual.data.schema.statement import DateOrder
 from continual.runtime.storage import write_atomically
 from faircfl.config.fields import Epsilon
@@ -20,6 +20,7 @@ from faircfl.core.errors import UserError
 FILE = "policy.toml"
 SCHEMA_FILE = "schema.yaml"
 MAX_BYTES = 2**20
+ACCEPT_DUPLICATES = f"accept_duplicates = true in {FILE}"  # for messages
 
 
 def _one_or_more(value: object) -> object:
@@ -35,7 +36,7 @@ class _Section(BaseModel):
 
 
 class FileOptions(_Section):
-    """These say how the site's own files are written. Each is the `data` option of its name."""
+    """These say how the site's own files are read. Each is the `data` option of its name."""
 
     encoding: str | None = None
     decimal: Literal["point", "comma"] | None = None
@@ -43,6 +44,8 @@ class FileOptions(_Section):
     sheet: str | None = None
     columns: list[str] | None = None
     bits: Bits | None = None
+    size: Side | None = None
+    grey: bool | None = None
 
 
 class PolicyFile(_Section):
@@ -53,6 +56,7 @@ class PolicyFile(_Section):
             relative path starts in the site's folder.
         epsilon: the most ε that one run may spend on a period's rows.
         lifetime_epsilon: the most that all runs and corrections together may spend on them.
+        accept_duplicates: whether a private run may spend that on the same rows in two periods.
         exact: whether the site also takes part in runs that add no noise.
         min_count: in such a run, nothing that is sent describes fewer samples than this.
         bundles: the SHA-256 of each Flower bundle that may run here besides the installed code.
@@ -66,6 +70,7 @@ class PolicyFile(_Section):
     schemas: Annotated[Names, Field(alias="schema", min_length=1)] = [SCHEMA_FILE]
     epsilon: Epsilon = DEFAULT_EPSILON
     lifetime_epsilon: Epsilon = 8.0
+    accept_duplicates: bool = False
     exact: bool = False
     min_count: Annotated[int, Field(ge=1, le=10**9)] = 10
     bundles: Annotated[list[Sha256], BeforeValidator(_one_or_more)] = []

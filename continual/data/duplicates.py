@@ -17,6 +17,7 @@ FEWEST_FOR_A_COPY = 5  # distinct rows; with fewer, two periods may well be alik
 # One period may lie within another by chance, unless both have many rows that seldom repeat.
 MANY_ROWS, MOSTLY_DISTINCT = 20, 0.9
 SKETCH_ROWS = 16
+RUNS_SETTING = "faults.accept_duplicates=true"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,11 @@ def content_of(task: Task) -> tuple[str | None, tuple[int, ...]]:
     return hashlib.sha256(rows.astype("<u8").tobytes()).hexdigest()[:16], sketch
 
 
-def refuse_duplicates(periods: Sequence[Period]) -> None:
-    """Refuse an unlearnt period that is a copy of another, holds all of it, or lies within it."""
+def refuse_duplicates(periods: Sequence[Period], setting: str = RUNS_SETTING) -> None:
+    """Refuse an unlearnt period that is a copy of another, holds all of it, or lies within it.
+
+    The message names the `setting` that would allow it.
+    """
     if not any(period.is_unlearnt and period.content for period in periods):
         return
     for finder in (_copies, _nested):
@@ -66,10 +70,10 @@ def refuse_duplicates(periods: Sequence[Period]) -> None:
             # The one to blame is the unlearnt one, or else the later.
             other, repeat = sorted(pair, key=lambda each: (each.is_unlearnt, periods.index(each)))
             if repeat.is_unlearnt:
-                raise UserError(_message(repeat, other))
+                raise UserError(_message(repeat, other, setting))
 
 
-def _message(repeat: Period, other: Period) -> str:
+def _message(repeat: Period, other: Period, setting: str) -> str:
     remedy = "Remove the copy, or keep in each period only its own rows"
     if not other.task:
         remedy = (
@@ -78,7 +82,7 @@ def _message(repeat: Period, other: Period) -> str:
         )
     return (
         f"{repeat.name} is a duplicate of {other.name}, so the same rows would be learnt twice. "
-        f"{remedy}. If the rows do recur, set faults.accept_duplicates=true"
+        f"{remedy}. If the rows do recur, set {setting}"
     )
 
 

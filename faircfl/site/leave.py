@@ -6,7 +6,7 @@ from pathlib import Path
 
 from client_app.protocol import Receipt
 from client_app.site.folder import run_ids
-from client_app.site.leaving import mark_as_left, stored_receipt
+from client_app.site.leaving import MARK_FILE, mark_as_left, stored_receipt
 from continual.data.names import printable
 from faircfl.core.errors import UserError
 from faircfl.site.flags import SHORT_ID, add_site_folder, chosen_run, existing_site_folder
@@ -17,7 +17,9 @@ POLL_SECONDS = 0.5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_site_folder(parser)
-    parser.add_argument("--run", metavar="ID", help="leave only this run (default: all)")
+    parser.add_argument(
+        "--run", metavar="ID", help="leave only this run (default: all, and new ones)"
+    )
     parser.add_argument(
         "--wait", type=float, default=0, metavar="SECONDS", help="how long to wait for the receipts"
     )
@@ -32,6 +34,9 @@ def main(args: argparse.Namespace) -> int:
         )
     for run in runs:
         mark_as_left(folder, run)
+    if not args.run:
+        mark_as_left(folder, None)
+        print(printable(f"This site joins no new run until you delete {folder / MARK_FILE}."))
     deadline = time.monotonic() + args.wait
     while time.monotonic() < deadline and not _has_all_receipts(folder, runs):
         time.sleep(POLL_SECONDS)

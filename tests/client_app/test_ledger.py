@@ -2,19 +2,20 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from clinics import save_site, visits
-from network import RealSites, passing, resume_on, run_on, schema_of, site
+from network import RealSites, editing_task, passing, resume_on, run_on, schema_of, site
 from support import records, status
 
 from client_app import wire
 from client_app.site.ledger import Ledger, charges_of
 from client_app.site.log import read_entries
 from continual.privacy.accounts import Overspent
-from continual.privacy.budget import epsilon_of
+from continual.privacy.budget import epsilon_of, rho_of
 from continual.state import State
 from faircfl import UserError
 from faircfl.cli import main
@@ -158,25 +159,96 @@ def test_the_server_can_lower_epsilon_and_can_neither_raise_nor_drop_it(federati
     assert "set `exact = true`" in federation.logged("refused")[-1]
 
 
-def test_a_run_cannot_get_a_second_release_by_reading_the_rows_in_another_way(federation):
-    def with_other_length(message, deliver):
-        header = json.loads(wire.header_of(message.content))
-        header["task"]["data"]["length"] = 7
-        message.content[wire.HEADER]["json"] = json.dumps(header)
-        return deliver(message)
+def rooms_in(task):
+    return task["tables"]["layout"]["rooms"]
 
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda task: task["data"].update(length=7),
+        lambda task: rooms_in(task).pop(),
+        lambda task: task.update(method={"name": "ewc", "_target_": "faircfl.Ewc"}),
+    ],
+)
+def test_a_run_that_changes_its_settings_is_refused_before_anything_is_read(federation, change):
     folder = federation.run("run")
     federation.save("a", 2)
-    resume_on(federation.grid(intercept=with_other_length), folder)
-    assert federation.totals() == [("month-1", 3.0)]
+    [history] = federation.home.glob("*/data.safetensors")
+    before = history.read_bytes()
+    with pytest.raises(UserError, match="a cannot join: the run asks for more"):
+        resume_on(federation.grid(intercept=editing_task(change)), folder)
+    assert (federation.totals(), history.read_bytes()) == ([("month-1", 3.0)], before)
     assert "way of reading the data has changed" in federation.logged("refused")[0]
 
 
-def test_a_split_cannot_spend_more_than_its_budget(tmp_path):
-    class Rows:
-        content, sketch = "rows", ()
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda task: rooms_in(task)[-1].update(categories=2**55),
+        lambda task: rooms_in(task)[0].update(began_empty=True),
+        lambda task: rooms_in(task).pop(),
+    ],
+)
+def test_a_run_cannot_begin_with_inputs_of_its_own_making(federation, change):
+    with pytest.raises(UserError, match="a cannot join: it has not approved"):
+        federation.run("run", intercept=editing_task(change))
+    assert federation.totals() == []
 
-    account = Ledger(tmp_path, "run", "settings", "data", 3, 8).account("May", Rows(), ["a"])
+
+def test_a_run_cannot_probe_for_a_header(federation):
+    probing = editing_task(lambda task: task["data"].update(categorical=["no_such_column"]))
+    assert records(federation.run("run", intercept=probing))[0]["failures"] == []
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(100)], ids=["all", "most"])
+def test_only_the_site_can_allow_the_same_rows_in_two_periods(federation, rows):
+    federation.save("a", 2, pd.concat([visits("a", 1)[rows], visits("a", 2, 40)]))
+    folder = federation.run("run", "faults.accept_duplicates=true")
+    assert federation.totals() == [("month-1", 3.0)]
+    assert "set accept_duplicates = true in policy.toml" in federation.logged("failed")[0]
+    resume_on(federation.grid(accept_duplicates=True), folder)
+    assert federation.totals() == [("month-1", 3.0), ("month-2", 4.4)]
+
+
+def test_a_false_start_costs_only_its_roll_call(federation):
+    def without_training(message, deliver):
+        if message.metadata.message_type.startswith(("train", "evaluate")):
+            raise ConnectionError
+        return deliver(message)
+
+    with pytest.raises(UserError):
+        federation.run("run", "faults.retry_pause=0", intercept=without_training)
+    [charge] = charges_of(federation.home)
+    assert charge.total == pytest.approx(0.15 * rho_of(3))
+
+
+def test_a_site_that_has_left_all_runs_joins_no_new_one(federation):
+    federation.run("first")
+    assert main(["site", "leave", str(federation.home)]) == 1
+    assert records(federation.run("second"))[0]["trained"] == ["b"]
+    (federation.home / "left").unlink()
+    assert records(federation.run("third"))[0]["trained"] == ["a", "b"]
+
+
+def test_a_persons_rows_count_as_one_in_what_a_site_sends(federation):
+    """One patient has 400 of 550 rows. At this ε the noise on a count is about 0.1."""
+    table = pd.concat([visits("a", 1).assign(id=range(1, 151)), visits("a", 2, 400).assign(id=0)])
+    (federation.folder / "schema.yaml").unlink()
+    for name in "ab":
+        federation.save(name, 1, table)
+    roles = ["data.label=ill", "data.person=id"]
+    schema_of([federation.folder / "sites"], federation.folder / "schema.yaml", *roles)
+    for seed in (0, 1):  # under one of these, the patient is in the training rows
+        lines = ["privacy.epsilon=100", f"seed={seed}"]
+        rules = {"epsilon": 100, "lifetime_epsilon": 1000, "split_key": "seed"}
+        partition = pd.read_csv(federation.run(f"run-{seed}", *lines, **rules) / "partition.csv")
+        assert 80 < partition.set_index("client")["train"]["a"] < 130
+
+
+def test_a_split_cannot_spend_more_than_its_budget(tmp_path):
+    rows = SimpleNamespace(content="rows", sketch=())
+    account = Ledger(tmp_path, "run", "settings", "data", 3, 8).account("May", rows, ["a"])
 
     def spending(share):
         return lambda noise: State({"x": noise.add(np.zeros(1), 1, share * account.rho)})

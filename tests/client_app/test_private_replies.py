@@ -10,7 +10,7 @@ from clinics import RIDGE, save_site, visits
 from network import RealSites, run_on, schema_of, site
 from support import records
 
-from client_app.protocol import HelloRequest, RollCallRequest, TrainRequest
+from client_app.protocol import TrainRequest
 from continual.data.scaling import prepare_inputs
 from continual.data.schema.file import read_schema
 from continual.data.schema.layout import Layout
@@ -24,8 +24,6 @@ from continual.privacy.sums import NoisySums
 from continual.runtime.storage import load_state
 
 SITES = [*RIDGE, "data=sites", "scenario.tasks=1"]
-# The replies to these kinds of request are compared. None would compare those to every kind.
-COMPARED = {kind.message_type for kind in (HelloRequest, RollCallRequest, TrainRequest)}
 KEY = b"d" * 32  # by which the patients below are training rows
 
 
@@ -43,8 +41,7 @@ def replies_of(folder, data, schema, *lines, exact=False):
         content = {key: dict(record) for key, record in reply.content.config_records.items()}
         for key, own in reply.content.array_records.items():
             content[key] = {name: (a.dtype, a.shape, a.data) for name, a in own.items()}
-        if COMPARED is None or message.metadata.message_type in COMPARED:
-            replies.append((message.metadata.dst_node_id, message.metadata.message_type, content))
+        replies.append((message.metadata.dst_node_id, message.metadata.message_type, content))
         return reply
 
     for number, path in enumerate(sorted(data.iterdir()), 2):

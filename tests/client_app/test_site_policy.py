@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from clinics import RIDGE, contents, save_site, visits
-from network import RealSites, run_on, schema_of, site, write_policy
+from network import RealSites, editing_task, run_on, schema_of, site, write_policy
 from support import status
 
 from client_app import wire
@@ -19,18 +19,6 @@ MARKER = "Zq7marker"
 
 def logged(folder, event):
     return [entry.text for entry in read_entries(folder) if entry.event == event]
-
-
-def editing_task(change):
-    """An intercept by which the server asks for something else than it told the user."""
-
-    def intercept(message, deliver):
-        header = json.loads(wire.header_of(message.content))
-        change(header["task"])
-        message.content[wire.HEADER]["json"] = json.dumps(header)
-        return deliver(message)
-
-    return intercept
 
 
 @pytest.fixture
@@ -62,6 +50,7 @@ def schema_in(task):
         (lambda t: t["data"].update(group="patient"), "more than its policy", "scores by patient"),
         (lambda t: t["data"].update(columns=["a"]), "more than its policy", "data.columns"),
         (lambda t: t["data"].update(encoding="cp1252"), "more than its policy", "under [files]"),
+        (lambda t: t["data"].update(size=512), "more than its policy", "data.size=512"),
         (lambda t: t["data"].update(encoder="org/model"), "does not list", "to `encoders`"),
         (lambda t: t["data"].update(_target_="faircfl.Digits"), "cannot use", None),
         (
