@@ -19,6 +19,7 @@ from benchmarks import (
     overhead,
     own_files,
     privacy,
+    private_service,
     real_rounds,
     scale,
     scoring,
@@ -32,7 +33,7 @@ from benchmarks import (
 from continual.runtime import fallbacks
 
 CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
-NEED_TABLES = {"sites", "own-files", "next-year", "drift", "harm", "privacy"}
+NEED_TABLES = {"sites", "own-files", "next-year", "drift", "harm", "privacy", "private-service"}
 NEED_GPU = {"gpu-step", "gpu"}
 
 
@@ -52,6 +53,7 @@ def main() -> int:
         "archive": archive.main,
         "leakage": lambda: leakage.main(emnist),
         "privacy": lambda: privacy.main(emnist, args.tables, "runs/privacy"),
+        "private-service": lambda: private_service.main(args.tables),
         "encoder": encoder.main,
         "sites": lambda: sites.main(args.tables, "runs/sites"),
         "own-files": lambda: own_files.main(args.tables),
