@@ -13,6 +13,7 @@ from continual.data.schema.layout import Layout
 from continual.data.schema.statement import FEATURE_KINDS, Kind, Schema
 from continual.data.tables.options import KIND_OPTIONS, group_columns, roles_from
 from continual.data.tables.rules import TableRules
+from continual.data.types import FULL_DEPTH
 from faircfl.config.named_code import is_in_api
 from faircfl.config.schema import Plugin
 from faircfl.core.errors import UserError
@@ -171,7 +172,7 @@ def _require_roles_of(schema: Schema, task: SiteTask) -> None:
 def _data_options(asked: Plugin, schema: Schema, site: Site) -> Plugin:
     """Return the reader's options. The site alone says where its files are, and how they read."""
     own = site.policy.files.model_dump(exclude_none=True)
-    allowed = {"dates": schema.dates} | own
+    allowed = {"dates": schema.dates, "bits": FULL_DEPTH} | own
     for key in type(site.policy.files).model_fields:
         if asked.get(key) and asked[key] != allowed.get(key):
             raise SiteError(

@@ -72,9 +72,10 @@ def test_the_bundle_holds_the_whole_app_and_no_stray_file(checkout):
 
 def test_an_upload_takes_no_stray_data(checkout):
     write(checkout, dict.fromkeys(DATA, "private"))
-    sent = upload(checkout)
-    assert sent.isdisjoint(DATA)
-    assert "tests/fixtures/format-1/finished/rounds.jsonl" in sent
+    assert upload(checkout).isdisjoint(DATA)
+    shutil.rmtree(checkout / "tests/fixtures")
+    (checkout / ".gitignore").unlink()
+    assert "patients.jsonl" in upload(checkout)
 
 
 @pytest.mark.slow

@@ -10,12 +10,12 @@ import pytest
 from flower_support import ROOT
 from support import write
 
-from client_app.protocol import MAX_CAUSE
 from faircfl.core.places import PACKAGES
 from faircfl.federation.node import bundle as bundles
 from faircfl.federation.node.bundle import BadBundle, read_bundle
 from faircfl.federation.node.gate import KEPT_BUNDLES, Gate, Installed, Refused
 from faircfl.federation.node.installed import CLIENT_APP
+from strategies.round import MAX_CAUSE
 
 CODE = {"client_app/app.py": "app = 1\n", "continual/methods/base.py": "x = 2\n"}
 PROJECT = f"""

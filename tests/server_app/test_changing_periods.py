@@ -217,6 +217,7 @@ def two_real_sites(tmp_path, months):
     return Federation(tmp_path, True, schema).begin({"a": months, "b": months})
 
 
+@pytest.mark.slow
 def test_a_month_that_was_taken_away_unlearnt_is_learnt_when_it_returns(tmp_path, monkeypatch):
     monkeypatch.setattr(faircfl.TunedRidge, "check_update", failing_on_second_task)
     federation = two_real_sites(tmp_path / "one", [1, 2])
@@ -234,7 +235,8 @@ def test_a_month_that_was_taken_away_unlearnt_is_learnt_when_it_returns(tmp_path
 def test_a_site_that_has_lost_its_record_skips_no_month(tmp_path):
     federation = two_real_sites(tmp_path, [1, 2])
     federation.delete("a", 1)
-    shutil.rmtree(tmp_path / "a")
+    for own in (tmp_path / "a").glob("*/"):
+        shutil.rmtree(own)
     for month in (3, 4):
         federation.put("a", month)
     assert "task 2 was month-2, but is month-3 here" in federation.refusal()
@@ -247,6 +249,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", WRONG)
 def test_a_corrected_month_gives_the_models_of_the_right_file(make, how):
     federation, personal = make(), "method.personalise=true"
@@ -300,6 +303,7 @@ def test_a_method_that_cannot_take_a_month_back_needs_the_users_word(make):
     assert "had used it: month-2 of a" in federation.notes()
 
 
+@pytest.mark.slow
 def test_old_personal_models_go_with_their_numbered_models(make):
     federation = make().begin({"a": [1, 2, 3, 4, 5, 6], "b": [1]}, "method.personalise=true")
     for number in (1, 3):

@@ -297,6 +297,7 @@ def test_clients_that_train_alone_take_no_new_data(tmp_path):
         resumed(folder, THREE_MONTHS)
 
 
+@pytest.mark.slow
 def test_a_sweep_reuses_no_run_of_an_older_file(tmp_path):
     path, folder = save(TWO_MONTHS, tmp_path / "visits.csv"), tmp_path / "sweep"
     lines = [*RIDGE, *COLUMNS, f"data.path={path}", f"output={folder}", "hydra.launcher.n_jobs=1"]

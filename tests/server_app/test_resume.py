@@ -244,9 +244,11 @@ def test_format_2_still_opens_and_resumes(tmp_path):
     assert faircfl.resume(tmp_path / "interrupted", [data], quiet=True).figures == pytest.approx(
         expected
     )
-    for name in ("evaluations.csv", "validation.csv", "partition.csv", "final.json"):
+    for name in ("evaluations.csv", "validation.csv", "partition.csv"):
         resumed, whole = (tmp_path / run_ / name for run_ in ("interrupted", "finished"))
         assert resumed.read_bytes() == whole.read_bytes()
+    finals = [StoredRun.open(tmp_path / run_).final() for run_ in ("interrupted", "finished")]
+    assert finals[0] == finals[1] and finals[0].own
 
 
 def test_a_damaged_status_is_rebuilt(tmp_path, whole):

@@ -205,6 +205,7 @@ def test_data_reads_the_folder_of_sites(project):
     assert set(run.summary.client_accuracy) == {"north", "south"}
 
 
+@pytest.mark.slow
 def test_extending(project):
     write_examples(page("extending"), project)
     type_in("extending")
@@ -277,16 +278,19 @@ def test_report(project):
     assert len(found["findings"]) > 0
 
 
+@pytest.mark.slow
 def test_sweeps_give_an_option_to_the_methods_that_have_it(project):
     type_in("sweeps", "run -m method=fedavg,ridge", SHORT[0], "output=sweep")
     assert sorted(faircfl.load_study("sweep").runs["method"]) == ["fedavg", "fedavg", "ridge"]
 
 
+@pytest.mark.slow
 def test_tuning(project):
     type_in("sweeps", "tune", SHORT[0], "scenario.tasks=1", "seed=0", IN_PROCESS)
     assert len(pd.read_csv("runs/tuned/tuning.csv")) == 6
 
 
+@pytest.mark.slow
 def test_tracking(project, capsys, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     write_examples(page("tracking"), project)

@@ -30,6 +30,7 @@ def configs(folder):
     return [json.loads(path.read_text())["config"] for path in sorted(folder.glob("*/run.json"))]
 
 
+@pytest.mark.slow
 def test_each_rival_gets_its_winner_on_validation_and_only_winners_see_the_test(tmp_path, capsys):
     request = request_of(tmp_path, RATES, "control=none,alone,majority")
     assert main(["tune", *request, "--tuning-seeds", "7,8"]) == 0
