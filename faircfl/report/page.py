@@ -26,6 +26,7 @@ from faircfl.report.study import Study, load_study, study_of_log
 from faircfl.report.tables import Table, client_tables, grid_table, setting_tables
 from faircfl.report.tables.exports import table_numbers, write_csv
 from faircfl.report.tables.latex import latex_table
+from faircfl.report.template_files import read_template
 from faircfl.report.verdict import Verdict, judge
 from faircfl.report.wording import counted
 from fairness import Metric, Thresholds
@@ -33,8 +34,6 @@ from server_app.results.run_results import Results
 
 if TYPE_CHECKING:
     from faircfl.report.plots.canvas import Plot
-
-_TEMPLATES = Path(__file__).parent / "templates"
 
 
 @dataclass(frozen=True)
@@ -130,15 +129,9 @@ def _section(study: Study, number: int, setting: str) -> _Section:
     )
 
 
-def _template(name: str) -> str:
-    """Read a template: the one code block of a Markdown file, as Flower drops HTML, CSS and JS."""
-    text = (_TEMPLATES / f"{name}.md").read_text(encoding="utf-8")
-    return text[text.index("\n") + 1 : text.rindex("```")]
-
-
 def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
     environment = Environment(
-        loader=FunctionLoader(_template),
+        loader=FunctionLoader(read_template),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -146,7 +139,7 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
     )
     environment.filters["base64"] = base64_text
     environment.filters["counted"] = counted
-    script = _template("report.js")
+    script = read_template("report.js")
     return environment.get_template("report.html").render(
         study=study,
         sections=sections,
@@ -154,7 +147,7 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
         tables_folder=TABLES_FOLDER,
         figures_folder=FIGURES_FOLDER,
         views=packed_views(study),
-        style=_template("report.css"),
+        style=read_template("report.css"),
         script=script,
         # The page's policy lets only this one script run, and lets nothing be fetched.
         script_digest=hashlib.sha256(script.encode()).digest(),

@@ -1,7 +1,6 @@
 """This module makes the HTML of a site's report. It has no script, and fetches nothing."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -11,6 +10,7 @@ from client_app.site.periods import Periods
 from continual.data.names import natural_key, printable
 from faircfl.inference.evaluation import Z_95
 from faircfl.inference.finished import FinishedRun
+from faircfl.report.template_files import read_template
 from faircfl.report.wording import counted, interval
 from faircfl.site.comparison import ALONE, COMMONEST, PERSONAL, SHARED, Comparison, Gain
 from faircfl.site.verdict import verdict
@@ -18,7 +18,7 @@ from fairness.groups import wilson_interval
 from fairness.metrics import PERCENT
 
 MARK = b'<meta name="generator" content="faircfl site report">'  # by which an earlier page is known
-_TEMPLATES = Path(__file__).parents[1] / "report" / "templates"
+
 _HEADINGS = {
     PERSONAL: "Personal model",
     SHARED: "Shared model",
@@ -54,7 +54,7 @@ def site_page(run: FinishedRun, periods: Periods, comparison: Comparison) -> str
     tables = {"Period": list(_lines(comparison, "period"))}
     if run.setup.grouped:
         tables["Group"] = sorted(_lines(comparison, "group"), key=lambda row: natural_key(row.name))
-    return environment.from_string(_template("report.site.html")).render(
+    return environment.from_string(read_template("report.site.html")).render(
         run=run,
         comparison=comparison,
         verdict=verdict(comparison),
@@ -63,14 +63,8 @@ def site_page(run: FinishedRun, periods: Periods, comparison: Comparison) -> str
         tables=tables,
         training_rows=periods.training_rows.total(),
         interval=interval,
-        style=_template("report.css"),
+        style=read_template("report.css"),
     )
-
-
-def _template(name: str) -> str:
-    """Read a template: the one code block of a Markdown file, as Flower drops HTML and CSS."""
-    text = (_TEMPLATES / f"{name}.md").read_text(encoding="utf-8")
-    return text[text.index("\n") + 1 : text.rindex("```")]
 
 
 def _lines(comparison: Comparison, column: str) -> Iterator[_Line]:
