@@ -191,6 +191,8 @@ class Session:
         if ends_task and record.task is not None and (images := _generated_images(strategy)):
             folder.save_samples(record.task, images)
         self._save_partition(strategy)
+        for member in federation.members.values():
+            member.record_scores()
         model = newest_model(strategy.method, server, self._federation) if record.model else None
         folder.commit(server, record, site_health(federation, strategy.health), model)
         has_known_end = not (self._began_past_plan or strategy.schedule.skips_idle_rounds)

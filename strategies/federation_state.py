@@ -6,16 +6,19 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from client_app.protocol import Agreement, Evaluation, Owner, Receipt, Revision
+from client_app.protocol import Agreement, Evaluation, Owner, Presence, Receipt, Revision
 from continual.calibration import Calibration
 from continual.data.names import listed
 from continual.data.tables.hashed.categories import CategoryCounts
 from continual.methods.base import Contribution, Update
+from continual.privacy.budget import rho_of
 from continual.privacy.score_shares import HeldOut
 from continual.privacy.small_cells import HeldBack
+from continual.privacy.spending import Spending, add_up
 from continual.runtime.memory import with_version
 from faircfl.config.schema import Scenario
 from faircfl.core.notes import Note, harm_warning, warning
+from strategies.charged_period import ChargedPeriod
 from strategies.scored_period import ScoredPeriod
 from strategies.screening import summed
 
@@ -63,6 +66,7 @@ class Member(BaseModel):
     samples: dict[int, int] = Field(default_factory=dict)  # for training, in each task so far
     last: LastEvaluation | None = None
     scores: dict[HeldOut, dict[int, ScoredPeriod]] = Field(default_factory=dict)  # noisy, by task
+    charged: dict[int, ChargedPeriod] = Field(default_factory=dict)  # under privacy, by task
     loss: float | None = None  # when it last trained
     learnt: list[int] = Field(default_factory=list)  # the tasks that it trained on
     classes: dict[int, list[int]] = Field(default_factory=dict)  # of each period that it trained on
@@ -105,6 +109,30 @@ class Member(BaseModel):
         learnt = (each for each in revisions if each.task in self.learnt)
         return [each for each in learnt if each.number != self.learnt_revisions.get(each.task, 0)]
 
+    def record_charges(self, presence: Presence, epsilon: float) -> None:
+        """Note the periods and corrections whose noisy counts came with a roll call."""
+        self.record_scores()  # a correction is about to start their list afresh
+        versions = {each.task: (each.period, each.number) for each in presence.revisions}
+        changed = set(versions)
+        if presence.task not in presence.gone:
+            versions.setdefault(presence.task, (presence.period or f"task {presence.task}", 0))
+        for task, (name, number) in versions.items():
+            period = self.charged.setdefault(task, ChargedPeriod(name=name))
+            period.charge(number, rho_of(epsilon))
+            period.has_changed |= task in changed
+
+    def record_scores(self) -> None:
+        """Add the noisy scores that have arrived to `charged`, which outlasts them."""
+        for split, periods in self.scores.items():
+            for task in periods.keys() & self.charged.keys():
+                self.charged[task].receive(periods[task].revision, split, periods[task].received)
+
+    def record_sums(self, task: int) -> None:
+        """Note that it has trained on a task, which under privacy took that task's noisy sums."""
+        if task in self.charged:
+            revision = next((each.number for each in self.revisions if each.task == task), 0)
+            self.charged[task].receive(revision, "train", ["sums"])
+
 
 class FederationState(BaseModel):
     """This state is stored in every checkpoint, so its fields are part of the stored format."""
@@ -128,6 +156,9 @@ class FederationState(BaseModel):
     learnt_through: int = 0  # the last round after which no client had anything left to send
     models: list[int] = Field(default_factory=list)  # the round of each numbered model, from 1
     unpublished: bool = False  # the model has changed since a round last left a numbered one
+    has_exact_replies: bool = False  # some client has answered without noise
+    person: str | None = None  # the column whose rows count as one under privacy
+    rows_may_recur: bool = False  # some private session has run with `faults.accept_duplicates`
 
     @property
     def active(self) -> dict[str, Member]:
@@ -170,6 +201,18 @@ class FederationState(BaseModel):
         return any(member.node is not None for member in self.members.values())
 
     @property
+    def spending(self) -> Spending | None:
+        """This is what all clients, withdrawn ones too, have spent; None unless all was noisy."""
+        charges = {
+            name: [charge for period in member.charged.values() for charge in period.charges()]
+            for name, member in self.members.items()
+            if member.charged
+        }
+        if self.has_exact_replies or not charges:
+            return None
+        return add_up(charges, self.person, self.rows_may_recur)
+
+    @property
     def all_notes(self) -> list[Note]:
         return [*self.notes, *self.events, *self._held_back(), *self._deleted(), *self._harms()]
 
@@ -197,6 +240,7 @@ class FederationState(BaseModel):
             member = self.members[update.client]
             member.versions, member.loss = with_version(member.versions, round_), update.loss
             member.learnt = sorted({*member.learnt, update.task})
+            member.record_sums(update.task)
             if update.task == member.task:
                 member.untrained = False
             self.agreement.known = sorted({*self.agreement.known, *update.classes})

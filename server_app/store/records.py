@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
 
+from continual.privacy.spending import Spending
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 from fairness import Metric
@@ -160,6 +161,7 @@ class Status:
         patience: the seconds within which a live run writes its status again.
         process: the one that wrote this.
         sites: each client's status, by its name.
+        privacy: what the clients have spent, or None if they added no noise.
     """
 
     state: str = "running"
@@ -178,6 +180,7 @@ class Status:
     patience: float | None = None
     process: Process | None = None
     sites: dict[str, SiteStatus] = field(default_factory=dict)
+    privacy: Spending | None = None
 
     @property
     def is_finished(self) -> bool:

@@ -46,6 +46,7 @@ def status_of(config: Config, federation: FederationState, sites: SiteStatuses) 
             name: _site(federation, name, sites.get(name, SiteStatus()))
             for name in sorted({*sites, *federation.members})
         },
+        privacy=federation.spending,
     )
 
 

@@ -108,6 +108,7 @@ class Roster(ABC):
         members, present = self._federation.active, []
         answers = screening.answers(deliveries, Presence, record, "roll call", may_be_away=True)
         for client, presence, _ in answers:
+            self._note_spending(client, presence)  # it is spent even if the client is left out
             if objection := self._objection(agreement, client, presence):
                 record.fail(client, "roll call", objection)
                 continue
@@ -219,6 +220,16 @@ class Roster(ABC):
     def _uncorrectable(self, client: str, presence: Presence) -> list[Revision]:
         can_correct = partial(self._learning.can_correct, client)
         return uncorrectable(self._federation.members[client], presence, can_correct)
+
+    def _note_spending(self, client: str, presence: Presence) -> None:
+        federation, tables = self._federation, self._task.tables
+        if presence.epsilon is None:
+            federation.has_exact_replies = True
+            return
+        federation.members[client].record_charges(presence, presence.epsilon)
+        schema = tables.layout.schema if tables.layout else tables.stated
+        federation.person = schema.person if schema else None
+        federation.rows_may_recur |= self._task.accept_duplicates
 
     def _note_presence(self, client: str, presence: Presence, round_: int) -> None:
         member = self._federation.members[client]
