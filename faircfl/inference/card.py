@@ -11,9 +11,12 @@ from faircfl.inference.finished import FinishedRun
 from faircfl.inference.scorer import Scorer
 from faircfl.inference.site_origin import SiteOrigin
 from faircfl.inference.site_scores import right_answers, right_by_commonest
+from faircfl.inference.site_statement import site_statement
 from fairness.metrics import PERCENT
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
-from server_app.results.run_results import Results
+from server_app.results.fair_rounds import fair_rounds
+from server_app.results.privacy_statement import Statement
+from server_app.results.run_results import SHARED_MODEL_ONLY, Results
 from server_app.store.stored_run import StoredRun
 
 _FIGURES = (
@@ -50,7 +53,10 @@ def model_card(
         difference: how far ONNX Runtime's outputs were from faircfl's.
     """
     if isinstance(run.origin, SiteOrigin):
-        rounds, facts = run.origin.file.round, _site_sections(run, run.origin, scorers[0])
+        rounds, facts = (
+            run.origin.file.round,
+            _site_sections(run, run.origin, owners[0], scorers[0]),
+        )
     else:
         stored = StoredRun.open(run.path)
         rounds, facts = stored.status.round, _run_sections(run, stored, owners, scorers)
@@ -69,22 +75,31 @@ def _run_sections(
 ) -> dict[str, Iterable[str]]:
     """Return the lines of the sections that describe the whole federation."""
     results, withdrawn = Results(stored.audit(), stored), stored.status.withdrawn
+    assert results.privacy is not None
+    exact = ["a personal model"] if any(owners) else []
+    if not stored.status.real_sites:
+        exact.append("this card's scores and counts")
     return {
         "Data": _bullets(_data(run, results, withdrawn)),
         "Scores": _scores(run, results, owners),
         "Fairness": _bullets(_fairness(results, withdrawn)),
+        "Privacy": _privacy(results.privacy, exact),
         "Limits": _bullets([*_limits(run, scorers), *results.warnings.values()]),
     }
 
 
 def _site_sections(
-    run: FinishedRun, origin: SiteOrigin, scorer: Scorer
+    run: FinishedRun, origin: SiteOrigin, owner: str | None, scorer: Scorer
 ) -> dict[str, Iterable[str]]:
     """Return the lines of the sections of a site's own export, which know of no other site."""
     data = f"This is model {run.number} of the run {run.id}, as it arrived at {run.site}."
+    exact = ["a personal model"] if owner else []
+    if scorer.calibration and origin.kept.is_fitted_here("personal" if owner else "shared"):
+        exact.append("a calibration fitted at this site")
     return {
         "Data": _bullets([data, "The site does not know what data the other sites hold."]),
         "Scores": _site_scores(origin, scorer),
+        "Privacy": _privacy(site_statement(origin.kept), [*exact, "this card's scores"]),
         "Limits": _bullets(_limits(run, [scorer])),
     }
 
@@ -204,14 +219,20 @@ def _data(run: FinishedRun, results: Results, withdrawn: Collection[str]) -> Ite
 def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) -> Iterator[str]:
     """Yield the lines of Markdown with the run's figures, and each period's before training."""
     yield _escaped(f"{results.caveat or 'On test samples that were held out of training'}.")
-    if run.method.personal:
+    if results.audit.intervals:
+        yield f"{SHARED_MODEL_ONLY}."
+    elif run.method.personal:
         caveat = "" if len(owners) > 1 else ", so they are not those of this file's one model"
         yield f"They are over all clients, each with its personal model{caveat}."
-    rows = []
+    rows, intervals = [], results.audit.intervals.figures if results.audit.intervals else {}
     for name in _FIGURES:
         metric, value = results.metrics[name], results.figures[name]
         if value is not None:
-            rows.append((metric.heading, metric.number(value)))
+            number = metric.number(value)
+            if name in intervals:
+                low, high = map(metric.number, intervals[name])
+                number += f" (95% interval for the noise: {low} to {high})"
+            rows.append((metric.heading, number))
     yield from _table(("figure", "value"), rows)
     if results.positive:
         yield "\n" + _escaped(f"Sensitivity and precision are for the label {results.positive}.")
@@ -239,11 +260,13 @@ def _fairness(results: Results, withdrawn: Collection[str]) -> Iterator[str]:
         )
     if audit.gap:
         yield f"{gap_headline(audit.gap)} {gap_detail(audit.gap, audit.groups)}"
+    elif audit.intervals and audit.group_count:
+        yield "No gap between groups of people was measured: their counts are lost in the noise."
     else:
         yield "No gap between groups of people was measured; data.group does that."
     yield (
         "Of the rounds in which results changed, similar clients gained alike (DAF) in "
-        f"{audit.informative('daf')}, and forgot alike (DFF) in {audit.informative('dff')}."
+        f"{fair_rounds(audit, 'daf')}, and forgot alike (DFF) in {fair_rounds(audit, 'dff')}."
     )
     yield from unmeasured_sentences(audit.why_unmeasured)
 
@@ -264,17 +287,22 @@ def _limits(run: FinishedRun, scorers: Sequence[Scorer]) -> Iterator[str]:
         yield "It has no calibration, so it gives scores and not probabilities."
     if run.setup.kind == "task":
         yield "It was scored with each sample's task told. Here it must choose among all labels."
-    yield (
-        "A model can reveal the data that trained it, and a personal model that of its client. "
-        + _privacy(run)
-    )
+    yield "A model can reveal the data that trained it, and a personal model that of its client."
 
 
-def _privacy(run: FinishedRun) -> str:
-    """Say what the run's noise covers."""
-    if not (epsilon := run.config.epsilon):
-        return "There is no formal privacy guarantee."
-    noise = f"was differentially private, at ε = {epsilon:g}. That does not cover a personal model"
-    if run.site:
-        return f"What this site sent {noise}, a calibration fitted here, or this card's scores."
-    return f"What the clients sent {noise}, or a simulation, whose noise follows its seed."
+def _privacy(statement: Statement, exact: Sequence[str]) -> Iterator[str]:
+    """Yield the lines of Markdown with a statement. `exact` is what the export holds beyond it."""
+    yield _escaped(statement.headline) + "\n"
+    details = list(statement.details)
+    if exact and statement.outside:
+        details.insert(
+            0,
+            f"Made from exact rows, and so not covered: {'; '.join(exact)}.",
+        )
+    yield from _bullets(details)
+    for listing in statement.listings:
+        yield from _table(listing.headings, listing.rows)
+        yield "\n" + _escaped(listing.note)
+    if statement.outside:
+        yield "\nOutside the promise:\n"
+        yield from _bullets(statement.outside)

@@ -18,6 +18,7 @@ from fairness.metrics import PERCENT, UNDEFINED
 from fairness.scores import SCORES
 from fairness.thresholds import THESIS_MIN_SIMILARITY
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
+from server_app.results.fair_rounds import fair_rounds
 from server_app.results.run_results import Results
 
 MOST_PERIODS = 36  # only the latest are printed
@@ -32,7 +33,8 @@ _EXPLANATION = (
 )
 _NOISE_EXPLANATION = (
     "The counts hold privacy noise. Each range is a 95% interval for the figure without that "
-    "noise. DAF and DFF judge only counts that are fresh in a round."
+    'noise. DAF and DFF judge only counts that are fresh in a round, and "2-6 of 9" gives '
+    "the rounds that are surely fair and those that may be. Only the shared model is scored."
 )
 
 
@@ -51,10 +53,17 @@ def closing_tables(results: Results) -> Iterator[RenderableType]:
         lines.append(_NOISE_EXPLANATION)
     if audit.gap:
         lines += [gap_headline(audit.gap), gap_detail(audit.gap, audit.groups)]
+    if results.privacy:
+        lines.append(f"Privacy: {_spelt_out(results.privacy.headline)}")
     for kind, warning in results.warnings.items():
         if kind != Doubt.INCOMPLETE_GAP:  # the gap's headline has said it
             lines.append(f"Warning: {warning}")
     yield from map(printable, lines)
+
+
+def _spelt_out(text: str) -> str:
+    """Spell out the Greek letters, which not every terminal can print."""
+    return text.replace("ε", "epsilon").replace("δ", "delta")
 
 
 def _overall(results: Results) -> Table:
@@ -107,7 +116,7 @@ def _by_task(audit: Audit, caveat: str | None) -> Table:
             accuracies[0] += f"\n{_range(audit.intervals.temporal_accuracy[task])}"
         shares = (_fair_share(each, score, task) for each, score in fairness_columns)
         table.add_row(str(task), *accuracies, str(waits[task]), *shares)
-    counts = (str(each.informative(score)) for each, score in fairness_columns)
+    counts = (_fair_count(each, score) for each, score in fairness_columns)
     table.add_row("all", "", "", "", *counts)
     return table
 
@@ -139,11 +148,16 @@ def _fair_share(audit: Audit, score: str, task: int) -> str:
     share = audit.summary.temporal_fairness[score].get(task)
     if share is None:
         return UNDEFINED
-    informative = audit.informative(score, task)
+    if not audit.informative(score, task).rounds:
+        return "not\nmeasured"
     number = PERCENT.number(share)
     if audit.intervals:
         number += f"\n{_range(audit.intervals.temporal_fairness[score][task], 0)}"
-    return f"{number}\n{informative}" if informative.rounds else "not\nmeasured"
+    return f"{number}\n{_fair_count(audit, score, task)}"
+
+
+def _fair_count(audit: Audit, score: str, task: int | None = None) -> str:
+    return fair_rounds(audit, score, task).replace(" to ", "-")  # the columns are narrow
 
 
 def _captioned(caveat: str | None) -> dict[str, Any]:

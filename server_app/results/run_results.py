@@ -15,6 +15,7 @@ from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positiv
 from fairness.figures import BUILT_IN
 from fairness.noise import is_noisy
 from server_app.results.noisy_periods import noisy_periods
+from server_app.results.privacy_statement import Statement, statement_of
 from server_app.results.untrained import reasons
 from server_app.store.records import Final
 from server_app.store.stored_run import ROUNDS_FILE, StoredRun
@@ -22,6 +23,10 @@ from server_app.store.stored_run import ROUNDS_FILE, StoredRun
 STEERED_ON_TEST = "Steered on the test data that scores it (steer_on=test)"
 SCORED_ON_VALIDATION = "Scored on validation data, not test data (evaluate_on=validation)"
 STEERING_LOG = "Scored on validation data, which also steered the run"
+SHARED_MODEL_ONLY = (
+    "The counts hold privacy noise, and are of the shared model only: a personal model that is "
+    "fitted to a site's exact rows is scored only at that site"
+)
 
 
 def caveat_of(config: Mapping[str, Any]) -> str | None:
@@ -53,6 +58,14 @@ class Results:
         if self.is_steering_log:
             return STEERING_LOG
         return caveat_of(self.stored.config) if self.stored else None
+
+    @cached_property
+    def privacy(self) -> Statement | None:
+        """This is the run's privacy statement. A log that came without a run's folder has none."""
+        if self.stored is None:
+            return None
+        status = self.stored.status
+        return statement_of(status.privacy, "server" if status.real_sites else "simulation")
 
     @cached_property
     def final(self) -> Final:
