@@ -23,13 +23,21 @@ from faircfl.outputs.report_files import (
 )
 from faircfl.report.run_view import base64_text, packed_views
 from faircfl.report.study import Study, load_study, study_of_log
-from faircfl.report.tables import Table, client_tables, grid_table, setting_tables
+from faircfl.report.study.statements import privacy_statements
+from faircfl.report.tables import (
+    Table,
+    client_tables,
+    grid_table,
+    privacy_cost_table,
+    setting_tables,
+)
 from faircfl.report.tables.exports import table_numbers, write_csv
 from faircfl.report.tables.latex import latex_table
 from faircfl.report.template_files import read_template
 from faircfl.report.verdict import Verdict, judge
 from faircfl.report.wording import counted
 from fairness import Metric, Thresholds
+from server_app.results.privacy_statement import Statement
 from server_app.results.run_results import Results
 
 if TYPE_CHECKING:
@@ -48,6 +56,7 @@ class _Section:
         plots: its figures, by key.
         details: each contender's name with its tables of clients and groups, the subject first.
         data_notes: how the subject's first run read its data.
+        statements: its runs' privacy statements, each after the names of those runs.
     """
 
     setting: str
@@ -57,6 +66,7 @@ class _Section:
     plots: "dict[str, Plot]"
     details: list[tuple[str, list[Table]]]
     data_notes: Sequence[Note]
+    statements: list[tuple[str, Statement]]
 
 
 def write_report(
@@ -118,14 +128,18 @@ def _section(study: Study, number: int, setting: str) -> _Section:
     for place, rival in enumerate(rivals, 2):
         details.append((rival.name, client_tables(study, rival, f"-{place}-{_slug(rival.name)}")))
     stored = study.runs_of(subject)[0].stored
+    tables = setting_tables(study, setting)
+    if cost := privacy_cost_table(study, setting):
+        tables[cost.key] = cost
     return _Section(
         setting=setting,
         prefix=f"{number}-{_slug(setting)}-" if len(study.settings) > 1 else "",
         verdict=judge(study, setting),
-        tables=setting_tables(study, setting),
+        tables=tables,
         plots=setting_plots(study, setting),
         details=details,
         data_notes=stored.status.notes if stored else (),
+        statements=privacy_statements(study, setting),
     )
 
 

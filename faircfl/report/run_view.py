@@ -31,6 +31,7 @@ _NOT_JUDGED = -1
 # These are a client's states in a round, as the script knows them.
 _ABSENT, _PRESENT, _TRAINED = 0, 1, 2
 _SERIES = ["task", "clients", "accuracy", "worst_accuracy", "daf", "dff", "informative"]
+_BOUNDS = ["daf_low", "daf_high", "dff_low", "dff_high"]  # only a log with privacy noise has them
 
 View = dict[str, Any]
 
@@ -80,7 +81,8 @@ def _pack(view: View) -> str:
 def _series(result: Audit, rounds: list[int]) -> dict[str, list[Any]]:
     """Return the federation's figures in these rounds, with the longest wait up to each."""
     waits = result.history.groupby("round")["wait"].max().cummax()
-    series = result.rounds.set_index("round")[_SERIES].assign(wait=waits).reindex(rounds).round(4)
+    columns = _SERIES + _BOUNDS if result.intervals else _SERIES
+    series = result.rounds.set_index("round")[columns].assign(wait=waits).reindex(rounds).round(4)
     return series.astype(object).where(series.notna(), None).to_dict("list")
 
 

@@ -259,8 +259,8 @@ class _Painter:
             mean, _ = self._mean_and_sd(variant, column)
             row.append(f"{mean:.0f}")
         for score in SCORES:
-            counts = self.study.informative(variant, score)
-            row.append(f"{counts.fair}/{counts.rounds}")
+            fair = "–".join(map(str, dict.fromkeys(self.study.fair_bounds(variant, score))))
+            row.append(f"{fair}/{self.study.informative(variant, score).rounds}")
         return row
 
 

@@ -17,6 +17,7 @@ import pandas as pd
 
 from faircfl.report.study.comparisons import ALPHA
 from faircfl.report.study.run import ScoredRun
+from fairness.noise import Z_95, estimate, is_noisy, mean_estimates, sum_counts
 from fairness.statistics import Difference, holm, resampled_mean
 
 # The overlap is test samples for each training sample. This one stands in where it is not known.
@@ -25,7 +26,7 @@ _FIGURES = ("accuracy", "lead", "gain")
 
 
 def client_scores(run: ScoredRun, alone: ScoredRun | None) -> pd.DataFrame:
-    """Compute each client's figures in one run, and their variances over test samples.
+    """Compute each client's figures in one run, and their variances over test samples and noise.
 
     The two sides of a gain count as independent, which overstates its variance.
 
@@ -54,7 +55,7 @@ def client_scores(run: ScoredRun, alone: ScoredRun | None) -> pd.DataFrame:
     if partition is None:
         table["overlap"] = USUAL_OVERLAP
     else:
-        test_samples = final.groupby("client")["total"].sum()
+        test_samples = final.groupby("client")["total"].sum().clip(lower=1)  # it may be noisy
         table["overlap"] = test_samples / partition.groupby("client")["train"].sum()
 
     table[["joined", "alone", "gain", "gain_variance"]] = np.nan
@@ -87,11 +88,11 @@ def client_table(scores: Sequence[pd.DataFrame]) -> pd.DataFrame:
             seeds = seeds.assign(lead=np.nan)
         overlap = seeds["overlap"].mean()
         for name in _FIGURES:
-            estimate = resampled_mean(seeds[name], overlap, seeds[f"{name}_variance"].mean())
-            row[name] = estimate.mean
-            row[f"{name}_low"] = estimate.low
-            row[f"{name}_high"] = estimate.high
-            row[f"{name}_p"] = estimate.p
+            mean = resampled_mean(seeds[name], overlap, seeds[f"{name}_variance"].mean())
+            row[name] = mean.mean
+            row[f"{name}_low"] = mean.low
+            row[f"{name}_high"] = mean.high
+            row[f"{name}_p"] = mean.p
         rows[client] = row
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("client")
     table[["accuracy_low", "accuracy_high"]] = table[["accuracy_low", "accuracy_high"]].clip(0, 1)
@@ -140,11 +141,20 @@ def _tested_alike(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFra
 
 def _accuracy(rows: pd.DataFrame, tasks_share_samples: bool) -> pd.DataFrame:
     """Return each client's average accuracy over its tasks, and the variance of that."""
-    tasks = rows.groupby(["client", "class_task"])[["correct", "total"]].sum()
-    accuracy = (tasks["correct"] / tasks["total"]).groupby("client").mean()
+    tasks = sum_counts(rows, ["client", "class_task"])
+    noise: pd.Series[float] | float = 0.0
+    if is_noisy(tasks):
+        found, total = estimate(tasks), tasks["total"].clip(lower=0)
+        means = mean_estimates(pd.DataFrame(found._asdict(), tasks.index), ["client"])
+        accuracy = means["value"].clip(0, 1)
+        noise = (means["deviation"] + means["bias"] / Z_95) ** 2
+        tasks = tasks.assign(correct=found.accuracy * total, total=total)
+    else:
+        accuracy = (tasks["correct"] / tasks["total"]).groupby("client").mean()
     # Add one right and one wrong, so that a perfect score on three samples is not certain.
     share = (tasks["correct"] + 1) / (tasks["total"] + 2)
     variances = (share * (1 - share) / (tasks["total"] + 2)).groupby("client")
     # If each task repeats the same samples, more tasks are no more evidence.
     independent_tasks = 1 if tasks_share_samples else variances.size()
-    return pd.DataFrame({"accuracy": accuracy, "variance": variances.mean() / independent_tasks})
+    variance = variances.mean() / independent_tasks + noise
+    return pd.DataFrame({"accuracy": accuracy, "variance": variance})

@@ -17,6 +17,7 @@ from fairness.figures import BUILT_IN
 from fairness.metrics import Metric
 from fairness.scores import SCORES
 from fairness.thresholds import THESIS_MIN_SIMILARITY
+from server_app.results.fair_rounds import fair_bounds
 
 # This marks the scores that judge only pairs with S >= THESIS_MIN_SIMILARITY.
 GATED = "_s08"
@@ -52,6 +53,12 @@ HEADLINE = (*COMPANIONS, *INFORMATIVE_SHARES)
 def task_column(prefix: str, task: int) -> str:
     """Return the name of a figure for one task, such as `daf_task3`."""
     return f"{prefix}_task{task}"
+
+
+def bound_columns(column: str) -> tuple[str, str]:
+    """Name the columns of a noisy figure's 95% interval, such as `daf_low_task3` for its start."""
+    stem, mark, task = column.partition("_task")
+    return f"{stem}_low{mark}{task}", f"{stem}_high{mark}{task}"
 
 
 def tasks_of(columns: Iterable[str], prefix: str) -> list[int]:
@@ -96,6 +103,10 @@ def measure(result: Audit, records: Sequence[Mapping[str, Any]]) -> dict[str, fl
     for prefix, by_task in (("ta", accuracy), ("relative_accuracy", relative), ("bwt", transfer)):
         for task, value in by_task.items():
             figures[task_column(prefix, task)] = value
+    if intervals := result.intervals:
+        of_tasks = {task_column("ta", task): b for task, b in intervals.temporal_accuracy.items()}
+        for column, bounds in (intervals.figures | of_tasks).items():
+            figures.update(zip(bound_columns(column), bounds, strict=True))
     return figures
 
 
@@ -128,7 +139,27 @@ def _fair_rounds(result: Audit, gate: str) -> dict[str, float | None]:
             column = task_column(name, task)
             figures[column] = share
             figures.update(zip(count_columns(column), result.informative(score, task), strict=True))
+        figures |= _fair_round_bounds(result, score, name)
     return figures
+
+
+def _fair_round_bounds(result: Audit, score: str, name: str) -> dict[str, float]:
+    """Return the bounds that privacy noise leaves on the shares and counts of fair rounds."""
+    if result.intervals is None:
+        return {}
+    by_task = result.intervals.temporal_fairness[score]
+    bounds: dict[str, Iterable[float]] = {count_columns(name)[0]: fair_bounds(result, score)}
+    if by_task:
+        bounds[name] = map(fmean, zip(*by_task.values(), strict=True))
+    for task, interval in by_task.items():
+        column = task_column(name, task)
+        bounds[column] = interval
+        bounds[count_columns(column)[0]] = fair_bounds(result, score, task)
+    return {
+        end: bound
+        for column, pair in bounds.items()
+        for end, bound in zip(bound_columns(column), pair, strict=True)
+    }
 
 
 def _costs(records: Sequence[Mapping[str, Any]]) -> dict[str, float]:

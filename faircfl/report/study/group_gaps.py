@@ -51,4 +51,8 @@ def group_gaps(audits: Sequence[Audit], same_clients: Sequence[Audit]) -> GroupG
 
 
 def _mean_counts(counts: Sequence[pd.DataFrame], by: list[str]) -> pd.DataFrame:
-    return (pd.concat(counts).groupby([*by, "label", "group"]).sum() / len(counts)).reset_index()
+    cells = pd.concat(counts).groupby([*by, "label", "group"])
+    means = cells.sum() / len(counts)
+    if "noise" in means:  # a seed in which a cell was lost in the noise makes it no surer
+        means["noise"] = cells["noise"].mean()
+    return means.reset_index()

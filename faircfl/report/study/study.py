@@ -10,7 +10,7 @@ import pandas as pd
 
 from faircfl.report.study.cautions import cautions_of, caveat_of_runs, easier_alone
 from faircfl.report.study.clients import client_scores, client_table, clients_are_dealt, mean_gain
-from faircfl.report.study.columns import METRICS, count_columns
+from faircfl.report.study.columns import METRICS, bound_columns, count_columns
 from faircfl.report.study.comparisons import Comparison, Finding, compare
 from faircfl.report.study.group_gaps import GroupGaps, group_gaps
 from faircfl.report.study.run import ScoredRun
@@ -19,6 +19,7 @@ from fairness import Metric, Thresholds
 from fairness.statistics import Difference, mean_and_sd
 from fairness.whole_log import Informative
 from fairness.wording import uncompared_names, unmeasured_sentences
+from server_app.results.fair_rounds import fair_rounds_text
 
 # These columns of `runs` say which run a row is. `_labels` fills them.
 _LABELS = (
@@ -192,6 +193,33 @@ class Study:
             fair=int(np.nansum(self.values(variant, fair_column))),
             rounds=int(np.nansum(self.values(variant, rounds_column))),
         )
+
+    def is_noisy(self, variant: Variant) -> bool:
+        """Return whether a variant's scores hold privacy noise, as a real private run's do."""
+        return any(run.audit.intervals for run in self.runs_of(variant))
+
+    def noise_interval(self, variant: Variant, metric: str) -> tuple[float, float] | None:
+        """Return the mean of the runs' 95% intervals for a noisy figure; None if it has none."""
+        if not self.is_noisy(variant):
+            return None
+        low, high = (self.mean(variant, column) for column in bound_columns(metric))
+        return None if np.isnan(low) else (low, high)
+
+    def fair_bounds(self, variant: Variant, share: str) -> tuple[int, int]:
+        """Return how many of the `informative` rounds are surely fair, and how many may be."""
+        fair, _ = count_columns(share)
+        surely, possibly = (
+            np.nansum(
+                [run.metrics.get(end, run.metrics.get(fair, 0)) for run in self.runs_of(variant)]
+            )
+            for end in bound_columns(fair)
+        )
+        return int(surely), int(possibly)
+
+    def fair_rounds(self, variant: Variant, share: str) -> str:
+        """Return the `informative` rounds as text: `6 of 9`, or under noise `2 to 6 of 9`."""
+        rounds = self.informative(variant, share).rounds
+        return fair_rounds_text(*self.fair_bounds(variant, share), rounds)
 
     def unmeasured(self, variant: Variant, scores: Iterable[str]) -> list[str]:
         """Say which `scores`, of "daf" and "dff", had no informative round in any seed, and why."""

@@ -6,6 +6,7 @@ A variant is either a *control*, which shows where a result stands, or a *conten
 """
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,8 +27,9 @@ _CONTROLS_MAY_CHANGE = frozenset(("scenario.clients_per_round",))
 # These keys and sections mean nothing to clients that train alone: nobody is picked, and each
 # model is personal already.
 _IRRELEVANT_ALONE = frozenset(
-    ("control", "train_alone", "steer_on", "strategy", "fairness", "method.personalise")
+    ("control", "train_alone", "steer_on", "strategy", "fairness", "method.personalise", "privacy")
 ).union(_CONTROLS_MAY_CHANGE)
+_EPSILON = "privacy.epsilon"
 
 Keys = dict[str, str]
 
@@ -69,6 +71,11 @@ class Variant:
         return self.get("train_alone") == "true"
 
     @property
+    def epsilon(self) -> float:
+        """This is the ε that its runs asked for, which is infinite if they add no noise."""
+        return float(self.keys.get(_EPSILON, math.inf))
+
+    @property
     def is_trivial(self) -> bool:
         """This is true of a method that is not meant to learn."""
         return self.method in _TRIVIAL_METHODS
@@ -76,7 +83,9 @@ class Variant:
 
 def flatten(config: Mapping[str, Any]) -> Keys:
     """Return the dotted keys that define a run's variant, with their values as text."""
-    return dict(_leaves({key: value for key, value in config.items() if key not in _IGNORED}, ""))
+    keys = dict(_leaves({key: value for key, value in config.items() if key not in _IGNORED}, ""))
+    keys.pop("privacy.exact", None)  # it says no more than a missing ε does
+    return keys
 
 
 def arrange(variants: Iterable[Variant]) -> list[Variant]:
@@ -138,6 +147,14 @@ def alone_partner(variant: Variant, variants: Iterable[Variant]) -> Variant | No
     return None
 
 
+def exact_partner(variant: Variant, variants: Iterable[Variant]) -> Variant | None:
+    """Return the variant that differs from a private one only in adding no noise."""
+    if variant.trains_alone:
+        return None
+    exact = (other for other in variants if _EPSILON not in other.keys)
+    return next((other for other in exact if _differences(variant, other) == [_EPSILON]), None)
+
+
 def short_names(variants: Sequence[Variant]) -> list[str]:
     """Return names for a legend, or the full names if shorter ones would be empty or ambiguous.
 
@@ -148,7 +165,9 @@ def short_names(variants: Sequence[Variant]) -> list[str]:
     names = []
     for variant in variants:
         parts = [part for part in variant.name.split(", ") if part not in omitted]
-        names.append(", ".join(part.removeprefix("method.") for part in parts))
+        names.append(
+            ", ".join(part.removeprefix("method.").removeprefix("privacy.") for part in parts)
+        )
     if all(names) and len(set(names)) == len(names):
         return names
     return [variant.name for variant in variants]
@@ -195,6 +214,7 @@ def _reading_order(variant: Variant) -> tuple[object, ...]:
         _rank(variant.control, list(CONTROLS)) if variant.control else (-1, ""),
         _rank(variant.method, _BASELINE_METHODS),
         _rank(variant.selector, ("random",)),
+        -variant.epsilon,
         len(variant.overridden & variant.keys.keys()),
         sorted(variant.keys.items()),
     )
@@ -291,7 +311,8 @@ def _distinguishing_options(
     keys: set[str] = set()
     for peer in peers:
         keys.update(filter(is_wanted, _differences(variant, peer)))
-    return [f"{key}={variant.get(key)}" for key in sorted(keys)]
+    options = [f"{key}={variant.get(key)}" for key in sorted(keys)]
+    return ["no privacy" if each == f"{_EPSILON}=none" else each for each in options]
 
 
 def _number_repeats(names: list[str]) -> list[str]:

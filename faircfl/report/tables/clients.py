@@ -19,6 +19,7 @@ from fairness.wording import uncompared_names
 MAX_ROWS = 60
 _TOO_SMALL = "too few to rank"
 _AVERAGED_NOTE = "Counts are means over the seeds, and the 95% intervals are those of one test set."
+_NOISE_NOTE = "The intervals also allow for the privacy noise."
 _VALUE_NOTE = (
     "The value is the share by which a client's data lowers the others' squared error. A flagged "
     "client's accuracy is on labels that are in doubt, so it is never said to lead."
@@ -60,6 +61,8 @@ def _clients(study: Study, variant: Variant, key: str) -> Table:
         "Brackets are 95% intervals, uncorrected. ▲ and ▼ mark what is more than noise "
         "after Holm's correction over the clients."
     )
+    if study.is_noisy(variant):
+        note += f" {_NOISE_NOTE}"
     if has_gain:
         headings += ["Joined, own labels (%)", "Alone (%)", "Gain (points)"]
         note += " The gain compares two models that both choose among the client's own labels."
@@ -79,6 +82,12 @@ def _accuracy_by_group(counts: pd.DataFrame, variant: Variant, key: str) -> Tabl
     """Tabulate each group's accuracy on each label, the least accurate group first."""
     data = counts.assign(accuracy=counts["correct"] / counts["total"])
     data["low"], data["high"] = wilson_interval(data["accuracy"], data["total"], Z_95)
+    note = _AVERAGED_NOTE
+    if "noise" in data:
+        accuracy, noise = data["accuracy"], Z_95 * data["noise"]
+        data["low"] = (accuracy - np.hypot(accuracy - data["low"], noise)).clip(lower=0)
+        data["high"] = (accuracy + np.hypot(data["high"] - accuracy, noise)).clip(upper=1)
+        note += f" {_NOISE_NOTE} A label and group whose count is lost in it has no row."
     data["small"] = data["total"] < FEW_TEST_SAMPLES
     data = _small_rows_last(data, data["accuracy"], within=["label"])
 
@@ -89,7 +98,7 @@ def _accuracy_by_group(counts: pd.DataFrame, variant: Variant, key: str) -> Tabl
 
     title = f"Accuracy by label and {variant.keys.get('data.group', 'group')} under {variant.name}"
     headings = ["Label, group", "Test samples", "Accuracy (%)"]
-    return _first_rows(key, title, _AVERAGED_NOTE, headings, data, row_of)
+    return _first_rows(key, title, note, headings, data, row_of)
 
 
 def _gap_by_client(gaps: pd.DataFrame, variant: Variant, key: str) -> Table:

@@ -41,9 +41,15 @@ def _with_counts(study: Study, numbers: pd.DataFrame) -> pd.DataFrame:
     """Add the counts of informative rounds to each row that is about a share of fair rounds."""
     variants = {(variant.setting, variant.name): variant for variant in study.variants}
     shares = numbers.loc[[is_share_of_rounds(metric) for metric in numbers["metric"]]]
-    counts = [
-        study.informative(variants[setting, name], metric)
+    asked = [
+        (variants[setting, name], metric)
         for setting, name, metric in shares[["setting", "group", "metric"]].to_numpy()
     ]
+    counts = [study.informative(*each) for each in asked]
     columns = ["informative_fair", "informative_rounds"]
-    return numbers.join(pd.DataFrame(counts, shares.index, columns, dtype="Int64"))
+    numbers = numbers.join(pd.DataFrame(counts, shares.index, columns, dtype="Int64"))
+    if not any(map(study.is_noisy, study.variants)):
+        return numbers
+    bounds = [study.fair_bounds(*each) for each in asked]
+    columns = ["informative_fair_low", "informative_fair_high"]
+    return numbers.join(pd.DataFrame(bounds, shares.index, columns, dtype="Int64"))

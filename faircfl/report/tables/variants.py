@@ -18,7 +18,8 @@ from faircfl.report.study.columns import (
     task_column,
     tasks_of,
 )
-from faircfl.report.study.comparisons import MIN_SEEDS, Finding
+from faircfl.report.study.comparisons import MIN_SEEDS, Comparison, Finding
+from faircfl.report.study.privacy_costs import Cost
 from faircfl.report.study.variants import Variant
 from faircfl.report.tables.table import Cell, Row, Table
 from fairness.bins import DETECTION_METRICS
@@ -42,6 +43,10 @@ _PAIRED_NOTE = (
 _COUNTS_NOTE = (
     " A count such as “6 of 9” gives the fair ones among the informative rounds of all seeds: "
     "those in which test counts changed and differed between clients."
+)
+_NOISE_NOTE = (
+    " Real private sites score only the shared model, with noise. Brackets are 95% intervals for "
+    "that noise, and “2 to 6 of 9” gives the rounds that are surely fair and those that may be."
 )
 
 _GAP = "equalised_odds_gap"
@@ -107,6 +112,19 @@ def grid_table(study: Study) -> Table:
     )
 
 
+def difference_cell(test: Comparison | Cost, metric: Metric) -> Cell:
+    """Return the cell of a difference that is paired by seed, with its interval and p-value."""
+    mean = metric.number(test.difference, signed=True)
+    if test.finding is Finding.TOO_FEW_SEEDS:
+        return Cell(mean, f"too few seeds ({test.pairs})")
+    if test.finding is Finding.NO_SPREAD:
+        return Cell(mean, "same in every seed")
+    low = metric.number(test.ci_low, signed=True)
+    high = metric.number(test.ci_high, signed=True)
+    p = "p < 0.001" if test.p_holm < 0.001 else f"p = {test.p_holm:.3f}"
+    return Cell.judged(mean, f"[{low}, {high}]\n{p}", test.finding)
+
+
 @dataclass(frozen=True)
 class _TableMaker:
     """A table maker tabulates columns of `runs.csv` for some of a study's variants."""
@@ -135,6 +153,8 @@ class _TableMaker:
             rows.append(Row(variant.name, cells, is_control=bool(variant.control)))
         note = _MEANS_NOTE + _STARS_NOTE if with_stars else _MEANS_NOTE
         note += self._counts_note(columns) + self._gap_note(columns)
+        if any(map(self.study.is_noisy, self.variants)):
+            note += _NOISE_NOTE
         headings = ["Seeds", *(self._metric(column).heading for column in columns)]
         return Table(key, title, note, headings, rows, metrics=columns)
 
@@ -185,31 +205,22 @@ class _TableMaker:
             test = self.study.comparison(variant, column)
             stars = test.stars if test and has_deviation else ""
         remark = " ".join(remarks)
+        if bounds := self.study.noise_interval(variant, column):
+            remark += f"\n[{metric.number(bounds[0])} to {metric.number(bounds[1])}]"
         return Cell(metric.number(mean), remark, stars=stars, has_deviation=has_deviation)
 
     def _difference_cell(self, variant: Variant, column: str) -> Cell:
         test = self.study.comparison(variant, column)
-        if test is None:
-            return Cell(UNDEFINED)
-        metric = self._metric(column)
-        mean = metric.number(test.difference, signed=True)
-        if test.finding is Finding.TOO_FEW_SEEDS:
-            return Cell(mean, f"too few seeds ({test.pairs})")
-        if test.finding is Finding.NO_SPREAD:
-            return Cell(mean, "same in every seed")
-        low = metric.number(test.ci_low, signed=True)
-        high = metric.number(test.ci_high, signed=True)
-        p = "p < 0.001" if test.p_holm < 0.001 else f"p = {test.p_holm:.3f}"
-        return Cell.judged(mean, f"[{low}, {high}]\n{p}", test.finding)
+        return difference_cell(test, self._metric(column)) if test else Cell(UNDEFINED)
 
     def _with_counts(self, cell: Cell, variant: Variant, column: str) -> Cell:
         """Add its counts to a share of fair rounds, or hide one that had no informative round."""
         if not is_share_of_rounds(column):
             return cell
-        counts = self.study.informative(variant, column)
-        if not counts.rounds:
+        if not self.study.informative(variant, column).rounds:
             return Cell("", "not measured", stars=None if cell.stars is None else "")
-        return replace(cell, remark=f"{cell.remark}\n{counts}".strip())
+        text = self.study.fair_rounds(variant, column)
+        return replace(cell, remark=f"{cell.remark}\n{text}" if cell.remark else text)
 
     def _uncompared(self, variant: Variant) -> str:
         """Name the labels and groups that the gap leaves out in any of a variant's seeds."""

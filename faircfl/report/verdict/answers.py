@@ -7,13 +7,15 @@ import pandas as pd
 
 from continual.data.names import listed
 from faircfl.report.study import Study
-from faircfl.report.study.comparisons import ALPHA
+from faircfl.report.study.comparisons import ALPHA, Finding
+from faircfl.report.study.privacy_costs import MEAN, WORST, Cost, privacy_costs
 from faircfl.report.study.variants import Variant
 from faircfl.report.wording import interval
 from fairness.doubts import LEAST_LEAD
 from fairness.metrics import PERCENT
 from fairness.scores import SCORES
 from fairness.wording import gap_detail, gap_headline, noise_clause
+from server_app.results.run_results import SHARED_MODEL_ONLY
 
 
 class Answer(NamedTuple):
@@ -25,7 +27,7 @@ class Answer(NamedTuple):
 
 
 def answers(study: Study, variant: Variant) -> list[Answer]:
-    """Return those answers that apply, on accuracy, harm, clients, groups and fair rounds."""
+    """Return those answers that apply, on accuracy, harm, clients, groups, rounds and privacy."""
     candidates = [
         _accuracy(study, variant),
         _harm(study, variant),
@@ -33,6 +35,8 @@ def answers(study: Study, variant: Variant) -> list[Answer]:
         _gain(study, variant),
         _gap_between_groups(study, variant),
         _fair_rounds(study, variant),
+        _privacy(study, variant),
+        _cost_of_privacy(study, variant),
     ]
     return [answer for answer in candidates if answer is not None]
 
@@ -48,6 +52,8 @@ def _accuracy(study: Study, variant: Variant) -> Answer:
             f", {versus} the {PERCENT.number(constant)}% that always giving the same answer scores"
         )
     detail = "It is the mean over clients and their tasks."
+    if bounds := study.noise_interval(variant, "average_accuracy"):
+        detail += f" {SHARED_MODEL_ONLY}. The 95% interval for that noise is {interval(*bounds)}."
     if positive := study.runs_of(variant)[0].results.positive:
         sensitivity = study.mean(variant, "sensitivity")
         precision = study.mean(variant, "precision")
@@ -118,6 +124,8 @@ def _gain(study: Study, variant: Variant) -> Answer | None:
 
 
 def _how_to_measure_gain(study: Study, variant: Variant) -> str:
+    if study.is_noisy(variant):
+        return "Private sites do not send the counts for it. Each has it from faircfl site report."
     if any(run.stored and not run.results.final.own for run in study.runs_of(variant)):
         return "Runs of format 1 lack the counts for it. Run this again, and control=alone too."
     return "That needs the same run with control=alone, on the same seed, in this report."
@@ -146,9 +154,8 @@ def _fair_rounds(study: Study, variant: Variant) -> Answer:
     """Count the fair informative rounds, beside those of a model that never learns."""
     shares = []
     for score in SCORES:
-        counts = study.informative(variant, score)
-        if counts.rounds:
-            shares.append(f"{counts} by {score.upper()}")
+        if study.informative(variant, score).rounds:
+            shares.append(f"{study.fair_rounds(variant, score)} by {score.upper()}")
     sentences = [f"{' and '.join(shares)}."] if shares else []
     sentences += study.unmeasured(variant, SCORES)
     detail = (
@@ -157,16 +164,44 @@ def _fair_rounds(study: Study, variant: Variant) -> Answer:
         "forgotten equally much: lost the same share of their accuracy on earlier tasks. Only "
         "informative rounds count, in which results changed and differed between clients."
     )
+    if study.is_noisy(variant):
+        detail += " Under privacy noise, a range runs from the surely fair to the possibly fair."
     if frozen := _frozen_counts(study, variant):
         detail += f" They prove little alone: a model that never learns gets {frozen}."
     return Answer("Fair rounds", " ".join(sentences), detail)
 
 
+def _privacy(study: Study, variant: Variant) -> Answer | None:
+    """Give the headline of the variant's privacy statement, or each of them if its runs differ."""
+    statements = [run.results.privacy for run in study.runs_of(variant)]
+    headlines = dict.fromkeys(each.headline for each in statements if each)
+    return Answer("Privacy", " ".join(headlines), "") if headlines else None
+
+
+def _cost_of_privacy(study: Study, variant: Variant) -> Answer | None:
+    """Say what privacy cost this variant, or the most private one that is otherwise like it."""
+    costs = privacy_costs(study, variant.setting)
+    related = [cost for cost in costs if variant.name in (cost.variant, cost.baseline)]
+    if not related:
+        return None
+    name = related[-1].variant  # the variants are in the order of falling ε
+    own = {cost.whose: cost for cost in related if cost.variant == name}
+    shown = [own.pop(MEAN), own.pop(WORST)]
+    shown += sorted(own.values(), key=lambda cost: cost.difference)[:1]
+    lead = f"Under {name}, accuracy changes by {', '.join(map(_change, shown))}."
+    detail = "The group is the one that fares worst by it. " if own else ""
+    return Answer("Cost of privacy", lead, f"{detail}The table “What privacy cost” has them all.")
+
+
+def _change(cost: Cost) -> str:
+    doubt = "" if cost.finding in (Finding.BETTER, Finding.WORSE) else " (may be chance)"
+    return f"{PERCENT.number(cost.difference, signed=True)} points for the {cost.whose}{doubt}"
+
+
 def _frozen_counts(study: Study, variant: Variant) -> str | None:
     """Return the fair rounds of a frozen control beside `variant`, if it has both scores."""
     for other in study.variants_in(variant.setting):
-        if other.control == "frozen" and other is not variant:
-            daf, dff = study.informative(other, "daf"), study.informative(other, "dff")
-            if daf.rounds and dff.rounds:
-                return f"{daf} and {dff}"
+        is_frozen = other.control == "frozen" and other is not variant
+        if is_frozen and all(study.informative(other, score).rounds for score in SCORES):
+            return " and ".join(study.fair_rounds(other, score) for score in SCORES)
     return None

@@ -174,9 +174,10 @@ def _outcome(study: Study, variant: Variant) -> str:
     accuracy, worst, wait = (study.mean(variant, name) for name in COMPANIONS)
     shares = []
     for score in SCORES:
-        counts = study.informative(variant, score)
-        if counts.rounds:
-            shares.append(f"{counts} informative rounds by {score.upper()}")
+        if study.informative(variant, score).rounds:
+            shares.append(
+                f"{study.fair_rounds(variant, score)} informative rounds by {score.upper()}"
+            )
     fairness = f"it is fair in {_join(shares)}" if shares else "fairness could not be measured"
     return (
         f"ends at {PERCENT.number(accuracy)}% accuracy (worst client {PERCENT.number(worst)}%, "
