@@ -16,7 +16,7 @@ from fairness.metrics import PERCENT
 from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
 from server_app.results.fair_rounds import fair_rounds
 from server_app.results.privacy_statement import Statement
-from server_app.results.run_results import SHARED_MODEL_ONLY, Results
+from server_app.results.run_results import GAP_LOST_IN_NOISE, SHARED_MODEL_ONLY, Results
 from server_app.store.stored_run import StoredRun
 
 _FIGURES = (
@@ -234,7 +234,7 @@ def _scores(run: FinishedRun, results: Results, owners: Sequence[str | None]) ->
                 number += f" (95% interval for the noise: {low} to {high})"
             rows.append((metric.heading, number))
     yield from _table(("figure", "value"), rows)
-    if results.positive:
+    if results.positive and results.figures["sensitivity"] is not None:
         yield "\n" + _escaped(f"Sensitivity and precision are for the label {results.positive}.")
     if len(results.periods):
         yield "\nEach period was also scored before any training on it, as new data will be."
@@ -261,7 +261,7 @@ def _fairness(results: Results, withdrawn: Collection[str]) -> Iterator[str]:
     if audit.gap:
         yield f"{gap_headline(audit.gap)} {gap_detail(audit.gap, audit.groups)}"
     elif audit.intervals and audit.group_count:
-        yield "No gap between groups of people was measured: their counts are lost in the noise."
+        yield GAP_LOST_IN_NOISE
     else:
         yield "No gap between groups of people was measured; data.group does that."
     yield (

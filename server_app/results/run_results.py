@@ -12,6 +12,7 @@ from continual.data.names import listed, natural_key
 from faircfl.core.errors import UserError
 from fairness import Audit, Metric
 from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positive
+from fairness.doubts import Doubt
 from fairness.figures import BUILT_IN
 from fairness.noise import is_noisy
 from server_app.results.noisy_periods import noisy_periods
@@ -23,6 +24,10 @@ from server_app.store.stored_run import ROUNDS_FILE, StoredRun
 STEERED_ON_TEST = "Steered on the test data that scores it (steer_on=test)"
 SCORED_ON_VALIDATION = "Scored on validation data, not test data (evaluate_on=validation)"
 STEERING_LOG = "Scored on validation data, which also steered the run"
+GAP_LOST_IN_NOISE = (
+    "No label has two groups whose counts stand clear of the privacy noise, so no gap between "
+    "groups is given."
+)
 SHARED_MODEL_ONLY = (
     "The counts hold privacy noise, and are of the shared model only: a personal model that is "
     "fitted to a site's exact rows is scored only at that site"
@@ -153,7 +158,10 @@ class Results:
         notes = self.stored.status.notes if self.stored else ()
         texts = [note.text for note in notes if note.is_warning]
         found |= {f"data {number}": text for number, text in enumerate(texts)}
-        return found | self.audit.doubts
+        found = found | self.audit.doubts
+        if self.audit.intervals and Doubt.NO_LABEL_IN_TWO_GROUPS in found:
+            found[Doubt.NO_LABEL_IN_TWO_GROUPS] = GAP_LOST_IN_NOISE
+        return found
 
     def _faults(self) -> Iterator[tuple[str, str]]:
         """Yield the keys and warnings for skipped rounds and for failures."""

@@ -113,7 +113,8 @@ def _columns(table: Table) -> list[list[Lines]]:
 def _cell_lines(cell: Cell) -> Lines:
     """Set a cell's value, any deviation and its stars on one line, and its other remarks below."""
     separator = " " if cell.has_deviation else "\n"
-    texts = f"{cell.text}{separator}{cell.remark}".strip().split("\n")
+    remark = cell.remark.removeprefix("\n")
+    texts = f"{cell.text}{separator}{remark}".strip().split("\n")
     texts[0] += cell.stars or ""
     lines = []
     for text in texts:

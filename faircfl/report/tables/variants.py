@@ -220,7 +220,8 @@ class _TableMaker:
         if not self.study.informative(variant, column).rounds:
             return Cell("", "not measured", stars=None if cell.stars is None else "")
         text = self.study.fair_rounds(variant, column)
-        return replace(cell, remark=f"{cell.remark}\n{text}" if cell.remark else text)
+        is_below = cell.remark or self.study.is_noisy(variant)
+        return replace(cell, remark=f"{cell.remark}\n{text}" if is_below else text)
 
     def _uncompared(self, variant: Variant) -> str:
         """Name the labels and groups that the gap leaves out in any of a variant's seeds."""

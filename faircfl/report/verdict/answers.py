@@ -46,16 +46,18 @@ def _accuracy(study: Study, variant: Variant) -> Answer:
     accuracy = study.mean(variant, "average_accuracy")
     constant = study.mean(variant, "constant_accuracy")
     lead = f"{PERCENT.number(accuracy)}%"
+    detail = "It is the mean over clients and their tasks."
+    if bounds := study.noise_interval(variant, "average_accuracy"):
+        lead += f" ({interval(*bounds)})"
+        detail += f" {SHARED_MODEL_ONLY}. The range is a 95% interval for that noise."
     if not np.isnan(constant):
         versus = "against" if accuracy >= constant + LEAST_LEAD else "not a point above"
         lead += (
             f", {versus} the {PERCENT.number(constant)}% that always giving the same answer scores"
         )
-    detail = "It is the mean over clients and their tasks."
-    if bounds := study.noise_interval(variant, "average_accuracy"):
-        detail += f" {SHARED_MODEL_ONLY}. The 95% interval for that noise is {interval(*bounds)}."
-    if positive := study.runs_of(variant)[0].results.positive:
-        sensitivity = study.mean(variant, "sensitivity")
+    positive = study.runs_of(variant)[0].results.positive
+    sensitivity = study.mean(variant, "sensitivity")  # privacy noise can leave it undefined
+    if positive and not np.isnan(sensitivity):
         precision = study.mean(variant, "precision")
         auroc = study.mean(variant, "auroc")
         detail += f" The model finds {PERCENT.number(sensitivity)}% of the label {positive!r}"
@@ -175,7 +177,8 @@ def _privacy(study: Study, variant: Variant) -> Answer | None:
     """Give the headline of the variant's privacy statement, or each of them if its runs differ."""
     statements = [run.results.privacy for run in study.runs_of(variant)]
     headlines = dict.fromkeys(each.headline for each in statements if each)
-    return Answer("Privacy", " ".join(headlines), "") if headlines else None
+    detail = "The section “Privacy” has each run's statement, with what it does not cover."
+    return Answer("Privacy", " ".join(headlines), detail) if headlines else None
 
 
 def _cost_of_privacy(study: Study, variant: Variant) -> Answer | None:
