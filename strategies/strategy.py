@@ -14,6 +14,7 @@ from client_app.protocol import (
     CalibrateRequest,
     EvaluateRequest,
     Evaluation,
+    Margins,
     PreviewRequest,
     ScoringRequest,
     SiteTask,
@@ -403,26 +404,35 @@ class FairStrategy(Strategy):
 
     def _calibrate(self, round_: Round) -> None:
         """Fit the model's calibrations. A client that fails here is not asked again this round."""
-        record, federation, capacity = round_.record, self.federation, self.setup.capacity
+        federation, capacity = self.federation, self.setup.capacity
         unflagged = round_.present.keys() - federation.flagged  # whose counts cannot mislead
         asked = clients_to_calibrate(unflagged, capacity, self.config.seed)
         with_offsets = may_change_answers(self.config, self.method, self.setup.spec)
         federation.calibrations = {}
-        if self.config.epsilon:  # a personal model's scores never leave its client
+        if self.config.epsilon:  # a personal model's scores never leave a real site
             ask = partial(self._ask_noisily, CalibrateRequest, round_)
-            asked = asked if self.method.has_shared_model else set()
-            if found := self._noisy.calibrate(round_, asked, ask, with_offsets):
+            sharing = asked if self.method.has_shared_model else set()
+            if found := self._noisy.calibrate(round_, sharing, ask, with_offsets):
                 federation.calibrations = {"shared": found}
+            if self.method.personal and not self._real_sites:
+                # Without offsets it changes no answer, and is sent to no client.
+                margins = [*self._exact_margins(round_, asked).values()]
+                exact = fit_calibrations(margins, federation.members, with_offsets=False)
+                if "personal" in exact:
+                    federation.calibrations["personal"] = exact["personal"]
             return
-        model = self.method.release(self.server)
-        requests = self._requests.scoring(CalibrateRequest, round_, model, asked)
-        with record.timing("evaluate"):
-            deliveries = self._exchange.ask(requests, self.config.faults.timeout)
-        usable = usable_margins(deliveries, record, capacity)
+        usable = self._exact_margins(round_, asked)
         round_.uncalibrated = asked - usable.keys()
         federation.calibrations = fit_calibrations(
             [*usable.values()], federation.members, with_offsets
         )
+
+    def _exact_margins(self, round_: Round, asked: set[str]) -> dict[str, Margins]:
+        model = self.method.release(self.server)
+        requests = self._requests.scoring(CalibrateRequest, round_, model, asked)
+        with round_.record.timing("evaluate"):
+            deliveries = self._exchange.ask(requests, self.config.faults.timeout)
+        return usable_margins(deliveries, round_.record, self.setup.capacity)
 
     def _accept_training(self, round_: Round, aggregate: Aggregate) -> None:
         """Make the aggregate the server's state if it is sound, and bench those who failed."""

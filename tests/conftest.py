@@ -1,10 +1,12 @@
 import atexit
 import gc
 import os
+import secrets
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,6 +29,25 @@ def pytest_collection_modifyitems(items):
     """The files that take longest go first, so that the workers end together."""
     first = ("flower", "test_manual", "test_runs", "test_sweeps", "test_resume", "test_faults")
     items.sort(key=lambda item: {item.path.parent.name, item.path.stem}.isdisjoint(first))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Sites in this process take their noise and keys from the test's name, so no test is flaky.
+
+    Real nodes, and tests that are marked `entropy`, use the system's.
+    """
+    import numpy as np
+
+    from client_app.site import ledger, split_key
+    from continual.privacy.noise import SeededNoise, SystemNoise
+
+    if item.get_closest_marker("entropy"):
+        ledger.SystemNoise, split_key.secrets = SystemNoise, secrets
+    else:
+        rng = np.random.default_rng([*item.name.encode()])
+        ledger.SystemNoise = lambda: SeededNoise(rng)
+        split_key.secrets = SimpleNamespace(token_bytes=rng.bytes)
 
 
 def pytest_collection_finish():

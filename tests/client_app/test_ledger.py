@@ -62,6 +62,7 @@ def federation(tmp_path):
     return Federation(tmp_path)
 
 
+@pytest.mark.entropy
 def test_a_real_run_is_private_by_default_and_a_repeated_request_gets_the_same_bytes(federation):
     def contents(reply):
         arrays = [a.data for each in reply.content.array_records.values() for a in each.values()]
@@ -82,6 +83,7 @@ def test_a_real_run_is_private_by_default_and_a_repeated_request_gets_the_same_b
     assert json.loads((folder / "run.json").read_text())["config"]["privacy"]["epsilon"] == 3
 
 
+@pytest.mark.entropy
 def test_two_runs_with_one_seed_get_different_noise(federation):
     sent = []
 

@@ -95,7 +95,7 @@ def test_a_site_that_is_asked_for_exact_or_unplanned_scores_sends_none(real):
 def test_a_real_runs_figures_have_intervals_near_the_exact_ones_and_drift_is_seen(real, capsys):
     table = scorings(real.run, real.nodes)
     assert len(table) == 6
-    # The noise is the system's, so each interval is tripled.
+    # One interval in twenty misses, so each is tripled.
     assert ((table["accuracy"] - table["exact"]).abs() < 1.5 * (table["high"] - table["low"])).all()
     assert "fell to" in status(real.run)["sites"]["b"]["drift"][0]
     capsys.readouterr()
