@@ -15,7 +15,7 @@ import pandas as pd
 from client_app.evaluator import Evaluator
 from client_app.hosted import site_client
 from client_app.policy import NodeConfig
-from client_app.protocol import Agreement, SiteTask
+from client_app.protocol.requests import Agreement, SiteTask
 from client_app.site.approval import approved_task
 from client_app.site.settings import Site
 from client_app.site_record import stored_history

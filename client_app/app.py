@@ -11,7 +11,8 @@ from client_app.causes import SiteError
 from client_app.hosted import simulated_clients
 from client_app.node import Node
 from client_app.policy import NodeConfig, Policy
-from client_app.protocol import REQUESTS, Request, Response
+from client_app.protocol.replies import Response
+from client_app.protocol.requests import REQUESTS, Request
 from client_app.ray_home import guard_flower_simulation
 from client_app.site.recording import Recorder
 from client_app.site.settings import is_site_config

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-from client_app.protocol import SiteTask
+from client_app.protocol.requests import SiteTask
 from client_app.site.approval import require_first_layout
 from client_app.site.ledger import Ledger
 from client_app.site.policy_file import FileOptions

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from client_app.protocol import Progress
+from client_app.protocol.requests import Progress
 from client_app.trace import read_trace
 from continual.runtime.seeding import derive_seed, numpy_generator
 from faircfl.config.schema import Scenario

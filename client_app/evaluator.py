@@ -10,7 +10,8 @@ import numpy as np
 from torch import Tensor
 
 from client_app.lazy_inputs import inputs_of
-from client_app.protocol import Agreement, Counts, Evaluation
+from client_app.protocol.replies import Counts, Evaluation
+from client_app.protocol.requests import Agreement
 from continual.calibration import Calibration, MarginCounts, count_margins
 from continual.data.scenario.parts import groups_of, undealt_whole
 from continual.data.types import Part, SplitName, Task

@@ -11,7 +11,7 @@ from client_app.budgets import Budget, SimulatedBudget, site_budget
 from client_app.causes import SiteError
 from client_app.clocks import Clock, SimulatedClock, SiteClock
 from client_app.policy import NodeConfig, Policy
-from client_app.protocol import Simulation, SiteTask
+from client_app.protocol.requests import Simulation, SiteTask
 from client_app.reading import reading_for
 from client_app.site.policy_file import ACCEPT_DUPLICATES
 from client_app.site.settings import Site

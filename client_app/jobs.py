@@ -7,7 +7,7 @@ import torch
 
 from client_app.hosted import HostedClients
 from client_app.lazy_inputs import inputs_of
-from client_app.protocol import Agreement
+from client_app.protocol.requests import Agreement
 from continual.data.scenario.parts import groups_of
 from continual.data.types import Task
 from continual.methods.base import Job, Method, Setup

@@ -14,22 +14,24 @@ from client_app.evaluator import Evaluator
 from client_app.hosted import HostedClients, require_data_to_stay
 from client_app.jobs import exact_job, first_job
 from client_app.noisy_scorer import NoisyScorer, Scores, scores_row_by_row
-from client_app.protocol import (
-    Agreement,
-    CalibrateRequest,
+from client_app.protocol.fields import Model
+from client_app.protocol.replies import (
     Counts,
-    EvaluateRequest,
     Evaluation,
     EvaluationReply,
     Failure,
     Margins,
-    Model,
     NoisyScores,
-    PreviewRequest,
     Reply,
+    Training,
+)
+from client_app.protocol.requests import (
+    Agreement,
+    CalibrateRequest,
+    EvaluateRequest,
+    PreviewRequest,
     ScoringRequest,
     SiteTask,
-    Training,
     TrainRequest,
     Turn,
 )

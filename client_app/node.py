@@ -9,23 +9,25 @@ from typing import TYPE_CHECKING, Any, Self
 from client_app.clocks import SimulatedClock
 from client_app.hosted import HostedClients
 from client_app.policy import NodeConfig
-from client_app.protocol import (
-    CalibrateRequest,
-    EvaluateRequest,
+from client_app.protocol.fields import as_names
+from client_app.protocol.replies import (
     Hello,
-    HelloRequest,
     PartitionRow,
     Presence,
+    Reply,
+    Revision,
+    SimulatedData,
+)
+from client_app.protocol.requests import (
+    CalibrateRequest,
+    EvaluateRequest,
+    HelloRequest,
     PreviewRequest,
     Progress,
-    Reply,
     Request,
-    Revision,
     RollCallRequest,
-    SimulatedData,
     SiteTask,
     TrainRequest,
-    as_names,
 )
 from client_app.site_record import stored_history, update_history
 from continual.data.history import History, gone_periods

@@ -13,7 +13,8 @@ import numpy as np
 
 from client_app.hosted import HostedClients
 from client_app.lazy_inputs import inputs_of
-from client_app.protocol import NoisyPeriod, NoisyScores, NoisyValues, ScoringRequest, Wanted
+from client_app.protocol.replies import NoisyPeriod, NoisyScores, NoisyValues
+from client_app.protocol.requests import ScoringRequest, Wanted
 from continual.calibration import Calibration
 from continual.data.scaling import public_scaling
 from continual.data.scenario.parts import period_of

@@ -13,7 +13,8 @@ from flwr.app import RecordDict
 
 from client_app.out_of_memory import explaining_memory
 from client_app.policy import STRICTEST, STRICTEST_IN_SIMULATION, Policy
-from client_app.protocol import (
+from client_app.protocol.fields import Model
+from client_app.protocol.replies import (
     Acknowledgement,
     Counts,
     Evaluation,
@@ -21,7 +22,6 @@ from client_app.protocol import (
     Failure,
     Hello,
     Margins,
-    Model,
     NoisyPeriod,
     NoisyScores,
     NoisyValues,

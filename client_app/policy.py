@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from client_app.protocol import MAX_COUNT
+from client_app.protocol.fields import MAX_COUNT
 from continual.data.schema.statement import Schema
 from continual.data.types import Streams
 from continual.privacy.small_cells import GuardedStreams

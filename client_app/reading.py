@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from client_app.protocol import SiteTask
+from client_app.protocol.requests import SiteTask
 from continual.data.encoders.embedding import encoding_on
 from continual.data.tables.rules import SecretKey, reading_tables
 

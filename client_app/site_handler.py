@@ -4,14 +4,13 @@ from client_app.causes import SiteError
 from client_app.hosted import site_client
 from client_app.node import Node
 from client_app.policy import STRICTEST, NodeConfig, Policy
-from client_app.protocol import (
-    Acknowledgement,
+from client_app.protocol.replies import Acknowledgement, Response
+from client_app.protocol.requests import (
     HelloRequest,
     ModelRequest,
     NoticeRequest,
     ReceiptRequest,
     Request,
-    Response,
 )
 from client_app.site.approval import approved_task, overruled_settings
 from client_app.site.folder import site_folder_of

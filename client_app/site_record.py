@@ -1,7 +1,7 @@
 """A real site keeps a record of each period that it has begun, to notice what becomes of it."""
 
 from client_app.hosted import HostedClients
-from client_app.protocol import Progress
+from client_app.protocol.requests import Progress
 from client_app.site.folder import HISTORY_FILE
 from continual.data.history import History, TaskRecord
 from continual.runtime.storage import load_state, save_state

@@ -10,7 +10,9 @@ from typing import TypeVar
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from client_app import joined_arrays
-from client_app.protocol import Model, Refusal, Request
+from client_app.protocol.fields import Model
+from client_app.protocol.replies import Refusal
+from client_app.protocol.requests import Request
 from continual.state import Arrays, State
 
 # The header's key says whether it is the expected type of reply, or a refusal.

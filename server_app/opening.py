@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from client_app.hosted import HostedClients, simulated_clients
-from client_app.protocol import SiteTask
+from client_app.protocol.requests import SiteTask
 from client_app.reading import reading_for
 from continual.data.encoders.checkpoint import with_pinned_encoder
 from continual.data.fitting import ScenarioFitter

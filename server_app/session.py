@@ -11,7 +11,8 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from client_app.out_of_memory import explaining_memory
-from client_app.protocol import PartitionRow, SiteTask
+from client_app.protocol.replies import PartitionRow
+from client_app.protocol.requests import SiteTask
 from continual.building import method_of
 from continual.runtime.storage import Writer
 from continual.state import State

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Self
 
-from client_app.protocol import Reply, Training
+from client_app.protocol.replies import Reply, Training
 from continual.methods.base import BadUpdate, Update
 from continual.state import State
 from strategies import screening

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import get_args
 
-from client_app.protocol import Margins, Owner
+from client_app.protocol.fields import Owner
+from client_app.protocol.replies import Margins
 from continual.calibration import Calibration
 from continual.calibration_fit import fit_calibration
 from continual.data.splitting import TEST_SHARE, VALIDATION_SHARE

@@ -1,6 +1,6 @@
 """This module turns the clients' evaluations into the rows of the run's two logs."""
 
-from client_app.protocol import Counts, Evaluation
+from client_app.protocol.replies import Counts, Evaluation
 from faircfl.config.schema import Config
 from fairness import GroupRow, Row, Tracker
 from fairness.log import AnyRow

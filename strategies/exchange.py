@@ -12,21 +12,23 @@ from flwr.serverapp import Grid
 from pydantic import ValidationError
 
 from client_app import joined_arrays, wire
-from client_app.protocol import (
+from client_app.protocol.replies import (
     Acknowledgement,
-    EvaluateRequest,
     EvaluationReply,
     Failure,
     FailureKind,
     Hello,
+    Refusal,
+    Reply,
+    Response,
+)
+from client_app.protocol.requests import (
+    EvaluateRequest,
     HelloRequest,
     ModelRequest,
     NoticeRequest,
     ReceiptRequest,
-    Refusal,
-    Reply,
     Request,
-    Response,
 )
 from strategies.inbox import puller
 

@@ -6,7 +6,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from client_app.protocol import Agreement, Evaluation, Owner, Presence, Receipt, Revision
+from client_app.protocol.fields import Owner
+from client_app.protocol.replies import Evaluation, Presence, Revision
+from client_app.protocol.requests import Agreement, Receipt
 from continual.calibration import Calibration
 from continual.data.names import listed
 from continual.data.tables.hashed.categories import CategoryCounts

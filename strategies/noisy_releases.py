@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from client_app.protocol import NoisyPeriod, NoisyScores, NoisyValues, Wanted
+from client_app.protocol.replies import NoisyPeriod, NoisyScores, NoisyValues
+from client_app.protocol.requests import Wanted
 from continual.methods.base import BadUpdate
 from continual.privacy.score_shares import BINS, FINAL_BINS, PREVIEW, TOTALS
 from continual.privacy.scores import BINS_SHAPE

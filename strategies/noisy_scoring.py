@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 import numpy as np
 
-from client_app.protocol import NoisyScores, Wanted
+from client_app.protocol.replies import NoisyScores
+from client_app.protocol.requests import Wanted
 from continual.calibration import Calibration
 from continual.calibration_noisy import fit_noisy_calibration
 from continual.methods.base import BadUpdate

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from client_app.protocol import Counts
+from client_app.protocol.replies import Counts
 from continual.methods.base import BadUpdate
 from strategies import drift, screening
 from strategies.exchange import Delivery

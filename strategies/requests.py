@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from client_app.protocol import (
+from client_app.protocol.requests import (
     Agreement,
     CalibrateRequest,
     EvaluateRequest,

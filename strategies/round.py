@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from client_app.protocol import Evaluation, FailureKind
+from client_app.protocol.replies import Evaluation, FailureKind
 from fairness import Tracker
 from fairness.log import AnyRow
 from fairness.wording import printable

@@ -11,7 +11,8 @@ from flwr.app import RecordDict
 from pydantic import BaseModel, ValidationError
 
 from client_app import wire
-from client_app.protocol import Counts, Evaluation, Failure, Margins, Refusal, Reply, own_key
+from client_app.protocol.fields import own_key
+from client_app.protocol.replies import Counts, Evaluation, Failure, Margins, Refusal, Reply
 from continual import calibration
 from continual.methods.base import BadUpdate
 from continual.prediction import LAST_BIN

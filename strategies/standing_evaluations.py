@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from client_app.protocol import Evaluation
+from client_app.protocol.replies import Evaluation
 
 
 class StandingEvaluations:

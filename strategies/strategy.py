@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, Protocol
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from client_app.protocol import (
+from client_app.protocol.replies import Evaluation, Margins
+from client_app.protocol.requests import (
     Agreement,
     CalibrateRequest,
     EvaluateRequest,
-    Evaluation,
-    Margins,
     PreviewRequest,
     ScoringRequest,
     SiteTask,

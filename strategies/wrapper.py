@@ -18,7 +18,7 @@ from flwr.serverapp.strategy import Result, Strategy
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from client_app.protocol import MAX_TASK, Name, Tally
+from client_app.protocol.fields import MAX_TASK, Name, Tally
 from continual.runtime.seeding import numpy_generator
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError

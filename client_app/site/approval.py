@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from client_app.causes import SiteError
-from client_app.protocol import SiteTask
+from client_app.protocol.requests import SiteTask
 from client_app.site import policy_file
 from client_app.site.settings import Site
 from continual.data.encoders.checkpoint import EDGES, Checkpoint

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from client_app.protocol import Agreement
+from client_app.protocol.requests import Agreement
 from client_app.site.periods import Periods
 from continual.calibration import Calibration, count_margins
 from continual.calibration_fit import fit_calibration

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from client_app.protocol import Owner
+from client_app.protocol.fields import Owner
 from client_app.site.model_file import ModelFile
 from client_app.site.run_record import SiteRun
 from continual.calibration import Calibration

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from client_app.protocol import Receipt
+from client_app.protocol.requests import Receipt
 from client_app.site.log import Entry, append_entries
 from continual.data.files import explaining_read_errors
 from continual.runtime.storage import write_atomically

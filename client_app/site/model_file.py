@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel
 
-from client_app.protocol import Agreement, Owner
+from client_app.protocol.fields import Owner
+from client_app.protocol.requests import Agreement
 from continual.calibration import Calibration
 from continual.data.tables.hashed.categories import CategoryCounts
 

@@ -3,7 +3,8 @@
 import logging
 from pathlib import Path
 
-from client_app.protocol import Failure, ModelRequest
+from client_app.protocol.replies import Failure
+from client_app.protocol.requests import ModelRequest
 from client_app.site.approval import approved_task
 from client_app.site.kept_model import KeptModel, delete_own_parts, model_path
 from client_app.site.log import Entry, append_entries

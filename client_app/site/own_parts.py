@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from client_app.protocol import Agreement, Owner
+from client_app.protocol.fields import Owner
+from client_app.protocol.requests import Agreement
 from client_app.site.calibration import fit_at_site
 from client_app.site.kept_model import KeptModel
 from client_app.site.periods import Periods

@@ -10,7 +10,7 @@ from flwr.app import RecordDict
 from client_app import wire
 from client_app.causes import REFUSALS
 from client_app.policy import NodeConfig
-from client_app.protocol import (
+from client_app.protocol.replies import (
     Counts,
     EvaluationReply,
     Failure,
@@ -20,10 +20,10 @@ from client_app.protocol import (
     Presence,
     Refusal,
     Reply,
-    Request,
     Response,
     Training,
 )
+from client_app.protocol.requests import Request
 from client_app.site.folder import site_folder_of
 from client_app.site.log import Entry, Event, append_entries
 from continual.data.names import listed, printable

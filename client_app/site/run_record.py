@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from client_app.protocol import SiteTask
+from client_app.protocol.requests import SiteTask
 from continual.data.files import explaining_read_errors
 from continual.runtime.storage import write_atomically
 from faircfl.config.objects import GIVEN

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from client_app.protocol import Owner
+from client_app.protocol.fields import Owner
 from client_app.site.own_parts import agreement_alone
 from continual.building import make_setup, method_of
 from continual.data.encoders.checkpoint import EDGES

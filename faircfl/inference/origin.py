@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from client_app.protocol import Owner
+from client_app.protocol.fields import Owner
 from client_app.site.model_file import ModelFile
 from continual.state import State
 from faircfl.config.schema import Config

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from client_app.protocol import Agreement
+from client_app.protocol.requests import Agreement
 from continual.calibration import Calibration
 from continual.data.names import natural_key
 from continual.data.scaling import prepare_inputs

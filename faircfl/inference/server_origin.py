@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from client_app.hosted import CLIENTS_FOLDER
-from client_app.protocol import Owner
+from client_app.protocol.fields import Owner
 from client_app.site.model_file import ModelFile
 from continual.data.names import listed
 from continual.runtime.storage import StateStore, UnreadableState, Writer

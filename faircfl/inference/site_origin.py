@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from client_app.protocol import Owner
+from client_app.protocol.fields import Owner
 from client_app.site import log, policy_file
 from client_app.site.calibration import ROWS_FOR_OFFSETS, fit_at_site
 from client_app.site.folder import RUN_ID, run_ids

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from client_app.lazy_inputs import inputs_of
-from client_app.protocol import Agreement
+from client_app.protocol.requests import Agreement
 from client_app.site.calibration import fit_at_site
 from client_app.site.own_parts import agreement_alone
 from client_app.site.periods import Periods

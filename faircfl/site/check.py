@@ -9,7 +9,7 @@ from pathlib import Path
 
 from client_app.app import remote_app
 from client_app.hosted import site_client
-from client_app.protocol import SiteTask
+from client_app.protocol.requests import SiteTask
 from client_app.site import policy_file, split_key
 from client_app.site.approval import approved_task
 from client_app.site.log import Entry, read_entries

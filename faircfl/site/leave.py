@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from client_app.protocol import Receipt
+from client_app.protocol.requests import Receipt
 from client_app.site.folder import run_ids
 from client_app.site.leaving import MARK_FILE, mark_as_left, stored_receipt
 from continual.data.names import printable

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from client_app.protocol import Receipt
+from client_app.protocol.requests import Receipt
 from continual.runtime.storage import write_atomically
 from faircfl.core.superlink_mark import is_under_forgetful_superlink
 from server_app.store.records import Removal, Removals, read_record, record_bytes

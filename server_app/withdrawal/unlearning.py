@@ -6,7 +6,7 @@ from pathlib import Path
 
 from client_app.hosted import HostedClients
 from client_app.jobs import first_job
-from client_app.protocol import Agreement
+from client_app.protocol.requests import Agreement
 from continual.building import make_setup, method_of
 from continual.data.names import listed
 from continual.data.tables.hashed.categories import (

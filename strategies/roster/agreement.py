@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from client_app.protocol import Agreement, Hello, Presence
+from client_app.protocol.replies import Hello, Presence
+from client_app.protocol.requests import Agreement
 from continual.data.names import spelling_key
 from continual.data.pixels import depth_mismatch
 from continual.data.scaling import Moments, combine_moments, public_scaling

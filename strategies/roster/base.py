@@ -5,18 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from client_app.protocol import (
-    Agreement,
-    Hello,
-    PartitionRow,
-    Presence,
-    Progress,
-    Refusal,
-    Request,
-    Revision,
-    RollCallRequest,
-    SiteTask,
-)
+from client_app.protocol.replies import Hello, PartitionRow, Presence, Refusal, Revision
+from client_app.protocol.requests import Agreement, Progress, Request, RollCallRequest, SiteTask
 from continual.data.scaling import check_moments
 from continual.state import State
 from faircfl.config.schema import Config

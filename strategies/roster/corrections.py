@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from client_app.protocol import Presence, Revision
+from client_app.protocol.replies import Presence, Revision
 from continual.data.names import listed
 from strategies.federation_state import Member
 

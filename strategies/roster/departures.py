@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from client_app.protocol import Receipt, Refusal
+from client_app.protocol.replies import Refusal
+from client_app.protocol.requests import Receipt
 from strategies.exchange import Delivery
 from strategies.federation_state import Member
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from client_app.protocol import FailureKind
+from client_app.protocol.replies import FailureKind
 from strategies.round import Round, Stage
 
 

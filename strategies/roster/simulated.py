@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 
-from client_app.protocol import Agreement, Hello, HelloRequest, PartitionRow
+from client_app.protocol.replies import Hello, PartitionRow
+from client_app.protocol.requests import Agreement, HelloRequest
 from continual.data.history import gone_periods
 from continual.data.scaling import without_hindsight
 from continual.data.tables.hashed.categories import merged_categories, missing_categories

@@ -5,19 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from client_app.protocol import (
+from client_app.protocol.replies import EvaluationReply, Hello, PartitionRow, Presence, Refusal
+from client_app.protocol.requests import (
     Agreement,
-    EvaluationReply,
-    Hello,
     HelloRequest,
     ModelRequest,
     NoticeRequest,
-    PartitionRow,
-    Presence,
     Progress,
     Receipt,
     ReceiptRequest,
-    Refusal,
 )
 from continual.state import State
 from faircfl.core.errors import UserError

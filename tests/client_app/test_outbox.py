@@ -7,9 +7,11 @@ from clinics import RIDGE, save_site
 from network import RealSites, run_on, site
 from pydantic import create_model
 
-from client_app import outbox, protocol, wire
+from client_app import outbox, wire
 from client_app.policy import Policy
-from client_app.protocol import (
+from client_app.protocol import replies
+from client_app.protocol.fields import Model
+from client_app.protocol.replies import (
     Counts,
     Evaluation,
     EvaluationReply,
@@ -28,30 +30,16 @@ AT_SITE, IN_SIMULATION = Policy(5, True, SCHEMA), Policy(5, is_real_site=False)
 SITES = [*RIDGE, "data=sites", "data.label=ill", "scenario.clients=1", "scenario.tasks=1"]
 
 
-SENT_BY_THE_SERVER = (
-    protocol.Request,
-    protocol.Agreement,
-    protocol.Progress,
-    protocol.Receipt,
-    protocol.Simulation,
-    protocol.SiteTask,
-    protocol.Turn,
-    protocol.Wanted,
-)
-# Any type that is added to the protocol counts as a node's, until it is listed above.
+# Any type that is added among the replies counts.
 SENT_BY_A_NODE = [
     Spec,
     *(
         kind
-        for kind in vars(protocol).values()
-        if isinstance(kind, type) and issubclass(kind, protocol.Model)
-        if kind is not protocol.Model
-        and "[" not in kind.__name__
-        and not issubclass(kind, SENT_BY_THE_SERVER)
+        for kind in vars(replies).values()
+        if isinstance(kind, type) and issubclass(kind, Model)
+        if kind.__module__ == replies.__name__ and "[" not in kind.__name__
     ),
 ]
-
-
 NORTH = outbox.Sender("north", lambda *entry: None)
 
 

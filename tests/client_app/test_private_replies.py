@@ -10,7 +10,7 @@ from clinics import RIDGE, save_site, visits
 from network import RealSites, run_on, schema_of, site
 from support import records
 
-from client_app.protocol import TrainRequest
+from client_app.protocol.requests import TrainRequest
 from continual.data.scaling import prepare_inputs
 from continual.data.schema.file import read_schema
 from continual.data.schema.layout import Layout

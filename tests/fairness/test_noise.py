@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from held_out import LABELS, Rows
 
-from client_app.protocol import NoisyPeriod, NoisyValues
+from client_app.protocol.replies import NoisyPeriod, NoisyValues
 from continual.privacy.score_shares import AT_AGE, TOTALS
 from fairness import LogError, Tracker, audit, format_rows, parse_log, replay
 from fairness.log import NoisyGroupRow, NoisyRow, log_header

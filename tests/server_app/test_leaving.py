@@ -13,12 +13,7 @@ from support import records, status
 
 import faircfl
 from client_app import joined_arrays, wire
-from client_app.protocol import (
-    EvaluateRequest,
-    ModelRequest,
-    ReceiptRequest,
-    TrainRequest,
-)
+from client_app.protocol.requests import EvaluateRequest, ModelRequest, ReceiptRequest, TrainRequest
 from client_app.site.leaving import mark_as_left, stored_receipt
 from continual.runtime.storage import load_state
 from faircfl.cli import main

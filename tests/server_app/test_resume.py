@@ -18,7 +18,7 @@ from network import run_on, tampered
 from support import SMALL, TINY, merged, outcome, records, run, status, stop_at
 
 import faircfl
-from client_app.protocol import TrainRequest
+from client_app.protocol.requests import TrainRequest
 from faircfl.cli import main
 from faircfl.core.errors import Diverged, UserError
 from server_app.store.run_folder import locked

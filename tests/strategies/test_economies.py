@@ -18,7 +18,8 @@ from support import config_of, outcome, records, run, status
 
 import faircfl
 from client_app.joined_arrays import JOINED
-from client_app.protocol import (
+from client_app.protocol.fields import own_key
+from client_app.protocol.requests import (
     CalibrateRequest,
     EvaluateRequest,
     HelloRequest,
@@ -26,7 +27,6 @@ from client_app.protocol import (
     RollCallRequest,
     SiteTask,
     TrainRequest,
-    own_key,
 )
 from continual.runtime import fallbacks, memory
 from faircfl import UserError

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from support import run
 
 import faircfl
-from client_app.protocol import Presence, TrainRequest
+from client_app.protocol.replies import Presence
+from client_app.protocol.requests import TrainRequest
 from faircfl.core.errors import UserError
 
 AT_ONCE = ["faults.max_skipped=1", "faults.retries=0"]

@@ -11,7 +11,7 @@ from network import RealSites, run_on as run_on_grid, site, tampered
 from support import config_of, records, run, status, stop_at
 
 import faircfl
-from client_app.protocol import TrainRequest
+from client_app.protocol.requests import TrainRequest
 from faircfl import Pick, Selector
 from strategies.every_task import REASON, with_every_task
 

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 from flwr.app import Message
 
 from client_app import wire
-from client_app.protocol import Acknowledgement, NoticeRequest
+from client_app.protocol.replies import Acknowledgement
+from client_app.protocol.requests import NoticeRequest
 from server_app.flower_internals import LocalGrid
 from strategies import exchange
 

@@ -13,14 +13,9 @@ from network import RealSites, resume_on, run_on, simulated, site, tampered
 from support import outcome, records, run, status
 
 import faircfl
-from client_app.protocol import (
-    EvaluateRequest,
-    Failure,
-    Refusal,
-    RollCallRequest,
-    TrainRequest,
-    own_key,
-)
+from client_app.protocol.fields import own_key
+from client_app.protocol.replies import Failure, Refusal
+from client_app.protocol.requests import EvaluateRequest, RollCallRequest, TrainRequest
 from client_app.wire import Packer
 from faircfl import UserError, read_log
 

@@ -18,15 +18,15 @@ from client_app import wire
 from client_app.noisy_scorer import scores_row_by_row
 from client_app.outbox import Withheld, apply_rules
 from client_app.policy import Policy
-from client_app.protocol import (
+from client_app.protocol.replies import (
     Counts,
     Evaluation,
     Margins,
     NoisyPeriod,
     NoisyScores,
     NoisyValues,
-    Wanted,
 )
+from client_app.protocol.requests import Wanted
 from continual.data.types import Spec
 from continual.methods.base import CPU, BadUpdate
 from continual.privacy.score_shares import AT_AGE, TOTALS

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from support import config_of
 
-from client_app.protocol import Agreement, Revision
+from client_app.protocol.replies import Revision
+from client_app.protocol.requests import Agreement
 from continual.data.types import Scaling, Spec
 from continual.privacy.score_shares import AT_AGE, FINAL, SHARES
 from strategies.federation_state import FederationState, Member

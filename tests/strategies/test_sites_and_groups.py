@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score, precision_score, recall_sco
 from support import SMALL, config_of, outcome, records, run
 
 import faircfl
-from client_app.protocol import EvaluateRequest
+from client_app.protocol.requests import EvaluateRequest
 from continual.data.scaling import prepare_inputs
 from continual.data.scenario.parts import groups_of
 from faircfl.cli import main

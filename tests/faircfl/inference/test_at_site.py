@@ -15,7 +15,7 @@ from network import RealSites, passing, run_on, site, write_policy
 
 import faircfl
 from client_app import wire
-from client_app.protocol import ModelRequest
+from client_app.protocol.requests import ModelRequest
 from client_app.site.log import read_entries
 from client_app.site.periods import Periods
 from continual.runtime.storage import load_state, save_state

@@ -11,7 +11,7 @@ from sklearn import metrics
 from support import records, run, write
 
 import faircfl
-from client_app.protocol import CalibrateRequest, PreviewRequest
+from client_app.protocol.requests import CalibrateRequest, PreviewRequest
 from continual.data.readers.table import Table
 from faircfl.cli import main
 from faircfl.core.errors import UserError

@@ -12,7 +12,7 @@ from clinics import run_on as simulate, save_site, table_of, visits
 from network import RealSites, resume_on, run_on, schema_of, site
 from scipy.optimize import brentq
 
-from client_app.protocol import Presence, Revision
+from client_app.protocol.replies import Presence, Revision
 from client_app.site.spent import charges_in_run
 from continual.privacy.spending import Charge, add_up, composed_epsilon
 from faircfl import load_study

@@ -8,7 +8,7 @@ from PIL import Image
 from support import config_of
 
 from client_app.hosted import site_client
-from client_app.protocol import SiteTask
+from client_app.protocol.requests import SiteTask
 from client_app.site.policy_file import PolicyFile
 from client_app.site.settings import Site
 from continual.data.encoders.cache import PART_SIZE
