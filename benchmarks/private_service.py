@@ -114,7 +114,7 @@ def _describe(federation: LocalFederation, root: Path) -> None:
     run = StoredRun.open(root / "run")
     failures = [(each["round"], f["stage"]) for each in run.rounds() for f in each["failures"]]
     print(f"{run.status.round} rounds, {run.status.model} models, failures: {failures}")
-    words = []
+    nodes = []
     for site in SITES:
         folder, sent = federation.site_folder(site), _sums_sent(federation, site)
         charges, repeats = charges_of(folder), [each for each in sent.values() if each[1:]]
@@ -129,5 +129,5 @@ def _describe(federation: LocalFederation, root: Path) -> None:
             f"at most {most:.1%} was drawn; {len(repeats)} sent again, "
             f"{sum(len(set(each)) == 1 for each in repeats)} of them with the same bytes"
         )
-        words += [site, str(root / "sites" / site), str(folder)]
-    score_coverage.main(str(run.path), *words)
+        nodes.append({"name": site, "data-path": root / "sites" / site, "state-dir": folder})
+    score_coverage.print_coverage(run.path, nodes)

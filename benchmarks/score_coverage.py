@@ -1,11 +1,8 @@
 """This check compares a private real run's intervals with the exact accuracies at its sites.
 
-    python -m benchmarks.score_coverage RUN NAME DATA_PATH STATE_DIR [NAME DATA_PATH STATE_DIR ...]
-
 It needs the sites' own folders, as they were during the run, and spends none of their budget.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -84,11 +81,9 @@ def _exact(folder: Path, site: Site, due: pd.DataFrame) -> Iterator[tuple[str, i
                 yield site.name, period, round_, float(np.average(right, weights=weights))
 
 
-def main(folder: str, *words: str) -> None:
+def print_coverage(folder: Path, nodes: Sequence[NodeConfig]) -> None:
     """Print how often the intervals cover the exact accuracies, and how wide they are."""
-    keys = ("name", "data-path", "state-dir")
-    nodes = [dict(zip(keys, words[at : at + 3], strict=True)) for at in range(0, len(words), 3)]
-    table = scorings(Path(folder), nodes)
+    table = scorings(folder, nodes)
     first = table.drop_duplicates(["client", "period"])
     for name, rows in (("all scorings", table), ("each period's first", first)):
         width = 100 * (rows["high"] - rows["low"]).median()
@@ -97,14 +92,10 @@ def main(folder: str, *words: str) -> None:
         )
     last = table.drop_duplicates(["client", "period"], keep="last")
     exact = last.groupby("client")["exact"].mean()
-    intervals = audit(StoredRun.open(Path(folder)).log()).intervals
+    intervals = audit(StoredRun.open(folder).log()).intervals
     assert intervals is not None
     for name, value, (low, high) in [
         ("average accuracy", exact.mean(), intervals.figures["average_accuracy"]),
         *((name, exact[name], intervals.client_accuracy[str(name)]) for name in exact.index),
     ]:
         print(f"{name}: exactly {value:.1%}, with the interval {low:.1%} to {high:.1%}")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
