@@ -101,13 +101,14 @@ def _contents(sent: Response) -> Iterator[str]:
 def _answer_phrase(answer: object) -> str:
     match answer:
         case Presence():
+            how = ", by noisy counts" if answer.epsilon else ""
             return (
                 f"that it is in period {answer.period or answer.task}, with {answer.samples} "
-                f"training samples of the labels {listed(answer.labels)}"
+                f"training samples of the labels {listed(answer.labels)}{how}"
             )
         case Training():
             arrays = [f"{name} ({each.size:,})" for name, each in answer.update.arrays.items()]
-            return f"an update with the numbers {listed(arrays, 6)}" if arrays else "no update"
+            return f"an update with the numbers {listed(arrays)}" if arrays else "no update"
         case Counts():
             by_group = " and group" if answer.groups else ""
             return f"counts of correct answers, by class{by_group}"
