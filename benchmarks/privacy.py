@@ -40,7 +40,7 @@ def main(emnist: list[str], tables: str, output: str) -> None:
 def jobs(emnist: list[str], tables: str) -> dict[str, list[str]]:
     """Return the overrides of each line of the plot, by its name."""
     found = {
-        "EMNIST, replay": ["experiment=replay", "data=emnist", *emnist],
+        "EMNIST, replay": ["experiment=replay", "sweeps=[]", "data=emnist", *emnist],
         "EMNIST, ridge": ["experiment=recommended", "data=emnist", *emnist],
     }
     for table, name in (("heart", "Heart"), ("nass", "NASS"), ("portal", "Portal")):
