@@ -26,6 +26,8 @@ from continual.runtime.storage import load_state
 SITES = [*RIDGE, "data=sites", "scenario.tasks=1"]
 KEY = b"d" * 32  # by which the patients below are training rows
 
+pytestmark = pytest.mark.entropy  # these tests put their own noise in the system's place
+
 
 def noise_alone(self, values, sensitivity, rho):
     rng = np.random.default_rng(np.size(values))

@@ -42,7 +42,8 @@ def test_it_starts_once_and_leaves_no_process_behind(tmp_path, capsys):
         stop_processes([service.process])
     assert len(started) > 3
     assert living(started) == []
-    assert "data=sites scenario.clients=1 scenario.clients_per_round=1" in service.output
+    settings = ("data=sites scenario.clients=1", "schema.yaml", "scenario.clients_per_round=1")
+    assert all(each in service.output.partition("flwr run")[2] for each in settings)
     assert [stat.S_IMODE(key.stat().st_mode) for key in folder.rglob("*.key")] == [0o600, 0o600]
     assert [mode_of(path) for path in (folder, *folder.glob("*/"))] == [0o700] * 4
     assert mode_of(folder / "server/superlink.db") == 0o600

@@ -10,11 +10,10 @@ from remains import chunks_of, holders
 from support import status, write
 
 from client_app.site.log import read_entries
-from client_app.site.policy_file import PolicyFile
 from continual.runtime.storage import load_state
 from faircfl.cli import main
 from faircfl.federation import superlink
-from faircfl.federation.local import LocalFederation
+from faircfl.federation.local import AS_SIMULATED, LocalFederation
 
 MARKERS = {place: f"Zq7{place}" for place in ("cell", "header", "exception")}
 PLUGIN = """
@@ -45,7 +44,7 @@ def federation(tmp_path, monkeypatch):
         save_site(tmp_path / "sites", site, 1)
     schema_of([tmp_path / "sites"], tmp_path / "schema.yaml", "data.label=ill")
     for site in "ab":
-        policy = PolicyFile(exact=True, classes=["blurting.Blurting"])
+        policy = AS_SIMULATED.model_copy(update={"classes": ["blurting.Blurting"]})
         federation.approve(site, tmp_path / "schema.yaml", policy)
     try:
         with monkeypatch.context() as patch:

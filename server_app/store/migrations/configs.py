@@ -156,7 +156,7 @@ def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
     config, replaced = dict(config), []
     notices, to_fit = config.pop("notices", []), config.pop("to_fit", {})
     config.pop("column_kinds", None)  # the model's inputs show them
-    config["privacy"] = {"epsilon": None, "exact": False}  # no noise was added
+    config.setdefault("privacy", {"epsilon": None, "exact": False})  # no noise was added
     if config.pop("reader_version", 2) == 1 and has_played:
         replaced.append(OLD_READER)
     if isinstance(config.get("scenario"), dict):
