@@ -38,6 +38,8 @@ def test_the_run_outlasts_a_killed_node_a_late_one_new_data_and_a_killed_server(
         federation.flwr("run", str(ROOT), run_config([*overrides, f"output={run}"]))
 
         wait_for_round(1)
+        node = federation.nodes[killed]
+        wait_until(lambda: node.output.count("Receiving: train") == 2, "its second turn")
         federation.stop_nodes([killed], grace=0)
         federation.start_node(late)
 
