@@ -21,11 +21,12 @@ from continual.calibration import Calibration
 from continual.data.scenario.parts import persons_of
 from continual.prediction import best_classes
 from continual.privacy.clipping import unit_weights
+from continual.runtime.numbered_models import model_numbers, model_path
 from continual.state import State
 from fairness import audit
 from fairness.noise import estimate, sum_counts
 from server_app.opening import stored_config
-from server_app.store.models import model_numbers, model_path, read_model
+from server_app.store.models import read_model
 from server_app.store.stored_run import StoredRun
 from server_app.table_rules import stored_rules
 

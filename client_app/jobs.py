@@ -31,9 +31,9 @@ def first_job(
 
     Under privacy it holds no real row, but only what follows from the task's noisy sums.
     """
+    parts = parts_to_train_on(clients, client, task)
     if clients.budget is None:
-        return exact_job(clients, method, setup, agreement, client, task)
-    parts = _parts_of(clients, client, task)
+        return exact_job(parts, method, setup, agreement, client, task)
     account = clients.budget.account(client, task, parts)
     numbers = {place: agreement.labels.index(name) for place, name in enumerate(account.labels)}
     sums = NoisySums.of(released_sums(account, parts, clients.spec)).renumbered(numbers)
@@ -58,15 +58,9 @@ def first_job(
 
 
 def exact_job(
-    clients: HostedClients,
-    method: Method,
-    setup: Setup,
-    agreement: Agreement,
-    client: str,
-    task: int,
+    parts: Task, method: Method, setup: Setup, agreement: Agreement, client: str, task: int
 ) -> Job:
-    """Return a job with a task's real rows. Under privacy, only `fit_personal` may get it."""
-    parts = _parts_of(clients, client, task)
+    """Return a job with a task's real rows. Under privacy, nothing that it gives may be sent."""
     classes = [agreement.labels.index(part.label) for part in parts]
     counts = [part.count("train") for part in parts]
     x = inputs_of(parts, "train", setup, agreement.scaling, method.only_slices_inputs)
@@ -85,7 +79,8 @@ def exact_job(
     )
 
 
-def _parts_of(clients: HostedClients, client: str, task: int) -> Task:
+def parts_to_train_on(clients: HostedClients, client: str, task: int) -> Task:
+    """Return a client's task, or raise a `UserError` if its data has been deleted."""
     if not (parts := clients.task(client, task)):
         raise UserError(f"the data of task {task} of {client} has been deleted")
     return parts

@@ -12,7 +12,7 @@ import numpy as np
 
 from client_app.evaluator import Evaluator
 from client_app.hosted import HostedClients, require_data_to_stay
-from client_app.jobs import exact_job, first_job
+from client_app.jobs import exact_job, first_job, parts_to_train_on
 from client_app.noisy_scorer import NoisyScorer, Scores, scores_row_by_row
 from client_app.protocol.fields import Model
 from client_app.protocol.replies import (
@@ -197,7 +197,8 @@ class Learner:
         turn, method = request.clients[client], self._method
         before = self._stored_state(reply, client, turn)
         try:
-            job = exact_job(self._clients, method, setup, request.agreement, client, turn.task)
+            parts = parts_to_train_on(self._clients, client, turn.task)
+            job = exact_job(parts, method, setup, request.agreement, client, turn.task)
             job = replace(job, round=request.round, corrects=turn.corrects, state=before)
             with method.seeded(setup, "personal", request.round, client):
                 return method.fit_personal(setup, job)

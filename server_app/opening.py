@@ -12,6 +12,7 @@ from continual.data.fitting import ScenarioFitter
 from continual.data.tables.rules import TableRules
 from continual.data.types import Streams
 from continual.precision import with_settled_precision
+from continual.runtime.numbered_models import model_numbers
 from faircfl.config import plugins
 from faircfl.config.compose import validate
 from faircfl.config.overrides import by_key, parse
@@ -25,7 +26,6 @@ from server_app.store.checkpoints import Checkpoints
 from server_app.store.creation import create_folder, require_unused
 from server_app.store.data_record import record_of, save_data_record, stamp_of, stored_data_record
 from server_app.store.migrations.readers import explaining_new_reader
-from server_app.store.models import model_numbers
 from server_app.store.pruning import prune
 from server_app.store.run_folder import locked
 from server_app.store.status_file import write_status

@@ -14,6 +14,7 @@ from client_app.out_of_memory import explaining_memory
 from client_app.protocol.replies import PartitionRow
 from client_app.protocol.requests import SiteTask
 from continual.building import method_of
+from continual.runtime.numbered_models import model_numbers
 from continual.runtime.storage import Writer
 from continual.state import State
 from faircfl.config.digests import code_digests
@@ -24,7 +25,7 @@ from server_app.results.final import final_results
 from server_app.results.run_results import Results
 from server_app.store.code_record import record_code
 from server_app.store.data_record import save_data_record, stored_data_record
-from server_app.store.models import MODEL_FILE, model_numbers, newest_model, publish, read_model
+from server_app.store.models import MODEL_FILE, newest_model, publish, read_model
 from server_app.store.partition import partition_rows
 from server_app.store.pruning import prune
 from server_app.store.records import RunDescription, read_record

@@ -55,7 +55,7 @@ def stored_rules(config: Config, simulated: bool) -> TableRules:
 
 def save_schema(folder: Path, rules: TableRules) -> None:
     """Write the run's schema for people to read. A table's run goes by its checkpoint's."""
-    if schema := rules.layout.schema if rules.layout else rules.stated:
+    if schema := rules.schema:
         write_atomically(folder / SCHEMA_FILE, schema_text(schema).encode())
 
 

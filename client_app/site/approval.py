@@ -29,11 +29,11 @@ def approved_task(task: SiteTask, site: Site) -> SiteTask:
     _require_listed_plugins(task, site)
     schema = _approved_schema(task.tables, site)
     _require_roles_of(schema, task)
-    epsilon = task.epsilon and min(task.epsilon, site.policy.epsilon)
+    epsilon = None if task.epsilon is None else min(task.epsilon, site.policy.epsilon)
     data = _data_options(task.data, schema, site)
     if not task.tables.hashed:
         data = _with_kinds_of(schema, data)
-    if epsilon:  # a refusal of names that look alike must not be the server's to switch
+    if epsilon:  # or the server could switch this to learn whether two names look alike
         data["exact_names"] = True
     return task.model_copy(
         update={
@@ -112,7 +112,7 @@ def _require_listed_plugins(task: SiteTask, site: Site) -> None:
 def _approved_schema(rules: TableRules, site: Site) -> Schema:
     """Return the approved schema that the run uses. For a run that has none, it is the newest."""
     approved = site.approved_schemas()
-    asked = rules.layout.schema if rules.layout else rules.stated
+    asked = rules.schema
     if asked is not None and asked not in approved:
         raise SiteError(
             "schema",

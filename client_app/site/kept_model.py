@@ -11,6 +11,7 @@ from client_app.site.run_record import SiteRun
 from continual.calibration import Calibration
 from continual.data.names import printable
 from continual.data.types import Spec
+from continual.runtime.numbered_models import model_path
 from continual.runtime.storage import (
     StateStore,
     UnreadableState,
@@ -23,20 +24,9 @@ from continual.runtime.storage import (
 from continual.state import State, first_non_finite
 from faircfl.core.errors import UserError
 
-MODELS_FOLDER = "models"
 OWN_PARTS_FOLDER = "own-parts"  # each model's personal state, and the calibrations fitted here
 
 _CALIBRATIONS = TypeAdapter(dict[Owner, Calibration])
-
-
-def model_path(run_folder: Path, number: int) -> Path:
-    return run_folder / MODELS_FOLDER / f"{number:06d}.safetensors"
-
-
-def kept_numbers(run_folder: Path) -> list[int]:
-    """Return the numbers of the models that a site has of a run, oldest first."""
-    names = (path.stem for path in (run_folder / MODELS_FOLDER).glob("*.safetensors"))
-    return sorted(int(name) for name in names if name.isdecimal())
 
 
 def delete_own_parts(run_folder: Path, number: int) -> None:

@@ -6,12 +6,13 @@ from pathlib import Path
 from client_app.protocol.replies import Failure
 from client_app.protocol.requests import ModelRequest
 from client_app.site.approval import approved_task
-from client_app.site.kept_model import KeptModel, delete_own_parts, model_path
+from client_app.site.kept_model import KeptModel, delete_own_parts
 from client_app.site.log import Entry, append_entries
 from client_app.site.run_record import SiteRun
 from client_app.site.settings import Site
 from client_app.site.split_key import SplitKey
 from continual.data.names import printable
+from continual.runtime.numbered_models import model_path
 from continual.runtime.storage import UnreadableState, load_state, save_state
 from continual.state import State
 

@@ -8,6 +8,7 @@ from client_app.hosted import CLIENTS_FOLDER
 from client_app.protocol.fields import Owner
 from client_app.site.model_file import ModelFile
 from continual.data.names import listed
+from continual.runtime.numbered_models import model_numbers, model_path
 from continual.runtime.storage import StateStore, UnreadableState, Writer
 from continual.state import State
 from faircfl.core.errors import UserError
@@ -15,7 +16,7 @@ from faircfl.core.notes import Note, warning
 from faircfl.inference.scorer import Scorer
 from fairness.bins import usual_positive
 from server_app.opening import stored_config
-from server_app.store.models import MODEL_FILE, model_numbers, model_path, read_model
+from server_app.store.models import MODEL_FILE, read_model
 from server_app.store.records import Status
 from server_app.store.stored_run import StoredRun, last_status
 from server_app.trust.gate import FOR_PREDICTING

@@ -13,10 +13,11 @@ from client_app.protocol.fields import Owner
 from client_app.site import log, policy_file
 from client_app.site.calibration import ROWS_FOR_OFFSETS, fit_at_site
 from client_app.site.folder import RUN_ID, run_ids
-from client_app.site.kept_model import KeptModel, kept_numbers, model_path
+from client_app.site.kept_model import KeptModel
 from client_app.site.periods import Periods
 from continual.calibration import Calibration
 from continual.data.names import listed
+from continual.runtime.numbered_models import model_numbers, model_path
 from continual.runtime.storage import UnreadableState
 from continual.state import State
 from faircfl.core.errors import UserError
@@ -59,7 +60,7 @@ class SiteOrigin:
         objects: Mapping[str, object],
     ) -> None:
         run_folder, *others = _runs_with_models(folder)
-        numbers = kept_numbers(run_folder)
+        numbers = model_numbers(run_folder)
         if number is not None and number not in numbers:
             raise UserError(f"{run_folder} has no model {number}. It has: {listed(numbers[::-1])}")
         self.kept = kept = KeptModel(run_folder, number or numbers[-1])
@@ -156,7 +157,7 @@ def _runs_with_models(folder: Path) -> list[Path]:
     arrivals = {
         run: model_path(run, numbers[-1]).stat().st_mtime_ns
         for run in runs
-        if (numbers := kept_numbers(run))
+        if (numbers := model_numbers(run))
     }
     if not arrivals:
         raise UserError(

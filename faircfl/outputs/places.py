@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from client_app.hosted import CLIENTS_FOLDER
+from continual.runtime.numbered_models import MODELS_FOLDER
 from faircfl.config.compose import absolute
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
@@ -10,7 +11,6 @@ from faircfl.core.errors import UserError
 from faircfl.outputs.report_files import REPORT_ENTRIES
 from server_app.store import stored_run
 from server_app.store.checkpoints import CHECKPOINTS_FOLDER, MEMORY_FOLDER
-from server_app.store.models import MODELS_FOLDER
 from server_app.table_rules import SCHEMA_FILE
 
 # A run may write or clear these at any time, so they are its own even while they do not exist.

@@ -4,20 +4,12 @@ import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
-import numpy as np
-import torch
-
-from client_app.lazy_inputs import inputs_of
-from client_app.protocol.requests import Agreement
+from client_app.jobs import exact_job
 from client_app.site.calibration import fit_at_site
 from client_app.site.own_parts import agreement_alone
 from client_app.site.periods import Periods
-from continual.data.scenario.parts import groups_of
-from continual.data.types import Task
 from continual.methods.alone import Alone
-from continual.methods.base import Job, Method, Setup
 from continual.runtime.devices import limit_threads
 from continual.runtime.storage import StateStore, Writer
 from continual.state import State
@@ -51,8 +43,10 @@ def train_alone(run: FinishedRun, periods: Periods) -> Scorer:
         schedule = [n for n in taught for _ in range(1 if method.learns_in_one_turn else turns)]
         try:
             for round_, number in enumerate(schedule, 1):
-                job = _job(str(run.site), number, periods.tasks[number], method, setup, agreement)
-                [trained] = method.train_together(setup, [replace(job, round=round_, state=own)])
+                parts = [part for part in periods.tasks[number] if part.count("train")]
+                job = exact_job(parts, method, setup, agreement, str(run.site), number)
+                job = replace(job, round=round_, known=(), state=own)
+                [trained] = method.train_together(setup, [job])
                 if isinstance(trained, Exception):
                     raise UserError(str(trained) or type(trained).__name__)
                 own = trained.state
@@ -61,26 +55,3 @@ def train_alone(run: FinishedRun, periods: Periods) -> Scorer:
     agreement, predictor = agreement_alone(agreement, own), method.predictor(setup, State(), own)
     calibration = fit_at_site(method.method, setup, predictor, agreement, periods)
     return Scorer(agreement, setup, method, predictor, calibration)
-
-
-def _job(
-    site: str, number: int, task: Task, method: Method, setup: Setup, agreement: Agreement
-) -> Job:
-    """Return the first round's job on a period's real training rows."""
-    parts = [part for part in task if part.count("train")]
-    classes = [agreement.labels.index(part.label) for part in parts]
-    x = inputs_of(parts, "train", setup, agreement.scaling, method.only_slices_inputs)
-    y = np.repeat(classes, [part.count("train") for part in parts])
-    return Job(
-        client=site,
-        round=1,
-        task=number,
-        x=cast(torch.Tensor, x),
-        y=torch.from_numpy(y).to(setup.device),
-        classes=tuple(sorted(classes)),
-        known=(),
-        shared=State(),
-        instructions=State(),
-        state=State(),
-        groups=np.concatenate([groups_of(p, "train") for p in parts]) if setup.grouped else None,
-    )

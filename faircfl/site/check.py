@@ -3,7 +3,6 @@
 import argparse
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,18 +52,15 @@ def main(args: argparse.Namespace) -> int:
     # What the rehearsal makes of the data stays as private as the site's own folder.
     with tempfile.TemporaryDirectory(prefix=".check-", dir=folder) as name:
         run = begin(_plan(site, Path(name), args.overrides), simulated=False)
-        _check_files(run.task, site)
+        task = approved_task(run.task, site)
+        _check_files(task, site)
         sent = _rehearse(run, _copy_of(site, Path(name, "site")))
-    privacy = f"with noise for ε = {epsilon:g}" if (epsilon := _epsilon(run, site)) else "exact"
+    privacy = f"with noise for ε = {task.epsilon:g}" if task.epsilon else "exact"
     print(f"\nUnder method={run.config.method['name']}, {privacy}, its first period would send:")
     for entry in sent:
         print(printable(f"  {entry.request}, {size_text(entry.bytes or 0)}: {entry.text}"))
     print("Nothing was sent, and no budget was spent. The site is ready to join.")
     return 0
-
-
-def _epsilon(run: OpenedRun, site: Site) -> float | None:
-    return approved_task(run.task, site).epsilon
 
 
 def _node_config(data: Path, folder: Path) -> dict[str, str]:
@@ -91,15 +87,14 @@ def _plan(site: Site, scratch: Path, overrides: Sequence[str]) -> RunPlan:
     return compose(list({line.partition("=")[0]: line for line in lines}.values()))
 
 
-def _check_files(asked: SiteTask, site: Site) -> None:
+def _check_files(task: SiteTask, site: Site) -> None:
     """Print a line for each period, and raise a `UserError` if any cannot be used."""
-    task = approved_task(asked, site)
     clients = site_client(task, site, run="check")
     if isinstance(streams := clients.unguarded, SiteStreams):
         _refuse_unreadable_files(streams)
     print(f"Every file in {site.data} fits the schema.")
     for period in clients.tasks(NAME):
-        rows = Counter({split: sum(part.count(split) for part in period) for split in SPLITS})
+        rows = {split: sum(part.count(split) for part in period) for split in SPLITS}
         print(
             printable(
                 f"  {period_of(period)}: {rows['train']:,} rows for training, "

@@ -6,23 +6,14 @@ from typing import Any
 
 from continual.data.schema.usage import without_unused
 from continual.methods.base import Method
+from continual.runtime.numbered_models import model_path
 from continual.runtime.storage import load_state, save_state
 from continual.state import State
 from server_app.store.migrations.checkpoints import migrate_model
 from server_app.store.stored_run import last_status
 from strategies.federation_state import FederationState
 
-MODEL_FILE, MODELS_FOLDER = "model.safetensors", "models"
-
-
-def model_path(folder: Path, number: int) -> Path:
-    return folder / MODELS_FOLDER / f"{number:06d}.safetensors"
-
-
-def model_numbers(folder: Path) -> list[int]:
-    """Return the numbers of the models that are still in `models/`, oldest first."""
-    names = (path.stem for path in (folder / MODELS_FOLDER).glob("*.safetensors"))
-    return sorted(int(name) for name in names if name.isdecimal())
+MODEL_FILE = "model.safetensors"
 
 
 def read_model(folder: Path, file: Path) -> State:

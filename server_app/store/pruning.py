@@ -5,9 +5,9 @@ from pathlib import Path
 
 from client_app.hosted import CLIENTS_FOLDER
 from continual.methods.alone import MEMORY_FOLDER as ALONE_MEMORY_FOLDER
+from continual.runtime.numbered_models import model_numbers
 from continual.runtime.storage import StateStore, Writer
 from server_app.store.checkpoints import MEMORY_FOLDER
-from server_app.store.models import model_numbers
 from strategies.federation_state import FederationState
 
 

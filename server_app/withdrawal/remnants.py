@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from client_app.hosted import CLIENTS_FOLDER
+from continual.runtime.numbered_models import model_numbers, model_path
 from continual.runtime.storage import StateStore, Writer, delete_file, sync_folder
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoints
 from server_app.store.drafts import drafts
-from server_app.store.models import model_numbers, model_path
 from server_app.store.stored_run import StoredRun, samples_path
 from strategies.federation_state import FederationState
 

@@ -212,12 +212,11 @@ class Roster(ABC):
         return uncorrectable(self._federation.members[client], presence, can_correct)
 
     def _note_spending(self, client: str, presence: Presence) -> None:
-        federation, tables = self._federation, self._task.tables
+        federation, schema = self._federation, self._task.tables.schema
         if presence.epsilon is None:
             federation.has_exact_replies = True
             return
         federation.members[client].record_charges(presence, presence.epsilon)
-        schema = tables.layout.schema if tables.layout else tables.stated
         federation.person = schema.person if schema else None
         federation.rows_may_recur |= self._task.accept_duplicates
 

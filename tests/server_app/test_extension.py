@@ -30,10 +30,10 @@ from support import FEW_STEPS, merged, outcome, records, run, status, stop_at
 
 import faircfl
 from continual.data.scaling import without_hindsight
+from continual.runtime.numbered_models import model_numbers
 from continual.runtime.storage import load_state
 from faircfl.cli import main
 from faircfl.core.errors import UserError
-from server_app.store.models import model_numbers
 
 TWO_MONTHS = table_of("abc", [1, 2])
 # In the third month, a is silent and d is new.

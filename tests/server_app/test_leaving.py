@@ -15,10 +15,10 @@ import faircfl
 from client_app import joined_arrays, wire
 from client_app.protocol.requests import EvaluateRequest, ModelRequest, ReceiptRequest, TrainRequest
 from client_app.site.leaving import mark_as_left, stored_receipt
+from continual.runtime.numbered_models import model_numbers
 from continual.runtime.storage import load_state
 from faircfl.cli import main
 from faircfl.core.errors import UserError
-from server_app.store.models import model_numbers
 from server_app.store.stored_run import StoredRun
 
 SITES = [*RIDGE, "data=sites", "data.label=ill", "scenario.tasks=2"]

@@ -22,10 +22,10 @@ from clinics import (
 from support import FEW_STEPS, outcome, records, run, status, stop_at
 
 import faircfl
+from continual.runtime.numbered_models import model_numbers
 from continual.runtime.storage import load_state
 from faircfl.cli import main
 from faircfl.core.errors import UserError
-from server_app.store.models import model_numbers
 from server_app.store.run_folder import locked
 
 STAYING = table_of("ab", [1, 2])

@@ -48,6 +48,11 @@ class TableRules:
     is_private_site: bool = False
 
     @property
+    def schema(self) -> Schema | None:
+        """This is the run's schema, whoever drafted it."""
+        return self.layout.schema if self.layout else self.stated
+
+    @property
     def users_schema(self) -> Schema | None:
         """This is the run's schema, unless the run drafted it."""
         return self.layout.schema if self.layout and not self.layout.stages else None

@@ -14,12 +14,11 @@ from flwr.supercore.tls import get_client_tls_args
 from flwr.supernode.cli.flower_supernode import SuperNodeLifespanConfig
 
 from client_app.site.folder import make_site_folder_private, site_folder_of
+from faircfl.cli import BAD_INPUT
 from faircfl.core.errors import UserError
 from faircfl.federation.node.clock import Rejections
 from faircfl.federation.node.messages import MessageHandler
 from faircfl.federation.node.pace import Pace
-
-BAD_INPUT = 2  # the exit status, as of every faircfl command
 
 
 def main() -> int:
