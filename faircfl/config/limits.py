@@ -21,6 +21,9 @@ LIMITS = {
     "scenario.rounds": _ROUNDS,
     "scenario.stagger": _ROUNDS,
     "scenario.dirichlet": 10**9,
+    "scenario.class_skew": 10,
+    "scenario.samples_per_class": 10**9,
+    "scenario.size_spread": 10,
     "fairness.pair_threshold": 2,  # two changes in accuracy differ by no more
     "fairness.trend_window": _ROUNDS,
     "faults.timeout": _SECONDS,

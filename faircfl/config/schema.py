@@ -69,6 +69,14 @@ class Scenario(Section):
     dirichlet: Positive | None = None
     # With `dirichlet`, whether validation and test samples are dealt out in the same shares.
     deal_tests: bool = True
+    # How long a tail of rare classes there is. A client that draws its own classes draws each with
+    # a chance in proportion to 1 / rank ** class_skew. 0 makes all classes equally common.
+    class_skew: Weight = 0.0
+    # The training samples that the median client has of each of its classes. None divides all of a
+    # class's samples among the clients that hold it.
+    samples_per_class: Count | None = None
+    # With `samples_per_class`, the standard deviation of the logarithms of the clients' sizes.
+    size_spread: Weight = 0.0
     # The number of classes that the model has room for at first, if the data holds fewer.
     max_classes: Count | None = None
     # The chance that a simulated client is unreachable in a round.
@@ -103,6 +111,24 @@ class Scenario(Section):
             raise ValueError(
                 f"scenario.clients_per_round is {self.clients_per_round}, "
                 f"but there are only {self.clients} clients; lower it, or raise scenario.clients"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_keys_without_effect(self) -> Self:
+        if self.class_skew and (self.order != "own" or self.kind == "domain"):
+            raise ValueError(
+                "scenario.class_skew needs clients that draw their own classes, with "
+                "scenario.order=own and no scenario.kind=domain; or set it to 0"
+            )
+        if self.size_spread and self.samples_per_class is None:
+            raise ValueError(
+                "scenario.size_spread needs scenario.samples_per_class; or set it to 0"
+            )
+        if self.samples_per_class and self.dirichlet:
+            raise ValueError(
+                "scenario.samples_per_class and scenario.dirichlet both set the clients' sizes; "
+                "set one of them to null"
             )
         return self
 

@@ -1,7 +1,8 @@
 """This module deals a data set's samples out to simulated clients.
 
-The clients whose plans have a class are its holders. They divide its training samples. Each is
-tested on all of its held-out samples, unless the shares are unequal: then those are dealt too.
+The clients whose plans have a class are its holders. They divide its training samples, or each
+takes as many as its size says. Each is tested on all of the class's held-out samples, unless
+`scenario.dirichlet` makes the shares unequal: then those are dealt too.
 """
 
 from collections import defaultdict
@@ -13,6 +14,7 @@ import numpy as np
 from continual.data.names import listed
 from continual.data.scenario.parts import NO_ROWS, SPLITS, FixedStreams, IndexedPart, Rows
 from continual.data.scenario.plans import Plan, PlannedClass, keep_classes, plan_tasks
+from continual.data.scenario.sizes import rows_by_size, sizes_note
 from continual.data.splitting import rows_by_value
 from continual.data.types import Dataset, Task
 from continual.runtime.seeding import numpy_generator
@@ -59,7 +61,7 @@ def simulated_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedS
     notes = (
         *dataset.notes,
         *rare_class_notes(rare),
-        *unused_sample_notes(dataset, by_client.values()),
+        *unused_sample_notes(dataset, by_client.values(), scenario),
     )
     return FixedStreams(dataset.spec, by_client, notes)
 
@@ -102,8 +104,8 @@ def divide_class(
 ) -> dict[str, Rows]:
     """Return each holder's rows of one class, in all three splits.
 
-    If there are fewer training rows than holders, some holders are drawn to get one each, and the
-    others are missing from the result.
+    If they divide fewer training rows than there are holders, some holders are drawn to get one
+    each, and the others are missing from the result.
 
     Args:
         rows: all the rows of the class.
@@ -112,6 +114,9 @@ def divide_class(
         scenario: says how unequal the shares are.
         seed: the run's seed.
     """
+    if scenario.samples_per_class:
+        taken = rows_by_size(rows["train"], holders, name, scenario, seed)
+        return {holder: {**rows, "train": own} for holder, own in taken.items()}
     train_count = len(rows["train"])
     if train_count < len(holders):
         drawn = numpy_generator(seed, "holders", name).permutation(len(holders))[:train_count]
@@ -135,13 +140,21 @@ def rare_class_notes(names: Sequence[str]) -> list[Note]:
     return [Note(f"{cause}: {listed(names)}.")] if names else []
 
 
-def unused_sample_notes(dataset: Dataset, streams: Iterable[Sequence[Task]]) -> list[Note]:
-    """Return a warning of the training samples that are in no client's stream, if there are any."""
-    unused = np.ones(len(dataset.train.y), dtype=bool)
+def unused_sample_notes(
+    dataset: Dataset, streams: Iterable[Sequence[Task]], scenario: Scenario
+) -> list[Note]:
+    """Return a note on the training samples that no client has, if there are any.
+
+    Where the scenario sets the clients' sizes, it also tells of the samples that several have.
+    """
+    uses = np.zeros(len(dataset.train.y), dtype=np.int64)
     for task in chain.from_iterable(streams):
         for part in task:
             if isinstance(part, IndexedPart):
-                unused[part.rows["train"]] = False
+                uses[part.rows["train"]] += 1
+    if scenario.samples_per_class and dataset.train.client is None:
+        return [sizes_note(uses)]
+    unused = uses == 0
     if not unused.any():
         return []
     classes = listed(dataset.classes[i] for i in np.unique(dataset.train.y[unused]))

@@ -38,10 +38,10 @@ def plan_tasks(
     pool = _class_pool(dataset, scenario, seed)
     if clients_draw_own_classes(scenario):
         return {
-            client: _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes", client))
+            client: _first_tasks(dataset, _own_order(pool, client, scenario, seed), scenario)
             for client in clients
         }
-    common = _draw_tasks(dataset, pool, scenario, numpy_generator(seed, "classes"))
+    common = _first_tasks(dataset, numpy_generator(seed, "classes").permutation(pool), scenario)
     if scenario.repeats_classes:
         shifts = domain_shifts(dataset.spec, scenario, seed)
         common = [_shifted(common[0], shift) for shift in shifts]
@@ -69,7 +69,7 @@ def plan_held_classes(
     pool = _class_pool(dataset, scenario, seed)
     drawn = {}
     for client in held:
-        order = numpy_generator(seed, "classes", client).permutation(pool).tolist()
+        order = _own_order(pool, client, scenario, seed).tolist()
         drawn[client] = [index for index in order if index in held[client]]
     most_classes = max(1, *map(len, drawn.values()))
     size = scenario.classes_per_task
@@ -106,10 +106,19 @@ def _class_pool(dataset: Dataset, scenario: Scenario, seed: int) -> np.ndarray:
     return np.sort(numpy_generator(seed, "pool").permutation(present)[: scenario.classes])
 
 
-def _draw_tasks(
-    dataset: Dataset, pool: np.ndarray, scenario: Scenario, generator: np.random.Generator
-) -> Plan:
-    """Draw tasks that share no class. Where the labels return in every task, draw only one."""
+def _own_order(pool: np.ndarray, client: str, scenario: Scenario, seed: int) -> np.ndarray:
+    """Return the classes in the order in which a client draws them, one after the other."""
+    generator = numpy_generator(seed, "classes", client)
+    if not scenario.class_skew:
+        return generator.permutation(pool)
+    ranks = 1 + numpy_generator(seed, "class ranks").permutation(len(pool))
+    # Sorting by the logarithm of a weight plus Gumbel noise draws in proportion to the weights.
+    keys = generator.gumbel(size=len(pool)) - scenario.class_skew * np.log(ranks)
+    return pool[np.argsort(-keys)]
+
+
+def _first_tasks(dataset: Dataset, pool: np.ndarray, scenario: Scenario) -> Plan:
+    """Cut the first classes of `pool` into tasks, or into one if the labels return in each."""
     task_count = 1 if scenario.repeats_classes else scenario.tasks
     size = scenario.classes_per_task
     limit = "the data has" if scenario.classes is None else "scenario.classes allows"
@@ -124,7 +133,7 @@ def _draw_tasks(
             f"{scenario.tasks} tasks of {size} classes need {needed} classes, "
             f"but {limit} only {len(pool)}. Lower scenario.tasks or scenario.classes_per_task."
         )
-    drawn = generator.permutation(pool)[:needed].tolist()
+    drawn = pool[:needed].tolist()
     return [_planned_task(dataset, task) for task in _split_evenly(drawn, task_count)]
 
 

@@ -161,7 +161,8 @@ def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
         replaced.append(OLD_READER)
     if isinstance(config.get("scenario"), dict):
         is_study = config.get("experiment") in _STUDIES_OF_SELECTORS
-        config["scenario"] = config["scenario"] | {"learn_every_task": not is_study}
+        no_crowd = {"class_skew": 0.0, "samples_per_class": None, "size_spread": 0.0}
+        config["scenario"] = config["scenario"] | {"learn_every_task": not is_study} | no_crowd
     if _target(config, "strategy") in _OLD_SELECTORS and has_played:
         replaced.append(OLD_SELECTOR)
         # Reports group runs by this name, and must not pool the two forms of a selector.

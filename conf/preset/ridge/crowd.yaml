@@ -1,0 +1,2 @@
+# Every round brings new sums, and all rounds together bring few samples.
+features: 1024
