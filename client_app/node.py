@@ -161,7 +161,8 @@ class Node:
         return Presence(
             task=current,
             labels=labels,
-            samples=samples,
+            samples=sum(samples),
+            label_samples=samples,
             period=gone.get(current) or period_of(task),
             waiting=clients.task_count(client) - current,
             last_tick=clients.clock.last_tick(client, progress),
@@ -174,14 +175,14 @@ class Node:
             public_labels=list(clients.budget.labels) if clients.budget else [],
         )
 
-    def _labels_and_samples(self, client: str, number: int) -> tuple[list[str], int]:
-        """Return a task's labels and training samples. Under privacy, noisy counts decide both."""
+    def _labels_and_samples(self, client: str, number: int) -> tuple[list[str], list[int]]:
+        """Return a task's labels and their training samples. Under privacy both are noisy."""
         task, budget = self._clients.task(client, number), self._clients.budget
         if budget is None or not task:
-            return [part.label for part in task], sum(part.count("train") for part in task)
+            return [part.label for part in task], [part.count("train") for part in task]
         account = budget.account(client, number, task)
         counts = released_counts(account, task)
-        return [account.labels[place] for place in counts.held], counts.samples
+        return [account.labels[place] for place in counts.held], counts.held_samples
 
     def _revisions(self, client: str, history: History) -> list[Revision]:
         revisions = []
@@ -193,7 +194,7 @@ class Node:
                     number=record.revision,
                     period=record.name,
                     labels=labels,
-                    samples=samples,
+                    samples=sum(samples),
                 )
                 revisions.append(revision)
         return revisions

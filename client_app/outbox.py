@@ -190,6 +190,10 @@ def _require_large(samples: int, policy: Policy) -> int:
     return samples
 
 
+def _require_each_large(samples: Iterable[int], policy: Policy) -> list[int]:
+    return [_require_large(count, policy) for count in samples]
+
+
 def _require_large_classes(samples: Mapping[int, int], policy: Policy) -> dict[int, int]:
     return {number: _require_large(count, policy) for number, count in samples.items()}
 
@@ -256,6 +260,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "task": _unchanged,
         "labels": _require_listed_labels,
         "samples": _require_large,
+        "label_samples": _require_each_large,
         "period": _unchanged,
         "waiting": _unchanged,
         "shifted": _none_under_privacy,

@@ -101,6 +101,7 @@ _EXPORTS = {
     "strategies.round": ["RoundRecord"],
     "strategies.selectors.base": [
         "Candidate",
+        "Outcome",
         "Pick",
         "Selection",
         "SelectionContext",
@@ -110,6 +111,7 @@ _EXPORTS = {
     ],
     "strategies.selectors.baselines": ["Everyone", "Random", "RoundRobin"],
     "strategies.selectors.debt": ["Debt"],
+    "strategies.selectors.worst_off": ["WorstOff"],
     "strategies.selectors.fairfedcs": ["FairFedCs"],
     "strategies.selectors.oort": ["Oort"],
     "strategies.selectors.power_of_choice": ["PowerOfChoice"],

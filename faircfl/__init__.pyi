@@ -113,6 +113,7 @@ from strategies.callbacks import Callback as Callback, RunStart as RunStart
 from strategies.round import RoundRecord as RoundRecord
 from strategies.selectors.base import (
     Candidate as Candidate,
+    Outcome as Outcome,
     Pick as Pick,
     Selection as Selection,
     SelectionContext as SelectionContext,
@@ -136,5 +137,6 @@ from strategies.selectors.thesis import (
     LowParticipation as LowParticipation,
 )
 from strategies.selectors.ucb import Ucb as Ucb
+from strategies.selectors.worst_off import WorstOff as WorstOff
 from strategies.tracking import MLflow as MLflow, TensorBoard as TensorBoard
 from strategies.wrapper import FairnessWrapper as FairnessWrapper, class_counts as class_counts

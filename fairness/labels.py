@@ -15,7 +15,7 @@ def labels_of_classes(classes: pd.DataFrame, known: Collection[str] = ()) -> dic
     """
     known, likely = set(known), _likely_labels(classes)
     return {
-        name: _longest_label(name, known) or _longest_label(name, likely) or name
+        name: longest_label(name, known) or longest_label(name, likely) or name
         for name in classes["class"].unique()
     }
 
@@ -28,14 +28,14 @@ def _likely_labels(classes: pd.DataFrame) -> set[str]:
     meets `help@north` and `help@south` in the same task, each is a label.
     """
     names = set(classes["class"].unique())
-    originals = [name for name in names if not _longest_label(name.rpartition("@")[0], names)]
+    originals = [name for name in names if not longest_label(name.rpartition("@")[0], names)]
     stems = {name: name.partition("@")[0] or name for name in originals}
     rows = classes.assign(stem=classes["class"].map(stems)).dropna(subset="stem")
     repeated = set(rows.loc[rows.duplicated(["client", "class_task", "stem"]), "stem"])
     return {name if stem in repeated else stem for name, stem in stems.items()}
 
 
-def _longest_label(name: str, labels: Container[str]) -> str:
+def longest_label(name: str, labels: Container[str]) -> str:
     """Return the longest of `labels` that is `name`, or precedes an @ in it; "" if none does."""
     while name and name not in labels:
         name = name.rpartition("@")[0]

@@ -50,6 +50,8 @@ class Standing:
         forgetting: its forgetting in `last_round`; None if it has no earlier task.
         class_accuracy: the latest accuracy on each class that it has met.
         current_classes: the classes that belong to its current task.
+        class_total: the number of samples behind each of those accuracies.
+        class_task: the task that each class belongs to.
     """
 
     first_round: int
@@ -63,6 +65,8 @@ class Standing:
     forgetting: float | None
     class_accuracy: Mapping[str, float]
     current_classes: tuple[str, ...]
+    class_total: Mapping[str, int]
+    class_task: Mapping[str, int]
 
 
 class Tracker:
@@ -251,6 +255,8 @@ class Tracker:
             current_classes=tuple(
                 label for label, task in zip(labels, tasks, strict=True) if task == state["task"]
             ),
+            class_total=dict(zip(labels, engine.pairs["total"][pair_ids].tolist(), strict=True)),
+            class_task=dict(zip(labels, tasks, strict=True)),
         )
 
 

@@ -58,8 +58,9 @@ class Arrivals:
             if isinstance(response, Reply):
                 self.fallbacks += [(clients[0], line) for line in response.fallbacks]
         for client, answer, content in screening.answers(wave, Training, record, "train"):
-            _, task, labels, samples = self._round.training[client]
-            classes = tuple(sorted({self._labels.index(label) for label in labels}))
+            turn = self._round.training[client]
+            task, samples = turn.task, turn.samples
+            classes = tuple(sorted({self._labels.index(label) for label in turn.labels}))
             try:
                 arrays = screening.update_arrays(content, client, samples, self._limit)
                 state = State(arrays, answer.update.values)

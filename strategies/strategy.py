@@ -53,7 +53,8 @@ from strategies.roster.simulated import SimulatedRoster
 from strategies.roster.sites import SiteRoster
 from strategies.round import Round, RoundRecord
 from strategies.schedule import Schedule
-from strategies.selectors.base import Candidate, Pick, SelectionContext, Selector, checked_picks
+from strategies.selectors.base import Candidate, Outcome, Pick, SelectionContext, Selector
+from strategies.selectors.checks import checked_picks, checked_state
 from strategies.standing_evaluations import StandingEvaluations
 
 SMALLEST_WAVE = 4  # of clients whose updates are in memory together
@@ -354,6 +355,9 @@ class FairStrategy(Strategy):
             self._calibrate(round_)
         self._evaluate(round_)
         record.score(self.logs.history, self.logs.steering)
+        trained = [round_.training[client] for client in record.trained]
+        outcome = Outcome(record.round, self.logs.steering, trained)
+        self.federation.selector = checked_state(self.selector, outcome, self.federation.selector)
 
     def _evaluate(self, round_: Round) -> None:
         """Fill the round's rows. A private simulation has both noisy and exact ones."""

@@ -28,7 +28,8 @@ from fairness.figures import BUILT_IN
 from strategies.callbacks import CallbackLike, Callbacks, RunStart
 from strategies.exchange import malformed
 from strategies.round import RoundRecord, Stage
-from strategies.selectors.base import Candidate, SelectionContext, Selector, checked_picks
+from strategies.selectors.base import Candidate, Outcome, SelectionContext, Selector
+from strategies.selectors.checks import checked_picks, checked_state
 
 SCORED, STEERING = "about", "validation"  # the keys of a reply's two records
 LOG_FILE, STEERING_FILE, ROUNDS_FILE = "evaluations.csv", "validation.csv", "rounds.jsonl"
@@ -93,6 +94,7 @@ class FairnessWrapper(Strategy):
 
     Attributes:
         history: the tracker of the scored log. After a run, `history.audit()` has every figure.
+        selector_state: the selector's latest state.
     """
 
     def __init__(
@@ -121,7 +123,7 @@ class FairnessWrapper(Strategy):
             raise UserError(f"{self.output} already holds a log; choose another output")
         self._callbacks, self._seed = Callbacks(callbacks), seed
         self._record = RoundRecord(0)
-        self._selector_state: dict[str, Any] = {}
+        self.selector_state: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._reported: dict[int, dict[str, float]] = {}  # by node, when it last trained
         self._trained: set[int] = set()
@@ -165,8 +167,8 @@ class FairnessWrapper(Strategy):
             rng=numpy_generator(self._seed, "selection", server_round),
             losses=self._last_reported("train_loss", nodes.values()),
         )
-        picks, self._selector_state = checked_picks(
-            self.selector, context, self._selector_state, nodes
+        picks, self.selector_state = checked_picks(
+            self.selector, context, self.selector_state, nodes
         )
         self._record.picks = picks
         return [
@@ -218,6 +220,10 @@ class FairnessWrapper(Strategy):
         record.trained = sorted(map(self._name, self._trained))
         record.losses = self._last_reported("train_loss", self._trained)
         record.score(self.history, self._steering)
+        if self.selector:
+            trained = self._candidates({self._name(node): node for node in self._trained})
+            outcome = Outcome(record.round, self._steering, trained)
+            self.selector_state = checked_state(self.selector, outcome, self.selector_state)
         self._append(LOG_FILE, format_rows(record.rows))
         self._append(STEERING_FILE, format_rows(record.steering_rows))
         self._append(ROUNDS_FILE, json.dumps(record.as_json()) + "\n")

@@ -135,6 +135,7 @@ class Presence(Model):
     task: TaskNumber
     labels: list[Name]  # there are none if the task is `gone`
     samples: Tally  # for training
+    label_samples: list[Tally] = Field(default_factory=list)  # those of each of `labels`
     period: Name | None = None  # the task's name, where the data gives one
     waiting: Tally = 0  # the number of later tasks whose data has arrived
     shifted: Names = Field(default_factory=list)  # columns that drifted, if the task begins now
@@ -143,7 +144,7 @@ class Presence(Model):
     gone: dict[int, Name] = Field(default_factory=dict)  # periods whose data was deleted
     min_count: Annotated[Tally, Field(ge=1)] = 1
     held_back: Annotated[list[HeldBack], Field(max_length=3)] = Field(default_factory=list)
-    # Under privacy, `labels` and `samples` follow from noisy counts, and these two are set.
+    # Under privacy, the labels and samples follow from noisy counts, and these two are set.
     epsilon: Epsilon | None = None  # which the site's policy may have lowered
     public_labels: Annotated[list[Name], Field(max_length=MAX_CLASSES)] = Field(
         default_factory=list
@@ -153,6 +154,9 @@ class Presence(Model):
     def _require_sound_tasks(self) -> Self:
         if self.task not in self.gone and not (self.labels and self.samples):
             raise ValueError("a task needs labels and samples")
+        counts = self.label_samples
+        if counts and (len(counts), sum(counts)) != (len(self.labels), self.samples):
+            raise ValueError("the samples of the labels must add up to those of the task")
         if max([*self.gone, *(each.task for each in self.revisions)], default=0) > self.task:
             raise ValueError("only a task that has begun can be gone or revised")
         return self

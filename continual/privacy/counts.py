@@ -33,9 +33,14 @@ class NoisyCounts(TypedState):
         return tuple(clear.tolist()) or (int(self.counts.argmax()),)
 
     @property
+    def held_samples(self) -> list[int]:
+        """These are the numbers of rows of the held labels, each of which has at least one."""
+        return [int(count) for count in whole_counts(self.counts[list(self.held)])]
+
+    @property
     def samples(self) -> int:
-        """This is the number of rows of the held labels, each of which has at least one."""
-        return int(whole_counts(self.counts[list(self.held)]).sum())
+        """This is the number of rows of all the held labels."""
+        return sum(self.held_samples)
 
 
 def noisy_counts(

@@ -104,8 +104,8 @@ class Roster(ABC):
                 continue
             agreement.labels += new_labels(agreement, presence)
             self._note_presence(client, presence, record.round)
-            labels = tuple(presence.labels)
-            present.append(Candidate(client, presence.task, labels, presence.samples))
+            labels, by_label = tuple(presence.labels), tuple(presence.label_samples)
+            present.append(Candidate(client, presence.task, labels, presence.samples, by_label))
         record.absent = sorted(members.keys() - {each.name for each in present})
         self._health.absent = record.absent
         return present

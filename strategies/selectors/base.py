@@ -1,13 +1,12 @@
 """This module says what a selector sees and returns, and has helpers for writing one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from faircfl.core.errors import UserError
 from fairness import Standing, Tracker
 
 
@@ -19,12 +18,22 @@ class Candidate(NamedTuple):
         task: the number of its current task, from 1.
         labels: the labels of that task.
         samples: the number of its training samples in that task.
+        label_samples: how many of those have each of `labels`, if that is known. Under privacy,
+            both counts are noisy.
     """
 
     name: str
     task: int
     labels: tuple[str, ...]
     samples: int
+    label_samples: tuple[int, ...] = ()
+
+    @property
+    def samples_by_label(self) -> dict[str, float]:
+        """These are its training samples of each label. If unknown, they are taken to be equal."""
+        if self.label_samples:
+            return dict(zip(self.labels, self.label_samples, strict=True))
+        return {label: self.samples / len(self.labels) for label in self.labels}
 
 
 class Pick(NamedTuple):
@@ -58,6 +67,22 @@ class SelectionContext:
     losses: Mapping[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """An outcome is what a selector is told once a round has been scored.
+
+    Attributes:
+        round: the number of that round.
+        history: the scores up to and including it, on the data that `steer_on` names.
+        trained: the clients whose updates were used, each with the task that it trained on. They
+            differ from the picks if a client failed, or the selector was overruled.
+    """
+
+    round: int
+    history: Tracker
+    trained: Sequence[Candidate]
+
+
 class Selector(ABC):
     """This is the base of every selector. Subclass it as a frozen dataclass of options."""
 
@@ -72,28 +97,25 @@ class Selector(ABC):
 
         Args:
             context: the candidates, and how they have fared so far.
-            state: what this method returned last time, or an empty dictionary at first.
+            state: the latest state that this method or `observe` returned. At first it is empty.
 
         Returns:
             The picks, and the next state, which JSON must be able to hold.
         """
 
+    def observe(self, outcome: Outcome, state: dict[str, Any]) -> dict[str, Any]:
+        """Learn from a round that has been scored, without changing either argument.
 
-def checked_picks(
-    selector: Selector, context: SelectionContext, state: dict[str, Any], reachable: Container[str]
-) -> Selection:
-    """Call `select`, and raise `UserError` unless it returns picks that are all `reachable`."""
-    name, answer = type(selector).__name__, selector.select(context, state)
-    try:
-        picks, state = answer
-        picks = [Pick(pick.client, pick.reason) for pick in picks]
-    except (AttributeError, TypeError, ValueError):
-        raise UserError(
-            f"{name}.select must return a list of Pick and a state, not {answer!r:.200}"
-        ) from None
-    if strangers := [pick.client for pick in picks if pick.client not in reachable]:
-        raise UserError(f"{name} picked {strangers[0]!r}, which is not a candidate")
-    return picks, state
+        It is called after every round, the last one too. By default it learns nothing.
+
+        Args:
+            outcome: who trained, and how all have fared.
+            state: as for `select`. If the round could not train, its `select` is forgotten.
+
+        Returns:
+            The next state. After the last round it is the run's `selector_state`.
+        """
+        return state
 
 
 def lowest(

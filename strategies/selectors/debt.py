@@ -1,6 +1,5 @@
 """The `debt` selector favours the classes that the model serves worst, and bounds each wait."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -16,8 +15,8 @@ from strategies.selectors.base import (
     Selection,
     SelectionContext,
     Selector,
-    rounds_waited,
 )
+from strategies.selectors.waiting import Queue, in_rounds
 
 
 @dataclass(frozen=True)
@@ -55,29 +54,20 @@ class Debt(Selector):
         holdings = [_holdings(candidate, standing) for candidate, standing in pairs]
         current = _shares([now for now, _ in holdings], debt_by_class)
         earlier = _shares([before for _, before in holdings], debt_by_class)
-        waited = np.array([rounds_waited(context, s) if s else 0 for s in standings])
         untrained = np.array([_is_untrained(*pair) for pair in pairs])
 
-        limit = self.max_wait
-        if limit is None:
-            limit = 2 * math.ceil(len(candidates) / context.count)
-        due = _due(context, limit)
-        urgency = np.array([_urgency(context, s, c.name in due) for c, s in pairs], dtype=float)
+        queue = Queue(context, self.max_wait)
         ties, picks = context.rng.random(len(candidates)), []
         for _ in range(min(context.count, len(candidates))):
             current_debt, earlier_debt = current @ debts, earlier @ debts
-            claims = waited + self.debt_weight * (current_debt + earlier_debt)
+            claims = queue.waited + self.debt_weight * (current_debt + earlier_debt)
             claims += np.where(untrained, self.task_weight * (1 + current_debt), 0.0)
-            # Urgency decides first, then the claim, and then chance.
-            best = np.lexsort((ties, claims.round(9), urgency))[-1]
-            reason = f"claim {claims[best]:.1f}: its classes are owed {current_debt[best]:.2f}"
-            if standings[best] is None:
-                reason = "not evaluated yet"
-            elif urgency[best]:
-                reason = f"waited {waited[best]} rounds; the limit is {limit}"
+            best = queue.take(claims, ties)
+            reason = queue.reason(best) or _reason(
+                queue.waited[best], untrained[best], current_debt[best], earlier_debt[best]
+            )
             picks.append(Pick(candidates[best].name, reason))
             debts[current[best] + earlier[best] > 0] *= 1 - self.repayment
-            urgency[best] = -np.inf  # so that it is not picked again
         return picks, state
 
 
@@ -86,11 +76,15 @@ def _is_untrained(candidate: Candidate, standing: Standing | None) -> bool:
     return standing is None or standing.last_selected_task != candidate.task
 
 
-def _urgency(context: SelectionContext, standing: Standing | None, is_due: bool) -> float:
-    """Newcomers outrank the clients that are due, and those outrank any claim."""
-    if standing is None:
-        return np.inf
-    return 1 + rounds_waited(context, standing) if is_due else 0
+def _reason(waited: int, is_untrained: bool, current_debt: float, earlier_debt: float) -> str:
+    """Return the parts of a client's claim that count for anything, in words."""
+    parts = {
+        "it has not trained in this task": is_untrained,
+        f"its current classes are owed {current_debt:.2f}": round(current_debt, 2),
+        f"its earlier classes are owed {earlier_debt:.2f}": round(earlier_debt, 2),
+        f"it has waited {in_rounds(waited)}": waited,
+    }
+    return "; ".join(text for text, counts in parts.items() if counts) or "no claim is larger"
 
 
 def _class_debts(context: SelectionContext) -> dict[str, float]:
@@ -121,21 +115,3 @@ def _shares(holdings: Sequence[Iterable[str]], labels: Iterable[str]) -> np.ndar
     for row, own in zip(held, holdings, strict=True):
         row[[column[label] for label in own]] = 1
     return held / np.maximum(held.sum(1, keepdims=True), 1)
-
-
-def _due(context: SelectionContext, limit: int) -> set[str]:
-    """Return who must train now, so that the later rounds' picks can meet every deadline."""
-    standings = [(c.name, context.history.standing(c.name)) for c in context.candidates]
-    ties = context.rng.random(len(standings))
-    queue = sorted(
-        (max(0, limit - rounds_waited(context, standing)), tie, name)
-        for (name, standing), tie in zip(standings, ties, strict=True)
-        if standing
-    )
-    # The queue's first few clients must all train by the deadline of the last of them. As many
-    # as the later rounds before that deadline have no picks for must train now.
-    excess = [
-        clients - rounds_left * context.count
-        for clients, (rounds_left, _, _) in enumerate(queue, 1)
-    ]
-    return {name for _, _, name in queue[: max([0, *excess])]}
