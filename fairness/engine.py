@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fairness.arrays import Bools, Columns, Floats, Ints, Records, divide, none_if_nan
+from fairness.every_client import BEHIND_COLUMNS, behind_columns, sampling_variance, worst_tenths
 from fairness.features import FEATURES, feature_table
 from fairness.log import GROUP, MAX_NUMBER
 from fairness.metrics import Metric
@@ -39,6 +40,7 @@ _CLIENT_RECORD = np.dtype(
         ("gap_sum", np.float64),  # gaps are the rounds from one selection to the next
         ("gap_square_sum", np.float64),
         ("accuracy", np.float64),
+        ("variance", np.float64),  # of that accuracy
         ("forgetting", np.float64),
     ]
 )
@@ -49,6 +51,7 @@ _PAIR_RECORD = np.dtype(
         ("correct", np.int64),
         ("total", np.int64),
         ("initial_accuracy", np.float64),  # at its last evaluation within `class_task`
+        ("initial_variance", np.float64),
         ("accuracy", np.float64),
         # Only a log with noise fills these deviations: of the counts, and of the initial accuracy.
         ("score_noise", np.float64),
@@ -121,6 +124,11 @@ def round_score_at(log: Columns, history: Columns, rounds: Columns, position: in
         dff=none_if_nan(rounds["dff"][position]),
         informative=bool(rounds["informative"][position]),
         rows=rows_of_round(log),
+        worst_tenth_accuracy=float(rounds["worst_tenth_accuracy"][position]),
+        left_behind={
+            score: tuple(present["client"][present[column]])
+            for score, column in BEHIND_COLUMNS.items()
+        },
         intervals={
             score: (
                 float(rounds[f"{score}_low"][position]),
@@ -183,6 +191,7 @@ class Engine:
         history = self._history(outcomes, evaluation_codes, first_outcomes, evaluated_ids)
         by_round = np.argsort(history["round"], kind="stable")
         history = {key: values[by_round] for key, values in history.items()}
+        history |= behind_columns(history, self.thresholds.pair_threshold)
 
         rounds = _round_table(history, self.thresholds)
         rounds["uniform"] = _uniform_rounds(
@@ -247,14 +256,19 @@ class Engine:
         pairs.store("class_task", class_task)
 
         of_earlier_task = class_task < rows["task"]
+        variance = sampling_variance(rows["correct"], rows["total"])
         if is_noisy(log):
             accuracy = estimate(rows).accuracy
             rows |= _noise_columns(rows, pairs, of_earlier_task)
+            variance += rows["noise"] ** 2
         else:
             accuracy = rows["correct"] / rows["total"]
         pairs.store("accuracy", accuracy)
         initial = pairs.last_where("initial_accuracy", accuracy, ~of_earlier_task)
         pairs.store("initial_accuracy", initial)
+        initial_variance = pairs.last_where("initial_variance", variance, ~of_earlier_task)
+        pairs.store("initial_variance", initial_variance)
+        drop_variance = divide(initial_variance + variance, initial**2, fill=0.0)
 
         unchanged = pairs.previous("round", rows["round"]) == rows["round"] - 1
         for key in ("correct", "total"):
@@ -267,6 +281,7 @@ class Engine:
             "accuracy": accuracy,
             "initial_accuracy": initial,
             "forgetting": np.where(of_earlier_task, relative_drop(initial, accuracy), np.nan),
+            "forgetting_variance": np.where(of_earlier_task, drop_variance, 0.0),
         }
         return outcomes, log_rows
 
@@ -289,12 +304,13 @@ class Engine:
         task = outcomes["task"][first_outcomes]
         selected = outcomes["selected"][first_outcomes] & (number > 0)
         noisy = noisy_outcomes(outcomes, evaluation_codes) if is_noisy(outcomes) else {}
-        accuracy = noisy.get("accuracy")
-        if accuracy is None:
-            accuracy = sum_over_classes(outcomes["correct"]) / sum_over_classes(outcomes["total"])
+        correct, total = sum_over_classes(outcomes["correct"]), sum_over_classes(outcomes["total"])
+        accuracy = noisy["accuracy"] if noisy else correct / total
+        variance = sampling_variance(correct, total)
         drops = outcomes["forgetting"]
         earlier_classes = sum_over_classes(~np.isnan(drops))
         forgetting = divide(sum_over_classes(np.nan_to_num(drops)), earlier_classes)
+        drop_variance = sum_over_classes(outcomes["forgetting_variance"])
         evaluated = np.bincount(evaluation_codes)
 
         clients = Timelines(self.clients, client_ids)
@@ -325,6 +341,8 @@ class Engine:
             "accuracy": accuracy,
             "accuracy_change": change,
             "forgetting": forgetting,
+            "change_error": np.sqrt(variance + clients.previous("variance", variance)),
+            "forgetting_error": divide(np.sqrt(drop_variance), earlier_classes),
             "wait": rounds - rounds_when_selected,
             "evaluated": evaluated,
             "still": all_unchanged & (evaluated_before == evaluated),
@@ -400,6 +418,7 @@ def _round_table(history: Columns, thresholds: Thresholds) -> Columns:
         "clients": sizes,
         "accuracy": np.add.reduceat(history["accuracy"], starts) / sizes,
         "worst_accuracy": np.minimum.reduceat(history["accuracy"], starts),
+        "worst_tenth_accuracy": worst_tenths(history["accuracy"], sizes),
         **round_ratios(history, sizes, thresholds),
         "still": np.logical_and.reduceat(history["still"], starts),
     }

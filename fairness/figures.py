@@ -13,6 +13,7 @@ import numpy as np
 
 from faircfl.core.errors import UserError
 from fairness.design import Design
+from fairness.every_client import could_be_left_behind
 from fairness.metrics import Metric, final_metric
 from fairness.noise import is_noisy
 from fairness.summary import pooled_accuracy
@@ -115,6 +116,23 @@ def constant_accuracy(tables: LogTables) -> float | None:
     return weights.groupby(labels).sum().max() / len(tables.clients)
 
 
+def _count_left_behind(tables: LogTables) -> int | None:
+    """Count the clients ever left behind, by either score; None if no round could tell."""
+    if not could_be_left_behind(tables.history):
+        return None
+    return len(set().union(*tables.summary.left_behind.values()))
+
+
+clients_left_behind = Metric(
+    "Left behind",
+    scale=1,
+    unit="clients",
+    higher_is_better=False,
+    name="clients_left_behind",
+    function=_count_left_behind,
+)
+
+
 def _from_summary(name: str, style: Metric) -> Metric:
     """Make a metric of the field `name` of the `Summary`, titled and printed as `style` is."""
     return replace(style, name=name, function=lambda tables: getattr(tables.summary, name))
@@ -131,6 +149,8 @@ BUILT_IN = {
         average_incremental_accuracy,
         _from_summary("worst_client_accuracy", Metric("Worst client")),
         worst_tenth_accuracy,
+        _from_summary("worst_tenth_over_time", Metric("Worst tenth over time")),
+        clients_left_behind,
         _from_summary("spread", Metric("Spread of clients", unit="points", higher_is_better=False)),
         gini,
         equalised_odds_gap,

@@ -6,6 +6,7 @@ A count that merely stands cannot have changed, and would make every pair of cli
 import numpy as np
 
 from fairness.arrays import Bools, Columns, Floats, Ints, divide
+from fairness.every_client import sampling_variance
 from fairness.noise import DEVIATIONS, FRESH, Z_95, estimate
 
 # Forgetting counts only drops, so noise of deviation 1 raises it by up to this much on average.
@@ -18,7 +19,8 @@ def noisy_outcomes(outcomes: Columns, evaluations: Ints) -> Columns:
 
     The change is that of the pooled accuracy on the classes that are fresh, since their counts
     before. Forgetting is the mean over the fresh classes of earlier tasks. Without such classes,
-    they are undefined.
+    they are undefined. A `_noise` column is the deviation that privacy adds, and an `_error` column
+    is the standard error of that noise and the sampling of test rows together.
 
     Args:
         outcomes: a row for each class of each client in each round, as the engine has them.
@@ -34,7 +36,10 @@ def noisy_outcomes(outcomes: Columns, evaluations: Ints) -> Columns:
 
     fresh = outcomes[FRESH]
     rescored = fresh & ~outcomes["is_new"]
-    now, before = estimate(pooled(fresh)), estimate(pooled(rescored, "previous_"))
+    both_counts = pooled(fresh), pooled(rescored, "previous_")
+    now, before = map(estimate, both_counts)
+    change_noise = np.hypot(now.deviation, before.deviation)
+    sampling = sum(sampling_variance(each["correct"], each["total"]) for each in both_counts)
     has_change = sums(rescored, rescored) > 0
 
     judged = fresh & ~np.isnan(outcomes["forgetting"])
@@ -46,6 +51,8 @@ def noisy_outcomes(outcomes: Columns, evaluations: Ints) -> Columns:
         "accuracy": estimate(pooled(np.ones_like(fresh))).accuracy,
         "accuracy_change": np.where(has_change, now.accuracy - before.accuracy, np.nan),
         "forgetting": divide(sums(outcomes["forgetting"], judged), classes),
-        "change_noise": np.hypot(now.deviation, before.deviation),
+        "change_error": np.sqrt(sampling + change_noise**2),
+        "forgetting_error": divide(np.sqrt(sums(outcomes["forgetting_variance"], judged)), classes),
+        "change_noise": change_noise,
         "forgetting_noise": divide(np.sqrt(sums(noise**2, judged)) + lean / Z_95, classes),
     }

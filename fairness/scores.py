@@ -151,6 +151,8 @@ class RoundScore:
             same counts.
         rows: the round's rows of the log, as arrays by column. `log` gives them as a table.
         intervals: in a log with noise, the 95% intervals of "daf" and "dff", where defined.
+        worst_tenth_accuracy: the mean accuracy of the lowest tenth of the clients.
+        left_behind: the names of the clients that this round left behind, by "daf" and "dff".
     """
 
     round: int
@@ -165,6 +167,10 @@ class RoundScore:
     informative: bool = False
     rows: Columns = field(default_factory=dict, repr=False)
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    worst_tenth_accuracy: float | None = None
+    left_behind: dict[str, tuple[str, ...]] = field(
+        default_factory=lambda: dict.fromkeys(SCORES, ())
+    )
 
     @property
     def is_fresh(self) -> bool:

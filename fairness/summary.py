@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairness.arrays import none_if_nan
+from fairness.every_client import LeftBehind
 from fairness.noise import estimate, is_noisy, sum_counts
 from fairness.scores import SCORES, jain_index, temporal_fairness
 from fairness.thresholds import Thresholds
@@ -31,6 +32,10 @@ class Summary:
         client_accuracy: each client's AA.
         jain_index: Jain's index of the clients' selections per round present.
         spread: the population standard deviation of the clients' AA.
+        worst_tenth_over_time: the mean, over the rounds from 1, of the mean pooled accuracy of the
+            lowest ⌈n / 10⌉ of the n present clients.
+        left_behind: by "daf" or "dff", each client that lost clearly more than the median client
+            in some round, with those rounds in order.
     """
 
     average_accuracy: float | None
@@ -44,12 +49,15 @@ class Summary:
     client_accuracy: dict[str, float]
     jain_index: float | None
     spread: float | None
+    worst_tenth_over_time: float | None
+    left_behind: LeftBehind
 
 
 def summarise(
     task_ends: pd.DataFrame,
     participation: pd.DataFrame,
     rounds: pd.DataFrame,
+    left_behind: LeftBehind,
     thresholds: Thresholds,
 ) -> Summary:
     """Reduce three tables to a `Summary`.
@@ -58,7 +66,8 @@ def summarise(
         task_ends: the rows of each client's last evaluation in each of its tasks, with columns
             client, task, class_task (the task that the class belongs to), correct and total.
         participation: a row for each client, sorted by name: selections, rounds, longest_wait.
-        rounds: a row for each scored round: task, daf, dff.
+        rounds: a row for each scored round: task, daf, dff, worst_tenth_accuracy.
+        left_behind: the clients that were left behind, with their rounds.
     """
     # A cell is one client's A[class_task, task].
     cells = unbounded_accuracy(task_ends, ["client", "task", "class_task"]).reset_index()
@@ -84,6 +93,8 @@ def summarise(
         client_accuracy=dict(zip(by_client.index.tolist(), by_client.tolist(), strict=True)),
         jain_index=jain_index(present["selections"] / present["rounds"]),
         spread=none_if_nan(by_client.std(ddof=0)),
+        worst_tenth_over_time=none_if_nan(rounds["worst_tenth_accuracy"].mean()),
+        left_behind=left_behind,
     )
 
 

@@ -24,11 +24,13 @@ class LogTables:
         thresholds: the parameters that the log was scored with.
         summary: the federation's figures, as the thesis defines them.
         rounds: a row for each round after round 0: round, task, clients, accuracy (the mean of
-            their pooled accuracies), worst_accuracy, daf, dff, still, uniform, informative, and
-            each of the user's per-round metrics.
+            their pooled accuracies), worst_accuracy, worst_tenth_accuracy (the mean of the lowest
+            tenth of them), daf, dff, still, uniform, informative, and each of the user's per-round
+            metrics.
         history: a row for each present client in each round: round, client, task, selected,
             accuracy, accuracy_change, forgetting, wait, evaluated (the number of its classes that
-            were tested), still and the six features.
+            were tested), still, the six features, change_error and forgetting_error (the standard
+            errors of the two outcomes), and behind_daf and behind_dff (whether it was left behind).
         clients: a row for each client, indexed by name: average_accuracy, forgetting (its latest),
             selections, rounds, longest_wait.
         classes: the latest evaluation of each class of each client: client, class, class_task,

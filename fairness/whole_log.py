@@ -12,6 +12,7 @@ from fairness.arrays import Columns, columns_of, none_if_nan, plain_rows
 from fairness.design import Design
 from fairness.doubts import Doubt, find_doubts
 from fairness.engine import Engine, ScoredRounds, round_score_at
+from fairness.every_client import rounds_left_behind
 from fairness.figures import BUILT_IN, index_metrics
 from fairness.intervals import Intervals, intervals_of
 from fairness.log import LogError, check_log
@@ -232,7 +233,7 @@ def build_audit(
     clients = by_client.agg(
         selections=("selected", "sum"), rounds=("scored", "sum"), longest_wait=("wait", "max")
     )
-    summary = summarise(task_ends, clients, rounds, thresholds)
+    summary = summarise(task_ends, clients, rounds, rounds_left_behind(history), thresholds)
     clients.insert(0, "forgetting", by_client["forgetting"].last(skipna=False))
     clients.insert(0, "average_accuracy", pd.Series(summary.client_accuracy, dtype=np.float64))
     return Audit(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
+from fairness.every_client import LeftBehind
 from fairness.groups import Gap, Uncompared
 from fairness.log import FEW_TEST_SAMPLES
 from fairness.metrics import PERCENT
@@ -11,6 +12,7 @@ from fairness.scores import SCORES
 
 NO_GAP = "No label was tested in two groups, so no gap between them is given."
 _MOST_NAMED = 3
+_MOST_BEHIND = 10
 
 
 def printable(text: str) -> str:
@@ -38,6 +40,37 @@ def unmeasured_sentences(
         f"Fairness could not be measured by {' or '.join(names)}: {cause}."
         for cause, names in by_cause.items()
     ]
+
+
+def left_behind_sentences(left_behind: LeftBehind) -> list[str]:
+    """Name the clients that were left behind, in a sentence for each score that has any.
+
+    Those with the most such rounds come first, and beyond the first few they are only counted.
+    `left_behind` is that of a `Summary`.
+    """
+    sentences = []
+    for score, clients in left_behind.items():
+        most_first = sorted(clients.items(), key=lambda entry: -len(entry[1]))
+        named = [f"{name!r} ({_rounds(rounds)})" for name, rounds in most_first[:_MOST_BEHIND]]
+        if named:
+            others = len(clients) - len(named)
+            rest = f" and {others:,} more" if others else ""
+            sentences.append(f"Left behind by {score.upper()}: {', '.join(named)}{rest}.")
+    return sentences
+
+
+def _rounds(numbers: Sequence[int]) -> str:
+    """Return a phrase such as `round 6` or `rounds 2, 6-8` for increasing round numbers."""
+    stretches: list[list[int]] = []
+    for number in numbers:
+        if stretches and stretches[-1][-1] == number - 1:
+            stretches[-1].append(number)
+        else:
+            stretches.append([number])
+    if len(stretches) > _MOST_NAMED:
+        return f"{len(numbers):,} rounds from {numbers[0]} to {numbers[-1]}"
+    texts = [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in stretches]
+    return f"{'round' if len(numbers) == 1 else 'rounds'} {', '.join(texts)}"
 
 
 def gap_headline(gap: Gap) -> str:
