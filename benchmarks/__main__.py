@@ -10,9 +10,11 @@ import torch
 from benchmarks import (
     accuracy,
     archive,
+    crowd,
     encoder,
     harm,
     leakage,
+    learn_selector,
     million,
     next_year,
     operating,
@@ -23,6 +25,7 @@ from benchmarks import (
     real_rounds,
     scale,
     scoring,
+    selection,
     sites,
     step,
     thesis,
@@ -32,8 +35,10 @@ from benchmarks import (
 )
 from continual.runtime import fallbacks
 
-CPU_DEFAULT = ["step", "scale", "archive", "scoring"]
-NEED_TABLES = {"sites", "own-files", "next-year", "drift", "harm", "privacy", "private-service"}
+CPU_DEFAULT = ["step", "scale", "archive", "scoring", "selection"]
+NEED_TABLES = {
+    "sites", "own-files", "next-year", "drift", "harm", "privacy", "private-service", "crowd",
+}  # fmt: skip
 NEED_GPU = {"gpu-step", "gpu"}
 
 
@@ -60,6 +65,9 @@ def main() -> int:
         "next-year": lambda: next_year.main(args.tables),
         "harm": lambda: harm.main(args.tables),
         "scoring": scoring.main,
+        "selection": selection.main,
+        "crowd": lambda: crowd.main(emnist, args.tables, "runs/crowd"),
+        "learn-selector": lambda: learn_selector.main("runs/policy"),
         "withdrawal": operating.withdrawal,
         "drift": lambda: operating.drift(args.tables),
         "real-rounds": real_rounds.main,

@@ -128,6 +128,7 @@ from strategies.selectors.baselines import (
 )
 from strategies.selectors.debt import Debt as Debt
 from strategies.selectors.fairfedcs import FairFedCs as FairFedCs
+from strategies.selectors.learnt import Learnt as Learnt
 from strategies.selectors.oort import Oort as Oort
 from strategies.selectors.power_of_choice import PowerOfChoice as PowerOfChoice
 from strategies.selectors.thesis import (

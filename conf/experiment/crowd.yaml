@@ -4,7 +4,7 @@
 defaults:
   - override /data: emnist
   - override /method: ridge
-  - override /strategy: random
+  - override /strategy: worst_off
 scenario:
   clients: 200
   tasks: 4
@@ -16,3 +16,6 @@ scenario:
   rounds_per_task: 5
   clients_per_round: 4
   learn_every_task: false  # this is a study of selectors, so nothing overrules them
+sweeps:
+  - strategy: random,worst_off,learnt,debt,round_robin,low_participation,low_accuracy,low_average,dynamic,power_of_choice,oort,fairfedcs,ucb
+    seed: range(5)

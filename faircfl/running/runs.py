@@ -27,6 +27,7 @@ from server_app.adopting import adopt
 from server_app.opening import OpenedRun, begin, prune_finished, reopen, stored_config
 from server_app.results.run_results import Results
 from server_app.resuming import has_work, nothing_new_message, reason_not_to_resume
+from server_app.store.checkpoints import Checkpoints
 from server_app.store.data_record import stored_data_record
 from server_app.store.stored_run import StoredRun
 from server_app.trust.user_code import Code
@@ -91,6 +92,12 @@ class Run:
     def periods(self) -> pd.DataFrame:
         """This has each period's test `samples`, and accuracy `before` training and `at_end`."""
         return self._results.periods
+
+    @property
+    def selector_state(self) -> dict[str, Any]:
+        """This is the state that the selector had once it had observed the last round."""
+        checkpoint = Checkpoints(self.folder).newest()
+        return checkpoint.federation.selector if checkpoint else {}
 
     @cached_property
     def _results(self) -> Results:

@@ -69,6 +69,12 @@ def test_the_python_examples_train_a_model(page, script, project):
     assert runpy.run_path(f"{script}.py")["run"].figures["average_accuracy"] > 0.8
 
 
+def test_a_selector_that_learns_over_runs(project):
+    write_examples(DOCS / "extending.md", project)
+    known = runpy.run_path("learning.py")["known"]
+    assert len(known) == 5 and min(known.values()) < 1
+
+
 def test_tracking(project, capsys):
     write_examples(DOCS / "extending.md", project)
     runpy.run_path("follow.py")

@@ -1,15 +1,16 @@
 import json
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
 from support import config_of
 
-from faircfl import FairFedCs, Oort, PowerOfChoice, Ucb
+from faircfl import FairFedCs, Learnt, Oort, PowerOfChoice, Ucb, WorstOff
 from faircfl.config import plugins
 from faircfl.config.choices import CONF_FOLDER
 from fairness import Row, Thresholds, Tracker
-from strategies.selectors.base import Candidate, SelectionContext
+from strategies.selectors.base import Candidate, Outcome, SelectionContext
 from strategies.selectors.baselines import RoundRobin
 from strategies.selectors.debt import Debt
 from strategies.selectors.thesis import Dynamic, LowAccuracy, LowAverage, LowParticipation
@@ -68,6 +69,11 @@ def simulate(selector, clients=9, count=2, rounds=40, away=0.0, seed=0):
                 for t in range(1, task + 1)
             ]
         )
+        trained = [candidate for candidate in candidates if candidate.name in names]
+        before = deepcopy(state)
+        after = selector.observe(Outcome(round_, tracker, trained), state)
+        assert state == before
+        state = json.loads(json.dumps(after))
     return chosen, tracker
 
 
@@ -151,8 +157,9 @@ def test_round_robin_takes_turns():
 @pytest.mark.parametrize(
     ("clients", "count", "limit"), [(9, 2, 4), (9, 2, 7), (5, 3, 1), (20, 1, 25)]
 )
-def test_debt_keeps_its_longest_wait(clients, count, limit):
-    _, tracker = simulate(Debt(1e4, 1e4, max_wait=limit), clients, count, rounds=70)
+@pytest.mark.parametrize("selector", [partial(Debt, 1e4, 1e4), WorstOff, Learnt])
+def test_the_longest_wait_is_kept(selector, clients, count, limit):
+    _, tracker = simulate(selector(max_wait=limit), clients, count, rounds=70)
     assert tracker.summary().longest_wait <= limit
 
 
@@ -176,8 +183,8 @@ def test_debt_spreads_its_picks_over_the_classes_that_are_owed():
         return Debt(**options).select(draw, {})[0]
 
     first, second = picks()
-    assert first.reason == "claim 24.0: its classes are owed 0.80"
-    assert second == ("c", "claim 15.0: its classes are owed 0.50")
+    assert first.reason == "its current classes are owed 0.80"
+    assert second == ("c", "its current classes are owed 0.50")
     assert {pick.client for pick in picks(repayment=0)} == {"a", "b"}
 
 
@@ -188,7 +195,14 @@ def test_debt_counts_earlier_classes_and_tells_domains_apart():
     tracker.update([Row(2, c, 2, True, label, n, 100) for c, label, n in rows])
     candidates = [Candidate(client, 2, (f"7{client}",), 10) for client in "ab"]
     draw = SelectionContext(3, tracker, candidates, 1, np.random.default_rng(0))
-    assert Debt().select(draw, {})[0] == [("b", "claim 18.0: its classes are owed 0.10")]
+    reason = "its current classes are owed 0.10; its earlier classes are owed 0.50"
+    assert Debt().select(draw, {})[0] == [("b", reason)]
+
+
+def test_debt_gives_an_untrained_task_as_its_reason_where_nothing_is_owed():
+    tracker = history({"a": (1, 100), "b": (0, 100)})
+    [pick], _ = Debt().select(context(tracker, "ab"), {})
+    assert pick == ("b", "it has not trained in this task; it has waited 1 round")
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,19 @@ def test_the_selector_picks_by_validation_counts_for_any_stock_strategy(name, tm
     assert records(tmp_path)[1]["picks"][0] == {"client": "site-9", "reason": "low accuracy: 0.200"}
 
 
-@pytest.mark.parametrize("name", ["Debt", "Dynamic", "Oort", "PowerOfChoice", "FairFedCs", "Ucb"])
+@pytest.mark.parametrize(
+    "name", ["Debt", "Dynamic", "Oort", "PowerOfChoice", "FairFedCs", "Ucb", "WorstOff", "Learnt"]
+)
 def test_every_kind_of_selector_fills_the_round(name, tmp_path):
     wrapper = FairnessWrapper(stock.FedAvg(**HALF), tmp_path, selector=getattr(faircfl, name)())
     assert [len(set(nodes)) for nodes in start(wrapper)[1].values()] == [4, 4, 4]
+
+
+def test_the_selector_observes_who_trained(tmp_path):
+    wrapper = FairnessWrapper(stock.FedAvg(**HALF), tmp_path, selector=faircfl.WorstOff())
+    _, trained = start(wrapper)
+    names = {f"site-{node}" for nodes in trained.values() for node in nodes}
+    assert wrapper.selector_state["tasks"].keys() == names
 
 
 def test_test_counts_steer_only_when_asked_to(tmp_path):

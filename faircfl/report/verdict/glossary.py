@@ -14,6 +14,8 @@ SELECTORS = {
     "low_average": "picks the clients that have taken part least, by six measures",
     "dynamic": "picks by participation, accuracy or both, and changes rule after an unfair round",
     "debt": "picks the clients whose classes the model serves worst",
+    "worst_off": "picks the clients whose samples should lift the worst off most",
+    "learnt": "picks by a policy that was trained by reinforcement on made-up federations",
     "power_of_choice": "picks the clients with the highest loss on a random shortlist",
     "oort": "picks clients with much data and a high loss",
     "fairfedcs": "picks by reputation and time waited",
