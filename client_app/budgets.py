@@ -9,7 +9,7 @@ from typing import Protocol
 
 from client_app.protocol.requests import SiteTask
 from client_app.site.approval import require_first_layout
-from client_app.site.ledger import Ledger
+from client_app.site.ledger import Ledger, has_let_rows_recur
 from client_app.site.policy_file import FileOptions
 from client_app.site.settings import Site
 from client_app.site.split_key import SplitKey
@@ -32,6 +32,10 @@ class Budget(Protocol):
     def groups(self) -> Sequence[str]:
         """These are all the groups, likewise, without the "" of rows whose group is unknown."""
 
+    @property
+    def rows_may_recur(self) -> bool:
+        """This is true if periods have been allowed to repeat rows, whether or not any does."""
+
     def account(self, client: str, number: int, task: Task) -> Account:
         """Return the account of a client's task, given its number and its rows."""
 
@@ -46,6 +50,7 @@ class SimulatedBudget:
     epsilon: float
     seed: int
     streams: Streams
+    rows_may_recur: bool
 
     @cached_property
     def labels(self) -> list[str]:
@@ -83,6 +88,10 @@ class SiteBudget:
     @property
     def groups(self) -> Sequence[str]:
         return self.schema.listed_groups
+
+    @property
+    def rows_may_recur(self) -> bool:
+        return has_let_rows_recur(self.ledger.site_folder, self.ledger.run)
 
     def account(self, client: str, number: int, task: Task) -> Account:
         if number not in self._accounts:

@@ -217,7 +217,9 @@ def simulated_clients(
         with reading_for(task):
             streams = load_part("data").streams(simulation.scenario, task.setup.seed)
     policy = Policy(task.min_count, is_real_site=False, is_private=bool(task.epsilon))
-    usable = policy.usable(streams)
+    usable, budget = policy.usable(streams), None
+    if task.epsilon:
+        budget = SimulatedBudget(task.epsilon, task.setup.seed, usable, task.accept_duplicates)
     return HostedClients(
         names=sorted(usable.clients),
         streams=usable,
@@ -225,7 +227,7 @@ def simulated_clients(
         clock=_simulated_clock(simulation, task.setup.seed, streams.clients, usable),
         state_folder=Path(simulation.run_folder, CLIENTS_FOLDER),
         load_part=load_part,
-        budget=SimulatedBudget(task.epsilon, task.setup.seed, usable) if task.epsilon else None,
+        budget=budget,
         histories=dict(simulation.histories),
     )
 

@@ -172,6 +172,7 @@ class Node:
             held_back=self._held_back(client, begins_task=current > previous),
             epsilon=self.task.epsilon,
             public_labels=list(clients.budget.labels) if clients.budget else [],
+            rows_may_recur=clients.budget.rows_may_recur if clients.budget else False,
         )
 
     def _labels_and_samples(self, client: str, number: int) -> tuple[list[str], int]:

@@ -266,6 +266,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "held_back": _none_under_privacy,
         "epsilon": _unchanged,
         "public_labels": _require_listed_labels,
+        "rows_may_recur": _unchanged,  # it follows from the policy, and not from any row
     },
     Revision: {
         "task": _unchanged,

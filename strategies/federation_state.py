@@ -160,7 +160,7 @@ class FederationState(BaseModel):
     unpublished: bool = False  # the model has changed since a round last left a numbered one
     has_exact_replies: bool = False  # some client has answered without noise
     person: str | None = None  # the column whose rows count as one under privacy
-    rows_may_recur: bool = False  # some private session has run with `faults.accept_duplicates`
+    rows_may_recur: bool = False  # under privacy, some client has let its periods repeat rows
 
     @property
     def active(self) -> dict[str, Member]:

@@ -148,6 +148,7 @@ class Presence(Model):
     public_labels: Annotated[list[Name], Field(max_length=MAX_CLASSES)] = Field(
         default_factory=list
     )
+    rows_may_recur: bool = False  # it has let this private run's periods repeat rows
 
     @model_validator(mode="after")
     def _require_sound_tasks(self) -> Self:

@@ -35,6 +35,7 @@ FIRST_RESERVE = COUNTS
 LOCK_SECONDS = 600  # another run's message may be drawing its noise
 _TABLES = """
 create table if not exists runs (run text primary key, settings text not null);
+create table if not exists runs_with_recurring_rows (run text primary key);
 create table if not exists charges (
     id integer primary key, run text not null, source text not null, period text not null,
     content text not null, sketch text not null, labels text not null, rho real not null,
@@ -96,6 +97,9 @@ class Ledger:
         with transaction(self.site_folder) as database:
             database.execute("insert or ignore into runs values (?, ?)", (self.run, self.settings))
             self._has_begun(database)
+            if self.accept_duplicates:  # the policy may change, but what it has allowed stays spent
+                note = "insert or ignore into runs_with_recurring_rows values (?)"
+                database.execute(note, [self.run])
             if not (found := database.execute(query, key).fetchone()):
                 self._charge(database, period, rows, labels)
                 found = database.execute(query, key).fetchone()
@@ -220,6 +224,15 @@ def charges_of(site_folder: Path) -> list[Charge]:
             "select run, period, rho * reserved, total from charges order by id"
         )
         return [*map(Charge._make, rows)]
+
+
+def has_let_rows_recur(site_folder: Path, run: str) -> bool:
+    """Return whether the site's policy has ever let this run draw on rows that may recur."""
+    if not (site_folder / LEDGER_FILE).exists():
+        return False
+    with transaction(site_folder) as database:
+        query = database.execute("select 1 from runs_with_recurring_rows where run = ?", [run])
+        return query.fetchone() is not None
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from client_app.site.kept_model import KeptModel
-from client_app.site.ledger import charges_of
+from client_app.site.ledger import charges_of, has_let_rows_recur
 from client_app.site.spent import charges_in_run
 from continual.privacy.spending import add_up, composed_epsilon
 from faircfl.core.errors import UserError
@@ -25,7 +25,7 @@ def site_statement(kept: KeptModel) -> Statement:
             ["The site's ledger is lost or out of date, or has no record of this run."],
         )
     person = task.tables.stated.person if task.tables.stated else None
-    spending = add_up({kept.record.name: charges}, person, task.accept_duplicates)
+    spending = add_up({kept.record.name: charges}, person, has_let_rows_recur(folder, run))
     statement = statement_of(spending, "site")
     periods = {charge.period for charge in charges}
     total = max(each.total for each in charges_of(folder) if each.period in periods)

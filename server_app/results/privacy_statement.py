@@ -133,7 +133,7 @@ def _details(spending: Spending) -> Iterator[str]:
         yield "No column names persons, so a person who has several rows is protected less."
     if spending.rows_may_recur:
         yield (
-            "Periods were allowed to repeat rows (faults.accept_duplicates). A row is charged "
+            "Periods were allowed to repeat rows (accept_duplicates). A row is charged "
             "for each period that it is in."
         )
     yield "No outside audit has been made of this mechanism or its code."

@@ -218,7 +218,7 @@ class Roster(ABC):
             return
         federation.members[client].record_charges(presence, presence.epsilon)
         federation.person = schema.person if schema else None
-        federation.rows_may_recur |= self._task.accept_duplicates
+        federation.rows_may_recur |= presence.rows_may_recur
 
     def _note_presence(self, client: str, presence: Presence, round_: int) -> None:
         member = self._federation.members[client]

@@ -12,6 +12,7 @@ from network import RealSites, editing_task, passing, resume_on, run_on, schema_
 from support import records, status
 
 from client_app import wire
+from client_app.site.kept_model import KeptModel
 from client_app.site.ledger import Ledger, charges_of
 from client_app.site.log import read_entries
 from continual.privacy.accounts import Overspent
@@ -19,6 +20,7 @@ from continual.privacy.budget import epsilon_of, rho_of
 from continual.state import State
 from faircfl import UserError
 from faircfl.cli import main
+from faircfl.inference.site_statement import site_statement
 
 SITES = ["experiment=recommended", "data=sites", "scenario.clients=2", "device=cpu"]
 
@@ -211,6 +213,25 @@ def test_only_the_site_can_allow_the_same_rows_in_two_periods(federation, rows):
     assert "set accept_duplicates = true in policy.toml" in federation.logged("failed")[0]
     resume_on(federation.grid(accept_duplicates=True), folder)
     assert federation.totals() == [("month-1", 3.0), ("month-2", 4.4)]
+
+
+def test_both_statements_say_that_rows_may_recur_once_the_site_has_allowed_it(federation):
+    federation.save("a", 2, visits("a", 1))
+    folder = federation.run("run", accept_duplicates=True)
+    assert status(folder)["privacy"]["rows_may_recur"]
+    federation.save("a", 3)
+    resume_on(federation.grid(accept_duplicates=False), folder)
+    assert status(folder)["privacy"]["rows_may_recur"]
+    [history] = federation.home.glob("*/data.safetensors")
+    statement = site_statement(KeptModel(history.parent, 3))
+    assert "ε = 5.55 for a row in every period" in statement.headline
+
+
+def test_whether_rows_may_recur_follows_from_the_sites_policy_alone(federation):
+    by_server = federation.run("first", "faults.accept_duplicates=true")
+    by_site = federation.run("second", accept_duplicates=True)  # though no row does recur
+    assert not status(by_server)["privacy"]["rows_may_recur"]
+    assert status(by_site)["privacy"]["rows_may_recur"]
 
 
 def test_a_false_start_costs_only_its_roll_call(federation):
