@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from client_app.protocol.fields import Owner
+from client_app.protocol.fields import Owner, Tally
 from client_app.protocol.requests import Agreement
 from continual.calibration import Calibration
 from continual.data.tables.hashed.categories import CategoryCounts
@@ -14,6 +14,7 @@ class ModelFile(BaseModel):
     model: dict[str, object]
     agreement: Agreement
     clients: dict[str, list[int]]  # the version of each client's last state, if it ever trained
+    tasks: dict[str, Tally]  # the task that each client was in, or 0 before its first
     run: str
     calibrations: dict[Owner, Calibration]
     categories: CategoryCounts

@@ -1,6 +1,5 @@
 """This module reads a site's own periods for a kept model. Nothing that it reads is ever sent."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,6 @@ from client_app.reading import reading_for
 from client_app.site import split_key
 from client_app.site.folder import HISTORY_FILE
 from client_app.site.kept_model import KeptModel
-from client_app.site.log import Entry, read_entries
 from continual.data.history import TaskRecord, TasksInHistory
 from continual.data.tables.rules import SecretKey
 from continual.data.types import Streams, Task
@@ -42,7 +40,9 @@ class Periods:
         ]
         streams = _streams(kept, folder)
         in_order = TasksInHistory(streams.tasks(kept.record.name), history)
-        begun = history[: _task_in_round(kept)]
+        # The site may since have begun a later period. A model from before it joined names none.
+        last = kept.file.tasks.get(kept.record.name)
+        begun = history[:last] if last else history
         names = {number: each.name for number, each in enumerate(begun, 1)}
         tasks = {number: parts for number in names if (parts := in_order[number - 1])}
         if not tasks:
@@ -86,24 +86,3 @@ def _secret_key(kept: KeptModel) -> SecretKey | None:
             "the held-out ones cannot be found. Restore it from a backup"
         )
     return key.read
-
-
-def _task_in_round(kept: KeptModel) -> int | None:
-    """Return the task that the site was in at the model's round, if its log still says so.
-
-    By the time that a model arrives, the site may have begun a period which it has not learnt.
-    """
-    task = None
-    for entry in read_entries(kept.folder.parent):
-        if not (isinstance(entry, Entry) and entry.run == kept.file.run and entry.fields):
-            continue
-        if entry.request == "roll_call":
-            round_, reply = entry.round, json.loads(entry.fields)
-        elif entry.request == "evaluate" and entry.round is not None:
-            round_, reply = entry.round + 1, json.loads(entry.fields).get("next_roll_call") or {}
-        else:
-            continue
-        presence = reply.get("answers", {}).get(kept.record.name)
-        if presence and round_ is not None and round_ <= kept.file.round:
-            task = presence["task"]
-    return task

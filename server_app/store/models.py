@@ -34,6 +34,7 @@ def newest_model(method: Method, server: State, federation: FederationState) -> 
     values: dict[str, Any] = {
         "model": model.values,
         "clients": {name: member.versions[-1:] for name, member in federation.active.items()},
+        "tasks": {name: member.task for name, member in federation.active.items()},
         "number": len(federation.models),
     }
     shared = {"agreement", "run", "round", "calibrations", "categories"}

@@ -102,16 +102,15 @@ class SiteRoster(Roster):
                     self._early[client] = (question, answer)
 
     def deliver(self, model: State) -> None:
-        number, states = model.values["number"], model.values["clients"]
+        number = model.values["number"]
         there = (self._federation.active.keys() & self._node_of.keys()) - {*self._health.absent}
         lacking = {
             self._node_of[site]: site for site in there if self._delivered.get(site) != number
         }
         requests = {}
         for node, site in lacking.items():
-            own = State(model.arrays, model.values | {"clients": {site: states.get(site, [])}})
             requests[node] = self.request(
-                ModelRequest, self._federation.round, number=number, model=own
+                ModelRequest, self._federation.round, number=number, model=_for_site(model, site)
             )
         for delivery in self._exchange.ask(requests, self._config.faults.timeout):
             if not isinstance(delivery.response, Refusal):
@@ -273,6 +272,15 @@ class SiteRoster(Roster):
             node: self.request(NoticeRequest, round_, text=text) for node, text in notices.items()
         }
         self._exchange.ask(requests, self._config.faults.query_timeout)
+
+
+def _for_site(model: State, site: str) -> State:
+    """Return a model's file as one site gets it, which names no other."""
+    own = {
+        "clients": {site: model.values["clients"].get(site, [])},
+        "tasks": {site: model.values["tasks"].get(site, 0)},
+    }
+    return State(model.arrays, model.values | own)
 
 
 def _claimed_names(delivery: Delivery) -> list[str]:

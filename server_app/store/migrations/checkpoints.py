@@ -60,7 +60,8 @@ def migrate_checkpoint(values: Json, folder: Path) -> Json:
 
 def migrate_model(values: Json, last_round: int) -> Json:
     """Return a model file's values in format 3. Format 1 left one model, after `last_round`."""
-    return {"number": 1, "round": last_round, "calibrations": {}, "categories": {}} | values
+    empty: Json = {"calibrations": {}, "categories": {}, "tasks": {}}
+    return {"number": 1, "round": last_round} | empty | values
 
 
 def _committed_logs(marks: Json, folder: Path) -> dict[str, pd.DataFrame]:

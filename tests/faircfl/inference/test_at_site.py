@@ -16,6 +16,7 @@ from network import RealSites, passing, run_on, site, write_policy
 import faircfl
 from client_app import wire
 from client_app.protocol.requests import ModelRequest
+from client_app.site.kept_model import KeptModel
 from client_app.site.log import read_entries
 from client_app.site.periods import Periods
 from continual.runtime.storage import load_state, save_state
@@ -289,6 +290,23 @@ def test_the_report_leaves_out_a_deleted_period_and_needs_the_runs_split(copy, c
     (copy.home / "split.key").unlink()
     assert "is not the key" in said(capsys, "site", "report", copy.home, status=2).err
     assert not (copy.home / "split.key").exists()
+
+
+def test_a_model_knows_its_periods_without_the_sites_log(copy):
+    (copy.home / "log.jsonl").unlink()
+    first, second = (KeptModel(copy.run, number) for number in (1, 2))
+    assert Periods.of(first).names == {1: "month-1"}
+    assert Periods.of(second).names == {1: "month-1", 2: "month-2"}
+    assert b"west" not in first.path.read_bytes()
+
+
+@pytest.mark.parametrize("tasks", [{}, {"east": 0}, {"east": 99}], ids=str)
+def test_a_model_that_names_no_period_of_the_sites_gets_all_that_it_has_begun(copy, tasks):
+    save_site(copy.root / "data", "east", 3)
+    path = KeptModel(copy.run, 1).path
+    stored = load_state(path)
+    save_state(path, State(stored.arrays, stored.values | {"tasks": tasks}))
+    assert Periods.of(KeptModel(copy.run, 1)).names == {1: "month-1", 2: "month-2"}
 
 
 def test_the_report_replaces_no_other_page(trained, tmp_path, capsys):
