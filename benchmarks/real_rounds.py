@@ -14,8 +14,9 @@ SITES, ROUNDS = 3, 6
 SCENARIO = f"device=cpu scenario.clients_per_round={SITES} scenario.tasks=1"
 # Without the last setting, ridge would stop after its first round.
 ROUNDS_OF_ONE_TASK = f"scenario.rounds_per_task={ROUNDS} scenario.learn_every_task=false"
+RIDGE = "ridge, with nothing new to send"
 JOBS = {
-    "ridge, with nothing new to send": "method=ridge method.features=256",
+    RIDGE: "method=ridge",
     "FedCIL, 2 steps": "method.local_steps=2 method.server_steps=2",
 }
 PRIVACY = {"exact": "privacy.exact=true", "private": "privacy.epsilon=3"}
@@ -32,6 +33,8 @@ def main() -> None:
             federation.wait_for("Ready")
             for number, (job, kind) in enumerate(product(JOBS, PRIVACY)):
                 overrides = f"{JOBS[job]} {PRIVACY[kind]}"
+                if (job, kind) == (RIDGE, "exact"):  # a private ridge has no such option
+                    overrides += " method.features=256"
                 seconds = _round_seconds(folder, overrides, folder / f"run-{number}")
                 print(
                     f"{job}, {kind}: {statistics.median(seconds):.2f} s a round "

@@ -20,7 +20,7 @@ from faircfl.config.plan import RunPlan
 from faircfl.config.schema import DEFAULT_EPSILON, Config
 from faircfl.config.sources import is_users_own
 from faircfl.core.errors import UserError
-from server_app import checks
+from server_app import checks, private_options
 from server_app.data_review import review_data
 from server_app.store.checkpoints import Checkpoints
 from server_app.store.creation import create_folder, require_unused
@@ -58,6 +58,7 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     if not simulated:
         plan = _with_privacy(_with_turns_for_all(plan))
         checks.check_real_run(plan.config)
+        plan = private_options.checked_for_privacy(plan, private_options.AT_REAL_SITES)
         config = with_settled_precision(plan.config, spec=None)
         rules = rules_for_sites(config)
         create_folder(replace(plan, config=config))
@@ -66,6 +67,7 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     if plan.config.service:
         checks.check_simulated_service(plan.config)
     checks.check_plugins(plan.config)
+    plan = private_options.checked_for_privacy(plan, private_options.IN_A_SIMULATION)
     stamp = stamp_of(plan.config)  # before the files are read, so that no later change is missed
     plan, streams = fitted(plan)
     config = with_settled_precision(plan.config, streams.spec)

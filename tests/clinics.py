@@ -16,6 +16,8 @@ RIDGE = [
     *("method=ridge", "method.features=32", "method.penalty=0.3", "strategy=everyone"),
     *("scenario.rounds_per_task=1", "device=cpu", "workers=1"),
 ]
+# A private run refuses the options that make an exact one quick.
+PRIVATE_RIDGE = [line for line in RIDGE if not line.startswith("method.")]
 COLUMNS = ["data=table", "data.label=ill", "data.client=site", "data.task=month"]
 # For the NASS table. Ridge's model does not depend on the rounds, so a year gets only one.
 CRASHES = [

@@ -239,6 +239,11 @@ class Method(ABC):
         """
         return False
 
+    @property
+    def unused_under_privacy(self) -> tuple[str, ...]:
+        """These options have no effect under privacy, so a new private run refuses them."""
+        return ()
+
     def with_privacy(self) -> "Method":
         """Return the method that runs in this one's place under privacy.
 

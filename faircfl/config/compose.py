@@ -36,6 +36,7 @@ from faircfl.config.values import (
     TOP_LEVEL_KEYS,
     merged_values,
     preset_notices,
+    set_method_options,
 )
 from faircfl.core.errors import UserError
 from faircfl.core.needs_ray import require_ray
@@ -50,11 +51,12 @@ RESUME_KEYS = (
 
 
 class Draft(NamedTuple):
-    """A draft is a resolved tree, with the `notices` and `to_fit` that its `RunPlan` will have."""
+    """A draft is a resolved tree, with what its `RunPlan` will have under the same names."""
 
     tree: dict[str, Any]
     notices: list[str]
     to_fit: dict[str, int]
+    set_options: frozenset[str]
 
 
 def compose(
@@ -76,14 +78,14 @@ def compose(
         UserError: if a key, a choice or a value is not valid.
     """
     objects = objects or {}
-    tree, notices, to_fit = _draft(overrides, settings, objects, unknown_options)
+    tree, notices, to_fit, set_options = _draft(overrides, settings, objects, unknown_options)
     _make_paths_absolute(tree)
     config = validate({key: value for key, value in tree.items() if key not in COMPOSING_KEYS})
     check_limits(config)
     require_engine(config)
     folders = list(dict.fromkeys(map(absolute, config.plugin_path)))
     config = config.model_copy(update={"plugin_path": folders}).with_objects(objects)
-    return RunPlan(config, tuple(overrides), tuple(notices), to_fit)
+    return RunPlan(config, tuple(overrides), tuple(notices), to_fit, set_options=set_options)
 
 
 def outline(overrides: Sequence[str]) -> dict[str, Any]:
@@ -216,7 +218,8 @@ def _resolve(
     reconcile_client_counts(tree, unset)
     _check_options(tree, objects, unknown_options)
     _extend_plugin_path(tree, chosen.folders)
-    return Draft(tree, notices, to_fit={key: tree["scenario"][key] for key in unset})
+    to_fit = {key: tree["scenario"][key] for key in unset}
+    return Draft(tree, notices, to_fit, set_method_options(values, chosen, objects))
 
 
 def _drop_users_keys(tree: dict[str, Any], primary: PrimaryConfig) -> None:

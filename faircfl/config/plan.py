@@ -18,6 +18,8 @@ class RunPlan:
             the data when the run begins.
         signature: the user's signature of the code that the run names, once it has been signed.
         code: the digests of the plug-ins for which a sweep has chosen the run's folder, if it has.
+        set_options: the method's options that the user has set, and not a default or a preset.
+            A stored plan has none, since they were checked when it was made.
     """
 
     config: Config
@@ -26,6 +28,7 @@ class RunPlan:
     to_fit: dict[str, int] = field(default_factory=dict)
     signature: str = ""
     code: dict[str, str] | None = None
+    set_options: frozenset[str] = frozenset()
 
     def with_settings(self, **settings: Any) -> Self:
         """Return this plan with new values for top-level keys. They are not validated."""

@@ -80,6 +80,31 @@ def preset_notices(chosen: ChosenFiles, values: DictConfig) -> list[str]:
     return notices
 
 
+def set_method_options(
+    values: DictConfig, chosen: ChosenFiles, objects: dict[str, Any]
+) -> frozenset[str]:
+    """Return the method's options that the user has set, given the `merged_values`.
+
+    An override always counts. A file or an object may hold every option, as the output of `--show`
+    does, so there one counts only if its value is neither its default nor a preset's.
+    """
+    written: Any = OmegaConf.to_container(values["method"])
+    target = (
+        type(objects["method"])
+        if "method" in objects
+        else plugins.locate("method", values["method"])
+    )
+    presets = [each.values for each in chosen.presets.values() if each.section == "method"]
+    sources = [plugins.defaults_of(target), *presets]
+    overridden = by_key(chosen.key_overrides)
+    return frozenset(
+        option
+        for option, value in plugins.options_of(written).items()
+        if f"method.{option}" in overridden
+        or not any(option in source and source[option] == value for source in sources)
+    )
+
+
 def _search_plugin_path(chosen: ChosenFiles, overrides: Mapping[str, Override]) -> None:
     """Make the modules in `plugin_path` importable, since their classes hold the defaults."""
     overridden = as_names(overrides["plugin_path"]) if "plugin_path" in overrides else None

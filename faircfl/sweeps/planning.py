@@ -27,6 +27,7 @@ from faircfl.core.errors import UserError
 from faircfl.sweeps.launching import check_launcher, is_launcher_setting
 from faircfl.sweeps.run_folders import run_folder
 from server_app.checks import check_plugins
+from server_app.private_options import IN_A_SWEEP, checked_for_privacy
 from server_app.store.stored_run import RUN_FILE
 from server_app.store.sweep_file import planned_runs
 
@@ -183,6 +184,7 @@ def _plan_run(lines: list[str]) -> tuple[RunPlan, dict[str, UserError]]:
     unknown_options: dict[str, UserError] = {}
     run = compose(_without_overrides_of_control(lines), unknown_options=unknown_options)
     check_plugins(run.config)
+    run = checked_for_privacy(run, IN_A_SWEEP)
     used = tuple(line for line in run.overrides if key_of(line) not in unknown_options)
     return replace(run, overrides=used, code=code_digests(run.config)), unknown_options
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from clinics import RIDGE, save_site, visits
+from clinics import PRIVATE_RIDGE, RIDGE, save_site, visits
 from network import RealSites, run_on, schema_of, site
 from support import records
 
@@ -23,7 +23,7 @@ from continual.privacy.noise import SeededNoise, SystemNoise, deviation_of
 from continual.privacy.sums import NoisySums
 from continual.runtime.storage import load_state
 
-SITES = [*RIDGE, "data=sites", "scenario.tasks=1"]
+SITES = ["data=sites", "scenario.tasks=1"]
 KEY = b"d" * 32  # by which the patients below are training rows
 
 pytestmark = pytest.mark.entropy  # these tests put their own noise in the system's place
@@ -51,7 +51,8 @@ def replies_of(folder, data, schema, *lines, exact=False):
         configs[number] = site(path.name, path, home, exact=exact, split_key="secret")
         (home / "split.key").write_bytes(KEY)
     clients = f"scenario.clients={len(configs)}"
-    run_on(RealSites(configs, keep), folder / "run", schema, clients, *lines, base=SITES)
+    base = [*(RIDGE if exact else PRIVATE_RIDGE), *SITES]
+    run_on(RealSites(configs, keep), folder / "run", schema, clients, *lines, base=base)
     return sorted(replies, key=lambda reply: reply[0])
 
 
@@ -152,7 +153,8 @@ def test_the_server_can_read_a_patient_from_exact_sums_only(shared, tmp_path, mo
     is_flag[[each.start for each in spec.table.inputs if each.column == "hiv"][:1]] = True
 
     def guess(name, exact):
-        replies_of(tmp_path / name, data, schema, "method.features=128", exact=exact)
+        lines = ["method.features=128"] if exact else []
+        replies_of(tmp_path / name, data, schema, *lines, exact=exact)
         read = read_from_exact_sums if exact else read_from_release
         found, tried = read(tmp_path / name / "run", spec, case, x, is_flag)
         return people[np.argmax(tried @ found / np.linalg.norm(tried, axis=1))]

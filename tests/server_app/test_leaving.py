@@ -127,7 +127,7 @@ def test_a_running_run_goes_on_as_if_it_never_had_the_site(
 
 def test_a_private_site_leaves_a_finished_run_when_that_is_resumed(tmp_path):
     sites = Federation(tmp_path, exact=False)
-    sites.run()
+    sites.run(base=[line for line in SITES if not line.startswith("method.")])
     assert sites.holders("b")
     sites.leave("b")
     sites.resume()

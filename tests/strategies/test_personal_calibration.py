@@ -6,7 +6,7 @@ from support import outcome
 from faircfl.inference.finished import FinishedRun
 from strategies.strategy import FairStrategy
 
-PRIVATE = ["experiment=recommended", "privacy.epsilon=3", "method.features=16", "device=cpu"]
+PRIVATE = ["experiment=recommended", "privacy.epsilon=3", "device=cpu"]
 
 
 def test_personal_models_give_probabilities_and_the_run_is_the_same_without(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """This module holds the ridge method: clients send sums once a task, and the server solves."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated
 
 import numpy as np
@@ -109,6 +109,13 @@ class Ridge(Method):
     def only_slices_inputs(self) -> bool:
         return type(self).train is Ridge.train
 
+    @property
+    def unused_under_privacy(self) -> tuple[str, ...]:
+        if not isinstance(self.with_privacy(), PrivateRidge):
+            return ()
+        used = {option.name for option in fields(PrivateRidge)}
+        return tuple(option.name for option in fields(self) if option.name not in used)
+
     def with_privacy(self) -> Method:
         """Return the private ridge, or for a subclass that has code of its own, that subclass."""
         if self.equalise:
@@ -118,11 +125,6 @@ class Ridge(Method):
             )
         if any(getattr(type(self), name) is not getattr(Ridge, name) for name in _LEARNING):
             return self
-        if self.edges and not self.upright:
-            raise UserError(
-                "Under privacy, edges are always taken from upright images. "
-                "Unset method.upright, or set method.edges=false."
-            )
         return PrivateRidge(self.edges, self.balance, self.personalise)
 
     def initial(self, setup: Setup) -> State:

@@ -72,9 +72,8 @@ def test_only_plain_ridge_is_replaced_under_privacy():
     for method in (Own(), FedAvg()):
         assert method.with_privacy() is method
         assert not (method.learns_from_sums or method.fits_exact_rows)
-    for option in ({"equalise": 1.0}, {"upright": False}):
-        with pytest.raises(UserError, match=next(iter(option))):
-            Ridge(**option).with_privacy()
+    with pytest.raises(UserError, match="equalise"):
+        Ridge(equalise=1.0).with_privacy()
     with pytest.raises(UserError, match="raw words"):
         SHARED.initial(replace(SETUP, spec=Spec("tokens", (8,), vocabulary=9)))
 

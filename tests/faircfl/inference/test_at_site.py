@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from clinics import RIDGE, save, save_site, visits
+from clinics import PRIVATE_RIDGE, RIDGE, save, save_site, visits
 from network import RealSites, passing, run_on, site, write_policy
 
 import faircfl
@@ -189,7 +189,8 @@ def test_a_sites_export_is_its_own_model_and_names_no_other_site_or_path(copy, c
 
 
 def test_a_private_site_calibrates_its_model_when_it_arrives(tmp_path, capsys):
-    sites = federate(tmp_path, intercept=without_calibrations, size=600, exact=False)
+    base = [*PRIVATE_RIDGE, *SITES, "method.personalise=true"]
+    sites = federate(tmp_path, base=base, intercept=without_calibrations, size=600, exact=False)
     rows, personal, _, alone, _ = report_of(capsys, sites.home)[1]["All"]
     assert min(personal, alone) > 0.75 * rows
     shutil.rmtree(tmp_path / "data")

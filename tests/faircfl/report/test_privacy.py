@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from clinics import run_on as simulate, save_site, table_of, visits
+from clinics import PRIVATE_RIDGE, run_on as simulate, save_site, table_of, visits
 from network import RealSites, resume_on, run_on, schema_of, site
 from scipy.optimize import brentq
 
@@ -64,7 +64,7 @@ def real(tmp_path_factory):
     grid = RealSites(dict(enumerate(nodes, 2)))
     roles = ["data.label=ill", f"data.person='{PERSON}'"]
     schema = schema_of([data / "a", data / "b"], folder / "schema.yaml", *roles)
-    base = ["experiment=recommended", "data=sites", "scenario.clients=2", "method.features=16"]
+    base = ["experiment=recommended", "data=sites", "scenario.clients=2"]
     run_on(grid, folder / "run", roles[0], schema, "device=cpu", base=base)
     save_site(data, "a", 1, month("a", 1, 110))
     resume_on(grid, folder / "run")
@@ -145,7 +145,9 @@ def test_recurring_rows_put_the_total_over_all_periods_in_the_headline():
 
 def test_a_simulation_and_an_older_run_claim_no_guarantee(tmp_path, make_run):
     lines = ["privacy.epsilon=2", "faults.accept_duplicates=true"]
-    stored = StoredRun.open(simulate(table_of("ab", [1, 2]), tmp_path / "run", *lines))
+    stored = StoredRun.open(
+        simulate(table_of("ab", [1, 2]), tmp_path / "run", *lines, base=PRIVATE_RIDGE)
+    )
     headline = Results(stored.audit(), stored).privacy.headline
     assert "guarantees nothing (ε = 2, " in headline and "row in every period" in headline
     # The setting alone is no evidence of noise.

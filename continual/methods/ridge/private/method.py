@@ -59,8 +59,7 @@ class PrivateServer(TypedState):
 class PrivateRidge(Method):
     """This is what `Ridge.with_privacy` returns. Its shared model is linear in the coordinates.
 
-    The noise decides its penalty, so `Ridge`'s options for the features, the penalty and the lift
-    do not apply.
+    The noise decides its penalty, and the release its features, so it has few of `Ridge`'s options.
 
     Attributes:
         edges: whether images are described by their edges too, and not only by their pixels.
