@@ -39,6 +39,9 @@ class Budget(Protocol):
     def account(self, client: str, number: int, task: Task) -> Account:
         """Return the account of a client's task, given its number and its rows."""
 
+    def is_used_up(self, period: str, task: Task) -> bool:
+        """Return whether a period's rows have too little left for this run to open its account."""
+
     def require_begun(self) -> None:
         """Raise a `SiteError` if the record of what this run has spent has been lost."""
 
@@ -64,6 +67,9 @@ class SimulatedBudget:
 
     def account(self, client: str, number: int, task: Task) -> Account:
         return SeededAccount(tuple(self.labels), rho_of(self.epsilon), self.seed, (client, number))
+
+    def is_used_up(self, period: str, task: Task) -> bool:
+        return False
 
     def require_begun(self) -> None:
         """A simulation keeps no such record."""
@@ -98,6 +104,9 @@ class SiteBudget:
             period = period_of(task) or f"task {number}"
             self._accounts[number] = self.ledger.account(period, RowMarks(task), self.labels)
         return self._accounts[number]
+
+    def is_used_up(self, period: str, task: Task) -> bool:
+        return self.ledger.is_used_up(period, RowMarks(task))
 
     def require_begun(self) -> None:
         self.ledger.require_begun()

@@ -70,6 +70,11 @@ class HostedClients:
         self.histories[client] = history
         self._tasks.pop(client, None)
 
+    def leave_out(self, client: str, periods: Collection[str]) -> None:
+        """Answer as if these periods, which have not begun, were not there, until `look_again`."""
+        history = self.histories.get(client, [])
+        self._tasks[client] = _tasks_of(self.streams, client, history, periods)
+
     def task(self, client: str, number: int) -> Task:
         """Return one of a client's tasks, counted from 1. It is empty if its data was deleted."""
         tasks = self.unguarded_tasks(client)
@@ -244,12 +249,14 @@ def _simulated_clock(
     return SimulatedClock(simulation.scenario, seed, clients, periods)
 
 
-def _tasks_of(streams: Streams, client: str, history: History) -> Sequence[Task]:
+def _tasks_of(
+    streams: Streams, client: str, history: History, without: Collection[str] = ()
+) -> Sequence[Task]:
     if isinstance(streams, GuardedStreams):
         tasks = streams.unguarded_tasks(client)
     else:
         tasks = streams.tasks(client)
-    return TasksInHistory(tasks, history) if history else tasks
+    return TasksInHistory(tasks, history, without) if history or without else tasks
 
 
 def _load_part(

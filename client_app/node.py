@@ -30,6 +30,7 @@ from client_app.protocol.requests import (
     TrainRequest,
 )
 from client_app.site_record import stored_history, update_history
+from client_app.used_up import pass_over_used_up
 from continual.data.history import History, gone_periods
 from continual.data.names import listed
 from continual.data.scaling import moments, require_describable
@@ -137,12 +138,15 @@ class Node:
                     clients.look_again(client, stored_history(clients)[: progress.task])
                 if clients.budget and progress.task:
                     clients.budget.require_begun()
+                passed_over = pass_over_used_up(clients, client, progress)
                 arrived = clients.task_count(client)
                 if current := clients.clock.task(client, round_, progress, arrived):
-                    reply.answers[client] = self._presence(client, progress, current)
+                    reply.answers[client] = self._presence(client, progress, current, passed_over)
         return reply
 
-    def _presence(self, client: str, progress: Progress, current: int) -> Presence:
+    def _presence(
+        self, client: str, progress: Progress, current: int, passed_over: list[str]
+    ) -> Presence:
         """Describe the client's `current` task, and what has become of its earlier ones."""
         clients, previous, shifted = self._clients, progress.task, []
         history = clients.histories.get(client, [])  # a simulation's is updated before it resumes
@@ -172,6 +176,7 @@ class Node:
             held_back=self._held_back(client, begins_task=current > previous),
             epsilon=self.task.epsilon,
             public_labels=list(clients.budget.labels) if clients.budget else [],
+            passed_over=as_names(passed_over),
             rows_may_recur=clients.budget.rows_may_recur if clients.budget else False,
         )
 

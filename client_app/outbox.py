@@ -267,6 +267,7 @@ RULES: dict[type, dict[str, Rule]] = {
         "epsilon": _unchanged,
         "public_labels": _require_listed_labels,
         "rows_may_recur": _unchanged,  # it follows from the policy, and not from any row
+        "passed_over": _unchanged,  # that a budget is used up is outside the promise
     },
     Revision: {
         "task": _unchanged,

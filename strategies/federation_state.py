@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from client_app.protocol.fields import Owner
+from client_app.protocol.fields import MAX_NAMES, Owner
 from client_app.protocol.replies import Evaluation, Presence, Revision
 from client_app.protocol.requests import Agreement, Receipt
 from continual.calibration import Calibration
@@ -78,6 +78,7 @@ class Member(BaseModel):
     # For each of those, by task, the number of the revision that it last trained on.
     learnt_revisions: dict[int, int] = Field(default_factory=dict)
     gone: dict[int, str] = Field(default_factory=dict)  # its periods whose data was deleted
+    passed_over: list[str] = Field(default_factory=list)  # periods whose budget was used up
     waiting: int = 0  # later tasks whose data has arrived
     published: list[int] = Field(default_factory=list)  # versions that numbered models need
     drift: list[str] = Field(default_factory=list)  # warnings about its current task
@@ -122,6 +123,11 @@ class Member(BaseModel):
             period = self.charged.setdefault(task, ChargedPeriod(name=name))
             period.charge(number, rho_of(epsilon))
             period.has_changed |= task in changed
+
+    def record_passed_over(self, presence: Presence) -> None:
+        """Note the periods that it has passed over, and forget one that it has begun after all."""
+        periods = dict.fromkeys([*self.passed_over, *presence.passed_over])
+        self.passed_over = [each for each in periods if each != presence.period][-MAX_NAMES:]
 
     def record_scores(self) -> None:
         """Add the noisy scores that have arrived to `charged`, which outlasts them."""
@@ -216,7 +222,8 @@ class FederationState(BaseModel):
 
     @property
     def all_notes(self) -> list[Note]:
-        return [*self.notes, *self.events, *self._held_back(), *self._deleted(), *self._harms()]
+        on_data = [*self._held_back(), *self._deleted(), *self._passed_over()]
+        return [*self.notes, *self.events, *on_data, *self._harms()]
 
     def tick(self, round_: int) -> int:
         """Return the number that this round, or the next, has on the scenario's clock."""
@@ -316,6 +323,14 @@ class FederationState(BaseModel):
                 f"The data of some periods has been deleted: {listed(gone, 5)}. The model keeps "
                 "what it learnt from them, and their scores stay as they last were."
             )
+
+    def _passed_over(self) -> Iterator[Note]:
+        for name, member in sorted(self.active.items()):
+            if member.passed_over:
+                yield warning(
+                    f"{name} has passed over {listed(member.passed_over, 5)}, whose privacy budget "
+                    "is used up. Those rows are neither learnt nor scored."
+                )
 
     def _harms(self) -> Iterator[Note]:
         for name, (_, weight, harm) in self.contributions.items():

@@ -149,6 +149,7 @@ class Presence(Model):
         default_factory=list
     )
     rows_may_recur: bool = False  # it has let this private run's periods repeat rows
+    passed_over: Names = Field(default_factory=list)  # periods whose budget it found used up now
 
     @model_validator(mode="after")
     def _require_sound_tasks(self) -> Self:

@@ -105,6 +105,15 @@ class Ledger:
                 found = database.execute(query, key).fetchone()
         return LedgerAccount(self, found[0], period, rows, tuple(json.loads(found[1])), found[2])
 
+    def is_used_up(self, period: str, rows: RowMarks) -> bool:
+        """Return whether `account` would decline a period for want of budget. It costs nothing."""
+        query = "select 1 from charges where (run, period, content) = (?, ?, ?)"
+        with transaction(self.site_folder) as database:
+            if database.execute(query, (self.run, period, rows.content)).fetchone():
+                return False
+            spent = sum(each.rho for each in self._others_on(database, period, rows))
+        return not self._allows(spent + rho_of(self.epsilon))
+
     def has_begun(self) -> bool:
         """Return whether the run has been charged for anything.
 
@@ -157,20 +166,15 @@ class Ledger:
     ) -> float:
         """Return the ρ of all other charges on these rows, if that leaves room for `wanted`."""
         spent = 0.0
-        query = "select run, source, period, content, sketch, rho * reserved from charges"
-        for run, source, name, content, sketch, rho in database.execute(query):
-            if (run, name, content) == (self.run, period, rows.content):
-                continue
-            is_shared = rows.mostly_shared_with(content, json.loads(sketch))
-            if is_shared and run == self.run and name != period and not self.accept_duplicates:
+        for run, name, rho, _ in self._others_on(database, period, rows):
+            if run == self.run and name != period and not self.accept_duplicates:
                 raise UserError(
                     f"{period} shares most of its rows with {name}, so this run would spend their "
                     "budget twice. Keep in each period only its own rows. If the rows do recur, "
                     f"set {policy_file.ACCEPT_DUPLICATES}"
                 )
-            if is_shared or (source, name) == (self.source, period):
-                spent += rho
-        if spent + wanted > rho_of(self.lifetime_epsilon) * (1 + TOLERANCE):
+            spent += rho
+        if not self._allows(spent + wanted):
             raise SiteError(
                 "budget",
                 f"The rows of {period} have spent ε = {epsilon_of(spent):.2f}, and one more "
@@ -179,6 +183,21 @@ class Ledger:
                 "take that period out of the folder, or put back the version that was released",
             )
         return spent
+
+    def _others_on(self, database: sqlite3.Connection, period: str, rows: RowMarks) -> list[Charge]:
+        """Return the charges on these rows, but for this run's own on this version of them."""
+        found = []
+        query = "select run, source, period, content, sketch, rho * reserved, total from charges"
+        for run, source, name, content, sketch, rho, total in database.execute(query):
+            if (run, name, content) == (self.run, period, rows.content):
+                continue
+            is_shared = rows.mostly_shared_with(content, json.loads(sketch))
+            if is_shared or (source, name) == (self.source, period):
+                found.append(Charge(run, name, rho, total))
+        return found
+
+    def _allows(self, rho: float) -> bool:
+        return rho <= rho_of(self.lifetime_epsilon) * (1 + TOLERANCE)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from flwr.app import RecordDict
 from client_app import wire
 from client_app.causes import REFUSALS
 from client_app.policy import NodeConfig
+from client_app.protocol.fields import MAX_NAMES
 from client_app.protocol.replies import (
     Counts,
     EvaluationReply,
@@ -24,6 +25,7 @@ from client_app.protocol.replies import (
     Training,
 )
 from client_app.protocol.requests import Request
+from client_app.site import policy_file
 from client_app.site.folder import site_folder_of
 from client_app.site.log import Entry, Event, append_entries
 from continual.data.names import listed, printable
@@ -59,6 +61,12 @@ class Recorder:
             self.note("refused" if failure.cause in REFUSALS else "failed", failure.text)
         for line in response.fallbacks if isinstance(response, Reply) else ():
             self.note("failed", line)
+        if periods := [*_passed_over(sent)]:
+            self.note(
+                "refused",
+                f"The site passes over {listed(periods, MAX_NAMES)}, since this run would take "
+                f"those rows past lifetime_epsilon, in {policy_file.FILE}",
+            )
         [key] = content.config_records
         fields = wire.header_of(content, key)
         pieces = [fields.encode()]
@@ -83,6 +91,14 @@ def _failures(response: Response | None) -> Iterator[Failure]:
         yield from (*response.lost_states.values(), *response.errors.values())
     if isinstance(response, EvaluationReply):
         yield from _failures(response.next_roll_call)
+
+
+def _passed_over(sent: Response | None) -> Iterator[str]:
+    for answer in sent.answers.values() if isinstance(sent, Reply) else ():
+        if isinstance(answer, Presence):
+            yield from answer.passed_over
+    if isinstance(sent, EvaluationReply):
+        yield from _passed_over(sent.next_roll_call)
 
 
 def _contents(sent: Response) -> Iterator[str]:

@@ -5,7 +5,7 @@ one may arrive late that sorts before it. None of these may move the others.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,9 +59,12 @@ class TasksInHistory(LazyTasks):
     """These are a client's periods: first those of its history, and then the others in order.
 
     Like the `tasks` that it is given, it reads a period only when that or a later one is asked for.
+    The periods named in `without` are left out, unless the history has them.
     """
 
-    def __init__(self, tasks: Sequence[Task], history: History) -> None:
+    def __init__(
+        self, tasks: Sequence[Task], history: History, without: Collection[str] = ()
+    ) -> None:
         super().__init__()
         self._tasks, self._history = tasks, history
         self._names = _names_of(tasks)
@@ -69,8 +72,9 @@ class TasksInHistory(LazyTasks):
         for place, name in enumerate(self._names):
             free[name].append(place)
         begun = [free[each.name].popleft() if free[each.name] else None for each in history]
+        others = (place for name in free if name not in without for place in free[name])
         # For each task, its place among those that were given, or None if it is gone.
-        self.places = [*begun, *sorted(place for places in free.values() for place in places)]
+        self.places = [*begun, *sorted(others)]
         self._taken = {name for each in history for name in (each.logged_as or {}).values()}
         self._follows_unknown_classes = False
 

@@ -225,6 +225,7 @@ class Roster(ABC):
         member.period, member.waiting = presence.period, presence.waiting
         member.min_count, member.held_back = presence.min_count, presence.held_back
         member.last_tick, member.gone = presence.last_tick, presence.gone
+        member.record_passed_over(presence)
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
             member.drift = drift.column_warnings(presence.shifted, presence.period)

@@ -113,6 +113,45 @@ def test_a_site_whose_budget_is_used_up_declines_and_the_run_goes_on(federation,
     assert "month-1: ε = 4.41" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("used_up", [[1], [2], [3], [1, 2]], ids=str)
+def test_a_site_passes_over_a_period_whose_budget_is_used_up(federation, used_up):
+    (federation.folder / "sites/a/month-1.csv").unlink()
+    for month in used_up:
+        federation.save("a", month)
+    federation.run("first", lifetime_epsilon=4)
+    for month in (1, 2, 3):
+        federation.save("a", month)
+    folder = federation.run("second", lifetime_epsilon=4)
+    others = [month for month in (1, 2, 3) if month not in used_up]
+    assert federation.totals() == [(f"month-{month}", 3.0) for month in used_up + others]
+    assert sum("a" in record["trained"] for record in records(folder)) == len(others)
+    assert not any(record["failures"] for record in records(folder))
+    assert status(folder)["state"] == "finished"
+    names = ", ".join(f"month-{month}" for month in used_up)
+    assert names in federation.logged("refused")[-1]
+    assert f"a has passed over {names}, " in str(status(folder)["notes"])
+
+
+def test_a_period_that_was_passed_over_is_learnt_late_once_the_site_allows_more(federation):
+    federation.run("first")
+    federation.save("a", 2)
+    folder = federation.run("second", lifetime_epsilon=4)
+    assert federation.totals() == [("month-1", 3.0), ("month-2", 3.0)]
+    resume_on(federation.grid(lifetime_epsilon=8), folder)
+    assert federation.totals()[2:] == [("month-1", 4.4)]
+    assert (records(folder)[-1]["trained"], records(folder)[-1]["failures"]) == (["a"], [])
+    assert "passed over" not in str(status(folder)["notes"])
+
+
+def test_a_correction_that_the_budget_cannot_pay_for_stops_the_site(federation):
+    folder = federation.run("run", lifetime_epsilon=4)
+    federation.save("a", 1, visits("a", 7))
+    federation.save("a", 2)
+    resume_on(federation.grid(lifetime_epsilon=4), folder)
+    assert "is used up" in status(folder)["sites"]["a"]["problem"]
+    assert "put back the version that was released" in federation.logged("refused")[-1]
+
+
 def test_a_correction_is_charged_on_top_and_putting_the_old_data_back_is_free(federation):
     folder = federation.run("run")
     for table in (visits("a", 7), visits("a", 1)):
