@@ -9,7 +9,7 @@ from typing import Protocol
 
 from client_app.protocol.requests import SiteTask
 from client_app.site.approval import require_first_layout
-from client_app.site.ledger import Ledger
+from client_app.site.ledger import Ledger, has_let_rows_recur
 from client_app.site.policy_file import FileOptions
 from client_app.site.settings import Site
 from client_app.site.split_key import SplitKey
@@ -32,8 +32,15 @@ class Budget(Protocol):
     def groups(self) -> Sequence[str]:
         """These are all the groups, likewise, without the "" of rows whose group is unknown."""
 
+    @property
+    def rows_may_recur(self) -> bool:
+        """This is true if periods have been allowed to repeat rows, whether or not any does."""
+
     def account(self, client: str, number: int, task: Task) -> Account:
         """Return the account of a client's task, given its number and its rows."""
+
+    def is_used_up(self, period: str, task: Task) -> bool:
+        """Return whether a period's rows have too little left for this run to open its account."""
 
     def require_begun(self) -> None:
         """Raise a `SiteError` if the record of what this run has spent has been lost."""
@@ -46,6 +53,7 @@ class SimulatedBudget:
     epsilon: float
     seed: int
     streams: Streams
+    rows_may_recur: bool
 
     @cached_property
     def labels(self) -> list[str]:
@@ -59,6 +67,9 @@ class SimulatedBudget:
 
     def account(self, client: str, number: int, task: Task) -> Account:
         return SeededAccount(tuple(self.labels), rho_of(self.epsilon), self.seed, (client, number))
+
+    def is_used_up(self, period: str, task: Task) -> bool:
+        return False
 
     def require_begun(self) -> None:
         """A simulation keeps no such record."""
@@ -84,11 +95,18 @@ class SiteBudget:
     def groups(self) -> Sequence[str]:
         return self.schema.listed_groups
 
+    @property
+    def rows_may_recur(self) -> bool:
+        return has_let_rows_recur(self.ledger.site_folder, self.ledger.run)
+
     def account(self, client: str, number: int, task: Task) -> Account:
         if number not in self._accounts:
             period = period_of(task) or f"task {number}"
             self._accounts[number] = self.ledger.account(period, RowMarks(task), self.labels)
         return self._accounts[number]
+
+    def is_used_up(self, period: str, task: Task) -> bool:
+        return self.ledger.is_used_up(period, RowMarks(task))
 
     def require_begun(self) -> None:
         self.ledger.require_begun()

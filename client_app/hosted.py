@@ -70,6 +70,11 @@ class HostedClients:
         self.histories[client] = history
         self._tasks.pop(client, None)
 
+    def leave_out(self, client: str, periods: Collection[str]) -> None:
+        """Answer as if these periods, which have not begun, were not there, until `look_again`."""
+        history = self.histories.get(client, [])
+        self._tasks[client] = _tasks_of(self.streams, client, history, periods)
+
     def task(self, client: str, number: int) -> Task:
         """Return one of a client's tasks, counted from 1. It is empty if its data was deleted."""
         tasks = self.unguarded_tasks(client)
@@ -217,7 +222,9 @@ def simulated_clients(
         with reading_for(task):
             streams = load_part("data").streams(simulation.scenario, task.setup.seed)
     policy = Policy(task.min_count, is_real_site=False, is_private=bool(task.epsilon))
-    usable = policy.usable(streams)
+    usable, budget = policy.usable(streams), None
+    if task.epsilon:
+        budget = SimulatedBudget(task.epsilon, task.setup.seed, usable, task.accept_duplicates)
     return HostedClients(
         names=sorted(usable.clients),
         streams=usable,
@@ -225,7 +232,7 @@ def simulated_clients(
         clock=_simulated_clock(simulation, task.setup.seed, streams.clients, usable),
         state_folder=Path(simulation.run_folder, CLIENTS_FOLDER),
         load_part=load_part,
-        budget=SimulatedBudget(task.epsilon, task.setup.seed, usable) if task.epsilon else None,
+        budget=budget,
         histories=dict(simulation.histories),
     )
 
@@ -242,12 +249,14 @@ def _simulated_clock(
     return SimulatedClock(simulation.scenario, seed, clients, periods)
 
 
-def _tasks_of(streams: Streams, client: str, history: History) -> Sequence[Task]:
+def _tasks_of(
+    streams: Streams, client: str, history: History, without: Collection[str] = ()
+) -> Sequence[Task]:
     if isinstance(streams, GuardedStreams):
         tasks = streams.unguarded_tasks(client)
     else:
         tasks = streams.tasks(client)
-    return TasksInHistory(tasks, history) if history else tasks
+    return TasksInHistory(tasks, history, without) if history or without else tasks
 
 
 def _load_part(

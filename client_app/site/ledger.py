@@ -35,6 +35,7 @@ FIRST_RESERVE = COUNTS
 LOCK_SECONDS = 600  # another run's message may be drawing its noise
 _TABLES = """
 create table if not exists runs (run text primary key, settings text not null);
+create table if not exists runs_with_recurring_rows (run text primary key);
 create table if not exists charges (
     id integer primary key, run text not null, source text not null, period text not null,
     content text not null, sketch text not null, labels text not null, rho real not null,
@@ -96,10 +97,22 @@ class Ledger:
         with transaction(self.site_folder) as database:
             database.execute("insert or ignore into runs values (?, ?)", (self.run, self.settings))
             self._has_begun(database)
+            if self.accept_duplicates:  # the policy may change, but what it has allowed stays spent
+                note = "insert or ignore into runs_with_recurring_rows values (?)"
+                database.execute(note, [self.run])
             if not (found := database.execute(query, key).fetchone()):
                 self._charge(database, period, rows, labels)
                 found = database.execute(query, key).fetchone()
         return LedgerAccount(self, found[0], period, rows, tuple(json.loads(found[1])), found[2])
+
+    def is_used_up(self, period: str, rows: RowMarks) -> bool:
+        """Return whether `account` would decline a period for want of budget. It costs nothing."""
+        query = "select 1 from charges where (run, period, content) = (?, ?, ?)"
+        with transaction(self.site_folder) as database:
+            if database.execute(query, (self.run, period, rows.content)).fetchone():
+                return False
+            spent = sum(each.rho for each in self._others_on(database, period, rows))
+        return not self._allows(spent + rho_of(self.epsilon))
 
     def has_begun(self) -> bool:
         """Return whether the run has been charged for anything.
@@ -153,20 +166,15 @@ class Ledger:
     ) -> float:
         """Return the ρ of all other charges on these rows, if that leaves room for `wanted`."""
         spent = 0.0
-        query = "select run, source, period, content, sketch, rho * reserved from charges"
-        for run, source, name, content, sketch, rho in database.execute(query):
-            if (run, name, content) == (self.run, period, rows.content):
-                continue
-            is_shared = rows.mostly_shared_with(content, json.loads(sketch))
-            if is_shared and run == self.run and name != period and not self.accept_duplicates:
+        for run, name, rho, _ in self._others_on(database, period, rows):
+            if run == self.run and name != period and not self.accept_duplicates:
                 raise UserError(
                     f"{period} shares most of its rows with {name}, so this run would spend their "
                     "budget twice. Keep in each period only its own rows. If the rows do recur, "
                     f"set {policy_file.ACCEPT_DUPLICATES}"
                 )
-            if is_shared or (source, name) == (self.source, period):
-                spent += rho
-        if spent + wanted > rho_of(self.lifetime_epsilon) * (1 + TOLERANCE):
+            spent += rho
+        if not self._allows(spent + wanted):
             raise SiteError(
                 "budget",
                 f"The rows of {period} have spent ε = {epsilon_of(spent):.2f}, and one more "
@@ -175,6 +183,21 @@ class Ledger:
                 "take that period out of the folder, or put back the version that was released",
             )
         return spent
+
+    def _others_on(self, database: sqlite3.Connection, period: str, rows: RowMarks) -> list[Charge]:
+        """Return the charges on these rows, but for this run's own on this version of them."""
+        found = []
+        query = "select run, source, period, content, sketch, rho * reserved, total from charges"
+        for run, source, name, content, sketch, rho, total in database.execute(query):
+            if (run, name, content) == (self.run, period, rows.content):
+                continue
+            is_shared = rows.mostly_shared_with(content, json.loads(sketch))
+            if is_shared or (source, name) == (self.source, period):
+                found.append(Charge(run, name, rho, total))
+        return found
+
+    def _allows(self, rho: float) -> bool:
+        return rho <= rho_of(self.lifetime_epsilon) * (1 + TOLERANCE)
 
 
 @dataclass(frozen=True)
@@ -220,6 +243,15 @@ def charges_of(site_folder: Path) -> list[Charge]:
             "select run, period, rho * reserved, total from charges order by id"
         )
         return [*map(Charge._make, rows)]
+
+
+def has_let_rows_recur(site_folder: Path, run: str) -> bool:
+    """Return whether the site's policy has ever let this run draw on rows that may recur."""
+    if not (site_folder / LEDGER_FILE).exists():
+        return False
+    with transaction(site_folder) as database:
+        query = database.execute("select 1 from runs_with_recurring_rows where run = ?", [run])
+        return query.fetchone() is not None
 
 
 @contextmanager

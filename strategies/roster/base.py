@@ -218,13 +218,14 @@ class Roster(ABC):
             return
         federation.members[client].record_charges(presence, presence.epsilon)
         federation.person = schema.person if schema else None
-        federation.rows_may_recur |= self._task.accept_duplicates
+        federation.rows_may_recur |= presence.rows_may_recur
 
     def _note_presence(self, client: str, presence: Presence, round_: int) -> None:
         member = self._federation.members[client]
         member.period, member.waiting = presence.period, presence.waiting
         member.min_count, member.held_back = presence.min_count, presence.held_back
         member.last_tick, member.gone = presence.last_tick, presence.gone
+        member.record_passed_over(presence)
         if presence.task > member.task:
             member.task, member.since = presence.task, round_
             member.drift = drift.column_warnings(presence.shifted, presence.period)

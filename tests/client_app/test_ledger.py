@@ -12,6 +12,7 @@ from network import RealSites, editing_task, passing, resume_on, run_on, schema_
 from support import records, status
 
 from client_app import wire
+from client_app.site.kept_model import KeptModel
 from client_app.site.ledger import Ledger, charges_of
 from client_app.site.log import read_entries
 from continual.privacy.accounts import Overspent
@@ -19,6 +20,7 @@ from continual.privacy.budget import epsilon_of, rho_of
 from continual.state import State
 from faircfl import UserError
 from faircfl.cli import main
+from faircfl.inference.site_statement import site_statement
 
 SITES = ["experiment=recommended", "data=sites", "scenario.clients=2", "device=cpu"]
 
@@ -109,6 +111,45 @@ def test_a_site_whose_budget_is_used_up_declines_and_the_run_goes_on(federation,
     capsys.readouterr()
     assert main(["site", "log", str(federation.home)]) == 0
     assert "month-1: ε = 4.41" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("used_up", [[1], [2], [3], [1, 2]], ids=str)
+def test_a_site_passes_over_a_period_whose_budget_is_used_up(federation, used_up):
+    (federation.folder / "sites/a/month-1.csv").unlink()
+    for month in used_up:
+        federation.save("a", month)
+    federation.run("first", lifetime_epsilon=4)
+    for month in (1, 2, 3):
+        federation.save("a", month)
+    folder = federation.run("second", lifetime_epsilon=4)
+    others = [month for month in (1, 2, 3) if month not in used_up]
+    assert federation.totals() == [(f"month-{month}", 3.0) for month in used_up + others]
+    assert sum("a" in record["trained"] for record in records(folder)) == len(others)
+    assert not any(record["failures"] for record in records(folder))
+    assert status(folder)["state"] == "finished"
+    names = ", ".join(f"month-{month}" for month in used_up)
+    assert names in federation.logged("refused")[-1]
+    assert f"a has passed over {names}, " in str(status(folder)["notes"])
+
+
+def test_a_period_that_was_passed_over_is_learnt_late_once_the_site_allows_more(federation):
+    federation.run("first")
+    federation.save("a", 2)
+    folder = federation.run("second", lifetime_epsilon=4)
+    assert federation.totals() == [("month-1", 3.0), ("month-2", 3.0)]
+    resume_on(federation.grid(lifetime_epsilon=8), folder)
+    assert federation.totals()[2:] == [("month-1", 4.4)]
+    assert (records(folder)[-1]["trained"], records(folder)[-1]["failures"]) == (["a"], [])
+    assert "passed over" not in str(status(folder)["notes"])
+
+
+def test_a_correction_that_the_budget_cannot_pay_for_stops_the_site(federation):
+    folder = federation.run("run", lifetime_epsilon=4)
+    federation.save("a", 1, visits("a", 7))
+    federation.save("a", 2)
+    resume_on(federation.grid(lifetime_epsilon=4), folder)
+    assert "is used up" in status(folder)["sites"]["a"]["problem"]
+    assert "put back the version that was released" in federation.logged("refused")[-1]
 
 
 def test_a_correction_is_charged_on_top_and_putting_the_old_data_back_is_free(federation):
@@ -211,6 +252,25 @@ def test_only_the_site_can_allow_the_same_rows_in_two_periods(federation, rows):
     assert "set accept_duplicates = true in policy.toml" in federation.logged("failed")[0]
     resume_on(federation.grid(accept_duplicates=True), folder)
     assert federation.totals() == [("month-1", 3.0), ("month-2", 4.4)]
+
+
+def test_both_statements_say_that_rows_may_recur_once_the_site_has_allowed_it(federation):
+    federation.save("a", 2, visits("a", 1))
+    folder = federation.run("run", accept_duplicates=True)
+    assert status(folder)["privacy"]["rows_may_recur"]
+    federation.save("a", 3)
+    resume_on(federation.grid(accept_duplicates=False), folder)
+    assert status(folder)["privacy"]["rows_may_recur"]
+    [history] = federation.home.glob("*/data.safetensors")
+    statement = site_statement(KeptModel(history.parent, 3))
+    assert "ε = 5.55 for a row in every period" in statement.headline
+
+
+def test_whether_rows_may_recur_follows_from_the_sites_policy_alone(federation):
+    by_server = federation.run("first", "faults.accept_duplicates=true")
+    by_site = federation.run("second", accept_duplicates=True)  # though no row does recur
+    assert not status(by_server)["privacy"]["rows_may_recur"]
+    assert status(by_site)["privacy"]["rows_may_recur"]
 
 
 def test_a_false_start_costs_only_its_roll_call(federation):
