@@ -15,6 +15,8 @@ import pandas as pd
 from fairness.arrays import Bools, Columns, Floats, Ints, Records, divide, none_if_nan
 from fairness.every_client import BEHIND_COLUMNS, behind_columns, sampling_variance, worst_tenths
 from fairness.features import FEATURES, feature_table
+from fairness.label_mixes import label_mixes
+from fairness.labels import ClassesMet
 from fairness.log import GROUP, MAX_NUMBER
 from fairness.metrics import Metric
 from fairness.noise import DEVIATIONS, FRESH, estimate, is_noisy
@@ -72,12 +74,14 @@ class ScoredRounds:
         outcomes: a row for each class of each client in each round, with its groups summed.
         history: a row for each present client in each round, by round and then by name.
         rounds: a row for each round.
+        mixes: the table of `label_mixes` under `similarity=data`; otherwise it has no columns.
     """
 
     log: Columns
     outcomes: Columns
     history: Columns
     rounds: Columns
+    mixes: Columns
 
     @classmethod
     def join(cls, parts: Sequence["ScoredRounds"]) -> "ScoredRounds":
@@ -87,6 +91,7 @@ class ScoredRounds:
             outcomes=_concatenate([part.outcomes for part in parts]),
             history=_concatenate([part.history for part in parts]),
             rounds=_concatenate([part.rounds for part in parts]),
+            mixes=_concatenate([part.mixes for part in parts]),
         )
 
     def with_round_metrics(self, metrics: Mapping[str, Metric]) -> "ScoredRounds":
@@ -96,13 +101,15 @@ class ScoredRounds:
             return self
         values = {name: np.full(len(self.rounds["round"]), np.nan) for name in per_round}
         for position in np.flatnonzero(self.rounds["round"] > 0).tolist():
-            score = round_score_at(self.log, self.history, self.rounds, position)
+            score = round_score_at(self.log, self.history, self.rounds, self.mixes, position)
             for name, metric in per_round.items():
                 values[name][position] = metric(score)
         return replace(self, rounds=self.rounds | values)
 
 
-def round_score_at(log: Columns, history: Columns, rounds: Columns, position: int) -> RoundScore:
+def round_score_at(
+    log: Columns, history: Columns, rounds: Columns, mixes: Columns, position: int
+) -> RoundScore:
     """Return the score of the round at `position` in `rounds`. The tables are `ScoredRounds`'."""
     number = int(rounds["round"][position])
 
@@ -124,6 +131,7 @@ def round_score_at(log: Columns, history: Columns, rounds: Columns, position: in
         dff=none_if_nan(rounds["dff"][position]),
         informative=bool(rounds["informative"][position]),
         rows=rows_of_round(log),
+        mixes=rows_of_round(mixes) if mixes else {},
         worst_tenth_accuracy=float(rounds["worst_tenth_accuracy"][position]),
         left_behind={
             score: tuple(present["client"][present[column]])
@@ -162,6 +170,7 @@ class Engine:
         self._label_ids: dict[str, int] = {}
         self._pair_ids_by_key: dict[int, int] = {}
         self._recent_selections: Ints = np.zeros(0, np.int64)
+        self._classes_met = ClassesMet()  # only `similarity=data` needs them
 
     def score(self, log: Columns) -> ScoredRounds:
         """Score rows that keep the rules of `check_log`, and come after all rows scored so far."""
@@ -193,12 +202,19 @@ class Engine:
         history = {key: values[by_round] for key, values in history.items()}
         history |= behind_columns(history, self.thresholds.pair_threshold)
 
-        rounds = _round_table(history, self.thresholds)
+        mixes: Columns = {}
+        if self.thresholds.similarity == "data":
+            places = np.empty_like(by_round)
+            round_starts = np.searchsorted(history["round"], history["round"])
+            places[by_round] = np.arange(len(by_round)) - round_starts
+            mixes = label_mixes(outcomes, evaluation_codes, places, self._classes_met)
+
+        rounds = _round_table(history, mixes, self.thresholds)
         rounds["uniform"] = _uniform_rounds(
             outcomes, round_codes, label_codes[log_rows], rounds["clients"]
         )
         rounds["informative"] = ~rounds["still"] & ~rounds["uniform"]
-        return ScoredRounds(log, outcomes, history, rounds)
+        return ScoredRounds(log, outcomes, history, rounds, mixes)
 
     def features(self, client_ids: Ints, latest_round: int) -> Floats:
         """Return the raw features of any clients, present or not, as of the latest round."""
@@ -408,7 +424,7 @@ def _noise_columns(rows: Columns, pairs: Timelines, of_earlier_task: Bools) -> C
     return columns | {f"previous_{key}": pairs.previous(key, rows[key]) for key in DEVIATIONS}
 
 
-def _round_table(history: Columns, thresholds: Thresholds) -> Columns:
+def _round_table(history: Columns, mixes: Columns, thresholds: Thresholds) -> Columns:
     """Reduce a history to a row for each round, whose task is its clients' lower median."""
     numbers, starts, sizes = np.unique(history["round"], return_index=True, return_counts=True)
     sorted_tasks = history["task"][np.lexsort((history["task"], history["round"]))]
@@ -419,7 +435,7 @@ def _round_table(history: Columns, thresholds: Thresholds) -> Columns:
         "accuracy": np.add.reduceat(history["accuracy"], starts) / sizes,
         "worst_accuracy": np.minimum.reduceat(history["accuracy"], starts),
         "worst_tenth_accuracy": worst_tenths(history["accuracy"], sizes),
-        **round_ratios(history, sizes, thresholds),
+        **round_ratios(history, mixes, sizes, thresholds),
         "still": np.logical_and.reduceat(history["still"], starts),
     }
 

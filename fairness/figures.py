@@ -5,17 +5,20 @@ AA is a client's average accuracy, and A[i, j] is as `Summary` defines it.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib import import_module
+from operator import attrgetter
 
 import numpy as np
 
+from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from fairness.design import Design
 from fairness.every_client import could_be_left_behind
 from fairness.metrics import Metric, final_metric
 from fairness.noise import is_noisy
+from fairness.scores import SCORES
 from fairness.summary import pooled_accuracy
 from fairness.tables import LogTables
 
@@ -162,6 +165,31 @@ BUILT_IN = {
         _from_summary("jain_index", Metric("Jain's index of picks", scale=1, decimals=3, unit="")),
     )
 }
+
+
+# A tracker gives the latest round's ρ under these names. They are no figures of a whole run.
+RATIOS = {
+    score: Metric(
+        f"Fair pairs by {score.upper()}", name=score, function=attrgetter(score), per_round=True
+    )
+    for score in SCORES
+}
+
+
+def measurable(metrics: Iterable[Metric]) -> dict[str, Metric]:
+    """Return, by name, all that a tracker with the user's `metrics` can measure."""
+    return RATIOS | BUILT_IN | {metric.name: metric for metric in metrics}
+
+
+def metric_named(name: str, known: Mapping[str, Metric]) -> Metric:
+    """Look a metric up.
+
+    Raises:
+        UserError: if it is not among the `known` ones. The message lists those.
+    """
+    if name not in known:
+        raise unknown_name_error("metric", name, list(known))
+    return known[name]
 
 
 def index_metrics(metrics: Iterable[Metric]) -> dict[str, Metric]:

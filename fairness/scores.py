@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fairness.arrays import Bools, Columns, Floats, Ints, divide, none_if_nan
 from fairness.features import DECIMALS, FEATURES, cosines, directions, similarity
+from fairness.label_mixes import mix_cosines, mixes_of_rounds
 from fairness.noise import FRESH, Z_95
 from fairness.thresholds import Thresholds
 
@@ -40,7 +41,12 @@ def fair_ratio(
 
     A pair i < j is judged if neither outcome is NaN and S_ij >= `min_similarity`. It is fair if
     S_ij * |x_i - x_j| < `pair_threshold`. With no judged pair the ratio is None, never 0 or 1.
+
+    Raises:
+        ValueError: under `similarity="data"`, which needs a log's counts.
     """
+    if thresholds and thresholds.similarity == "data":
+        raise ValueError("similarity='data' needs the clients' counts; use a Tracker or an audit")
     table = np.asarray(features, dtype=np.float64)[None]
     values = np.asarray(outcomes, dtype=np.float64)[None, None]
     return none_if_nan(fair_ratios(table, values, thresholds or Thresholds())[0, 0])
@@ -52,12 +58,14 @@ def fair_ratios(
     thresholds: Thresholds,
     noise: Floats | None = None,
     z: float = 0.0,
+    mixes: Floats | None = None,
 ) -> Floats:
     """Compute `fair_ratio` for many rounds and kinds of outcome, without holding a whole matrix.
 
     `features` is (rounds, n, 6) and `outcomes` (kinds, rounds, n). The result is (kinds, rounds),
     NaN where undefined. With `noise`, the deviation of each outcome, every pair's difference is
-    taken to be larger by `z` of its own deviations.
+    taken to be larger by `z` of its own deviations. With `mixes`, which is (rounds, n, labels),
+    S is multiplied by their cosine.
     """
     kinds, rounds, clients = outcomes.shape
     unit = directions(features)
@@ -68,6 +76,9 @@ def fair_ratios(
     for start in range(0, clients - 1, height):
         block = slice(start, start + height)
         similarities = cosines(unit[:, block], unit[:, start:])
+        if mixes is not None:
+            similarities *= mix_cosines(mixes[:, block], mixes[:, start:])
+            np.round(similarities, DECIMALS, out=similarities)
         eligible = similarities >= thresholds.min_similarity
         # Only pairs i < j are judged.
         side = similarities.shape[1]
@@ -82,11 +93,12 @@ def fair_ratios(
     return divide(fair, judged)
 
 
-def round_ratios(history: Columns, sizes: Ints, thresholds: Thresholds) -> Columns:
+def round_ratios(history: Columns, mixes: Columns, sizes: Ints, thresholds: Thresholds) -> Columns:
     """Return `daf` and `dff` of each round of a history, whose rounds have `sizes` clients.
 
-    With noise there are also `daf_low`, `daf_high`, `dff_low` and `dff_high`: the shares of the
-    pairs that are surely fair, and of those that may be.
+    `mixes` is the table of `label_mixes` under `similarity=data`, and otherwise empty. With noise
+    there are also `daf_low`, `daf_high`, `dff_low` and `dff_high`: the shares of the pairs that are
+    surely fair, and of those that may be.
     """
     features = np.stack([history[name] for name in FEATURES], axis=-1)
     outcomes = np.stack([history["accuracy_change"], history["forgetting"]])
@@ -99,8 +111,10 @@ def round_ratios(history: Columns, sizes: Ints, thresholds: Thresholds) -> Colum
         ratios = np.full((2, len(sizes)), np.nan)
         for batch, members in _batches(sizes):
             own = None if noise is None else noise[:, members]
+            numbers, clients = history["round"][members[:, 0]], members.shape[1]
+            own_mixes = mixes_of_rounds(mixes, numbers, clients) if mixes else None
             ratios[:, batch] = fair_ratios(
-                features[members], outcomes[:, members], thresholds, own, z
+                features[members], outcomes[:, members], thresholds, own, z, own_mixes
             )
         columns |= {score + suffix: each for score, each in zip(SCORES, ratios, strict=True)}
     return columns
@@ -153,6 +167,7 @@ class RoundScore:
         intervals: in a log with noise, the 95% intervals of "daf" and "dff", where defined.
         worst_tenth_accuracy: the mean accuracy of the lowest tenth of the clients.
         left_behind: the names of the clients that this round left behind, by "daf" and "dff".
+        mixes: under `similarity=data`, the round's rows of the table of `fairness.label_mixes`.
     """
 
     round: int
@@ -171,6 +186,7 @@ class RoundScore:
     left_behind: dict[str, tuple[str, ...]] = field(
         default_factory=lambda: dict.fromkeys(SCORES, ())
     )
+    mixes: Columns = field(default_factory=dict, repr=False)
 
     @property
     def is_fresh(self) -> bool:
@@ -189,7 +205,13 @@ class RoundScore:
     @cached_property
     def similarity(self) -> Floats:
         """This matrix holds S for every pair of present clients."""
-        return similarity(self.features)
+        by_participation = similarity(self.features)
+        if not self.mixes:
+            return by_participation
+        mixes = mixes_of_rounds(self.mixes, np.array([self.round]), len(self.clients))
+        by_data = mix_cosines(mixes, mixes)[0]
+        np.fill_diagonal(by_data, 1.0)  # the table lacks the labels that a client has alone
+        return np.round(by_participation * by_data, DECIMALS)
 
     @cached_property
     def daf_matrix(self) -> Floats:

@@ -1,12 +1,14 @@
-"""This module defines the four parameters of the fairness scores."""
+"""This module defines the parameters of the fairness scores."""
 
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import get_args
 
-from faircfl.config.schema import Fairness
+from faircfl.config.schema import Fairness, Similarity
 
 _DEFAULT = Fairness()
 MAX_TREND_WINDOW = 10**9
+SIMILARITIES = get_args(Similarity)
 # The code published with Noor (2024) judges only pairs this similar, so results show both.
 THESIS_MIN_SIMILARITY = 0.8
 
@@ -20,15 +22,18 @@ class Thresholds:
         round_threshold: a round is fair if at least this share of its judged pairs is fair.
         min_similarity: pairs less similar than this are not judged.
         trend_window: the rounds in each half of the `trend` feature.
+        similarity: with "participation", S is the cosine of two clients' six features. With "data",
+            it is also multiplied by the cosine of their `total`s by label in that round.
 
     Raises:
-        ValueError: if a value is no number, or out of its range.
+        ValueError: if a value is of the wrong kind, or out of its range.
     """
 
     pair_threshold: float = _DEFAULT.pair_threshold
     round_threshold: float = _DEFAULT.round_threshold
     min_similarity: float = _DEFAULT.min_similarity
     trend_window: int = _DEFAULT.trend_window
+    similarity: Similarity = _DEFAULT.similarity
 
     def __post_init__(self) -> None:
         # Two changes in accuracy can differ by up to 2; shares and cosines stop at 1.
@@ -44,3 +49,6 @@ class Thresholds:
                 f"trend_window must be a whole number from 1 to {MAX_TREND_WINDOW:,}, "
                 f"not {window!r}"
             )
+        if self.similarity not in SIMILARITIES:
+            choices = " or ".join(SIMILARITIES)
+            raise ValueError(f"similarity must be {choices}, not {self.similarity!r}")

@@ -11,7 +11,7 @@ import pandas as pd
 from fairness.arrays import Columns, Floats, columns_of, none_if_nan
 from fairness.engine import Engine, ScoredRounds, round_score_at
 from fairness.features import FEATURES
-from fairness.figures import BUILT_IN, index_metrics
+from fairness.figures import index_metrics, measurable, metric_named
 from fairness.log import (
     COLUMNS,
     GROUP,
@@ -154,22 +154,31 @@ class Tracker:
         return self._engine.features(ids, self.last.round if self.last else 0)
 
     def metric(self, name: str) -> Metric:
-        """Return the built-in or user's metric with this name."""
-        return BUILT_IN.get(name) or self.metrics[name]
+        """Return the metric that `measure` computes under this name.
+
+        Raises:
+            UserError: if there is none. The message lists the known names.
+        """
+        return metric_named(name, measurable(self.metrics.values()))
 
     def measure(self, name: str) -> float | None:
         """Compute a metric as things stand.
 
         Args:
-            name: the name of a built-in metric, or of one of `metrics`.
+            name: that of a built-in metric or of one of `metrics`, or "daf" or "dff" for the
+                latest round's share of fair pairs, ρ.
 
         Returns:
             A per-round metric's value in the latest round, or a final metric's as if that round
             were the last. It is None if undefined, or before the first round.
+
+        Raises:
+            UserError: if no metric has that name.
         """
+        metric = self.metric(name)
         if not self._scored:
             return None
-        if self.metric(name).per_round:
+        if metric.per_round:
             return none_if_nan(self._scored[-1].rounds[name][-1])
         return self.audit().figure(name)
 
@@ -226,7 +235,7 @@ class Tracker:
             tasks = self._tasks.setdefault(client, [])
             if not tasks or tasks[-1] != task:
                 tasks.append(int(task))
-        self.last = round_score_at(scored.log, history, scored.rounds, -1)
+        self.last = round_score_at(scored.log, history, scored.rounds, scored.mixes, -1)
         return self.last
 
     def _build_standing(self, client: str) -> Standing:

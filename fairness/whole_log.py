@@ -1,7 +1,7 @@
 """This module scores a whole log at once. `audit` returns everything that the log says."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from fairness.design import Design
 from fairness.doubts import Doubt, find_doubts
 from fairness.engine import Engine, ScoredRounds, round_score_at
 from fairness.every_client import rounds_left_behind
-from fairness.figures import BUILT_IN, index_metrics
+from fairness.figures import BUILT_IN, index_metrics, metric_named
 from fairness.intervals import Intervals, intervals_of
 from fairness.log import LogError, check_log
 from fairness.metrics import Metric
@@ -51,9 +51,11 @@ class Audit(LogTables):
         log: the rows that were scored.
         design: how the test samples were laid out; None where that is not known.
         metrics: the user's metrics, by name.
+        mixes: the clients' totals by label, which only `similarity=data` keeps.
     """
 
     metrics: Mapping[str, Metric]
+    mixes: Columns = field(default_factory=dict, repr=False)
 
     @cached_property
     def figures(self) -> dict[str, float | None]:
@@ -73,8 +75,11 @@ class Audit(LogTables):
 
         Returns:
             Its value, which for a per-round metric is the mean over the rounds; None if undefined.
+
+        Raises:
+            UserError: if no metric has that name.
         """
-        metric = BUILT_IN.get(name) or self.metrics[name]
+        metric = metric_named(name, BUILT_IN | dict(self.metrics))
         return none_if_nan(self.rounds[name].mean()) if metric.per_round else metric(self)
 
     def informative(self, score: str, task: int | None = None) -> Informative:
@@ -135,7 +140,7 @@ class Audit(LogTables):
         position = int(np.searchsorted(rounds["round"], number))
         if position == len(rounds["round"]) or rounds["round"][position] != number:
             raise LogError(f"the log has no scored round {number}")
-        return round_score_at(log, history, rounds, position)
+        return round_score_at(log, history, rounds, self.mixes, position)
 
     def with_design(self, design: Design) -> "Audit":
         """Return the audit of the same log, given that its test samples have this `design`."""
@@ -152,7 +157,7 @@ class Audit(LogTables):
         """
         thresholds = replace(self.thresholds, min_similarity=value)
         history = columns_of(self.history[self.history["round"] > 0])
-        ratios = round_ratios(history, self.rounds["clients"].to_numpy(), thresholds)
+        ratios = round_ratios(history, self.mixes, self.rounds["clients"].to_numpy(), thresholds)
         rounds = self.rounds.assign(**ratios)
         summary = replace(self.summary, temporal_fairness=fair_shares(rounds, thresholds))
         return replace(self, thresholds=thresholds, rounds=rounds, summary=summary)
@@ -247,6 +252,7 @@ def build_audit(
         log=pd.DataFrame(scored.log),
         design=None,
         metrics=metrics,
+        mixes=scored.mixes,
     )
 
 

@@ -1,6 +1,6 @@
 """This module words the sentences about one log that the terminal and the report share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import pandas as pd
 
@@ -57,6 +57,12 @@ def left_behind_sentences(left_behind: LeftBehind) -> list[str]:
             rest = f" and {others:,} more" if others else ""
             sentences.append(f"Left behind by {score.upper()}: {', '.join(named)}{rest}.")
     return sentences
+
+
+def left_behind_phrase(left_behind: Mapping[str, Iterable[str]]) -> str:
+    """Name the first few whom one round left behind, by either score; "" if there were none."""
+    names = sorted(set().union(*left_behind.values()))
+    return f"left behind {_first_few([repr(name) for name in names], 'more')}" if names else ""
 
 
 def _rounds(numbers: Sequence[int]) -> str:

@@ -11,7 +11,7 @@ from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.config.sources import is_public
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
-from fairness.figures import BUILT_IN, load_metrics
+from fairness.figures import load_metrics, measurable
 from strategies.callbacks import Callbacks, load_callbacks
 
 # The method that a plug-in of each group cannot do without. It need not be a subclass of ours.
@@ -27,10 +27,10 @@ def check_plugins(config: Config) -> None:
             name = type(plugin).__name__
             raise UserError(f"{name} cannot be a run's {group}: it has no `{_NEEDED[group]}`")
     Callbacks(load_callbacks(config.callbacks))
-    metrics = [*BUILT_IN, *(metric.name for metric in load_metrics(config.metrics))]
+    metrics = measurable(load_metrics(config.metrics))
     for name in getattr(built["strategy"], "watched_metrics", ()):
         if name not in metrics:
-            raise unknown_name_error("metric", name, [*metrics, "daf", "dff", "lower"])
+            raise unknown_name_error("metric", name, [*metrics, "lower"])
         if name == "equalised_odds_gap" and not config.has_groups:
             raise UserError(f"{name} needs data.group, the column that holds the groups")
 

@@ -7,7 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from faircfl.config.schema import Config
 from faircfl.core.output import escape_unencodable_output
-from fairness.wording import printable
+from fairness.wording import left_behind_phrase, printable
 from server_app.results.closing_table import closing_tables
 from server_app.results.run_results import Results
 from strategies.round import RoundRecord
@@ -36,7 +36,7 @@ class Display:
             MofNCompleteColumn(),
             BarColumn(),
             TimeRemainingColumn(),
-            TextColumn("{task.description}"),
+            TextColumn("{task.description}", markup=False),
             console=self._console,
         )
         self._bar_task = self._bar.add_task("")
@@ -53,13 +53,16 @@ class Display:
             self.tell(f"round {record.round} was skipped: too few usable updates")
         self._rounds_played += 1
         self._seconds_played += record.seconds["total"]
-        scores = self._scores(record)
+        parts = _score_parts(record)
+        scores = "  ".join(parts)
         if last is None:
             self.tell(f"round {record.round}  {scores}")
             if record.model:
                 self.tell(f"round {record.round} left model {record.model}")
         elif self._console.is_terminal and not self.quiet:
-            self._bar.update(self._bar_task, completed=record.round, total=last, description=scores)
+            # Each part has its own line, since the bar would cut a long one short.
+            lines = "\n".join(parts)
+            self._bar.update(self._bar_task, completed=record.round, total=last, description=lines)
             self._bar.start()
         elif record.round % max(1, last // LOGGED_LINES) == 0:
             seconds_left = (last - record.round) * self._seconds_played / self._rounds_played
@@ -77,17 +80,21 @@ class Display:
         for part in closing_tables(results):
             self._console.print(part, soft_wrap=False)
 
-    def _scores(self, record: RoundRecord) -> str:
-        rho = "ρ" if self._console.encoding.startswith("utf") else "rho"
-        return (
-            f"pooled accuracy {_number(record.accuracy)}  "
-            f"{rho} DAF {_number(record.daf)}  {rho} DFF {_number(record.dff)}"
-        )
-
 
 def waiting_line(config: Config) -> str:
     """Return what a service says when it has learnt all that there is."""
     return f"waiting for new data, and looking every {config.poll_seconds:g} s"
+
+
+def _score_parts(record: RoundRecord) -> list[str]:
+    """Return a round's accuracy, its shares of fair pairs, and whom it left behind, if anyone."""
+    parts = [
+        f"pooled accuracy {_number(record.accuracy)}",
+        f"fair pairs: DAF {_number(record.daf)}, DFF {_number(record.dff)}",
+    ]
+    if record.left_behind:
+        parts.append(left_behind_phrase(record.left_behind))
+    return parts
 
 
 def _number(value: float | None) -> str:

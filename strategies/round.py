@@ -52,6 +52,7 @@ class RoundRecord:
         losses: the training loss of each client that trained, under a method that has one.
         previews: for each client that began a period, its name and the counts before training.
         model: the number of the model that the round leaves, if it leaves one.
+        left_behind: the clients that the round left behind, under "daf" or "dff" if it has any.
     """
 
     round: int
@@ -75,6 +76,7 @@ class RoundRecord:
     losses: dict[str, float] = field(default_factory=dict)
     previews: dict[str, dict[str, Any]] = field(default_factory=dict)
     model: int | None = None
+    left_behind: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def skipped(self) -> bool:
@@ -94,6 +96,7 @@ class RoundRecord:
             return
         score = history.update(self.rows)
         self.task, self.daf, self.dff = int(score.task), score.daf, score.dff
+        self.left_behind = {kind: list(names) for kind, names in score.left_behind.items() if names}
         self.accuracy = float(np.mean(score.accuracy))
         self.metrics = {n: history.measure(n) for n, m in history.metrics.items() if m.per_round}
 
@@ -115,6 +118,8 @@ class RoundRecord:
         record = {key: value for key, value in vars(self).items() if not key.endswith("rows")}
         if not self.previews:
             del record["previews"]
+        if not self.left_behind:
+            del record["left_behind"]
         if self.model is None:
             del record["model"]
         return record | {

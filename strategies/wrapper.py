@@ -24,7 +24,8 @@ from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from faircfl.core.private import create_folders, private_opener
 from fairness import LOG_HEADER, Metric, Row, Thresholds, Tracker, format_rows
-from fairness.figures import BUILT_IN
+from fairness.figures import measurable
+from fairness.wording import left_behind_phrase
 from strategies.callbacks import CallbackLike, Callbacks, RunStart
 from strategies.exchange import malformed
 from strategies.round import RoundRecord, Stage
@@ -114,7 +115,7 @@ class FairnessWrapper(Strategy):
         self._files = {LOG_FILE: LOG_HEADER, ROUNDS_FILE: ""}
         if selector and steer_on == "validation":
             self._steering, self._files[STEERING_FILE] = Tracker(thresholds, metrics), LOG_HEADER
-        known = [*BUILT_IN, *self.history.metrics]
+        known = list(measurable(metrics))
         if strange := set(getattr(selector, "watched_metrics", ())).difference(known):
             raise unknown_name_error("metric", min(strange), known)
         if any((self.output / name).exists() for name in self._files):
@@ -218,6 +219,8 @@ class FairnessWrapper(Strategy):
         record.trained = sorted(map(self._name, self._trained))
         record.losses = self._last_reported("train_loss", self._trained)
         record.score(self.history, self._steering)
+        if behind := left_behind_phrase(record.left_behind):
+            log(WARNING, "Round %d %s", record.round, behind)
         self._append(LOG_FILE, format_rows(record.rows))
         self._append(STEERING_FILE, format_rows(record.steering_rows))
         self._append(ROUNDS_FILE, json.dumps(record.as_json()) + "\n")

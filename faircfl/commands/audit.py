@@ -119,7 +119,7 @@ def _print_tables(results: Results) -> None:
     console.print(
         f"{len(result.clients):,} clients, {len(result.rounds):,} rounds; pair threshold "
         f"{thresholds.pair_threshold:g}, round threshold {thresholds.round_threshold:g}, "
-        f"trend window {thresholds.trend_window}\n"
+        f"trend window {thresholds.trend_window}, similarity by {thresholds.similarity}\n"
     )
     for part in closing_tables(results):
         console.print(part)

@@ -1,11 +1,14 @@
 """This module holds the flags that `faircfl audit` and `faircfl report` share."""
 
 import argparse
+from dataclasses import fields
+from typing import Any
 
 from faircfl.config.search import add_to_sys_path, folders_of_modules
 from faircfl.core.errors import UserError
 from fairness import Metric, Thresholds
 from fairness.figures import load_metrics
+from fairness.thresholds import SIMILARITIES
 
 _MEANINGS = {
     "pair_threshold": "a pair of clients is fair if its DAF or DFF value is below this",
@@ -26,15 +29,22 @@ def add_threshold_flags(parser: argparse.ArgumentParser) -> None:
             metavar="N" if isinstance(default, int) else "X",
             help=f"{meaning} (default: the run's own, or {default:g})",
         )
+    group.add_argument(
+        "--similarity",
+        choices=SIMILARITIES,
+        help="with data, clients are similar only as far as their test samples' labels are too "
+        f"(default: the run's own, or {Thresholds().similarity})",
+    )
 
 
-def threshold_changes(args: argparse.Namespace) -> dict[str, float]:
+def threshold_changes(args: argparse.Namespace) -> dict[str, Any]:
     """Return the values of the threshold flags that were given, by the name of their field.
 
     Raises:
         UserError: if a value is out of its range.
     """
-    changes = {name: getattr(args, name) for name in _MEANINGS if getattr(args, name) is not None}
+    given = {each.name: getattr(args, each.name) for each in fields(Thresholds)}
+    changes = {name: value for name, value in given.items() if value is not None}
     try:
         Thresholds(**changes)
     except ValueError as error:

@@ -16,6 +16,7 @@ Plugin = dict[str, Any]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "float32", "bfloat16", "gpu"]
 EncoderPrecision = Literal["auto", "float32", "bfloat16"]
+Similarity = Literal["participation", "data"]
 
 DEFAULT_EPSILON = 3.0  # of a real federation, and of a real site's policy
 
@@ -118,6 +119,9 @@ class Fairness(Section):
     min_similarity: Share = 0.0
     # The number of rounds in each half of the trend feature.
     trend_window: Count = 5
+    # What makes two clients similar: how they have taken part, or with `data` also how alike their
+    # numbers of test samples by label are.
+    similarity: Similarity = "participation"
 
 
 class Privacy(Section):

@@ -13,7 +13,13 @@ from faircfl.inference.site_origin import SiteOrigin
 from faircfl.inference.site_scores import right_answers, right_by_commonest
 from faircfl.inference.site_statement import site_statement
 from fairness.metrics import PERCENT
-from fairness.wording import gap_detail, gap_headline, printable, unmeasured_sentences
+from fairness.wording import (
+    gap_detail,
+    gap_headline,
+    left_behind_sentences,
+    printable,
+    unmeasured_sentences,
+)
 from server_app.results.fair_rounds import fair_rounds
 from server_app.results.privacy_statement import Statement
 from server_app.results.run_results import GAP_LOST_IN_NOISE, SHARED_MODEL_ONLY, Results
@@ -267,6 +273,12 @@ def _fairness(results: Results, withdrawn: Collection[str]) -> Iterator[str]:
     yield (
         "Of the rounds in which results changed, similar clients gained alike (DAF) in "
         f"{fair_rounds(audit, 'daf')}, and forgot alike (DFF) in {fair_rounds(audit, 'dff')}."
+    )
+    yield from left_behind_sentences(
+        {
+            score: {name: rounds for name, rounds in clients.items() if name not in withdrawn}
+            for score, clients in audit.summary.left_behind.items()
+        }
     )
     yield from unmeasured_sentences(audit.why_unmeasured)
 

@@ -40,8 +40,32 @@ def scores(capsys, *words):
 def test_table_shows_fairness_with_its_companions(log, capsys):
     assert main(["audit", str(log)]) == 0
     text = capsys.readouterr().out
-    for part in ("DAF", "S>=0.8", "Worst client", "Longest wait", "'[red]a'", "fewer than 30"):
+    for part in (
+        "DAF",
+        "similarity of 0.8",
+        "Worst client",
+        "Longest wait",
+        "'[red]a'",
+        "fewer than 30",
+    ):
         assert part in text
+
+
+def test_the_table_has_one_count_in_a_cell_and_names_who_is_left_behind(tmp_path, capsys):
+    names = ["[red]a", *"bcdefghijkl"]
+    rows = [
+        Row(number, name, 1, True, "x", 10 if (number, at) == (3, 0) else 80 + number + at, 100)
+        for number in (1, 2, 3)
+        for at, name in enumerate(names)
+    ]
+    path = tmp_path / "log.csv"
+    path.write_text(LOG_HEADER + format_rows(rows))
+    assert main(["audit", str(path)]) == 0
+    text = capsys.readouterr().out
+    assert re.search(r"\n +1 +82\.4 +10\.0 +0 +2 of 2 +– +1 *\n +all +2 of 2 +– +1 *\n", text)
+    assert re.search(r"Left behind \(clients\) +1 ", text)
+    assert "Left behind by DAF: '[red]a' (round 3)." in text
+    assert not re.search("S>=|TA|ρ", text)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ CASES = [
     ("round-zero-and-missed-task", "round-zero-and-missed-task", 0.0),
     ("idle-rounds-and-groups", "idle-rounds-and-groups", 0.0),
 ]
+LEFT_BEHIND_CASES = ["churn", "one-victim", "small-tests-no-victim"]
 
 
 def leaves(value, path=""):
@@ -43,5 +44,17 @@ def test_case(shared, log_name, result_name, min_similarity, capsys):
     assert asdict(replay(log, thresholds).summary()) == asdict(result.summary)
 
 
+@pytest.mark.parametrize("name", LEFT_BEHIND_CASES)
+def test_left_behind_case(shared, name, capsys):
+    path = shared / "fairness-cases" / "left-behind" / f"{name}.csv"
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert main(["audit", str(path), "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["left_behind"] == expected["left_behind"]
+    assert printed["worst_tenth_over_time"] == pytest.approx(expected["worst_tenth_over_time"])
+
+
 def test_no_case_is_left_out(shared):
+    left_behind = shared.glob("fairness-cases/left-behind/*.json")
+    assert {path.stem for path in left_behind} == set(LEFT_BEHIND_CASES)
     assert {path.stem for path in shared.glob("fairness-cases/*.json")} == {c[1] for c in CASES}

@@ -1,5 +1,6 @@
 import pytest
 
+from faircfl.core.errors import UserError
 from fairness import LOG_HEADER, LogError, Row, Standing, Tracker, parse_log, replay
 
 
@@ -85,3 +86,19 @@ def test_replaying_only_a_header_gives_a_fresh_tracker():
     assert tracker.last is None
     assert tracker.summary() == Tracker().summary()
     assert tracker.summary().average_accuracy is None
+
+
+def test_measure_reads_the_last_rounds_share_of_fair_pairs():
+    tracker = Tracker()
+    assert tracker.measure("daf") is None
+    for number, counts in enumerate([(50, 50, 50), (50, 55, 90), (50, 55, 90)], start=1):
+        tracker.update([Row(number, f"c{n}", 1, True, "x", c, 100) for n, c in enumerate(counts)])
+        assert tracker.measure("daf") == [None, 1 / 3, 1][number - 1]
+    assert tracker.measure("dff") is None
+    assert tracker.metric("dff").higher_is_better
+    assert tracker.metric("daf")(tracker.last) == 1
+
+
+def test_an_unknown_metric_is_answered_with_the_known_ones():
+    with pytest.raises(UserError, match=r"unknown metric dafs\. .*average_accuracy.* daf, dff"):
+        Tracker().measure("dafs")

@@ -295,5 +295,5 @@ def test_output_that_is_not_utf8_does_not_end_a_run(tmp_path, monkeypatch, encod
     faircfl.run([*TINY, f"output={tmp_path / 'прогон'}"])
     output.seek(0)
     printed = output.read()
-    assert "rho DAF" in printed
+    assert "fair pairs: DAF" in printed
     assert "Average accuracy" in printed

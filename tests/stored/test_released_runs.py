@@ -6,6 +6,7 @@ change in this file. tests/fixtures/README.md says where the runs and their reco
 
 import hashlib
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -68,6 +69,13 @@ def assert_scores(folder, expected, capsys):
     assert {name: audit[name] for name in expected["figures"]} == pytest.approx(expected["figures"])
     for score, by_task in expected["fair_rounds"].items():
         assert audit["temporal_fairness"][score] == pytest.approx(by_task)
+    counts = pd.read_csv(folder / "evaluations.csv", dtype={"client": str}).query("round > 0")
+    sums = counts.groupby(["round", "client"])[["correct", "total"]].sum()
+    by_round = (sums["correct"] / sums["total"]).dropna().groupby("round")
+    tenths = [each.nsmallest(math.ceil(len(each) / 10)).mean() for _, each in by_round]
+    assert audit["worst_tenth_over_time"] == pytest.approx(np.mean(tenths))
+    assert audit["left_behind"].keys() == {"daf", "dff"}
+    assert audit["thresholds"]["similarity"] == "participation"
 
 
 def assert_likeliest(answers, expected):

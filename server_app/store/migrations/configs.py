@@ -157,6 +157,9 @@ def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
     notices, to_fit = config.pop("notices", []), config.pop("to_fit", {})
     config.pop("column_kinds", None)  # the model's inputs show them
     config.setdefault("privacy", {"epsilon": None, "exact": False})  # no noise was added
+    if isinstance(config.get("fairness"), dict):
+        config["fairness"] = dict(config["fairness"])
+        config["fairness"].setdefault("similarity", "participation")  # the only kind there was
     if config.pop("reader_version", 2) == 1 and has_played:
         replaced.append(OLD_READER)
     if isinstance(config.get("scenario"), dict):

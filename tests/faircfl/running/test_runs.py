@@ -29,7 +29,9 @@ def test_a_run_is_scored_by_one_log_and_steered_by_the_other(tmp_path, capsys):
         TINY, ["scenario.rounds_per_task=6", "scenario.away=0.2", f"output={tmp_path}"]
     )
     assert main(["run", *overrides]) == 0
-    assert re.search(r"(?s)round 12/12 .* ρ DAF.*Worst client.* of ", capsys.readouterr().out)
+    assert re.search(
+        r"(?s)round 12/12 .* fair pairs: DAF.*Worst client.* of ", capsys.readouterr().out
+    )
 
     def ratios(name):
         assert main(["audit", str(tmp_path / name), "--json"]) == 0
