@@ -52,3 +52,5 @@ def test_a_runs_records_figures_and_card_agree_with_its_audit(tmp_path, capsys):
     assert lines[3]["picks"][0]["reason"] == f"saw {lines[2]['daf']}"
     assert re.search(r"round \d/6 .* left behind 'client", printed)
     assert "Left behind by DAF: 'client" in printed
+    card = (faircfl.export(tmp_path / "run") / "MODEL_CARD.md").read_text(encoding="utf-8")
+    assert "Left behind by DAF: 'client" in card

@@ -123,10 +123,10 @@ def test_clients_with_one_test_set_are_not_called_fair(tmp_path, capsys):
     assert main(["run", *RIDGE, "scenario.order=shared", f"output={tmp_path}"]) == 0
     said = " ".join(capsys.readouterr().out.split())
     assert "could not be measured by DAF or DFF: all clients had the same test counts" in said
-    # After the task's number, its two accuracies and the longest wait come the shares.
-    assert re.findall(r" ([12]) [\d.]+ [\d.]+ \d+ (\S+ \S+ \S+ \S+)", said) == [
-        ("1", "not – not –"),
-        ("2", "not not not not"),
+    # After the task's number, its two accuracies and the longest wait come the fair rounds.
+    assert re.findall(r" ([12]) [\d.]+ [\d.]+ \d+ (\D+) \d", said) == [
+        ("1", "not measured –"),
+        ("2", "not measured not measured"),
     ]
 
 
