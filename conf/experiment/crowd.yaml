@@ -17,5 +17,6 @@ scenario:
   clients_per_round: 4
   learn_every_task: false  # this is a study of selectors, so nothing overrules them
 sweeps:
-  - strategy: random,worst_off,learnt,debt,round_robin,low_participation,low_accuracy,low_average,dynamic,power_of_choice,oort,fairfedcs,ucb
+  - strategy: random,worst_off,learnt,debt,round_robin,low_participation,low_accuracy,low_average,dynamic,oort,fairfedcs,ucb
     seed: range(5)
+  - {strategy: power_of_choice, strategy.shortlist: 25, seed: range(5)}  # better than its default

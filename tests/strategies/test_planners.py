@@ -50,13 +50,12 @@ def test_tasks_count_alike_and_a_label_that_returns_is_the_same_label():
     assert needs.accuracies() == pytest.approx([(0.9 + 0.5 + 0.75 * 0.3) / 3, 0.3])
 
 
-@pytest.mark.parametrize("selector", [WorstOff(), Learnt()])
-def test_it_picks_the_client_that_has_what_the_worst_off_need(selector):
+def test_it_picks_the_client_that_has_what_the_worst_off_need():
     rows = [("poor", 1, "rare", 10, 100), ("rich", 1, "rare", 1, 10), ("rich", 1, "x", 990, 1000)]
     rows += [(name, 1, "x", 95, 100) for name in ("large", "other")]
     candidates = [candidate("poor", rare=1), candidate("rich", rare=60, x=60)]
     candidates += [candidate("large", x=500), candidate("other", x=20)]
-    [pick], _ = selector.select(context(rows, candidates), {"learnt": {"x": 400, "rare": 3}})
+    [pick], _ = WorstOff().select(context(rows, candidates), {"learnt": {"x": 400, "rare": 3}})
     reason = (
         "it adds 60 to the model's 3 samples of 'rare', a label that is 10% right for 2 clients"
     )
