@@ -302,7 +302,12 @@ RULES: dict[type, dict[str, Rule]] = {
         "releases": _each_value,
     },
     NoisyValues: {"values": _unchanged, "deviation": _unchanged, "round": _unchanged},
-    Failure: {"text": _blank_at_real_site, "kind": _unchanged, "cause": _unchanged},
+    Failure: {
+        "text": _blank_at_real_site,
+        "kind": _unchanged,
+        "cause": _unchanged,
+        "traceback": _blank_at_real_site,
+    },
     Refusal: {"failure": _nested, "site": _unchanged},
     Acknowledgement: {},
 }

@@ -72,7 +72,7 @@ _EXPORTS = {
     "continual.state": ["Arrays", "Memory", "State", "TypedState", "weights_of"],
     "faircfl.config.fields": ["Count", "Fraction", "Positive", "Share", "Weight", "Whole"],
     "faircfl.config.schema": ["Config"],
-    "faircfl.core.errors": ["LogError", "UserError"],
+    "faircfl.core.errors": ["LogError", "SimulatedFault", "UserError"],
     "faircfl.core.notes": ["Note"],
     "faircfl.inference.evaluation": ["Evaluation"],
     "faircfl.inference.export": ["export"],

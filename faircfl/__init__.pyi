@@ -84,7 +84,11 @@ from faircfl.config.fields import (
     Whole as Whole,
 )
 from faircfl.config.schema import Config as Config
-from faircfl.core.errors import LogError as LogError, UserError as UserError
+from faircfl.core.errors import (
+    LogError as LogError,
+    SimulatedFault as SimulatedFault,
+    UserError as UserError,
+)
 from faircfl.core.notes import Note as Note
 from faircfl.inference.evaluation import Evaluation as Evaluation
 from faircfl.inference.export import export as export

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, Literal
 
 from faircfl.core.errors import UserError
+from faircfl.core.places import user_code_location
 
 UNDEFINED = "–"
 # The tables and the JSON have these names already, besides those of the built-in metrics.
@@ -72,7 +73,8 @@ class Metric:
         try:
             value = self.function(scores)
         except Exception as error:
-            raise MetricError(f"the metric {self.name} failed: {error!r}") from error
+            cause = f"{error!r}{user_code_location(error)}"
+            raise MetricError(f"the metric {self.name} failed: {cause}") from error
         if value is None:
             return None
         if not isinstance(value, Real) or math.isinf(value):

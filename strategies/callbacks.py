@@ -9,6 +9,7 @@ from typing import Any
 from faircfl.config.plugins import import_object
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
+from faircfl.core.places import traceback_of, user_code_location
 from strategies.round import RoundRecord
 
 BUILT_IN = {
@@ -104,4 +105,5 @@ def _call(callback: CallbackLike, hook: str, argument: Any) -> None:
             callback(argument)
     except Exception as error:
         name = getattr(callback, "__name__", type(callback).__name__)
-        raise UserError(f"the callback {name} failed: {error!r}") from error
+        where = f"\n{traceback_of(error)}" if user_code_location(error) else ""
+        raise UserError(f"the callback {name} failed: {error!r}{where}") from error

@@ -34,6 +34,7 @@ from faircfl.core.errors import Diverged, UserError
 from faircfl.core.notes import warning
 from strategies import previews, screening
 from strategies.arrivals import Arrivals
+from strategies.bugs import stop_at_bug
 from strategies.calibration import (
     clients_to_calibrate,
     fit_calibrations,
@@ -289,6 +290,8 @@ class FairStrategy(Strategy):
         limit_threads(config.threads)
         self.schedule.retry_stuck_clients()
         self._exchange = Exchange(grid, self._stop, self._real_sites)
+        if not self._real_sites:  # a real site must not be able to stop the run
+            self._exchange.watch(stop_at_bug)
         kind = SiteRoster if self._real_sites else SimulatedRoster
         self.roster = kind(
             config, self._task, federation, self._exchange, self.health, self.schedule, self

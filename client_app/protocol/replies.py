@@ -33,7 +33,7 @@ from continual.state import State
 from faircfl.config.fields import Epsilon
 from faircfl.core.errors import Diverged, UserError
 from faircfl.core.notes import Note
-from faircfl.core.places import user_code_location
+from faircfl.core.places import traceback_of, user_code_location
 
 logger = logging.getLogger(__name__)
 
@@ -48,15 +48,17 @@ class Failure(Model):
         text: the whole message. A real site sends none.
         kind: how the server deals with it.
         cause: the code that a real site sends in place of the text.
+        traceback: that of a bug, which stops a simulation. A real site sends none.
     """
 
     text: str
     kind: FailureKind = "error"
     cause: Cause = "fault"
+    traceback: str = ""
 
     @classmethod
     def of(cls, error: Exception, usual_cause: Cause) -> Self:
-        """Describe an exception. One that is not meant for users also gets its type and place.
+        """Describe an exception. One that is not meant for users is taken to be a bug.
 
         Args:
             error: the exception.
@@ -67,7 +69,8 @@ class Failure(Model):
         if isinstance(error, UserError):
             cause = error.cause if isinstance(error, SiteError) else usual_cause
             return cls(text=str(error), cause=cause)
-        return cls(text=f"{type(error).__name__}: {error}{user_code_location(error)}")
+        text = f"{type(error).__name__}: {error}{user_code_location(error)}"
+        return cls(text=text, traceback=traceback_of(error))
 
     @property
     def explanation(self) -> str:

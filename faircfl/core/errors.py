@@ -1,4 +1,4 @@
-"""The command line shows each of these errors as one message, without a traceback."""
+"""The command line shows each of these errors as its message alone."""
 
 
 class UserError(Exception):
@@ -7,6 +7,14 @@ class UserError(Exception):
 
 class Diverged(UserError, FloatingPointError):
     """This error reports that training gave useless weights, and would do so again."""
+
+
+class SimulatedFault(UserError):
+    """A method raises this at a client to make that client fail, while the simulation goes on."""
+
+
+class Crash(UserError):
+    """This error stops a simulation whose code has a bug. Its message holds the bug's traceback."""
 
 
 class LogError(ValueError):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
-from traceback import extract_tb
+from traceback import FrameSummary, TracebackException, extract_tb
 
 from faircfl.core.errors import UserError
 
@@ -66,9 +66,20 @@ def user_code_location(error: BaseException) -> str:
 
     The result is empty if it passed only through faircfl, Python and installed packages.
     """
-    ours = [f"{ROOT / package}{os.sep}" for package in PACKAGES]
-    not_users = (*ours, sys.prefix, sys.base_prefix, "<")  # as in <string>
     for frame in reversed(extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(not_users):
+        if _is_users(frame):
             return f" ({Path(frame.filename).name}, line {frame.lineno})"
     return ""
+
+
+def traceback_of(error: BaseException) -> str:
+    """Return an error's traceback. If it passed the user's code, it begins where that began."""
+    described = TracebackException.from_exception(error)
+    first = next((at for at, frame in enumerate(described.stack) if _is_users(frame)), 0)
+    del described.stack[:first]
+    return "".join(described.format()).rstrip()
+
+
+def _is_users(frame: FrameSummary) -> bool:
+    ours = [f"{ROOT / package}{os.sep}" for package in PACKAGES]
+    return not frame.filename.startswith((*ours, sys.prefix, sys.base_prefix, "<"))  # as <string>

@@ -1,6 +1,5 @@
 """This module carries out one run of a sweep, in whichever process its launcher has chosen."""
 
-import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from continual.runtime.devices import choose_device
 from faircfl.config.digests import code_digests
 from faircfl.config.plan import RunPlan
 from faircfl.core.errors import UserError
+from faircfl.core.places import traceback_of
 from faircfl.running.runs import Run, continue_run, start
 from server_app.results.run_results import caveat_of
 from server_app.store.stored_run import is_finished, is_run_folder
@@ -16,8 +16,6 @@ CODE_CHANGED = (
     "its worker has other code for the plug-ins than the sweep began with. "
     "Repeat the sweep in a new process"
 )
-
-logger = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
@@ -52,8 +50,7 @@ def run_job(plan: RunPlan, cpu_workers: int | None) -> Outcome:
     except (UserError, OSError) as error:
         return Outcome(False, str(error))
     except Exception as error:
-        logger.debug("%s failed", folder, exc_info=True)
-        return Outcome(False, repr(error))
+        return Outcome(False, f"{error!r}\n{traceback_of(error)}")
     line = f"finished {folder.name}: AA {summary.average_accuracy or 0:.3f}"
     if caveat := caveat_of(config.model_dump()):
         line += f". {caveat}"

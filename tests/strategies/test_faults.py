@@ -61,7 +61,7 @@ EVERYONE = ("strategy=everyone", "faults.max_reply_mb=1", "scenario.learn_every_
 class OutOfOrder(faircfl.FedCIL):
     def train(self, setup, job):
         if job.client == VICTIM:
-            raise RuntimeError("out of order")
+            raise faircfl.SimulatedFault("out of order")
         return super().train(setup, job)
 
 
@@ -86,7 +86,7 @@ def test_a_failing_client_is_recorded_unselected_and_sits_out_longer_each_time(
     tried = [r["round"] for r in records(folder) if VICTIM in [p["client"] for p in r["picks"]]]
     assert tried == [1, 3, 6, 11]
     [cause] = {failure["cause"] for failure in failures(folder)}
-    assert cause.startswith("RuntimeError: out of order (test_faults.py, line ")
+    assert cause == "out of order"
     rows = read_log(folder / "evaluations.csv").query("client == @VICTIM")
     assert rows["round"].nunique() == 12
     assert not rows["selected"].any()
@@ -244,6 +244,7 @@ def test_more_classes_than_any_model_has_keep_only_their_client_out(tmp_path):
     def change(request, header, content):
         if request.round == 4:
             header["answers"][VICTIM]["labels"] += [f"class {n}" for n in range(10_000)]
+            header["answers"][VICTIM]["label_samples"] += [0] * 10_000
 
     grid = tampered(RollCallRequest, change)
     run_on(grid, tmp_path)
