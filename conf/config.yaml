@@ -23,4 +23,5 @@ defaults:
 output: null  # the run folder; null makes a new one under runs/
 data_root: null  # a folder with one subfolder for each data set, used where data.path is null
 config_file: null  # your own primary config, which --config-name sets
+primary_metric: null  # the metric that the report of a sweep rests on; see docs/report.md
 sweeps: []  # the grids that `faircfl run -m` runs; see experiment/study.yaml

@@ -114,6 +114,28 @@ def gaps(counts: pd.DataFrame, by: str, labels: Iterable[str] = ()) -> pd.DataFr
     return table.join(_who_is_behind(large, by)).join(_uncompared(counts, by, labels))
 
 
+def named_gaps(counts: pd.DataFrame, by: str, labels: Iterable[str] = ()) -> pd.DataFrame:
+    """Choose one comparison of two groups on one label, for each value of a column.
+
+    It is the widest among the groups that are large enough to be ranked. Where no label has two
+    such groups, it is the widest of all, and is marked `small`. The arguments are those of `gaps`.
+
+    Returns:
+        The columns gap, low, high, label, ahead, behind and small, which are all about that one
+        comparison, and `Gap.uncompared`.
+    """
+    everyone = gaps(counts, by, labels)
+    whose = ["label", "ahead", "behind"]
+    cells = _comparable(counts, by)
+    cells = cells.assign(accuracy=cells["correct"] / cells["total"], margin_below=0, margin_above=0)
+    table = everyone[["gap", "low", "high"]].join(_who_is_behind(cells, by)[whose])
+    large = _comparable(counts[counts["total"] >= FEW_TEST_SAMPLES], by)
+    if len(large):
+        ranked = gaps(large, by)
+        table.loc[ranked.index] = ranked[table.columns]
+    return table.assign(small=~table.index.isin(large[by]), uncompared=everyone["uncompared"])
+
+
 def merge_uncompared(several: Iterable[Uncompared]) -> Uncompared:
     """Return the labels and groups that any of several gaps leaves out."""
     merged: dict[str, set[str]] = {}

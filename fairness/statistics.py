@@ -54,14 +54,14 @@ def mean_and_sd(values: ArrayLike) -> tuple[float, float]:
 def t_test(treated: ArrayLike, baseline: ArrayLike) -> float:
     """Return the two-sided p-value of Student's unpaired t-test.
 
-    NaN values are skipped. With no variance, p is 0 if the means differ and NaN if they do not.
-    It is NaN if a side is empty or there are fewer than three values in all.
+    NaN values are skipped. The result is NaN if a side is empty, if there are fewer than three
+    values in all, or if neither side varies, which leaves no noise to test against.
     """
     first, second = _defined(treated), _defined(baseline)
     if len(first) == 0 or len(second) == 0 or len(first) + len(second) < 3:
         return np.nan
     if _all_agree(first) and _all_agree(second):
-        return _p_without_noise(float(first.mean() - second.mean()))
+        return np.nan
     # Unlike `ttest_ind`, this form does not warn when the values of one side all agree.
     test = scipy.stats.ttest_ind_from_stats(
         *mean_and_sd(first), len(first), *mean_and_sd(second), len(second)
@@ -74,8 +74,8 @@ def paired_difference(
 ) -> Difference:
     """Test treated minus baseline by the paired t-test, over the seeds that both have.
 
-    With one pair only the mean is defined. With no variance the interval is a point, and p is 0,
-    or NaN if the difference is 0 too.
+    With one pair only the mean is defined. With no variance the interval is a point, and p is NaN:
+    coarse figures can agree by chance, so p = 0 would mislead.
 
     Args:
         treated: one variant's figure, by seed. A seed whose figure is NaN is dropped.
@@ -87,7 +87,7 @@ def paired_difference(
     if len(gaps) < 2:
         return Difference(len(gaps), mean, np.nan, np.nan, np.nan)
     if _all_agree(gaps):
-        return Difference(len(gaps), mean, mean, mean, _p_without_noise(mean))
+        return Difference(len(gaps), mean, mean, mean, np.nan)
     test = scipy.stats.ttest_1samp(gaps, 0.0)
     low, high = test.confidence_interval(confidence)
     return Difference(len(gaps), mean, float(low), float(high), float(test.pvalue))
@@ -120,7 +120,7 @@ def resampled_mean(values: ArrayLike, overlap: float, variance: float) -> Differ
         freedom = (seeds - 1) * (variance / between_seeds) ** 2
     error = float(np.sqrt(variance))
     if error < NO_SPREAD:
-        return Difference(seeds, mean, mean, mean, _p_without_noise(mean))
+        return Difference(seeds, mean, mean, mean, np.nan)
     margin = float(scipy.stats.t.ppf(0.975, freedom) * error)
     p = float(2 * scipy.stats.t.sf(abs(mean) / error, freedom))
     return Difference(seeds, mean, mean - margin, mean + margin, p)
@@ -151,8 +151,3 @@ def _defined(values: ArrayLike) -> Floats:
 
 def _all_agree(values: Floats) -> bool:
     return bool(np.ptp(values) < NO_SPREAD)
-
-
-def _p_without_noise(difference: float) -> float:
-    """Return the p-value at zero variance, where SciPy would test rounding error."""
-    return 0.0 if abs(difference) > NO_SPREAD else np.nan

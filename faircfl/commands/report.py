@@ -27,6 +27,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the variant that all others are compared with, by its name in the tables "
         "(default: random, or the variant that differs least)",
     )
+    parser.add_argument(
+        "--primary",
+        metavar="METRIC",
+        help="the metric that the verdict rests on, such as worst_tenth_accuracy; choose it before "
+        "you look at the results (default: the sweep's primary_metric)",
+    )
+    paper = parser.add_argument_group("for a paper")
+    paper.add_argument(
+        "--columns",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        default=[],
+        metavar="A,B",
+        help="the metrics that the main tables and the figure trade-off show, in this order",
+    )
+    paper.add_argument(
+        "--name",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="rename a variant, a setting or a metric; may be given several times",
+    )
     add_threshold_flags(parser)
     add_metric_flags(parser)
 
@@ -44,12 +65,17 @@ def main(args: argparse.Namespace) -> int:
         baseline=args.baseline,
         metrics=chosen_metrics(args),
         positive=args.positive,
+        primary=args.primary,
+        columns=args.columns,
+        names=args.name,
     )
     page = write_page(study, args.directories[0])
     lines = []
     for setting in study.settings:
         verdict = judge(study, setting)
         lines.append(f"{setting}: {verdict.headline}")
+        if verdict.secondary:
+            lines.append(f"Secondary: {verdict.secondary}")
         if verdict.caveat:
             lines.append(verdict.caveat)
         lines.append(f"Under {verdict.subject}:")

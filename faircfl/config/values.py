@@ -18,7 +18,7 @@ from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 
 # These keys of conf/config.yaml steer composing, and are no part of a `Config`.
-COMPOSING_KEYS = ("sweeps", "data_root", "config_file")
+COMPOSING_KEYS = ("sweeps", "primary_metric", "data_root", "config_file")
 # `--show` prints these beside the configuration, and its output may be given back as a config.
 SHOWN_KEYS = ("notices", "to_fit")
 TOP_LEVEL_KEYS = {*Config.model_fields, *COMPOSING_KEYS, *SHOWN_KEYS}

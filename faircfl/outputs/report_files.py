@@ -9,9 +9,18 @@ PAGE_FILE = "report.html"
 RUNS_FILE = "runs.csv"
 ROUNDS_FILE = "report-rounds.csv"
 CLIENTS_FILE = "report-clients.csv"
+COMPARISONS_FILE = "report-comparisons.csv"
 TABLES_FOLDER = "report-tables"
 FIGURES_FOLDER = "report-figures"
-REPORT_ENTRIES = (PAGE_FILE, RUNS_FILE, ROUNDS_FILE, CLIENTS_FILE, TABLES_FOLDER, FIGURES_FOLDER)
+REPORT_ENTRIES = (
+    PAGE_FILE,
+    RUNS_FILE,
+    ROUNDS_FILE,
+    CLIENTS_FILE,
+    COMPARISONS_FILE,
+    TABLES_FOLDER,
+    FIGURES_FOLDER,
+)
 
 
 def require_room_for_report(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """This package turns run folders into pandas tables (`load_study`) and a page (`write_report`).
 
-`study` holds the numbers. `verdict`, `tables`, `plots` and `run_view` each present them in one
-way, and `page` puts those together.
+`study` holds the numbers. `verdict`, `tables`, `plots`, `run_view` and `client_view` each present
+them in one way, and `page` puts those together.
 """
 
 from faircfl.report.page import write_log_report, write_report

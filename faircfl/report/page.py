@@ -14,6 +14,7 @@ from faircfl.core.notes import Note
 from faircfl.core.private import make_private_folder
 from faircfl.outputs.report_files import (
     CLIENTS_FILE,
+    COMPARISONS_FILE,
     FIGURES_FOLDER,
     PAGE_FILE,
     ROUNDS_FILE,
@@ -21,13 +22,18 @@ from faircfl.outputs.report_files import (
     TABLES_FOLDER,
     require_room_for_report,
 )
-from faircfl.report.run_view import base64_text, packed_views
+from faircfl.report.client_view import packed_client_views, packed_index
+from faircfl.report.links import parts_of
+from faircfl.report.packing import base64_text
+from faircfl.report.run_view import packed_views
 from faircfl.report.study import Study, load_study, study_of_log
+from faircfl.report.study.choices import Names
 from faircfl.report.study.statements import privacy_statements
 from faircfl.report.tables import (
     Table,
     client_tables,
     grid_table,
+    left_behind_table,
     privacy_cost_table,
     setting_tables,
 )
@@ -43,6 +49,9 @@ from server_app.results.run_results import Results
 if TYPE_CHECKING:
     from faircfl.report.plots.canvas import Plot
 
+# These are joined into one script. The first holds what the others share, and the last starts them.
+_SCRIPTS = ("report.parts.js", "report.run.js", "report.client.js", "report.js")
+
 
 @dataclass(frozen=True)
 class _Section:
@@ -52,9 +61,8 @@ class _Section:
         setting: the setting's name.
         prefix: starts the names of its exported files, where the page has several settings.
         verdict: what its runs show, in words.
-        tables: its tables of variants, by key.
+        tables: its tables, by key.
         plots: its figures, by key.
-        details: each contender's name with its tables of clients and groups, the subject first.
         data_notes: how the subject's first run read its data.
         statements: its runs' privacy statements, each after the names of those runs.
     """
@@ -64,7 +72,6 @@ class _Section:
     verdict: Verdict
     tables: dict[str, Table]
     plots: "dict[str, Plot]"
-    details: list[tuple[str, list[Table]]]
     data_notes: Sequence[Note]
     statements: list[tuple[str, Statement]]
 
@@ -76,6 +83,9 @@ def write_report(
     baseline: str | None = None,
     metrics: Sequence[Metric] = (),
     positive: str | None = None,
+    primary: str | None = None,
+    columns: Sequence[str] = (),
+    names: Names = (),
 ) -> Path:
     """Write a report on some runs, replacing the files of an earlier one.
 
@@ -85,6 +95,10 @@ def write_report(
         baseline: the name of the variant that all others are compared with, or a unique part of it.
         metrics: metrics to compute for every run, beside any that it stored.
         positive: the one of two labels that sensitivity and precision are about.
+        primary: the metric that the verdict rests on, chosen before looking at the results. By
+            default it is the sweep's `primary_metric`, if it has one.
+        columns: the metrics that the main tables and the figure `trade-off` show, in order.
+        names: new names for variants, settings and metrics' titles, by their old names.
 
     Returns:
         The absolute path of `report.html`.
@@ -93,7 +107,14 @@ def write_report(
         UserError: if `load_study` refuses the folders or the options.
     """
     study = load_study(
-        *directories, thresholds=thresholds, baseline=baseline, metrics=metrics, positive=positive
+        *directories,
+        thresholds=thresholds,
+        baseline=baseline,
+        metrics=metrics,
+        positive=positive,
+        primary=primary,
+        columns=columns,
+        names=names,
     )
     return write_page(study, Path(directories[0]))
 
@@ -121,23 +142,16 @@ def _section(study: Study, number: int, setting: str) -> _Section:
     from faircfl.report.plots.variants import setting_plots
 
     subject = study.subject(setting)
-    rivals = [
-        each for each in study.variants_in(setting) if not each.control and each is not subject
-    ]
-    details = [(subject.name, client_tables(study, subject, ""))]
-    for place, rival in enumerate(rivals, 2):
-        details.append((rival.name, client_tables(study, rival, f"-{place}-{_slug(rival.name)}")))
     stored = study.runs_of(subject)[0].stored
     tables = setting_tables(study, setting)
-    if cost := privacy_cost_table(study, setting):
-        tables[cost.key] = cost
+    others = [left_behind_table(study, setting), privacy_cost_table(study, setting)]
+    tables |= {table.key: table for table in [*client_tables(study, subject), *others] if table}
     return _Section(
         setting=setting,
         prefix=f"{number}-{_slug(setting)}-" if len(study.settings) > 1 else "",
         verdict=judge(study, setting),
         tables=tables,
         plots=setting_plots(study, setting),
-        details=details,
         data_notes=stored.status.notes if stored else (),
         statements=privacy_statements(study, setting),
     )
@@ -153,14 +167,17 @@ def _render(study: Study, sections: list[_Section], grid: Table | None) -> str:
     )
     environment.filters["base64"] = base64_text
     environment.filters["counted"] = counted
-    script = read_template("report.js")
+    environment.filters["parts"] = parts_of
+    script = "\n".join(map(read_template, _SCRIPTS))
     return environment.get_template("report.html").render(
         study=study,
         sections=sections,
         grid=grid,
         tables_folder=TABLES_FOLDER,
         figures_folder=FIGURES_FOLDER,
+        index=packed_index(study),
         views=packed_views(study),
+        client_views=packed_client_views(study),
         style=read_template("report.css"),
         script=script,
         # The page's policy lets only this one script run, and lets nothing be fetched.
@@ -176,6 +193,7 @@ def _export(study: Study, sections: list[_Section], grid: Table | None, folder: 
     write_csv(study.runs, folder / RUNS_FILE)
     write_csv(study.rounds, folder / ROUNDS_FILE, study.caveat())
     write_csv(study.clients, folder / CLIENTS_FILE, study.caveat())
+    write_csv(study.comparisons, folder / COMPARISONS_FILE, study.caveat())
 
     def export_table(table: Table, setting: str | None, prefix: str) -> None:
         name = prefix + table.key
@@ -186,10 +204,7 @@ def _export(study: Study, sections: list[_Section], grid: Table | None, folder: 
     if grid:
         export_table(grid, None, "")
     for section in sections:
-        tables = list(section.tables.values())
-        for _, details in section.details:
-            tables += details
-        for table in tables:
+        for table in section.tables.values():
             export_table(table, section.setting, section.prefix)
         for plot in section.plots.values():
             write_atomically(figures_folder / f"{section.prefix}{plot.key}.pdf", plot.pdf)

@@ -1,7 +1,5 @@
-"""This module prepares the data behind the page's view of one run. report.js draws it."""
+"""This module prepares the data behind the page's view of one run. report.run.js draws it."""
 
-import base64
-import gzip
 import io
 import json
 from typing import Any
@@ -11,36 +9,47 @@ import pandas as pd
 from PIL import Image
 
 from faircfl.core.errors import UserError
+from faircfl.report.losses import clear_losses
+from faircfl.report.packing import View, base64_text, pack, plain_columns
 from faircfl.report.sampling import evenly_spaced, shown_clients
 from faircfl.report.study import Study
+from faircfl.report.study.periods import usual_name
 from faircfl.report.study.run import ScoredRun
 from fairness import FEATURES, Audit, pair_gaps
 from fairness.arrays import Floats, Ints, plain_rows
+from fairness.every_client import BEHIND_COLUMNS
 from fairness.features import cosines, directions
 
 MAX_ROUNDS = 400
-MAX_EVENTS = 30  # picks or failures, listed for one round
+MAX_EVENTS = 30  # picks, failures or clients left behind, listed for one round
 MAX_WORST = 5  # clients or classes, listed as having suffered most
 SAMPLES_PER_CLASS = 4
 # All runs on the page share these two budgets, so that its size stays a few MB.
-PAIRS_PER_PAGE = 1_000_000
+PAIRS_PER_PAGE = 500_000
 SAMPLE_BYTES_PER_PAGE = 2_500_000
 # Matrix entries travel as whole thousandths, rounded down so that none crosses a threshold.
 _SCALE = 1000
 _NOT_JUDGED = -1
 # These are a client's states in a round, as the script knows them.
 _ABSENT, _PRESENT, _TRAINED = 0, 1, 2
-_SERIES = ["task", "clients", "accuracy", "worst_accuracy", "daf", "dff", "informative"]
+_SERIES = [
+    "task",
+    "clients",
+    "accuracy",
+    "worst_accuracy",
+    "worst_tenth_accuracy",
+    "daf",
+    "dff",
+    "informative",
+]
 _BOUNDS = ["daf_low", "daf_high", "dff_low", "dff_high"]  # only a log with privacy noise has them
-
-View = dict[str, Any]
 
 
 def packed_views(study: Study) -> list[str]:
-    """Return each run's view as gzipped JSON in base64, which the page unpacks on demand."""
+    """Pack each run's view for the page."""
     views = {run: run_view(run, PAIRS_PER_PAGE // len(study.members)) for run in study.members}
     _add_samples(study, views)
-    return [_pack(view) for view in views.values()]
+    return [pack(view) for view in views.values()]
 
 
 def run_view(run: ScoredRun, pairs: int = PAIRS_PER_PAGE) -> View:
@@ -63,27 +72,19 @@ def run_view(run: ScoredRun, pairs: int = PAIRS_PER_PAGE) -> View:
         "roundThreshold": result.thresholds.round_threshold,
         "frames": _frames(run, clients, rounds),
         "series": _series(result, rounds),
-        **_who_suffered_most(result),
+        **_who_suffered_most(run),
         "caveat": run.results.caveat,
         "notes": list(run.results.warnings.values()),
         "overrides": list(run.stored.overrides) if run.stored else [],
     }
 
 
-def base64_text(data: bytes) -> str:
-    return base64.b64encode(data).decode("ascii")
-
-
-def _pack(view: View) -> str:
-    return base64_text(gzip.compress(json.dumps(view).encode(), compresslevel=6, mtime=0))
-
-
 def _series(result: Audit, rounds: list[int]) -> dict[str, list[Any]]:
     """Return the federation's figures in these rounds, with the longest wait up to each."""
     waits = result.history.groupby("round")["wait"].max().cummax()
     columns = _SERIES + _BOUNDS if result.intervals else _SERIES
-    series = result.rounds.set_index("round")[columns].assign(wait=waits).reindex(rounds).round(4)
-    return series.astype(object).where(series.notna(), None).to_dict("list")
+    series = result.rounds.set_index("round")[columns].assign(wait=waits).reindex(rounds)
+    return plain_columns(series)
 
 
 def _frames(run: ScoredRun, clients: list[str], rounds: list[int]) -> list[dict[str, Any]]:
@@ -93,6 +94,8 @@ def _frames(run: ScoredRun, clients: list[str], rounds: list[int]) -> list[dict[
     row_rounds = history["round"].to_numpy()
     names = history["client"].to_numpy()
     selected = history["selected"].to_numpy()
+    tasks = history["task"].to_numpy()
+    is_behind = history[list(BEHIND_COLUMNS.values())].any(axis=1).to_numpy()
     features = history[list(FEATURES)].to_numpy()
     outcomes = history[["accuracy_change", "forgetting"]].to_numpy().T
     places = pd.Index(clients).get_indexer(names)  # -1 for a client that is not shown
@@ -107,7 +110,18 @@ def _frames(run: ScoredRun, clients: list[str], rounds: list[int]) -> list[dict[
             features[rows], outcomes[:, rows], places[rows], len(clients), min_similarity
         )
         events = _events(records.get(number), names[rows][selected[rows]].tolist())
-        frames.append({"round": int(number), "state": state.tolist(), **matrices, **events})
+        behind = names[rows][is_behind[rows]].tolist()
+        frames.append(
+            {
+                "round": int(number),
+                "period": usual_name(run.periods, zip(names[rows], tasks[rows], strict=True)),
+                "state": state.tolist(),
+                "behind": behind[:MAX_EVENTS],
+                "behindCount": len(behind),
+                **matrices,
+                **events,
+            }
+        )
     return frames
 
 
@@ -158,27 +172,20 @@ def _events(record: dict[str, Any] | None, trained: list[str]) -> dict[str, Any]
     }
 
 
-def _who_suffered_most(result: Audit) -> dict[str, Any]:
-    """Return the clients and the classes that lost most points since their tasks ended."""
-    classes = result.classes.assign(lost=lambda rows: rows["initial_accuracy"] - rows["accuracy"])
-    earlier = classes[classes["forgetting"].notna()]
-    clients = result.clients.assign(lost=earlier.groupby("client")["lost"].mean()).reset_index()
-
-    def worst(table: pd.DataFrame, accuracy_column: str) -> Any:
-        ranked = table.sort_values(["lost", accuracy_column], ascending=[False, True])
-        return plain_rows(ranked.head(MAX_WORST))
-
-    return {
-        "worstClients": worst(clients, "average_accuracy"),
-        "worstClasses": worst(classes, "accuracy"),
-    }
+def _who_suffered_most(run: ScoredRun) -> View:
+    """Return the clients and the classes that most clearly lost since their tasks ended."""
+    clients = clear_losses(run.audit, ["client"]).head(MAX_WORST)
+    classes = clear_losses(run.audit, ["client", "class", "class_task"]).head(MAX_WORST)
+    tasks = zip(classes["client"], classes["class_task"], strict=True)
+    classes["label"] = classes["class"].map(run.audit.class_labels)
+    classes["period"] = [run.periods.get(task) for task in tasks]
+    return {"worstClients": plain_rows(clients), "worstClasses": plain_rows(classes)}
 
 
 def _add_samples(study: Study, views: dict[ScoredRun, View]) -> None:
     """Add the runs' generated images to their views, for as long as the page has room."""
     room = SAMPLE_BYTES_PER_PAGE
-    # Every variant gets its first seed's images before any variant gets its second's.
-    for run in sorted(views, key=lambda run: study.runs_of(run.variant).index(run)):
+    for run in study.first_seeds_first():
         view = views[run]
         try:
             samples = run.stored.samples() if run.stored else {}

@@ -1,5 +1,7 @@
 """This module words the small phrases that the verdict, the tables and the page share."""
 
+from collections.abc import Sequence
+
 from fairness.metrics import PERCENT
 
 
@@ -11,3 +13,17 @@ def counted(number: int, noun: str) -> str:
 def interval(low: float, high: float, signed: bool = False) -> str:
     """Return an interval of shares in percent, such as `61.0 to 68.5`."""
     return f"{PERCENT.number(low, signed)} to {PERCENT.number(high, signed)}"
+
+
+def stretches(numbers: Sequence[int]) -> str:
+    """Return increasing whole numbers as text such as `2, 6–8`."""
+    known = set(numbers)
+    starts = [number for number in numbers if number - 1 not in known]
+    ends = [number for number in numbers if number + 1 not in known]
+    pairs = zip(starts, ends, strict=True)
+    return ", ".join(str(start) if start == end else f"{start}–{end}" for start, end in pairs)
+
+
+def p_value(p: float) -> str:
+    """Return a p-value as text, such as `p = 0.012`."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

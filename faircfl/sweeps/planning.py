@@ -44,11 +44,13 @@ class SweepRequest(NamedTuple):
         overrides: by key, those for the runs.
         folder: the sweep's folder, from `output`.
         launcher: those for the launcher, as they were typed.
+        primary_metric: the metric that the report is to rest on, if any.
     """
 
     overrides: dict[str, Override]
     folder: Path
     launcher: list[str]
+    primary_metric: str | None
 
 
 def read_request(overrides: Sequence[str], config_dir: str | Path | None) -> SweepRequest:
@@ -71,7 +73,18 @@ def read_request(overrides: Sequence[str], config_dir: str | Path | None) -> Swe
     folder = Path(absolute(path or new_folder("sweep")))
     if (folder / RUN_FILE).exists():
         raise UserError(f"{folder} holds a single run; choose another output for the sweep")
-    return SweepRequest(for_runs, folder, launcher)
+    primary_metric = _primary_metric(for_runs)
+    for_runs.pop("primary_metric", None)
+    return SweepRequest(for_runs, folder, launcher, primary_metric)
+
+
+def _primary_metric(overrides: Mapping[str, Override]) -> str | None:
+    """Return the primary metric that the user, the user's config or the one experiment names."""
+    single = {key: each for key, each in overrides.items() if not each.is_sweep_override()}
+    name = _outline(single, (*_OUTLINE_KEYS, "experiment", "primary_metric"))["primary_metric"]
+    if "primary_metric" in overrides.keys() - single.keys() or not isinstance(name, str | None):
+        raise UserError("primary_metric is the name of one metric, such as worst_tenth_accuracy")
+    return name
 
 
 def plan_sweep(overrides: Mapping[str, Override], folder: Path) -> list[RunPlan]:

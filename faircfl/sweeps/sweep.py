@@ -13,6 +13,8 @@ from faircfl.config.plan import RunPlan
 from faircfl.config.schema import PLUGIN_GROUPS, Config
 from faircfl.core.errors import UserError
 from faircfl.report import write_report
+from faircfl.report.study.choices import check_primary
+from faircfl.report.study.columns import METRICS
 from faircfl.sweeps.folders import prepare_sweep_folder
 from faircfl.sweeps.launching import is_launcher_setting, launch
 from faircfl.sweeps.planning import plan_sweep, read_request
@@ -56,6 +58,7 @@ def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> 
     Args:
         overrides: Hydra overrides in its sweep syntax, such as `seed=0,1,2`. `output` names the
             sweep's folder, and `hydra/launcher` and `hydra.launcher.KEY` set up the launcher.
+            `primary_metric` names the metric that the report's verdict rests on.
         config_dir: a folder with your own choices, and optionally a primary config.
 
     Returns:
@@ -66,12 +69,15 @@ def sweep(overrides: Sequence[str], *, config_dir: str | Path | None = None) -> 
     """
     request = read_request(overrides, config_dir)
     runs = plan_sweep(request.overrides, request.folder)
-    return run_planned(request.folder, runs, request.launcher)
+    return run_planned(request.folder, runs, request.launcher, request.primary_metric)
 
 
-def run_planned(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> Sweep:
+def run_planned(
+    folder: Path, runs: Sequence[RunPlan], launcher: list[str], primary_metric: str | None = None
+) -> Sweep:
     """Add these runs to the folder's plan, and carry them out with the launcher's overrides."""
     _require_no_service(runs)
+    check_primary_metric(primary_metric, runs)
     # The user has named the planned runs' code by asking for them.
     named = {each.path for run in runs for each in imports_of(run.config)}
     _require_same_data(folder, runs, sorted(named))
@@ -81,8 +87,15 @@ def run_planned(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> S
     if any(run.overrides in overrides and run.config.output not in outputs for run in earlier):
         print(f"Earlier runs in {folder} ran other code or had other defaults, and are not reused")
     prepare_sweep_folder(folder)
-    add_to_plan(folder, runs, launcher)
+    add_to_plan(folder, runs, launcher, primary_metric)
     return _carry_out(folder, runs, launcher)
+
+
+def check_primary_metric(name: str | None, runs: Sequence[RunPlan]) -> None:
+    """Refuse a primary metric that is neither built in nor one of these runs' own."""
+    if name is not None:
+        own = {path.rpartition(".")[2] for run in runs for path in run.config.metrics}
+        check_primary(name, [*METRICS, *sorted(own)])
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str] = (), code: Code = ()) -> Sweep:

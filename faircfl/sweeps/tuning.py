@@ -21,7 +21,7 @@ from faircfl.core.errors import UserError
 from faircfl.running.runs import Run
 from faircfl.sweeps.folders import TUNING_FILE, prepare_tuning_folder
 from faircfl.sweeps.planning import key_of, plan_grids, plan_sweep, read_request
-from faircfl.sweeps.sweep import Sweep, run_planned
+from faircfl.sweeps.sweep import Sweep, check_primary_metric, run_planned
 from fairness.bins import DETECTION_METRICS
 from fairness.figures import BUILT_IN
 from fairness.wording import printable
@@ -94,7 +94,7 @@ def tune(
     Raises:
         UserError: for bad input, or if no candidate of some rival finished with a score.
     """
-    given, folder, launcher = read_request(overrides, config_dir)
+    given, folder, launcher, primary_metric = read_request(overrides, config_dir)
     test_seeds = given.pop("seed") if "seed" in given else parse([DEFAULT_TEST_SEEDS])[0]
     swept = {key for key, override in given.items() if override.is_sweep_override()}
     tuned = {key for key in swept if key.startswith(TUNED_PREFIXES)}
@@ -106,7 +106,9 @@ def tune(
         raise UserError(f"there is nothing to tune: each run has one value of {min(tuned)}")
     # Each rival's first candidate stands in, so that the test runs can be checked before any work.
     winners = {rival: next(iter(candidates)) for rival, candidates in rivals.items()}
-    _check_test_runs(_plan_test(winners, test_seeds, folder, swept), metric, tuning_seeds)
+    test_runs = _plan_test(winners, test_seeds, folder, swept)
+    _check_test_runs(test_runs, metric, tuning_seeds)
+    check_primary_metric(primary_metric, test_runs)
 
     prepare_tuning_folder(folder)
     try:
@@ -118,7 +120,8 @@ def tune(
             all_trials += trials
         _print_and_save(all_trials, metric, folder / TUNING_FILE)
         test_runs = _plan_test(winners, test_seeds, folder, swept)
-        return Tuning(folder, all_trials, run_planned(folder / "test", test_runs, launcher))
+        test = run_planned(folder / "test", test_runs, launcher, primary_metric)
+        return Tuning(folder, all_trials, test)
     except KeyboardInterrupt:
         again = for_shell("output", folder)
         raise KeyboardInterrupt(f"To go on, repeat the command with {again}") from None

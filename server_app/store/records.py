@@ -85,6 +85,7 @@ class SweepPlan(Versioned):
     launcher: list[str]  # the overrides that chose and set up the launcher
     launcher_signature: str = ""
     runs: dict[str, PlannedRun]  # by folder name
+    primary_metric: str | None = None  # the one that its report's verdict rests on
 
     @model_validator(mode="after")
     def _stays_in_its_folder(self) -> "SweepPlan":

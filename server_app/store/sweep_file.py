@@ -38,9 +38,12 @@ def planned_runs(folder: Path) -> list[RunPlan]:
     ]
 
 
-def add_to_plan(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> None:
-    """Add these runs to the folder's plan, and make `launcher` its launcher's overrides."""
-    planned = stored_sweep(folder).runs | {
+def add_to_plan(
+    folder: Path, runs: Sequence[RunPlan], launcher: list[str], primary_metric: str | None = None
+) -> None:
+    """Add these runs to the folder's plan, with the launcher's overrides and any primary metric."""
+    earlier = stored_sweep(folder)
+    planned = earlier.runs | {
         Path(run.config.output).name: PlannedRun(
             config=run.config.model_dump(),
             overrides=list(run.overrides),
@@ -51,5 +54,11 @@ def add_to_plan(folder: Path, runs: Sequence[RunPlan], launcher: list[str]) -> N
         for run in runs
     }
     signature = sign(launcher_claims(launcher))
-    plan = SweepPlan(format=FORMAT, launcher=launcher, launcher_signature=signature, runs=planned)
+    plan = SweepPlan(
+        format=FORMAT,
+        launcher=launcher,
+        launcher_signature=signature,
+        runs=planned,
+        primary_metric=primary_metric or earlier.primary_metric,
+    )
     write_atomically(folder / SWEEP_FILE, record_bytes(plan))

@@ -11,8 +11,6 @@ RANDOM = np.random.default_rng(0)
 SAMPLES = [
     *((RANDOM.random(size), RANDOM.random(size)) for size in (2, 4, 9)),
     ([1.0, 1.0, 1.0], [0.25, 0.5, 0.875]),
-    ([1.0, 1.0, 1.0], [0.5, 0.5, 0.5]),
-    ([1.0, 1.0, 1.0], [1.0, 1.0, 1.0]),
     ([0.5, np.nan, 0.7, 0.9], [0.1, 0.2, 0.4, 0.3]),
 ]
 
@@ -25,10 +23,14 @@ def test_agrees_with_scipy(treated, baseline):
     paired = stats.ttest_rel(treated, baseline, nan_policy="omit")
     found = paired_difference(dict(enumerate(treated)), dict(enumerate(baseline)), confidence=0.9)
     assert found.p == pytest.approx(paired.pvalue, nan_ok=True)
-    if found.has_spread:
-        assert (found.low, found.high) == pytest.approx(tuple(paired.confidence_interval(0.9)))
-    else:
-        assert found.low == found.high == treated[0] - baseline[0]
+    assert (found.low, found.high) == pytest.approx(tuple(paired.confidence_interval(0.9)))
+
+
+def test_seeds_that_all_agree_give_no_p_value():
+    found = paired_difference(dict.fromkeys(range(3), 1.0), dict.fromkeys(range(3), 0.5))
+    assert (found.low, found.high, found.has_spread) == (0.5, 0.5, False)
+    others = [t_test([1.0] * 3, [0.5] * 3), resampled_mean([0.5] * 3, 0.25, 0).p]
+    assert np.isnan([found.p, *others]).all()
 
 
 def test_a_missing_seed_is_dropped_from_both_sides():
@@ -53,7 +55,6 @@ def test_rounding_error_is_not_a_difference():
 def test_one_run_or_a_constant_side_is_tested_without_a_warning():
     assert t_test([1.0], [2.0, 3.0]) == pytest.approx(1 / 3)
     assert t_test([1.0, 1.0], [2.0, 3.0]) == pytest.approx(2 * stats.t.sf(3, 2))
-    assert t_test([1.0], [2.0, 2.0]) == 0
     assert np.isnan(t_test([0.1 + 0.2] * 2, [0.3] * 2))
 
 

@@ -20,6 +20,7 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
+from faircfl.report.links import ClientLink
 from faircfl.report.study.variants import Variant
 from fairness.wording import printable
 
@@ -72,15 +73,27 @@ _LEGEND_INDENT = 0.04
 Style = dict[str, Any]
 
 
+class LinkedRow(NamedTuple):
+    """A row's `top` and `height` are shares of its figure's height."""
+
+    link: ClientLink
+    top: float
+    height: float
+
+
 @dataclass(frozen=True)
 class Plot:
-    """A plot is a rendered figure. Its `key` names it in the template, and names its PDF file."""
+    """A plot is a rendered figure. Its `key` names it in the template, and names its PDF file.
+
+    Each of its `rows` is a band across the figure that leads to a client's view.
+    """
 
     key: str
     title: str
     caption: str
     svg: bytes
     pdf: bytes
+    rows: Sequence[LinkedRow] = ()
 
 
 class _LegendItem(NamedTuple):
@@ -121,6 +134,7 @@ def panels(
     height: float,
     legend_table: Sequence[Sequence[str]] = (),
     left_margin: float | None = None,
+    share_x: bool = False,
 ) -> tuple[Figure, list[list[Axes]]]:
     """Make a figure that has a title, a grid of empty panels, and a legend.
 
@@ -134,6 +148,7 @@ def panels(
         legend_table: a row of headings and then a row for each entry, to print beside the legend.
         left_margin: room for names left of the first panel. The other panels are then taken to
             have no labels on that side, and stand closer together.
+        share_x: whether only the last row has room for ticks and a label under it.
 
     Returns:
         The figure, and its panels by row and column.
@@ -142,7 +157,9 @@ def panels(
     items = _lay_out_legend(legend, legend_table)
     top = _LINE_HEIGHT * len(title_lines) + 0.02
     bottom = _LINE_HEIGHT * (1.4 + max(item.line for item in items))
-    total_height = top + rows * (_ABOVE_PANEL + height + _BELOW_PANEL) + bottom
+    row_gap = _ABOVE_PANEL if share_x else _ABOVE_PANEL + _BELOW_PANEL
+    grid_height = _ABOVE_PANEL + rows * height + (rows - 1) * row_gap + _BELOW_PANEL
+    total_height = top + grid_height + bottom
     if left_margin is None:
         left_margin, gap = _LEFT_MARGIN, _PANEL_GAP
     else:
@@ -154,13 +171,14 @@ def panels(
         rows,
         columns,
         squeeze=False,
+        sharex=share_x,
         gridspec_kw={
             "left": left_margin / _WIDTH,
             "right": 1 - _RIGHT_MARGIN / _WIDTH,
             "top": 1 - (top + _ABOVE_PANEL) / total_height,
             "bottom": (bottom + _BELOW_PANEL) / total_height,
             "wspace": gap / width,
-            "hspace": (_ABOVE_PANEL + _BELOW_PANEL) / height,
+            "hspace": row_gap / height,
         },
     )
     for axes in grid.flat:
@@ -180,6 +198,17 @@ def render(figure: Figure, key: str, title: str, caption: str) -> Plot:
     return Plot(key, title, caption, svg.getvalue(), pdf.getvalue())
 
 
+def tick_whole_numbers(axes: Axes, most: int = 6) -> None:
+    """Mark the horizontal axis at whole numbers only, as rounds and tasks are."""
+    axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1))
+
+
+def say_not_measured(axes: Axes) -> None:
+    """Write across an empty panel why it is empty."""
+    text = "not measured"
+    axes.text(0.5, 0.5, text, ha="center", va="center", color=MUTED, transform=axes.transAxes)
+
+
 def text_width(text: str) -> float:
     """Return the width of a text in inches, in the current font."""
     points, _, _ = text_to_path.get_text_width_height_descent(text, FontProperties(), False)
@@ -189,7 +218,7 @@ def text_width(text: str) -> float:
 def shorten_to_fit(name: str, room: float) -> str:
     """Keep as much of a name's end as fits, since names that share a start differ there."""
     name = printable(name)[-100:]
-    while text_width(name) > room:
+    while len(name) > 2 and text_width(name) > room:
         name = "…" + name[2:]
     return name
 

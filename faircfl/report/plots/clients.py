@@ -1,11 +1,22 @@
 """This module draws the figure beside the verdict: each client's accuracy, and its gain."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from continual.data.names import listed
-from faircfl.report.plots.canvas import MUTED, Plot, panels, render, shorten_to_fit, text_width
+from faircfl.report.links import client_link
+from faircfl.report.plots.canvas import (
+    MUTED,
+    LinkedRow,
+    Plot,
+    panels,
+    render,
+    shorten_to_fit,
+    text_width,
+)
 from faircfl.report.sampling import shown_clients
 from faircfl.report.study import Study
 from faircfl.report.study.variants import Variant
@@ -32,8 +43,9 @@ def clients_plot(study: Study, variant: Variant) -> Plot | None:
     shown = everyone.loc[shown_clients(everyone["accuracy"])]
     has_gain = shown["gain"].notna().any()
     names = [shorten_to_fit(name, _WIDEST_NAME) for name in shown.index]
+    subject = study.name_of_clients_shown(variant)
     figure, [row] = panels(
-        title=f"{variant.setting}: {variant.name}. {study.caveat(variant.setting) or ''}",
+        title=f"{variant.setting}: {subject}. {study.caveat(variant.setting) or ''}",
         rows=1,
         columns=2 if has_gain else 1,
         legend=_LEGEND,
@@ -54,7 +66,14 @@ def clients_plot(study: Study, variant: Variant) -> Plot | None:
         caption += f". Shown: the least accurate of {len(everyone):,} clients, then a sample"
     if is_hidden.any():
         caption += f". Flagged as harmful, and not shown: {listed(clients.index[is_hidden], 5)}"
-    return render(figure, "clients", f"Each client under {variant.name}", caption + ".")
+    title = f"Each client under {subject}"
+    box = row[0].get_position()
+    step = box.height / (len(shown) + 0.2)  # as the limits of `_draw_intervals` have it
+    links = [
+        LinkedRow(client_link(study, variant, name), 1 - box.y1 + (place + 0.1) * step, step)
+        for place, name in enumerate(shown.index)
+    ]
+    return replace(render(figure, "clients", title, caption + "."), rows=links)
 
 
 def _draw_intervals(axes: Axes, clients: pd.DataFrame, name: str, tested: str, line: float) -> None:

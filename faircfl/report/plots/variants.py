@@ -6,29 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from faircfl.report.plots.canvas import (
     MUTED,
     Plot,
     Style,
-    panels,
     render,
     report_style,
-    variant_styles,
+    say_not_measured,
+    shorten_to_fit,
+    text_width,
+    tick_whole_numbers,
 )
 from faircfl.report.plots.clients import clients_plot
+from faircfl.report.plots.frame import LEGEND_NOTE, Frame
+from faircfl.report.plots.over_rounds import over_rounds_plot
 from faircfl.report.sampling import evenly_spaced
 from faircfl.report.study import Study
-from faircfl.report.study.columns import (
-    COMPANIONS,
-    INFORMATIVE_SHARES,
-    METRICS,
-    task_column,
-    tasks_of,
-)
-from faircfl.report.study.variants import Variant, short_names
+from faircfl.report.study.columns import METRICS, is_share_of_rounds, task_column, tasks_of
+from faircfl.report.study.variants import Variant
 from fairness import temporal_fairness
 from fairness.groups import Uncompared, merge_uncompared
 from fairness.metrics import PERCENT
@@ -38,11 +34,21 @@ from fairness.wording import uncompared_names
 
 ROUND_THRESHOLDS = np.arange(21) / 20
 MAX_TASK_PANELS = 5
-MAX_POINTS_PER_VARIANT = 400
-_LEGEND_NOTE = (
-    " The legend gives average accuracy and the worst client in percent, the longest wait in "
-    "rounds, and the fair ones among the informative rounds of all seeds."
+MAX_POINTS_PER_VARIANT = 200
+MAX_TRADE_OFF_PANELS = 6
+_TRADE_OFF = (
+    "average_accuracy",
+    "daf_informative",
+    "dff_informative",
+    "worst_client_accuracy",
+    "longest_wait",
 )
+_SHORT_HEADINGS = {
+    "daf_informative": "Fair by DAF (%)",
+    "dff_informative": "Fair by DFF (%)",
+    "worst_tenth_accuracy": "Worst tenth (%)",
+    "worst_tenth_over_time": "Worst tenth, all rounds (%)",
+}
 
 
 def setting_plots(study: Study, setting: str) -> dict[str, Plot]:
@@ -51,6 +57,7 @@ def setting_plots(study: Study, setting: str) -> dict[str, Plot]:
         painter = _Painter(study, setting)
         plots = [
             clients_plot(study, study.subject(setting)),
+            over_rounds_plot(painter),
             painter.trade_off(),
             painter.gap(),
             painter.engagement(),
@@ -70,68 +77,78 @@ def _threshold_curves(study: Study, variant: Variant, score: str) -> pd.DataFram
     return pd.concat(curves).groupby(level=0).mean()
 
 
-class _Painter:
-    """A painter draws one setting's figures, in all of which a variant has the same style."""
-
-    def __init__(self, study: Study, setting: str) -> None:
-        self.study = study
-        self.setting = setting
-        self.styles = variant_styles(study.variants_in(setting))
+class _Painter(Frame):
+    """A painter fills a setting's frame with each figure in turn."""
 
     def trade_off(self) -> Plot | None:
-        """Plot the other headline figures against accuracy; None if there is only one variant."""
-        if len(self.styles) == 1:
+        """Plot each column against the first; None if there is only one variant or column."""
+        usual = [_TRADE_OFF[0], *filter(None, [self.study.primary]), *_TRADE_OFF[1:]]
+        across, *others = dict.fromkeys(self.study.columns or usual)
+        if len(self.styles) == 1 or not others:
             return None
-        figure, grid = self._panels(2, 2, height=0.85, with_lines=False, with_table=True)
-        titles = {
-            "daf_informative": "Fair by DAF (%)",
-            "dff_informative": "Fair by DFF (%)",
-            "worst_client_accuracy": METRICS["worst_client_accuracy"].heading,
-            "longest_wait": METRICS["longest_wait"].heading,
-        }
-        for axes, (column, title) in zip([*grid[0], *grid[1]], titles.items(), strict=True):
-            for variant, style in self.styles.items():
-                x, x_error = self._mean_and_sd(variant, "average_accuracy")
-                y, y_error = self._mean_and_sd(variant, column)
-                mark: Style = style | {"linestyle": "", "elinewidth": 0.6}
-                axes.errorbar(x, y, y_error, x_error, **mark)
-            axes.set(xlabel="Avg. accuracy (%)", title=title)
-            if column in INFORMATIVE_SHARES:
-                axes.set_ylim(-8, 108)
-                if not self._is_measured(column):
-                    _say_not_measured(axes)
-        caption = (
-            "Each mark is a variant's mean, with bars of one SD; hollow marks are controls. Only "
-            "informative rounds count. A variant that is high on DAF or DFF but far to the left "
-            "treats clients equally badly."
+        shown = others[:MAX_TRADE_OFF_PANELS]
+        has_shares = any(map(is_share_of_rounds, [across, *shown]))
+        headings = {column: self._heading(column) for column in (across, *shown)}
+        # Two panels stand side by side, unless a heading is too long for that.
+        width = 2 if len(shown) > 1 and max(map(text_width, headings.values())) < 1.2 else 1
+        figure, grid = self.panels(
+            list(self.styles),
+            (math.ceil(len(shown) / width), width),
+            height=0.85 if width == 2 or len(shown) < 4 else 0.55,
+            with_lines=False,
+            with_fair_rounds=has_shares,
         )
-        return render(figure, "trade-off", "Accuracy against fairness", caption + _LEGEND_NOTE)
+        all_axes = [axes for row in grid for axes in row]
+        for axes, column in zip(all_axes, shown, strict=False):
+            for variant, style in self.styles.items():
+                x, x_error = self._mean_and_sd(variant, across)
+                y, y_error = self._mean_and_sd(variant, column)
+                mark: Style = style | {"linestyle": "", "elinewidth": 0.4}
+                axes.errorbar(x, y, y_error, x_error, **mark)
+            axes.set_xlabel(shorten_to_fit(headings[across], 2.4))
+            axes.set_title(shorten_to_fit(headings[column], 2.4))
+            if is_share_of_rounds(column):
+                axes.set_ylim(-8, 108)
+                if not self.is_measured(column):
+                    say_not_measured(axes)
+        for axes in all_axes[len(shown) :]:
+            axes.remove()
+        caption = "Each mark is a variant's mean, with bars of one SD; hollow marks are controls."
+        if len(shown) < len(others):
+            caption += f" Only the first {len(shown) + 1} columns are shown."
+        if has_shares:
+            caption += (
+                " A variant that is high on DAF or DFF but low on accuracy treats clients equally "
+                f"badly.{LEGEND_NOTE}"
+            )
+        title = f"{self.study.metrics[across].title} against the other figures"
+        return render(figure, "trade-off", title, caption)
 
     def gap(self) -> Plot | None:
         """Plot the gap between groups of people by round; None if there are no groups."""
         if not any(map(self.study.group_gaps, self.styles)):
             return None
-        figure, [[axes]] = self._panels(1, 1, height=1.3)
+        figure, [[axes]] = self.panels(self.few, (1, 1), height=1.3)
         subject = self.study.subject(self.setting)
         uncompared: Uncompared = {}
-        for variant, style in self.styles.items():
+        for variant in self.few:
             gaps = self.study.group_gaps(variant)
             if gaps is None:
                 continue
             rounds = gaps.by_round
             uncompared = merge_uncompared([uncompared, *rounds["uncompared"]])
-            line: Style = style | {"markevery": max(1, len(rounds) // 6)}
+            line: Style = self.styles[variant] | {"markevery": max(1, len(rounds) // 6)}
             axes.plot(rounds.index, 100 * rounds["gap"], **line)
             if variant is subject:
                 _draw_band(
                     axes, rounds.index, 100 * rounds["low"], 100 * rounds["high"], line["color"]
                 )
         axes.set(xlabel="Round", title="Gap between groups (points)")
-        _tick_whole_numbers(axes)
+        tick_whole_numbers(axes)
         caption = (
             "The widest gap between two groups' accuracy on one label, from the seeds' mean "
             f"counts. The band is the 95% interval under {subject.name}: where it reaches 0, "
-            "the gap may be noise."
+            f"the gap may be noise.{self.omitted(self.few)}"
         )
         if uncompared:
             names = uncompared_names(uncompared)
@@ -140,14 +157,14 @@ class _Painter:
 
     def engagement(self) -> Plot:
         """Plot each client's accuracy and forgetting against how often it trained."""
-        figure, grid = self._panels(1, 2, height=1.1, with_lines=False)
+        figure, grid = self.panels(self.few, (1, 2), height=1.1, with_lines=False)
         outcomes = {"average_accuracy": "Average accuracy (%)", "forgetting": "Forgetting (%)"}
-        for variant, style in self.styles.items():
+        for variant in self.few:
             clients = pd.concat([run.audit.clients for run in self.study.runs_of(variant)])
             step = math.ceil(len(clients) / MAX_POINTS_PER_VARIANT)
             clients = clients.iloc[::step]
             share = 100 * clients["selections"] / clients["rounds"]
-            mark: Style = style | {"linestyle": "", "alpha": 0.7, "markersize": 2.5}
+            mark: Style = self.styles[variant] | {"linestyle": "", "alpha": 0.7, "markersize": 2.5}
             for axes, column in zip(grid[0], outcomes, strict=True):
                 axes.plot(share, 100 * clients[column], **mark)
         for axes, title in zip(grid[0], outcomes.values(), strict=True):
@@ -155,12 +172,13 @@ class _Painter:
         caption = (
             "Each mark is one client at the end of one run (an even sample, where a variant has "
             f"more than {MAX_POINTS_PER_VARIANT}). Marks in one column trained equally often."
+            f"{self.omitted(self.few)}"
         )
         return render(figure, "engagement", "Accuracy and forgetting against engagement", caption)
 
     def by_task(self) -> Plot:
         """Plot accuracy and backward transfer as they stood at the end of each task."""
-        figure, grid = self._panels(3, 1, height=0.7)
+        figure, grid = self.panels(self.few, (3, 1), height=0.7, share_x=True)
         titles = {
             "ta": "Average accuracy so far (TA, %)",
             "bwt": "Backward transfer (points)",
@@ -168,110 +186,80 @@ class _Painter:
         }
         for [axes], (prefix, title) in zip(grid, titles.items(), strict=True):
             tasks = tasks_of(self.study.runs.columns, prefix)
-            for variant, style in self.styles.items():
+            for variant in self.few:
+                style = self.styles[variant]
                 points = [self._mean_and_sd(variant, task_column(prefix, task)) for task in tasks]
                 mean, deviation = np.array(points).reshape(-1, 2).T
                 axes.plot(tasks, mean, **style)
                 if not variant.control:
                     _draw_band(axes, tasks, mean - deviation, mean + deviation, style["color"])
-            axes.set(xlabel="At the end of task", title=title)
-            _tick_whole_numbers(axes)
+            axes.set_title(title)
+        ticks = evenly_spaced(tasks_of(self.study.runs.columns, "ta"), 6)
+        periods = [self.study.period(self.setting, task) for task in ticks]
+        names = [
+            shorten_to_fit(period or str(task), 0.42)
+            for period, task in zip(periods, ticks, strict=True)
+        ]
+        grid[-1][0].set_xticks(ticks, names)
+        grid[-1][0].set_xlabel("At the end of" if any(periods) else "At the end of task")
         caption = (
             "Means over seeds, with bands of one SD. Backward transfer is the accuracy on earlier "
             "tasks minus what it was when they were learnt. Relative accuracy is the first panel "
-            "as a share of its value after the first task."
+            f"as a share of its value after the first task.{self.omitted(self.few)}"
         )
         return render(figure, "by-task", "Accuracy and backward transfer by task", caption)
 
     def thresholds(self) -> Plot | None:
         """Plot each task's share of fair rounds against the round threshold; None if unmeasured."""
-        if not any(map(self._is_measured, SCORES)):
+        if not any(map(self.is_measured, SCORES)):
             return None
         curves = {}
         tasks: set[int] = set()
-        for variant in self.styles:
+        for variant in self.few:
             for score in SCORES:
                 curves[variant, score] = _threshold_curves(self.study, variant, score)
                 tasks.update(map(int, curves[variant, score].columns))
         shown = evenly_spaced(sorted(tasks), MAX_TASK_PANELS)
-        figure, grid = self._panels(len(shown), 2, height=0.5, with_table=True)
+        figure, grid = self.panels(
+            self.few, (len(shown), 2), 0.5, with_fair_rounds=True, share_x=True
+        )
         for row, task in zip(grid, shown, strict=True):
+            period = shorten_to_fit(self.study.period(self.setting, task) or f"task {task}", 0.6)
             for axes, score in zip(row, SCORES, strict=True):
-                for variant, style in self.styles.items():
+                for variant in self.few:
                     if self.study.informative(variant, task_column(score, task)).rounds:
-                        line: Style = style | {"markevery": 4, "markersize": 2.5}
+                        line: Style = self.styles[variant] | {"markevery": 4, "markersize": 2.5}
                         axes.plot(ROUND_THRESHOLDS, 100 * curves[variant, score][task], **line)
                 if axes.lines:
                     axes.axvline(self.study.thresholds.round_threshold, color=MUTED, linestyle=":")
                 else:
-                    _say_not_measured(axes)
-                axes.set(xlim=(-0.04, 1.04), ylim=(-8, 108), xlabel="Round threshold")
-                axes.set_title(f"{score.upper()}, task {task} (%)")
+                    say_not_measured(axes)
+                axes.set(xlim=(-0.04, 1.04), ylim=(-8, 108), title=f"{score.upper()}, {period} (%)")
+        for axes in grid[-1]:
+            axes.set_xlabel("Round threshold")
         caption = (
             "The share of all a task's rounds that is fair, if a round needs this share of fair "
             "pairs. The dotted line is the threshold that the tables use."
         )
         if len(shown) < len(tasks):
             caption += f" {len(shown)} of the {len(tasks)} tasks are shown."
-        return render(
-            figure, "thresholds", "Fair rounds for thresholds from 0 to 1", caption + _LEGEND_NOTE
-        )
+        caption += self.omitted(self.few) + LEGEND_NOTE
+        return render(figure, "thresholds", "Fair rounds for thresholds from 0 to 1", caption)
 
-    def _is_measured(self, share: str) -> bool:
-        """Return whether any variant has an informative round behind a share of fair rounds."""
-        return any(self.study.informative(variant, share).rounds for variant in self.styles)
+    def _heading(self, column: str) -> str:
+        """Return a column's heading, in a short form if there is one."""
+        metric = self.study.metrics[column]
+        heading = metric.heading
+        if metric == METRICS.get(column):  # the user's own title stays
+            heading = _SHORT_HEADINGS.get(column, heading)
+        return heading
 
     def _mean_and_sd(self, variant: Variant, column: str) -> tuple[float, float]:
         """Return a figure's mean and SD over seeds, in its printed unit. One seed has SD 0."""
-        scale = METRICS.get(column, PERCENT).scale
+        scale = self.study.metrics.get(column, PERCENT).scale
         mean, deviation = mean_and_sd(self.study.values(variant, column))
         return scale * mean, scale * float(np.nan_to_num(deviation))
-
-    def _panels(
-        self,
-        rows: int,
-        columns: int,
-        height: float,
-        with_lines: bool = True,
-        with_table: bool = False,
-    ) -> tuple[Figure, list[list[Axes]]]:
-        """Make empty panels under the setting's name, over a legend of its variants.
-
-        Args:
-            rows, columns, height: as in `panels`.
-            with_lines: whether the legend shows lines, or markers only.
-            with_table: whether it gives each variant's headline figures. A plot of fair rounds
-                needs them, so that its export is not without their companions and counts.
-        """
-        styles = list(self.styles.values())
-        if not with_lines:
-            styles = [style | {"linestyle": ""} for style in styles]
-        legend = list(zip(short_names(list(self.styles)), styles, strict=True))
-        table = []
-        if with_table:
-            table = [["Acc.", "Worst", "Wait", "DAF", "DFF"], *map(self._legend_row, self.styles)]
-        title = f"{self.setting}. {self.study.caveat(self.setting) or ''}"
-        return panels(title, rows, columns, legend, height, table)
-
-    def _legend_row(self, variant: Variant) -> list[str]:
-        row = []
-        for column in COMPANIONS:
-            mean, _ = self._mean_and_sd(variant, column)
-            row.append(f"{mean:.0f}")
-        for score in SCORES:
-            fair = "–".join(map(str, dict.fromkeys(self.study.fair_bounds(variant, score))))
-            row.append(f"{fair}/{self.study.informative(variant, score).rounds}")
-        return row
 
 
 def _draw_band(axes: Axes, x: Any, low: Any, high: Any, colour: str) -> None:
     axes.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0)
-
-
-def _tick_whole_numbers(axes: Axes) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-
-
-def _say_not_measured(axes: Axes) -> None:
-    text = "not measured"
-    axes.text(0.5, 0.5, text, ha="center", va="center", color=MUTED, transform=axes.transAxes)

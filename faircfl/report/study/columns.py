@@ -46,7 +46,7 @@ METRICS = {
 COMPANIONS = ("average_accuracy", "worst_client_accuracy", "longest_wait")
 INFORMATIVE_SHARES = tuple(score + INFORMATIVE for score in SCORES)
 ALL_ROUND_SHARES = (*SCORES, *(score + GATED for score in SCORES))
-# The verdict rests on these five figures.
+# Without a primary metric, the verdict rests on these five figures.
 HEADLINE = (*COMPANIONS, *INFORMATIVE_SHARES)
 
 
@@ -76,6 +76,13 @@ def score_of(column: str) -> str | None:
 def is_share_of_rounds(column: str) -> bool:
     """Return whether a column is a share of fair rounds, which is never shown without counts."""
     return score_of(column) is not None
+
+
+def with_companions(columns: Iterable[str]) -> list[str]:
+    """Return the columns once each, and after them any `COMPANIONS` that a share of them needs."""
+    chosen = list(columns)
+    needed = COMPANIONS if any(map(is_share_of_rounds, chosen)) else ()
+    return list(dict.fromkeys([*chosen, *needed]))
 
 
 def count_columns(share: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairness import Audit
-from fairness.groups import Gap, gaps, overall_gap
+from fairness.groups import Gap, gaps, named_gaps, overall_gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class GroupGaps:
         gap: the gap in all clients' last evaluations together.
         counts: the mean counts behind it: label, group, correct, total.
         by_round: the fields of `Gap` for each round.
-        by_client: the fields of `Gap` at each client's last evaluation.
+        by_client: the `named_gaps` at each client's last evaluation.
     """
 
     gap: Gap
@@ -46,8 +46,8 @@ def group_gaps(audits: Sequence[Audit], same_clients: Sequence[Audit]) -> GroupG
         return None
     round_counts = _mean_counts([result.round_groups for result in audits], ["round"])
     client_counts = _mean_counts([result.client_groups for result in same_clients], ["client"])
-    by_round, by_client = gaps(round_counts, "round", labels), gaps(client_counts, "client", labels)
-    return GroupGaps(gap, counts, by_round, by_client)
+    by_client = named_gaps(client_counts, "client", labels)
+    return GroupGaps(gap, counts, gaps(round_counts, "round", labels), by_client)
 
 
 def _mean_counts(counts: Sequence[pd.DataFrame], by: list[str]) -> pd.DataFrame:

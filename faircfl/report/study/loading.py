@@ -1,11 +1,12 @@
 """This module makes a study: it finds run folders, and scores each run again from its log."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from faircfl.core.errors import UserError
+from faircfl.report.study.choices import Names, check_columns, choose_primary, rename
 from faircfl.report.study.code_keys import code_keys
 from faircfl.report.study.run import ScoredRun
 from faircfl.report.study.study import Study
@@ -22,6 +23,9 @@ def load_study(
     baseline: str | None = None,
     metrics: Sequence[Metric] = (),
     positive: str | None = None,
+    primary: str | None = None,
+    columns: Sequence[str] = (),
+    names: Names = (),
 ) -> Study:
     """Read run folders and sweep folders, and score every finished run from its log.
 
@@ -32,13 +36,18 @@ def load_study(
         baseline: the name of the variant that all others are compared with, or a unique part of it.
         metrics: metrics to compute for every run, beside any that it stored.
         positive: the one of two labels that sensitivity and precision are about.
+        primary: the metric that the verdict rests on, chosen before looking at the results. By
+            default it is the sweep's `primary_metric`, if it has one.
+        columns: the metrics that the main tables and the figure `trade-off` show, in order.
+        names: new names for variants, settings and metrics' titles, by their old names. Each may
+            also be given as the text `OLD=NEW`.
 
     Returns:
         The study. A run that is unfinished or damaged, or repeats another, is in its `left_out`.
 
     Raises:
         UserError: if a folder holds no run, no run at all can be read, a metric fails, or
-            `baseline` or `positive` fits no run.
+            another argument fits no run.
     """
     finished, left_out = _open_runs(_name_folders(directories))
     common_thresholds, notes = _common_thresholds(list(finished.values()), thresholds)
@@ -71,12 +80,19 @@ def load_study(
     check_positive(positive, [run.results for run in members])
     if baseline is not None:
         choose_baseline(ordered, baseline)
-    return Study(members, common_thresholds, left_out, notes)
+    study = Study(members, common_thresholds, left_out, notes, columns=[*dict.fromkeys(columns)])
+    # These choices are checked against the study's metrics. None of its tables has been made yet.
+    check_columns(columns, study)
+    study.primary, primary_notes = choose_primary(primary, directories, study)
+    study.general_notes += primary_notes
+    for metric, title in rename(ordered, study.metrics, names).items():
+        study.metrics[metric] = replace(study.metrics[metric], title=title)
+    return study
 
 
 def study_of_log(results: Results, name: str) -> Study:
     """Make a study of one log that came without a config. `name` is what the report calls it."""
-    variant = Variant({}, name=name, setting=f"{name}, scenario kind not recorded")
+    variant = Variant({}, name=name, setting=name)
     return Study([ScoredRun.of(name, None, variant, results)], results.audit.thresholds)
 
 

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from faircfl.report.study.comparisons import ALPHA, MIN_SEEDS, Finding
+from faircfl.report.study.comparisons import Finding, finding_of, paired_test
 from faircfl.report.study.run import ScoredRun
 from faircfl.report.study.study import Study
 from faircfl.report.study.variants import exact_partner
-from fairness.statistics import holm, paired_difference
+from fairness.metrics import PERCENT
+from fairness.statistics import holm
 
 MEAN, WORST = "mean client", "worst-served client"
 
@@ -50,20 +51,13 @@ def privacy_costs(study: Study, setting: str) -> list[Cost]:
         for whose in private.columns.intersection(exact.columns):
             both = pd.DataFrame({"exact": exact[whose], "private": private[whose]}).dropna()
             if len(both):
-                test = paired_difference(both["private"].to_dict(), both["exact"].to_dict())
+                test = paired_test(both["private"].to_dict(), both["exact"].to_dict())
                 tests.append((variant.name, partner.name, whose, both.mean(), test))
     costs = []
     for (name, baseline, whose, means, test), p in zip(
         tests, holm([test.p for *_, test in tests]), strict=True
     ):
-        if test.pairs < MIN_SEEDS:
-            finding = Finding.TOO_FEW_SEEDS
-        elif not test.has_spread:
-            finding = Finding.NO_SPREAD
-        elif p < ALPHA:
-            finding = Finding.BETTER if test.mean > 0 else Finding.WORSE
-        else:
-            finding = Finding.UNCLEAR
+        finding = finding_of(test.pairs, test.mean, p, PERCENT)
         numbers = (means["exact"], means["private"], test.mean, test.low, test.high, p)
         costs.append(Cost(name, baseline, whose, test.pairs, *numbers, finding))
     return costs

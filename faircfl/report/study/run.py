@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from faircfl.report.study.columns import METRICS, measure, training_steps
+from faircfl.report.study.periods import PeriodNames, period_names
 from faircfl.report.study.variants import Variant
 from fairness import Audit
 from server_app.results.run_results import Results
@@ -22,6 +23,7 @@ class ScoredRun:
         variant: the variant that it belongs to.
         results: its audit, what its folder adds to that, and its warnings.
         metrics: its figures, under the column names of `runs.csv`, with NaN where undefined.
+        periods: what its clients' tasks are called, if they are periods of the user's data.
     """
 
     name: str
@@ -29,6 +31,7 @@ class ScoredRun:
     variant: Variant
     results: Results
     metrics: dict[str, float]
+    periods: PeriodNames
 
     @classmethod
     def of(cls, name: str, seed: int | None, variant: Variant, results: Results) -> "ScoredRun":
@@ -38,7 +41,8 @@ class ScoredRun:
             metrics[key] = np.nan if value is None else value
         config = results.stored.config if results.stored else {}
         metrics["steps"] = training_steps(config, results.records)
-        return cls(name, seed, variant, results, metrics)
+        periods = period_names(results) if variant.has_periods else {}
+        return cls(name, seed, variant, results, metrics, periods)
 
     @property
     def audit(self) -> Audit:

@@ -13,6 +13,8 @@ from faircfl.report.study.clients import client_scores, client_table, clients_ar
 from faircfl.report.study.columns import METRICS, bound_columns, count_columns
 from faircfl.report.study.comparisons import Comparison, Finding, compare
 from faircfl.report.study.group_gaps import GroupGaps, group_gaps
+from faircfl.report.study.left_behind import Behind, left_behind
+from faircfl.report.study.periods import usual_name
 from faircfl.report.study.run import ScoredRun
 from faircfl.report.study.variants import Variant, alone_partner
 from fairness import Metric, Thresholds
@@ -37,7 +39,7 @@ _LABELS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Study:
     """A study is some finished runs, all scored with the same thresholds. `load_study` makes one.
 
@@ -53,12 +55,16 @@ class Study:
         thresholds: the parameters that they were scored with.
         left_out: for each run that is in no table, the reason.
         general_notes: those of `notes` that are about no one setting.
+        primary: the metric that the verdict rests on, if the user named one.
+        columns: the metrics that the user wants in the main tables; empty for the usual ones.
     """
 
     members: list[ScoredRun]
     thresholds: Thresholds
     left_out: dict[str, str] = field(default_factory=dict)
     general_notes: list[str] = field(default_factory=list)
+    primary: str | None = None
+    columns: list[str] = field(default_factory=list)
     _client_tables: dict[Variant, pd.DataFrame] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -89,7 +95,7 @@ class Study:
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """This table tests each figure of each variant against its baseline; see `Comparison`."""
-        return compare(self.runs, self.variants, self.metrics)
+        return compare(self.runs, self.variants, self.metrics, self.primary)
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
@@ -146,17 +152,43 @@ class Study:
         return [variant for variant in self.variants if variant.setting == setting]
 
     def subject(self, setting: str) -> Variant:
-        """Return the variant that the verdict describes: the most accurate contender.
+        """Return the variant that the verdict describes, which is the first of `ranked`."""
+        return self.ranked(setting)[0]
 
-        In a setting that has only controls, it is the most accurate of those.
-        """
-        variants = self.variants_in(setting)
-        contenders = [variant for variant in variants if not variant.control]
-        return max(contenders or variants, key=lambda each: self.mean(each, "average_accuracy"))
+    def ranked(self, setting: str) -> list[Variant]:
+        """Return the contenders and then the controls, best first by `primary` or by accuracy."""
+        metric = self.primary or "average_accuracy"
+        sign = -1 if self.metrics[metric].higher_is_better else 1
+
+        def rank(variant: Variant) -> tuple[bool, float]:
+            value = sign * self.mean(variant, metric)
+            return bool(variant.control), np.inf if np.isnan(value) else value
+
+        return sorted(self.variants_in(setting), key=rank)
+
+    def period(self, setting: str, task: int) -> str | None:
+        """Return the period that most clients' task of this number is, if the data names it."""
+        run = self._runs_in(setting)[0]
+        ends = run.audit.task_ends
+        clients = ends.loc[ends["task"] == task, "client"].unique()
+        return usual_name(run.periods, [(client, task) for client in clients])
+
+    def left_behind(self, variant: Variant) -> list[Behind]:
+        """Return the clients that each of a variant's runs left behind, the longest first."""
+        return left_behind(self.runs_of(variant))
+
+    def alone_run(self, run: ScoredRun) -> ScoredRun | None:
+        """Return the run of the same seed and method in which each client trained by itself."""
+        return self._alone_runs[run]
 
     def runs_of(self, variant: Variant) -> list[ScoredRun]:
         """Return one variant's runs, in order of seed."""
         return [run for run in self.members if run.variant is variant]
+
+    def first_seeds_first(self) -> list[ScoredRun]:
+        """Return all runs, with every variant's first seed before any variant's second."""
+        places = {run: at for each in self.variants for at, run in enumerate(self.runs_of(each))}
+        return sorted(self.members, key=places.__getitem__)
 
     def runs_with_the_same_clients(self, variant: Variant) -> list[ScoredRun]:
         """Return all of a variant's runs, or only the first where each seed deals new clients."""
@@ -167,6 +199,11 @@ class Study:
         """Return the seed whose clients `client_table` lists; None if it covers all the runs."""
         shown = self.runs_with_the_same_clients(variant)
         return shown[0].seed if len(shown) < len(self.runs_of(variant)) else None
+
+    def name_of_clients_shown(self, variant: Variant) -> str:
+        """Return a variant's name, with the seed if `client_table` lists only that one's."""
+        seed = self.only_seed_shown(variant)
+        return variant.name if seed is None else f"{variant.name}, seed {seed}"
 
     def values(self, variant: Variant, metric: str) -> list[float]:
         """Return one figure for each of a variant's runs, with NaN where it is undefined."""
@@ -268,14 +305,15 @@ class Study:
         return [run for run in self.members if run.variant.setting == setting]
 
     @cached_property
+    def _alone_runs(self) -> dict[ScoredRun, ScoredRun | None]:
+        partners = {variant: alone_partner(variant, self.variants) for variant in self.variants}
+        runs: dict[tuple[Variant | None, int | None], ScoredRun]
+        runs = {(run.variant, run.seed): run for run in self.members}
+        return {run: runs.get((partners[run.variant], run.seed)) for run in self.members}
+
+    @cached_property
     def _client_scores(self) -> dict[ScoredRun, pd.DataFrame]:
-        scores = {}
-        for variant in self.variants:
-            partner = alone_partner(variant, self.variants)
-            alone_by_seed = {run.seed: run for run in self.members if run.variant is partner}
-            for run in self.runs_of(variant):
-                scores[run] = client_scores(run, alone_by_seed.get(run.seed))
-        return scores
+        return {run: client_scores(run, self.alone_run(run)) for run in self.members}
 
     @cached_property
     def _comparison_index(self) -> dict[tuple[str, str, str], Comparison]:

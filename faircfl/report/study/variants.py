@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import Any
 
 from faircfl.config.controls import CONTROLS
@@ -30,6 +31,8 @@ _IRRELEVANT_ALONE = frozenset(
     ("control", "train_alone", "steer_on", "strategy", "fairness", "method.personalise", "privacy")
 ).union(_CONTROLS_MAY_CHANGE)
 _EPSILON = "privacy.epsilon"
+# These name a kind of file, so a setting goes by the name of its file instead.
+_READERS = ("table", "npz", "images", "sites")
 
 Keys = dict[str, str]
 
@@ -69,6 +72,11 @@ class Variant:
     @property
     def trains_alone(self) -> bool:
         return self.get("train_alone") == "true"
+
+    @property
+    def has_periods(self) -> bool:
+        """This is true if its tasks are periods of the user's own data."""
+        return "data.task" in self.keys or self.get("data.name") == "sites"
 
     @property
     def epsilon(self) -> float:
@@ -124,7 +132,7 @@ def choose_baseline(variants: Sequence[Variant], name: str) -> None:
     found = False
     for setting in dict.fromkeys(variant.setting for variant in variants):
         members = [variant for variant in variants if variant.setting == setting]
-        baseline = _find_by_name(members, name)
+        baseline = find_by_name(members, name)
         if baseline is None:
             continue
         found = True
@@ -267,12 +275,13 @@ def _contender_baseline(variant: Variant, earlier: list[Variant]) -> Variant | N
     return min(earlier, key=lambda other: len(_differences(variant, other)), default=None)
 
 
-def _find_by_name(variants: list[Variant], name: str) -> Variant | None:
+def find_by_name(variants: list[Variant], name: str) -> Variant | None:
+    """Return the one of a setting's variants that has this name, or this part in its name."""
     exact = [variant for variant in variants if variant.name == name]
     fitting = exact or [variant for variant in variants if name in variant.name.split(", ")]
     if len(fitting) > 1:
         names = " and ".join(repr(variant.name) for variant in fitting)
-        raise UserError(f"the baseline {name!r} fits {names}; give its whole name")
+        raise UserError(f"the name {name!r} fits {names}; give its whole name")
     return fitting[0] if fitting else None
 
 
@@ -281,11 +290,21 @@ def _setting_name(leader: Variant, leaders: list[Variant]) -> str:
 
     A setting's leader is its first variant.
     """
-    heads = ("data.name", "scenario.kind")
-    peers = [other for other in leaders if all(other.get(key) == leader.get(key) for key in heads)]
-    kind = f"{leader.get('scenario.kind')}-incremental"
-    options = _distinguishing_options(leader, peers, _is_setting_key)
-    return ", ".join([leader.get("data.name"), kind, *options])
+    head = _data_and_kind(leader)
+    peers = [other for other in leaders if _data_and_kind(other) == head]
+    return ", ".join([head, *_distinguishing_options(leader, peers, _is_setting_key)])
+
+
+def _data_and_kind(variant: Variant) -> str:
+    """Return a phrase such as `digits, class-incremental` or `visits.csv, by year`."""
+    data, kind = variant.get("data.name"), f"{variant.get('scenario.kind')}-incremental"
+    # The data's own periods are its tasks, which need not bring new classes.
+    if variant.has_periods and variant.get("scenario.kind") != "task":
+        kind = f"by {variant.keys.get('data.task', 'period')}"
+    if data in _READERS:
+        # This class knows both kinds of slash.
+        data = PureWindowsPath(variant.keys.get("data.path", "")).name or data
+    return f"{data}, {kind}"
 
 
 def _variant_name(variant: Variant, members: list[Variant]) -> str:

@@ -6,14 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from faircfl.report.links import ClientLink, Linked, client_link
 from faircfl.report.study import Study
 from faircfl.report.study.comparisons import Finding
+from faircfl.report.study.left_behind import left_behind
 from faircfl.report.study.variants import Variant
 from faircfl.report.tables.table import Cell, Row, Table
-from faircfl.report.wording import interval
+from faircfl.report.wording import interval, stretches
 from fairness.groups import Z_95, wilson_interval
 from fairness.log import FEW_TEST_SAMPLES
 from fairness.metrics import PERCENT, UNDEFINED
+from fairness.scores import SCORES
 from fairness.wording import uncompared_names
 
 MAX_ROWS = 60
@@ -26,20 +29,45 @@ _VALUE_NOTE = (
 )
 
 
-def client_tables(study: Study, variant: Variant, suffix: str) -> list[Table]:
-    """Return one variant's table of clients, and its two tables of groups if it has groups.
-
-    `suffix` ends the tables' keys, and tells their files from another variant's.
-    """
-    tables = [_clients(study, variant, f"clients{suffix}")]
+def client_tables(study: Study, variant: Variant) -> list[Table]:
+    """Return one variant's table of clients, and its two tables of groups if it has groups."""
+    tables = [_clients(study, variant)]
     if gaps := study.group_gaps(variant):
-        tables.append(_accuracy_by_group(gaps.counts, variant, f"groups{suffix}"))
-        tables.append(_gap_by_client(gaps.by_client, variant, f"gap-by-client{suffix}"))
+        tables.append(_accuracy_by_group(gaps.counts, variant))
+        tables.append(_gap_by_client(study, variant, gaps.by_client))
     caveat = study.caveat(variant.setting)
     return [replace(table, caveat=caveat) for table in tables if table.rows]
 
 
-def _clients(study: Study, variant: Variant, key: str) -> Table:
+def left_behind_table(study: Study, setting: str) -> Table | None:
+    """Tabulate every client that a run of this setting left behind; None if there is none."""
+    cases = left_behind([run for run in study.members if run.variant.setting == setting])
+    if not cases:
+        return None
+    data = pd.DataFrame(
+        {"client": client, "group": run.variant.name, "seed": run.seed, "run": run.name}
+        | {f"rounds_{score}": stretches(numbers) for score, numbers in rounds.items()}
+        for client, run, rounds in cases
+    )
+
+    def row_of(case: pd.Series) -> Row:
+        seed = "" if case["seed"] is None else f"seed {case['seed']}"
+        rounds = [Cell(case[f"rounds_{score}"] or UNDEFINED) for score in SCORES]
+        name = Linked(ClientLink(case["client"], case["run"]))
+        return Row(name, [Cell(case["group"], seed), *rounds])
+
+    note = (
+        "A client is left behind in a round if it lost at least "
+        f"{PERCENT.number(study.thresholds.pair_threshold)} points more than the median client, "
+        "by more than three standard errors: of its accuracy in that round (DAF), or as forgetting "
+        "(DFF). The round may still be fair. Those with the most such rounds come first."
+    )
+    headings = ["Client", "Under", "Rounds, by DAF", "Rounds, by DFF"]
+    table = _first_rows("left-behind", "Clients left behind", note, headings, data, row_of)
+    return replace(table, caveat=study.caveat(setting))
+
+
+def _clients(study: Study, variant: Variant) -> Table:
     """Tabulate each client's accuracy and gain: any flagged ones, then the least accurate."""
     clients = study.client_table(variant).sort_values("harm", key=pd.isna, kind="stable")
     has_value = clients["value"].notna().any()
@@ -54,7 +82,7 @@ def _clients(study: Study, variant: Variant, key: str) -> Table:
             cells.append(_difference(client, "gain"))
         if has_value:
             cells.append(_value(client))
-        return Row(client["client"], cells)
+        return Row(_link(study, variant, client["client"]), cells)
 
     headings = ["Client", "Average accuracy (%)", "Against the others (points)"]
     note = (
@@ -71,14 +99,12 @@ def _clients(study: Study, variant: Variant, key: str) -> Table:
         note += f" {_VALUE_NOTE}"
     else:
         clients = clients.drop(columns=["value", "harm"])
-    title = f"Each client under {variant.name}"
-    seed = study.only_seed_shown(variant)
-    if seed is not None:
-        title += f", seed {seed}"
-    return _first_rows(key, title, note, headings, clients.reset_index(), row_of)
+    title = f"Each client under {study.name_of_clients_shown(variant)}"
+    data = clients.reset_index().assign(group=variant.name)
+    return _first_rows("clients", title, note, headings, data, row_of)
 
 
-def _accuracy_by_group(counts: pd.DataFrame, variant: Variant, key: str) -> Table:
+def _accuracy_by_group(counts: pd.DataFrame, variant: Variant) -> Table:
     """Tabulate each group's accuracy on each label, the least accurate group first."""
     data = counts.assign(accuracy=counts["correct"] / counts["total"])
     data["low"], data["high"] = wilson_interval(data["accuracy"], data["total"], Z_95)
@@ -98,10 +124,10 @@ def _accuracy_by_group(counts: pd.DataFrame, variant: Variant, key: str) -> Tabl
 
     title = f"Accuracy by label and {variant.keys.get('data.group', 'group')} under {variant.name}"
     headings = ["Label, group", "Test samples", "Accuracy (%)"]
-    return _first_rows(key, title, note, headings, data, row_of)
+    return _first_rows("groups", title, note, headings, data, row_of)
 
 
-def _gap_by_client(gaps: pd.DataFrame, variant: Variant, key: str) -> Table:
+def _gap_by_client(study: Study, variant: Variant, gaps: pd.DataFrame) -> Table:
     """Tabulate the gap between groups at each client, the widest first."""
     data = gaps.reset_index()
     data["uncompared"] = [uncompared_names(each) for each in data["uncompared"]]
@@ -110,21 +136,26 @@ def _gap_by_client(gaps: pd.DataFrame, variant: Variant, key: str) -> Table:
 
     def row_of(client: pd.Series) -> Row:
         gap = _with_interval(client["gap"], client["low"], client["high"])
-        behind = _TOO_SMALL if client["small"] else f"{client['behind']}, on {client['label']}"
-        cells = [gap, Cell(behind)]
+        behind = f"{client['behind']}, on {client['label']}" if client["gap"] else "nobody"
+        cells = [gap, Cell(behind, _TOO_SMALL if client["small"] else "")]
         if is_incomplete:
             cells.append(Cell(client["uncompared"] or UNDEFINED))
-        return Row(client["client"], cells)
+        return Row(_link(study, variant, client["client"]), cells)
 
     headings = ["Client", "Gap (points)", "Who is behind"]
     if is_incomplete:
         headings.append("Not compared, for lack of test samples")
     note = (
-        f"{_AVERAGED_NOTE} An interval that starts at 0 may be noise. Clients where a group has "
-        f"under {FEW_TEST_SAMPLES} test samples of a label come last, by name."
+        f"{_AVERAGED_NOTE} An interval that starts at 0 may be noise. A client's gap is its widest "
+        f"between groups that have {FEW_TEST_SAMPLES} test samples of a label. Clients without two "
+        "such groups come last, by name, with their widest gap of all."
     )
-    title = f"Gap between groups at each client under {variant.name}"
-    return _first_rows(key, title, note, headings, data, row_of)
+    title = f"Gap between groups at each client under {study.name_of_clients_shown(variant)}"
+    return _first_rows("gap-by-client", title, note, headings, data, row_of)
+
+
+def _link(study: Study, variant: Variant, client: str) -> Linked:
+    return Linked(client_link(study, variant, client))
 
 
 def _small_rows_last(data: pd.DataFrame, rank: pd.Series, within: list[str]) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from continual.runtime.storage import write_atomically
+from faircfl.report.links import names_left_behind
 from faircfl.report.study import Study
 from faircfl.report.study.columns import is_share_of_rounds
 from faircfl.report.tables.table import Table
@@ -32,13 +33,23 @@ def table_numbers(study: Study, table: Table, setting: str | None) -> pd.DataFra
     numbers = numbers[numbers["metric"].isin(table.metrics)]
     if setting is not None:
         numbers = numbers[numbers["setting"] == setting]
+    numbers = _in_table_order(numbers, table)
     if any(map(is_share_of_rounds, table.metrics)):
         return _with_counts(study, numbers)
     return numbers
 
 
+def _in_table_order(numbers: pd.DataFrame, table: Table) -> pd.DataFrame:
+    """Order the rows as the table's columns are, and give each the heading that it has there."""
+    headings = dict(zip(table.metrics, table.headings[-len(table.metrics) :], strict=True))
+    numbers = numbers.iloc[
+        pd.Index(table.metrics).get_indexer(numbers["metric"]).argsort(kind="stable")
+    ]
+    return numbers.assign(heading=numbers["metric"].map(headings))
+
+
 def _with_counts(study: Study, numbers: pd.DataFrame) -> pd.DataFrame:
-    """Add the counts of informative rounds to each row that is about a share of fair rounds."""
+    """Give each share of fair rounds its counts of informative rounds, and those left behind."""
     variants = {(variant.setting, variant.name): variant for variant in study.variants}
     shares = numbers.loc[[is_share_of_rounds(metric) for metric in numbers["metric"]]]
     asked = [
@@ -48,6 +59,9 @@ def _with_counts(study: Study, numbers: pd.DataFrame) -> pd.DataFrame:
     counts = [study.informative(*each) for each in asked]
     columns = ["informative_fair", "informative_rounds"]
     numbers = numbers.join(pd.DataFrame(counts, shares.index, columns, dtype="Int64"))
+    behind = {variant: study.left_behind(variant) for variant in variants.values()}
+    names = {variant: str(names_left_behind(each, len(each))) for variant, each in behind.items()}
+    numbers["left_behind"] = pd.Series([names[variant] for variant, _ in asked], shares.index)
     if not any(map(study.is_noisy, study.variants)):
         return numbers
     bounds = [study.fair_bounds(*each) for each in asked]

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from faircfl.report.tables.latex_text import as_printed, latex_text
 from faircfl.report.tables.table import Cell, Table
-from fairness.wording import printable
 
 # Widths are in points. The narrowest column of a paper in common use is ACL's, at 219.
 PAPER_COLUMN = 216.0
@@ -18,29 +18,6 @@ WIDEST_CELL = 66.0
 COLUMN_GAP = 6.0
 LINES_PER_FLOAT = 48
 
-_ESCAPES = str.maketrans(
-    {
-        **{char: "\\" + char for char in "&%$#_{}"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        # After a row's \\, a bare [ or * would be read as its argument.
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-        "±": r"$\pm$",
-        "≥": r"$\geq$",
-        "−": "$-$",
-        "–": "--",
-        "“": "``",
-        "”": "''",
-        "▲": r"$\bigtriangleup$",
-        "▼": r"$\bigtriangledown$",
-    }
-)
 # These are the widths of characters in Computer Modern at 8 pt, rounded up. Times is narrower.
 _WIDTHS = {
     **dict.fromkeys("il.,:;[]'!", 2.4),
@@ -60,11 +37,6 @@ class _Block(NamedTuple):
 
     source: list[str]
     height: int
-
-
-def latex_text(text: str) -> str:
-    """Return LaTeX that prints `text`, and runs none of it."""
-    return printable(text).translate(_ESCAPES)
 
 
 def latex_table(table: Table, setting: str | None, name: str) -> str:
@@ -186,7 +158,7 @@ def _height(rows: list[tuple[Lines, ...]]) -> int:
 
 
 def _width(text: str) -> float:
-    return sum(_WIDTHS.get(char, _OTHER_WIDTH) for char in text)
+    return sum(_WIDTHS.get(char, _OTHER_WIDTH) for char in as_printed(text))
 
 
 def _column_width(cells: list[Lines]) -> float:

@@ -48,6 +48,8 @@ class Row:
 class Table:
     """A table is rows of text under a title, and says where its unrounded numbers are.
 
+    Its note and its rows' names may be `Linked`.
+
     Attributes:
         key: names the table in the template, and its exported files.
         title: the text above it.
@@ -55,7 +57,7 @@ class Table:
         headings: a heading for each of a row's cells.
         rows: the rows.
         row_heading: the heading over the rows' names.
-        metrics: for a table of variants, the columns of `runs.csv` that its CSV file covers.
+        metrics: for a table of variants, the columns of `runs.csv` that its last columns show.
         is_paired: whether it shows differences from the baseline, rather than means.
         data: for any other table, what its CSV file holds.
         caveat: what it must say about test and validation data, if anything.

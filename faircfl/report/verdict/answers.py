@@ -1,11 +1,19 @@
 """This module answers a reader's first questions about one variant, without the thesis' terms."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from continual.data.names import listed
+from faircfl.report.links import (
+    ClientLink,
+    Linked,
+    client_link,
+    first_few,
+    joined,
+    names_left_behind,
+)
 from faircfl.report.study import Study
 from faircfl.report.study.comparisons import ALPHA, Finding
 from faircfl.report.study.privacy_costs import MEAN, WORST, Cost, privacy_costs
@@ -73,7 +81,7 @@ def _harm(study: Study, variant: Variant) -> Answer | None:
     if harms.empty:
         return None
     reasons = " ".join(f"{client}: {harm}." for client, harm in harms.head(5).items())
-    lead = f"{listed(harms.index, 5)}{_of_seed(study, variant)}."
+    lead = Linked(_list_clients(study, variant, harms.index), f"{_of_seed(study, variant)}.")
     return Answer("Harms the others", lead, f"{reasons} A flagged client is given less weight.")
 
 
@@ -82,21 +90,46 @@ def _served_worst(study: Study, variant: Variant) -> Answer | None:
     clients = study.client_table(variant)
     if len(clients) < 2:
         return None
+    if study.only_seed_shown(variant) is not None:
+        return _served_worst_in_each_seed(study, variant)
     if np.ptp(clients["accuracy"]) == 0:
         return Answer("Served worst", "Nobody: all clients have the same accuracy.", "")
     worst = clients.iloc[0]
-    lead = (
-        f"{worst.name}{_of_seed(study, variant)}, at {PERCENT.number(worst['accuracy'])}%: "
-        f"{PERCENT.number(-worst['lead'])} points under the others, "
-        f"{noise_clause(worst['lead_is_clear'])}."
+    lead = Linked(
+        client_link(study, variant, str(worst.name)),
+        f", at {PERCENT.number(worst['accuracy'])}%: {PERCENT.number(-worst['lead'])} points under "
+        f"the others, {noise_clause(worst['lead_is_clear'])}.",
     )
-    detail = f"Its 95% interval is {interval(worst['accuracy_low'], worst['accuracy_high'])}."
+    details = [f"Its 95% interval is {interval(worst['accuracy_low'], worst['accuracy_high'])}."]
     behind = clients.iloc[1:].query("lead_is_clear and lead < 0").index
     if len(behind):
-        detail += f" Others that are clearly under the rest: {listed(behind, 5)}."
-    if study.only_seed_shown(variant) is not None:
-        detail += " Each seed deals new clients, so only one seed's are named."
+        names = _list_clients(study, variant, behind)
+        details.append(Linked("Others that are clearly under the rest: ", names, "."))
+    in_tables = PERCENT.number(study.mean(variant, "worst_client_accuracy"))
+    if in_tables != PERCENT.number(worst["accuracy"]):
+        details.append(f"The tables take each seed's own worst client, and so give {in_tables}%.")
+    return Answer("Served worst", lead, joined(details))
+
+
+def _served_worst_in_each_seed(study: Study, variant: Variant) -> Answer:
+    """Give the worst client as a mean over the seeds, as the accuracy is, and name each seed's."""
+    worst = study.mean(variant, "worst_client_accuracy")
+    shortfall = study.mean(variant, "average_accuracy") - worst
+    lead = (
+        f"A seed's worst client has {PERCENT.number(worst)}% on average: "
+        f"{PERCENT.number(shortfall)} points under the mean client."
+    )
+    names = []
+    for run in sorted(study.runs_of(variant), key=lambda run: run.metrics["worst_client_accuracy"]):
+        accuracy = run.audit.clients["average_accuracy"]
+        link = ClientLink(str(accuracy.idxmin()), run.name)
+        names.append(Linked(link, f" of seed {run.seed} ({PERCENT.number(accuracy.min())}%)"))
+    detail = Linked("Each seed deals new clients. Their worst: ", first_few(names, 5), ".")
     return Answer("Served worst", lead, detail)
+
+
+def _list_clients(study: Study, variant: Variant, clients: Iterable[str]) -> Linked:
+    return first_few([client_link(study, variant, client) for client in clients], 5)
 
 
 def _gain(study: Study, variant: Variant) -> Answer | None:
@@ -115,12 +148,14 @@ def _gain(study: Study, variant: Variant) -> Answer | None:
     measured = clients.dropna(subset="gain").sort_values("gain", kind="stable")
     gains = measured["gain"]
     clear = gains[measured["gain_is_clear"]]
-    detail = (
+    detail = Linked(
         f"The 95% interval is {interval(mean.low, mean.high, signed=True)}. Of {len(gains):,} "
         f"clients{_of_seed(study, variant)}, {(gains > 0).sum():,} gain and "
-        f"{(gains < 0).sum():,} lose. "
-        f"Gain beyond noise: {_list_gains(clear[clear > 0][::-1])}. "
-        f"Lose beyond noise: {_list_gains(clear[clear < 0])}."
+        f"{(gains < 0).sum():,} lose. Gain beyond noise: ",
+        _list_gains(study, variant, clear[clear > 0][::-1]),
+        ". Lose beyond noise: ",
+        _list_gains(study, variant, clear[clear < 0]),
+        ".",
     )
     return Answer("Gain by joining", lead, detail)
 
@@ -133,9 +168,12 @@ def _how_to_measure_gain(study: Study, variant: Variant) -> str:
     return "That needs the same run with control=alone, on the same seed, in this report."
 
 
-def _list_gains(gains: "pd.Series[float]") -> str:
-    names = [f"{client} ({PERCENT.number(gain, signed=True)})" for client, gain in gains.items()]
-    return listed(names, 4) or "none"
+def _list_gains(study: Study, variant: Variant, gains: "pd.Series[float]") -> str:
+    names = [
+        Linked(client_link(study, variant, str(client)), f" ({PERCENT.number(gain, signed=True)})")
+        for client, gain in gains.items()
+    ]
+    return first_few(names, 4) or "none"
 
 
 def _of_seed(study: Study, variant: Variant) -> str:
@@ -153,24 +191,27 @@ def _gap_between_groups(study: Study, variant: Variant) -> Answer | None:
 
 
 def _fair_rounds(study: Study, variant: Variant) -> Answer:
-    """Count the fair informative rounds, beside those of a model that never learns."""
+    """Count the fair informative rounds, and name the clients that were left behind."""
     shares = []
     for score in SCORES:
         if study.informative(variant, score).rounds:
             shares.append(f"{study.fair_rounds(variant, score)} by {score.upper()}")
     sentences = [f"{' and '.join(shares)}."] if shares else []
     sentences += study.unmeasured(variant, SCORES)
+    if cases := study.left_behind(variant):
+        sentences.append(Linked("Left behind: ", names_left_behind(cases, 5), "."))
+    elif not np.isnan(study.mean(variant, "clients_left_behind")):
+        sentences.append("Nobody was left behind.")
     detail = (
-        "A round is fair by DAF (delta accuracy fairness) if clients that took part alike saw "
-        "their accuracy change alike, and by DFF (delta forgetting fairness) if they have "
-        "forgotten equally much: lost the same share of their accuracy on earlier tasks. Only "
-        "informative rounds count, in which results changed and differed between clients."
+        "A round is fair if most clients that took part alike saw their accuracy change alike "
+        "(DAF), or have forgotten equally much (DFF). A client is left behind if it lost far more "
+        "than the median client. Rounds in which nothing changed or differed do not count."
     )
     if study.is_noisy(variant):
         detail += " Under privacy noise, a range runs from the surely fair to the possibly fair."
     if frozen := _frozen_counts(study, variant):
         detail += f" They prove little alone: a model that never learns gets {frozen}."
-    return Answer("Fair rounds", " ".join(sentences), detail)
+    return Answer("Fair rounds", joined(sentences), detail)
 
 
 def _privacy(study: Study, variant: Variant) -> Answer | None:
