@@ -5,7 +5,6 @@ import pandas as pd
 from continual.data.names import natural_key
 from faircfl.report.packing import View, pack, plain_columns
 from faircfl.report.study import Study
-from faircfl.report.study.clients import clients_are_dealt
 from faircfl.report.study.run import ScoredRun
 from faircfl.report.wording import stretches
 from fairness import Audit
@@ -34,7 +33,7 @@ def packed_index(study: Study) -> str:
                 "setting": run.variant.setting,
                 "variant": run.variant.name,
                 "seed": run.seed,
-                "isDealt": clients_are_dealt(run),
+                "isDealt": run.clients_are_dealt,
                 "clients": plain_columns(clients),
             }
         )

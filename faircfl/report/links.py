@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 from urllib.parse import urlencode
 
 from faircfl.report.study import Study
-from faircfl.report.study.clients import clients_are_dealt
 from faircfl.report.study.left_behind import Behind, distinct_clients
 from faircfl.report.study.variants import Variant
 
@@ -54,10 +53,10 @@ def joined(texts: Iterable[str | ClientLink], separator: str = " ") -> Linked:
     return Linked(*parts[1:])
 
 
-def first_few(texts: Sequence[str | ClientLink], most: int) -> Linked:
+def first_few(texts: Sequence[str | ClientLink], most: int, separator: str = ", ") -> Linked:
     """List the first `most` texts, and count the rest."""
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return Linked(joined(texts[:most], ", "), rest)
+    return Linked(joined(texts[:most], separator), rest)
 
 
 def names_left_behind(cases: Sequence[Behind], most: int) -> Linked:
@@ -65,6 +64,6 @@ def names_left_behind(cases: Sequence[Behind], most: int) -> Linked:
     clients = distinct_clients(cases)
     names = [Linked(ClientLink(case.client, case.run.name)) for case in clients]
     for place, case in enumerate(clients[:most]):
-        if case.run.seed is not None and clients_are_dealt(case.run):
+        if case.run.seed is not None and case.run.clients_are_dealt:
             names[place] = Linked(names[place], f" of seed {case.run.seed}")
     return first_few(names, most)

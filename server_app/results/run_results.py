@@ -227,7 +227,7 @@ class Results:
             return None
         head = f"Never trained on: {len(missed):,} of the clients' {total:,} tasks{samples}"
         if self.stored is not None:
-            return f"{head}. {reasons(missed, self.stored)}"
+            return f"{head}. {reasons(missed, self.stored, self.audit.history)}"
         return f"{head}: {listed((f'task {task} of {client}' for client, task in missed), 3)}."
 
 

@@ -15,12 +15,15 @@ NOT_REACHED = "the run ended first (raise scenario.tasks or scenario.rounds)"
 NEVER_THERE = "the client had not joined when the run ended"
 
 
-def reasons(missed: Iterable[tuple[str, int]], stored: StoredRun) -> str:
-    """Return a sentence for each reason, with those `missed` (client, task) pairs that it fits."""
+def reasons(missed: Iterable[tuple[str, int]], stored: StoredRun, history: pd.DataFrame) -> str:
+    """Return a sentence for each reason, with those `missed` (client, task) pairs that it fits.
+
+    `history` is that of the run's audit, which saves reading its log again.
+    """
     records = stored.rounds()
     picked = {(pick["client"], each["round"]) for each in records for pick in each["picks"]}
     # A client without test samples is in the selector's log only.
-    log = pd.concat([stored.log(), stored.steering_log()])
+    log = pd.concat([history[["round", "client", "task"]], stored.steering_log()])
     rounds_in_task = log.groupby(["client", "task"])["round"].unique().to_dict()
     last_task = log.groupby("client")["task"].max().to_dict()
     found: dict[str, list[str]] = defaultdict(list)

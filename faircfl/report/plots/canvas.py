@@ -147,7 +147,7 @@ def panels(
         height: the height of one panel.
         legend_table: a row of headings and then a row for each entry, to print beside the legend.
         left_margin: room for names left of the first panel. The other panels are then taken to
-            have no labels on that side, and stand closer together.
+            have at most short numbers on that side, and stand closer together.
         share_x: whether only the last row has room for ticks and a label under it.
 
     Returns:
@@ -163,7 +163,7 @@ def panels(
     if left_margin is None:
         left_margin, gap = _LEFT_MARGIN, _PANEL_GAP
     else:
-        gap = _PANEL_GAP / 2
+        gap = _PANEL_GAP * 2 / 3
     width = (_WIDTH - left_margin - _RIGHT_MARGIN - (columns - 1) * gap) / columns
 
     figure = Figure(figsize=(_WIDTH, total_height))
@@ -184,7 +184,8 @@ def panels(
     for axes in grid.flat:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    figure.text(0.005, 1 - 0.02 / total_height, "\n".join(title_lines), color=MUTED, va="top")
+    for line, text in enumerate(title_lines):
+        figure.text(0.005, 1 - _LINE_HEIGHT * (line + 0.85) / total_height, text, color=MUTED)
     for item in items:
         _draw_legend_item(figure, item, (bottom - _LINE_HEIGHT * (item.line + 0.8)) / total_height)
     return figure, grid.tolist()

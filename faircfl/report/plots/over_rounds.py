@@ -1,5 +1,7 @@
 """This module draws how DAF, DFF and the worst tenth moved over the rounds, for each variant."""
 
+import math
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -82,14 +84,15 @@ def _in_rows(frame: Frame, variants: list[Variant]) -> Figure:
         frame.title(variants), len(variants), 3, legend, 0.27, left_margin=0.24, share_x=True
     )
     means = {variant: round_means(frame.study, variant) for variant in frame.styles}
+    limits = {column: _limits([each[column] for each in means.values()]) for column in _TITLES}
     for row, variant, name in zip(grid, variants, short_names(variants), strict=True):
         for axes, column in zip(row, _TITLES, strict=True):
             if variant.baseline:
                 _draw_line(axes, means[variant.baseline][column], _BASELINE)
             _draw_line(axes, means[variant][column], _OWN_LINE)
             _finish(axes, column, frame.study)
-            axes.set_ylim(-8, 108)
-            axes.set_yticks([0, 100], ["0", "100"] if axes is row[0] else ["", ""])
+            low, high = limits[column]
+            axes.set(ylim=(low - (high - low) / 12, high + (high - low) / 12), yticks=[low, high])
         figures = "acc. {}, worst {}, wait {}".format(*frame.companions(variant))
         row[0].set_title(shorten_to_fit(name, _ROW_WIDTH - 0.1 - text_width(figures)), loc="left")
         row[-1].set_title(figures, loc="right", color=MUTED, fontsize=8)
@@ -97,6 +100,15 @@ def _in_rows(frame: Frame, variants: list[Variant]) -> Figure:
         tick_whole_numbers(axes, most=3)
         axes.set_xlabel(title)
     return figure
+
+
+def _limits(lines: "list[pd.Series[float]]") -> tuple[int, int]:
+    """Return the tens of percent between which all of a column's rows are drawn alike."""
+    values = pd.concat(lines).dropna()
+    if values.empty:
+        return 0, 100
+    high = max(10, 10 * math.ceil(10 * values.max()))
+    return min(high - 10, 10 * math.floor(10 * values.min())), high
 
 
 def _draw_line(axes: Axes, values: "pd.Series[float]", style: Style) -> None:

@@ -9,7 +9,6 @@ flagged client's accuracy is on labels that are in doubt, so it is never said to
 other client is measured against it.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -123,13 +122,6 @@ def mean_gain(scores: Sequence[pd.DataFrame], are_dealt: bool) -> Difference:
         rows.append({"gain": measured["gain"].mean(), "variance": variance, "overlap": overlap})
     seeds = pd.DataFrame(rows)
     return resampled_mean(seeds["gain"], seeds["overlap"].mean(), seeds["variance"].mean())
-
-
-def clients_are_dealt(run: ScoredRun) -> bool:
-    """Return whether the seed made the clients, so that a name means another under each seed."""
-    if "data.client" in run.variant.keys or run.variant.get("data.name") == "sites":
-        return False
-    return all(re.fullmatch(r"client-\d+", name) for name in run.audit.clients.index)
 
 
 def _tested_alike(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

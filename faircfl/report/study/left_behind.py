@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from faircfl.report.study.clients import clients_are_dealt
 from faircfl.report.study.run import ScoredRun
 from fairness.scores import SCORES
 
@@ -35,7 +34,7 @@ def left_behind(runs: Sequence[ScoredRun]) -> list[Behind]:
 def distinct_clients(cases: Sequence[Behind]) -> list[Behind]:
     """Keep each client's first case. Where seeds deal the clients, each seed has its own."""
     first: dict[tuple[str, int | None], Behind] = {}
-    are_dealt = {run: clients_are_dealt(run) for run in {case.run for case in cases}}
     for case in cases:
-        first.setdefault((case.client, case.run.seed if are_dealt[case.run] else None), case)
+        seed = case.run.seed if case.run.clients_are_dealt else None
+        first.setdefault((case.client, seed), case)
     return list(first.values())

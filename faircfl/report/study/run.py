@@ -1,6 +1,8 @@
 """This module defines a run as a study sees it: scored, and sorted into a variant."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,13 @@ class ScoredRun:
         metrics["steps"] = training_steps(config, results.records)
         periods = period_names(results) if variant.has_periods else {}
         return cls(name, seed, variant, results, metrics, periods)
+
+    @cached_property
+    def clients_are_dealt(self) -> bool:
+        """This is true if the seed made the clients, so that a name is another's in each seed."""
+        if "data.client" in self.variant.keys or self.variant.get("data.name") == "sites":
+            return False
+        return all(re.fullmatch(r"client-\d+", name) for name in self.audit.clients.index)
 
     @property
     def audit(self) -> Audit:

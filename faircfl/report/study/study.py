@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from faircfl.report.study.cautions import cautions_of, caveat_of_runs, easier_alone
-from faircfl.report.study.clients import client_scores, client_table, clients_are_dealt, mean_gain
+from faircfl.report.study.clients import client_scores, client_table, mean_gain
 from faircfl.report.study.columns import METRICS, bound_columns, count_columns
 from faircfl.report.study.comparisons import Comparison, Finding, compare
 from faircfl.report.study.group_gaps import GroupGaps, group_gaps
@@ -193,7 +193,7 @@ class Study:
     def runs_with_the_same_clients(self, variant: Variant) -> list[ScoredRun]:
         """Return all of a variant's runs, or only the first where each seed deals new clients."""
         runs = self.runs_of(variant)
-        return runs[:1] if clients_are_dealt(runs[0]) else runs
+        return runs[:1] if runs[0].clients_are_dealt else runs
 
     def only_seed_shown(self, variant: Variant) -> int | None:
         """Return the seed whose clients `client_table` lists; None if it covers all the runs."""
@@ -291,7 +291,7 @@ class Study:
     def mean_gain(self, variant: Variant) -> Difference:
         """Return the mean client's gain by joining, over the seeds that also ran alone."""
         runs = self.runs_of(variant)
-        return mean_gain([self._client_scores[run] for run in runs], clients_are_dealt(runs[0]))
+        return mean_gain([self._client_scores[run] for run in runs], runs[0].clients_are_dealt)
 
     def group_gaps(self, variant: Variant) -> GroupGaps | None:
         """Return the gaps between groups of people in the seeds' mean counts, if it has groups."""

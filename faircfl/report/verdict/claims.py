@@ -7,7 +7,7 @@ metric has its own sentences, and is left out of these.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from faircfl.report.links import joined
+from faircfl.report.links import first_few, joined
 from faircfl.report.study import Study
 from faircfl.report.study.columns import HEADLINE, INFORMATIVE, INFORMATIVE_SHARES
 from faircfl.report.study.comparisons import MIN_SEEDS, Comparison, Finding
@@ -100,7 +100,7 @@ def _claims(study: Study, tested: list[Variant]) -> list[str]:
     for opening, finding, metrics in _OTHER_CLAIMS:
         names = [variant.name for variant in others if has(variant, finding, metrics)]
         if names:
-            sentences.append(f"{opening} than {baseline}: {'; '.join(names)}.")
+            sentences.append(f"{opening} than {baseline}: {first_few(names, 5, '; ')}.")
 
     accuracy_tests = _accuracy_comparisons(study, tested)
     if accuracy_tests and not fairer and not any(map(is_shown, accuracy_tests)):
