@@ -16,9 +16,10 @@ from faircfl.report.study import Study
 from faircfl.report.study.periods import usual_name
 from faircfl.report.study.run import ScoredRun
 from fairness import FEATURES, Audit, pair_gaps
-from fairness.arrays import Floats, Ints, plain_rows
+from fairness.arrays import Bools, Floats, Ints, plain_rows
 from fairness.every_client import BEHIND_COLUMNS
-from fairness.features import cosines, directions
+from fairness.features import DECIMALS, cosines, directions
+from fairness.label_mixes import mix_cosines, mixes_of_rounds
 
 MAX_ROUNDS = 400
 MAX_EVENTS = 30  # picks, failures or clients left behind, listed for one round
@@ -106,8 +107,13 @@ def _frames(run: ScoredRun, clients: list[str], rounds: list[int]) -> list[dict[
         is_shown = places[rows] >= 0
         state = np.full(len(clients), _ABSENT)
         state[places[rows][is_shown]] = np.where(selected[rows][is_shown], _TRAINED, _PRESENT)
+        similarity = _similarity(run.audit, number, features[rows], is_shown)
         matrices = _matrices(
-            features[rows], outcomes[:, rows], places[rows], len(clients), min_similarity
+            similarity,
+            outcomes[:, rows][:, is_shown],
+            places[rows][is_shown],
+            len(clients),
+            min_similarity,
         )
         events = _events(records.get(number), names[rows][selected[rows]].tolist())
         behind = names[rows][is_behind[rows]].tolist()
@@ -125,27 +131,33 @@ def _frames(run: ScoredRun, clients: list[str], rounds: list[int]) -> list[dict[
     return frames
 
 
+def _similarity(result: Audit, number: int, features: Floats, is_shown: Bools) -> Floats:
+    """Return one round's S among the shown clients. It is normalised over all present ones."""
+    shown = directions(features)[is_shown]
+    similarity = cosines(shown, shown)
+    if result.mixes and len(shown):
+        mixes = mixes_of_rounds(result.mixes, np.array([number]), len(features))[:, is_shown]
+        similarity = np.round(similarity * mix_cosines(mixes, mixes)[0], DECIMALS)
+    return similarity
+
+
 def _matrices(
-    features: Floats, outcomes: Floats, places: Ints, size: int, min_similarity: float
+    present: Floats, outcomes: Floats, places: Ints, size: int, min_similarity: float
 ) -> dict[str, list[int]]:
     """Return the upper triangles of one round's S, DAF and DFF among the shown clients.
 
     Args:
-        features: a row for each present client. S is normalised over them all, shown or not.
+        present: S among those of them that are present.
         outcomes: their changes in accuracy, and their forgetting, as two rows.
-        places: each one's place among the shown clients, or -1.
+        places: each one's place among the shown clients.
         size: the number of shown clients.
         min_similarity: a less similar pair is not judged.
     """
-    is_shown = places >= 0
-    all_directions = directions(features)
-    shown_directions = np.full((size, all_directions.shape[1]), np.nan)
-    shown_directions[places[is_shown]] = all_directions[is_shown]
+    similarity = np.full((size, size), np.nan)
+    similarity[np.ix_(places, places)] = present
     shown_outcomes = np.full((2, size), np.nan)
-    shown_outcomes[:, places[is_shown]] = outcomes[:, is_shown]
+    shown_outcomes[:, places] = outcomes
     accuracy_change, forgetting = shown_outcomes
-
-    similarity = cosines(shown_directions, shown_directions)
     judged = np.where(similarity >= min_similarity, similarity, np.nan)
     stack = np.stack(
         [similarity, pair_gaps(judged, accuracy_change), pair_gaps(judged, forgetting)]

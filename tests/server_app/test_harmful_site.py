@@ -49,7 +49,7 @@ def test_the_report_flags_it_and_does_not_call_it_the_best(folder):
     assert clients["accuracy"].idxmax() == "odd"
     honest = clients["accuracy"].drop("odd")
     assert clients.loc["a", "lead"] == pytest.approx(honest["a"] - honest[["b", "c"]].mean())
-    first = client_tables(study, variant, "")[0].rows[0]
+    first = client_tables(study, variant)[0].rows[0]
     assert first.name == "odd" and first.cells[-1].remark.startswith("flagged")
     assert not any("▲" in cell.text for cell in first.cells)
     page = faircfl.write_report([folder]).read_text()

@@ -148,11 +148,15 @@ def _common_thresholds(
         value = chosen.setdefault(name, used[0] if len(used) == 1 else default)
         if used and used != [value]:
             notes.append(
-                f"Every run is scored here with {name} {value:g}, but they were trained with "
-                f"{' or '.join(f'{each:g}' for each in used)}. "
+                f"Every run is scored here with {name} {_text(value)}, but they were trained with "
+                f"{' or '.join(map(_text, used))}. "
                 "Their picks, and any metrics that they stored, stay as they were."
             )
     return Thresholds(**chosen), notes
+
+
+def _text(threshold: float | str) -> str:
+    return threshold if isinstance(threshold, str) else f"{threshold:g}"
 
 
 def _variant_of(stored: StoredRun, code: Keys) -> Variant:

@@ -17,6 +17,7 @@ PAPER_COLUMN = 216.0
 WIDEST_CELL = 66.0
 COLUMN_GAP = 6.0
 LINES_PER_FLOAT = 48
+SPARE_LINES = 8  # by which a note may overfill a float, rather than stand in one by itself
 
 # These are the widths of characters in Computer Modern at 8 pt, rounded up. Times is narrower.
 _WIDTHS = {
@@ -33,7 +34,7 @@ Lines = list[str]
 
 
 class _Block(NamedTuple):
-    """A block is one `tabular` environment: its lines of `source`, and its `height` in lines."""
+    """A block is a `tabular` or the note: its lines of `source`, and its `height` in lines."""
 
     source: list[str]
     height: int
@@ -49,9 +50,9 @@ def latex_table(table: Table, setting: str | None, name: str) -> str:
     """
     title = f"{table.title}: {setting}" if setting else table.title
     lines = [r"% Needs \usepackage{booktabs}"]
-    for number, blocks in enumerate(_floats(_blocks(_columns(table))), 1):
+    for number, blocks in enumerate(_floats([*_blocks(_columns(table)), _note(table.note)]), 1):
         if number == 1:
-            caption, label = f"{title}. {table.note}", name
+            caption, label = f"{title}.", name
         else:
             caption, label = f"{title}, continued.", f"{name}-{number}"
         if table.caveat:
@@ -120,15 +121,21 @@ def _split_by_width(columns: list[list[Lines]]) -> Iterator[list[list[Lines]]]:
     yield taken
 
 
-def _floats(blocks: Iterator[_Block]) -> list[list[_Block]]:
+def _floats(blocks: list[_Block]) -> list[list[_Block]]:
     """Stack the blocks, and start a new float whenever one is full."""
     floats: list[list[_Block]] = [[]]
     for block in blocks:
         height = sum(earlier.height for earlier in floats[-1])
-        if floats[-1] and height + block.height > LINES_PER_FLOAT:
+        if floats[-1] and block.height and height + block.height > LINES_PER_FLOAT:
             floats.append([])
         floats[-1].append(block)
     return floats
+
+
+def _note(text: str) -> _Block:
+    """Write the paragraph that stands under a table."""
+    source = [rf"{{\raggedright {latex_text(text)}\par}}"] if text else []
+    return _Block(source, max(0, len(_wrap(text, PAPER_COLUMN)) - SPARE_LINES))
 
 
 def _tabular(rows: list[tuple[Lines, ...]]) -> _Block:

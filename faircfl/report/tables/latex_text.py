@@ -80,9 +80,10 @@ def _latex_of(char: str) -> str | None:
     """Return the LaTeX of one character, or None if pdfLaTeX's default font lacks it."""
     if char in _ESCAPES:
         return _ESCAPES[char]
-    letter, *marks = unicodedata.normalize("NFD", char)
     if char.isascii():
         return char
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", char)
+    letter, mark = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and mark in _ACCENTS:
+        return f"\\{_ACCENTS[mark]}{{{letter}}}"
     return None

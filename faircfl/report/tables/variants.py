@@ -12,7 +12,7 @@ from faircfl.report.study.comparisons import MIN_SEEDS, Comparison, Finding
 from faircfl.report.study.privacy_costs import Cost
 from faircfl.report.study.variants import Variant
 from faircfl.report.tables.table import Cell, Row, Table
-from faircfl.report.wording import counted, p_value
+from faircfl.report.wording import p_value
 from fairness.groups import merge_uncompared
 from fairness.metrics import UNDEFINED, Metric
 from fairness.scores import SCORES
@@ -85,7 +85,7 @@ class TableMaker:
         if len(counts) > 1:
             notes, headings = ["Mean ± SD over seeds."], ["Seeds", *headings]
         else:
-            notes = [] if counts == {1} else [f"Mean ± SD over {counted(*counts, 'seed')}."]
+            notes = [] if counts == {1} else [f"Mean ± SD over {max(counts)} seeds."]
         if with_stars:
             notes.append(_STARS_NOTE)
         if any(map(self.study.is_noisy, self.variants)):

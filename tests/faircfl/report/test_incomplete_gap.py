@@ -11,7 +11,7 @@ import pytest
 import faircfl
 from faircfl.cli import main
 from faircfl.report import load_study
-from faircfl.report.tables.variants import setting_tables
+from faircfl.report.tables import setting_tables
 from fairness import GROUP_LOG_HEADER, audit
 from fairness.design import Design
 from fairness.wording import NO_GAP, gap_headline, uncompared_names
@@ -122,7 +122,7 @@ def test_the_report_names_it_beside_every_gap(folder):
     assert f"In some or all rounds, {NAMED}" in page
     assert "Not compared, for lack of test samples" in page
     study = load_study(folder)
-    equality = setting_tables(study, study.settings[0])["equality"]
-    assert NAMED in equality.note and "(incomplete)" in [c.remark for c in equality.rows[0].cells]
+    overview = setting_tables(study, study.settings[0])["overview"]
+    assert NAMED in overview.note and "(incomplete)" in [c.remark for c in overview.rows[0].cells]
     for table in (study.rounds, study.clients):
         assert set(table["gap_uncompared"]) == {"the label 'ill' for the group 'young'"}

@@ -1,7 +1,5 @@
 import csv
 import re
-import shutil
-import subprocess
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -18,19 +16,11 @@ from faircfl.report import load_study, write_report
 from faircfl.report.plots.variants import setting_plots
 from faircfl.report.run_view import run_view
 from faircfl.report.sampling import MAX_CLIENTS
-from faircfl.report.study import study_of_log
 from faircfl.report.tables.latex import latex_text
-from fairness import Row, audit
-from fairness.log import COLUMNS
-from server_app.results.run_results import Results
 
-CLIENTS = ("</script><script>alert(1)</script>", "<script>", "=1+1", "d")
+CLIENTS = ("</script><script>alert(1)</script>", "<script>", "=1+1", 'Łódź ε--中😀 "50%"`&#')
 # As mathtext this would raise; as LaTeX it would read a file.
 SELECTOR = r"=1+1 <b>$\input{x}_$"
-QUIET_BROWSER = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +52,7 @@ def test_exports_keep_names_as_text(folder):
     assert latex_text("<b>$") in (tables / "daf.tex").read_text("utf-8")
     assert not (tables / "stale.tex").exists()
     figures = list((folder / "report-figures").iterdir())
-    assert [file.read_bytes()[:4] for file in figures] == [b"%PDF"] * 5
+    assert [file.read_bytes()[:4] for file in figures] == [b"%PDF"] * 6
 
 
 def test_flags_reach_the_exports(folder):
@@ -76,7 +66,7 @@ def test_no_table_shows_fairness_alone(folder):
     tables = {file: pd.read_csv(file) for file in (folder / "report-tables").glob("*.csv")}
     fair = {f: t["metric"].str.match("d[af]f") for f, t in tables.items() if "metric" in t}
     with_fairness = [file for file, rows in fair.items() if rows.any()]
-    assert len(with_fairness) == 11
+    assert len(with_fairness) == 4
     for file in with_fairness:
         table = tables[file]
         assert {"average_accuracy", "worst_client_accuracy", "longest_wait"} <= set(table["metric"])
@@ -114,45 +104,37 @@ def test_figures_fit_a_column_at_8_points_and_say_it_too(folder, monkeypatch):
 
     monkeypatch.setattr(Figure, "savefig", inspect)
     study = load_study(folder)
-    assert len(setting_plots(study, study.settings[0])) == len(drawn) == 5
+    assert len(setting_plots(study, study.settings[0])) == len(drawn) == 6
     for box, (width, height), smallest, said in drawn:
         assert width <= 219 / 72.27 and height < 9 and smallest >= 8
         assert box.x0 >= 0 and box.x1 <= width and box.y0 >= 0 and box.y1 <= height
         assert "(steer_on=test)" in said
 
 
-def test_tables_fit_the_narrowest_column_unscaled(folder, tmp_path):
-    if not shutil.which("pdflatex"):
-        pytest.skip("pdflatex is not on PATH")
-    tables = sorted((folder / "report-tables").glob("*.tex"))
-    body = "".join(
-        f"{file.read_text('utf-8')}\\ref{{tab:{file.stem}}}\\clearpage" for file in tables
-    )
-    (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\textwidth=219pt\textheight=640pt\sloppy"
-        rf"\begin{{document}}{body}\end{{document}}",
-        "utf-8",
-    )
-    for _ in range(2):
-        command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper"]
-        log = subprocess.check_output(command, cwd=tmp_path, text=True, errors="replace")
-    assert not re.findall("Overfull.*|Float too large.*|undefined.*|multiply defined", log)
-    assert not re.search("adjustbox|resizebox|scalebox", body)
+def test_the_few_tables_compile_and_fit_the_narrowest_column_unscaled(folder, compile_tables):
+    expected = "accuracy clients cost daf dff left-behind overview-paired overview"
+    assert compile_tables(folder) == expected.split()
 
 
-def test_who_suffered_most_goes_by_points_lost():
-    learnt = {("a", "hardly learnt"): 2, ("b", "forgotten"): 99, ("b", "kept"): 90}
-    rows = [Row(1, client, 1, True, name, n, 100) for (client, name), n in learnt.items()]
-    rows += [Row(2, client, 2, True, name, 80 * (name == "kept"), 100) for client, name in learnt]
-    study = study_of_log(Results(audit(pd.DataFrame(rows, columns=COLUMNS))), "log")
-    view = run_view(study.members[0])
-    assert [row["class"] for row in view["worstClasses"]] == ["forgotten", "kept", "hardly learnt"]
-    assert [row["lost"] for row in view["worstClients"]] == pytest.approx([0.545, 0.02])
+def test_latex_spells_what_its_fonts_have_and_numbers_the_rest():
+    assert latex_text("Łódź ε a--b") == r"\L{}\'{o}d\'{z} $\varepsilon$ a-{}-b"
+    assert latex_text("中") == r"{\ifdefined\Umathchar 中\else[U+4E2D]\fi}"
 
 
-def test_a_large_run_shows_its_worst_clients_with_their_true_matrices(tmp_path, make_run):
-    folder = make_run(tmp_path / "run", clients=[f"c{index}" for index in range(50)])
-    (run,) = load_study(folder).members
+@pytest.mark.parametrize("similarity", ["participation", "data"])
+def test_a_large_run_shows_its_worst_clients_with_their_true_matrices(
+    tmp_path, make_run, similarity
+):
+    random = np.random.default_rng(0)
+    log = [
+        f"{number},c{client},{task},{int(number % (2 + client % 5) == 0)},{label},{random.integers(20)},"
+        f"{20 + (client * (label + 1)) % 70}"
+        for number, task in enumerate([1] * 4 + [2] * 4, 1)
+        for client in range(50)
+        for label in range(2 * task)
+    ]
+    folder = make_run(tmp_path / "run", log=log)
+    (run,) = load_study(folder, thresholds={"similarity": similarity}).members
     view, score = run_view(run), run.audit.round_score(8)
     assert len(view["clients"]) == MAX_CLIENTS
     assert view["clients"][0] == run.audit.clients["average_accuracy"].idxmin()
@@ -173,33 +155,19 @@ def test_audit_reports_on_a_bare_log_of_one_client(tmp_path):
     log.write_text("round,client,task,selected,class,correct,total\n1,a,1,1,x,3,4\n")
     assert main(["audit", str(log), "--report"]) == 0
     page = (tmp_path / "log-report" / "report.html").read_text("utf-8")
-    assert "<b>75.0%.</b>" in page and "scenario kind not recorded" in page
+    assert "<b>75.0%.</b>" in page and "log.csv</a>" in page
     assert "Fairness could not be measured by DAF or DFF: no round had two clients" in page
     assert page.count('<section id="one-run">') == 1
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("chromium is not on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
-
-
-def test_in_a_real_browser(folder, browser):
-    address, problems, requests = (folder / "report.html").as_uri(), [], []
-    page = browser.new_page()
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(address)
+def test_in_a_real_browser(folder, open_report):
+    page = open_report(folder)
+    page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
     page.select_option("#run", index=3)
     page.wait_for_selector("[data-shown='3']")
     verdict = page.inner_text("#verdict")
     assert "Too few seeds" in verdict and "cut-short" in verdict and SELECTOR in verdict
-    assert all(name in page.inner_text("#suffered") for name in CLIENTS)
+    assert all(name in page.inner_text("#clients") for name in CLIENTS)
     assert CLIENTS[0] in page.inner_text("#samples")
 
     page.locator("#round").fill("2")
@@ -210,13 +178,18 @@ def test_in_a_real_browser(folder, browser):
     pairs = np.argwhere(np.triu(score.daf_matrix >= 0.1))
     unfair = {f"{score.clients[i]} and {score.clients[j]}" for i, j in pairs}
     assert set(page.locator("#unfair tbody th").all_text_contents()) == unfair != set()
-    assert page.evaluate("[...document.images].map((i) => i.naturalWidth > 0)") == [True] * 6
+    assert page.evaluate("[...document.images].map((i) => i.naturalWidth > 0)") == [True] * 7
     with page.expect_download() as download:
-        page.locator("#suffered .exports a").first.click()
+        page.locator("#timeline-export a").click()
     saved = pd.read_csv(download.value.path())
-    assert "'=1+1" in set(saved["client"]) and "steer_on=test" in saved["caution"][0]
-    assert problems == []
-    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert "'=1+1" in saved and "steer_on=test" in saved["caution"][0]
+    names = [link.get_attribute("download") for link in page.locator("#one-run a[download]").all()]
+    assert {"b1-timeline.csv", "b1-round-3-picks.csv", "b1-round-3-daf.csv"} <= set(names)
+
+    for name in CLIENTS:
+        page.locator("#clients").get_by_role("link", name=name, exact=True).click()
+        page.locator("#client-view h3").get_by_text(f"{name} under", exact=False).wait_for()
+        assert page.locator("#client option:checked").text_content() == name
 
 
 @pytest.fixture
@@ -240,6 +213,8 @@ def test_the_view_survives_another_run_an_export_link_and_back(folder, browser, 
     page.select_option("#run", index=3)
     page.wait_for_selector("[data-shown='3']")
     assert page.inner_text("#round-label") == "Round 3, task 1"
+    page.click("text=Pairs of clients in this round")
+    page.click("text=Participation and cost >> nth=0")
     before = page.inner_html("#one-run")
 
     page.click("nav >> text=Verdict")
@@ -255,12 +230,14 @@ def test_the_view_survives_another_run_an_export_link_and_back(folder, browser, 
     page.wait_for_selector("[data-shown='3']")
     assert page.inner_html("#one-run") == before
     assert page.evaluate("document.getElementById('run').selectedIndex") == 3
+    assert page.is_visible("#cost") and not page.is_visible("#accuracy")
 
 
-def test_row_names_stay_in_sight_on_a_phone(folder, browser):
-    page = browser.new_page(viewport={"width": 375, "height": 700})
-    page.goto((folder / "report.html").as_uri())
-    page.wait_for_selector("[data-shown]")
+def test_row_names_and_the_links_stay_in_sight_on_a_short_page_on_a_phone(folder, open_report):
+    page = open_report(folder, width=375)
+    assert page.evaluate("document.documentElement.scrollHeight") < 7000
+    page.evaluate("scrollTo(0, 99999)")
+    assert page.locator("nav").bounding_box()["y"] == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     for box, name in (
         ("#verdict .scroll", "#verdict tbody th"),

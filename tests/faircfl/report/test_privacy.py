@@ -103,7 +103,7 @@ def test_the_closing_table_the_card_and_the_page_give_the_statement_as_text(real
     study = load_study(real.stored.path)
     [setting] = study.settings
     statements = privacy_statements(study, setting)
-    section = page._Section(setting, "", judge(study, setting), {}, {}, [], (), statements)
+    section = page._Section(setting, "", judge(study, setting), {}, {}, (), statements)
     html = page._render(study, [section], None)
     assert "&lt;b&gt;who|" in html and PERSON not in html and "Outside the promise" in html
 
@@ -199,7 +199,7 @@ def test_noise_widens_the_clients_and_groups_intervals_and_leaves_rounds_open():
     for study in (noisy_study(0.1), noisy_study(40.0)):
         [variant] = study.variants
         answers = {each.topic: each for each in judge(study, variant.setting).answers}
-        groups = client_tables(study, variant, "")[1].data
+        groups = client_tables(study, variant)[1].data
         width = (groups["high"] - groups["low"]).mean()
         found.append((answers["Served worst"].lead, answers["Fair rounds"].lead, width))
     sure, unsure = found
@@ -207,7 +207,7 @@ def test_noise_widens_the_clients_and_groups_intervals_and_leaves_rounds_open():
     assert sure[1].startswith("2 of 2 by DAF") and unsure[1].startswith("0 to 2 of 2 by DAF")
     assert sure[2] < 0.1 and unsure[2] > 0.4
     low, high = study.members[0].audit.intervals.figures["average_accuracy"]
-    cell = setting_tables(study, variant.setting)["overview"].rows[0].cells[1]
+    cell = setting_tables(study, variant.setting)["overview"].rows[0].cells[0]
     assert f"[{100 * low:.1f} to {100 * high:.1f}]" in cell.remark
     assert "shared model only" in answers["Accuracy"].detail
     assert run_view(study.members[0])["series"]["daf_high"] == [None, 1, 1]

@@ -71,7 +71,8 @@ def test_the_verdict_claims_only_what_is_shown(study):
 def test_the_frozen_control_is_fair_and_the_verdict_says_that_is_empty(study):
     rounds = study.run("frozen").audit.rounds.set_index("round")
     assert (rounds["daf"].drop([1, 5]) == 1).all() and (rounds["dff"].loc[5:] == 1).all()
-    assert "fairness is empty" in dict(judge(study, study.settings[0]).controls)["frozen"]
+    [fair] = [a for a in judge(study, study.settings[0]).answers if a.topic == "Fair rounds"]
+    assert "prove little alone: a model that never learns gets 1 of 1 and 1 of 1" in fair.detail
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,10 @@ def test_weak_evidence_gives_no_claim(tmp_path, make_run, seeds, headline, findi
     study = load_study(tmp_path)
     assert judge(study, study.settings[0]).headline.startswith(headline)
     assert set(study.comparisons["finding"]) == {finding}
+    assert study.comparisons[["p_paired", "p_holm", "p_unpaired", "ci_low"]].isna().all(axis=None)
+    tables = setting_tables(study, study.settings[0])
+    assert {cell.stars for row in tables["daf"].rows for cell in row.cells} == {""}
+    assert "p " not in str([cell.remark for cell in tables["overview-paired"].rows[0].cells])
 
 
 def test_the_verdict_counts_informative_rounds_only(study):
@@ -142,6 +147,8 @@ def test_thresholds_come_from_the_run_unless_changed(tmp_path, make_run, capsys)
     strict = load_study(run, thresholds={"pair_threshold": 0})
     assert strict.runs["daf"][0] == 0
     assert "trained with 2" in strict.notes[0]
+    by_data = load_study(run, thresholds={"similarity": "data"})
+    assert "similarity data, but they were trained with participation" in by_data.notes[0]
     assert main(["audit", str(run), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["temporal_fairness"]["daf"] == {"1": 1, "2": 1}
 
