@@ -1,5 +1,7 @@
 """A browser opens one client's view, and the reports of unlike inputs."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -176,6 +178,31 @@ def test_a_log_of_200_clients_of_which_one_is_left_behind(tmp_path, open_report)
     assert page.locator("#client option").all_inner_texts()[1:] == [f"site {n}" for n in range(200)]
     page.click("summary:text-is('Who suffered most')")
     assert page.locator("#suffered tbody th").all_inner_texts() == ["site 150"] * 2
+
+
+def test_a_gain_is_on_the_clients_own_labels_and_noisy_counts_say_so(tmp_path, open_report):
+    options = ["method=ridge", "method.features=32", "method.personalise=false"]
+    run(tmp_path / "joined", *options, base=SMALL)
+    run(tmp_path / "alone", *options, "control=alone", base=SMALL)
+    write_report([tmp_path])
+    clients = load_study(tmp_path).clients.query("run == 'joined'").set_index("client")
+    name = (clients["joined"] - clients["average_accuracy"]).idxmax()
+    page = open_report(tmp_path, f"#client={name}&run=joined")
+    wait_for_client(page, name)
+    own = json.loads((tmp_path / "joined/final.json").read_text())["own"][name]
+    among_all, among_own, alone, gain, *_ = rows_of(page, "By task")["all, pooled"]
+    total = int(alone.split()[-1])
+    assert among_own == f"{sum(own.values())} of {total}" != among_all
+    expected = 100 * (sum(own.values()) - int(alone.split()[0])) / total
+    assert float(gain.replace("−", "-")) == pytest.approx(expected, abs=0.051)
+
+    header = "round,client,task,selected,class,correct,total,score_noise,total_noise,fresh"
+    (tmp_path / "noisy.csv").write_text(f"{header}\n1,a,1,1,x,-4,-3,5,5,1\n1,b,1,1,x,25,20,5,5,1\n")
+    assert main(["audit", str(tmp_path / "noisy.csv"), "--report"]) == 0
+    page = open_report(tmp_path / "noisy-report", "#client=b")
+    wait_for_client(page, "b")
+    said = page.inner_text("#client-view")
+    assert "100.0%\n25 of 20" in said and "hold privacy noise" in said
 
 
 def test_a_study_of_14_selectors_gets_a_row_for_each_and_tables_that_fit(

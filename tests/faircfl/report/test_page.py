@@ -127,8 +127,8 @@ def test_a_large_run_shows_its_worst_clients_with_their_true_matrices(
 ):
     random = np.random.default_rng(0)
     log = [
-        f"{number},c{client},{task},{int(number % (2 + client % 5) == 0)},{label},{random.integers(20)},"
-        f"{20 + (client * (label + 1)) % 70}"
+        f"{number},c{client},{task},{int(number % (2 + client % 5) == 0)},{label},"
+        f"{random.integers(20)},{20 + (client * (label + 1)) % 70}"
         for number, task in enumerate([1] * 4 + [2] * 4, 1)
         for client in range(50)
         for label in range(2 * task)

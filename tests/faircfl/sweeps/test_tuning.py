@@ -32,12 +32,13 @@ def configs(folder):
 
 @pytest.mark.slow
 def test_each_rival_gets_its_winner_on_validation_and_only_winners_see_the_test(tmp_path, capsys):
-    request = request_of(tmp_path, RATES, "control=none,alone,majority")
+    request = request_of(tmp_path, RATES, "control=none,alone,majority", "primary_metric=gini")
     assert main(["tune", *request, "--tuning-seeds", "7,8"]) == 0
     tried, tested = configs(tmp_path / "validation"), configs(tmp_path / "test")
     assert len(tried) == 8
     assert {(c["evaluate_on"], c["seed"]) for c in tried} == {("validation", 7), ("validation", 8)}
     assert {(c["evaluate_on"], c["seed"]) for c in tested} == {("test", 0)}
+    assert faircfl.load_study(tmp_path / "test").primary == "gini"
     rates = {c["control"]: c["method"].get("learning_rate") for c in tested}
     assert rates == {None: 0.03, "alone": 0.03, "majority": None}
 
