@@ -62,6 +62,7 @@ def test_a_primary_metric_is_corrected_by_itself_and_leads_the_verdict(folder):
     assert others and all(heading.endswith(", secondary") for heading in others)
 
 
+@pytest.mark.slow
 def test_a_sweeps_primary_metric_is_the_default_and_a_change_of_it_is_said(folder, tmp_path):
     sweep = shutil.copytree(folder, tmp_path / "sweep")
     add_to_plan(sweep, [], [], WORST)
@@ -91,6 +92,7 @@ def test_the_report_that_a_sweep_writes_leads_with_its_primary_metric(tmp_path):
     assert re.search(r"<dt>Primary metric</dt>.*Gini of clients: 0\.\d+ under", page)
 
 
+@pytest.mark.slow
 def test_columns_and_names_reach_latex_csv_and_the_figures(folder, monkeypatch, capsys, request):
     texts, save = [], Figure.savefig
 
