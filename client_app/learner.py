@@ -182,6 +182,7 @@ class Learner:
             shared=request.shared,
             instructions=turn.instructions,
             corrects=turn.corrects,
+            progress=turn.progress,
             state=State() if self._fits_personal_apart else self._stored_state(reply, client, turn),
         )
 

@@ -20,6 +20,7 @@ from strategies.exchange import Requests
 from strategies.federation_state import FederationState
 from strategies.roster.base import Roster
 from strategies.round import Round
+from strategies.schedule import Schedule
 
 
 class RequestWriter:
@@ -35,9 +36,10 @@ class RequestWriter:
         agreement: Agreement,
         roster: Roster,
         logs: EvaluationLogs,
+        schedule: Schedule,
     ) -> None:
         self._federation, self._agreement = federation, agreement
-        self._roster, self._logs = roster, logs
+        self._roster, self._logs, self._schedule = roster, logs, schedule
 
     def training(self, round_: Round, shared: State, instructions: Mapping[str, State]) -> Requests:
         """Ask the clients in `instructions` to train, each from `shared` and its own entry."""
@@ -48,6 +50,7 @@ class RequestWriter:
                 versions=self._federation.members[client].kept_versions,
                 instructions=own,
                 corrects=client in round_.correcting,
+                progress=self._schedule.progress(client, round_.record.round),
             )
             for client, own in instructions.items()
         }

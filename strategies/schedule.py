@@ -114,6 +114,14 @@ class Schedule:
                 found[client] = 1 if is_urgent else left
         return found
 
+    def progress(self, client: str, round_: int) -> float:
+        """Return the share of a task's rounds that has passed since the client began its own.
+
+        Any rounds beyond `rounds_per_task` count as the last of those.
+        """
+        rounds = self._scenario.rounds_per_task
+        return min(round_ - self._federation.members[client].since, rounds - 1) / rounds
+
     def bench(self, clients: Iterable[str], round_: int) -> None:
         """Let clients that failed sit out some rounds. Each failure in a row doubles those."""
         for client in clients:

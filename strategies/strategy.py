@@ -296,7 +296,9 @@ class FairStrategy(Strategy):
         self.agreement = self.roster.gather(record, observer.tell, partial(observer.working, self))
         # The schema comes from the server's side, and may have grown since the last session.
         self.agreement.spec = replace(self.agreement.spec, table=self._task.tables.layout)
-        self._requests = RequestWriter(federation, self.agreement, self.roster, self.logs)
+        self._requests = RequestWriter(
+            federation, self.agreement, self.roster, self.logs, self.schedule
+        )
         setup = make_setup(config, self.agreement.spec, self.agreement.capacity)
         self.setup = replace(setup, real_sites=self._real_sites)
         if not federation.round:

@@ -23,7 +23,7 @@ from continual.data.tables.rules import TableRules
 from continual.data.types import Scaling, Spec
 from continual.privacy.score_shares import HeldOut
 from continual.state import State
-from faircfl.config.fields import Count, Epsilon
+from faircfl.config.fields import Count, Epsilon, Fraction
 from faircfl.config.schema import Config, EncoderPrecision, Plugin, Scenario, SetupOptions
 
 
@@ -142,6 +142,7 @@ class TrainingTurn(Turn):
 
     instructions: CarriedState
     corrects: bool = False  # whether the task's data replaces what the client has trained on
+    progress: Fraction = 0.0  # the share of the task's rounds that has passed
 
 
 class Wanted(Model):

@@ -83,6 +83,8 @@ class Job:
             may then be an earlier task than that of the client's last turn.
         sums: under privacy, the task's noisy sums, with the model's classes. `x` and `y` are then
             the stand-in, or have no rows if the method `learns_from_sums`.
+        progress: the share of `scenario.rounds_per_task` that has passed since the client began
+            the task. It is 0 in its first round, and stays below 1.
     """
 
     client: str
@@ -98,6 +100,7 @@ class Job:
     groups: np.ndarray | None = None
     corrects: bool = False
     sums: NoisySums | None = None
+    progress: float = 0.0
 
 
 @dataclass(frozen=True)

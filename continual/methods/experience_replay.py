@@ -35,6 +35,8 @@ class FedAvgEr(GradientMethod):
             return super().loss(model, x, y, context)
         rows = torch.from_numpy(context.rng.integers(len(earlier[0]), size=len(y))).to(x.device)
         old_x, old_y, old_masks = (tensor[rows] for tensor in earlier)
+        if self.augment:
+            old_x = self.augmented(context.setup, old_x, int(context.rng.integers(2**63)))
         masks = torch.cat([context.mask.expand(len(y), -1), old_masks])
         # One pass, so that batch norm sees old and new classes together.
         scores = model(torch.cat([x, old_x])).float()

@@ -214,7 +214,7 @@ class GradientMethod(Descent):
         steer = self.steering(setup, job, network)
         optimizer, losses = self.new_optimizer([weights]), []
         loss_and_gradient = network.loss_and_gradient(weights, self.loss)
-        for x, y in self.batches(setup, job):
+        for x, y in self.scheduled_batches(setup, job, optimizer):
             loss, gradient = loss_and_gradient(x, y, context)
             if shared is not None:
                 gradient += pull * (weights.detach() - shared)

@@ -11,7 +11,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from continual.methods.base import Job, Method, Predictor, Setup, Trained, Update, require_like
+from continual.methods.augmenting import Augmenting
+from continual.methods.base import Job, Predictor, Setup, Trained, Update, require_like
 from continual.methods.class_weights import class_weights
 from continual.methods.classifier import loaded_classifier, new_classifier
 from continual.methods.limits import MAX_SAMPLES, Epochs, require_converging
@@ -36,11 +37,12 @@ class Pool(TypedState):
 
 
 @dataclass(frozen=True)
-class Joint(Method):
+class Joint(Augmenting):
     """This control trains one model on all clients' raw samples, as a ceiling for other methods.
 
     A client uploads each task's data once, so this is for simulations only. Whenever new data
-    arrives, the server goes on training its model on all the data so far, with AdamW.
+    arrives, the server goes on training its model on all the data so far, with AdamW. It has
+    the options `augment` and `crop_padding` of the gradient methods too.
 
     Attributes:
         epochs: the passes over all data in each training.
@@ -67,6 +69,7 @@ class Joint(Method):
     only_at_end: bool = False
 
     def initial(self, setup: Setup) -> State:
+        self.check_augment(setup)
         return State(weights_of(new_classifier(setup)), Pool([]).pack().values)
 
     def broadcast(self, server: State) -> State:
@@ -163,7 +166,7 @@ class Joint(Method):
                 # The rate rises for a tenth of the steps, and then falls to nothing.
                 share = min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
                 optimiser.param_groups[0]["lr"] = share * self.learning_rate
-                inputs = x[index]
+                inputs = self.augmented(setup, x[index], round_, step)
                 if self.jitter and setup.spec.kind == "image":
                     inputs = _jittered(inputs, self.jitter, rng)
                 optimiser.zero_grad()

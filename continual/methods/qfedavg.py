@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import torch
 
 from continual.methods.base import BadUpdate, Job, Setup, Trained, Update, average
-from continual.methods.descent import competing_classes
+from continual.methods.descent import OptimizerName, competing_classes
 from continual.methods.gradient import GradientMethod
 from continual.methods.network import Network
 from continual.state import Arrays, Memory, State
@@ -30,13 +29,15 @@ class QFedAvg(GradientMethod):
     It has the other options of `GradientMethod` too.
 
     Attributes:
-        learning_rate: η, the clients' learning rate.
-        optimizer: "sgd" or "adam". The server's step is derived for SGD, and is tiny under Adam.
+        learning_rate: η, the clients' learning rate. Its inverse stands for the loss's curvature,
+            so a `schedule` lowers it for the clients' steps only.
+        optimizer: "sgd", "adam" or "adamw". The server's step is derived for SGD, and is tiny
+            under the others.
         q: how much more a client with a high loss counts. 0 is the unweighted mean.
     """
 
     learning_rate: Positive = 0.1
-    optimizer: Literal["adam", "sgd"] = "sgd"
+    optimizer: OptimizerName = "sgd"
     q: Weight = 0.1
 
     def train(self, setup: Setup, job: Job) -> Trained:

@@ -213,4 +213,7 @@ def _fingerprint(run: RunPlan, name_keys: Collection[str]) -> str:
     # Public data is fitted only where it could not run, so there a default is as good as set.
     to_fit = {} if is_public(run.config.data["_target_"]) else run.to_fit
     tree = run.config.model_dump(exclude=ignored) | {"to_fit": to_fit}
+    # A run from before an option was added lacks it. Only its class knows that, and it may be a
+    # user's, so no migration can fill it in.
+    tree["method"] = {key: value for key, value in tree["method"].items() if value is not None}
     return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:10]

@@ -170,7 +170,7 @@ class FedWeit(Descent):
         class_mask = model.network.mask(job.classes)
         learnt = [model.base, part.own, part.logits, part.attention]
         optimizer = self.new_optimizer([tensor.requires_grad_() for tensor in learnt])
-        for x, y in self.batches(setup, job):
+        for x, y in self.scheduled_batches(setup, job, optimizer):
             loss = model.network.loss(model.weights(job.task), x, y, class_mask)
             losses.append(loss.detach())
             loss = loss + self.sparsity * part.logits.sigmoid().sum()

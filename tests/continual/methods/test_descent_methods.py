@@ -40,6 +40,8 @@ OTHER_VALUES = {
     "optimizer": "sgd",
     "local_epochs": 1,
     "local_momentum": 0.5,
+    "weight_decay": 0.5,
+    "schedule": "local_cosine",
     "ditto": 0.1,
     "mu": 1.0,
     "distillation": 3.0,
@@ -91,6 +93,8 @@ def test_every_option_changes_the_result(method):
 
     usual = scores(method)
     for option in fields(method):
+        if option.name in ("augment", "crop_padding", "final_learning_rate"):
+            continue  # they need images or a schedule, and test_protocol_options.py has those
         if option.name == "ditto" and not method.federated:
             with pytest.raises(UserError, match="needs a shared model"):
                 scores(replace(method, ditto=0.1))
