@@ -7,13 +7,15 @@ from continual.data.public.digits import Digits as Digits
 from continual.data.public.emnist import Emnist as Emnist
 from continual.data.public.emotions import Emotions as Emotions
 from continual.data.public.mnist import FashionMnist as FashionMnist, Mnist as Mnist
+from continual.data.readers.frames import FrameData as FrameData, from_frame as from_frame
+from continual.data.readers.hugging_face import (
+    from_dataset_dict as from_dataset_dict,
+    from_partitioner as from_partitioner,
+)
 from continual.data.readers.images import Images as Images
 from continual.data.readers.in_memory import (
     ArrayData as ArrayData,
-    FrameData as FrameData,
     from_arrays as from_arrays,
-    from_frame as from_frame,
-    from_partitioner as from_partitioner,
     from_torch as from_torch,
 )
 from continual.data.readers.npz import Npz as Npz

@@ -19,7 +19,7 @@ _RESERVED = re.compile(
     r"|round|task|clients|accuracy|worst_accuracy|still|uniform|informative|caution"
     r"|metric|value|rounds|client_accuracy|temporal_(accuracy|worst_client|transfer|fairness)"
     r"|informative_rounds|unmeasured|groups|thresholds|warnings|positive|periods|intervals"
-    r"|left_behind"
+    r"|left_behind|held_out_((constant_|balanced_)?accuracy|auroc)"
 )
 
 Unit = Literal["", "%", "points"]

@@ -3,7 +3,7 @@
 from client_app.hosted import HostedClients, require_data_to_stay, require_site_data
 from continual.building import make_setup, method_of
 from continual.data.scaling import require_describable
-from continual.data.scenario.parts import IndexedPart
+from continual.data.scenario.parts import IndexedPart, held_out_of
 from continual.data.types import Spec, Streams
 from continual.runtime.devices import choose_device
 from faircfl.config import plugins
@@ -38,6 +38,13 @@ def check_plugins(config: Config) -> None:
 def check_real_run(config: Config) -> None:
     """Check a run on real sites. Each site would refuse these too, but only after a wait."""
     check_plugins(config)
+    if config.scenario.held_out:
+        raise UserError(
+            "scenario.held_out is for simulations, as the server cannot read a real site's rows. "
+            "Leave that site out of the run, and let it score the model with `faircfl evaluate`"
+        )
+    if config.scenario.class_order:
+        raise UserError("a real site's files give its tasks, so set scenario.class_order to null")
     require_site_data(config.data["name"], plugins.load(config, "data"))
     require_data_to_stay(config.method["name"], method_of(config).pools_data)
     if config.privacy.epsilon and config.train_alone:
@@ -52,6 +59,8 @@ def check_real_run(config: Config) -> None:
 def check_simulation(config: Config, clients: HostedClients) -> None:
     """Check that the data can be scored, and that the method can build its model for it."""
     _require_scored_samples(config, clients.unguarded)
+    if config.scenario.held_out:
+        _require_scorable_held_out(config, clients)
     streams = clients.streams
     if config.epsilon:
         _require_privately_describable(streams)
@@ -74,6 +83,23 @@ def _require_privately_describable(streams: Streams) -> None:
         raise UserError(
             "Private training needs a table's columns in their places, and this scenario permutes "
             "them. Use scenario.shift=split, or the table's own periods (data.task)."
+        )
+
+
+def _require_scorable_held_out(config: Config, clients: HostedClients) -> None:
+    if not held_out_of(clients.unguarded):
+        raise UserError(
+            f"data={config.data['name']} makes its own streams, and cannot follow scenario.held_out"
+        )
+    if config.scenario.kind == "domain" and not clients.has_periods:
+        raise UserError(
+            "scenario.kind=domain changes each task's samples, and a client of scenario.held_out "
+            "has no tasks. Use scenario.kind=class, or the data's own periods (data.task)"
+        )
+    # Training alone is a control, which a sweep adds to runs that do share a model.
+    if not (method_of(config).has_shared_model or config.train_alone):
+        raise UserError(
+            f"method={config.method['name']} has no shared model to score on scenario.held_out"
         )
 
 

@@ -75,6 +75,9 @@ def review_data(
     breaks_plan = deletions and checkpoint and not checkpoint.federation.is_past(config.scenario)
     has_changed = review.has_changed_periods(stored.tasks, current.tasks)
     current.pending = stored.pending or has_changed or bool(arrivals or breaks_plan)
+    # A run that is under way will score its held-out clients as they are at its end.
+    if checkpoint and checkpoint.federation.is_past(config.scenario):
+        current.pending |= bool(stored.changed_held_out(current))
     return current
 
 

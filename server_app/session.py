@@ -14,6 +14,8 @@ from client_app.out_of_memory import explaining_memory
 from client_app.protocol.replies import PartitionRow
 from client_app.protocol.requests import SiteTask
 from continual.building import method_of
+from continual.data.scenario.parts import held_out_of
+from continual.data.types import HeldOutClient
 from continual.runtime.numbered_models import model_numbers
 from continual.runtime.storage import Writer
 from continual.state import State
@@ -22,13 +24,14 @@ from faircfl.core.errors import Diverged, UserError
 from server_app.display import Display, waiting_line
 from server_app.opening import OpenedRun
 from server_app.results.final import final_results
+from server_app.results.held_out import score_held_out
 from server_app.results.run_results import Results
 from server_app.store.code_record import record_code
 from server_app.store.data_record import save_data_record, stored_data_record
 from server_app.store.models import MODEL_FILE, newest_model, publish, read_model
 from server_app.store.partition import partition_rows
 from server_app.store.pruning import prune
-from server_app.store.records import RunDescription, read_record
+from server_app.store.records import Final, RunDescription, read_record
 from server_app.store.run_folder import RunFolder, locked
 from server_app.store.status_file import site_health
 from server_app.store.stored_run import RUN_FILE, ImagesByLabel, StoredRun, is_finished
@@ -62,8 +65,14 @@ class Session:
     """
 
     def __init__(
-        self, folder: RunFolder, task: SiteTask, display: Display, callbacks: Callbacks
+        self,
+        folder: RunFolder,
+        task: SiteTask,
+        display: Display,
+        callbacks: Callbacks,
+        held_out: Sequence[HeldOutClient] = (),
     ) -> None:
+        self._held_out = held_out  # they are on no node, and the strategy never hears of them
         self.stop = threading.Event()
         self._folder, self._task, self._display, self._callbacks = folder, task, display, callbacks
         self._config, self._federation = folder.config, folder.federation
@@ -212,7 +221,7 @@ class Session:
 
     def waiting(self, strategy: FairStrategy) -> None:
         if not self._is_waiting:
-            final, metric_errors = final_results(self._federation, strategy.logs.history)
+            final, metric_errors = self._final_results(strategy)
             self._folder.save_final(final)
             self.tell("\n".join([*metric_errors, waiting_line(self._config)]))
         self._is_waiting = True
@@ -252,10 +261,16 @@ class Session:
 
     # After the rounds
 
+    def _final_results(self, strategy: FairStrategy) -> tuple[Final, list[str]]:
+        final, metric_errors = final_results(self._federation, strategy.logs.history)
+        if self._held_out:
+            final = replace(final, held_out=score_held_out(strategy, self._held_out))
+        return final, metric_errors
+
     def _finish(self, strategy: FairStrategy) -> list[str]:
         """Store the results, mark the run as finished, and return why any user's metric failed."""
         folder, federation = self._folder, self._federation
-        final, metric_errors = final_results(federation, strategy.logs.history)
+        final, metric_errors = self._final_results(strategy)
         if federation.unpublished and not self._last_round_left_model:  # sites left in mid-period
             federation.number_model(federation.round, strategy.method.personal)
             folder.amend(strategy.server)
@@ -270,7 +285,7 @@ class Session:
         return metric_errors
 
     def _finish_without_sites(self, strategy: FairStrategy) -> None:
-        final, metric_errors = final_results(self._federation, strategy.logs.history)
+        final, metric_errors = self._final_results(strategy)
         self._folder.save_final(final)
         self._report("finished", strategy)
         self.tell("\n".join([*metric_errors, "every site has left, so the run is finished"]))
@@ -322,7 +337,8 @@ def session(
             folder = RunFolder(config, writer, real_sites=run.task.simulation is None)
             display = Display(quiet)
         clear_write_failure(folder.path)
-        current = Session(folder, run.task, display, all_callbacks)
+        held_out = held_out_of(run.clients.unguarded) if run.clients else ()
+        current = Session(folder, run.task, display, all_callbacks, held_out)
         try:
             yield current
         except BaseException as error:

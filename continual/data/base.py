@@ -1,8 +1,10 @@
 """This module holds the base of every data set that is read once and dealt out to clients."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from continual.data.holding_out import holding_out, without_held_out
+from continual.data.scenario.class_order import class_order_note
 from continual.data.scenario.dealing import simulated_streams
 from continual.data.scenario.grouped import grouped_streams
 from continual.data.types import Dataset, Streams
@@ -43,11 +45,23 @@ class DataSource(ABC):
         Returns:
             Each client's sequence of tasks.
         """
-        return streams_of(self.load(seed), scenario, seed)
+        return streams_of(dataset_for(self, scenario, seed), scenario, seed)
+
+
+def dataset_for(source: DataSource, scenario: Scenario, seed: int) -> Dataset:
+    """Load a source's data set, with the scenario's held-out clients set apart."""
+    if not scenario.held_out:
+        return source.load(seed)
+    with holding_out(scenario.held_out):
+        dataset = source.load(seed)
+    return dataset if dataset.held_out else without_held_out(dataset, scenario.held_out)
 
 
 def streams_of(dataset: Dataset, scenario: Scenario, seed: int) -> Streams:
     """Deal a data set out, keeping to the clients and tasks that it names, if it names any."""
+    if scenario.class_order:
+        note = class_order_note(dataset, scenario.class_order)
+        dataset = replace(dataset, notes=(*dataset.notes, note))
     if dataset.train.client is None and dataset.train.task is None:
         return simulated_streams(dataset, scenario, seed)
     return grouped_streams(dataset, scenario, seed)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 from continual.data.scenario.parts import SPLITS, IndexedPart
-from continual.data.types import Part, Spec, SplitName, Task
+from continual.data.types import HeldOutClient, Part, Spec, SplitName, Task
 
 _ROWS_AT_ONCE = 65_536
 
@@ -26,6 +26,13 @@ def embedded_columns(spec: Spec) -> list[int]:
     if not spec.columns:
         return []
     return [position for position in spec.scaled if spec.columns[position].endswith("]")]
+
+
+def held_out_digest(spec: Spec, client: HeldOutClient) -> str:
+    """Return a digest of a held-out client's labels and samples, apart from any embedding."""
+    digest = hashlib.sha256(json.dumps(client.labels.tolist()).encode())
+    digest.update(np.delete(client.x, embedded_columns(spec), axis=1).tobytes())
+    return digest.hexdigest()[:16]
 
 
 class Fingerprints:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from continual.data.base import DataSource, streams_of
+from continual.data.base import DataSource, dataset_for, streams_of
 from continual.data.scenario.parts import periods_of
 from continual.data.scenario.plans import clients_draw_own_classes
 from continual.data.types import Dataset, Source, Streams
@@ -45,7 +45,7 @@ class ScenarioFitter:
         """Fit the scenario to a source, and return the streams that it gives for the result."""
         if isinstance(source, DataSource) and type(source).streams is DataSource.streams:
             # It deals in the standard way, so it is loaded once, however often it is dealt.
-            dataset = source.load(seed)
+            dataset = dataset_for(source, self.scenario, seed)
             gives_tasks = dataset.train.task is not None
             if not gives_tasks:
                 self._fit_tasks_to_classes(dataset)
@@ -74,11 +74,12 @@ class ScenarioFitter:
         tasks, task_size = scenario.tasks, scenario.classes_per_task
         classes = _most_classes_of_a_client(dataset, scenario)
         allows_short_tasks = _cuts_tasks_from_held_classes(dataset, scenario)
+        wants_all = self._is_users_data or bool(scenario.class_order)
         choose = partial(self._choose, f"to {_counted(classes, 'class', 'es')}")
 
         if scenario.repeats_classes:
             # Every task has the same classes, which should be all of the user's.
-            if self._is_users_data and classes != task_size:
+            if wants_all and classes != task_size:
                 choose(classes_per_task=None)
             return
         if task_size is None:
@@ -86,7 +87,7 @@ class ScenarioFitter:
             choose(tasks=min(tasks, max(1, classes // 2)))
             return
         fillable_tasks = min(tasks, max(1, classes // task_size))
-        if not self._is_users_data:
+        if not wants_all:
             if not allows_short_tasks:
                 choose(tasks=fillable_tasks)
         elif "classes_per_task" not in self._free_keys:
@@ -189,6 +190,8 @@ def _cuts_tasks_from_held_classes(dataset: Dataset, scenario: Scenario) -> bool:
 
 def _most_classes_of_a_client(dataset: Dataset, scenario: Scenario) -> int:
     """Return the most classes that one client's tasks can hold."""
+    if scenario.class_order:
+        return len(scenario.class_order)
     train = dataset.train
     if train.client is not None and clients_draw_own_classes(scenario):
         held = set(zip(train.client.tolist(), train.y.tolist(), strict=True))

@@ -96,6 +96,23 @@ class Split:
 
 
 @dataclass(frozen=True)
+class HeldOutClient:
+    """A held-out client takes no part in a run, whose final model is scored on all its samples.
+
+    Attributes:
+        name: its name in the data.
+        x: its samples, in the form that the other clients' spec describes.
+        labels: the name of each sample's class, which no other client need have.
+        notes: any warnings about how they were read.
+    """
+
+    name: str
+    x: np.ndarray
+    labels: np.ndarray
+    notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
 class Dataset:
     """A data set is what a `DataSource` loads: three splits, not yet dealt out to clients.
 
@@ -107,6 +124,7 @@ class Dataset:
         test: the held-out samples that a run is scored on.
         tasks: the names of the tasks in their order, if the splits' `task` indexes any.
         notes: what to tell the user of how the data was read.
+        held_out: the clients of `scenario.held_out`, whose samples are in none of the splits.
     """
 
     spec: Spec
@@ -116,6 +134,7 @@ class Dataset:
     test: Split
     tasks: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
+    held_out: tuple[HeldOutClient, ...] = ()
 
 
 class Part(Protocol):

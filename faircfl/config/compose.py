@@ -27,7 +27,7 @@ from faircfl.config.plan import RunPlan
 from faircfl.config.primary import BLANK, PRIMARY, PrimaryConfig
 from faircfl.config.schema import GROUPS, OPERATIONAL_KEYS, PLUGIN_GROUPS, Config
 from faircfl.config.search import folders_of_modules
-from faircfl.config.unset import reconcile_client_counts, unset_keys
+from faircfl.config.unset import reconcile_client_counts, share_given_class_order, unset_keys
 from faircfl.config.validation import as_user_error, unknown_name_error
 from faircfl.config.values import (
     COMPOSING_KEYS,
@@ -216,6 +216,7 @@ def _resolve(
     _check_control(tree)
     unset = unset_keys(tree["scenario"], chosen, shown.get("to_fit", {}))
     reconcile_client_counts(tree, unset)
+    share_given_class_order(tree["scenario"], chosen)
     _check_options(tree, objects, unknown_options)
     _extend_plugin_path(tree, chosen.folders)
     to_fit = {key: tree["scenario"][key] for key in unset}

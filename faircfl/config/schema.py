@@ -5,7 +5,7 @@ The options of a method, selector, model or data set are not here, but in its ow
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from faircfl.config.fields import Count, Epsilon, Fraction, Positive, Share, Weight, Whole
 from faircfl.config.sources import has_natural_tasks
@@ -60,6 +60,9 @@ class Scenario(Section):
     # The order of the classes. own: each client draws its own. shared: all clients have the same
     # tasks in the same order. shuffled: they have the same tasks, each in an order of its own.
     order: Literal["own", "shared", "shuffled"] = "own"
+    # The classes in the order in which the tasks take them, by name or by number from 0. With it,
+    # `order` is shared unless it is set. None draws the order from the seed.
+    class_order: list[str] | None = None
     # Use only this many of the data's classes. None uses them all.
     classes: Count | None = None
     # How a new domain is made, with kind=domain. rotate: images are turned. permute: the inputs are
@@ -96,6 +99,8 @@ class Scenario(Section):
     follow_periods: bool = True
     # Whether the selector is overruled where a client's task would otherwise never be learnt.
     learn_every_task: bool = True
+    # The clients of the data that take no part. The final shared model is scored on all their rows.
+    held_out: list[str] | None = None
 
     @property
     def repeats_classes(self) -> bool:
@@ -105,6 +110,36 @@ class Scenario(Section):
     @property
     def total_rounds(self) -> int:
         return self.rounds or self.tasks * self.rounds_per_task
+
+    @field_validator("class_order", "held_out")
+    @classmethod
+    def _none_if_empty(cls, names: list[str] | None) -> list[str] | None:
+        return names or None
+
+    @model_validator(mode="after")
+    def _require_one_source_of_classes(self) -> Self:
+        if self.class_order and self.order == "own":
+            raise ValueError(
+                "with scenario.order=own each client draws its classes, so scenario.class_order "
+                "needs scenario.order=shared or shuffled"
+            )
+        if self.class_order and self.classes not in (None, len(self.class_order)):
+            raise ValueError(
+                f"scenario.class_order lists {len(self.class_order)} classes, but "
+                f"scenario.classes is {self.classes}; set that to null"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _require_scorable_held_out(self) -> Self:
+        if self.held_out and len(set(self.held_out)) < len(self.held_out):
+            raise ValueError("scenario.held_out names a client twice")
+        if self.held_out and self.kind == "task":
+            raise ValueError(
+                "scenario.kind=task tells the model each sample's task, and a client of "
+                "scenario.held_out has none; use scenario.kind=class"
+            )
+        return self
 
     @model_validator(mode="after")
     def _require_enough_clients(self) -> Self:

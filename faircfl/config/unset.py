@@ -24,7 +24,21 @@ def unset_keys(scenario: object, chosen: ChosenFiles, shown_to_fit: object) -> l
     if not isinstance(scenario, dict):
         return []  # validation says what is wrong
     only_shown = {key for key, value in shown_to_fit.items() if scenario.get(key) == value}
-    set_keys = set(chosen.tree.get("scenario") or ()) - only_shown
+    set_keys = _set_keys(chosen, only_shown)
+    return [key for key in FITTED_KEYS if key in scenario and key not in set_keys]
+
+
+def share_given_class_order(scenario: object, chosen: ChosenFiles) -> None:
+    """Give all clients the scenario's `class_order`, if it has one and nobody has set `order`."""
+    if not isinstance(scenario, dict):
+        return  # validation says what is wrong
+    if scenario.get("class_order") and "order" not in _set_keys(chosen):
+        scenario["order"] = "shared"
+
+
+def _set_keys(chosen: ChosenFiles, only_shown: Collection[str] = ()) -> set[str]:
+    """Return the scenario's keys that an override sets, or a file unless they are `only_shown`."""
+    set_keys = set(chosen.tree.get("scenario") or ()).difference(only_shown)
     for override in chosen.key_overrides:
         section, _, leaf = override.key_or_group.partition(".")
         if section != "scenario":
@@ -33,7 +47,7 @@ def unset_keys(scenario: object, chosen: ChosenFiles, shown_to_fit: object) -> l
         value = override.value()
         if isinstance(value, dict):  # as in scenario={clients:4}
             set_keys.update(value)
-    return [key for key in FITTED_KEYS if key in scenario and key not in set_keys]
+    return set_keys
 
 
 def reconcile_client_counts(tree: dict[str, Any], unset: Collection[str]) -> None:

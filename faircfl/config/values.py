@@ -50,7 +50,7 @@ def merged_values(chosen: ChosenFiles, objects: dict[str, Any]) -> DictConfig:
         for option, field in plugins.fields_of(target).items():
             types[f"{group}.{option}"] = field.type
     types |= dict.fromkeys(PATH_KEYS, str)
-    types |= dict.fromkeys(NAME_LISTS, list[str])
+    types |= dict.fromkeys((*NAME_LISTS, "scenario.class_order", "scenario.held_out"), list[str])
 
     values: Any = OmegaConf.merge(defaults, chosen.tree)
     for key in _mandatory_keys(chosen.tree):  # merging has put the default in their place

@@ -8,7 +8,7 @@ import pandas as pd
 
 from continual.data.encoders.embedding import encoding_on
 from continual.data.files import existing_path
-from continual.data.readers.in_memory import cells_of_frame
+from continual.data.readers.frames import cells_of_frame
 from faircfl.core.errors import UserError
 from faircfl.inference.finished import FinishedRun
 from faircfl.inference.image_inputs import read_array_file, read_image_files

@@ -9,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import Field
 
-from continual.data.readers.in_memory import as_source
+from continual.data.readers.objects import as_source
 from continual.methods.base import Method
 from continual.models.base import Architecture
 from faircfl.config.compose import compose
@@ -124,8 +124,8 @@ def run(
 
     Args:
         overrides: a list of Hydra overrides, or a nested dictionary of settings.
-        data: a `DataSource`, or anything that `from_arrays`, `from_frame`, `from_torch` or
-            `from_partitioner` takes with its defaults.
+        data: a `DataSource`, or anything that `from_arrays`, `from_frame`, `from_torch`,
+            `from_dataset_dict` or `from_partitioner` takes with its defaults.
         method: how the clients train, and how the server merges their updates.
         strategy: the selector, which picks each round's clients.
         model: the architecture of the network.

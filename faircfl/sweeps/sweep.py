@@ -146,7 +146,8 @@ def _require_same_data(folder: Path, runs: Sequence[RunPlan], code: Code) -> Non
             continue
         stored = _config_for_reading(run_folder, path, code)
         clients = stored_clients(stored, stored_rules(stored, simulated=True))
-        if changed := differences(record.tasks, record_of(stored, clients, stamp=None).tasks):
+        now = record_of(stored, clients, stamp=None)
+        if changed := differences(record.tasks, now.tasks) + record.changed_held_out(now):
             raise UserError(
                 f"{path} has changed since the run {run_folder.name} read it, "
                 f"in {listed(changed, 5)}. "

@@ -25,6 +25,7 @@ from fairness.wording import (
     unmeasured_sentences,
 )
 from server_app.results.fair_rounds import fair_rounds
+from server_app.results.held_out import HELD_OUT_METRICS
 from server_app.results.run_results import Results
 
 MOST_PERIODS = 36  # only the latest are printed
@@ -36,6 +37,13 @@ _TASK_HEADINGS = (
     "Fair\nrounds\nby DAF",
     "Fair\nrounds\nby DFF",
     "Clients\nleft\nbehind",
+)
+_HELD_OUT_HEADINGS = (
+    "Rows",
+    "Accuracy\n(%)",
+    "Always the\ncommonest\nlabel (%)",
+    "Balanced\naccuracy\n(%)",
+    "AUROC",
 )
 
 _EXPLANATION = (
@@ -63,6 +71,8 @@ def closing_tables(results: Results) -> Iterator[RenderableType]:
     yield _by_task(audit, results.caveat)
     if len(results.periods):
         yield _by_period(results)
+    if results.final.held_out:
+        yield _held_out(results)
     limits = audit.thresholds
     lines = [
         *left_behind_sentences(audit.summary.left_behind),
@@ -109,6 +119,8 @@ def _overall(results: Results) -> Table:
         remarks["equalised_odds_gap"] = "incomplete: see below"
     intervals = results.audit.intervals.figures if results.audit.intervals else {}
     for name, metric in results.metrics.items():
+        if name in HELD_OUT_METRICS:  # they have a table of their own
+            continue
         value = results.figures[name]
         # Whether these apply depends on the data. A user's own metric is always shown.
         if value is not None or name not in (*BUILT_IN, *DETECTION_METRICS):
@@ -179,6 +191,19 @@ def _by_period(results: Results) -> Table:
         table.add_row(
             printable(str(period)), _period_cell(row, "before"), _period_cell(row, "at_end")
         )
+    return table
+
+
+def _held_out(results: Results) -> Table:
+    """Return the figures of the clients that took no part, which count in no other table."""
+    caption = "They took no part. The final shared model is scored on all their rows."
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, caption=caption, caption_justify="left")
+    table.add_column("Held-out client", overflow="fold")
+    for heading in _HELD_OUT_HEADINGS:
+        table.add_column(heading, justify="right", overflow="fold")
+    for client, scores in results.final.held_out.items():
+        cells = (metric.number(scores.figures.get(n)) for n, metric in HELD_OUT_METRICS.items())
+        table.add_row(printable(client), f"{scores.rows:,}", *cells)
     return table
 
 

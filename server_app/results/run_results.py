@@ -15,6 +15,7 @@ from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positiv
 from fairness.doubts import Doubt
 from fairness.figures import BUILT_IN
 from fairness.noise import is_noisy
+from server_app.results.held_out import HELD_OUT_METRICS, mean_figures
 from server_app.results.noisy_periods import noisy_periods
 from server_app.results.privacy_statement import Statement, statement_of
 from server_app.results.untrained import reasons
@@ -107,7 +108,8 @@ class Results:
     def metrics(self) -> dict[str, Metric]:
         """These say how each of `figures` is titled and printed."""
         stored = {name: metric for name, (metric, _) in self.final.metrics.items()}
-        return BUILT_IN | DETECTION_METRICS | stored | dict(self.audit.metrics)
+        held_out = HELD_OUT_METRICS if self.final.held_out else {}
+        return BUILT_IN | DETECTION_METRICS | held_out | stored | dict(self.audit.metrics)
 
     @cached_property
     def figures(self) -> dict[str, float | None]:
@@ -116,7 +118,8 @@ class Results:
         A metric that the run stored is computed again only if the audit has its function.
         """
         stored = {name: value for name, (_, value) in self.final.metrics.items()}
-        return self.detection()._asdict() | stored | self.audit.figures
+        held_out = mean_figures([*self.final.held_out.values()]) if self.final.held_out else {}
+        return self.detection()._asdict() | held_out | stored | self.audit.figures
 
     @cached_property
     def own_label_counts(self) -> pd.DataFrame | None:
@@ -189,6 +192,7 @@ class Results:
             return
         config = self.stored.config
         scenario = config.get("scenario", {})
+        yield from self._held_out_gaps(scenario.get("held_out"), config)
         if scenario.get("dirichlet") and not scenario["deal_tests"]:
             yield (
                 "undealt",
@@ -209,6 +213,24 @@ class Results:
                 f"Tasks without validation samples: {lacking:,} of {len(sizes):,}. The selector "
                 f"saw {'only noise' if is_private else 'their training accuracy'} instead.",
             )
+
+    def _held_out_gaps(
+        self, names: list[str] | None, config: Mapping[str, Any]
+    ) -> Iterator[tuple[str, str]]:
+        """Yield the keys and warnings for held-out clients that were not scored, or not fairly."""
+        if names and (config["train_alone"] or config["evaluate_on"] == "validation"):
+            cause = "no model is shared" if config["train_alone"] else "they are test data"
+            yield (
+                "held out",
+                f"The held-out clients are not scored, as {cause}: {listed(names, 5)}.",
+            )
+        for name, scores in self.final.held_out.items():
+            if scores.untrained:
+                yield (
+                    f"held out {name}",
+                    f"{scores.untrained:,} of the {scores.rows:,} rows of {name}, which is held "
+                    "out, have a label that the model never trained on, and count as wrong.",
+                )
 
     def _untrained(self) -> str | None:
         """Return the warning about the clients' tasks in which they never trained, if any."""

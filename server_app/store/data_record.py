@@ -10,7 +10,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from client_app.hosted import HostedClients
+from continual.data.fingerprints import held_out_digest
 from continual.data.history import TaskRecord
+from continual.data.scenario.parts import held_out_of
 from continual.runtime.storage import write_atomically
 from faircfl.config.schema import Config
 from faircfl.config.sources import is_public
@@ -33,6 +35,7 @@ class DataRecord(BaseModel):
         stamp: the `stamp_of` those files.
         pending: whether tasks have come, gone or changed, and the run has not finished since.
         notes: when new data came, and which changes of used data were accepted.
+        held_out: a digest of each held-out client's rows.
     """
 
     tasks: TaskRecords
@@ -40,6 +43,11 @@ class DataRecord(BaseModel):
     stamp: str | None = None
     pending: bool = False
     notes: list[Note] = []
+    held_out: dict[str, str] = {}
+
+    def changed_held_out(self, now: "DataRecord") -> list[str]:
+        """Return the held-out clients whose rows are different `now`."""
+        return [name for name, digest in self.held_out.items() if digest != now.held_out.get(name)]
 
 
 def stored_data_record(folder: Path) -> DataRecord | None:
@@ -63,6 +71,10 @@ def record_of(
         tasks={name: clients.review(name) for name in names},
         path=path if isinstance(path, str) else None,
         stamp=stamp,
+        held_out={
+            each.name: held_out_digest(clients.spec, each)
+            for each in held_out_of(clients.unguarded)
+        },
     )
 
 

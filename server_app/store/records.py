@@ -211,6 +211,21 @@ class Status:
 
 
 @dataclass(frozen=True)
+class HeldOutScores:
+    """These are the shared model's scores on one client that took no part in the run.
+
+    Attributes:
+        rows: the number of its samples.
+        untrained: how many of them have a label that was never trained on, and so count as wrong.
+        figures: its figures, under their names in `Run.figures`.
+    """
+
+    rows: int
+    untrained: int
+    figures: dict[str, float | None]
+
+
+@dataclass(frozen=True)
 class Final:
     """This is `final.json`, which holds what a finished run knows and its log does not.
 
@@ -221,6 +236,7 @@ class Final:
         bins: each client's last scores, counted in bins, if there are two labels.
         metrics: each of the user's metrics, with its value.
         bins_noise: for each client whose bins are noisy, the deviation of the noise on each.
+        held_out: the scores of each client of `scenario.held_out`.
     """
 
     labels: list[str] = field(default_factory=list)
@@ -228,6 +244,7 @@ class Final:
     bins: dict[str, Bins] = field(default_factory=dict)
     metrics: dict[str, tuple[Metric, float | None]] = field(default_factory=dict)
     bins_noise: dict[str, float] = field(default_factory=dict)
+    held_out: dict[str, HeldOutScores] = field(default_factory=dict)
 
 
 def read_record(kind: type[Record], file: Path) -> Record:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from continual.data.base import DataSource
 from continual.data.files import entries, existing_path, single_file
+from continual.data.holding_out import held_out_names, with_held_out
 from continual.data.schema.statement import PeriodLength
 from continual.data.tables.cells import Cells
 from continual.data.tables.formats import PLAIN_SUFFIXES, SUFFIXES, read_cells
 from continual.data.tables.hashed.reader import read_hashed
+from continual.data.tables.held_out import cells_apart, held_out_samples
 from continual.data.tables.options import TableOptions
 from continual.data.tables.reader import read_table
 from continual.data.tables.rows import Owners, labelled_rows
@@ -58,6 +60,17 @@ class Table(TableOptions, DataSource):
 
     def read(self, cells: Cells, seed: int) -> Dataset:
         """Return the data set of a table's cells, with splits that `seed` decides."""
+        if not (names := held_out_names()):
+            return self._read_members(cells, seed)
+        members, apart = cells_apart(cells, self.client, names)
+        dataset, samples = self._read_members(members, seed), {}
+        assert dataset.spec.table is not None
+        for name, own in apart.items():
+            rows = labelled_rows(own, self, Owners(self.client))
+            samples[name] = [held_out_samples(rows, dataset.spec.table, self)]
+        return with_held_out(dataset, samples)
+
+    def _read_members(self, cells: Cells, seed: int) -> Dataset:
         owners = Owners(self.client, self.task, self.period)
         rows = labelled_rows(cells, self, owners)
         if hashed := current_rules().hashed:

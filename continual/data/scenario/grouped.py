@@ -34,7 +34,7 @@ _NO_CLIENT, _NO_TASK = "", 0
 def grouped_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStreams:
     """Return the streams for data that names its clients, its tasks, or both."""
     strata = _rows_of_strata(dataset)
-    notes = list(dataset.notes)
+    notes = [*dataset.notes, *_unscored_notes(dataset, strata)]
     periods: dict[str, Sequence[int]] = {}
     if dataset.train.task is None:
         by_client = _planned_tasks(dataset, strata, scenario, seed)
@@ -63,7 +63,7 @@ def grouped_streams(dataset: Dataset, scenario: Scenario, seed: int) -> FixedStr
                 notes.append(warning(f"scenario.{key} is not used: each client keeps its samples."))
     ordered = {client: by_client[client] for client in sorted(by_client, key=natural_key)}
     notes += unused_sample_notes(dataset, ordered.values(), scenario)
-    return FixedStreams(dataset.spec, ordered, tuple(notes), periods)
+    return FixedStreams(dataset.spec, ordered, tuple(notes), periods, dataset.held_out)
 
 
 def logged_name(name: str, task: str, earlier: Container[str]) -> str:
@@ -80,6 +80,17 @@ def _rows_of_strata(dataset: Dataset) -> dict[Stratum, Rows]:
         stratum: {split: by_split[split].get(stratum, NO_ROWS) for split in SPLITS}
         for stratum in sorted(by_split["train"])
     }
+
+
+def _unscored_notes(dataset: Dataset, strata: dict[Stratum, Rows]) -> list[Note]:
+    """Return a warning of the held-out samples that belong to no stratum, if there are any."""
+    counts = []
+    for split in SPLITS[1:]:
+        placed = sum(len(rows[split]) for rows in strata.values())
+        if lost := len(getattr(dataset, split).y) - placed:
+            counts.append(f"{lost:,} {split}")
+    cause = "their client has no training sample of their class in their task"
+    return [warning(f"{' and '.join(counts)} samples are not scored: {cause}.")] if counts else []
 
 
 def _rows_by_stratum(split: Split) -> dict[Stratum, np.ndarray]:

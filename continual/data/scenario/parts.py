@@ -7,7 +7,16 @@ import numpy as np
 
 from continual.data.scaling import prepare_inputs
 from continual.data.scenario.shifts import Shift
-from continual.data.types import Dataset, Part, Scaling, Spec, SplitName, Streams, Task
+from continual.data.types import (
+    Dataset,
+    HeldOutClient,
+    Part,
+    Scaling,
+    Spec,
+    SplitName,
+    Streams,
+    Task,
+)
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
 
@@ -72,12 +81,14 @@ class FixedStreams:
         by_client: each client's tasks.
         notes: what to tell the user of how the data was read and dealt out.
         periods: if the data gives the tasks, the period of each of a client's tasks, from 1.
+        held_out: the clients that take no part, and are only scored.
     """
 
     spec: Spec
     by_client: Mapping[str, Sequence[Task]]
     notes: tuple[Note, ...] = ()
     periods: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    held_out: Sequence[HeldOutClient] = ()
 
     @property
     def clients(self) -> Sequence[str]:
@@ -106,6 +117,11 @@ def count_labels(streams: Streams) -> int:
 def periods_of(streams: Streams) -> Mapping[str, Sequence[int]]:
     """Return `FixedStreams.periods`, or nothing for streams of any other type."""
     return streams.periods if isinstance(streams, FixedStreams) else {}
+
+
+def held_out_of(streams: Streams) -> Sequence[HeldOutClient]:
+    """Return the clients that the streams hold out. A plug-in's own type may know of none."""
+    return getattr(streams, "held_out", ())
 
 
 def undealt_whole(part: Part, split: SplitName) -> tuple[Part, np.ndarray | slice]:

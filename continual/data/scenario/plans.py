@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from continual.data.scenario.class_order import ordered_classes
 from continual.data.scenario.shifts import Shift, domain_shifts
 from continual.data.types import Dataset
 from continual.runtime.seeding import numpy_generator
@@ -41,7 +42,9 @@ def plan_tasks(
             client: _first_tasks(dataset, _own_order(pool, client, scenario, seed), scenario)
             for client in clients
         }
-    common = _first_tasks(dataset, numpy_generator(seed, "classes").permutation(pool), scenario)
+    if not scenario.class_order:
+        pool = numpy_generator(seed, "classes").permutation(pool)
+    common = _first_tasks(dataset, pool, scenario)
     if scenario.repeats_classes:
         shifts = domain_shifts(dataset.spec, scenario, seed)
         common = [_shifted(common[0], shift) for shift in shifts]
@@ -95,7 +98,9 @@ def keep_classes(plan: Plan, classes: Container[int]) -> Plan:
 
 
 def _class_pool(dataset: Dataset, scenario: Scenario, seed: int) -> np.ndarray:
-    """Return the classes that tasks may use: all that can be trained, or `scenario.classes`."""
+    """Return the classes that tasks may use: all that can be trained, or the scenario's choice."""
+    if scenario.class_order:
+        return ordered_classes(dataset, scenario.class_order)
     present = np.unique(dataset.train.y)
     if scenario.classes is None:
         return present
@@ -122,6 +127,8 @@ def _first_tasks(dataset: Dataset, pool: np.ndarray, scenario: Scenario) -> Plan
     task_count = 1 if scenario.repeats_classes else scenario.tasks
     size = scenario.classes_per_task
     limit = "the data has" if scenario.classes is None else "scenario.classes allows"
+    if scenario.class_order:
+        limit = "scenario.class_order lists"
     if task_count > len(pool):
         raise UserError(
             f"{task_count} tasks need a class each, but {limit} only {len(pool)}. "
@@ -132,6 +139,11 @@ def _first_tasks(dataset: Dataset, pool: np.ndarray, scenario: Scenario) -> Plan
         raise UserError(
             f"{scenario.tasks} tasks of {size} classes need {needed} classes, "
             f"but {limit} only {len(pool)}. Lower scenario.tasks or scenario.classes_per_task."
+        )
+    if scenario.class_order and needed < len(pool):
+        raise UserError(
+            f"scenario.class_order lists {len(pool)} classes, but the tasks hold only {needed}. "
+            "Shorten it, raise scenario.tasks, or set scenario.classes_per_task=null."
         )
     drawn = pool[:needed].tolist()
     return [_planned_task(dataset, task) for task in _split_evenly(drawn, task_count)]

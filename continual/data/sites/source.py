@@ -10,13 +10,16 @@ from typing import Self
 
 from continual.data.encoders.embedding import embed_images
 from continual.data.files import entries, existing_path
+from continual.data.holding_out import check_held_out, held_out_client
 from continual.data.names import check_names, listed
 from continual.data.pixels import Bits, Side
 from continual.data.readers.images import image_side, read_class_folders
 from continual.data.readers.npz import read_npz
+from continual.data.samples import Samples
+from continual.data.scenario.class_order import GIVEN_TASKS
 from continual.data.schema.file import read_schema
 from continual.data.schema.statement import Schema
-from continual.data.sites.folder import Entry, SiteFolder
+from continual.data.sites.folder import Entry, SiteFolder, describe_difference
 from continual.data.sites.listed_names import with_every_label, with_listed_names
 from continual.data.sites.private_samples import (
     read_private_folder,
@@ -28,7 +31,7 @@ from continual.data.sites.tables import SiteTables, is_table
 from continual.data.tables.formats import SUFFIXES
 from continual.data.tables.options import TableOptions
 from continual.data.tables.rules import current_rules
-from continual.data.types import FULL_DEPTH, Streams
+from continual.data.types import FULL_DEPTH, HeldOutClient, Streams
 from continual.runtime.seeding import derive_seed
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
@@ -66,7 +69,7 @@ class Sites(TableOptions):
         """Return the streams of every site under `path`, to simulate the federation in one place.
 
         Args:
-            scenario: is not used, as the folders decide the clients and tasks.
+            scenario: says only which sites are held out, as the folders decide all else.
             seed: decides how each entry is split.
 
         Returns:
@@ -80,6 +83,11 @@ class Sites(TableOptions):
         if not paths:
             raise UserError(f"{root} holds no site folders, such as site-a/task-1.csv. Add some.")
         check_names((path.name for path in paths), "site", root)
+        if scenario.class_order:
+            raise UserError(GIVEN_TASKS)
+        if held_out := scenario.held_out or []:
+            check_held_out(held_out, [path.name for path in paths])
+            paths = [path for path in paths if path.name not in held_out]
         with_tasks = [path for path in paths if entries(path)] or paths
         source, tables = self._with_tables(seed)
         sites = {
@@ -87,7 +95,9 @@ class Sites(TableOptions):
         }
         tables.read_together(sites.values())
         empty_sites = sorted(path.name for path in paths if path.name not in sites)
-        return SiteStreams(sites, is_whole_federation=True, empty_sites=empty_sites)
+        streams = SiteStreams(sites, is_whole_federation=True, empty_sites=empty_sites)
+        apart = [source._read_held_out(root / name, tables, streams) for name in held_out]
+        return replace(streams, held_out=apart)
 
     def site(self, name: str, folder: Path, seed: int) -> Streams:
         """Return the stream of one real site, whose entries are read as they are needed.
@@ -127,6 +137,27 @@ class Sites(TableOptions):
             return context.copy().run(read, name, tables, path, number, first)
 
         return SiteFolder(name, folder, read_later, self, by_calendar=not current_rules().hashed)
+
+    def _read_held_out(
+        self, folder: Path, tables: SiteTables, members: SiteStreams
+    ) -> HeldOutClient:
+        """Read all of a site's entries, in the form that the other sites' have settled."""
+        if not (paths := entries(folder)):
+            raise UserError(f"{folder} is held out, but has nothing to score. Put its data there.")
+        spec, pieces = members.spec, []
+        first = next(iter(members.sites.values())).first_entry()
+        for path in paths:
+            if is_table(path):
+                own = [tables.held_out(path)]
+            else:
+                data = self._read_any_format(folder.name, tables, path, 1, first).dataset
+                splits = (data.train, data.validation, data.test)
+                own = [Samples(data.spec, data.classes, rows, notes=data.notes) for rows in splits]
+            if own[0].spec != spec:
+                difference = describe_difference(own[0].spec, spec)
+                raise UserError(f"{path} differs from the other sites' data: {difference}")
+            pieces += own
+        return held_out_client(folder.name, pieces)
 
     def _read_and_warn(
         self, site: str, tables: SiteTables, path: Path, number: int, first: Entry | None

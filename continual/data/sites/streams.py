@@ -7,7 +7,7 @@ from continual.data.names import listed, name_key
 from continual.data.scenario.parts import count_labels
 from continual.data.sites.folder import Entry, SiteFolder, describe_difference
 from continual.data.sites.spellings import Spellings
-from continual.data.types import Spec, Task
+from continual.data.types import HeldOutClient, Spec, Task
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note, warning
 
@@ -20,11 +20,13 @@ class SiteStreams:
         sites: each site's folder, by its name.
         is_whole_federation: whether these are all the sites that there are, as in a simulation.
         empty_sites: the names of further sites, which have no task yet and take no part.
+        held_out: the sites that take no part, and are only scored.
     """
 
     sites: Mapping[str, SiteFolder]
     is_whole_federation: bool = False
     empty_sites: Sequence[str] = ()
+    held_out: Sequence[HeldOutClient] = ()
 
     @property
     def clients(self) -> Sequence[str]:
@@ -70,7 +72,7 @@ class SiteStreams:
         for note, names in entries_with.items():
             where = listed(names, 5) if note.is_warning else names[0]
             notes.append(replace(note, text=f"{where}: {note.text}"))
-        return notes
+        return [*notes, *(note for site in self.held_out for note in site.notes)]
 
     def tasks(self, client: str) -> Sequence[Task]:
         if client not in self.sites:

@@ -6,11 +6,13 @@ from itertools import zip_longest
 from pathlib import Path
 
 from continual.data.names import name_key
+from continual.data.samples import Samples
 from continual.data.schema.statement import Schema
 from continual.data.sites.folder import Entry, SiteFolder, file_stamps, period_name
 from continual.data.tables.drafting import Portion, whole
 from continual.data.tables.formats import SUFFIXES, read_cells, read_labelled_lines, unpacked_name
 from continual.data.tables.hashed.reader import read_hashed
+from continual.data.tables.held_out import held_out_samples
 from continual.data.tables.options import TableOptions
 from continual.data.tables.reader import read_entry, read_tables, read_without_schema
 from continual.data.tables.rows import NO_OWNERS, LabelledRows, Owners, labelled_rows
@@ -94,6 +96,13 @@ class SiteTables:
         for table, dataset in read_tables(calendar, self._options, self.seed).items():
             self._read_ahead[versions[table]] = Entry(dataset, dataset.classes, (*table.columns,))
             self._layout = dataset.spec.table
+
+    def held_out(self, path: Path) -> Samples:
+        """Return all the rows of a held-out site's entry, by the other sites' layout."""
+        if self._layout is None:
+            raise UserError(f"{path} is a table, but the sites that train have none.")
+        table, options = rows_of_entry(path, self._options)
+        return held_out_samples(table, self._layout, options)
 
     def entry(self, path: Path, number: int, shuffle_seed: int) -> Entry:
         """Return an entry, given its number and the seed that an old run split it by."""

@@ -94,12 +94,14 @@ class Cells:
         columns: the columns by key, in the file's order.
         notes: what to tell the user of how the file was read.
         skipped: the lines among the rows that hold no data, such as blank ones and comments.
+        given: if the user has split the rows, the split of each line, as `Samples.roles` has it.
     """
 
     file: Path
     columns: dict[str, Column]
     notes: tuple[Note, ...] = ()
     skipped: tuple[int, ...] = ()
+    given: np.ndarray | None = None
 
     def column(self, name: str, option: str) -> Column:
         """Return a column, or raise an error that points to the `option` which named it."""

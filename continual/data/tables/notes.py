@@ -54,7 +54,7 @@ def column_notes(
         if own:
             text = f"{heading}: {listed(own, 100)}."
             notes.append(warning(text) if heading in _WARNINGS else Note(text))
-    return [*notes, *_unlisted_category_notes(table, parsed, layout)]
+    return [*notes, *unlisted_category_notes(table, parsed, layout)]
 
 
 def _person_note(table: LabelledRows, person: str, options: TableOptions) -> Note:
@@ -78,7 +78,7 @@ def _heading(column: ColumnSchema | None, has_room: bool) -> str:
     return _HEADINGS[column.kind]
 
 
-def _unlisted_category_notes(
+def unlisted_category_notes(
     table: LabelledRows, parsed: Mapping[str, Parsed], layout: Layout
 ) -> Iterator[Note]:
     """Yield a note for each column with unlisted categories. It warns if any of them is common."""

@@ -1,6 +1,6 @@
 """This module reads one or more tables with a schema, which it drafts if the run has none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from continual.data.tables import checking
 from continual.data.tables.drafting import Calendar, calendar_of, draft_kinds
 from continual.data.tables.notes import column_notes
 from continual.data.tables.options import TableOptions, settings_to_read_as
+from continual.data.tables.parsing import Parsed
 from continual.data.tables.raw import raw_samples, table_spec
 from continual.data.tables.rows import LabelledRows, Owners
 from continual.data.tables.rules import current_rules
@@ -111,7 +112,7 @@ def _dataset(split: SplitTable, pieces: Pieces, layout: Layout, options: TableOp
             "together. Set data.encoder to use both, or leave the others out with "
             + settings_to_read_as("ignore", features, options)
         )
-    spec, x = _samples(split, pieces, layout, options, texts)
+    spec, x = table_samples(table, split.parsed, pieces, layout, options)
     samples = table.samples(spec, x, split.digests, notes)
     samples = replace(samples, rows=replace(samples.rows, person=split.persons))
     if current_rules().is_private_site:
@@ -119,18 +120,18 @@ def _dataset(split: SplitTable, pieces: Pieces, layout: Layout, options: TableOp
     return samples.divided(split.roles)
 
 
-def _samples(
-    split: SplitTable,
+def table_samples(
+    table: LabelledRows,
+    parsed: Mapping[str, Parsed],
     pieces: Pieces,
     layout: Layout,
     options: TableOptions,
-    texts: list[str] | None,
 ) -> tuple[Spec, np.ndarray]:
     """Return the spec and the raw samples: of the columns, of the text, or of both."""
-    x = np.empty((len(split.table), len(layout.rooms)), np.float32)
+    x = np.empty((len(table), len(layout.rooms)), np.float32)
     for rows, schema in pieces:
-        x[rows] = raw_samples(split.parsed, rows, layout, schema)
-    if texts is None:
+        x[rows] = raw_samples(parsed, rows, layout, schema)
+    if (texts := table.texts) is None:
         return table_spec(layout), x
     text_spec, encoded = options.encode_texts(texts)
     is_alone = text_spec.kind == "tokens" or not layout.rooms

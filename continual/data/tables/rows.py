@@ -49,6 +49,7 @@ class LabelledRows:
         split: the rows, each with its number in place of its inputs.
         notes: what to tell the user of how they were read.
         is_site_entry: whether the table is one of many.
+        given: each row's split, as `Samples.roles` has it, if the user has split them.
     """
 
     file: Path
@@ -59,6 +60,7 @@ class LabelledRows:
     split: Split
     notes: tuple[Note, ...]
     is_site_entry: bool
+    given: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.split.y)
@@ -123,8 +125,17 @@ def labelled_rows(
     others = {key: column for key, column in columns.items() if key not in role_keys}
     split = Split(np.arange(len(labels)), labels, clients, task_of_row, groups)
     notes = (*cells.notes, *skip_notes, *_role_notes(roles, classes, tasks), *group_notes)
+    given = None if cells.given is None else cells.given[roles["label"].lines - 1]
     return LabelledRows(
-        cells.file, roles, others, classes, tasks, split, (*notes, *name_warnings), is_site_entry
+        cells.file,
+        roles,
+        others,
+        classes,
+        tasks,
+        split,
+        (*notes, *name_warnings),
+        is_site_entry,
+        given,
     )
 
 

@@ -6,11 +6,13 @@ identical rows. So no row's split depends on any other row, or on how the file i
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from continual.data.names import spelling_key
 from continual.data.samples import TRAIN
+from continual.data.splitting import take_rows
 from continual.data.tables.cells import Cell, Column, as_name
 from continual.data.tables.keyed_splits import keyed_draws, mixed, roles_of, row_units
 from continual.data.tables.numbers import is_missing
@@ -18,6 +20,7 @@ from continual.data.tables.parsing import Parsed
 from continual.data.tables.rows import LabelledRows
 from continual.data.tables.rules import current_rules, current_secret_key
 from continual.data.tables.small_splits import fill_empty_splits
+from faircfl.core.errors import UserError
 
 
 def row_digests(
@@ -62,6 +65,8 @@ def split_roles(
         person: the column whose rows stay together, if there is one.
         seed: the run's seed. It gives the key, except at a real site that keeps its own.
     """
+    if rows.given is not None:
+        return _around_given_roles(rows, rows.given, digests, person, seed)
     units = units_of(digests, person)
     draws = keyed_draws(units, seed)
     roles = roles_of(draws)
@@ -73,6 +78,33 @@ def split_roles(
     elif not (roles == TRAIN).any():  # a period must have something to learn
         roles[units == units[draws.argmax()]] = TRAIN
     return roles
+
+
+def _around_given_roles(
+    rows: LabelledRows, given: np.ndarray, digests: np.ndarray, person: Column | None, seed: int
+) -> np.ndarray:
+    """Return the user's splits, with any that is not among them cut from the training rows."""
+    pool = np.flatnonzero(given == TRAIN)
+    if not len(pool):
+        raise UserError(f"{rows.file} has no training rows. Add some.")
+    if person is not None:
+        _refuse_person_in_two_splits(person, units_of(digests, person), given)
+    training = replace(rows, split=take_rows(rows.split, pool), given=None)
+    cut = split_roles(training, digests[pool], person and person.take(pool), seed)
+    roles = given.copy()
+    roles[pool] = np.where(np.isin(cut, given), TRAIN, cut)
+    return roles
+
+
+def _refuse_person_in_two_splits(person: Column, units: np.ndarray, roles: np.ndarray) -> None:
+    """Such a person would flatter the scores, and under privacy spend more than one budget."""
+    _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    if (strays := np.flatnonzero(roles != roles[first_rows][unit_of_row])).size:
+        raise person.error(
+            person.values[person.codes[strays[0]]],
+            "is a person with rows in two of the given splits. Keep each person in one, or if "
+            "the column names no persons, drop it.",
+        )
 
 
 def units_of(digests: np.ndarray, person: Column | None) -> np.ndarray:

@@ -166,6 +166,7 @@ def _from_2_to_3(config: Json, has_played: bool) -> MigratedConfig:
         is_study = config.get("experiment") in _STUDIES_OF_SELECTORS
         no_crowd = {"class_skew": 0.0, "samples_per_class": None, "size_spread": 0.0}
         config["scenario"] = config["scenario"] | {"learn_every_task": not is_study} | no_crowd
+        config["scenario"] |= {"class_order": None, "held_out": None}
     if _target(config, "strategy") in _OLD_SELECTORS and has_played:
         replaced.append(OLD_SELECTOR)
         # Reports group runs by this name, and must not pool the two forms of a selector.

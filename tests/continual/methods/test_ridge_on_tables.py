@@ -7,7 +7,7 @@ import scipy.linalg
 import torch
 from sklearn.linear_model import BayesianRidge
 
-from continual.data.readers.in_memory import from_frame
+from continual.data.readers.frames import from_frame
 from continual.data.scaling import prepare_inputs
 from continual.data.types import Scaling
 from continual.methods.base import CPU

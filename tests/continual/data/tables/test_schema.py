@@ -6,7 +6,7 @@ import pytest
 import yaml
 from hypothesis import given, strategies as st
 
-from continual.data.readers.in_memory import from_frame
+from continual.data.readers.frames import from_frame
 from continual.data.readers.table import Table
 from continual.data.scaling import prepare_inputs
 from continual.data.schema.file import read_schema, schema_text

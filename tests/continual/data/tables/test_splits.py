@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from continual.data.readers.in_memory import from_frame
+from continual.data.readers.frames import from_frame
 from continual.data.readers.table import Table
 from continual.data.scenario.parts import SPLITS
 from continual.data.sites.source import Sites

@@ -11,7 +11,8 @@ import pytest
 from support import config_of
 
 from continual.data.advice import shell_setting
-from continual.data.readers.in_memory import from_arrays, from_frame
+from continual.data.readers.frames import from_frame
+from continual.data.readers.in_memory import from_arrays
 from continual.data.readers.table import Table
 from continual.data.tables.cells import as_text
 from continual.data.tables.formats import read_cells
