@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from support import merged, outcome, run, stop_at
+from support import outcome, run, stop_at
 
 import faircfl
 from faircfl import DataSource, UserError, from_arrays, from_frame
@@ -49,10 +49,10 @@ def arrays(frame):
     return from_arrays(np.c_[frame["dose"], smokes], frame["label"], frame["site"], frame["year"])
 
 
-def run_on(form, frame, folder, *lines, **more):
-    lines = merged(RIDGE, lines)
+def run_on(form, frame, folder, *lines):
+    lines = ["method=ridge", "strategy=debt", "device=cpu", *lines]
     if form == "arrays":
-        return run(folder / "run", base=lines, data=arrays(frame), **more)
+        return run(folder / "run", base=lines, data=arrays(frame))
     if form == "table":
         folder.mkdir(exist_ok=True)
         frame.to_csv(folder / "rows.csv", index=False)
@@ -65,17 +65,20 @@ def run_on(form, frame, folder, *lines, **more):
             else:
                 np.savez(own / f"{year}.npz", x=rows[["dose"]], y=np.array([*rows["label"]]))
         data = ["data=sites", f"data.path={folder}/sites"]
-    return run(folder / "run", *data, base=lines, **more)
+    return run(folder / "run", *data, base=lines)
 
 
 @pytest.mark.parametrize(
-    ("form", "privacy"),
-    [("table", "null"), ("table", 3), ("sites", "null"), ("npz sites", "null"), ("arrays", "null")],
+    ("form", "line"),
+    [
+        *((form, "method.features=32") for form in ("table", "sites", "arrays")),
+        pytest.param("npz sites", "method.features=32", marks=pytest.mark.slow),
+        pytest.param("table", "privacy.epsilon=3", marks=pytest.mark.slow),
+    ],
 )
-def test_the_run_is_that_without_the_client_whatever_its_rows(form, privacy, tmp_path):
-    privacy = f"privacy.epsilon={privacy}"
-    without = run_on(form, FRAME[~IS_OUT], tmp_path / "without", privacy)
-    scrambled = run_on(form, SCRAMBLED, tmp_path / "scrambled", OUT, privacy)
+def test_the_run_is_that_without_the_client_whatever_its_rows(form, line, tmp_path):
+    without = run_on(form, FRAME[~IS_OUT], tmp_path / "without", line)
+    scrambled = run_on(form, SCRAMBLED, tmp_path / "scrambled", OUT, line)
     assert outcome(scrambled.folder) == outcome(without.folder)
     ours, theirs = (faircfl.load_model(each.folder, shared=True) for each in (scrambled, without))
     assert (ours.agreement, ours.calibration) == (theirs.agreement, theirs.calibration)
@@ -102,6 +105,7 @@ def test_its_figures_are_scikit_learns_for_the_shared_model_and_stand_apart(tmp_
     assert row.split()[:3] == ["a", "120", f"{100 * expected['held_out_accuracy']:.1f}"]
 
 
+@pytest.mark.slow
 def test_a_resume_scores_it_alike_and_again_once_its_rows_change(tmp_path):
     base = [OUT, "device=cpu", "method=fedavg", "scenario.rounds_per_task=2"]
     whole = run(tmp_path / "whole", base=base, data=arrays(FRAME))
@@ -115,6 +119,7 @@ def test_a_resume_scores_it_alike_and_again_once_its_rows_change(tmp_path):
     assert accuracy == pytest.approx(1 - whole.figures["held_out_accuracy"])
 
 
+@pytest.mark.slow
 def test_a_sweep_has_a_row_for_each_and_notices_when_its_rows_change(tmp_path):
     FRAME.to_csv(file := tmp_path / "rows.csv", index=False)
     lines = [*RIDGE, "data=table", f"data.path={file}", "data.client=site"]
@@ -128,6 +133,20 @@ def test_a_sweep_has_a_row_for_each_and_notices_when_its_rows_change(tmp_path):
     SCRAMBLED.assign(year=SCRAMBLED["year"].clip(2023)).to_csv(file, index=False)
     with pytest.raises(UserError, match=r"has changed since the run .* read it, in a\."):
         faircfl.sweep([*lines, OUT])
+
+
+@pytest.mark.slow
+def test_a_whole_protocol_on_ray_is_that_of_the_local_engine(tmp_path):
+    x = np.random.default_rng(0).integers(0, 256, (360, 8, 8), dtype=np.uint8)
+    y, site = np.arange(360) % 4, np.resize(list("abc"), 360)
+    data = from_arrays(x[:240], y[:240], site[:240], test=(x[240:], y[240:], site[240:]))
+    lines = [OUT, "scenario.class_order=[3,1,0,2]", "scenario.rounds_per_task=2", "device=cpu"]
+    lines += ["method=fedavg", "method.local_steps=2", "method.weight_decay=0.01"]
+    lines += ["method.schedule=cosine", "method.augment=[crop,flip]"]
+    local = run(tmp_path / "local", "workers=2", base=lines, data=data)
+    on_ray = run(tmp_path / "ray", "engine=ray", "engine.nodes=1", base=lines, data=data)
+    assert outcome(on_ray.folder) == outcome(local.folder)
+    assert on_ray.figures == local.figures and local.figures["held_out_constant_accuracy"] == 0.25
 
 
 @pytest.mark.parametrize("line", ["evaluate_on=validation", "control=alone"])

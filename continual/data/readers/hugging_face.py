@@ -94,8 +94,9 @@ def from_dataset_dict(
         raise UserError(f"the splits number the classes of {label!r} differently")
     if (samples := _input_column(splits["train"])) is None:
         frames = {split: pd.DataFrame(columns) for split, columns in splits.items()}
-        for frame in frames.values() if names else ():
-            frame[label] = _named(frame[label].to_numpy(), names)
+        if names:
+            for frame in frames.values():
+                frame[label] = _named(frame[label].to_numpy(), names)
         return from_frame(
             frames.pop("train"), label, client, task, group=group, **frames, **options
         )

@@ -1,6 +1,6 @@
 """This package deals a data set out to clients as streams of tasks.
 
-`plans` decides which classes a client meets in which task. `dealing` then divides each class's
-samples among simulated clients, or lets each take what `sizes` gives it. `grouped` serves data that
-names its own clients or tasks.
+`plans` decides which classes a client meets in which task, by any `class_order` of the user's.
+`dealing` then divides each class's samples among simulated clients, or lets each take what `sizes`
+gives it. `grouped` serves data that names its own clients or tasks.
 """

@@ -10,5 +10,6 @@ the label and the other `roles`. `reader` then takes these steps:
 5. `raw` makes the samples.
 
 `keyed_splits` has the hash that `splits` uses, and a private site hashes its `private_digests`.
+`held_out` reads the clients that take no part, by the layout of those that do.
 `hashed` reads for the stored runs that have no schema.
 """

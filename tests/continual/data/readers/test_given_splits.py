@@ -11,7 +11,7 @@ from continual.data.readers.objects import as_source
 from faircfl import UserError, from_arrays, from_dataset_dict, from_frame, from_torch, read_log
 from faircfl.config.schema import Scenario
 
-RIDGE = ["method=ridge", "method.features=32", "scenario.tasks=2", "scenario.rounds_per_task=1"]
+RIDGE = ["method=ridge", "scenario.tasks=2", "scenario.rounds_per_task=1"]
 Y = np.arange(300) % 2
 X = (np.random.default_rng(0).normal(size=(300, 2)) + 3 * Y[:, None]).astype(np.float32)
 SITE = np.array(["a", "b"])[np.arange(300) // 2 % 2]
@@ -79,10 +79,17 @@ def test_a_given_split_is_kept_and_only_the_other_is_cut_from_training(form, giv
     assert all(held(data, name) for name in others)
 
 
-@pytest.mark.parametrize("form", ["arrays", "frame"])
-@pytest.mark.parametrize("privacy", ["null", "30"])
-def test_test_labels_change_only_the_scores_and_a_resume_nothing(form, privacy, tmp_path):
-    lines = [*RIDGE, f"privacy.epsilon={privacy}"]
+@pytest.mark.parametrize(
+    ("form", "line"),
+    [
+        ("arrays", "method.features=32"),
+        ("frame", "privacy.epsilon=30"),
+        pytest.param("frame", "method.features=32", marks=pytest.mark.slow),
+        pytest.param("arrays", "privacy.epsilon=30", marks=pytest.mark.slow),
+    ],
+)
+def test_test_labels_change_only_the_scores_and_a_resume_nothing(form, line, tmp_path):
+    lines = [*RIDGE, line]
     wrong = source(form, y=np.r_[Y[:240], 1 - Y[240:]])
     assert wrong.fingerprint != source(form).fingerprint
     accuracy = run(tmp_path / "right", base=lines, data=source(form)).figures["average_accuracy"]

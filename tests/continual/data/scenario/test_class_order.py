@@ -34,11 +34,17 @@ def tasks_of(*lines, data=None):
     ],
 )
 def test_every_client_takes_all_the_listed_classes_in_their_order(lines, expected):
-    assert tasks_of(*lines.split()) == {expected}
+    assert tasks_of(*lines.split(), data=from_arrays(X, np.arange(120) % 10)) == {expected}
+
+
+def test_public_data_is_fitted_to_hold_them_all_within_the_tasks_of_its_preset():
+    assert tasks_of("scenario.class_order=[9,8,7,6,5,4,3,2,1,0]") == {"9 8 7 | 6 5 4 | 3 2 | 1 0"}
 
 
 def test_shuffled_clients_take_the_listed_tasks_in_their_own_orders():
-    found = tasks_of("scenario.class_order=[7,2,9,0]", "scenario.order=shuffled")
+    found = tasks_of(
+        "scenario.class_order=[7,2,9,0]", "scenario.order=shuffled", "scenario.tasks=2"
+    )
     assert found == {"7 2 | 9 0", "9 0 | 7 2"}
 
 
@@ -71,7 +77,7 @@ def test_named_clients_follow_it_and_names_stay_as_they_were_typed():
         ("[0,1]", lambda: from_arrays(X, Y, task=Y // 3), "The data gives the tasks"),
         ("[0,1] scenario.order=own", None, "needs scenario.order=shared or shuffled"),
         ("[0,1] scenario.classes=4", None, "lists 2 classes, but scenario.classes is 4"),
-        ("[0,1,2] scenario.classes_per_task=2", None, "the tasks hold only 2"),
+        ("[0,1,2] scenario.tasks=1 scenario.classes_per_task=2", None, "the tasks hold only 2"),
         ("[0,1] scenario.tasks=3", None, "scenario.class_order lists only 2"),
     ],
 )
