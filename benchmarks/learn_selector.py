@@ -62,7 +62,8 @@ class Player(Planner):
         names = [candidate.name for candidate in context.candidates]
         places = [names.index(pick.client) for pick in picks]
         for turn, (logits, owners) in enumerate(self._offers):
-            chosen, left = owners == places[turn], ~np.isin(owners, places[:turn])
+            chosen = torch.from_numpy(owners == places[turn])
+            left = torch.from_numpy(~np.isin(owners, places[:turn]))
             if chosen.any():
                 self.log_chances.append(logits[chosen].logsumexp(0) - logits[left].logsumexp(0))
         return picks, state

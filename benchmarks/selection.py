@@ -1,6 +1,7 @@
 """This benchmark times one round's selection among 1,000 clients, for every selector."""
 
 import time
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ TASKS, LABELS_PER_TASK, ROUNDS_PER_TASK = 5, 2, 2
 
 def slowest_round(selector: faircfl.Selector) -> float:
     """Play made-up rounds, and return the most seconds that one took to select and to observe."""
-    random, history, state, slowest = np.random.default_rng(0), Tracker(), {}, 0.0
+    random, history, slowest = np.random.default_rng(0), Tracker(), 0.0
+    state: dict[str, Any] = {}
     held = {f"client-{n}": [*map(str, random.permutation(LABELS))] for n in range(CLIENTS)}
     for number in range(1, TASKS * ROUNDS_PER_TASK + 1):
         task = (number - 1) // ROUNDS_PER_TASK + 1

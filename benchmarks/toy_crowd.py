@@ -55,14 +55,15 @@ class ToyCrowd:
 
     def play(self, selector: Selector, random: np.random.Generator) -> Tracker:
         """Play all rounds with a selector, and return their scores."""
-        history, model, sent = Tracker(), _Ridge(self.centres, self.seed), set()
+        history, model = Tracker(), _Ridge(self.centres, self.seed)
+        sent: set[Candidate] = set()
         state: dict[str, Any] = {}
         for number in range(1, TASKS * ROUNDS_PER_TASK + 1):
             task = (number - 1) // ROUNDS_PER_TASK
             context = SelectionContext(number, history, self.tasks[task], self.picks, random)
             picks, state = selector.select(context, state)
             trained = [self.tasks[task][int(pick.client)] for pick in picks]
-            for client in set(trained) - sent:
+            for client in sorted(set(trained) - sent):
                 model.learn(client)
             sent.update(trained)
             history.update(list(self._rows(number, task, trained, model.correct())))

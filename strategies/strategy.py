@@ -9,13 +9,9 @@ from typing import Any, NamedTuple, Protocol
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from client_app.protocol.replies import Evaluation, Margins
+from client_app.protocol.replies import Evaluation
 from client_app.protocol.requests import (
     Agreement,
-    CalibrateRequest,
-    EvaluateRequest,
-    PreviewRequest,
-    ScoringRequest,
     SiteTask,
 )
 from client_app.wire import record_of
@@ -25,27 +21,17 @@ from continual.methods.base import BadUpdate, Setup, Update
 from continual.runtime import fallbacks
 from continual.runtime.devices import limit_threads
 from continual.runtime.memory import RoundMemory
-from continual.runtime.seeding import numpy_generator
 from continual.runtime.storage import StateStore
 from continual.state import State, first_non_finite
-from faircfl.config import plugins
 from faircfl.config.schema import Config
 from faircfl.core.errors import Diverged, UserError
 from faircfl.core.notes import warning
-from strategies import previews, screening
+from strategies import screening
 from strategies.arrivals import Arrivals
 from strategies.bugs import stop_at_bug
-from strategies.calibration import (
-    clients_to_calibrate,
-    fit_calibrations,
-    may_change_answers,
-    usable_margins,
-)
 from strategies.evaluation_logs import EvaluationLogs
-from strategies.every_task import with_every_task
 from strategies.exchange import Delivery, Exchange, Requests
 from strategies.federation_state import FederationState, LastEvaluation
-from strategies.noisy_scoring import NoisyScoring, WantedByClient
 from strategies.requests import RequestWriter
 from strategies.room import with_room
 from strategies.roster.base import Roster
@@ -54,9 +40,9 @@ from strategies.roster.simulated import SimulatedRoster
 from strategies.roster.sites import SiteRoster
 from strategies.round import Round, RoundRecord
 from strategies.schedule import Schedule
-from strategies.selectors.base import Candidate, Outcome, Pick, SelectionContext, Selector
-from strategies.selectors.checks import checked_picks, checked_state
+from strategies.scoring import Scoring
 from strategies.standing_evaluations import StandingEvaluations
+from strategies.turns import Turns
 
 SMALLEST_WAVE = 4  # of clients whose updates are in memory together
 MOST_EVENTS = 1000  # in the run's notes, which a site's fallbacks must not swell without end
@@ -114,6 +100,7 @@ class FairStrategy(Strategy):
     setup: Setup
     _exchange: Exchange
     _requests: RequestWriter
+    _scoring: Scoring
 
     def __init__(
         self,
@@ -131,13 +118,12 @@ class FairStrategy(Strategy):
         self.config, self.federation, self.server = config, federation, server or State()
         self.logs, self.health = logs, health
         self.method = method_of(config)
-        self.selector: Selector = plugins.load(config, "strategy")
         self._task, self._store, self._observer, self._stop = task, store, observer, stop
         self._real_sites = task.simulation is None
         self._standing = StandingEvaluations()
         self.learns_in_one_turn = self.method.learns_in_one_turn
         self.schedule = Schedule(config, federation, self._real_sites, self.learns_in_one_turn)
-        self._noisy = NoisyScoring(config, federation, self._real_sites, self.schedule)
+        self._turns = Turns(config, federation, self.schedule, logs.steering)
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
         """Play the rounds that are left, and return the final model's arrays."""
@@ -163,18 +149,7 @@ class FairStrategy(Strategy):
     def configure_train(self, round_: Round) -> list[Requests]:  # type: ignore[override]
         """Let the selector pick, and return the requests to its picks, in waves."""
         method, number = self.method, round_.record.round
-        context = SelectionContext(
-            round=number,
-            history=self.logs.steering,
-            candidates=self.schedule.candidates(round_),
-            count=self.config.scenario.clients_per_round,
-            rng=numpy_generator(self.config.seed, "selection", number, round_.record.attempts),
-            losses=self.federation.losses,
-        )
-        picks, round_.selector_state = checked_picks(
-            self.selector, context, self.federation.selector, round_.present
-        )
-        self._assign_turns(round_, picks, context)
+        self._turns.assign(round_)
         memory, instructions = self._memory(), {}
         with method.seeded(self.setup, "instructions", number):
             for client, turn in round_.training.items():
@@ -269,22 +244,6 @@ class FairStrategy(Strategy):
         """Return the method's memory as of the last accepted round, for reading."""
         return RoundMemory(self._store, self.federation.memory)
 
-    def _assign_turns(self, round_: Round, picks: list[Pick], context: SelectionContext) -> None:
-        """Settle who trains in this attempt, and on which task. A correction comes first."""
-        members = self.federation.members
-        able = [pick for pick in picks if members[pick.client].can_train]
-        picks = with_every_task(able, self.schedule.deadlines(round_), context.count, context.rng)
-        round_.record.picks, round_.training, round_.correcting = [], {}, set()
-        for client, reason in picks:
-            task = round_.present[client]
-            if corrections := members[client].corrections:
-                revision = corrections[0]
-                task = Candidate(client, revision.task, (*revision.labels,), revision.samples)
-                reason = f"its period {revision.period} has changed, and is learnt anew"
-                round_.correcting.add(client)
-            round_.record.picks.append(Pick(client, reason))
-            round_.training[client] = task
-
     def _join(self, grid: Grid, record: RoundRecord) -> None:
         config, federation, observer = self.config, self.federation, self._observer
         limit_threads(config.threads)
@@ -302,6 +261,7 @@ class FairStrategy(Strategy):
         self._requests = RequestWriter(
             federation, self.agreement, self.roster, self.logs, self.schedule
         )
+        self._scoring = Scoring(self, self._requests, self._exchange, self._real_sites)
         setup = make_setup(config, self.agreement.spec, self.agreement.capacity)
         self.setup = replace(setup, real_sites=self._real_sites)
         if not federation.round:
@@ -348,7 +308,7 @@ class FairStrategy(Strategy):
             record.attempts += 1
             if is_retry or not round_.roll_was_called:
                 self._call_roll(round_)
-            self._preview(round_)
+            self._scoring.preview(round_)
             if len(self.schedule.candidates(round_)) >= faults.min_replies:
                 waves = self._exchange.ask_in_waves(self.configure_train(round_), faults.timeout)
                 self._accept_training(round_, self.aggregate_train(round_, waves))
@@ -357,90 +317,25 @@ class FairStrategy(Strategy):
         round_.closes_period = self.schedule.closes_period(round_)
         round_.ends_run = self.schedule.ends_run(round_)
         if round_.closes_period:  # so that the round's scores are of the model that it leaves
-            self._calibrate(round_)
+            self._scoring.calibrate(round_)
         self._evaluate(round_)
         record.score(self.logs.history, self.logs.steering)
-        trained = [round_.training[client] for client in record.trained]
-        outcome = Outcome(record.round, self.logs.steering, trained)
-        self.federation.selector = checked_state(self.selector, outcome, self.federation.selector)
+        self._turns.tell_outcome(round_)
 
     def _evaluate(self, round_: Round) -> None:
         """Fill the round's rows. A private simulation has both noisy and exact ones."""
-        record, answers = round_.record, {}
+        answers = {}
         if self.config.epsilon:
-            self._noisy.evaluate(round_, partial(self._ask_noisily, EvaluateRequest, round_))
-        if not self._has_only_noisy_scores:
-            requests = self.configure_evaluate(round_)
-            with record.timing("evaluate"):
-                deliveries = self._exchange.ask(requests, self.config.faults.timeout)
-            self.roster.keep_early_answers(deliveries, record.round)
+            self._scoring.evaluate_noisily(round_)
+        if not self._scoring.is_only_noisy:
+            deliveries = self._scoring.ask(round_, self.configure_evaluate(round_))
+            self.roster.keep_early_answers(deliveries, round_.record.round)
             answers = self.aggregate_evaluate(round_, deliveries)
         self._accept_evaluations(round_, answers)
-
-    @property
-    def _has_only_noisy_scores(self) -> bool:
-        return self._real_sites and self.config.epsilon is not None
-
-    def _ask_noisily(
-        self, kind: type[ScoringRequest], round_: Round, wanted: WantedByClient
-    ) -> list[Delivery]:
-        if not wanted:
-            return []
-        model = self.method.release(self.server)
-        requests = self._requests.noisy_scoring(kind, round_, model, wanted)
-        with round_.record.timing("evaluate"):
-            deliveries = self._exchange.ask(requests, self.config.faults.timeout)
-        self.roster.keep_early_answers(deliveries, round_.record.round)
-        return deliveries
 
     def _call_roll(self, round_: Round) -> None:
         present = self.roster.roll_call(self.agreement, round_.record)
         round_.present, round_.roll_was_called = {each.name: each for each in present}, True
-
-    def _preview(self, round_: Round) -> None:
-        asked = previews.clients_due(round_, self.federation)
-        if not (asked and self.agreement.known):
-            return
-        if self._has_only_noisy_scores:
-            self._noisy.preview(round_, asked, partial(self._ask_noisily, PreviewRequest, round_))
-        else:
-            model = self.method.release(self.server)
-            requests = self._requests.scoring(PreviewRequest, round_, model, asked)
-            with round_.record.timing("evaluate"):
-                deliveries = self._exchange.ask(requests, self.config.faults.timeout)
-            previews.record_previews(round_, self.federation, deliveries, self.setup.capacity)
-
-    def _calibrate(self, round_: Round) -> None:
-        """Fit the model's calibrations. A client that fails here is not asked again this round."""
-        federation, capacity = self.federation, self.setup.capacity
-        unflagged = round_.present.keys() - federation.flagged  # whose counts cannot mislead
-        asked = clients_to_calibrate(unflagged, capacity, self.config.seed)
-        with_offsets = may_change_answers(self.config, self.method, self.setup.spec)
-        federation.calibrations = {}
-        if self.config.epsilon:  # a personal model's scores never leave a real site
-            ask = partial(self._ask_noisily, CalibrateRequest, round_)
-            sharing = asked if self.method.has_shared_model else set()
-            if found := self._noisy.calibrate(round_, sharing, ask, with_offsets):
-                federation.calibrations = {"shared": found}
-            if self.method.personal and not self._real_sites:
-                # Without offsets it changes no answer, and is sent to no client.
-                margins = [*self._exact_margins(round_, asked).values()]
-                exact = fit_calibrations(margins, federation.members, with_offsets=False)
-                if "personal" in exact:
-                    federation.calibrations["personal"] = exact["personal"]
-            return
-        usable = self._exact_margins(round_, asked)
-        round_.uncalibrated = asked - usable.keys()
-        federation.calibrations = fit_calibrations(
-            [*usable.values()], federation.members, with_offsets
-        )
-
-    def _exact_margins(self, round_: Round, asked: set[str]) -> dict[str, Margins]:
-        model = self.method.release(self.server)
-        requests = self._requests.scoring(CalibrateRequest, round_, model, asked)
-        with round_.record.timing("evaluate"):
-            deliveries = self._exchange.ask(requests, self.config.faults.timeout)
-        return usable_margins(deliveries, round_.record, self.setup.capacity)
 
     def _accept_training(self, round_: Round, aggregate: Aggregate) -> None:
         """Make the aggregate the server's state if it is sound, and bench those who failed."""

@@ -16,7 +16,10 @@ scenario:
   rounds_per_task: 5
   clients_per_round: 4
   learn_every_task: false  # this is a study of selectors, so nothing overrules them
+primary_metric: worst_tenth_accuracy
 sweeps:
-  - strategy: random,worst_off,learnt,debt,round_robin,low_participation,low_accuracy,low_average,dynamic,oort,fairfedcs,ucb
+  - strategy: random,worst_off,learnt,debt,round_robin,low_participation,low_accuracy,low_average,dynamic,oort,ucb
     seed: range(5)
-  - {strategy: power_of_choice, strategy.shortlist: 25, seed: range(5)}  # better than its default
+  # These two do better with other options than their defaults, by trials on validation data.
+  - {strategy: power_of_choice, strategy.shortlist: 25, seed: range(5)}
+  - {strategy: fairfedcs, strategy.reputation_weight: 0.1, seed: range(5)}

@@ -130,6 +130,8 @@ def test_a_sweep_has_a_row_for_each_and_notices_when_its_rows_change(tmp_path):
     shares = (FRAME["label"] == "no").groupby(FRAME["site"]).mean()
     expected = sorted([shares["a"], shares[["a", "b"]].mean()])
     assert sorted(runs["held_out_constant_accuracy"]) == pytest.approx(expected)
+    grid = (tmp_path / "sweep" / "report-tables" / "grid.tex").read_text()
+    assert all(f"{100 * each:.1f}" in grid for each in runs["held_out_accuracy"])
     SCRAMBLED.assign(year=SCRAMBLED["year"].clip(2023)).to_csv(file, index=False)
     with pytest.raises(UserError, match=r"has changed since the run .* read it, in a\."):
         faircfl.sweep([*lines, OUT])

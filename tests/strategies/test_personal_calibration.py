@@ -4,7 +4,7 @@ from clinics import run_on, table_of
 from support import outcome
 
 from faircfl.inference.finished import FinishedRun
-from strategies.strategy import FairStrategy
+from strategies.scoring import Scoring
 
 PRIVATE = ["experiment=recommended", "privacy.epsilon=3", "device=cpu"]
 
@@ -12,7 +12,7 @@ PRIVATE = ["experiment=recommended", "privacy.epsilon=3", "device=cpu"]
 def test_personal_models_give_probabilities_and_the_run_is_the_same_without(tmp_path, monkeypatch):
     table = table_of("abc", [1, 2])
     folder = run_on(table, tmp_path / "with", base=PRIVATE)
-    monkeypatch.setattr(FairStrategy, "_exact_margins", lambda *_: {})
+    monkeypatch.setattr(Scoring, "_exact_margins", lambda *_: {})
     other = run_on(table, tmp_path / "without", base=PRIVATE)
     run, without = FinishedRun(folder), FinishedRun(other)
     assert run.scorer("a").calibration.slope > 0 and without.scorer("a").calibration is None

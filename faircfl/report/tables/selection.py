@@ -14,6 +14,7 @@ from faircfl.report.tables.table import Table
 from faircfl.report.tables.variants import TableMaker
 from fairness.bins import DETECTION_METRICS
 from fairness.scores import SCORES
+from server_app.results.held_out import HELD_OUT_METRICS
 
 _WORST_CLIENT, _WORST_TENTH = "worst_client_accuracy", "worst_tenth_accuracy"
 _LEVELS = ("average_accuracy", _WORST_CLIENT, _WORST_TENTH, "worst_tenth_over_time", "longest_wait")
@@ -53,8 +54,10 @@ def setting_tables(study: Study, setting: str) -> dict[str, Table]:
 
 def grid_table(study: Study) -> Table:
     """Return all settings in one table, for reading only: nothing is tested across them."""
-    columns = with_companions(study.columns or _GRID)
-    table = TableMaker(study, study.variants).means("grid", "All settings", columns)
+    maker = TableMaker(study, study.variants)
+    held_out = maker.defined(name for name in HELD_OUT_METRICS if name in study.metrics)
+    columns = with_companions(study.columns or [*held_out, *_GRID])
+    table = maker.means("grid", "All settings", columns)
     note = joined([table.note, "Rows from different data sets or scenarios are not comparable."])
     return replace(table, note=note, caveat=study.caveat())
 

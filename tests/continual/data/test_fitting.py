@@ -237,7 +237,7 @@ def test_sites_give_the_tasks_and_clients_but_a_real_server_fits_nothing(tmp_pat
         for entry in range(entries):
             table(folder, [5 + entry, 5])
             (folder / "table.csv").rename(folder / f"{entry}.csv")
-    lines = [*QUICK, "data=sites", f"data.path={tmp_path / 'sites'}"]
+    lines = ["method=ridge", "data=sites", f"data.path={tmp_path / 'sites'}"]
     lines.append(schema_of([tmp_path / "sites"], tmp_path / "schema.yaml"))
     for simulated, expected in ((True, (2, 2, 7)), (False, (5, 3, 5))):
         begin(compose([*lines, f"output={tmp_path / str(simulated)}"]), simulated)
