@@ -11,15 +11,16 @@ import faircfl
 from benchmarks.sites import SEEDS, TABLES
 from fairness.statistics import paired_difference
 
-BASELINE, SELECTORS = "random", ("worst_off", "learnt", "dynamic")
+BASELINE, SELECTORS = "random", ("worst_off", "dynamic", "learnt")
 FIGURES = {"average_accuracy": "mean client", "worst_tenth_accuracy": "worst tenth"}
 
 
 class Job(NamedTuple):
-    """A job is a federation, with the numbers of `picks` in a round at which it is measured."""
+    """A job is a federation, whose `selectors` are measured at some numbers of `picks` a round."""
 
     overrides: list[str]
     picks: tuple[int, ...]
+    selectors: tuple[str, ...] = SELECTORS[:2]
 
 
 def jobs(emnist: list[str], tables: str) -> dict[str, Job]:
@@ -34,7 +35,7 @@ def jobs(emnist: list[str], tables: str) -> dict[str, Job]:
     return {
         "EMNIST crowd, ridge": Job(crowd, (1, 4, 10, 20, 40)),
         "EMNIST crowd, FedCIL": Job([*crowd, "method=fedcil", "data.encoder=edges"], (4, 20)),
-        "Portal, ridge": Job(portal, (1, 3, 6, 12)),
+        "Portal, ridge": Job(portal, (1, 3, 6, 12), SELECTORS),
     }
 
 
@@ -42,7 +43,7 @@ def measure(name: str, job: Job, output: Path) -> Iterator[dict[str, Any]]:
     """Sweep a job over its picks, the selectors and the seeds, and yield each run's figures."""
     folder = output / name.replace(",", "").replace(" ", "-").lower()
     grid = [
-        f"strategy={','.join((BASELINE, *SELECTORS))}",
+        f"strategy={','.join((BASELINE, *job.selectors))}",
         f"scenario.clients_per_round={','.join(map(str, job.picks))}",
         f"seed={SEEDS}",
     ]
@@ -66,7 +67,7 @@ def gains(by_run: pd.DataFrame) -> pd.DataFrame:
     for (job, share), runs in by_run.groupby(["job", "share"], sort=False):
         for figure in FIGURES:
             by_seed = runs.pivot(index="seed", columns="strategy", values=figure)
-            for selector in SELECTORS:
+            for selector in by_seed.columns.drop(BASELINE):
                 gain = paired_difference(by_seed[selector].to_dict(), by_seed[BASELINE].to_dict())
                 where = {"job": job, "figure": figure, "share": share, "strategy": selector}
                 found = {"gain": gain.mean, "low": gain.low, "high": gain.high}
