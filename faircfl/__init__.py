@@ -60,6 +60,7 @@ _EXPORTS = {
     "continual.methods.majority": ["Majority"],
     "continual.methods.qfedavg": ["QFedAvg"],
     "continual.methods.ridge": ["Ridge", "TunedRidge"],
+    "continual.methods.server_state": ["MergeContext", "ServerState"],
     "continual.models.auto": ["Auto"],
     "continual.models.base": ["Architecture", "Classifier"],
     "continual.models.cnn": ["Cnn"],

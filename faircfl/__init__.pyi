@@ -55,6 +55,7 @@ from continual.methods.lwf import FedAvgLwf as FedAvgLwf
 from continual.methods.majority import Majority as Majority
 from continual.methods.qfedavg import QFedAvg as QFedAvg
 from continual.methods.ridge import Ridge as Ridge, TunedRidge as TunedRidge
+from continual.methods.server_state import MergeContext as MergeContext, ServerState as ServerState
 from continual.models.auto import Auto as Auto
 from continual.models.base import Architecture as Architecture, Classifier as Classifier
 from continual.models.cnn import Cnn as Cnn

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -24,6 +24,20 @@ from continual.methods.descent import Descent, competing_classes, require_plain
 from continual.methods.limits import require_converging
 from continual.methods.network import Network
 from continual.methods.rehearsal import rehearse_widening
+from continual.methods.server_state import (
+    KEPT,
+    STATISTICS,
+    MergeContext,
+    ServerState,
+    without_parts,
+)
+from continual.methods.statistics import (
+    Measure,
+    blank_statistics,
+    check_statistics,
+    measured_statistics,
+    merged_statistics,
+)
 from continual.methods.widening import widened_arrays, widened_head
 from continual.models.base import Classifier
 from continual.runtime.seeding import numpy_generator
@@ -79,11 +93,20 @@ class TrainingContext:
     @cached_property
     def received(self) -> Classifier:
         """This is a frozen model with the weights in `start`, to stay near or to distil from."""
-        model = new_classifier(self.setup)
-        start = widened_head(self.start, self.setup.capacity)
-        weights = {name: torch.tensor(array) for name, array in start.items()}
-        model.load_state_dict(weights, strict=False)
-        return model.to(self.setup.device).requires_grad_(False).eval()
+        return frozen_classifier(self.setup, self.start)
+
+    @cached_property
+    def statistics(self) -> dict[str, Tensor]:
+        """These are the federation's `ServerState.statistics`, as tensors on the setup's device."""
+        return _statistics_in(self.job.shared, self.setup)
+
+
+def frozen_classifier(setup: Setup, weights: Arrays) -> Classifier:
+    """Return a classifier with these weights that only predicts. They may be for fewer classes."""
+    model = new_classifier(setup)
+    tensors = {name: torch.tensor(a) for name, a in widened_head(weights, setup.capacity).items()}
+    model.load_state_dict(tensors, strict=False)
+    return model.to(setup.device).requires_grad_(False).eval()
 
 
 @dataclass(frozen=True)
@@ -92,7 +115,8 @@ class GradientMethod(Descent):
 
     The base class draws the batches, takes the steps, checks each update and reports each client's
     mean loss. To keep something on the client, write `remember`. To change the gradient instead of
-    the loss, as EWC and GEM do, write `steering`.
+    the loss, as EWC and GEM do, write `steering`. To send more than weights, such as prototypes,
+    write `statistics`. `refine` and `scores` let the server and the predictor use them.
 
     It has the options `local_steps`, `local_epochs`, `batch_size`, `learning_rate`, `optimizer` and
     `local_momentum`, which `Descent` explains.
@@ -100,11 +124,17 @@ class GradientMethod(Descent):
     Attributes:
         federated: whether the server merges the clients' models. If a class sets it to False, each
             client keeps a model of its own and sends no weights.
+        statistics_by_class: whether `statistics` are measured for each class. If a class sets it to
+            False, they are measured over the whole task.
+        shares_statistics: whether the merged statistics go to the clients and into the model's
+            file. If a class sets it to False, only `refine` sees them.
         ditto: if given, each client also trains a personal model and predicts with it, as in Ditto
             (Li et al., 2021). That model's loss gains ditto / 2 · |θ - θ_shared|².
     """
 
     federated: ClassVar[bool] = True
+    statistics_by_class: ClassVar[bool] = True
+    shares_statistics: ClassVar[bool] = True
 
     ditto: Weight | None = field(default=None, kw_only=True)
 
@@ -134,6 +164,48 @@ class GradientMethod(Descent):
         models = [update.state.arrays for update in updates]
         return average(models, [update.samples for update in updates])
 
+    def statistics(self, model: Classifier, x: Tensor) -> dict[str, Tensor]:
+        """Return named means over a batch, to send beside the weights. By default there are none.
+
+        A class's prototype is `{"prototype": model.backbone(x).mean(0)}`. After a client's turn,
+        the base class averages the results over each class of its task, and sends them. The server
+        checks them, takes their mean by samples, and keeps each class's row until a later round
+        measures that class again. They come back with a row for every class, beside a "count" that
+        is 0 for a class without one: to `loss` as `context.statistics`, and to `scores`.
+
+        At the start of a run it is also called on made-up samples, to learn the shapes.
+
+        Args:
+            model: a frozen copy of the network that the client has just trained.
+            x: one or more inputs. They are of one class if `statistics_by_class`.
+        """
+        return {}
+
+    def refine(self, server: ServerState, context: MergeContext) -> ServerState:
+        """Return the server's state at the end of a round. By default it is the merged one.
+
+        This is the place to retrain or replace the weights, and to keep something for later rounds:
+        return `dataclasses.replace(server, weights=..., kept=...)`. Change no array in place.
+        `shared` and `kept` are not widened for a new class.
+
+        Args:
+            server: the result of `merge` and the merged statistics, with `shared` and `kept` as the
+                last round left them. Those two are empty at first.
+            context: the state before the round, and what each client sent.
+        """
+        return server
+
+    def scores(self, model: Classifier, x: Tensor, statistics: dict[str, Tensor]) -> Tensor:
+        """Return a score for each input and class, to predict by. By default it is `model(x)`.
+
+        Args:
+            model: the network that predicts.
+            x: a batch of inputs.
+            statistics: the federation's `ServerState.statistics`, as tensors.
+        """
+        scores: Tensor = model(x)
+        return scores
+
     @property
     def personal(self) -> bool:
         return not self.federated or self.ditto is not None
@@ -147,18 +219,51 @@ class GradientMethod(Descent):
             raise UserError("method.ditto needs a shared model; use this method's fedavg form")
         self.check_batches(setup)
         network = Network(setup)  # also without a federation: it refuses data that does not fit
-        return State(network.export(network.initial_weights)) if self.federated else State()
+        weights, statistics = network.export(network.initial_weights), {}
+        if measure := self._measure(setup, weights):
+            statistics = blank_statistics(measure, setup, self.statistics_by_class)
+        return ServerState(weights if self.federated else {}, statistics).pack()
+
+    def _measure(self, setup: Setup, weights: Arrays) -> Measure | None:
+        """Return `statistics` under these weights, or None to spare a method that has none."""
+        if type(self).statistics is GradientMethod.statistics:
+            return None
+        return partial(self.statistics, frozen_classifier(setup, weights))
+
+    def broadcast(self, server: State) -> State:
+        return self._for_clients(server)
+
+    def release(self, server: State) -> State:
+        return self._for_clients(server)
+
+    def _for_clients(self, server: State) -> State:
+        hidden = [KEPT] if self.shares_statistics else [KEPT, STATISTICS]
+        return without_parts(server, *hidden)
 
     def check_update(self, setup: Setup, server: State, update: Update) -> None:
         require_plain(update)
-        require_like(update.state.arrays, server.arrays)
+        held = ServerState.of(server)
+        require_like(without_parts(update.state, STATISTICS).arrays, held.weights)
+        sent = under(STATISTICS, update.state.arrays)
+        check_statistics(sent, held.statistics, update, self.statistics_by_class)
 
     def aggregate(
         self, setup: Setup, server: State, memory: Memory, updates: Sequence[Update], round_: int
     ) -> State:
-        merged = self.merge(server.arrays, updates)
-        # NumPy readily turns float32 into float64, which the clients could not send back.
-        return State({name: np.asarray(merged[name], a.dtype) for name, a in server.arrays.items()})
+        before = ServerState.of(server)
+        sent = [under(STATISTICS, update.state.arrays) for update in updates]
+        updates = [replace(each, state=without_parts(each.state, STATISTICS)) for each in updates]
+        merged = replace(
+            before,
+            weights=_typed_like(before.weights, self.merge(before.weights, updates)),
+            statistics=merged_statistics(before.statistics, sent, [u.samples for u in updates]),
+        )
+        refined = self.refine(merged, MergeContext(setup, round_, before, updates, sent))
+        return replace(
+            refined,
+            weights=_typed_like(before.weights, refined.weights),
+            statistics=_typed_like(before.statistics, refined.statistics),
+        ).pack()
 
     def widened(self, setup: Setup, server: State, memory: Memory, capacity_before: int) -> State:
         """Return the server's state, with the new classes' weights as they are in `initial`.
@@ -187,13 +292,16 @@ class GradientMethod(Descent):
         weights, loss = self._descend(setup, job, network, start)
         model = network.export(weights)
         state = self.remember(setup, job, network, weights)
+        sent = {}
+        if measure := self._measure(setup, model):
+            sent = prefixed(STATISTICS, measured_statistics(measure, job, self.statistics_by_class))
         if not self.federated:
-            return Trained(State(), _with_arrays(state, OWN_MODEL, model), loss)
+            return Trained(State(sent), _with_arrays(state, OWN_MODEL, model), loss)
         if self.ditto is not None:
             network = Network(setup)  # `remember` may have frozen the first
             weights, _ = self._descend(setup, job, network, personal or start, pull=self.ditto)
             state = _with_arrays(state, PERSONAL_MODEL, network.export(weights))
-        return Trained(State(model), state, loss)
+        return Trained(State(model | sent), state, loss)
 
     def _before_training(self, job: Job) -> Job:
         """Return the job with any change to the client's state that must precede training."""
@@ -259,10 +367,11 @@ class GradientMethod(Descent):
         network = Network(setup)
         weights = network.load(self._personal_model(own) or self._starting_weights(model, own))
         network.freeze_statistics()
+        statistics = _statistics_in(model, setup)
 
         @torch.no_grad()
         def predict(x: Tensor, task: int) -> Tensor:
-            return network(weights, x)
+            return network.call_with(weights, self.scores, x, statistics)
 
         return predict
 
@@ -278,7 +387,17 @@ class GradientMethod(Descent):
 
     def _starting_weights(self, shared: State, own: State) -> Arrays:
         """Return the server's model or, without a federation, the client's, which may be empty."""
-        return shared.arrays if self.federated else under(OWN_MODEL, own.arrays)
+        return ServerState.of(shared).weights if self.federated else under(OWN_MODEL, own.arrays)
+
+
+def _statistics_in(shared: State, setup: Setup) -> dict[str, Tensor]:
+    arrays = under(STATISTICS, shared.arrays)
+    return {name: torch.tensor(array, device=setup.device) for name, array in arrays.items()}
+
+
+def _typed_like(template: Arrays, arrays: Arrays) -> Arrays:
+    # NumPy readily turns float32 into float64, which the clients could not send back.
+    return {name: np.asarray(arrays[name], array.dtype) for name, array in template.items()}
 
 
 def _with_arrays(state: State, prefix: str, arrays: Arrays) -> State:

@@ -65,9 +65,9 @@ class Network:
         self._bfloat16 = setup.bfloat16 and not self._recurrent
 
     def __call__(self, weights: Tensor, x: Tensor) -> Tensor:
-        return self._call_with(weights, nn.Module.__call__, x)
+        return self.call_with(weights, nn.Module.__call__, x)
 
-    def _call_with(
+    def call_with(
         self, weights: Tensor, function: Callable[..., Tensor], *arguments: object
     ) -> Tensor:
         """Return `function(classifier, *arguments)`, while the classifier has these weights."""
@@ -98,7 +98,7 @@ class Network:
 
         def evaluate(*arguments: object) -> tuple[Tensor, Tensor]:
             if self._recurrent:
-                value = self._call_with(weights, loss, *arguments)
+                value = self.call_with(weights, loss, *arguments)
             else:
                 with self._precision():
                     value = loss(self._module, *arguments).float()
