@@ -34,6 +34,7 @@ from continual.methods.base import (
     average as average,
     require_like as require_like,
 )
+from continual.methods.ccvr import Ccvr as Ccvr
 from continual.methods.classifier import (
     loaded_classifier as loaded_classifier,
     new_classifier as new_classifier,
@@ -56,6 +57,7 @@ from continual.methods.majority import Majority as Majority
 from continual.methods.qfedavg import QFedAvg as QFedAvg
 from continual.methods.ridge import Ridge as Ridge, TunedRidge as TunedRidge
 from continual.methods.server_state import MergeContext as MergeContext, ServerState as ServerState
+from continual.methods.target import Target as Target
 from continual.models.auto import Auto as Auto
 from continual.models.base import Architecture as Architecture, Classifier as Classifier
 from continual.models.cnn import Cnn as Cnn

@@ -59,6 +59,9 @@ def test_extending(project):
     assert len(set(runs)) == 3 and runs["nearest"] > 0.9
     short, replay = ["scenario.rounds_per_task=3"], runpy.run_path("replay.py")["Replay"]()
     assert faircfl.run(short, method=replay, quiet=True).figures["average_accuracy"] > 0.75
+    prototypes = runpy.run_path("prototypes.py")["Prototypes"]
+    pulled, plain = (faircfl.run(short, method=prototypes(pull=p), quiet=True) for p in (1, 0))
+    assert records(pulled.folder)[-1]["losses"] != records(plain.folder)[-1]["losses"]
     tables = (project / "runs/own/report-tables/overview.tex").read_text()
     assert "Median" in tables and "minus" in tables
 

@@ -29,6 +29,8 @@ METHODS = {
     "qfedavg": "averages networks, with more weight for clients whose loss is high",
     "fedavg_er": "averages networks and trains on stored samples too",
     "fedavg_lwf": "averages networks that imitate the earlier model on its classes",
+    "ccvr": "averages networks and retrains the last layer on Gaussians of each class's features",
+    "target": "averages networks that imitate the earlier model on samples made from it",
     "ewc": "holds on to important weights, at each client by itself",
     "fedavg_ewc": "averages networks and holds on to important weights",
     "gem": "protects stored samples, at each client by itself",

@@ -26,6 +26,7 @@ OPTIONS = {
     "fedcil": FEDCIL,
     "ridge": ["method.features=16"],
     "joint": ["method.epochs=1", "method.jitter=0.1"],
+    "target": ["method.local_steps=2", "method.inversion_steps=2"],
     "frozen": [],
     "majority": [],
 }

@@ -35,6 +35,7 @@ from continual.models.resnet import ResNet18
 from continual.models.vgg import Vgg
 from continual.runtime.storage import StateStore, Writer
 from continual.state import State, to_array, under
+from faircfl import Ccvr, Target
 from faircfl.core.errors import UserError
 
 SETUP = Setup(Spec("vector", (6,)), 3, Mlp(width=16, depth=1))
@@ -53,6 +54,8 @@ METHODS = {
     "fedavg_lwf": FedAvgLwf(**STEPS),
     "fedavg_er": FedAvgEr(**STEPS),
     "fedweit": FedWeit(**STEPS),
+    "ccvr": Ccvr(**STEPS, calibration_steps=10),
+    "target": Target(**STEPS, distillation=1, synthetic_samples=16, inversion_steps=2),
     "joint": Joint(epochs=10, learning_rate=0.05),
     "majority": Majority(),
     "frozen": Frozen(),
