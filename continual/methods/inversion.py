@@ -59,7 +59,8 @@ class Inversion:
 
     def samples(self, count: int, steps: int) -> tuple[Tensor, Tensor]:
         """Return `count` samples and the teacher's scores of them, after `steps` for each batch."""
-        x, scores = [], []
+        x: list[Tensor] = []
+        scores: list[Tensor] = []
         for _ in range(0, count, BATCH):
             x.append(self._batch(steps, self._boundary if x else 0))
             scores.append(self._teacher_scores(x[-1]))
@@ -72,8 +73,8 @@ class Inversion:
         noise = torch.randn(BATCH, NOISE, generator=self._source).to(self._device).requires_grad_()
         y = torch.arange(BATCH, device=self._device) % len(self._classes)
         y = torch.randperm(len(self._classes), generator=self._source).to(self._device)[y]
-        groups = [{"params": self._generator.parameters()}, {"params": [noise], "lr": NOISE_RATE}]
-        optimizer = optimisers.Adam(groups, GENERATOR_RATE, BETAS)
+        optimizer = optimisers.Adam(self._generator.parameters(), GENERATOR_RATE, BETAS)
+        optimizer.add_param_group({"params": [noise], "lr": NOISE_RATE})
         self._student.eval()
         for _ in range(steps):
             x = self._jittered(self._generator(noise))

@@ -60,6 +60,7 @@ def whole(tmp_path_factory):
         "method=fedavg_lwf method.local_steps=2 method.ditto=0.1 strategy=oort",
         "method=qfedavg method.local_steps=2 strategy=power_of_choice",
         "method=ccvr method.local_steps=2 method.calibration_steps=2",
+        "method=target method.local_steps=2 method.inversion_steps=1 method.synthetic_samples=8",
         "method=frozen",
         *(
             f"method={name} method.local_steps=2"

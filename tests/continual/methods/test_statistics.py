@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+import faircfl
 from continual.methods import statistics
 from continual.methods.base import BadUpdate
 from continual.methods.gradient import frozen_classifier
+from continual.privacy.stand_in import draw_stand_in
 from faircfl import FedAvg, GradientMethod, ServerState, State, UserError
+from faircfl.cli import main
+from tests.support import SMALL
 from tests.toy_federation import MODELS, ToyFederation, same, through_disk, toy
 
 
@@ -158,3 +162,47 @@ def test_a_mistaken_hook_is_explained_before_the_first_round(measure, cause):
 
     with pytest.raises(UserError, match=cause):
         Mistaken().initial(toy()[0])
+
+
+def sent_in_a_run(folder, *overrides):
+    """Run a short federation, and return the statistics that reached the server."""
+    sent = []
+
+    @dataclass(frozen=True)
+    class Watched(Means):
+        def refine(self, server, context):
+            sent.extend(context.statistics)
+            return server
+
+    settings = [*SMALL, "scenario.rounds_per_task=1", f"output={folder}", *overrides]
+    faircfl.run(settings, method=Watched(), quiet=True)
+    assert sent
+    return sent
+
+
+@pytest.mark.slow
+def test_no_statistic_is_of_fewer_samples_than_min_count(tmp_path):
+    skewed = ["scenario.order=shared", "scenario.dirichlet=0.5"]
+    free, guarded = (
+        min(each["count"].min() for each in sent_in_a_run(tmp_path / n, *skewed, f"min_count={n}"))
+        for n in ("1", "10")
+    )
+    assert free < 10 <= guarded
+
+
+@pytest.mark.slow
+def test_under_privacy_the_statistics_are_the_stand_ins(tmp_path, monkeypatch):
+    def stand_in(*arguments):
+        x, y = draw_stand_in(*arguments)
+        return np.full_like(x, 0.25), y
+
+    monkeypatch.setattr("client_app.jobs.draw_stand_in", stand_in)
+    for each in sent_in_a_run(tmp_path, "privacy.epsilon=3"):
+        np.testing.assert_allclose(each["input"], 0.25, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_withdrawal_is_refused_because_merged_statistics_cannot_be_parted(tmp_path, capsys):
+    faircfl.run([*SMALL, "method=ccvr", "method.local_steps=1", f"output={tmp_path}"])
+    assert main(["withdraw", str(tmp_path), "client-0"]) != 0
+    assert "no part of the model is one site's alone" in capsys.readouterr().err

@@ -28,7 +28,7 @@ class Normed(Architecture):
 
 def digits():
     setup, train, test = split_digits("class")
-    return replace(setup, architecture=Normed()), train[:3], test[:3]
+    return replace(setup, architecture=Normed()), train, test
 
 
 def test_the_first_task_is_fedavg_and_only_weights_ever_leave_a_client():
@@ -102,7 +102,6 @@ def test_distilling_keeps_the_earlier_classes_that_fedavg_forgets():
         ToyFederation(each, setup, train).run(rounds=3).accuracy(test)
         for each in (method, replace(method, distillation=0), FedAvg())
     )
-    print(distilled, undistilled, plain)
     assert distilled > plain + 0.2 and distilled > undistilled + 0.05
 
 
