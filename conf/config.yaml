@@ -13,10 +13,11 @@ defaults:
   # and otherwise after the experiment.
   - optional preset@scenario: scenario/${data}
   - optional preset@method: ${method}/${data}
+  - optional preset/.@data: ${model}/${data}  # "/." makes it a second entry of the group
   - optional preset@data: ${experiment}/${data}
   - optional before_experiment@_global_: _primary
   - experiment: none
-  - optional preset/.@method: ${method}/${experiment}  # "/." makes it a second entry of the group
+  - optional preset/.@method: ${method}/${experiment}
   - optional after_experiment@_global_: _primary
   - control: none
 

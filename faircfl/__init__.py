@@ -66,6 +66,7 @@ _EXPORTS = {
     "continual.models.lenet": ["LeNet5"],
     "continual.models.lstm": ["Lstm"],
     "continual.models.mlp": ["Mlp"],
+    "continual.models.pretrained": ["Pretrained"],
     "continual.models.resnet": ["ResNet18"],
     "continual.models.vgg": ["Vgg"],
     "continual.runtime.seeding": ["numpy_generator", "seeded_layers", "torch_generator"],

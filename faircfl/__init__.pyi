@@ -61,6 +61,7 @@ from continual.models.cnn import Cnn as Cnn
 from continual.models.lenet import LeNet5 as LeNet5
 from continual.models.lstm import Lstm as Lstm
 from continual.models.mlp import Mlp as Mlp
+from continual.models.pretrained import Pretrained as Pretrained
 from continual.models.resnet import ResNet18 as ResNet18
 from continual.models.vgg import Vgg as Vgg
 from continual.runtime.seeding import (

@@ -11,6 +11,7 @@ from continual.data.encoders.checkpoint import with_pinned_encoder
 from continual.data.fitting import ScenarioFitter
 from continual.data.tables.rules import TableRules
 from continual.data.types import Streams
+from continual.models.pretrained import with_pinned_backbone
 from continual.precision import with_settled_precision
 from continual.runtime.numbered_models import model_numbers
 from faircfl.config import plugins
@@ -54,7 +55,8 @@ class OpenedRun:
 def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     """Fit a new run's scenario to its data, check all that can be checked, and make its folder."""
     require_unused(Path(plan.config.output))
-    plan = replace(plan, config=with_pinned_encoder(plan.config, required=simulated))
+    pinned = with_pinned_backbone(with_pinned_encoder(plan.config, required=simulated))
+    plan = replace(plan, config=pinned)
     if not simulated:
         plan = _with_privacy(_with_turns_for_all(plan))
         checks.check_real_run(plan.config)
@@ -91,6 +93,8 @@ def reopen(config: Config, simulated: bool = True) -> OpenedRun:
     config = config.model_copy(update={"precision": stored.precision, "scenario": stored.scenario})
     if encoder := stored.data.get("encoder"):
         config = config.model_copy(update={"data": config.data | {"encoder": encoder}})
+    if checkpoint := stored.model.get("checkpoint"):
+        config = config.model_copy(update={"model": config.model | {"checkpoint": checkpoint}})
     if not simulated:
         checks.check_real_run(config)
         rules = stored_rules(config, simulated=False)

@@ -7,7 +7,7 @@ from client_app.causes import SiteError
 from client_app.protocol.requests import SiteTask
 from client_app.site import policy_file
 from client_app.site.settings import Site
-from continual.data.encoders.checkpoint import EDGES, Checkpoint
+from continual.data.encoders.checkpoint import Checkpoint, named_checkpoints
 from continual.data.names import listed, name_key
 from continual.data.schema.layout import Layout
 from continual.data.schema.statement import FEATURE_KINDS, Kind, Schema
@@ -98,14 +98,13 @@ def _require_listed_plugins(task: SiteTask, site: Site) -> None:
                 f"The run's {group} is the class {target!r}, which was not imported. If you have "
                 f"installed it and trust it, add it to `classes` in {where}",
             )
-    encoder = task.data.get("encoder")
-    if encoder not in (None, EDGES):
-        name = Checkpoint.parse(str(encoder)).name
-        if not {name, str(encoder)}.intersection(site.policy.encoders):
+    for option, checkpoint in named_checkpoints(task.data, task.model).items():
+        name = Checkpoint.parse(checkpoint).name
+        if not {name, checkpoint}.intersection(site.policy.encoders):
             raise SiteError(
                 "plugin",
-                f"The run's encoder is {name!r}, which was neither loaded nor downloaded. To allow "
-                f"that, add it to `encoders` in {where}",
+                f"The run's {option} is {name!r}, which was neither loaded nor downloaded. To "
+                f"allow that, add it to `encoders` in {where}",
             )
 
 

@@ -61,7 +61,8 @@ class PolicyFile(_Section):
         min_count: in such a run, nothing that is sent describes fewer samples than this.
         bundles: the SHA-256 of each Flower bundle that may run here besides the installed code.
         classes: the dotted paths of the plug-ins that a run may name.
-        encoders: the pretrained encoders that a run may have this site load, or download.
+        encoders: the pretrained encoders and backbones that a run may have this site load, or
+            download.
         split_key: `secret` splits tables by a key that only the site has. `seed` splits them as a
             simulation does, so that the server can tell which rows are held out.
         files: how the site's files are written.

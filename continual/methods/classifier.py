@@ -24,8 +24,14 @@ def loaded_classifier(setup: Setup, weights: Mapping[str, np.ndarray]) -> Classi
 
     Args:
         setup: the run's constants.
-        weights: all parameters and buffers by name, as `weights_of` gives them.
+        weights: the parameters and buffers by name, as `weights_of` or a gradient method gives
+            them. Frozen parameters may be left out, and then keep their initial values.
+
+    Raises:
+        RuntimeError: if a parameter that trains is missing, or if an array does not fit.
     """
     classifier = new_classifier(setup)
-    load_weights(classifier, weights)
+    parameters = classifier.named_parameters(remove_duplicate=False)
+    frozen = {name: each.numpy() for name, each in parameters if not each.requires_grad}
+    load_weights(classifier, {**frozen, **weights})
     return classifier.to(setup.device)

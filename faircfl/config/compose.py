@@ -293,6 +293,10 @@ def _make_paths_absolute(tree: dict[str, Any]) -> None:
     encoder = data.get("encoder")  # a folder, the name of a model on a hub, or `edges`
     if encoder not in (None, "", "edges") and Path(str(encoder)).expanduser().is_dir():
         data["encoder"] = absolute(encoder)
+    model = tree["model"]
+    checkpoint = model.get("checkpoint") if model["_target_"] == "faircfl.Pretrained" else None
+    if checkpoint and Path(str(checkpoint)).expanduser().is_dir():
+        model["checkpoint"] = absolute(checkpoint)
     tree["output"] = absolute(tree["output"] or new_folder(data["name"], tree["method"]["name"]))
 
 

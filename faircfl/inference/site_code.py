@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from client_app.site import policy_file
-from continual.data.encoders.checkpoint import EDGES, Checkpoint
+from continual.data.encoders.checkpoint import Checkpoint, named_checkpoints
 from continual.data.names import printable
 from faircfl.config.named_code import imports_of
 from faircfl.config.objects import stable_name
@@ -20,7 +20,7 @@ def admit_at_site(
     code: Code,
     objects: Mapping[str, object],
 ) -> None:
-    """Refuse a plug-in or an encoder that neither the site's policy lists nor the user names.
+    """Refuse a plug-in or pretrained model that neither the site's policy lists nor the user names.
 
     Args:
         config: the run's configuration, from the site's record.
@@ -40,13 +40,13 @@ def admit_at_site(
                     f"it, add it to `classes` in {where}, or name its file or module with --code"
                 )
             )
-    if (encoder := config.data.get("encoder")) not in (None, EDGES):
-        named = [code] if isinstance(code, str | Path) else code
-        name = Checkpoint.parse(str(encoder)).name
-        if {name, str(encoder)}.isdisjoint([*policy.encoders, *map(str, named)]):
+    named = [code] if isinstance(code, str | Path) else code
+    for option, checkpoint in named_checkpoints(config.data, config.model).items():
+        name = Checkpoint.parse(checkpoint).name
+        if {name, checkpoint}.isdisjoint([*policy.encoders, *map(str, named)]):
             raise UserError(
                 printable(
-                    f"the run's encoder is {name}, which was neither loaded nor downloaded. If you "
-                    f"trust it, add it to `encoders` in {where}, or name it with --code"
+                    f"the run's {option} is {name}, which was neither loaded nor downloaded. If "
+                    f"you trust it, add it to `encoders` in {where}, or name it with --code"
                 )
             )

@@ -1,6 +1,6 @@
-"""This module finds the files of the pretrained model that `data.encoder` names, and pins them.
+"""This module finds the files of a pretrained model, and pins them.
 
-The option has the form NAME[@REVISION][:POOLING].
+`data.encoder` or `model.checkpoint` names it. Either option has the form NAME[@REVISION][:POOLING].
 
 - NAME is a model's name on the Hugging Face hub, or a folder.
 - REVISION is a commit hash, branch or tag on the hub, or the digest of a folder's files.
@@ -22,10 +22,11 @@ from pathlib import Path
 from typing import Self
 
 from continual.data.encoders.pooling import MEAN, POOLINGS, declared_pooling, pooling_file
-from faircfl.config.schema import Config
+from faircfl.config.schema import Config, Plugin
 from faircfl.config.sources import is_public, is_users_own
 from faircfl.core.errors import UserError
 
+ENCODER, BACKBONE = "data.encoder", "model.checkpoint"  # the options that name a pretrained model
 EDGES = "edges"  # as `data.encoder`, the built-in edge features, which have no files
 # The revision of a run that recorded none. It takes whatever files the name has, and the mean.
 UNPINNED = "unpinned"
@@ -45,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint is the three parts of `data.encoder`, of which the last two may be missing."""
+    """A checkpoint is the three parts of such an option, of which the last two may be missing."""
 
     name: str
     revision: str | None = None
@@ -67,10 +68,10 @@ class Checkpoint:
             text += f":{self.pooling}"
         return text
 
-    def pinned(self) -> Self:
+    def pinned(self, option: str = ENCODER) -> Self:
         """Return this checkpoint with its exact revision, and with any pooling that it declares.
 
-        This downloads no weights.
+        This downloads no weights. `option` is the setting that named it, for messages.
 
         Raises:
             UserError: the files in a folder are not those of the revision that was asked for.
@@ -82,7 +83,7 @@ class Checkpoint:
             revision = _digest(folder, pooling_file(folder))
             if self.revision not in (None, revision):
                 raise UserError(
-                    f"The files of data.encoder have changed: {folder} has the digest {revision}, "
+                    f"The files of {option} have changed: {folder} has the digest {revision}, "
                     f"not {self.revision}. Put the files back, or start a new run."
                 )
         elif self.pooling and _COMMIT_HASH.fullmatch(self.revision or ""):
@@ -91,6 +92,11 @@ class Checkpoint:
             folder = self._download(_POOLING_FILES)
             revision = folder.name  # the hub's cache names a snapshot by its commit
         return replace(self, revision=revision, pooling=self.pooling or declared_pooling(folder))
+
+    def absolute(self) -> Self:
+        """Return this checkpoint with a folder's full path, which any process can find."""
+        folder = self._local_folder()
+        return self if folder is None else replace(self, name=str(folder.resolve()))
 
     def identity(self) -> str:
         """Return the name of a pinned checkpoint in the cache and in the embeddings' columns.
@@ -172,18 +178,28 @@ def with_pinned_encoder(config: Config, required: bool = True) -> Config:
             str(error).splitlines()[0],
         )
         return config
-    if (folder := Path(checkpoint.name).expanduser()).is_dir():
-        checkpoint = replace(checkpoint, name=str(folder.resolve()))
-    return config.model_copy(update={"data": config.data | {"encoder": str(checkpoint)}})
+    return config.model_copy(update={"data": config.data | {"encoder": str(checkpoint.absolute())}})
+
+
+def named_checkpoints(data: Plugin, model: Plugin) -> dict[str, str]:
+    """Return, by option, the pretrained models that a run with this data and model would load.
+
+    This imports nothing, so any model's `checkpoint` counts: it may be a subclass of `Pretrained`.
+    """
+    named = {ENCODER: data.get("encoder"), BACKBONE: model.get("checkpoint")}
+    if named[ENCODER] == EDGES:
+        del named[ENCODER]
+    return {option: str(value) for option, value in named.items() if value is not None}
 
 
 @contextmanager
-def using_hugging_face(encoder: str, inputs: str) -> Iterator[None]:
+def using_hugging_face(encoder: str, inputs: str, option: str = ENCODER) -> Iterator[None]:
     """Turn off the libraries' telemetry and chatter, and explain any failure inside the block.
 
     Args:
         encoder: the model, as the message should name it.
         inputs: what was to be encoded, such as "text".
+        option: the setting that named the model.
     """
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -194,10 +210,10 @@ def using_hugging_face(encoder: str, inputs: str) -> Iterator[None]:
         raise
     except ImportError as error:
         raise UserError(
-            f"data.encoder needs an optional extra: pip install 'faircfl[encoders]' ({error})"
+            f"{option} needs an optional extra: pip install 'faircfl[encoders]' ({error})"
         ) from error
     except Exception as error:
         raise UserError(
-            f"Cannot encode {inputs} with {encoder}: {error}\nSet data.encoder to the hub name or "
+            f"Cannot encode {inputs} with {encoder}: {error}\nSet {option} to the hub name or "
             f"folder of a model for {inputs} that has safetensors weights and no code of its own."
         ) from error

@@ -34,7 +34,7 @@ def text_encoder(
         from transformers import AutoTokenizer
 
         folder = checkpoint.folder()
-        model, _ = _load_model(folder)
+        model, _ = load_model(folder)
         model.to(device)
         tokenizer = AutoTokenizer.from_pretrained(folder, **_LOCAL_AND_CODELESS)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -66,16 +66,13 @@ def image_encoder(
     """
     with using_hugging_face(encoder, "images"):
         from PIL import Image
-        from transformers import AutoImageProcessor
 
         folder = Checkpoint.parse(encoder).folder()
-        model, has_pooler = _load_model(folder)
+        model, has_pooler = load_model(folder)
         model.to(device, memory_format=torch.channels_last)
-        processor = AutoImageProcessor.from_pretrained(folder, **_LOCAL_AND_CODELESS)
+        processor = load_image_processor(folder)
 
-    # A transformer has learnt the positions of patches at its own size only.
-    can_interpolate = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-    options = {"interpolate_pos_encoding": True} if size and can_interpolate else {}
+    options = resizing_options(model) if size else {}
 
     def as_rgb(image: np.ndarray) -> Image.Image:
         channels_last = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
@@ -87,12 +84,23 @@ def image_encoder(
         pixels = inputs["pixel_values"].to(device)
         if size:
             pixels = F.interpolate(pixels, (size, size), mode="bilinear", antialias=True)
-        output = model(pixel_values=pixels, **options)
-        if has_pooler and getattr(output, "pooler_output", None) is not None:
-            return output.pooler_output.flatten(1)
-        return output.last_hidden_state[:, 0].flatten(1)
+        return pooled_images(model(pixel_values=pixels, **options), has_pooler)
 
     return _in_batches(encode_batch, device, bfloat16)
+
+
+def resizing_options(model: Any) -> dict[str, bool]:
+    """Return the arguments with which a model takes images of another size than its own."""
+    # A transformer has learnt the positions of patches at its own size only.
+    can_interpolate = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+    return {"interpolate_pos_encoding": True} if can_interpolate else {}
+
+
+def pooled_images(output: Any, has_pooler: bool) -> torch.Tensor:
+    """Return a vector for each image: a trained pooling layer's, or else the first token's."""
+    if has_pooler and getattr(output, "pooler_output", None) is not None:
+        return output.pooler_output.flatten(1)
+    return output.last_hidden_state[:, 0].flatten(1)
 
 
 def _in_batches(
@@ -110,7 +118,14 @@ def _in_batches(
     return encode
 
 
-def _load_model(folder: Path) -> tuple[Any, bool]:
+def load_image_processor(folder: Path) -> Any:
+    """Return what resizes and normalises images for the model in a folder."""
+    from transformers import AutoImageProcessor
+
+    return AutoImageProcessor.from_pretrained(folder, **_LOCAL_AND_CODELESS)
+
+
+def load_model(folder: Path) -> tuple[Any, bool]:
     """Return the model, and whether its pooling layer is trained: a classifier's files lack it."""
     from transformers import AutoModel
 

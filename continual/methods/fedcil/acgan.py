@@ -12,7 +12,9 @@ from continual.methods.base import Setup, is_built_in
 from continual.methods.fedcil.growth import load_frozen_generator
 from continual.models.base import Classifier
 from continual.models.blank import blank
+from continual.models.pretrained import Pretrained
 from continual.runtime.seeding import seeded_layers
+from faircfl.core.errors import UserError
 
 MOST_FITTED = 512  # samples of a class that its principal components come from
 SAMPLING_BATCH = {"cpu": 64, "cuda": 2048, "mps": 512}  # samples made in one pass
@@ -60,6 +62,11 @@ class AcGan(nn.Module):
 
     def __init__(self, setup: Setup, noise: int, residual: bool = False) -> None:
         super().__init__()
+        if isinstance(setup.architecture, Pretrained):
+            raise UserError(
+                "FedCIL trains its critic from random weights, so it cannot take model=pretrained. "
+                "Use a gradient method such as method=pilora, or give FedCIL a data.encoder"
+            )
         with seeded_layers(setup.seed, "model"):
             self.critic = Classifier(setup.architecture, setup.spec, setup.capacity + 1)
             generator = setup.architecture.generator(setup.spec, noise)
