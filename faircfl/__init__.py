@@ -58,6 +58,7 @@ _EXPORTS = {
     "continual.methods.joint": ["Joint"],
     "continual.methods.lwf": ["FedAvgLwf"],
     "continual.methods.majority": ["Majority"],
+    "continual.methods.pilora": ["PiLora"],
     "continual.methods.qfedavg": ["QFedAvg"],
     "continual.methods.ridge": ["Ridge", "TunedRidge"],
     "continual.methods.server_state": ["MergeContext", "ServerState"],

@@ -53,6 +53,7 @@ from continual.methods.gradient import (
 from continual.methods.joint import Joint as Joint
 from continual.methods.lwf import FedAvgLwf as FedAvgLwf
 from continual.methods.majority import Majority as Majority
+from continual.methods.pilora import PiLora as PiLora
 from continual.methods.qfedavg import QFedAvg as QFedAvg
 from continual.methods.ridge import Ridge as Ridge, TunedRidge as TunedRidge
 from continual.methods.server_state import MergeContext as MergeContext, ServerState as ServerState

@@ -52,6 +52,11 @@ def schema_in(task):
         (lambda t: t["data"].update(encoding="cp1252"), "more than its policy", "under [files]"),
         (lambda t: t["data"].update(size=512), "more than its policy", "data.size=512"),
         (lambda t: t["data"].update(encoder="org/model"), "does not list", "to `encoders`"),
+        (
+            lambda t: t.update(model={"_target_": "faircfl.Pretrained", "checkpoint": "org/model"}),
+            "does not list",
+            "model.checkpoint is 'org/model'",
+        ),
         (lambda t: t["data"].update(_target_="faircfl.Digits"), "cannot use", None),
         (
             lambda t: t["tables"]["layout"]["rooms"].append({"column": "ward", "flag": True}),

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from stock_flower import first_arrays, grid_of
 from support import blocks, records, write, write_examples
+from tiny_backbones import save_vit
 
 import faircfl
 from faircfl.cli import main
@@ -73,6 +74,24 @@ def test_a_selector_that_learns_over_runs(project):
     write_examples(DOCS / "extending.md", project)
     known = runpy.run_path("learning.py")["known"]
     assert len(known) == 5 and min(known.values()) < 1
+
+
+@pytest.mark.slow
+def test_a_lora_method_with_prototypes(project):
+    write_examples(DOCS / "extending.md", project)
+    assert len((project / "lora_prototypes.py").read_text().splitlines()) < 50
+    method = runpy.run_path("lora_prototypes.py")["LoraPrototypes"]
+    model = faircfl.Pretrained(save_vit(project / "vit"), size=8)
+    settings = ["scenario.tasks=2", "scenario.rounds_per_task=3", "scenario.order=shared"]
+
+    def accuracy(method):
+        run = faircfl.run(settings, model=model, method=method, quiet=True)
+        return run.figures["average_accuracy"]
+
+    # The backbone is random, so it needs larger steps. With next to none, only prototypes learn.
+    learnt, prototypes_alone = (accuracy(method(10, learning_rate=rate)) for rate in (0.003, 1e-9))
+    print(learnt, prototypes_alone)
+    assert learnt > 0.7 and learnt > prototypes_alone + 0.05
 
 
 def test_tracking(project, capsys):

@@ -27,6 +27,7 @@ METHODS = {
     "fedavg": "averages the clients' networks",
     "fedprox": "averages networks, each held near the one that it started from",
     "qfedavg": "averages networks, with more weight for clients whose loss is high",
+    "pilora": "averages adapters of a pretrained network, and classifies by the nearest prototype",
     "fedavg_er": "averages networks and trains on stored samples too",
     "fedavg_lwf": "averages networks that imitate the earlier model on its classes",
     "ewc": "holds on to important weights, at each client by itself",

@@ -7,6 +7,7 @@ import numpy as np
 import pretend_cases
 import pytest
 from support import merged, run
+from tiny_backbones import save_vit
 from toy_federation import ToyFederation, toy
 
 import faircfl
@@ -26,6 +27,7 @@ OPTIONS = {
     "fedcil": FEDCIL,
     "ridge": ["method.features=16"],
     "joint": ["method.epochs=1", "method.jitter=0.1"],
+    "pilora": ["method.local_steps=2", "model=pretrained"],
     "frozen": [],
     "majority": [],
 }
@@ -66,6 +68,8 @@ def weights_and_log(folder):
 def test_a_whole_run_gives_what_it_gives_on_the_cpu(line, on_device, tmp_path):
     method = line.split()[0].removeprefix("method=")
     overrides = merged(SHORT, line.split(), OPTIONS.get(method, DESCENT))
+    if "model=pretrained" in overrides:
+        overrides.append(f"model.checkpoint={save_vit(tmp_path / 'vit')}")
     failures, operations, graphs = on_device("whole_run", tmp_path / "device", overrides)
     assert not failures and operations and bool(graphs) == (method == "fedcil")
     run(tmp_path / "cpu", base=overrides)
