@@ -40,7 +40,8 @@ class PiLora(GradientMethod):
     It has the other options of `GradientMethod` too, except `ditto`.
 
     Attributes:
-        learning_rate: the adapters' learning rate.
+        learning_rate: the adapters' learning rate. At a high one the features drift away from the
+            earlier tasks' prototypes.
         prototype_scale: the prototypes are the head's rows times this, so Adam moves them this many
             times as fast as the adapters.
         temperature: what the distances are divided by in the cross-entropy.
@@ -49,8 +50,8 @@ class PiLora(GradientMethod):
 
     shares_statistics: ClassVar[bool] = False
 
-    learning_rate: Positive = 0.001
-    prototype_scale: Positive = 10.0
+    learning_rate: Positive = 0.00001
+    prototype_scale: Positive = 200.0
     temperature: Positive = 1.0
     orthogonality: Weight = 0.5
 

@@ -5,6 +5,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -82,16 +83,17 @@ def test_a_lora_method_with_prototypes(project):
     assert len((project / "lora_prototypes.py").read_text().splitlines()) < 50
     method = runpy.run_path("lora_prototypes.py")["LoraPrototypes"]
     model = faircfl.Pretrained(save_vit(project / "vit"), size=8)
-    settings = ["scenario.tasks=2", "scenario.rounds_per_task=3", "scenario.order=shared"]
 
-    def accuracy(method):
+    def accuracy(method, tasks):
+        scenario = [f"tasks={tasks}", f"classes_per_task={6 // tasks}", "rounds_per_task=3"]
+        settings = [f"scenario.{each}" for each in [*scenario, "order=shared"]]
         run = faircfl.run(settings, model=model, method=method, quiet=True)
         return run.figures["average_accuracy"]
 
-    # The backbone is random, so it needs larger steps. With next to none, only prototypes learn.
-    learnt, prototypes_alone = (accuracy(method(10, learning_rate=rate)) for rate in (0.003, 1e-9))
-    print(learnt, prototypes_alone)
-    assert learnt > 0.7 and learnt > prototypes_alone + 0.05
+    # This backbone is random, so it needs large steps. With next to none, only prototypes learn.
+    learning, idle = method(10, learning_rate=0.01, stay=10), method(1, learning_rate=1e-9)
+    assert accuracy(replace(learning, stay=1), tasks=1) > accuracy(idle, tasks=1) + 0.1
+    assert accuracy(learning, tasks=2) > accuracy(faircfl.FedAvg(10), tasks=2) + 0.2
 
 
 def test_tracking(project, capsys):

@@ -12,7 +12,7 @@ from continual.methods.pilora import reweighted
 from faircfl import Architecture, FedAvg, PiLora, ServerState, UserError
 
 A, PROTOTYPES = "backbone.lora_A.weight", "head.weight"
-BRIEF = PiLora(local_steps=5, batch_size=8, learning_rate=0.01)
+BRIEF = PiLora(local_steps=5, batch_size=8, learning_rate=0.01, prototype_scale=10)
 
 
 class Adapted(nn.Module):
@@ -40,8 +40,7 @@ def federation_of(method, setup, tasks, **options):
 def test_it_remembers_the_classes_that_fedavg_forgets():
     setup, train, test = split_digits("class")
     pilora, fedavg = (
-        federation_of(kind(learning_rate=0.001), setup, train).run(2).accuracy(test)
-        for kind in (PiLora, FedAvg)
+        federation_of(method, setup, train).run(2).accuracy(test) for method in (PiLora(), FedAvg())
     )
     assert pilora > 0.8 and fedavg < 0.5
 
@@ -64,7 +63,7 @@ def test_each_tasks_part_of_an_adapter_is_orthogonal_to_the_earlier_ones():
     setup, train, _ = split_digits("class")
 
     def overlap(orthogonality):
-        method = PiLora(learning_rate=0.003, orthogonality=orthogonality)
+        method = PiLora(learning_rate=0.003, prototype_scale=10, orthogonality=orthogonality)
         federation = federation_of(method, setup, train)
         after_first = federation.play(0).play(0).server.arrays[A]
         after_second = federation.play(1).play(1).server.arrays[A]
