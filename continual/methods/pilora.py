@@ -148,7 +148,7 @@ def _at_task(server: ServerState, task: int) -> State:
         return server.shared
     for name, total in server.weights.items():
         if latest is not None and MATRIX_A in name:
-            earlier = parts.get(name, [])
+            earlier = list(parts[name]) if name in parts else []
             parts[name] = np.stack([*earlier, total - sum(earlier)])
     return State(parts, server.shared.values | {"task": task})
 

@@ -31,7 +31,7 @@ class Constants:
                     delattr(layer, name)
             if hasattr(layer, "track_running_stats"):
                 # Or batch norm would look for its count of batches among the weights that it loads.
-                layer.track_running_stats = False  # type: ignore[assignment]
+                layer.track_running_stats = False
         self._by_device = {CPU: taken}
         self.attach(network, CPU)
 

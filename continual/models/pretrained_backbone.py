@@ -31,6 +31,9 @@ class PretrainedBackbone(nn.Module):
         sides: the height and width at which it sees images.
     """
 
+    black: Tensor
+    mixing: Tensor
+
     def __init__(self, folder: Path, size: int | None) -> None:
         super().__init__()
         self._constants: Constants | None = None
