@@ -56,6 +56,7 @@ from continual.methods.gradient import (
 from continual.methods.joint import Joint as Joint
 from continual.methods.lwf import FedAvgLwf as FedAvgLwf
 from continual.methods.majority import Majority as Majority
+from continual.methods.pilora import PiLora as PiLora
 from continual.methods.qfedavg import QFedAvg as QFedAvg
 from continual.methods.ridge import Ridge as Ridge, TunedRidge as TunedRidge
 from continual.methods.server_state import MergeContext as MergeContext, ServerState as ServerState
@@ -66,6 +67,7 @@ from continual.models.cnn import Cnn as Cnn
 from continual.models.lenet import LeNet5 as LeNet5
 from continual.models.lstm import Lstm as Lstm
 from continual.models.mlp import Mlp as Mlp
+from continual.models.pretrained import Pretrained as Pretrained
 from continual.models.resnet import ResNet18 as ResNet18
 from continual.models.vgg import Vgg as Vgg
 from continual.runtime.seeding import (

@@ -5,11 +5,13 @@ import runpy
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from stock_flower import first_arrays, grid_of
 from support import blocks, records, write, write_examples
+from tiny_backbones import save_vit
 
 import faircfl
 from faircfl.cli import main
@@ -76,6 +78,25 @@ def test_a_selector_that_learns_over_runs(project):
     write_examples(DOCS / "extending.md", project)
     known = runpy.run_path("learning.py")["known"]
     assert len(known) == 5 and min(known.values()) < 1
+
+
+@pytest.mark.slow
+def test_a_lora_method_with_prototypes(project):
+    write_examples(DOCS / "extending.md", project)
+    assert len((project / "lora_prototypes.py").read_text().splitlines()) < 50
+    method = runpy.run_path("lora_prototypes.py")["LoraPrototypes"]
+    model = faircfl.Pretrained(save_vit(project / "vit"), size=8)
+
+    def accuracy(method, tasks):
+        scenario = [f"tasks={tasks}", f"classes_per_task={6 // tasks}", "rounds_per_task=3"]
+        settings = [f"scenario.{each}" for each in [*scenario, "order=shared"]]
+        run = faircfl.run(settings, model=model, method=method, quiet=True)
+        return run.figures["average_accuracy"]
+
+    # This backbone is random, so it needs large steps. With next to none, only prototypes learn.
+    learning, idle = method(10, learning_rate=0.01, stay=10), method(1, learning_rate=1e-9)
+    assert accuracy(replace(learning, stay=1), tasks=1) > accuracy(idle, tasks=1) + 0.1
+    assert accuracy(learning, tasks=2) > accuracy(faircfl.FedAvg(10), tasks=2) + 0.2
 
 
 def test_tracking(project, capsys):
