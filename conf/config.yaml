@@ -14,6 +14,7 @@ defaults:
   - optional preset@scenario: scenario/${data}
   - optional preset@method: ${method}/${data}
   - optional preset/.@data: ${model}/${data}  # "/." makes it a second entry of the group
+  - optional preset@strategy: ${strategy}/${experiment}
   - optional preset@data: ${experiment}/${data}
   - optional before_experiment@_global_: _primary
   - experiment: none

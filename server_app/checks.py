@@ -1,14 +1,17 @@
 """These checks refuse an impossible run before it has a folder or has done any work."""
 
+from collections.abc import Mapping
+
 from client_app.hosted import HostedClients, require_data_to_stay, require_site_data
 from continual.building import make_setup, method_of
+from continual.data.history import History
 from continual.data.scaling import require_describable
 from continual.data.scenario.parts import IndexedPart, held_out_of
 from continual.data.types import Spec, Streams
 from continual.runtime.devices import choose_device
 from faircfl.config import plugins
 from faircfl.config.schema import PLUGIN_GROUPS, Config
-from faircfl.config.sources import is_public
+from faircfl.config.sources import is_public, names_clients
 from faircfl.config.validation import unknown_name_error
 from faircfl.core.errors import UserError
 from fairness.figures import load_metrics, measurable
@@ -113,3 +116,15 @@ def _require_scored_samples(config: Config, streams: Streams) -> None:
             "or more. Use more data or fewer clients and periods, and check that data.client and "
             "data.task name no column of row ids."
         )
+
+
+def check_duplicates(config: Config, clients: HostedClients, tasks: Mapping[str, History]) -> None:
+    """Refuse a period that repeats another, unless the run accepts those."""
+    if config.faults.accept_duplicates:
+        return
+    is_dealt = not names_clients(config.data["_target_"], config.data.get("client"))
+    if is_dealt and config.scenario.samples_per_class:  # which may give clients the same rows
+        for client, history in tasks.items():
+            clients.refuse_duplicates({client: history})
+    else:
+        clients.refuse_duplicates(tasks)

@@ -19,6 +19,7 @@ from continual.runtime.storage import StateStore, Writer
 from faircfl.config.schema import Config
 from faircfl.core.errors import UserError
 from faircfl.core.notes import Note
+from server_app.checks import check_duplicates
 from server_app.resuming import withdraw_command
 from server_app.store.checkpoints import MEMORY_FOLDER, Checkpoint
 from server_app.store.data_record import (
@@ -126,8 +127,8 @@ class _Review:
             own = record.tasks.setdefault(client, [each._replace(is_gone=True) for each in history])
             for number in gone_periods(own).keys() - {*self._federation.members[client].learnt}:
                 own[number - 1] = own[number - 1].forgotten()
-        if not (self._leaving or self._config.faults.accept_duplicates):
-            clients.refuse_duplicates(record.tasks)
+        if not self._leaving:
+            check_duplicates(self._config, clients, record.tasks)
         for client, history in histories.items():
             clients.histories[client] = record.tasks[client][: len(history)]
         return record

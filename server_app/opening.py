@@ -55,6 +55,8 @@ class OpenedRun:
 def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     """Fit a new run's scenario to its data, check all that can be checked, and make its folder."""
     require_unused(Path(plan.config.output))
+    if any(line.startswith("primary_metric=") for line in plan.overrides):
+        raise UserError("primary_metric is for the report of a sweep; add -m, or leave it out")
     pinned = with_pinned_backbone(with_pinned_encoder(plan.config, required=simulated))
     plan = replace(plan, config=pinned)
     if not simulated:
@@ -77,8 +79,7 @@ def begin(plan: RunPlan, simulated: bool = True) -> OpenedRun:
     clients = simulated_clients(task, plugins.load_objects(config), streams)
     checks.check_simulation(config, clients)
     record = record_of(config, clients, stamp)
-    if not config.faults.accept_duplicates:
-        clients.refuse_duplicates(record.tasks)
+    checks.check_duplicates(config, clients, record.tasks)
     create_folder(replace(plan, config=config))
     save_data_record(Path(config.output), record)
     save_schema(Path(config.output), task.tables)

@@ -18,8 +18,5 @@ scenario:
   learn_every_task: false  # this is a study of selectors, so nothing overrules them
 primary_metric: worst_tenth_accuracy
 sweeps:
-  - strategy: random,worst_off,learnt,debt,round_robin,low_participation,low_accuracy,low_average,dynamic,oort,ucb
+  - strategy: random,worst_off,learnt,debt,round_robin,low_participation,low_accuracy,low_average,dynamic,power_of_choice,oort,fairfedcs,ucb
     seed: range(5)
-  # These two do better with other options than their defaults, by trials on validation data.
-  - {strategy: power_of_choice, strategy.shortlist: 25, seed: range(5)}
-  - {strategy: fairfedcs, strategy.reputation_weight: 0.1, seed: range(5)}

@@ -20,6 +20,7 @@ from faircfl.sweeps.launching import is_launcher_setting, launch
 from faircfl.sweeps.planning import plan_sweep, read_request
 from server_app.adopting import adopt
 from server_app.opening import stored_clients, stored_config
+from server_app.results.held_out import HELD_OUT_METRICS
 from server_app.store.data_record import (
     differences,
     record_of,
@@ -78,6 +79,7 @@ def run_planned(
     """Add these runs to the folder's plan, and carry them out with the launcher's overrides."""
     _require_no_service(runs)
     check_primary_metric(primary_metric, runs)
+    _require_primary_metric_in_time(folder, primary_metric, runs)
     # The user has named the planned runs' code by asking for them.
     named = {each.path for run in runs for each in imports_of(run.config)}
     _require_same_data(folder, runs, sorted(named))
@@ -95,7 +97,21 @@ def check_primary_metric(name: str | None, runs: Sequence[RunPlan]) -> None:
     """Refuse a primary metric that is neither built in nor one of these runs' own."""
     if name is not None:
         own = {path.rpartition(".")[2] for run in runs for path in run.config.metrics}
+        if any(run.config.scenario.held_out for run in runs):
+            own |= HELD_OUT_METRICS.keys()
         check_primary(name, [*METRICS, *sorted(own)])
+
+
+def _require_primary_metric_in_time(
+    folder: Path, name: str | None, runs: Sequence[RunPlan]
+) -> None:
+    """Refuse a new primary metric for runs that have finished, as it would pass for the plan."""
+    is_new = name is not None and name != stored_sweep(folder).primary_metric
+    if is_new and any(is_finished(Path(run.config.output)) for run in runs):
+        raise UserError(
+            f"Some of these runs have finished, and were not planned with primary_metric={name}. "
+            f"Set it to null, and then give `faircfl report` the flag --primary {name}"
+        )
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str] = (), code: Code = ()) -> Sweep:

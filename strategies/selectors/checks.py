@@ -27,6 +27,8 @@ def checked_picks(
 
 def checked_state(selector: Selector, outcome: Outcome, state: dict[str, Any]) -> dict[str, Any]:
     """Call `observe`, and raise `UserError` unless it returns a state that can be stored."""
+    if not hasattr(selector, "observe"):  # a selector need not be a subclass of ours
+        return state
     return _storable(selector.observe(outcome, state), f"{type(selector).__name__}.observe")
 
 

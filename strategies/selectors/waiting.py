@@ -6,6 +6,8 @@ import numpy as np
 
 from strategies.selectors.base import SelectionContext, rounds_waited
 
+NEVER = 10**9  # rounds; a longer limit could overflow
+
 
 class Queue:
     """A queue hands out a round's candidates, and lets the urgent ones pass any claim.
@@ -27,7 +29,7 @@ class Queue:
         self.waited = np.array([rounds_waited(context, each) if each else 0 for each in standings])
         self._is_new = np.array([each is None for each in standings], dtype=bool)
         turns = math.ceil(len(standings) / context.count)
-        self._limit = 2 * turns if max_wait is None else max_wait
+        self._limit = 2 * turns if max_wait is None else min(max_wait, NEVER)
         self._is_due = self._due(context)
         self._urgency = np.where(self._is_new, np.inf, np.where(self._is_due, 1 + self.waited, 0))
 

@@ -124,6 +124,7 @@ def test_a_sweep_has_a_row_for_each_and_notices_when_its_rows_change(tmp_path):
     FRAME.to_csv(file := tmp_path / "rows.csv", index=False)
     lines = [*RIDGE, "data=table", f"data.path={file}", "data.client=site"]
     lines += ["hydra.launcher.n_jobs=1", f"output={tmp_path / 'sweep'}"]
+    lines.append("primary_metric=held_out_accuracy")
     faircfl.sweep([*lines, "scenario.held_out=[a],[a,b]", "scenario.clients_per_round=1"])
     runs = faircfl.load_study(tmp_path / "sweep").runs
     assert runs["setting"].nunique() == 2 and (runs["held_out_auroc"] > 0.7).all()
@@ -200,3 +201,22 @@ def test_real_sites_refuse_it(tmp_path):
     plan = compose(["data=sites", "data.path=sites", OUT, f"output={tmp_path}"])
     with pytest.raises(UserError, match=r"is for simulations.*faircfl evaluate"):
         begin(plan, simulated=False)
+
+
+@pytest.mark.parametrize("form", ["table", "sites"])
+def test_a_held_out_clients_other_spelling_of_a_label_is_refused(form, tmp_path):
+    frame = FRAME.assign(label=FRAME["label"].where(~IS_OUT, FRAME["label"].str.title()))
+    with pytest.raises(UserError, match="looks like"):
+        run_on(form, frame, tmp_path, OUT)
+
+
+def test_a_held_out_client_cannot_train_under_another_spelling(tmp_path):
+    names = FRAME["site"].replace({"a": "east", "b": "East"})
+    with pytest.raises(UserError, match="looks like"):
+        run_on("table", FRAME.assign(site=names), tmp_path, "scenario.held_out=[east]")
+
+
+def test_a_person_cannot_be_both_held_out_and_trained_on(tmp_path):
+    persons = [f"p{number}" for number in [*range(359), 0]]
+    with pytest.raises(UserError, match=r"'p0'.* held-out client and at one that trains"):
+        run_on("table", FRAME.assign(pid=persons), tmp_path, OUT, "data.person=pid")

@@ -89,3 +89,12 @@ def test_a_state_that_cannot_be_stored_is_refused_by_name(tmp_path, hook, state,
 
     with pytest.raises(UserError, match=f"Hoarder.{hook} .*{cause}"):
         run(tmp_path, base=RIDGE, strategy=Hoarder())
+
+
+def test_a_selector_need_not_be_a_subclass_nor_observe(tmp_path):
+    @dataclass(frozen=True)
+    class First:
+        def select(self, context, state):
+            return [faircfl.Pick(context.candidates[0].name, "first")], {"round": context.round}
+
+    assert run(tmp_path, base=RIDGE, strategy=First()).selector_state == {"round": 4}

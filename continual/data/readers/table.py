@@ -9,7 +9,7 @@ from continual.data.schema.statement import PeriodLength
 from continual.data.tables.cells import Cells
 from continual.data.tables.formats import PLAIN_SUFFIXES, SUFFIXES, read_cells
 from continual.data.tables.hashed.reader import read_hashed
-from continual.data.tables.held_out import cells_apart, held_out_samples
+from continual.data.tables.held_out import cells_apart, held_out_samples, refuse_shared_persons
 from continual.data.tables.options import TableOptions
 from continual.data.tables.reader import read_table
 from continual.data.tables.rows import Owners, labelled_rows
@@ -62,10 +62,12 @@ class Table(TableOptions, DataSource):
         """Return the data set of a table's cells, with splits that `seed` decides."""
         if not (names := held_out_names()):
             return self._read_members(cells, seed)
-        members, apart = cells_apart(cells, self.client, names)
+        members, apart = cells_apart(cells, self, self.client, names)
         dataset, samples = self._read_members(members, seed), {}
         assert dataset.spec.table is not None
         for name, own in apart.items():
+            if person := dataset.spec.table.schema.person:
+                refuse_shared_persons(members, own, person)
             rows = labelled_rows(own, self, Owners(self.client))
             samples[name] = [held_out_samples(rows, dataset.spec.table, self)]
         return with_held_out(dataset, samples)

@@ -26,6 +26,7 @@ from continual.data.sites.private_samples import (
     read_private_npz,
     split_privately,
 )
+from continual.data.sites.spellings import refuse_other_spellings
 from continual.data.sites.streams import SiteStreams
 from continual.data.sites.tables import SiteTables, is_table
 from continual.data.tables.formats import SUFFIXES
@@ -42,6 +43,9 @@ logger = logging.getLogger(__name__)
 _FILE_OPTION = re.compile(r"data\.(encoding|decimal|dates|sheet|columns)\b")
 # This reads an entry, from the site's name and tables, its path and number, and the first entry.
 _ReadEntry = Callable[[str, SiteTables, Path, int, Entry | None], Entry]
+
+# These keys of the scenario shape simulated clients, and so have no effect on sites.
+_DEALING_KEYS = ("dirichlet", "class_skew", "samples_per_class")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +101,8 @@ class Sites(TableOptions):
         empty_sites = sorted(path.name for path in paths if path.name not in sites)
         streams = SiteStreams(sites, is_whole_federation=True, empty_sites=empty_sites)
         apart = [source._read_held_out(root / name, tables, streams) for name in held_out]
-        return replace(streams, held_out=apart)
+        unused = [key for key in _DEALING_KEYS if getattr(scenario, key)]
+        return replace(streams, held_out=apart, unused_keys=unused)
 
     def site(self, name: str, folder: Path, seed: int) -> Streams:
         """Return the stream of one real site, whose entries are read as they are needed.
@@ -145,6 +150,8 @@ class Sites(TableOptions):
         if not (paths := entries(folder)):
             raise UserError(f"{folder} is held out, but has nothing to score. Put its data there.")
         spec, pieces = members.spec, []
+        tasks = (task for site in members.clients for task in members.tasks(site))
+        labels = {part.label for task in tasks for part in task}
         first = next(iter(members.sites.values())).first_entry()
         for path in paths:
             if is_table(path):
@@ -156,6 +163,8 @@ class Sites(TableOptions):
             if own[0].spec != spec:
                 difference = describe_difference(own[0].spec, spec)
                 raise UserError(f"{path} differs from the other sites' data: {difference}")
+            if not self.exact_names:
+                refuse_other_spellings(str(path), own[0].classes, labels)
             pieces += own
         return held_out_client(folder.name, pieces)
 

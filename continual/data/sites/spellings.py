@@ -1,5 +1,7 @@
 """This module finds a class or group that two entries spell differently."""
 
+from collections.abc import Collection, Iterable
+
 import numpy as np
 
 from continual.data.names import spelling_key
@@ -34,6 +36,17 @@ class Spellings:
                 )
         for role, name in names:
             self._seen.setdefault((role, spelling_key(name)), {}).setdefault(name, where)
+
+
+def refuse_other_spellings(where: str, labels: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a held-out site's label that the sites which train spell differently."""
+    by_key = {spelling_key(name): name for name in known if len(name) > 1}
+    for name in labels:
+        if name not in known and (usual := by_key.get(spelling_key(name))):
+            raise UserError(
+                f"{where}: the class {name!r} looks like the other sites' {usual!r}. Spell them "
+                "the same, or set data.exact_names=true to keep them apart."
+            )
 
 
 def _group_names(dataset: Dataset) -> list[str]:

@@ -21,12 +21,14 @@ class SiteStreams:
         is_whole_federation: whether these are all the sites that there are, as in a simulation.
         empty_sites: the names of further sites, which have no task yet and take no part.
         held_out: the sites that take no part, and are only scored.
+        unused_keys: the scenario's keys that were set, although the folders decide.
     """
 
     sites: Mapping[str, SiteFolder]
     is_whole_federation: bool = False
     empty_sites: Sequence[str] = ()
     held_out: Sequence[HeldOutClient] = ()
+    unused_keys: Sequence[str] = ()
 
     @property
     def clients(self) -> Sequence[str]:
@@ -72,6 +74,8 @@ class SiteStreams:
         for note, names in entries_with.items():
             where = listed(names, 5) if note.is_warning else names[0]
             notes.append(replace(note, text=f"{where}: {note.text}"))
+        for key in self.unused_keys:
+            notes.append(warning(f"scenario.{key} is not used: each site keeps its samples."))
         return [*notes, *(note for site in self.held_out for note in site.notes)]
 
     def tasks(self, client: str) -> Sequence[Task]:

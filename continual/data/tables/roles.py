@@ -81,7 +81,7 @@ def check_role_names(roles: Sequence[tuple[str, Column]], exact_names: bool) -> 
             counts[as_name(cell)] += rows
         if not exact_names:
             # The classes "A" and "a" may differ, as letters do, but not the groups "F" and "f".
-            _refuse_look_alikes(column, min_length=1 if role == "group" else 2)
+            refuse_look_alikes(column, min_length=1 if role == "group" else 2)
         notes += unknown_name_warnings(counts, role)
     return notes
 
@@ -173,7 +173,7 @@ def _marks_mean_no_label(label: Column) -> bool:
     return all(cell == "" or is_unknown(cell) for cell in label.values)
 
 
-def _refuse_look_alikes(column: Column, min_length: int) -> None:
+def refuse_look_alikes(column: Column, min_length: int) -> None:
     """Refuse two spellings of a name, as a stray one would become a class or client of its own."""
     first_spelling: dict[str, str] = {}
     for cell in column.values:

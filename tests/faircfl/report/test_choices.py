@@ -149,3 +149,13 @@ def test_a_bad_choice_is_refused(folder, capsys, flag, message):
     runs = [str(run) for run in folder.glob("*0")]
     assert main(["report", *runs, flag]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_primary_metric_cannot_be_planned_for_finished_runs_or_for_a_single_run(tmp_path):
+    lines = [*TINY, "method.local_steps=1", f"output={tmp_path}", "hydra.launcher.n_jobs=1"]
+    with pytest.raises(faircfl.UserError, match="add -m"):
+        faircfl.run([*lines[:-1], "primary_metric=gini"])
+    faircfl.sweep([*lines, "primary_metric=gini"])
+    with pytest.raises(faircfl.UserError, match="not planned with primary_metric=spread"):
+        faircfl.sweep([*lines, "primary_metric=spread"])

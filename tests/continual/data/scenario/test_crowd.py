@@ -5,11 +5,15 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from clinics import save, save_site, table_of
 from support import config_of
 
 import faircfl
+from faircfl.config.compose import compose
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
+from faircfl.sweeps.planning import plan_sweep, read_request
+from server_app.opening import begin
 
 
 def streams_of(rows=1000, columns=(), seed=0, **scenario):
@@ -102,3 +106,24 @@ def test_keys_that_would_have_no_effect_are_refused(overrides, message):
 def test_the_experiment_has_picks_for_a_tenth_of_its_clients_in_each_task():
     scenario = config_of(["experiment=crowd"]).scenario
     assert scenario.clients == 200 == 10 * scenario.clients_per_round * scenario.rounds_per_task
+
+
+def test_each_selector_of_the_experiment_can_be_chosen_and_gets_its_tuned_options(tmp_path):
+    request = read_request(["experiment=crowd", "strategy=random,fairfedcs", "seed=0"], None)
+    random, tuned = (run.config.strategy for run in plan_sweep(request.overrides, tmp_path))
+    assert (random["name"], tuned["reputation_weight"]) == ("random", 0.1)
+
+
+def test_rows_that_go_round_again_are_not_taken_for_a_duplicate_period(tmp_path):
+    save(table_of("a", [1, 2]).drop(columns="site"), tmp_path / "visits.csv")
+    table = ["data=table", f"data.path={tmp_path}/visits.csv", "data.label=ill", "data.task=month"]
+    sizes = ["scenario.samples_per_class=1000", f"output={tmp_path}/run"]
+    opened = begin(compose(["method=ridge", *table, *sizes]))
+    assert any("several clients hold" in note.text for note in opened.clients.streams.notes)
+
+
+def test_sites_keep_their_samples_and_the_run_says_so(tmp_path):
+    save_site(tmp_path, "a", 1)
+    sites = faircfl.Sites(path=str(tmp_path), label="ill")
+    notes = sites.streams(Scenario(samples_per_class=3, class_skew=1), 0).notes
+    assert sum(note.is_warning and "is not used" in note.text for note in notes) == 2

@@ -1,0 +1,2 @@
+# Chosen on validation data.
+shortlist: 25
