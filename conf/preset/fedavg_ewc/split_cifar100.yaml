@@ -1,0 +1,4 @@
+# The budget of its rivals, in place of the preset for six classes.
+local_steps: 20
+learning_rate: 0.003
+fisher_samples: 32
