@@ -95,7 +95,8 @@ def plot(table: pd.DataFrame) -> Figure:
             axes.minorticks_off()
             axes.grid(alpha=0.3)
     figure.supxlabel("picks in a task, as a share of the clients (%)", fontsize="medium")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    handles = axes.get_legend_handles_labels()
+    figure.legend(*handles, title="gain over random picks", loc="outside upper center", ncols=3)
     return figure
 
 
