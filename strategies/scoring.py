@@ -1,6 +1,6 @@
 """This module has the clients score the model: before a period, at its end, and under privacy."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import partial
 from typing import Protocol
 
@@ -110,7 +110,7 @@ class Scoring:
         return usable_margins(deliveries, round_.record, self._run.setup.capacity)
 
     def _ask_exactly(
-        self, kind: type[ScoringRequest], round_: Round, clients: Iterable[str]
+        self, kind: type[PreviewRequest | CalibrateRequest], round_: Round, clients: Collection[str]
     ) -> list[Delivery]:
         model = self._run.method.release(self._run.server)
         return self.ask(round_, self._requests.scoring(kind, round_, model, clients))

@@ -77,5 +77,5 @@ def shared():
 @pytest.fixture
 def released_rules(monkeypatch):
     """Rounds are picked and scored as in formats 1 and 2, so that resumed logs equal theirs."""
-    monkeypatch.setattr("strategies.strategy.may_change_answers", lambda *_: False)
+    monkeypatch.setattr("strategies.scoring.may_change_answers", lambda *_: False)
     monkeypatch.setattr("strategies.schedule.Schedule.learns_every_task", False)

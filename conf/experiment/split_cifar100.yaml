@@ -17,7 +17,8 @@ scenario:
   dirichlet: 0.5
   rounds_per_task: 5
 sweeps:
-  - method: ridge,fedcil,ccvr,target,fedavg_er,fedavg_lwf,fedprox,qfedavg,fedavg
+  - method: ridge,fedcil,ccvr,target,fedavg_er,fedavg_gem,fedavg_ewc,fedweit,gem,ewc,fedavg_lwf,fedprox,qfedavg,fedavg
     scenario.dirichlet: 0.5,0.1
-  - {control: 'joint,majority'}
+    seed: 0,1,2
+  - {control: 'joint,majority', seed: '0,1,2'}
   - {scenario.clients: 1, scenario.clients_per_round: 1}

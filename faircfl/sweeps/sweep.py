@@ -20,7 +20,7 @@ from faircfl.sweeps.launching import is_launcher_setting, launch
 from faircfl.sweeps.planning import plan_sweep, read_request
 from server_app.adopting import adopt
 from server_app.opening import stored_clients, stored_config
-from server_app.results.held_out import HELD_OUT_METRICS
+from server_app.results.held_out_figures import HELD_OUT_METRICS
 from server_app.store.data_record import (
     differences,
     record_of,

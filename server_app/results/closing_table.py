@@ -25,7 +25,7 @@ from fairness.wording import (
     unmeasured_sentences,
 )
 from server_app.results.fair_rounds import fair_rounds
-from server_app.results.held_out import HELD_OUT_METRICS
+from server_app.results.held_out_figures import HELD_OUT_METRICS
 from server_app.results.run_results import Results
 
 MOST_PERIODS = 36  # only the latest are printed

@@ -9,16 +9,8 @@ from continual.data.scaling import prepare_inputs
 from continual.data.types import HeldOutClient
 from continual.prediction import BATCH, best_classes, class_scores
 from continual.state import State
-from fairness import Metric
 from server_app.store.records import HeldOutScores
 from strategies.strategy import FairStrategy
-
-HELD_OUT_METRICS = {
-    "held_out_accuracy": Metric("Held out: accuracy"),
-    "held_out_constant_accuracy": Metric("Held out: always the commonest label"),
-    "held_out_balanced_accuracy": Metric("Held out: balanced accuracy"),
-    "held_out_auroc": Metric("Held out: AUROC", scale=1, decimals=3, unit=""),
-}
 
 
 def score_held_out(
@@ -29,15 +21,6 @@ def score_held_out(
     if not is_wanted or not strategy.agreement.known:
         return {}
     return {client.name: _scores_of(strategy, client) for client in clients}
-
-
-def mean_figures(scores: Sequence[HeldOutScores]) -> dict[str, float | None]:
-    """Return each figure's mean over the clients, or None unless it is defined for them all."""
-    figures: dict[str, float | None] = {}
-    for name in HELD_OUT_METRICS:
-        values = [value for each in scores if (value := each.figures.get(name)) is not None]
-        figures[name] = float(np.mean(values)) if values and len(values) == len(scores) else None
-    return figures
 
 
 def _scores_of(strategy: FairStrategy, client: HeldOutClient) -> HeldOutScores:

@@ -15,7 +15,7 @@ from fairness.bins import DETECTION_METRICS, Detection, detection, usual_positiv
 from fairness.doubts import Doubt
 from fairness.figures import BUILT_IN
 from fairness.noise import is_noisy
-from server_app.results.held_out import HELD_OUT_METRICS, mean_figures
+from server_app.results.held_out_figures import HELD_OUT_METRICS, mean_figures
 from server_app.results.noisy_periods import noisy_periods
 from server_app.results.privacy_statement import Statement, statement_of
 from server_app.results.untrained import reasons

@@ -28,6 +28,8 @@ def test_standing(tracker):
         forgetting=pytest.approx(0.25),
         class_accuracy={"x": 0.6, "y": 0.9},
         current_classes=("y",),
+        class_total={"x": 10, "y": 30},
+        class_task={"x": 1, "y": 3},
     )
 
 

@@ -73,7 +73,7 @@ def test_the_bundle_holds_the_whole_app_and_no_stray_file(checkout):
 def test_an_upload_takes_no_stray_data(checkout):
     write(checkout, dict.fromkeys(DATA, "private"))
     assert upload(checkout).isdisjoint(DATA)
-    shutil.rmtree(checkout / "tests/fixtures")
+    shutil.rmtree(checkout / "tests")
     (checkout / ".gitignore").unlink()
     assert "patients.jsonl" in upload(checkout)
 

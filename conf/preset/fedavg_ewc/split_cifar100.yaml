@@ -2,3 +2,4 @@
 local_steps: 20
 learning_rate: 0.003
 fisher_samples: 32
+strength: 100.0

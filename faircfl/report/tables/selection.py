@@ -14,7 +14,7 @@ from faircfl.report.tables.table import Table
 from faircfl.report.tables.variants import TableMaker
 from fairness.bins import DETECTION_METRICS
 from fairness.scores import SCORES
-from server_app.results.held_out import HELD_OUT_METRICS
+from server_app.results.held_out_figures import HELD_OUT_METRICS
 
 _WORST_CLIENT, _WORST_TENTH = "worst_client_accuracy", "worst_tenth_accuracy"
 _LEVELS = ("average_accuracy", _WORST_CLIENT, _WORST_TENTH, "worst_tenth_over_time", "longest_wait")

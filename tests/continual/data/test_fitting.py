@@ -223,7 +223,7 @@ def test_each_task_that_was_not_trained_on_has_its_reason(months, tmp_path):
     stored = StoredRun.open(run(tmp_path / "run", *own, base=months).folder)
     [passed_over] = {"gap", "whole"} - {*records(stored.path)[0]["trained"]}
     missed = [(passed_over, 1), ("whole", 2), ("gap", 3), ("whole", 4), ("late", 1)]
-    assert untrained.reasons(missed, stored) == (
+    assert untrained.reasons(missed, stored, stored.audit().history) == (
         f"In 1, {untrained.NOT_PICKED}: task 1 of {passed_over}. "
         f"In 1, {untrained.AWAY}: task 2 of whole. "
         f"In 2, {untrained.NOT_REACHED}: task 3 of gap, task 4 of whole. "

@@ -56,7 +56,7 @@ def test_a_slip_in_a_loss_is_located_and_no_resume_is_advised(tmp_path):
         def loss(self, model, x, y, context):
             return context.recieved
 
-    with pytest.raises(UserError, match=r"recieved' \(test_objects.py, line \d+\)\n.*a new run"):
+    with pytest.raises(UserError, match=r'(?s)test_objects.py", line \d+.*recieved.*a new run'):
         run(tmp_path, base=SMALL, method=Slip())
 
 

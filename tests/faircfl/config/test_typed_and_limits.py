@@ -84,6 +84,7 @@ def test_advice_on_a_sweeps_folder_works_in_a_shell(name, project):
 def test_a_value_past_its_limit_is_refused_with_the_limit(key):
     lines = ["engine=ray", f"{key}={10**21}"]
     lines += ["data=sites"] if key == "scenario.clients_per_round" else []
+    lines += ["scenario.samples_per_class=5"] if key == "scenario.size_spread" else []
     with pytest.raises(UserError, match=f"the limit is {LIMITS[key]:,}"):
         config_of(lines)
 

@@ -9,6 +9,7 @@ from faircfl.core.errors import UserError
 
 METHODS = sorted(path.stem for path in (CONF_FOLDER / "method").glob("*.yaml"))
 BRIEF = {"local_steps": 1, "server_steps": 1, "batch_size": 4, "epochs": 1, "features": 32}
+BRIEF |= {"calibration_steps": 1, "inversion_steps": 1, "synthetic_samples": 4}
 SCENARIO = "clients=2 clients_per_round=2 tasks=2 rounds_per_task=1 classes=4"
 
 
@@ -45,8 +46,10 @@ def test_it_runs_or_is_refused_up_front(method, form, kind, data, tmp_path):
         *(f"scenario.{setting}" for setting in SCENARIO.split()),
         *(f"method.{key}={value}" for key, value in BRIEF.items() if key in options),
     ]
-    if (method, form) == ("fedcil", "text"):
-        with pytest.raises(UserError, match=r"data\.encoder"):
+    cannot_generate = method in ("fedcil", "target") and form == "text"
+    if cannot_generate or method == "pilora":
+        advice = r"data\.encoder" if cannot_generate else "model=pretrained"
+        with pytest.raises(UserError, match=advice):
             run(tmp_path, base=overrides)
         assert not list(tmp_path.iterdir())
         return

@@ -1,0 +1,2 @@
+# Chosen on validation data.
+learning_rate: 0.00003
