@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from network import run_on, tampered
 from support import SMALL, TINY, merged, outcome, records, run, status, stop_at
@@ -241,6 +242,10 @@ def test_format_2_still_opens_and_resumes(tmp_path):
     shutil.copytree(FIXTURE.with_name("format-2"), tmp_path, dirs_exist_ok=True)
     expected = json.loads((tmp_path / "expected.json").read_text())
     expected["pooled_balanced_accuracy"] = 0.5  # a newer figure; the answers are constant
+    counts = pd.read_csv(tmp_path / "finished/evaluations.csv").groupby(["round", "client"])
+    worst = (counts["correct"].sum() / counts["total"].sum()).groupby("round").min()
+    # These are newer too. Of two clients, neither can be left behind.
+    expected |= {"worst_tenth_over_time": worst.mean(), "clients_left_behind": None}
     assert faircfl.resume(tmp_path / "finished", quiet=True).figures == pytest.approx(expected)
     data = f"data.path={tmp_path / 'people.csv'}"
     assert faircfl.resume(tmp_path / "interrupted", [data], quiet=True).figures == pytest.approx(
