@@ -73,5 +73,5 @@ def _reason(needs: Needs, worth: np.ndarray, candidate: int, waited: int) -> str
     clients = "1 client" if len(holders) == 1 else f"{len(holders):,} clients"
     return (
         f"it adds {needs.offer_samples[best]:,.0f} to the model's {needs.learnt[label]:,.0f} "
-        f"samples of {needs.labels[label]!r}, a label that is {accuracy:.0%} right for {clients}"
+        f"samples of {needs.labels[label]!r}, a label that {clients} can expect {accuracy:.0%} on"
     )

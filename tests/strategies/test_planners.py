@@ -57,7 +57,7 @@ def test_it_picks_the_client_that_has_what_the_worst_off_need():
     candidates += [candidate("large", x=500), candidate("other", x=20)]
     [pick], _ = WorstOff().select(context(rows, candidates), {"learnt": {"x": 400, "rare": 3}})
     reason = (
-        "it adds 60 to the model's 3 samples of 'rare', a label that is 10% right for 2 clients"
+        "it adds 60 to the model's 3 samples of 'rare', a label that 2 clients can expect 10% on"
     )
     assert pick == ("rich", reason)
 
