@@ -1,5 +1,6 @@
 """This benchmark times one round's selection among 1,000 clients, for every selector."""
 
+import gc
 import time
 from typing import Any
 
@@ -21,6 +22,7 @@ def slowest_round(selector: faircfl.Selector) -> float:
     random, history, slowest = np.random.default_rng(0), Tracker(), 0.0
     state: dict[str, Any] = {}
     held = {f"client-{n}": [*map(str, random.permutation(LABELS))] for n in range(CLIENTS)}
+    gc.collect()  # or one selector would pay for collecting what start-up left
     for number in range(1, TASKS * ROUNDS_PER_TASK + 1):
         task = (number - 1) // ROUNDS_PER_TASK + 1
         met = task * LABELS_PER_TASK
@@ -52,7 +54,7 @@ def slowest_round(selector: faircfl.Selector) -> float:
 
 
 def main() -> None:
-    """Print each selector's slowest round, also as a multiple of that of `low_accuracy`."""
+    """Print each selector's slowest round, also as a multiple of that of `round_robin`."""
     names = sorted(path.stem for path in (CONF_FOLDER / "strategy").glob("*.yaml"))
     seconds = {
         name: slowest_round(load(compose([f"strategy={name}"]).config, "strategy"))
@@ -60,6 +62,4 @@ def main() -> None:
     }
     print(f"The slowest round of {PICKS} picks among {CLIENTS:,} clients (target 1,000 ms)")
     for name, own in seconds.items():
-        print(
-            f"  {name:20}{1000 * own:7.1f} ms {own / seconds['low_accuracy']:6.1f} × low_accuracy"
-        )
+        print(f"  {name:20}{1000 * own:7.1f} ms {own / seconds['round_robin']:6.1f} × round_robin")
