@@ -45,7 +45,7 @@ class Run(Protocol):
 
 
 class Scoring:
-    """A scoring asks the clients about the current model, and records what they answer.
+    """This class asks the clients to score the current model, and records their answers.
 
     Attributes:
         is_only_noisy: whether exact counts are never asked for, as at private sites. A private

@@ -13,7 +13,7 @@ from strategies.selectors.checks import checked_picks, checked_state
 
 
 class Turns:
-    """The turns are the selector's picks, changed where a task or a correction must be learnt.
+    """This class gives out turns as the selector picks, unless a task would go unlearnt.
 
     Args:
         config: the run's configuration, which names the selector.

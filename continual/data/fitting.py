@@ -13,11 +13,11 @@ import numpy as np
 
 from continual.data.base import DataSource, dataset_for, streams_of
 from continual.data.scenario.parts import periods_of
-from continual.data.scenario.plans import clients_draw_own_classes
 from continual.data.types import Dataset, Source, Streams
 from faircfl.config.limits import LIMITS
 from faircfl.config.schema import Scenario
 from faircfl.core.errors import UserError
+from faircfl.core.wording import counted
 
 
 class ScenarioFitter:
@@ -75,7 +75,7 @@ class ScenarioFitter:
         classes = _most_classes_of_a_client(dataset, scenario)
         allows_short_tasks = _cuts_tasks_from_held_classes(dataset, scenario)
         wants_all = self._is_users_data or bool(scenario.class_order)
-        choose = partial(self._choose, f"to {_counted(classes, 'class', 'es')}")
+        choose = partial(self._choose, f"to {counted(classes, 'class', 'es')}")
 
         if scenario.repeats_classes:
             # Every task has the same classes, which should be all of the user's.
@@ -115,14 +115,14 @@ class ScenarioFitter:
         clients = min(self.scenario.clients, int(class_sizes.max()))
         if "clients_per_round" not in self._free_keys:
             clients = max(clients, self.scenario.clients_per_round)
-        self._choose(f"to {_counted(len(train.y), 'training sample')}", clients=clients)
+        self._choose(f"to {counted(len(train.y), 'training sample')}", clients=clients)
 
     def _fit_to_streams(self, streams: Streams, gives_tasks: bool) -> None:
         """Fit to the clients that there turned out to be, and to tasks that the data gives."""
         clients = len(streams.clients)
         if gives_tasks:
             self._fit_tasks_to_periods(streams)
-        reason = f"to {_counted(clients, 'client')}"
+        reason = f"to {counted(clients, 'client')}"
         picks = min(self.scenario.clients_per_round, clients)
         if self._is_users_data:
             self._choose(reason, clients=clients, clients_per_round=picks)
@@ -146,13 +146,13 @@ class ScenarioFitter:
                 "months, and week, quarter and year work likewise."
             )
         if self._is_users_data or tasks > self.scenario.tasks:
-            self._choose(f"to {_counted(tasks, 'period')}", tasks=tasks)
+            self._choose(f"to {counted(tasks, 'period')}", tasks=tasks)
 
     def _fit_tasks_to_rounds(self) -> None:
         """Shorten the tasks, if the user has set too few rounds to reach them all."""
         total_rounds, tasks = self.scenario.rounds, self.scenario.tasks
         if total_rounds and total_rounds < tasks * self.scenario.rounds_per_task:
-            reason = f"to {_counted(total_rounds, 'round')}"
+            reason = f"to {counted(total_rounds, 'round')}"
             self._choose(reason, rounds_per_task=max(1, total_rounds // tasks))
 
     def give_every_client_a_turn(self, clients: int) -> None:
@@ -185,7 +185,7 @@ class ScenarioFitter:
 
 def _cuts_tasks_from_held_classes(dataset: Dataset, scenario: Scenario) -> bool:
     """Return whether each client's tasks are cut from the classes that it holds, however few."""
-    return dataset.train.client is not None and clients_draw_own_classes(scenario)
+    return dataset.train.client is not None and scenario.clients_draw_own_classes
 
 
 def _most_classes_of_a_client(dataset: Dataset, scenario: Scenario) -> int:
@@ -193,13 +193,9 @@ def _most_classes_of_a_client(dataset: Dataset, scenario: Scenario) -> int:
     if scenario.class_order:
         return len(scenario.class_order)
     train = dataset.train
-    if train.client is not None and clients_draw_own_classes(scenario):
+    if train.client is not None and scenario.clients_draw_own_classes:
         held = set(zip(train.client.tolist(), train.y.tolist(), strict=True))
         classes = max(Counter(client for client, _ in held).values())
     else:
         classes = len(np.unique(train.y))
     return min(classes, scenario.classes or classes)
-
-
-def _counted(count: int, noun: str, plural_ending: str = "s") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else plural_ending}"

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from continual.methods.gradient import GradientMethod, TrainingContext
 from continual.methods.limits import Steps
+from continual.methods.network import class_mask
 from continual.methods.server_state import MergeContext, ServerState
 from continual.methods.widening import HEAD
 from continual.models.base import Classifier
@@ -76,9 +77,7 @@ class Ccvr(GradientMethod):
 
 
 def _own_classes(context: TrainingContext) -> Tensor:
-    mask = torch.full_like(context.mask, -torch.inf)
-    mask[list(context.job.classes)] = 0
-    return mask
+    return class_mask(context.job.classes, context.setup.capacity, context.setup.device)
 
 
 def virtual_features(moments: Arrays, source: torch.Generator) -> Tensor:

@@ -31,6 +31,13 @@ class _Caller(nn.Module):
         return function(self.module, *arguments)
 
 
+def class_mask(classes: Sequence[int], capacity: int, device: torch.device) -> Tensor:
+    """Return what to add to `capacity` scores so that only these classes compete."""
+    mask = torch.full((capacity,), -torch.inf)
+    mask[list(classes)] = 0.0
+    return mask.to(device)
+
+
 class Network:
     """A network is the run's classifier, called as `network(weights, x)` with flat weights.
 
@@ -120,9 +127,7 @@ class Network:
 
     def mask(self, classes: Sequence[int]) -> Tensor:
         """Return what to add to the scores so that only these classes compete."""
-        mask = torch.full((self._module.head.out_features,), -torch.inf)
-        mask[list(classes)] = 0.0
-        return mask.to(self.device)
+        return class_mask(classes, self._module.head.out_features, self.device)
 
     def freeze_statistics(self) -> None:
         """Turn dropout off, and make batch norm use its running statistics and leave them."""

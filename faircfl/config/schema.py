@@ -108,6 +108,11 @@ class Scenario(Section):
         return self.kind == "domain" and self.shift != "split"
 
     @property
+    def clients_draw_own_classes(self) -> bool:
+        """Return whether each client has tasks of its own, and not those that all share."""
+        return self.order == "own" and self.kind != "domain"
+
+    @property
     def total_rounds(self) -> int:
         return self.rounds or self.tasks * self.rounds_per_task
 
@@ -152,7 +157,7 @@ class Scenario(Section):
 
     @model_validator(mode="after")
     def _refuse_keys_without_effect(self) -> Self:
-        if self.class_skew and (self.order != "own" or self.kind == "domain"):
+        if self.class_skew and not self.clients_draw_own_classes:
             raise ValueError(
                 "scenario.class_skew needs clients that draw their own classes, with "
                 "scenario.order=own and no scenario.kind=domain; or set it to 0"

@@ -13,9 +13,5 @@ class SimulatedFault(UserError):
     """A method raises this at a client to make that client fail, while the simulation goes on."""
 
 
-class Crash(UserError):
-    """This error stops a simulation whose code has a bug. Its message holds the bug's traceback."""
-
-
 class LogError(ValueError):
     """This error reports an evaluation log that cannot be scored, with the place and the cause."""

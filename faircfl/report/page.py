@@ -12,6 +12,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from continual.runtime.storage import delete_file, write_atomically
 from faircfl.core.notes import Note
 from faircfl.core.private import make_private_folder
+from faircfl.core.wording import counted
 from faircfl.outputs.report_files import (
     CLIENTS_FILE,
     COMPARISONS_FILE,
@@ -41,7 +42,6 @@ from faircfl.report.tables.exports import table_numbers, write_csv
 from faircfl.report.tables.latex import latex_table
 from faircfl.report.template_files import read_template
 from faircfl.report.verdict import Verdict, judge
-from faircfl.report.wording import counted
 from fairness import Metric, Thresholds
 from server_app.results.privacy_statement import Statement
 from server_app.results.run_results import Results

@@ -8,10 +8,11 @@ from jinja2 import Environment, StrictUndefined
 
 from client_app.site.periods import Periods
 from continual.data.names import natural_key, printable
+from faircfl.core.wording import counted
 from faircfl.inference.evaluation import Z_95
 from faircfl.inference.finished import FinishedRun
 from faircfl.report.template_files import read_template
-from faircfl.report.wording import counted, interval
+from faircfl.report.wording import interval
 from faircfl.site.comparison import ALONE, COMMONEST, PERSONAL, SHARED, Comparison, Gain
 from faircfl.site.verdict import verdict
 from fairness.groups import wilson_interval

@@ -1,6 +1,7 @@
 """This module says in plain words whether joining the federation helps a site."""
 
-from faircfl.report.wording import counted, interval
+from faircfl.core.wording import counted
+from faircfl.report.wording import interval
 from faircfl.site.comparison import ALONE, COMMONEST, Comparison, Gain
 from fairness.metrics import PERCENT
 

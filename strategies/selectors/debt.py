@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from faircfl.config.fields import Share, Weight, Whole
+from faircfl.core.wording import counted
 from fairness import Standing
 from strategies.selectors.base import (
     Candidate,
@@ -16,7 +17,7 @@ from strategies.selectors.base import (
     SelectionContext,
     Selector,
 )
-from strategies.selectors.waiting import Queue, in_rounds
+from strategies.selectors.waiting import Queue
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _reason(waited: int, is_untrained: bool, current_debt: float, earlier_debt: 
         "it has not trained in this task": is_untrained,
         f"its current classes are owed {current_debt:.2f}": round(current_debt, 2),
         f"its earlier classes are owed {earlier_debt:.2f}": round(earlier_debt, 2),
-        f"it has waited {in_rounds(waited)}": waited,
+        f"it has waited {counted(waited, 'round')}": waited,
     }
     return "; ".join(text for text, counts in parts.items() if counts) or "no claim is larger"
 

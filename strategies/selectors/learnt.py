@@ -28,7 +28,7 @@ class Learnt(Planner):
 
 
 def policy_inputs(needs: Needs, context: SelectionContext) -> np.ndarray:
-    """Return a row for each offer, with all that the policy sees of it. Each number is near 1."""
+    """Return a row for each offer, with all that the policy sees of it, scaled to lie near 0."""
     accuracies = needs.accuracies()
     lead = 10 * (accuracies - accuracies.mean())
     worst_tenth = math.ceil(len(accuracies) / 10)

@@ -11,7 +11,7 @@ from strategies.selectors.base import Candidate, SelectionContext
 
 
 class Needs:
-    """The needs forecast each client's accuracy, as picks add samples to the model.
+    """This class forecasts each client's accuracy, as picks add samples to the model.
 
     A *need* is one class of one client. An *offer* is the samples of one label that a candidate
     has and the model has not learnt. The forecast assumes that a label's error falls in proportion
@@ -99,7 +99,7 @@ class Needs:
         self.learnt[self.offer_label[own]] += self.offer_samples[own]
 
     def _filled(self, errors: np.ndarray) -> np.ndarray:
-        """Give a need without an evaluation the mean error of the others on its label, or 1."""
+        """Return the errors, with each unknown one set to the mean of its label's, or else to 1."""
         is_known = ~np.isnan(errors)
         sums, counts = self.sum_by_label(np.nan_to_num(errors)), self.sum_by_label(is_known)
         means = np.where(counts > 0, sums / np.maximum(counts, 1), 1.0)

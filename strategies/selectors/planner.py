@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from faircfl.config.fields import Positive, Whole
+from faircfl.core.wording import counted
 from strategies.selectors.base import Outcome, Pick, Selection, SelectionContext, Selector
 from strategies.selectors.needs import Needs
-from strategies.selectors.waiting import Queue, in_rounds
+from strategies.selectors.waiting import Queue
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +66,14 @@ def _reason(needs: Needs, worth: np.ndarray, candidate: int, waited: int) -> str
     """Return in words what the candidate's best offer brings, and who needs it."""
     offers = np.flatnonzero((needs.offer_candidate == candidate) & (worth > 0))
     if not len(offers):
-        return f"no new samples are needed; it is its turn, after waiting {in_rounds(waited)}"
+        return (
+            f"no new samples are needed; it is its turn, after waiting {counted(waited, 'round')}"
+        )
     best = offers[worth[offers].argmax()]
     label = needs.offer_label[best]
     holders = np.unique(needs.need_client[needs.need_label == label])
     accuracy = 1 - needs.mean_by_label(needs.need_error)[label]
-    clients = "1 client" if len(holders) == 1 else f"{len(holders):,} clients"
+    clients = counted(len(holders), "client")
     return (
         f"it adds {needs.offer_samples[best]:,.0f} to the model's {needs.learnt[label]:,.0f} "
         f"samples of {needs.labels[label]!r}, a label that {clients} can expect {accuracy:.0%} on"

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from faircfl.core.wording import counted
 from strategies.selectors.base import SelectionContext, rounds_waited
 
 NEVER = 10**9  # rounds; a longer limit could overflow
@@ -45,7 +46,8 @@ class Queue:
         if self._is_new[candidate]:
             return "not evaluated yet"
         if self._is_due[candidate]:
-            return f"it has waited {in_rounds(self.waited[candidate])}; the limit is {self._limit}"
+            waited = counted(self.waited[candidate], "round")
+            return f"it has waited {waited}; the limit is {self._limit}"
         return None
 
     def _due(self, context: SelectionContext) -> np.ndarray:
@@ -59,8 +61,3 @@ class Queue:
         is_due = np.zeros(len(rounds_left), dtype=bool)
         is_due[order[: excess.max(initial=0)]] = True
         return is_due
-
-
-def in_rounds(count: int) -> str:
-    """Return a number of rounds in words."""
-    return f"{count} round{'' if count == 1 else 's'}"

@@ -27,17 +27,12 @@ class PlannedClass(NamedTuple):
 Plan = list[list[PlannedClass]]
 
 
-def clients_draw_own_classes(scenario: Scenario) -> bool:
-    """Return whether each client has tasks of its own, and not those that all have in common."""
-    return scenario.order == "own" and scenario.kind != "domain"
-
-
 def plan_tasks(
     dataset: Dataset, clients: Sequence[str], scenario: Scenario, seed: int
 ) -> dict[str, Plan]:
     """Return a plan for each client, where any client can be given any class."""
     pool = _class_pool(dataset, scenario, seed)
-    if clients_draw_own_classes(scenario):
+    if scenario.clients_draw_own_classes:
         return {
             client: _first_tasks(dataset, _own_order(pool, client, scenario, seed), scenario)
             for client in clients
@@ -66,7 +61,7 @@ def plan_held_classes(
 
     A client with few classes gets fewer or smaller tasks, and may get none.
     """
-    if not clients_draw_own_classes(scenario):
+    if not scenario.clients_draw_own_classes:
         plans = plan_tasks(dataset, list(held), scenario, seed)
         return {client: keep_classes(plan, held[client]) for client, plan in plans.items()}
     pool = _class_pool(dataset, scenario, seed)

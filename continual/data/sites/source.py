@@ -73,7 +73,7 @@ class Sites(TableOptions):
         """Return the streams of every site under `path`, to simulate the federation in one place.
 
         Args:
-            scenario: says only which sites are held out, as the folders decide all else.
+            scenario: says which sites are held out. The folders decide the clients and tasks.
             seed: decides how each entry is split.
 
         Returns:

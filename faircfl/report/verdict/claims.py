@@ -7,13 +7,13 @@ metric has its own sentences, and is left out of these.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from faircfl.core.wording import counted
 from faircfl.report.links import first_few, joined
 from faircfl.report.study import Study
 from faircfl.report.study.columns import HEADLINE, INFORMATIVE, INFORMATIVE_SHARES
 from faircfl.report.study.comparisons import MIN_SEEDS, Comparison, Finding
 from faircfl.report.study.variants import Variant
 from faircfl.report.verdict.effects import effect, is_shown, unproven, who_is_left_behind
-from faircfl.report.wording import counted
 
 _MOST_DESCRIBED = 3  # fairer variants that get a sentence each
 _ACCURACY = "average_accuracy"

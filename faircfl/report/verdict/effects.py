@@ -1,10 +1,11 @@
 """This module words one comparison: how large it is, and why nothing may be claimed of it."""
 
+from faircfl.core.wording import counted
 from faircfl.report.links import Linked, names_left_behind
 from faircfl.report.study import Study
 from faircfl.report.study.comparisons import MIN_SEEDS, Comparison, Finding
 from faircfl.report.study.variants import Variant
-from faircfl.report.wording import counted, p_value
+from faircfl.report.wording import p_value
 
 
 def is_shown(test: Comparison) -> bool:

@@ -1,12 +1,13 @@
 """This module words what the primary metric shows, with which the verdict then opens."""
 
+from faircfl.core.wording import counted
 from faircfl.report.links import first_few, joined
 from faircfl.report.study import Study
 from faircfl.report.study.columns import is_share_of_rounds
 from faircfl.report.study.comparisons import Comparison, Finding
 from faircfl.report.study.variants import Variant
 from faircfl.report.verdict.effects import effect, is_shown, unproven, who_is_left_behind
-from faircfl.report.wording import counted, p_value
+from faircfl.report.wording import p_value
 
 _MOST_NAMED = 4
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from faircfl.core.wording import counted
 from faircfl.report.study import Study
 from faircfl.report.study.variants import Variant
 from faircfl.report.verdict.answers import Answer, answers
 from faircfl.report.verdict.claims import headline
 from faircfl.report.verdict.glossary import terms
 from faircfl.report.verdict.primary import primary_claim
-from faircfl.report.wording import counted
 
 
 @dataclass(frozen=True)
